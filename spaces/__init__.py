@@ -1,0 +1,1 @@
+"""What may be tried: configs, search spaces and plans. Imports no torch, Ray or Composer."""

@@ -1,0 +1,78 @@
+"""The values that one key may take."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from thawtune.spaces.config import Value
+
+
+@dataclass(frozen=True, init=False)
+class Choice:
+    """One of the given values. With a single value the key is fixed."""
+
+    values: tuple[Value, ...]
+
+    def __init__(self, *values: Value) -> None:
+        object.__setattr__(self, "values", values)
+
+    @property
+    def points(self) -> Sequence[Value]:
+        return self.values
+
+    @property
+    def extremes(self) -> Sequence[Value]:
+        return self.values
+
+    @property
+    def typical(self) -> Value:
+        return self.values[0]
+
+    def draw(self, rng: random.Random) -> Value:
+        return rng.choice(self.values)
+
+    def plain(self) -> Any:
+        return self.values[0] if len(self.values) == 1 else list(self.values)
+
+
+@dataclass(frozen=True)
+class Range:
+    """From `min` to `max`, both included: whole numbers where the key is a count."""
+
+    min: float
+    max: float
+    log: bool = False
+
+    @property
+    def whole(self) -> bool:
+        return isinstance(self.min, int) and isinstance(self.max, int)
+
+    @property
+    def points(self) -> Sequence[Value] | None:
+        """Every value, or None where they cannot be listed."""
+        return range(int(self.min), int(self.max) + 1) if self.whole else None
+
+    @property
+    def extremes(self) -> Sequence[Value]:
+        return (self.min, self.max)
+
+    @property
+    def typical(self) -> Value:
+        return self._at(0.5)
+
+    def draw(self, rng: random.Random) -> Value:
+        return self._at(rng.random())
+
+    def _at(self, share: float) -> float:
+        low, high = self.min, self.max + self.whole
+        value = low * (high / low) ** share if self.log else low + (high - low) * share
+        # Rounding may step just outside the range.
+        return min(max(math.floor(value) if self.whole else value, self.min), self.max)
+
+    def plain(self) -> Any:
+        return {"min": self.min, "max": self.max, "log": self.log}
+
+
+Domain = Choice | Range

@@ -1,0 +1,36 @@
+"""The errors that thawtune reports to users without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ThawtuneError(Exception):
+    """A failure whose message says all that the user needs."""
+
+
+class InputError(ThawtuneError, ValueError):
+    """A setting, file or folder that cannot be used. The message names it and the fix."""
+
+
+class StorageError(ThawtuneError):
+    """A disk or bucket refused a read or a write."""
+
+
+class SweepError(ThawtuneError):
+    """A sweep has no result."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else lists them."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    if nearest:
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
+    return f"Choose from: {some(by_lower.values(), 30)}."
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest

@@ -1,0 +1,121 @@
+"""Compiles a config into one stage per epoch."""
+
+import functools
+import hashlib
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from thawtune.spaces.config import Config, HeadInit, HeadMode
+from thawtune.spaces.layers import LayerMap
+from thawtune.spaces.unfreezing import trainable_layers
+
+
+def digest(*parts: Any) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+class LrCurve(NamedTuple):
+    peak: float
+    schedule: str
+    warmup: float
+    epochs: int
+
+    def at(self, epoch: float) -> float:
+        """The learning rate at a fractional epoch, so that a change of batch size does not bend it."""
+        if epoch < self.warmup:
+            return self.peak * epoch / self.warmup
+        done = (epoch - self.warmup) / (self.epochs - self.warmup)
+        if self.schedule == "cosine":
+            return self.peak * (1 + math.cos(math.pi * done)) / 2
+        if self.schedule == "step":
+            return self.peak * 0.1 ** ((done >= 0.5) + (done >= 0.75))
+        return self.peak
+
+
+class Head(NamedTuple):
+    mode: HeadMode
+    init: HeadInit
+    epoch: int
+
+
+class Training(NamedTuple):
+    """The settings of an epoch in which something trains."""
+
+    layers: tuple[tuple[str, float], ...]  # each trainable layer with its share of the learning rate
+    update_frozen_bn: bool
+    batch_size: int
+    microbatch: int
+    lr: LrCurve
+    optimizer: str
+    momentum: float | None
+    weight_decay: float
+    label_smoothing: float
+    class_weights: str
+    sampling: str
+
+
+@dataclass(frozen=True)
+class Stage:
+    epoch: int
+    head: Head | None
+    training: Training | None  # None where nothing is trainable: the epoch only evaluates
+    # For display; in the config's unit, which does not change what is computed.
+    trainable: tuple[str, ...] = field(compare=False)
+    batch_size: int = field(compare=False)
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(self.epoch, self.head, self.training)
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config = field(compare=False)
+    start: str  # a hash of what holds for the whole trial: the model and the user's own keys
+    stages: tuple[Stage, ...]
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Equal for two configs exactly when they are the same trial."""
+        return digest(self.start, [stage.key for stage in self.stages])
+
+
+def lr_shares(config: Config, layers: LayerMap) -> dict[str, float]:
+    """Each layer's share of the learning rate: 1 at the output, times `layer_lr_decay` per step inward."""
+    from_output = reversed(layers.units(config.unfreeze_unit).values())
+    return {name: config.layer_lr_decay**depth for depth, names in enumerate(from_output) for name in names}
+
+
+def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
+    shares = lr_shares(config, layers)
+    units = layers.units(config.unfreeze_unit)
+    stages = []
+    for epoch in range(epochs):
+        names = trainable_layers(config, layers, epoch)
+        head = None
+        if config.head_epoch is not None and epoch >= config.head_epoch:
+            init: HeadInit = "random" if config.head_mode == "replace" else config.head_init
+            head = Head(config.head_mode, init, config.head_epoch)
+        grown = config.growth_epoch is not None and epoch >= config.growth_epoch
+        batch_size = config.batch_size * (config.batch_multiplier if grown else 1)
+        training = Training(
+            layers=tuple((x.name, shares[x.name]) for x in layers.layers if x.name in names),
+            update_frozen_bn=config.frozen_bn == "update"
+            and any(x.batch_norm and x.name not in names for x in layers.layers),
+            batch_size=batch_size,
+            microbatch=config.batch_size,
+            lr=LrCurve(config.lr, config.lr_schedule, config.warmup_epochs, epochs),
+            optimizer=config.optimizer,
+            momentum=config.momentum if config.optimizer == "sgd" else None,
+            weight_decay=config.weight_decay,
+            label_smoothing=config.label_smoothing,
+            class_weights=config.class_weights,
+            sampling=config.sampling,
+        )
+        trains = bool(names) or (head is not None and head.mode != "replace")
+        shown = tuple(unit for unit, members in units.items() if names.intersection(members))
+        stages.append(Stage(epoch, head, training if trains else None, shown, batch_size))
+    return Plan(config, digest(config.model, config.custom), tuple(stages))

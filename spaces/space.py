@@ -1,0 +1,190 @@
+"""A search space: a domain for each key, and the ways to walk it."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from thawtune.spaces.config import DEFAULTS, Config, Value, has_effect
+from thawtune.spaces.domain import Choice, Domain, Range
+from thawtune.spaces.errors import InputError, suggest
+from thawtune.spaces.section import explain, plain_keys, plain_word
+
+MAX_CHOICES = 1000
+MAX_CUSTOM_KEYS = 100
+MAX_WHOLE = 10**9
+# The columns that stand before the config in results.csv. A user's own key may not take their names.
+RESULT_COLUMNS = (
+    *("trial", "status", "reason", "epochs", "best_epoch", "best_value", "last_value"),
+    *("train_loss", "seconds", "finished_at"),
+)
+
+
+class Space:
+    """What a sweep may try, e.g. `Space(lr=Range(1e-4, 1e-2, log=True), head_epoch=[None, 3])`.
+
+    A value is fixed, a list or `Choice` is a choice, and a `Range` or `{"min": , "max": }` is a range.
+    The user's own keys go in `custom`. A key that is left out is fixed at its default.
+    """
+
+    def __init__(self, /, **keys: Any) -> None:
+        keys = plain_keys(keys, "space.")
+        custom = keys.pop("custom", None) or {}
+        for key in keys:
+            if key == "model":
+                raise InputError("space.model: give the list of backbones as the top-level `model`.")
+            if key not in DEFAULTS:
+                hint = suggest(key, list(DEFAULTS)[1:])
+                raise InputError(f"space.{key}: unknown key. {hint} Your own keys go under space.custom.")
+        if not isinstance(custom, Mapping) or len(custom) > MAX_CUSTOM_KEYS:
+            raise InputError(f"space.custom: must hold at most {MAX_CUSTOM_KEYS} `name: values` settings.")
+        self.domains: dict[str, Domain] = {
+            key: _domain(f"space.{key}", keys[key], functools.partial(_builtin_value, key))
+            for key in DEFAULTS
+            if key in keys
+        }
+        for key, values in custom.items():
+            self.domains[key] = _custom_domain(key, values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Space) and self.domains == other.domains
+
+    def __repr__(self) -> str:
+        return f"Space({', '.join(f'{key}={value!r}' for key, value in self.plain().items())})"
+
+    def plain(self) -> dict[str, Any]:
+        """The form that a sweep file holds."""
+        plain = {key: d.plain() for key, d in self.domains.items() if key in DEFAULTS and key != "model"}
+        custom = {key: d.plain() for key, d in self.domains.items() if key not in DEFAULTS}
+        return plain | ({"custom": custom} if custom else {})
+
+    def with_models(self, names: list[str]) -> "Space":
+        space = Space()
+        space.domains = {"model": Choice(*names)} | self.domains
+        return space
+
+    @property
+    def tuned(self) -> dict[str, Domain]:
+        """The keys that have more than one value."""
+        return {key: d for key, d in self.domains.items() if len(d.extremes) > 1}
+
+    @property
+    def size(self) -> float:
+        """An upper bound on the number of configs; infinite with a range of real numbers."""
+        return math.prod(math.inf if d.points is None else len(d.points) for d in self.domains.values())
+
+    def extremes(self, key: str) -> list[Any]:
+        """The values of `key` that a check has to cover."""
+        return list(self.domains[key].extremes) if key in self.domains else [DEFAULTS[key]]
+
+    def _matters(self, key: str, values: Mapping[str, Value], epochs: int) -> bool:
+        if key == "batch_multiplier_epoch":
+            return self.extremes("batch_multiplier") != [1]
+        if key == "unfreeze_from_epoch":
+            return -1 in self.extremes(key) or self.extremes("unfreeze_layers_initial") != [-1]
+        return has_effect(key, values, epochs)
+
+    def build(self, pick: Callable[[str, Domain], Value], epochs: int) -> Config:
+        """A config, for which `pick` is asked about each tuned key that has an effect."""
+        values = dict(DEFAULTS)
+        for key, domain in self.domains.items():
+            if len(domain.extremes) == 1:
+                values[key] = domain.typical
+            elif self._matters(key, values, epochs):
+                values[key] = pick(key, domain)
+        return Config.from_flat(values)
+
+    def typical(self, epochs: int) -> Config:
+        """The first of each choice and the middle of each range."""
+        return self.build(lambda key, domain: domain.typical, epochs)
+
+    def grid(self, epochs: int) -> Iterator[Config]:
+        """Every config of a finite space."""
+        keys = list(self.domains)
+
+        def walk(index: int, values: dict[str, Value]) -> Iterator[Config]:
+            if index == len(keys):
+                yield Config.from_flat(values)
+                return
+            key = keys[index]
+            points = self.domains[key].points
+            assert points is not None
+            if len(points) > 1 and not self._matters(key, values, epochs):
+                points = [values[key]]
+            for point in points:
+                yield from walk(index + 1, values | {key: point})
+
+        return walk(0, dict(DEFAULTS))
+
+
+@functools.cache
+def _adapter(key: str) -> TypeAdapter[Any]:
+    field = Config.model_fields[key]
+    annotation: Any = Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
+    return TypeAdapter(annotation)
+
+
+def _builtin_value(key: str, value: Any) -> Any:
+    if key == "unfreeze_layers_must_include" and value is None:
+        return ""
+    try:
+        return _adapter(key).validate_python(value)
+    except ValidationError as error:
+        raise explain(error, f"space.{key}") from None
+
+
+def _custom_domain(key: Any, values: Any) -> Domain:
+    field = f"space.custom.{key}"
+    if not isinstance(key, str) or not key.isidentifier() or key.startswith("_"):
+        raise InputError(f"{field}: a key must start with a letter and hold letters, digits or underscores.")
+    if key.lower() in (*DEFAULTS, *RESULT_COLUMNS, "custom", "recipe"):
+        raise InputError(f"{field}: this name is taken by thawtune. Choose another.")
+
+    def check(value: Any) -> Any:
+        if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
+            raise InputError(f"{field}: a value must be a finite number, text, true, false or null.")
+        return value
+
+    domain = _domain(field, values, check)
+    if isinstance(domain, Range) and domain.whole and (domain.min, domain.max) == (0, 1):
+        raise InputError(f"{field}: write {{min: 0.0, max: 1.0}} for real numbers, or [0, 1] for the two.")
+    return domain
+
+
+def _domain(field: str, given: Any, check: Callable[[Any], Any]) -> Domain:
+    if isinstance(given, Range):
+        given = given.plain()
+    if isinstance(given, Mapping):
+        return _range(field, plain_keys(given, f"{field}."), check)
+    if isinstance(given, Choice):
+        given = given.values
+    values = given if isinstance(given, list | tuple | range) else [given]
+    if not 0 < len(values) <= MAX_CHOICES:
+        raise InputError(f"{field}: a choice needs 1 to {MAX_CHOICES} values; got {len(values)}.")
+    return Choice(*dict.fromkeys(check(value) for value in values))
+
+
+def _range(field: str, given: dict[str, Any], check: Callable[[Any], Any]) -> Domain:
+    for key in given:
+        if key not in ("min", "max", "log"):
+            raise InputError(f"{field}.{key}: unknown key. A range is {{min: A, max: B, log: true}}.")
+    if "min" not in given or "max" not in given:
+        raise InputError(f"{field}: a range needs both `min` and `max`.")
+    low, high = check(given["min"]), check(given["max"])
+    if any(isinstance(end, bool) or not isinstance(end, int | float) for end in (low, high)):
+        raise InputError(f"{field}: a range needs numbers at both ends. For a choice, write a [list].")
+    try:
+        log = TypeAdapter(bool).validate_python(plain_word(given.get("log", False)))
+    except ValidationError as error:
+        raise explain(error, f"{field}.log") from None
+    if low > high:
+        raise InputError(f"{field}: the range is empty, since min {low} is above max {high}. Swap them.")
+    if log and low <= 0:
+        raise InputError(f"{field}: a log range needs a min above 0; got {low}.")
+    if isinstance(low, float) or isinstance(high, float):
+        low, high = float(low), float(high)
+    elif max(-low, high) > MAX_WHOLE:
+        raise InputError(f"{field}: a range of whole numbers must stay within {MAX_WHOLE:,}.")
+    return Choice(low) if low == high else Range(low, high, log)

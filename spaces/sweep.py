@@ -1,0 +1,241 @@
+"""Everything that defines a sweep, as a sweep file or a Python caller gives it."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, ByteSize, Field, PlainValidator, model_validator
+
+from thawtune.spaces.config import DEFAULTS, Positive
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.factories import FACTORY_KEYS, is_factory, name_of
+from thawtune.spaces.presets import default_space
+from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word, plain_word
+from thawtune.spaces.space import Space
+from thawtune.spaces.units import Bytes, Seconds
+
+MAX_EPOCHS = 1000
+MAX_TRIALS = 100_000
+DEFAULT_TRIALS = 32
+STORED_DATASET = "<dataset>"  # what the record says in place of a Dataset object
+
+
+def _source(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    is_dataset = hasattr(value, "__getitem__") and hasattr(value, "__len__")
+    if value is None or (is_dataset and not isinstance(value, Mapping)):
+        return value
+    raise ValueError("must be a path, a name or a map-style Dataset")
+
+
+def _listed(value: Any) -> Any:
+    return value if value is None or isinstance(value, list | tuple) else [value]
+
+
+def _factory(value: Any) -> Any:
+    if value is None or callable(value) or (isinstance(value, str) and is_factory(value)):
+        return value
+    raise ValueError("must name a factory as package.module:function")
+
+
+def _model(value: Any) -> Any:
+    if callable(value):
+        return value
+    if isinstance(value, str) and value.strip():
+        return value.strip()
+    raise ValueError("must be a timm name, torchvision/NAME or package.module:function")
+
+
+def _space(value: Any) -> Space | None:
+    if value is None or isinstance(value, Space):
+        return value
+    if not isinstance(value, Mapping):
+        raise ValueError("must hold `key: values` settings")
+    return Space(**{str(key): values for key, values in value.items()})
+
+
+def _weights(value: Any) -> Any:
+    word = "none" if value is None else plain_word(value)
+    return word if word in ("pretrained", "none") else value
+
+
+def _data(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return {"path": value}
+    return value if value is None or isinstance(value, Mapping | Data) else {"dataset": value}
+
+
+Source = Annotated[Any, PlainValidator(_source)]
+Factory = Annotated[Any, PlainValidator(_factory)]
+Share = Annotated[Real, Field(gt=0, le=1)]
+OrDefaults = BeforeValidator(lambda value: {} if value is None else value)
+
+
+class Data(Section):
+    prefix: ClassVar[str] = "data."
+
+    path: Text | None = None
+    dataset: Source = None
+    val: Source = None
+    test: Source = None
+    image_size: Annotated[Whole, Field(ge=8, le=2048)] = 224
+    augment: Annotated[Literal["none", "flip", "standard"], Word] = "flip"
+    fit: Annotated[Literal["crop", "pad"], Word] = "crop"
+    val_fraction: Annotated[Real, Field(gt=0, lt=1)] = 0.2
+    train_fraction: Share = 1.0
+    max_skipped: Annotated[Real, Field(ge=0, lt=1)] = 0.05
+    classes: tuple[Text, ...] | None = None
+    images: Text | None = None
+    image_field: Text | None = None
+    label_field: Text | None = None
+    split_field: Text | None = None
+    group_field: Text | None = None
+    download: bool = False
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> "Data":
+        if not self.path and (self.dataset is None or isinstance(self.dataset, str)) and not self.stored:
+            raise InputError("data.path: this key is required. Give the folder that holds your images.")
+        return self
+
+    @property
+    def stored(self) -> bool:
+        return isinstance(self.dataset, str) and self.dataset == STORED_DATASET
+
+
+class Search(Section):
+    prefix: ClassVar[str] = "search."
+
+    algorithm: Annotated[Literal["optuna", "random", "grid"], Word] = "optuna"
+    pruner: Annotated[Literal["asha", "none"], Word] = "asha"
+    rungs: Annotated[tuple[Positive, ...] | None, BeforeValidator(_listed)] = None
+    keep: Annotated[tuple[Share, ...] | None, BeforeValidator(_listed)] = None
+    trials: Annotated[Annotated[Positive, Field(le=MAX_TRIALS)] | None, Nullable] = None
+    metric: Text = "val_accuracy"
+    mode: Annotated[Literal["auto", "max", "min"], Word] = "auto"
+    time_budget: Annotated[Seconds | None, Nullable] = None
+    max_concurrent: Annotated[Positive | None, Nullable] = None
+    baselines: bool = True
+
+    @property
+    def trial_limit(self) -> int:
+        return self.trials or (MAX_TRIALS if self.algorithm == "grid" else DEFAULT_TRIALS)
+
+    @property
+    def runs_recipes(self) -> bool:
+        return self.baselines and self.algorithm != "grid"
+
+
+class Resources(Section):
+    """What each worker of a trial gets. What is left out is chosen from what the cluster has."""
+
+    prefix: ClassVar[str] = "resources."
+
+    cpus: Annotated[Real, Field(gt=0)] | None = None
+    gpus: Annotated[Real, Field(ge=0, le=1000)] | None = None
+    accelerator: Text | None = None
+    workers: Annotated[Positive, Field(le=1024)] = 1
+
+
+class Budgets(Section):
+    prefix: ClassVar[str] = "budgets."
+
+    frozen_output: Bytes = ByteSize(4 * 10**9)
+    checkpoints: Bytes = ByteSize(800 * 10**6)
+
+
+class Sweep(Section):
+    data: Annotated[Data, BeforeValidator(_data)]
+    model: Annotated[
+        tuple[Annotated[Any, PlainValidator(_model)], ...], BeforeValidator(_listed), Field(min_length=1)
+    ] = ("resnet18.a1_in1k",)
+    weights: Annotated[Text, BeforeValidator(_weights)] = "pretrained"
+    layers: tuple[Text, ...] | None = None
+    epochs: Annotated[Positive, Field(le=MAX_EPOCHS)] = 9
+    space: Annotated[Space | None, PlainValidator(_space)] = None
+    search: Annotated[Search, OrDefaults] = Search()
+    resources: Annotated[Resources, OrDefaults] = Resources()
+    budgets: Annotated[Budgets, OrDefaults] = Budgets()
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], Word] = "auto"
+    cache: bool = True
+    seed: Annotated[Whole, Field(ge=0, lt=2**31)] = 0
+    algorithms: Factory = None
+    callbacks: Factory = None
+    loggers: Factory = None
+    transform: Factory = None
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        sections = {"space": DEFAULTS, "data": Data.model_fields, "search": Search.model_fields}
+        for section, keys in (sections | {"resources": Resources.model_fields}).items():
+            if key in keys:
+                return f"It belongs under `{section}`, as {section}.{key}."
+        return super()._advice(key)
+
+    @property
+    def model_names(self) -> list[str]:
+        return [name_of(model) for model in self.model]
+
+    @property
+    def full_space(self) -> Space:
+        """The space that is searched, with the model as one of its keys."""
+        return (self.space or default_space(self.epochs)).with_models(self.model_names)
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether a factory has a say in what an epoch computes."""
+        hooks = (self.algorithms, self.callbacks, self.transform)
+        return any(hook is not None for hook in hooks) or any(map(is_factory, self.model_names))
+
+    def plain(self) -> dict[str, Any]:
+        """The sweep as JSON can hold it: callables by name, and the default space written out."""
+        objects = {"model", "space", "data", *FACTORY_KEYS}
+        sources = {key: getattr(self.data, key) for key in ("dataset", "val", "test")}
+        data = self.data.model_dump(mode="json", exclude=set(sources)) | {
+            key: source if source is None or isinstance(source, str) else STORED_DATASET
+            for key, source in sources.items()
+        }
+        named = {key: name_of(getattr(self, key)) for key in FACTORY_KEYS if getattr(self, key) is not None}
+        rest = self.model_dump(mode="json", exclude=objects)
+        return {"data": data, "model": self.model_names, "space": self.full_space.plain(), **rest, **named}
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Sweep":
+        self._check_space()
+        self._check_search()
+        if len(set(self.model_names)) < len(self.model):
+            raise InputError(f"model: each entry needs its own name; got {', '.join(self.model_names)}.")
+        if (self.resources.gpus or 0) > 1 and self.resources.gpus != int(self.resources.gpus or 0):
+            raise InputError(f"resources.gpus: only a share below 1 may be a fraction; got {self.resources.gpus}.")
+        return self
+
+    def _check_space(self) -> None:
+        space = self.full_space
+        for key in ("head_epoch", "batch_multiplier_epoch", "warmup_epochs"):
+            for epoch in space.extremes(key):
+                if epoch is not None and epoch >= self.epochs:
+                    raise InputError(
+                        f"space.{key}: {epoch:g} is past the end, since the {self.epochs} epochs count "
+                        f"from 0. Use a value below {self.epochs}, or raise `epochs`."
+                    )
+        if min(space.extremes("batch_size")) < self.resources.workers:
+            raise InputError(
+                f"space.batch_size: the batch is divided among {self.resources.workers} workers, "
+                "so it must be at least that large."
+            )
+        if self.search.algorithm != "grid":
+            return
+        for key, domain in space.domains.items():
+            if domain.points is None:
+                where = f"space.{key}" if self.space else f"space.{key} (in the default space)"
+                raise InputError(f"{where}: a grid cannot walk a range of real numbers. Give a [list].")
+        if space.size > MAX_TRIALS:
+            raise InputError(f"space: a grid may have {MAX_TRIALS:,} points; got {space.size:,}. Use optuna.")
+
+    def _check_search(self) -> None:
+        rungs, keep = self.search.rungs, self.search.keep
+        if rungs and (list(rungs) != sorted(set(rungs)) or rungs[-1] >= self.epochs):
+            raise InputError(f"search.rungs: must rise and stay below {self.epochs}; got {list(rungs)}.")
+        if keep is not None and len(keep) != 1 and len(keep) != len(rungs or ()):
+            raise InputError("search.keep: give one share, or one for each of search.rungs.")

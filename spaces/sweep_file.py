@@ -1,0 +1,123 @@
+"""Reads and writes sweep files, and applies `--set`."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml.constructor import DuplicateKeyError
+
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.section import plain_keys, plain_word
+from thawtune.spaces.sweep import STORED_DATASET, Sweep
+
+MAX_BYTES = 256_000
+MAX_DEPTH = 12
+MAX_ALIASES = 20
+_DATA_SUFFIXES = (".csv", ".tsv", ".tar", ".beton")
+
+
+def read_sweep(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> tuple[Sweep, Path]:
+    """The sweep in a file, or the default sweep over a data path; and the folder of the user's modules."""
+    name = os.fspath(path)
+    file = Path(name).expanduser()
+    if "://" in name or file.is_dir() or file.suffix.lower() in _DATA_SUFFIXES:
+        values: Any = {"data": {"path": name}}
+        base = Path.cwd()
+    else:
+        try:
+            with file.open("rb") as stream:
+                content = stream.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"{name}: {error.strerror}. Give a sweep file or a folder of images.") from None
+        values, base = parse_yaml(content, name), file.absolute().parent
+        if not isinstance(values, dict):
+            raise InputError(f"{name}: a sweep file holds `key: value` settings, at least data.path.")
+    # The default space depends on `epochs`, so changes to the space come last.
+    for override in sorted(overrides, key=lambda text: plain_word(text).startswith("space.")):
+        values = _override(values, override)
+    return anchored(Sweep(**plain_keys(values, "")), base), base
+
+
+def parse_yaml(content: bytes | str, name: str) -> Any:
+    """YAML 1.2, in which `1e-3` is a number, `no` is text and a repeated key is an error."""
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{name}: a sweep file may have {MAX_BYTES:,} bytes. Is this the right file?")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            _check_shape(content, name)
+            return YAML(typ="safe", pure=True).load(content)
+    except DuplicateKeyError as error:
+        key = str(error.problem).split('"')[1]
+        line = error.problem_mark.line + 1
+        raise InputError(f"{name}, line {line}: duplicate key '{key}'. Keep one.") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        hint = "Save it as UTF-8 text" if mark is None else "Indent with spaces; quote text with : or *"
+        where = name if mark is None else f"{name}, line {mark.line + 1}"
+        raise InputError(f"{where}: not valid YAML: {problem}. {hint}.") from None
+
+
+def _check_shape(content: bytes | str, name: str) -> None:
+    """Refuses what would take long to build, from the parser's events alone."""
+    depth = aliases = 0
+    for event in YAML(typ="safe", pure=True).parse(content):
+        depth += isinstance(event, events.CollectionStartEvent) - isinstance(event, events.CollectionEndEvent)
+        aliases += isinstance(event, events.AliasEvent)
+        if depth > MAX_DEPTH or aliases > MAX_ALIASES:
+            raise InputError(f"{name}: a sweep may nest {MAX_DEPTH} levels and use {MAX_ALIASES} aliases.")
+
+
+def _override(values: dict[str, Any], override: str) -> dict[str, Any]:
+    key, equals, text = override.partition("=")
+    parts = key.strip().split(".")
+    if not equals or not all(parts) or len(parts) > MAX_DEPTH:
+        raise InputError(f"--set {override}: write KEY=VALUE, as in --set search.trials=8.")
+
+    def put(node: Any, rest: list[str]) -> Any:
+        if not rest:
+            return parse_yaml(text, f"--set {key}")
+        node = dict(node) if isinstance(node, Mapping) else {}
+        name = next((old for old in node if plain_word(old) == plain_word(rest[0])), rest[0])
+        child = node.get(name)
+        if plain_word(name) == "data" and isinstance(child, str):
+            child = {"path": child}
+        return node | {name: put(child, rest[1:])}
+
+    if plain_word(parts[0]) == "space" and len(parts) > 1 and plain_keys(values, "").get("space") is None:
+        # One key of the default space is changed; the others are still searched.
+        values = _with_default_space(values)
+    return dict(put(values, parts))
+
+
+def _with_default_space(values: dict[str, Any]) -> dict[str, Any]:
+    values = plain_keys(values, "")
+    sweep = Sweep(data=".", epochs=values.get("epochs", Sweep.model_fields["epochs"].default))
+    return values | {"space": sweep.full_space.plain()}
+
+
+def anchored(sweep: Sweep, base: Path) -> Sweep:
+    """The sweep with its relative paths taken from `base`."""
+
+    def absolute(path: Any) -> Any:
+        if not isinstance(path, str) or "://" in path or path == STORED_DATASET:
+            return path
+        return os.path.abspath(base / os.path.expanduser(path))
+
+    paths = {key: absolute(getattr(sweep.data, key)) for key in ("path", "val", "test", "images")}
+    weights = sweep.weights if sweep.weights in ("pretrained", "none") else absolute(sweep.weights)
+    return sweep.model_copy(update={"data": sweep.data.model_copy(update=paths), "weights": weights})
+
+
+def yaml_text(values: Mapping[str, Any]) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    text = io.StringIO()
+    yaml.dump(dict(values), text)
+    return text.getvalue()

@@ -1,0 +1,52 @@
+"""Durations and sizes as people write them."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ByteSize, Field
+
+from thawtune.spaces.section import Real
+
+_SECONDS = {
+    name: seconds
+    for names, seconds in {
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": 86400,
+    }.items()
+    for name in names.split()
+}
+_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*")
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    parts = _PART.findall(text[:100])
+    if not parts or _PART.sub("", text[:100]) or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError("must be a time such as 90s, 30m or 1h30m")
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+
+
+def _size(value: Any) -> Any:
+    if isinstance(value, str) and not re.fullmatch(r"\s*\d+(\.\d+)?\s*([kmgt]i?)?b\s*", value, re.I):
+        raise ValueError("must be a size such as 500MB or 4GB")
+    if isinstance(value, int | float) and (value < 0 or 0 < value < 1000):
+        raise ValueError("needs a unit, as in 500MB or 4GB")
+    return value
+
+
+Seconds = Annotated[Real, Field(gt=0), BeforeValidator(_seconds)]
+Bytes = Annotated[ByteSize, BeforeValidator(_size)]
+
+
+def duration_text(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def size_text(size: float) -> str:
+    return ByteSize(size).human_readable(decimal=True, separator=" ")

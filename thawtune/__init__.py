@@ -1,0 +1,1 @@
+"""thawtune finds how to fine-tune an image classifier."""
