@@ -30,6 +30,9 @@ class Choice:
     def typical(self) -> Value:
         return self.values[0]
 
+    def holds(self, value: Value) -> bool:
+        return value in self.values
+
     def draw(self, rng: random.Random) -> Value:
         return rng.choice(self.values)
 
@@ -61,6 +64,9 @@ class Range:
     @property
     def typical(self) -> Value:
         return self._at(0.5)
+
+    def holds(self, value: Value) -> bool:
+        return isinstance(value, int | float) and self.min <= value <= self.max
 
     def draw(self, rng: random.Random) -> Value:
         return self._at(rng.random())

@@ -207,7 +207,9 @@ class Sweep(Section):
         if len(set(self.model_names)) < len(self.model):
             raise InputError(f"model: each entry needs its own name; got {', '.join(self.model_names)}.")
         if (self.resources.gpus or 0) > 1 and self.resources.gpus != int(self.resources.gpus or 0):
-            raise InputError(f"resources.gpus: only a share below 1 may be a fraction; got {self.resources.gpus}.")
+            raise InputError(
+                f"resources.gpus: only a share below 1 may be a fraction; got {self.resources.gpus}."
+            )
         return self
 
     def _check_space(self) -> None:

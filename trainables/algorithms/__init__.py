@@ -1,0 +1,1 @@
+"""Composer algorithms. Each also works in a user's own Trainer, without Ray."""

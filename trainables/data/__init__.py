@@ -1,0 +1,1 @@
+"""Images and labels: finding them, splitting them, and serving them in batches."""

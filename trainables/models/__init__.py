@@ -1,0 +1,1 @@
+"""Networks: building them, finding their layers, freezing them and cutting them."""

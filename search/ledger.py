@@ -1,0 +1,48 @@
+"""The driver's hold on the trials: commits each change, then refreshes the views and the checkpoints."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from thawtune.search.events import write_events
+from thawtune.search.lease import Lease
+from thawtune.search.records import Summary, Trial
+from thawtune.search.run_folder import RunFolder
+from thawtune.search.shelf import Shelf
+from thawtune.trainables.storage import Folder
+
+
+class Ledger:
+    def __init__(self, folder: RunFolder, lease: Lease, shelf: Shelf) -> None:
+        self._folder, self._lease, self.shelf = folder, lease, shelf
+        self._events = Folder(folder.files / "tensorboard")
+        self.trials = {trial.trial: trial for trial in folder.trials()}
+        self.forks: Callable[[], Iterable[str]] = list
+        self._stale = True
+        self._due = 0.0
+
+    def commit(self, trial: Trial) -> None:
+        self._lease.check()
+        before = self.trials.get(trial.trial)
+        logged = 0 if before is None else before.epochs
+        if trial.epochs > logged:  # first, so that after a crash the same file is written again
+            write_events(self._events, trial, logged)
+        self._folder.commit_trial(trial)
+        self.trials[trial.trial] = trial
+        self._stale = True
+
+    def refresh(self) -> None:
+        """Cheap to call often: it takes a twentieth of the driver's time at most."""
+        began = time.monotonic()
+        if self._stale and began >= self._due:
+            self.publish("running")
+            self._due = began + max(0.2, 20 * (time.monotonic() - began))
+
+    def publish(self, state: Literal["running", "finished", "stopped"], message: str = "") -> None:
+        self._lease.check()
+        trials = [self.trials[number] for number in sorted(self.trials)]
+        self.shelf.bring_needed(trials)
+        self._folder.write_views(Summary(state=state, message=message, trials=trials))
+        self._stale = False
+        # Only now, so that the summary never names a winner whose weights are gone.
+        self.shelf.tidy(trials, self.forks())

@@ -1,0 +1,105 @@
+"""Starts an embedded Ray that listens on loopback and contacts nothing, or joins a cluster."""
+
+import contextlib
+import logging
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from thawtune.spaces.errors import InputError
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "none",  # a head reports even the opt-out; this is no URL, so nothing is sent
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds Ray to 127.0.0.1 on Linux too
+}
+_CLIENT = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the working directory
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+
+
+@contextlib.contextmanager
+def quiet_head() -> Iterator[None]:
+    """Any Ray head or node that this process starts in the block stays on loopback.
+
+    A head's API server asks the cloud metadata addresses for its provider, and no setting stops that. So it
+    is not started; or, for the dashboard, is given a HOME with a launcher file that names a provider.
+    """
+    with mock.patch.dict(os.environ, _QUIET), tempfile.TemporaryDirectory() as home:
+        from ray._private import node, ray_constants
+
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        Path(home, ".ray").symlink_to(Path.home() / ".ray")  # the auth token
+        start = node.Node.start_api_server
+
+        def start_api_server(self: Any, *, include_dashboard: bool | None, **settings: Any) -> None:
+            if include_dashboard:
+                user_base = os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))
+                with mock.patch.dict(os.environ, HOME=home, PYTHONUSERBASE=user_base):
+                    start(self, include_dashboard=True, **settings)
+
+        with (
+            mock.patch.object(node.Node, "start_api_server", start_api_server),
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # in case Ray was imported before
+        ):
+            yield
+
+
+def is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def cluster_address(address: str | None) -> str | None:
+    """Where to join, or None for an embedded Ray."""
+    address = address or os.environ.get("RAY_ADDRESS") or None
+    if address is not None and "://" in address:
+        raise InputError(
+            f"--address: {address} is not a head's HOST:PORT. From outside the cluster, use "
+            "`ray job submit --address ... -- thawtune run ...`."
+        )
+    return None if address == "local" else address
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would retry for minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"--address: no Ray head answers at {address} ({error}). Give its HOST:PORT."
+        ) from None
+
+
+@contextlib.contextmanager
+def connected(address: str | None, dashboard: bool = False) -> Iterator[str | None]:
+    """Yields the dashboard's address. A Ray that is already running is used and left running."""
+    if is_running():
+        yield None
+        return
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, _CLIENT))
+        settings: dict[str, Any] = {}
+        if address is None:
+            stack.enter_context(quiet_head())
+            settings = {"include_dashboard": dashboard, "dashboard_host": "127.0.0.1"}
+        elif address != "auto":
+            _check_reachable(address)
+        import ray
+
+        stack.callback(ray.shutdown)
+        try:
+            context = ray.init(
+                address or "local", log_to_driver=False, logging_level=logging.CRITICAL, **settings
+            )
+        except (ConnectionError, RuntimeError, ray.exceptions.AuthenticationError) as error:
+            if address is None:
+                raise
+            raise InputError(f"--address: cannot join {address}: {error}") from None
+        yield context.dashboard_url

@@ -1,0 +1,164 @@
+"""What a run folder records about a sweep, its trials and their epochs."""
+
+import datetime
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from thawtune.spaces.config import Config, Value
+from thawtune.trainables.models.info import ModelInfo
+
+FORMAT = 1
+Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted"]
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+    format: int = FORMAT
+
+
+class Goal(BaseModel, frozen=True):
+    metric: str
+    maximise: bool
+
+    def merit(self, value: float) -> float:
+        """Higher is better."""
+        return value if self.maximise else -value
+
+
+class Epoch(BaseModel, frozen=True):
+    key: str  # a hash of all that decides it
+    checkpoint: str
+    metrics: dict[str, float]
+    train_loss: float | None
+    lr: float
+    trainable_layers: int
+    batch_size: int
+    head: bool
+    images_per_second: float | None
+    seconds: float  # that it took whichever trial trained it
+    reused: bool
+    finished_at: float  # since 1970
+    precision: str
+    reshaped: bool
+
+
+class Trial(Record):
+    trial: int
+    goal: Goal
+    config: dict[str, Value]  # the keys that have an effect
+    tuned: tuple[str, ...]  # those of them that were searched
+    drawn: dict[str, Value]  # every key's value, as factories see it
+    recipe: str | None = None
+    status: Status = "running"
+    reason: str = ""
+    traceback: str = ""
+    history: tuple[Epoch, ...] = ()
+    microbatch: int | None = None  # set after running out of memory
+    test: dict[str, float] = {}  # of the best epoch
+    finished_at: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"trial {self.trial}" if self.recipe is None else f"trial {self.trial} ({self.recipe})"
+
+    @property
+    def full_config(self) -> Config:
+        return Config.from_flat(self.drawn)
+
+    @property
+    def tuned_config(self) -> dict[str, Value]:
+        return {key: self.config[key] for key in self.tuned}
+
+    @property
+    def values(self) -> list[float]:
+        return [epoch.metrics[self.goal.metric] for epoch in self.history]
+
+    @property
+    def epochs(self) -> int:
+        return len(self.history)
+
+    @property
+    def best_epoch(self) -> int | None:
+        """Counted from 0; the earliest among equals."""
+        merits = [self.goal.merit(value) for value in self.values]
+        return merits.index(max(merits)) if merits else None
+
+    @property
+    def best(self) -> Epoch:
+        return self.history[self.best_epoch or 0]
+
+    @property
+    def best_value(self) -> float | None:
+        return self.best.metrics[self.goal.metric] if self.history else None
+
+    @property
+    def last_value(self) -> float | None:
+        return self.values[-1] if self.history else None
+
+    @property
+    def train_loss(self) -> float | None:
+        return self.history[-1].train_loss if self.history else None
+
+    @property
+    def seconds(self) -> float:
+        return sum(epoch.seconds for epoch in self.history if not epoch.reused)
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("running", "interrupted")
+
+    @property
+    def cause(self) -> str:
+        return f"{self.name.capitalize()} {self.status}: {self.reason}\n{self.traceback}".rstrip()
+
+    def changed(self, **fields: Any) -> "Trial":
+        return self.model_copy(update=fields)
+
+
+def ranked(trials: Iterable[Trial]) -> list[Trial]:
+    """The trials that can win, best first. Equal scores go by validation loss, then by number."""
+
+    def rank(trial: Trial) -> tuple[float, float, int]:
+        best = trial.best.metrics
+        return -trial.goal.merit(best[trial.goal.metric]), best["val_loss"], trial.trial
+
+    return sorted((t for t in trials if t.history and t.status not in ("diverged", "failed")), key=rank)
+
+
+class SweepRecord(Record):
+    id: str
+    version: str  # of thawtune
+    created_at: str
+    location: str  # where the run folder was made, to find data that has moved with it
+    sweep: dict[str, Any]
+    code_folder: str | None
+    goal: Goal
+    classes: list[str]
+    images: dict[str, int]
+    data_fingerprint: str
+    models: dict[str, ModelInfo]
+    warnings: list[str]
+
+
+class Summary(Record):
+    """A view of the trial records in one file, so that reading a sweep takes one request."""
+
+    state: Literal["running", "finished", "stopped"]
+    message: str = ""
+    trials: list[Trial]
+
+
+def why_no_result(trials: Sequence[Trial]) -> str:
+    ended = [trial for trial in trials if trial.status in ("failed", "diverged")]
+    if not ended:
+        return "No trial has finished an epoch yet."
+    counts = " and ".join(f"{n} {status}" for status, n in Counter(trial.status for trial in ended).items())
+    advice = "\nTry a lower lr, or warmup_epochs." if ended[-1].status == "diverged" else ""
+    return f"No trial succeeded: {counts}. {ended[-1].cause}{advice}"

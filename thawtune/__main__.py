@@ -1,0 +1,5 @@
+import sys
+
+from thawtune.cli import main
+
+sys.exit(main())

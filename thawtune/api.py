@@ -1,0 +1,156 @@
+"""The Python front door. Each function imports what it needs, so that reading a sweep stays quick."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from thawtune.search.results import Results
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.factories import FACTORY_KEYS, IMPORTABLE, name_of
+from thawtune.spaces.sweep import Sweep
+
+if TYPE_CHECKING:
+    from thawtune.search.own_tuner import TunerParts
+    from thawtune.trainables.image_model import ImageModel
+
+Location = str | os.PathLike[str]
+SweepLike = Sweep | Mapping[str, Any] | Location
+
+
+def resolve(sweep: SweepLike, overrides: Iterable[str] = ()) -> tuple[Sweep, str]:
+    """The sweep with absolute paths, and the folder in which its factories' modules are looked for."""
+    from thawtune.spaces.sweep_file import anchored, read_sweep
+
+    if isinstance(sweep, str | os.PathLike):
+        read, base = read_sweep(sweep, overrides)
+        return read, str(base)
+    if isinstance(sweep, Mapping):
+        sweep = Sweep(**sweep)
+    if not isinstance(sweep, Sweep):
+        raise InputError(
+            f"sweep: give a Sweep, a dict, a sweep file or a folder; got {type(sweep).__name__}."
+        )
+    return anchored(sweep, Path.cwd()), _code_folder(sweep)
+
+
+def _code_folder(sweep: Sweep) -> str:
+    """Where the first importable callable lives, so that `thawtune resume` finds it from anywhere."""
+    for factory in (*sweep.model, *(getattr(sweep, key) for key in FACTORY_KEYS)):
+        if callable(factory) and IMPORTABLE.fullmatch(name := name_of(factory)):
+            module = name.partition(":")[0]
+            file = Path(getattr(sys.modules[module], "__file__", None) or "x").absolute()
+            if "site-packages" not in file.parts and not module.startswith("thawtune."):
+                return str(file.parents[module.count(".") + (file.stem == "__init__")])
+    return os.getcwd()
+
+
+def _finish(out: Location, factories: dict[str, Any], quiet: bool) -> Results:
+    from thawtune.search.progress import printable
+    from thawtune.search.summary_text import closing_text
+
+    results = Results(out, factories)
+    if not quiet:
+        print(printable(closing_text(results)), flush=True)
+    return results
+
+
+def _listed(reuse: Location | Iterable[Location] | None) -> list[Location]:
+    return [reuse] if isinstance(reuse, str | os.PathLike) else list(reuse or ())
+
+
+def run(
+    sweep: SweepLike,
+    out: Location,
+    *,
+    address: str | None = None,
+    reuse: Location | Iterable[Location] | None = None,
+    ray_dashboard: bool = False,
+    quiet: bool = False,
+) -> Results:
+    """Runs a sweep into the new run folder `out`.
+
+    `address` joins a Ray cluster. `reuse` names earlier run folders whose epochs need no training again.
+    An interrupt raises KeyboardInterrupt and leaves a sweep that `resume` continues.
+    """
+    return run_resolved(
+        *resolve(sweep), out, address=address, reuse=reuse, ray_dashboard=ray_dashboard, quiet=quiet
+    )
+
+
+def run_resolved(
+    sweep: Sweep,
+    code_folder: str,
+    out: Location,
+    *,
+    address: str | None,
+    reuse: Location | Iterable[Location] | None,
+    ray_dashboard: bool,
+    quiet: bool,
+) -> Results:
+    from thawtune.search.driver import Launch, run_sweep
+    from thawtune.search.run_folder import RunFolder
+
+    run_sweep(sweep, code_folder, RunFolder(out), Launch(address, _listed(reuse), ray_dashboard, quiet))
+    factories = {
+        key: getattr(sweep, key) for key in ("model", *FACTORY_KEYS) if getattr(sweep, key) is not None
+    }
+    return _finish(out, factories, quiet)
+
+
+def resume(
+    folder: Location,
+    *,
+    trials: int | None = None,
+    time_budget: str | float | None = None,
+    data: Location | None = None,
+    address: str | None = None,
+    reuse: Location | Iterable[Location] | None = None,
+    ray_dashboard: bool = False,
+    quiet: bool = False,
+    **factories: Any,
+) -> Results:
+    """Continues a sweep, or extends it to `trials` in all. `data` is where data.path is now.
+
+    Factories that the record cannot name are passed again under their sweep keys, as in `model=build`.
+    """
+    from thawtune.search.driver import Launch, resume_sweep
+    from thawtune.search.run_folder import RunFolder
+
+    changes = {"trials": trials, "time_budget": time_budget, "data": data}
+    resume_sweep(RunFolder(folder), changes, factories, Launch(address, _listed(reuse), ray_dashboard, quiet))
+    return _finish(folder, factories, quiet)
+
+
+def load(folder: Location, **factories: Any) -> Results:
+    """Reads a run folder, also while its sweep runs. `factories` are as for `resume`, for `best_model()`."""
+    return Results(folder, factories)
+
+
+def export(folder: Location | Results, to: Location, *, soup: bool = False, swa: bool = False) -> str:
+    """Writes the winner to the new folder `to`, and returns a sentence on what went into it."""
+    from thawtune.search.exporting import export_model
+
+    return export_model(folder if isinstance(folder, Results) else Results(folder), to, soup, swa)
+
+
+def load_model(path: Location, **factories: Any) -> "ImageModel":
+    """Loads what `export` wrote. If the model came from a factory, that is imported, or passed again."""
+    from thawtune.trainables.exported import read_export
+
+    return read_export(path, factories)
+
+
+def report(folder: Location | Results, to: Location | None = None) -> str:
+    """Writes one self-contained HTML file, by default report.html in the run folder, and returns its place."""
+    from thawtune.search.report import write_report
+
+    return write_report(folder if isinstance(folder, Results) else Results(folder), to)
+
+
+def tuner_parts(sweep: SweepLike, out: Location) -> "TunerParts":
+    """The space, Trainable and pruner of a sweep, for a `ray.tune.Tuner` of your own. Weights go to `out`."""
+    from thawtune.search.own_tuner import TunerParts
+
+    return TunerParts(*resolve(sweep), out)

@@ -1,0 +1,128 @@
+"""What each command does and prints."""
+
+import contextlib
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from thawtune import api
+from thawtune.search import summary_text, table
+from thawtune.search.progress import printable
+from thawtune.search.run_folder import RunFolder
+from thawtune.spaces.errors import StorageError, ThawtuneError
+
+
+def _show(arguments: Namespace, values: Any, text: str) -> None:
+    print(json.dumps(values, indent=1) if arguments.json else printable(text))
+
+
+def _launch(arguments: Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("address", "reuse", "ray_dashboard", "quiet")}
+
+
+@contextlib.contextmanager
+def _offering_resume(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, StorageError):
+        with contextlib.suppress(ThawtuneError):
+            location = RunFolder(folder).sweep().location
+            print(
+                f"Finished epochs are kept. To go on: thawtune resume {summary_text.typed(location)}",
+                file=sys.stderr,
+            )
+        raise
+
+
+def run(arguments: Namespace) -> None:
+    sweep, code_folder = api.resolve(arguments.sweep, arguments.set + ["cache=false"] * arguments.no_cache)
+    with _offering_resume(arguments.out):
+        api.run_resolved(sweep, code_folder, arguments.out, **_launch(arguments))
+
+
+def resume(arguments: Namespace) -> None:
+    changes = {name: getattr(arguments, name) for name in ("trials", "time_budget", "data")}
+    with _offering_resume(arguments.folder):
+        api.resume(arguments.folder, **changes, **_launch(arguments))
+
+
+def plan(arguments: Namespace) -> None:
+    from thawtune.search.overview import overview, overview_text
+
+    values = overview(*api.resolve(arguments.sweep, arguments.set))
+    _show(arguments, values, overview_text(values))
+
+
+def status(arguments: Namespace) -> None:
+    results = api.load(arguments.folder)
+    trials = [
+        {k: v for k, v in table.row(t).items() if k not in t.config} | {"config": t.config}
+        for t in results.trials
+    ]
+    epochs = {"epochs_trained": results.epochs_trained, "epochs_reused": results.epochs_reused}
+    values = {"state": results.state, "message": results.message, "metric": results.metric, **epochs}
+    _show(arguments, values | {"trials": trials}, summary_text.status_text(results))
+
+
+def best(arguments: Namespace) -> None:
+    results = api.load(arguments.folder)
+    trial = results.best_trial
+    values = {
+        "trial": trial.trial,
+        "config": trial.config,
+        "tuned": trial.tuned,
+        "recipe": trial.recipe,
+        "metric": results.metric,
+        "value": trial.best_value,
+        "epoch": trial.best_epoch,
+        "metrics": trial.best.metrics | trial.test,
+    }
+    _show(arguments, values, summary_text.best_text(results, whole=True))
+
+
+def dashboard(arguments: Namespace) -> None:
+    from thawtune.search.dashboard import serve
+
+    serve(arguments.folder, arguments.tensorboard_port, arguments.optuna_port)
+
+
+def report(arguments: Namespace) -> None:
+    print(api.report(arguments.folder, arguments.to))
+
+
+def export(arguments: Namespace) -> None:
+    print(printable(api.export(arguments.folder, arguments.to, soup=arguments.soup, swa=arguments.swa)))
+    print(f"Next: thawtune predict {summary_text.typed(arguments.to)} IMAGE_OR_FOLDER")
+
+
+def predict(arguments: Namespace) -> None:
+    import torch
+
+    model = api.load_model(arguments.model).to("cuda" if torch.cuda.is_available() else "cpu")
+    predictions = model.predict(arguments.paths)
+    lines = summary_text.aligned([(p["path"], p["label"], f"{p['probability']:.3f}") for p in predictions])
+    _show(arguments, predictions, "\n".join(lines))
+
+
+def pack(arguments: Namespace) -> None:
+    from thawtune.trainables.data.catalog import build_catalog
+    from thawtune.trainables.data.packing import write_pack
+    from thawtune.trainables.data.sources import list_data
+    from thawtune.trainables.storage import Folder
+
+    sweep, _ = api.resolve(arguments.sweep, arguments.set)
+    catalog, to = build_catalog(list_data(sweep.data), sweep.data, sweep.seed), Folder(arguments.to)
+    for warning in catalog.warnings:
+        print(printable(f"Note: {warning}"), file=sys.stderr)
+    write_pack(catalog, sweep.data, to, ffcv=arguments.format == "ffcv")
+    images = ", ".join(f"{len(split):,} {name}" for name, split in catalog.splits.items())
+    print(f"Packed {images} images. To train from them, set data.path to {to.location}")
+
+
+def profile(arguments: Namespace) -> None:
+    from thawtune.search.profiling import profile_sweep, profile_text
+
+    values = profile_sweep(*api.resolve(arguments.sweep, arguments.set))
+    _show(arguments, values, profile_text(values))

@@ -1,0 +1,120 @@
+"""Unfreezes a model from its output inward, epoch by epoch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from composer import Algorithm, Event, Logger, State
+from torch import nn
+
+from thawtune.spaces.config import Config
+from thawtune.spaces.layers import LayerMap
+from thawtune.spaces.unfreezing import check_patterns, trainable_layers
+from thawtune.trainables.algorithms.ddp import rewrap, unwrapped
+from thawtune.trainables.algorithms.enrolling import enrol, prime_momentum
+from thawtune.trainables.models.discovery import discover_layers, regrouped
+from thawtune.trainables.models.freezing import freeze
+from thawtune.trainables.models.tracing import trace
+
+
+class GradualUnfreezing(Algorithm):
+    """The arguments are the config keys of the same names.
+
+    `layers` may list module names in the order that they unfreeze. The model's layers are found from the
+    first batch. Frozen ones get no gradients and run in eval mode.
+    """
+
+    def __init__(
+        self,
+        *,
+        unfreeze_from_epoch: int = 0,
+        unfreeze_epoch_step: int = 1,
+        unfreeze_layers_initial: int = 1,
+        unfreeze_layer_step: int = 1,
+        unfreeze_layers_max: int = -1,
+        unfreeze_layers_must_include: str = "",
+        always_trainable: str | None = None,
+        unfreeze_unit: str = "block",
+        frozen_bn: str = "keep",
+        layers: Sequence[str] | None = None,
+    ) -> None:
+        self._config = Config(
+            unfreeze_from_epoch=unfreeze_from_epoch,
+            unfreeze_epoch_step=unfreeze_epoch_step,
+            unfreeze_layers_initial=unfreeze_layers_initial,
+            unfreeze_layer_step=unfreeze_layer_step,
+            unfreeze_layers_max=unfreeze_layers_max,
+            unfreeze_layers_must_include=unfreeze_layers_must_include,
+            always_trainable=always_trainable,
+            unfreeze_unit=unfreeze_unit,
+            frozen_bn=frozen_bn,
+        )
+        self._order = layers
+        self._layers: LayerMap | None = None
+        self._model: nn.Module | None = None
+        self._optimizers: Sequence[torch.optim.Optimizer] = ()
+        self._epoch: int | None = None
+        self._resting: list[nn.Module] = []
+
+    @classmethod
+    def planned(cls, config: Config, model: nn.Module, layers: LayerMap) -> "GradualUnfreezing":
+        """For a model whose layers are known."""
+        algorithm = cls()
+        algorithm._config, algorithm._model, algorithm._layers = config, model, layers
+        return algorithm
+
+    @property
+    def find_unused_parameters(self) -> bool:
+        return self._layers is not None and self._layers.has_unused
+
+    def match(self, event: Event, state: State) -> bool:
+        if event == Event.AFTER_DATALOADER:
+            return self._epoch != int(state.timestamp.epoch)
+        return event in (Event.INIT, Event.BEFORE_FORWARD, Event.BEFORE_BACKWARD, Event.EPOCH_START)
+
+    def apply(self, event: Event, state: State, logger: Logger) -> None:
+        if event == Event.INIT:
+            self._model = state.model if self._model is None else self._model
+            self._optimizers = state.optimizers
+        elif event == Event.BEFORE_FORWARD:
+            # Composer calls train() after every evaluation and every batch's metrics.
+            for module in self._resting:
+                vars(module)["training"] = False
+        elif event == Event.BEFORE_BACKWARD:
+            if isinstance(state.loss, torch.Tensor) and not state.loss.requires_grad:
+                state.loss = state.loss.clone().requires_grad_()  # nothing trains, but backward() is called
+        elif self._layers is not None or event == Event.AFTER_DATALOADER:
+            self._layers = self._layers or self._discover(state)
+            self._unfreeze(state, logger, self._layers)
+
+    def _discover(self, state: State) -> LayerMap:
+        model, batch = unwrapped(state), state.device.batch_to_device(state.batch)
+        layers = discover_layers(model, trace(model, lambda: model(batch)))
+        layers = layers if self._order is None else regrouped(layers, self._order)
+        check_patterns(self._config, layers)
+        return layers
+
+    def _unfreeze(self, state: State, logger: Logger, layers: LayerMap) -> None:
+        assert self._model is not None
+        self._epoch = int(state.timestamp.epoch)
+        trainable = trainable_layers(self._config, layers, self._epoch)
+        self._model.train()
+        self._resting = freeze(self._model, layers, trainable, self._config.frozen_bn == "update")
+        for optimizer in state.optimizers:
+            enrol(optimizer, (parameter for parameter in self._model.parameters() if parameter.requires_grad))
+            prime_momentum(optimizer)
+        rewrap(state)
+        units = layers.units(self._config.unfreeze_unit).values()
+        logger.log_metrics({"trainable_layers": sum(not trainable.isdisjoint(unit) for unit in units)})
+
+    def state_dict(self) -> dict[str, Any]:
+        parameters = () if self._model is None else self._model.named_parameters()
+        return super().state_dict() | {"frozen": [name for name, p in parameters if not p.requires_grad]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Composer loads the optimizer next, and expects state for just the parameters that train.
+        assert self._model is not None
+        for name, parameter in self._model.named_parameters():
+            parameter.requires_grad_(name not in state["frozen"])
+        for optimizer in self._optimizers:
+            enrol(optimizer, (parameter for parameter in self._model.parameters() if parameter.requires_grad))

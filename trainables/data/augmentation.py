@@ -1,0 +1,59 @@
+"""Augments and normalises whole batches, on the device that trains."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+CROP_AREA = (0.35, 1.0)
+CROP_ASPECT = (3 / 4, 4 / 3)
+
+
+def draws(seed: int, epoch: int, samples: int) -> np.ndarray:
+    """For each sample id, the five uniform numbers that decide its flip and its crop in this epoch."""
+    return np.random.default_rng([seed, epoch, 1]).random((samples, 5), dtype=np.float32)
+
+
+def is_flipped(drawn: np.ndarray) -> np.ndarray:
+    return drawn[:, 0] < 0.5
+
+
+def flipped(images: torch.Tensor, which: np.ndarray) -> torch.Tensor:
+    """Mirrors some of a uint8 batch, in place."""
+    chosen = torch.from_numpy(np.flatnonzero(which)).to(images.device)
+    images[chosen] = images[chosen].flip(2)
+    return images
+
+
+def crop_boxes(drawn: np.ndarray, aspects: np.ndarray) -> np.ndarray:
+    """Left, top, width and height of each random crop, as shares of the picture."""
+    area = CROP_AREA[0] + drawn[:, 1] * (CROP_AREA[1] - CROP_AREA[0])
+    shape = CROP_ASPECT[0] * (CROP_ASPECT[1] / CROP_ASPECT[0]) ** drawn[:, 2] / aspects
+    width, height = np.sqrt(area * shape), np.sqrt(area / shape)
+    excess = np.maximum(1, np.maximum(width, height))  # a crop that sticks out shrinks and keeps its shape
+    width, height = width / excess, height / excess
+    return np.stack([drawn[:, 3] * (1 - width), drawn[:, 4] * (1 - height), width, height], axis=1)
+
+
+def cropped(images: torch.Tensor, boxes: np.ndarray, flips: np.ndarray, size: int) -> torch.Tensor:
+    """Bilinear crops of a uint8 batch, as floats from 0 to 255."""
+    steps = (np.arange(size, dtype=np.float32) + 0.5) / size
+    across = np.where(flips[:, None], 1 - steps, steps)
+    x, y = boxes[:, :1] + boxes[:, 2:3] * across, boxes[:, 1:2] + boxes[:, 3:] * steps
+    xs, ys = (torch.from_numpy((2 * axis - 1).astype(np.float32)).to(images.device) for axis in (x, y))
+    grid = torch.stack(torch.broadcast_tensors(xs[:, None, :], ys[:, :, None]), dim=3)
+    source = images.permute(0, 3, 1, 2).float()
+    return functional.grid_sample(source, grid, padding_mode="border", align_corners=False).permute(
+        0, 2, 3, 1
+    )
+
+
+def normalised(images: torch.Tensor, mean: Sequence[float], std: Sequence[float]) -> torch.Tensor:
+    """From sample, row, column, colour with values up to 255, to a model's input in channels_last."""
+    count, height, width, _ = images.shape
+    # Repeated along a row: broadcasting over three colours alone is not vectorised.
+    scale = torch.tensor([1 / (255 * s) for s in std], device=images.device).repeat(width)
+    shift = torch.tensor([-m / s for m, s in zip(mean, std, strict=True)], device=images.device).repeat(width)
+    rows = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True).view(count, height, -1)
+    return rows.mul_(scale).add_(shift).view(count, height, width, 3).permute(0, 3, 1, 2)

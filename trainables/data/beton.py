@@ -1,0 +1,196 @@
+"""Lists and reads FFCV's .beton files."""
+
+import io
+import os
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from thawtune.spaces.errors import InputError, ThawtuneError, some
+from thawtune.spaces.sweep import Data
+from thawtune.trainables.data.datasets import class_name
+from thawtune.trainables.data.hashing import hash_large_file
+from thawtune.trainables.data.listing import Entry, Listing
+from thawtune.trainables.data.pictures import MAX_PIXELS, View, fitted
+from thawtune.trainables.data.split import Pixels, Reader, Split
+
+_RAW = 1  # FFCV's code for pixels that are stored without compression
+_INSTALL = """FFCV is not installed, or does not import ({}). On Debian or Ubuntu:
+    sudo apt-get install build-essential pkg-config libopencv-dev libturbojpeg0-dev libgl1 libglib2.0-0
+    pip install '.[ffcv]'    # in thawtune's checkout: the extra thawtune[ffcv]"""
+
+
+def import_ffcv() -> ModuleType:
+    import torch
+
+    threads = torch.get_num_threads()
+    try:
+        import ffcv
+    except ImportError as error:
+        raise InputError(_INSTALL.format(error)) from None
+    torch.set_num_threads(threads)  # importing FFCV sets it to 1
+    return ffcv
+
+
+def _field(path: str, reader: Any, kind: str, given: str | None, role: str) -> str:
+    names = [name for name, handler in reader.handlers.items() if type(handler).__name__ == kind]
+    found = [name for name in names if name == (given or role)] or ([] if given else names)
+    if len(found) != 1:
+        raise InputError(
+            f"data.{role}_field: set it to one {kind} of {path}. It has: {some(names) or 'none'}."
+        )
+    return str(found[0])
+
+
+def _column(reader: Any, field: str) -> np.ndarray:
+    return np.asarray(reader.metadata[f"f{reader.field_names.index(field)}"])
+
+
+def _open(path: str) -> Any:
+    import_ffcv()
+    from ffcv.reader import Reader as BetonFile
+    from ffcv.types import HeaderType
+
+    try:
+        header = np.fromfile(path, dtype=HeaderType, count=1)[0]
+        size = os.path.getsize(path)
+        if not 0 < header["num_samples"] < size or not 0 < header["alloc_table_ptr"] < size:
+            raise ValueError("it is cut short")
+        return BetonFile(path)
+    except (AssertionError, IndexError, KeyError, ValueError, OSError) as error:
+        raise InputError(f"{path}: not a whole .beton file ({error}). Write it again.") from None
+
+
+def list_beton(path: str, data: Data, classes: Any) -> Listing:
+    reader = _open(path)
+    field = _field(path, reader, "RGBImageField", data.image_field, "image")
+    images = _column(reader, field)
+    labels = _column(reader, _field(path, reader, "IntField", data.label_field, "label"))
+    groups = [""] * len(labels)
+    if data.group_field:
+        groups = list(map(str, _column(reader, _field(path, reader, "IntField", data.group_field, "group"))))
+    # FFCV's compiled code trusts these tables: a wrong entry would crash or hang a worker.
+    table = reader.alloc_table
+    sizes = dict(zip(table["ptr"].tolist(), table["size"].tolist(), strict=True))
+    for row, (mode, width, height, start) in enumerate(images.tolist()):
+        fits = start in sizes and start + sizes[start] <= reader.header["alloc_table_ptr"]
+        if (
+            not fits
+            or not 0 < width * height <= MAX_PIXELS
+            or (mode == _RAW and sizes[start] != 3 * width * height)
+        ):
+            raise InputError(f"{path}: not a whole .beton file (sample {row} is damaged). Write it again.")
+    hashed, names = hash_large_file(path), [class_name(n, classes, path) for n in labels.tolist()]
+    entries = [
+        Entry(path, name, "train", groups[row], f"{row:09} {field}", row, 0, f"{hashed} {field} {row}")
+        for row, name in enumerate(names)
+    ]
+    return Listing("beton", entries, None if classes is None else list(classes))
+
+
+def encoded_images(split: Split) -> Callable[[int], bytes]:
+    """Gives each sample as a JPEG or PNG file, for packing anew."""
+    first = split.entry(0)
+    file = _open(first.location)
+    images = _column(file, first.member.partition(" ")[2])
+    sizes = dict(zip(file.alloc_table["ptr"].tolist(), file.alloc_table["size"].tolist(), strict=True))
+
+    def encoded(sample: int) -> bytes:
+        mode, width, height, start = images[split.entry(sample).offset].tolist()
+        content = np.fromfile(first.location, np.uint8, sizes[start], offset=start).tobytes()
+        if mode != _RAW:
+            return content
+        png = io.BytesIO()
+        Image.frombytes("RGB", (width, height), content).save(png, "PNG")
+        return png.getvalue()
+
+    return encoded
+
+
+def _whole_picture(height: int, width: int, scale: Any, ratio: Any) -> tuple[int, int, int, int]:
+    return 0, 0, height, width
+
+
+class BetonReader(Reader):
+    """Keeps one FFCV Loader, whose pipeline takes seconds to compile, for all epochs and trials.
+
+    FFCV decodes and resizes. Its own augmentations ignore every seed, so those are done afterwards.
+    """
+
+    def __init__(self, split: Split, threads: int) -> None:
+        super().__init__(split, threads)
+        import torch
+
+        first = split.entry(0)
+        field = first.member.partition(" ")[2]
+        file = _open(first.location)
+        images = _column(file, field)
+        self._rows = np.array([split.entry(i).offset for i in range(len(split))], dtype=np.uint64)
+        self._aspects = (images["width"] / images["height"])[self._rows].astype(np.float32)
+
+        from ffcv.fields.decoders import CenterCropRGBImageDecoder
+        from ffcv.loader import Loader
+
+        class WholePictureDecoder(CenterCropRGBImageDecoder):
+            get_crop_generator = staticmethod(_whole_picture)
+
+        decoder = CenterCropRGBImageDecoder if split.view.fit == "crop" else WholePictureDecoder
+        pipelines = dict.fromkeys(file.field_names) | {field: [decoder((split.view.side,) * 2, ratio=1.0)]}
+        kept = torch.get_num_threads()
+        workers = min(threads, len(os.sched_getaffinity(0)))
+        self._loader = Loader(first.location, 1, workers, os_cache=True, pipelines=pipelines, drop_last=False)
+        torch.set_num_threads(kept)
+
+    def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
+        chunks, held = self._chunks(np.concatenate(batches)), []
+        try:
+            for ids in batches:
+                while sum(map(len, held)) < len(ids):
+                    held.append(next(chunks))
+                images = held[0] if len(held) == 1 else np.concatenate(held)
+                held = [images[len(ids) :]] if len(images) > len(ids) else []
+                yield self._pixels(ids, images[: len(ids)])
+        finally:
+            chunks.close()
+
+    def _chunks(self, ids: np.ndarray) -> Any:
+        import torch
+        from ffcv.loader.epoch_iterator import EpochIterator
+
+        kept = torch.get_num_threads()
+        self._loader.batch_size = 128
+        thread = EpochIterator(self._loader, self._rows[ids])
+        try:
+            while True:
+                # Not next(thread): that waits for ever once an exception has ended the thread.
+                alive = thread.is_alive()
+                try:
+                    _, (images,) = thread.output_queue.get(timeout=0.2)
+                except queue.Empty:
+                    if alive:
+                        continue
+                    raise ThawtuneError(f"FFCV's pipeline failed on {self._loader.fname}.") from None
+                torch.set_num_threads(kept)  # the pipeline's thread has changed it
+                yield np.array(images)  # FFCV reuses its buffers
+        finally:
+            # Left alone, the thread of an unfinished epoch would wait on its full queue for ever.
+            thread.iter_ixes = iter(())
+            while thread.is_alive():
+                while not thread.output_queue.empty():
+                    thread.output_queue.get()
+                thread.join(0.001)
+            thread.close()
+
+    def _pixels(self, ids: np.ndarray, images: np.ndarray) -> Pixels:
+        side, fit = self.split.view
+        if fit == "squash":
+            return Pixels(ids, images, self._aspects[ids])
+        if fit == "pad":  # FFCV has no such step
+            for index, aspect in enumerate(self._aspects[ids].tolist()):
+                size = (max(1, round(side * min(1, aspect))), max(1, round(side / max(1, aspect))))
+                images[index] = fitted(Image.fromarray(images[index]).resize(size), View(side, "pad"))[0]
+        return Pixels(ids, images, np.ones(len(ids), np.float32))

@@ -1,0 +1,151 @@
+"""The data of a sweep, checked and split: the same for every kind of source."""
+
+import functools
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from thawtune.spaces.errors import InputError, some, suggest
+from thawtune.spaces.plan import digest
+from thawtune.spaces.sweep import Data
+from thawtune.trainables.data.beton import BetonReader
+from thawtune.trainables.data.decoded import DecodedReader, undecodable
+from thawtune.trainables.data.listing import Entry, Listing, composed
+from thawtune.trainables.data.pictures import View
+from thawtune.trainables.data.shards import ShardReader
+from thawtune.trainables.data.split import Reader, Split
+from thawtune.trainables.data.splitting import hold_out, stratified_part
+
+MAX_CLASSES = 50_000
+_READERS = {"decoded": DecodedReader, "shards": ShardReader, "beton": BetonReader}
+
+
+@dataclass(frozen=True)
+class Catalog:
+    reader: str
+    classes: list[str]
+    splits: dict[str, Split]  # train, val and perhaps test
+    skipped: dict[str, str]
+    warnings: list[str]
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Changes with any pixel, label or setting that reaches training or validation."""
+        return digest(self.reader, self.classes, self.splits["train"].key, self.splits["val"].key)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.key, self.splits["test"].key if "test" in self.splits else None)
+
+    def counts(self, split: str) -> np.ndarray:
+        return np.bincount(self.splits[split].labels, minlength=len(self.classes))
+
+    def open(self, split: str, threads: int) -> Reader:
+        return _READERS[self.reader](self.splits[split], threads)
+
+
+def build_catalog(listing: Listing, data: Data, seed: int) -> Catalog:
+    skipped, warnings = dict(listing.skipped), list(listing.warnings)
+    listed = len(listing.entries) + len(skipped)
+    check_skipped(skipped, listed, data.max_skipped)
+    classes = _classes(listing, data)
+    index = {name: position for position, name in enumerate(classes)}
+    parts: dict[str, list[Entry]] = {"train": [], "val": [], "test": []}
+    for entry in sorted(listing.entries, key=lambda e: (index[e.label], e.member, composed(e.location))):
+        parts[entry.split].append(entry)
+    _check_groups(parts)
+    if not parts["val"]:
+        parts["train"], parts["val"] = hold_out(parts["train"], data.val_fraction, seed)
+    if data.train_fraction < 1:
+        parts["train"] = stratified_part(parts["train"], data.train_fraction, seed)
+
+    splits = {}
+    for name, entries in parts.items():
+        view = View(data.image_size, data.fit)
+        if name == "train" and data.augment == "standard":
+            view = View.for_random_crops(*view)
+        checkable = entries and listing.reader == "decoded"
+        bad = undecodable(entries, view, min(16, os.cpu_count() or 1)) if checkable else {}
+        skipped |= {entries[position].name: reason for position, reason in bad.items()}
+        usable = [position for position in range(len(entries)) if position not in bad]
+        if usable:
+            labels = np.array([index[entries[position].label] for position in usable])
+            splits[name] = Split(entries, np.array(usable), labels, view)
+    check_skipped(skipped, listed, data.max_skipped)
+    if not {"train", "val"} <= splits.keys():
+        raise InputError(
+            "data.path: too few images to hold any out. A class needs two images, or two groups."
+        )
+    catalog = Catalog(listing.reader, classes, splits, skipped, warnings)
+    warnings += _concerns(catalog)
+    return catalog
+
+
+def check_skipped(skipped: dict[str, str], total: int, most: float) -> None:
+    if len(skipped) > most * total:
+        raise InputError(
+            f"data: {len(skipped):,} of {total:,} images cannot be read, and data.max_skipped allows "
+            f"{most:.0%}. Mend or remove them, or raise it: {describe_skipped(skipped)}."
+        )
+
+
+def describe_skipped(skipped: dict[str, str]) -> str:
+    return some((f"{name} ({reason})" for name, reason in skipped.items()), 10)
+
+
+def _classes(listing: Listing, data: Data) -> list[str]:
+    trained = {entry.label for entry in listing.entries if entry.split == "train"}
+    for entry in listing.entries:
+        if entry.label not in trained:
+            raise InputError(
+                f"data: the class '{entry.label}' is in the {entry.split} split but not in the training "
+                f"split. {suggest(entry.label, sorted(trained))}"
+            )
+    if len(trained) < 2:
+        raise InputError(
+            f"data.path: found one class only ({some(trained)}), and a classifier needs two. "
+            "Give the folder that directly holds the class folders."
+        )
+    if len(trained) > MAX_CLASSES:
+        raise InputError(
+            f"data: {len(trained):,} classes, and {MAX_CLASSES:,} are allowed. Check the labels."
+        )
+    if listing.classes is None:
+        return sorted(sorted(trained), key=int if all(name.isdecimal() for name in trained) else str)
+    if unknown := sorted(trained - set(listing.classes)):
+        raise InputError(f"data.classes: it lacks {some(unknown)}.")
+    if len(set(listing.classes)) < len(listing.classes):
+        raise InputError(f"data.classes: '{Counter(listing.classes).most_common(1)[0][0]}' stands twice.")
+    return listing.classes
+
+
+def _check_groups(parts: dict[str, list[Entry]]) -> None:
+    homes: dict[str, str] = {}
+    for split, entries in parts.items():
+        for entry in entries:
+            if entry.group and homes.setdefault(entry.group, split) != split:
+                raise InputError(
+                    f"data: the group '{entry.group}' is in both the {homes[entry.group]} and the {split} "
+                    "split. Move it to one, or remove the split column."
+                )
+
+
+def _concerns(catalog: Catalog) -> list[str]:
+    concerns = []
+    if catalog.skipped:
+        concerns.append(f"Skipping {len(catalog.skipped):,} unreadable: {describe_skipped(catalog.skipped)}.")
+    for split, effect in (("train", "cannot be learnt"), ("val", "are not scored")):
+        if missing := [catalog.classes[i] for i in np.flatnonzero(catalog.counts(split) == 0)]:
+            concerns.append(f"These classes have no {split} images, so they {effect}: {some(missing)}.")
+    if catalog.reader == "decoded":  # the other readers' digests do not cover the pixels
+        trained = {entry.digest: entry.name for entry in catalog.splits["train"].entries}
+        for split in [split for split in catalog.splits if split != "train"]:
+            held = catalog.splits[split].entries
+            if twins := [f"{e.name} = {trained[e.digest]}" for e in held if e.digest in trained]:
+                concerns.append(
+                    f"{len(twins):,} {split} images are identical to training images, "
+                    f"which flatters the score: {some(twins, 3)}."
+                )
+    return concerns

@@ -1,0 +1,147 @@
+"""Reads a map-style Dataset once into a file of PNG images, which then stands in for it."""
+
+import dataclasses
+import io
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xxhash
+from PIL import Image
+
+from thawtune.spaces.errors import InputError, suggest
+from thawtune.spaces.plan import digest
+from thawtune.spaces.sweep import Data
+from thawtune.trainables.data.listing import MAX_IMAGES, Entry, Listing, Ticker
+from thawtune.trainables.data.pictures import shrunk, upright_rgb
+from thawtune.trainables.node_cache import cache_folder, make_room
+from thawtune.trainables.storage import Folder
+
+FORMAT = 1
+_TRAIN_FLAG = {"train": {"train": True}, "test": {"train": False}}
+_TRAIN_TEST = {split: {"split": split} for split in ("train", "test")}
+_THREE_SPLITS = _TRAIN_TEST | {"val": {"split": "val"}}
+TORCHVISION: dict[str, dict[str, dict[str, Any]]] = {
+    **dict.fromkeys(("CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "KMNIST", "USPS"), _TRAIN_FLAG),
+    **dict.fromkeys(("SVHN", "STL10", "Food101", "GTSRB"), _TRAIN_TEST),
+    **dict.fromkeys(("Flowers102", "DTD", "FGVCAircraft"), _THREE_SPLITS),
+    "OxfordIIITPet": {"train": {"split": "trainval"}, "test": {"split": "test"}},
+    "Imagenette": {"train": {"split": "train"}, "val": {"split": "val"}},
+    "EuroSAT": {"train": {}},
+}
+
+
+def _torchvision(data: Data) -> dict[str, Any]:
+    import torchvision.datasets
+
+    wanted = data.dataset.removeprefix("torchvision/").replace("-", "").replace("_", "").lower()
+    name = next((name for name in TORCHVISION if name.lower() == wanted), None)
+    if name is None:
+        raise InputError(f"data.dataset: unknown data set '{data.dataset}'. {suggest(wanted, TORCHVISION)}")
+    load = getattr(torchvision.datasets, name)
+    try:
+        return {
+            split: load(data.path, download=data.download, **how) for split, how in TORCHVISION[name].items()
+        }
+    except (RuntimeError, OSError) as error:
+        fix = f"The download failed: {error}" if data.download else "Set data.download: true to fetch it."
+        raise InputError(f"data.dataset: {name} is not in {data.path}. {fix}") from None
+
+
+def list_datasets(data: Data) -> Listing:
+    sets = _torchvision(data) if isinstance(data.dataset, str) else {"train": data.dataset}
+    sets |= {split: source for split in ("val", "test") if (source := getattr(data, split)) is not None}
+    if any(isinstance(source, str) for source in sets.values()):
+        raise InputError("data.val, data.test: with data.dataset, these must be Datasets too.")
+    names = data.classes or _class_names(sets["train"])
+    listing = Listing("decoded", classes=None if names is None else list(names))
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    make_room()
+    with tempfile.NamedTemporaryFile(dir=cache_folder(), suffix=".partial") as file:
+        for split, dataset in sets.items():
+            for index, content, label in _samples(split, dataset, data):
+                name = class_name(label, names, f"data.dataset: item {index} of the {split} split")
+                member, hashed = f"{split}[{index:07}]", xxhash.xxh3_128_hexdigest(content)
+                listing.entries.append(Entry("", name, split, "", member, file.tell(), len(content), hashed))
+                file.write(content)
+        file.flush()
+        path = str(cache_folder() / f"dataset-{digest([entry.digest for entry in listing.entries])}.images")
+        os.link(file.name, f"{file.name}.whole")
+        os.replace(f"{file.name}.whole", path)
+    listing.entries = [entry._replace(location=path) for entry in listing.entries]
+    return listing
+
+
+def _class_names(dataset: Any) -> list[str] | None:
+    while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # a Subset
+        dataset = dataset.dataset
+    classes = getattr(dataset, "classes", None)
+    return None if classes is None else [str(c[0] if isinstance(c, tuple) else c) for c in classes]
+
+
+def class_name(label: Any, names: Any, where: str) -> str:
+    """A label as text. Where the classes are named, a number is an index into them."""
+    value = label.item() if hasattr(label, "item") and np.size(np.asarray(label)) == 1 else label
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, int | float) or not float(value).is_integer():
+        raise InputError(f"{where} needs one whole number or name as its label; got {str(label)[:60]}.")
+    if names is not None and not 0 <= value < len(names):
+        raise InputError(f"{where} has the label {value}, but {len(names)} classes are named.")
+    return str(int(value)) if names is None else str(names[int(value)])
+
+
+def _samples(split: str, dataset: Any, data: Data) -> Iterator[tuple[int, bytes, Any]]:
+    if len(dataset) > MAX_IMAGES:
+        raise InputError(f"data.dataset: at most {MAX_IMAGES:,} images; got {len(dataset):,}.")
+    ticker = Ticker(f"Reading the {split} split", len(dataset))
+    for index in range(len(dataset)):
+        item, where = dataset[index], f"data.dataset: item {index} of the {split} split"
+        try:
+            is_dict = hasattr(item, "keys")
+            picture = item[(data.image_field or "image") if is_dict else 0]
+            label = item[(data.label_field or "label") if is_dict else 1]
+        except (KeyError, IndexError, TypeError):
+            raise InputError(f"{where} must be (image, label), or a dict with those keys.") from None
+        content = io.BytesIO()
+        image = shrunk(upright_rgb(_as_image(picture, where)), max(256, 2 * data.image_size))
+        image.save(content, "PNG", compress_level=1)
+        yield index, content.getvalue(), label
+        ticker.at(index)
+
+
+def _as_image(picture: Any, where: str) -> Image.Image:
+    if isinstance(picture, Image.Image):
+        return picture
+    is_tensor = hasattr(picture, "detach")
+    pixels = np.asarray(picture.detach().cpu() if is_tensor else picture)
+    if pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and (is_tensor or pixels.shape[2] not in (1, 3, 4)):
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        pixels = pixels[:, :, 0]
+    if pixels.dtype.kind == "f" and pixels.size and pixels.min() >= 0 and pixels.max() <= 1.001:
+        pixels = np.rint(pixels * 255).astype(np.uint8)
+    if pixels.dtype != np.uint8 or not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))):
+        raise InputError(
+            f"{where} must hold a PIL image, uint8 pixels or floats from 0 to 1; got {pixels.dtype} of shape "
+            f"{pixels.shape}. Leave out Normalize: thawtune normalises for each model."
+        )
+    return Image.fromarray(pixels)
+
+
+def store_listing(listing: Listing, folder: Folder) -> Listing:
+    """Copies the images into a run folder and returns the listing that points there."""
+    folder.upload("inputs/dataset.images", listing.entries[0].location)
+    index = {"format": FORMAT, "classes": listing.classes, "entries": [e[1:] for e in listing.entries]}
+    folder.write("inputs/dataset.json", json.dumps(index).encode())
+    location = folder / "inputs/dataset.images"
+    return dataclasses.replace(listing, entries=[e._replace(location=location) for e in listing.entries])
+
+
+def stored_listing(folder: Folder) -> Listing:
+    index = json.loads(folder.read("inputs/dataset.json"))
+    location = folder / "inputs/dataset.images"
+    return Listing("decoded", [Entry(location, *rest) for rest in index["entries"]], index["classes"])

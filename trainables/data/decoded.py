@@ -1,0 +1,75 @@
+"""The default reader: images are decoded once per machine into a memory-mapped file."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import PIL
+import xxhash
+
+from thawtune.spaces.errors import StorageError
+from thawtune.spaces.plan import digest
+from thawtune.trainables.data.listing import Entry, Ticker
+from thawtune.trainables.data.pictures import UnreadableError, View, decode, fitted
+from thawtune.trainables.data.split import Pixels, Reader, Split
+from thawtune.trainables.node_cache import shared_rows
+
+_CHUNK_BYTES = 2**24
+
+
+def _content(entry: Entry) -> bytes:
+    try:
+        content = entry.read()
+    except (UnreadableError, FileNotFoundError) as error:
+        raise StorageError(f"{entry.name} was listed but cannot be read here: {error}.") from None
+    if xxhash.xxh3_128_hexdigest(content) != entry.digest:
+        raise StorageError(f"{entry.name} differs from the file that the sweep started with.")
+    return content
+
+
+def decoded_table(entries: list[Entry], view: View, threads: int) -> np.ndarray:
+    """A row of `pixels` and `aspect` for each entry. An aspect of 0 marks one that does not decode."""
+    row = np.dtype([("pixels", np.uint8, (view.side, view.side, 3)), ("aspect", np.float32)])
+    ticker = Ticker("Decoding images", len(entries))
+
+    def compute(start: int, stop: int) -> np.ndarray:
+        rows = np.zeros(stop - start, row)
+
+        def fill(first: int) -> None:
+            for index in range(first, stop - start, threads):
+                try:
+                    rows[index] = fitted(decode(_content(entries[start + index]), view.side), view)
+                except UnreadableError:
+                    continue
+
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, range(threads)))
+        ticker.at(stop)
+        return rows.view(np.uint8)
+
+    name = f"images-{digest([entry.digest for entry in entries], view, PIL.__version__)}"
+    chunk = min(512, max(1, _CHUNK_BYTES // row.itemsize))
+    return shared_rows(name, len(entries), row.itemsize, chunk, compute).view(row)[:, 0]
+
+
+def undecodable(entries: list[Entry], view: View, threads: int) -> dict[int, str]:
+    """Why each entry that does not decode fails, by its position."""
+    reasons = {}
+    for index in np.flatnonzero(decoded_table(entries, view, threads)["aspect"] == 0):
+        reasons[int(index)] = "it cannot be decoded"
+        try:
+            decode(_content(entries[index]), view.side)
+        except UnreadableError as error:
+            reasons[int(index)] = str(error)
+    return reasons
+
+
+class DecodedReader(Reader):
+    def __init__(self, split: Split, threads: int) -> None:
+        super().__init__(split, threads)
+        self._table = decoded_table(split.entries, split.view, threads)
+
+    def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
+        for ids in batches:
+            rows = self.split.usable[ids]
+            yield Pixels(ids, self._table["pixels"][rows], self._table["aspect"][rows])

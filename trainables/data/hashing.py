@@ -1,0 +1,60 @@
+"""Hashes image files and checks their headers, remembering both by size and modification time."""
+
+import os
+import stat
+
+import xxhash
+
+from thawtune.spaces.plan import digest
+from thawtune.trainables.data.listing import Entry, Listing, Ticker
+from thawtune.trainables.data.pictures import UnreadableError, open_image
+from thawtune.trainables.node_cache import recall, remember
+
+
+def stamp(status: os.stat_result) -> str:
+    # The change time too, because `cp -p` and rsync can bring back a modification time.
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def hash_files(listing: Listing, source: str) -> None:
+    """Gives each entry its digest, and moves those that are not images to `skipped`."""
+    memo = f"hashes-{digest(source)}"
+    known, current, usable = recall(memo) or {}, {}, []
+    ticker = Ticker("Checking images", len(listing.entries))
+    for done, entry in enumerate(listing.entries):
+        try:
+            current[entry.location] = _hashed(entry, known.get(entry.location))
+            usable.append(entry._replace(digest=current[entry.location][1]))
+        except UnreadableError as error:
+            listing.skipped[entry.name] = str(error)
+        ticker.at(done)
+    listing.entries = usable
+    if current != known:
+        remember(memo, current)
+
+
+def _hashed(entry: Entry, known: list[str] | None) -> list[str]:
+    try:
+        status = os.stat(entry.location)
+    except OSError as error:
+        raise UnreadableError(error.strerror) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise UnreadableError("not a regular file")
+    if known is not None and known[0] == stamp(status):
+        return known
+    content = entry.read()
+    open_image(content)
+    return [stamp(status), xxhash.xxh3_128_hexdigest(content)]
+
+
+def hash_large_file(path: str) -> str:
+    memo, now = f"hash-{digest(path)}", stamp(os.stat(path))
+    known = recall(memo)
+    if known is None or known[0] != now:
+        state = xxhash.xxh3_128()
+        with open(path, "rb") as file:
+            for piece in iter(lambda: file.read(2**24), b""):
+                state.update(piece)
+        known = [now, state.hexdigest()]
+        remember(memo, known)
+    return str(known[1])

@@ -1,0 +1,82 @@
+"""What every kind of source is first turned into: a list of labelled images."""
+
+import sys
+import time
+import unicodedata
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from thawtune.trainables.data.pictures import MAX_FILE_BYTES, UnreadableError
+from thawtune.trainables.storage import PATIENCE_SECONDS, locate, patiently
+
+MAX_IMAGES = 5_000_000
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+class Entry(NamedTuple):
+    location: str
+    label: str
+    split: str = "train"
+    group: str = ""
+    member: str = ""  # its name, where the file at `location` holds many images
+    offset: int = 0  # in such a file: its first byte, or its row in a .beton file
+    size: int = 0
+    digest: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.location}#{self.member}" if self.member else self.location
+
+    def read(self) -> bytes:
+        if self.member:
+            return read_range(self.location, self.offset, self.size)
+        try:
+            with open(self.location, "rb") as file:
+                if file.seek(0, 2) > MAX_FILE_BYTES:
+                    raise UnreadableError(f"larger than {MAX_FILE_BYTES:,} bytes")
+                file.seek(0)
+                return file.read()
+        except OSError as error:
+            raise UnreadableError(error.strerror) from None
+
+
+def read_range(location: str, offset: int, size: int) -> bytes:
+    def read() -> bytes:
+        fs, path = locate(location)
+        with fs.open_input_file(path) as file:
+            return bytes(file.read_at(size, offset))
+
+    return patiently(read, location, PATIENCE_SECONDS)
+
+
+@dataclass
+class Listing:
+    reader: str  # decoded, shards or beton
+    entries: list[Entry] = field(default_factory=list)
+    classes: list[str] | None = None  # where the source gives their order
+    skipped: dict[str, str] = field(default_factory=dict)  # why, by name
+    warnings: list[str] = field(default_factory=list)
+
+
+def composed(text: str) -> str:
+    """Macs store an accent apart from its letter."""
+    return unicodedata.normalize("NFC", text)
+
+
+class Ticker:
+    """Prints how far a scan has come, once it has taken a while."""
+
+    interval = 3.0
+
+    def __init__(self, what: str, total: int | None = None) -> None:
+        self._text = f"{what}: {{:,}}" + ("" if total is None else f" of {total:,}")
+        self._due = time.monotonic() + self.interval
+
+    def at(self, done: int) -> None:
+        if time.monotonic() >= self._due:
+            print(self._text.format(done), file=sys.stderr, flush=True)
+            self._due = time.monotonic() + self.interval

@@ -1,0 +1,114 @@
+"""An epoch's batches: which samples, in what order, and as what tensors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from thawtune.spaces.errors import InputError
+from thawtune.trainables.data import augmentation
+from thawtune.trainables.data.split import Pixels, Reader
+
+Batch = tuple[torch.Tensor, torch.Tensor]
+# From batches of ids and the epoch's draws (None to score) to the readable ids with their inputs.
+Feed = Callable[[Sequence[np.ndarray], np.ndarray | None], Iterator[tuple[np.ndarray, torch.Tensor]]]
+
+
+def to_device(tensor: torch.Tensor, device: str) -> torch.Tensor:
+    return tensor if device == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+@dataclass(frozen=True)
+class ImageFeed:
+    reader: Reader
+    image_size: int
+    augment: str
+    mean: Sequence[float]
+    std: Sequence[float]
+    device: str
+    transform: Callable[[torch.Tensor], torch.Tensor] | None = None
+
+    def __call__(
+        self, batches: Sequence[np.ndarray], draws: np.ndarray | None
+    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        for pixels in self.reader.read(batches):
+            yield pixels.ids, self._inputs(pixels, draws) if len(pixels.ids) else torch.empty(0)
+
+    def _inputs(self, pixels: Pixels, draws: np.ndarray | None) -> torch.Tensor:
+        images = to_device(torch.from_numpy(pixels.images), self.device)
+        if draws is not None:
+            drawn = draws[pixels.ids]
+            if self.augment == "standard":
+                boxes = augmentation.crop_boxes(drawn, pixels.aspects)
+                images = augmentation.cropped(images, boxes, augmentation.is_flipped(drawn), self.image_size)
+            elif self.augment == "flip":
+                images = augmentation.flipped(images, augmentation.is_flipped(drawn))
+            if self.transform is not None:
+                images = torch.stack([_transformed(self.transform, image) for image in images])
+        return augmentation.normalised(images, self.mean, self.std)
+
+
+def _transformed(transform: Callable[[torch.Tensor], torch.Tensor], image: torch.Tensor) -> torch.Tensor:
+    result = transform(image.round().to(torch.uint8).permute(2, 0, 1).contiguous())
+    is_image = isinstance(result, torch.Tensor) and result.dim() == 3 and len(result) == 3
+    if not is_image or (result.is_floating_point() and not -0.5 <= result.min() <= result.max() <= 1.5):
+        raise InputError(
+            "transform: it must return a tensor of 3 x height x width, as uint8 or as floats from 0 to 1. "
+            "Leave out Normalize: thawtune normalises afterwards."
+        )
+    return result.permute(1, 2, 0) * (255.0 if result.is_floating_point() else 1.0)
+
+
+def balanced_ids(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As many ids as there are samples, equally many of each class, repeating each as seldom as possible."""
+    members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    members = [ids for ids in members if len(ids)]
+    shares = rng.permutation([len(part) for part in np.array_split(labels, len(members))])
+    return np.concatenate(
+        [np.resize(rng.permutation(ids), n) for ids, n in zip(members, shares, strict=True)]
+    )
+
+
+def batch_edges(samples: int, batch_size: int, ranks: int) -> list[int]:
+    """Where batches after the first begin. A rest too small to give each rank two samples joins the last."""
+    edges = list(range(batch_size, samples, batch_size))
+    if edges and samples - edges[-1] < min(2 * ranks, batch_size):
+        edges.pop()
+    return edges
+
+
+class Loader:
+    """Yields this rank's share of each batch. `batch_size` counts the samples of all ranks."""
+
+    def __init__(self, reader: Reader, feed: Feed, batch_size: int, rank: int = 0, ranks: int = 1) -> None:
+        self.reader, self.feed, self.batch_size = reader, feed, max(batch_size, ranks)
+        self._rank, self._ranks = rank, ranks
+        self._order = np.arange(len(reader.split))
+        self._draws: np.ndarray | None = None
+        self.ids = self._order[:0]  # of the batch that was yielded last
+
+    def shuffle(self, seed: int, epoch: int, sampling: str = "natural") -> None:
+        """Makes it a training epoch, with an order and an augmentation that follow from the arguments."""
+        labels, rng = self.reader.split.labels, np.random.default_rng([seed, epoch, 0])
+        ids = balanced_ids(labels, rng) if sampling == "balanced" else np.arange(len(labels))
+        self._order = self.reader.shuffle(ids, rng)
+        self._draws = augmentation.draws(seed, epoch, len(labels))
+
+    def __len__(self) -> int:
+        return len(batch_edges(len(self._order), self.batch_size, self._ranks)) + 1
+
+    def __iter__(self) -> Iterator[Batch]:
+        batches = np.split(self._order, batch_edges(len(self._order), self.batch_size, self._ranks))
+        for ids, inputs in self.feed([batch[self._rank :: self._ranks] for batch in batches], self._draws):
+            if len(ids):
+                self.ids = ids
+                yield inputs, to_device(torch.from_numpy(self.reader.split.labels[ids]), inputs.device.type)
+            elif self._ranks > 1:  # skipping the batch would leave the other ranks waiting
+                raise InputError("data: a worker's whole share of a batch is unreadable. Raise batch_size.")
+
+
+def microbatches(batch: Batch, size: int | float) -> list[Batch]:
+    """Splits a batch for gradient accumulation, leaving no sample alone, which BatchNorm cannot train on."""
+    edges = batch_edges(len(batch[1]), int(size), 1)
+    return list(zip(batch[0].tensor_split(edges), batch[1].tensor_split(edges), strict=True))

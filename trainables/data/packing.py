@@ -1,0 +1,144 @@
+"""Writes a catalog as WebDataset shards or as FFCV's .beton files."""
+
+import contextlib
+import io
+import json
+import multiprocessing
+import os
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from unittest import mock
+
+import numpy as np
+from PIL import Image
+
+from thawtune.spaces.errors import InputError, StorageError
+from thawtune.spaces.sweep import Data
+from thawtune.trainables.data import shard_index
+from thawtune.trainables.data.beton import encoded_images, import_ffcv
+from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.data.listing import Ticker
+from thawtune.trainables.data.pictures import View, decode, fitted, open_image, shrunk
+from thawtune.trainables.data.sources import MANIFEST, MANIFEST_FORMAT
+from thawtune.trainables.storage import Folder, is_remote
+
+_SHARD_BYTES = 200 * 10**6
+_LONGEST = 4  # times the shorter side: in a .beton file, the ends of a panorama beyond this are cut off
+
+
+class _Samples:
+    """The readable samples of one split. Indexing gives what a .beton file stores of each."""
+
+    def __init__(self, catalog: Catalog, name: str, data: Data) -> None:
+        split = catalog.splits[name]
+        self.name, self.labels, self.ids = name, split.labels, np.arange(len(split))
+        self.encoded: Callable[[int], bytes] = lambda sample: split.entry(sample).read()
+        if catalog.reader == "beton":
+            self.encoded = encoded_images(split)
+        elif catalog.reader == "shards":  # their images have not been looked at yet
+            batches = np.split(self.ids, range(256, len(split), 256))
+            self.ids = np.concatenate([part.ids for part in catalog.open(name, 1).read(batches)]).astype(int)
+        self.view = View(data.image_size, data.fit)
+        if name == "train":
+            self.view = View.for_random_crops(*self.view)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
+        sample = int(self.ids[index])
+        image, label = decode(self.encoded(sample), self.view.side), int(self.labels[sample])
+        if self.view.fit != "squash":
+            return fitted(image, self.view)[0], label
+        return np.asarray(shrunk(_trimmed(image), self.view.side)), label
+
+
+def _trimmed(image: Image.Image) -> Image.Image:
+    width, height = (min(length, _LONGEST * min(image.size)) for length in image.size)
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return image.crop((left, top, left + width, top + height))
+
+
+def write_pack(catalog: Catalog, data: Data, to: Folder, ffcv: bool) -> None:
+    if ffcv and is_remote(to.location):
+        raise InputError("--to: FFCV maps its files into memory, so they must be on a disk.")
+    if to.sizes():
+        raise InputError(f"--to: {to.location} is not empty. Choose a new folder.")
+    files: dict[str, list[str]] = {split: [] for split in catalog.splits}
+    with tempfile.TemporaryDirectory() as scratch:
+        for split, names in files.items():
+            for path in (_write_beton if ffcv else _write_shards)(_Samples(catalog, split, data), scratch):
+                names.append(os.path.basename(path))
+                to.upload(names[-1], path)
+                if not ffcv:
+                    rows = shard_index.scan_shard(path, Data(path=path))
+                    index = {"format": shard_index.FORMAT, "size": os.path.getsize(path), "rows": rows}
+                    to.write(names[-1] + shard_index.INDEX_SUFFIX, json.dumps(index).encode())
+                os.unlink(path)
+    manifest = {
+        "format": MANIFEST_FORMAT,
+        "reader": "beton" if ffcv else "shards",
+        "classes": catalog.classes,
+    }
+    manifest |= {"image_size": data.image_size, "fit": data.fit, "files": files}
+    to.write(MANIFEST, json.dumps(manifest, indent=1).encode())
+
+
+def _write_shards(samples: _Samples, folder: str) -> Iterator[str]:
+    """The original files, shuffled, each under its sample id."""
+    waiting = np.random.default_rng(0).permutation(samples.ids).tolist()
+    ticker, shards = Ticker(f"Packing the {samples.name} split", len(samples)), 0
+    while waiting:
+        path = os.path.join(folder, f"{samples.name}-{shards:05}.tar")
+        with tarfile.open(path, "w") as tar:
+            while waiting and tar.offset < _SHARD_BYTES:
+                sample = waiting.pop()
+                content = samples.encoded(sample)
+                kind = str(open_image(content).format).lower()
+                kind = "jpg" if kind in ("jpeg", "mpo") else kind
+                for field, value in ((kind, content), ("cls", str(samples.labels[sample]).encode())):
+                    member = tarfile.TarInfo(f"{sample:09}.{field}")
+                    member.size = len(value)
+                    tar.addfile(member, io.BytesIO(value))
+                ticker.at(len(samples) - len(waiting))
+        shards += 1
+        yield path
+
+
+def _write_beton(samples: _Samples, folder: str) -> Iterator[str]:
+    import_ffcv()
+    from ffcv.fields import IntField, RGBImageField
+    from ffcv.writer import DatasetWriter
+
+    path = os.path.join(folder, f"{samples.name}.beton")
+    page = 1 << max(21, (3 * _LONGEST * samples.view.side**2).bit_length())  # an image must fit in a page
+    writer = DatasetWriter(path, {"image": RGBImageField("raw"), "label": IntField()}, page, num_workers=1)
+    workers: set[multiprocessing.process.BaseProcess] = set()
+    ticker, started = Ticker(f"Packing the {samples.name} split, seconds"), time.monotonic()
+
+    def watch(seconds: float) -> None:
+        # FFCV polls a counter, for ever if its worker has died.
+        if any(worker.exitcode for worker in workers):
+            raise StorageError(
+                f"FFCV's writer stopped on the {samples.name} split: a file or the disk failed."
+            )
+        ticker.at(round(time.monotonic() - started))
+        time.sleep(seconds)
+
+    def process(**arguments: object) -> multiprocessing.process.BaseProcess:
+        worker = multiprocessing.get_context("fork").Process(**arguments)  # type: ignore[arg-type]
+        workers.add(worker)
+        return worker
+
+    with mock.patch.multiple("ffcv.writer", sleep=watch, Process=process, tqdm=mock.Mock()):
+        try:
+            # One chunk: a longer queue that nobody reads would keep this process from exiting.
+            writer.from_indexed_dataset(samples, chunksize=len(samples))
+        finally:
+            for worker in workers:
+                worker.kill()
+            with contextlib.suppress(AttributeError, FileNotFoundError):
+                writer.metadata_sm.unlink()
+    yield path

@@ -1,0 +1,117 @@
+"""Turns an image file into upright RGB pixels of the size that a sweep trains on."""
+
+import io
+import math
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+MAX_PIXELS = 80_000_000
+MAX_FILE_BYTES = 500 * 10**6
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+)
+# Counted as images that cannot be read, so that nobody trains on half of their photos unawares.
+UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng", ".cr2", ".nef", ".arw")
+PAD_COLOUR = (124, 116, 104)  # ImageNet's mean
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_CROP_MARGIN = 1.25  # random crops are cut from a picture this much larger than the result
+
+# MAX_PIXELS is lower than the size at which Pillow warns, and refuses such an image by name.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableError(Exception):
+    """Says why an image cannot be used."""
+
+
+class View(NamedTuple):
+    """The square that a reader makes of each picture."""
+
+    side: int
+    fit: str  # crop, pad, or squash: the whole picture, from which random crops are cut later
+
+    @classmethod
+    def for_random_crops(cls, image_size: int, fit: str) -> "View":
+        return cls(math.ceil(image_size * _CROP_MARGIN), "pad" if fit == "pad" else "squash")
+
+
+def open_image(content: bytes) -> Image.Image:
+    """Reads the header alone."""
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise UnreadableError(f"more than {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise UnreadableError("not a JPEG, PNG, WebP, BMP, GIF, TIFF or PPM image") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise UnreadableError(str(error)) from None
+    if image.width * image.height > MAX_PIXELS:
+        raise UnreadableError(f"more than {MAX_PIXELS:,} pixels")
+    return image
+
+
+def decode(content: bytes, side: int) -> Image.Image:
+    """Upright RGB. A large JPEG is decoded at a smaller scale, though at no less than three times `side`."""
+    image = open_image(content)
+    try:
+        image.draft(None, (3 * side, 3 * side))
+        image.load()
+        return upright_rgb(image)
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise UnreadableError(str(error)) from None
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image) or image
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's own conversion clips deep pixels at 255, which turns nearly all of them white.
+        pixels = np.asarray(image, dtype=np.float32)
+        white = 65535 if image.mode != "F" else 1 if pixels.max() <= 1 else 255
+        image = Image.fromarray(np.rint(pixels.clip(0, white) * (255 / white)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def fitted(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
+    """The pixels of the view, and the true ratio of width to height of what they show."""
+    side, (width, height) = view.side, image.size
+    if view.fit == "squash":
+        return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR)), width / height
+    if view.fit == "pad":
+        inner = [max(1, round(side * length / max(image.size))) for length in image.size]
+        canvas = Image.new("RGB", (side, side), PAD_COLOUR)
+        corner = ((side - inner[0]) // 2, (side - inner[1]) // 2)
+        canvas.paste(image.resize((inner[0], inner[1]), Image.Resampling.BILINEAR), corner)
+        return np.asarray(canvas), 1.0
+    # torchvision's Resize(side) and CenterCrop(side), in one step that skips what is cut off.
+    wide, high = (int(side * length / min(image.size)) for length in image.size)
+    left, top = round((wide - side) / 2), round((high - side) / 2)
+    box = (
+        left * width / wide,
+        top * height / high,
+        (left + side) * width / wide,
+        (top + side) * height / high,
+    )
+    return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, box)), 1.0
+
+
+def shrunk(image: Image.Image, side: int) -> Image.Image:
+    """The whole picture, with a shorter side of at most `side`."""
+    scale = side / min(image.size)
+    size = (round(image.width * scale), round(image.height * scale))
+    return image.resize(size, Image.Resampling.BILINEAR) if scale < 1 else image

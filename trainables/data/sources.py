@@ -1,0 +1,116 @@
+"""Tells what kind of source a sweep's `data` is, and lists it."""
+
+import json
+import os
+
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.sweep import Data
+from thawtune.trainables.data import tables
+from thawtune.trainables.data.beton import list_beton
+from thawtune.trainables.data.datasets import list_datasets
+from thawtune.trainables.data.folders import list_folder
+from thawtune.trainables.data.hashing import hash_files
+from thawtune.trainables.data.listing import Listing
+from thawtune.trainables.data.shard_index import list_shards, shard_paths
+from thawtune.trainables.storage import Folder, is_remote
+
+MANIFEST = "thawtune-pack.json"
+MANIFEST_FORMAT = 1
+
+
+def list_data(data: Data) -> Listing:
+    if data.stored:
+        raise InputError("data.dataset: this sweep read a Dataset object. Pass it again from Python.")
+    if data.dataset is not None:
+        return list_datasets(data)
+    assert data.path is not None
+    listing = _list(data.path, "data.path", data)
+    for split in ("val", "test"):
+        source, field = getattr(data, split), f"data.{split}"
+        if source is None:
+            continue
+        extra = _list(source, field, data, listing.classes) if isinstance(source, str) else None
+        if extra is None or extra.reader != listing.reader:
+            raise InputError(f"{field}: must be the same kind of source as data.path.")
+        if any(entry.split == split for entry in listing.entries):
+            raise InputError(f"{field}: data.path already has a {split} split. Keep one of the two.")
+        if len({entry.split for entry in extra.entries}) > 1:
+            raise InputError(f"{field}: {source} holds several splits. Give the {split} images alone.")
+        listing.entries += [entry._replace(split=split) for entry in extra.entries]
+        listing.skipped |= extra.skipped
+        listing.warnings += extra.warnings
+    return listing
+
+
+def _list(path: str, field: str, data: Data, classes: list[str] | None = None) -> Listing:
+    suffix = os.path.splitext(path)[1].lower()
+    is_folder = os.path.isdir(path) or (is_remote(path) and not suffix)
+    is_shards = not is_folder and (
+        ".tar" in path.lower()[-8:] or suffix == ".tgz" or path.endswith(("*", "}"))
+    )
+    if is_folder and (manifest := _manifest(path)):
+        return _list_pack(path, manifest, data)
+    if is_remote(path) and not is_shards:
+        raise InputError(f"{field}: only WebDataset shards are read from S3. See `thawtune pack`.")
+    if is_shards or suffix == ".beton":
+        beside = _manifest(os.path.dirname(path)) or {}
+        names = data.classes or classes or beside.get("classes")
+        if is_shards:
+            return list_shards(shard_paths(path, field), data, names)
+        if os.path.isfile(path):
+            return list_beton(path, data, names)
+    if is_folder:
+        if data.group_field:
+            raise InputError(
+                "data.group_field: class folders have no columns. List the images in a CSV file."
+            )
+        listing = list_folder(path, field)
+    elif not os.path.isfile(path):
+        raise InputError(
+            f"{field}: {path} does not exist. A relative path starts at the sweep file's folder."
+        )
+    elif suffix in tables.SUFFIXES:
+        listing = tables.list_table(path, data)
+    else:
+        raise InputError(f"{field}: {path} must be a folder, or a .csv, .tsv, .tar or .beton file.")
+    hash_files(listing, path)
+    if data.classes:
+        listing.classes = list(data.classes)
+        by_index = {str(index): name for index, name in enumerate(data.classes)} | {
+            n: n for n in data.classes
+        }
+        listing.entries = [e._replace(label=by_index.get(e.label, e.label)) for e in listing.entries]
+    return listing
+
+
+def _manifest(path: str) -> dict | None:
+    folder = Folder(path)
+    try:
+        manifest = json.loads(folder.read(MANIFEST))
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        raise InputError(f"{folder / MANIFEST} is damaged. Run `thawtune pack` again.") from None
+    if manifest["format"] > MANIFEST_FORMAT:
+        raise InputError(f"{folder / MANIFEST} was written by a newer thawtune. Upgrade to read it.")
+    return dict(manifest)
+
+
+def _list_pack(path: str, manifest: dict, data: Data) -> Listing:
+    folder, classes = Folder(path), manifest["classes"]
+    listing = Listing(manifest["reader"], classes=classes)
+    if listing.reader == "beton" and (
+        data.image_size > manifest["image_size"] or data.fit != manifest["fit"]
+    ):
+        raise InputError(
+            f"data.image_size: {path} was packed for image_size: {manifest['image_size']} and "
+            f"fit: {manifest['fit']}. Use those, or pack it again."
+        )
+    plain = Data(path=path)  # the fields of the source that was packed do not apply
+    for split, names in manifest["files"].items():
+        paths = [folder / name for name in names]
+        is_beton = listing.reader == "beton"
+        part = list_beton(paths[0], plain, classes) if is_beton else list_shards(paths, plain, classes)
+        listing.entries += [entry._replace(split=split) for entry in part.entries]
+        listing.skipped |= part.skipped
+    return listing

@@ -1,0 +1,52 @@
+"""One split of the data, and what any reader of its pixels offers."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from thawtune.spaces.plan import digest
+from thawtune.trainables.data.listing import Entry
+from thawtune.trainables.data.pictures import View
+
+
+@dataclass(frozen=True)
+class Split:
+    """A sample's id is its position among the usable entries, which stand by class and then by name."""
+
+    entries: list[Entry]
+    usable: np.ndarray  # for each id, its position in `entries`
+    labels: np.ndarray  # for each id, its class index
+    view: View
+
+    def __len__(self) -> int:
+        return len(self.usable)
+
+    def entry(self, sample: int) -> Entry:
+        return self.entries[self.usable[sample]]
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest([self.entries[i].digest for i in self.usable], self.labels.tolist(), self.view)
+
+
+class Pixels(NamedTuple):
+    ids: np.ndarray
+    images: np.ndarray  # uint8: sample, row, column, colour
+    aspects: np.ndarray  # the true ratio of width to height of each
+
+
+class Reader:
+    """Only decodes. A reader may leave out a sample that it finds unreadable, noting it in `unreadable`."""
+
+    def __init__(self, split: Split, threads: int) -> None:
+        self.split, self.threads = split, threads
+        self.unreadable: dict[str, str] = {}
+
+    def shuffle(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(ids)
+
+    def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
+        raise NotImplementedError

@@ -1,0 +1,138 @@
+"""Builds timm's, torchvision's and users' models."""
+
+import contextlib
+import os
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+
+from thawtune.spaces.config import TrialConfig
+from thawtune.spaces.errors import InputError, some, suggest
+from thawtune.trainables.models.classifier import Classifier
+
+TORCHVISION = "torchvision/"
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds the CPU's generators for a while, leaving the caller's own sequences as they were."""
+    python, numpy = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
+
+
+def is_composer_model(model: nn.Module) -> bool:
+    return any(kind.__name__ == "ComposerModel" for kind in type(model).__mro__)
+
+
+def forward_of(model: nn.Module) -> Callable[[torch.Tensor], Any]:
+    """From images to logits. A ComposerModel takes a whole batch."""
+    if is_composer_model(model):
+        return lambda images: model(
+            (images, torch.zeros(len(images), dtype=torch.long, device=images.device))
+        )
+    return model
+
+
+def from_factory(factory: Callable[..., Any], config: TrialConfig, classes: int) -> nn.Module:
+    model = factory(config, classes)
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model: the factory must return an nn.Module; got {type(model).__name__}.")
+    return model
+
+
+def from_name(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
+    build = _torchvision if name.lower().startswith(TORCHVISION) else _timm
+    try:
+        return build(name, classes, image_size, pretrained)
+    except InputError:
+        raise
+    except Exception as error:  # the hubs' clients and the models' constructors share no base class
+        cause = str(error).strip().partition("\n")[0]
+        fix = (
+            " If its weights cannot be fetched here, set `weights` to a file or to none."
+            if pretrained
+            else ""
+        )
+        raise InputError(f"model: {name} cannot be built for {image_size} pixels: {cause}.{fix}") from None
+
+
+def _timm(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
+    import timm
+
+    name = name.lower().removeprefix("timm/")
+    if not timm.is_model(name) or (
+        "." in name and name not in timm.list_pretrained(name.partition(".")[0] + ".*")
+    ):
+        hint = suggest(name, [*timm.list_models(), *timm.list_pretrained()])
+        hint = hint if hint.startswith("Did") else "Give a timm name, torchvision/NAME or module:function."
+        raise InputError(f"model: unknown model '{name}'. {hint}")
+    settings = timm.models.get_pretrained_cfg(name)
+    size = {"img_size": image_size} if settings is not None and settings.fixed_input_size else {}
+    return timm.create_model(name, pretrained=pretrained, num_classes=classes, **size)
+
+
+def _torchvision(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
+    from torchvision import models
+
+    name, known = name[len(TORCHVISION) :].lower(), models.list_models(models)
+    if name not in known:
+        raise InputError(f"model: torchvision has no model '{name}'. {suggest(name, known)}")
+    settings: dict[str, Any] = (
+        {"image_size": image_size} if name.startswith("vit_") and not pretrained else {}
+    )
+    model = models.get_model(name, weights="DEFAULT" if pretrained else None, **settings)
+    for auxiliary in ("AuxLogits", "aux1", "aux2"):  # Inception's extra outputs
+        if hasattr(model, auxiliary):
+            setattr(model, auxiliary, None)
+            model.aux_logits = False
+    return model
+
+
+def fit_classifier(model: nn.Module, name: str, classes: int) -> None:
+    Classifier.adopt(model.get_submodule(name)).renew(classes)
+
+
+def normalisation(model: nn.Module) -> dict[str, tuple[float, ...]]:
+    """The mean and standard deviation that a timm model in it asks for, or else ImageNet's."""
+    settings = next((vars(m)["pretrained_cfg"] for m in model.modules() if "pretrained_cfg" in vars(m)), {})
+    return {key: tuple(settings.get(key, default)) for key, default in _IMAGENET.items()}
+
+
+def load_weights_file(model: nn.Module, path: str, classifier: str) -> None:
+    """Loads everything but the classifier."""
+    if not os.path.isfile(path):
+        raise InputError(f"weights: {path} does not exist. Give pretrained, none or a file.")
+    try:
+        if path.lower().endswith(".safetensors"):
+            state = safetensors.torch.load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        state = next(
+            (state[key] for key in ("state_dict", "model") if isinstance(state.get(key), dict)), state
+        )
+    except Exception:  # torch.load raises many kinds
+        raise InputError(f"weights: {path} is neither safetensors nor a plain PyTorch state dict.") from None
+    own = {key: value for key, value in model.state_dict().items() if key.rpartition(".")[0] != classifier}
+    # DDP and ComposerClassifier each put `module.` before the names.
+    bare = {str(key).removeprefix("module."): value for key, value in state.items()}
+    found = {key: bare.get(key.removeprefix("module.")) for key in own}
+    wrong = [key for key in own if getattr(found[key], "shape", None) != own[key].shape]
+    if wrong := [key for key in wrong if not key.endswith("num_batches_tracked")]:
+        raise InputError(
+            f"weights: {path} does not fit the model. Missing or of another shape: {some(wrong)}."
+        )
+    model.load_state_dict({key: value for key, value in found.items() if value is not None}, strict=False)

@@ -1,0 +1,84 @@
+"""A network's last linear layer, and the surgery on it."""
+
+from typing import cast
+
+import torch
+from torch import nn
+
+from thawtune.spaces.errors import InputError
+
+
+class Classifier(nn.Linear):
+    """A linear layer that may carry a stacked head. Its own parameters keep their names.
+
+    It computes in full precision, which costs little and lets a head be folded in without changing results.
+    """
+
+    detached = False
+    base_logits: torch.Tensor | None = None  # under a detached head, those of the last forward pass
+
+    @classmethod
+    def adopt(cls, linear: nn.Module) -> "Classifier":
+        """Converts in place, so that every reference to the layer stays right."""
+        if not isinstance(linear, nn.Linear):
+            raise InputError(f"The classifier must be an nn.Linear; got {type(linear).__name__}.")
+        linear.__class__ = cls
+        return cast(Classifier, linear)
+
+    @property
+    def stacked(self) -> nn.Linear | None:
+        return cast("nn.Linear | None", self._modules.get("head"))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            logits = super().forward(features.to(self.weight.dtype))
+            if self.stacked is None:
+                return logits
+            if self.detached:
+                self.base_logits, logits = logits, logits.detach()
+            return cast(torch.Tensor, self.stacked(logits))
+
+    def _new_linear(self, inputs: int, outputs: int, bias: bool) -> nn.Linear:
+        # Drawn on the CPU, so that a seed gives the same weights on every device.
+        return nn.Linear(inputs, outputs, bias).to(self.weight.device, self.weight.dtype)
+
+    def renew(self, classes: int) -> None:
+        fresh = self._new_linear(self.in_features, classes, self.bias is not None)
+        fresh.requires_grad_(self.weight.requires_grad)
+        self.weight, self.bias, self.out_features = fresh.weight, fresh.bias, classes
+
+    def stack(self, classes: int, identity: bool, detached: bool) -> None:
+        if identity and classes != self.out_features:
+            raise InputError(f"An identity head cannot map {self.out_features} outputs to {classes} classes.")
+        head = self._new_linear(self.out_features, classes, bias=True)
+        if identity:
+            nn.init.eye_(head.weight)
+            nn.init.zeros_(head.bias)
+        self.head, self.detached = head, detached
+
+
+def folded(state: dict[str, torch.Tensor], classifier: str) -> dict[str, torch.Tensor]:
+    """The state dict with a stacked head multiplied into the classifier."""
+    state = dict(state)
+    if f"{classifier}.head.weight" in state:
+        weight, bias = (state.pop(f"{classifier}.head.{name}").double() for name in ("weight", "bias"))
+        if f"{classifier}.bias" in state:
+            bias = weight @ state[f"{classifier}.bias"].double() + bias
+        state[f"{classifier}.weight"] = (weight @ state[f"{classifier}.weight"].double()).float()
+        state[f"{classifier}.bias"] = bias.float()
+    return state
+
+
+def last_linear(model: nn.Module) -> str:
+    """The name of the classifier, going by the model's structure alone."""
+    names = {module: name for name, module in model.named_modules()}
+    for module in names:
+        if hasattr(module, "get_classifier") and (found := module.get_classifier()) in names:  # type: ignore[operator]
+            return names[found]
+    heads = {module.stacked for module in names if isinstance(module, Classifier)}
+    linears = [
+        name for module, name in names.items() if isinstance(module, nn.Linear) and module not in heads
+    ]
+    if not linears:
+        raise InputError("The model has no nn.Linear that could be its classifier.")
+    return linears[-1]

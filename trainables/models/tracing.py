@@ -1,0 +1,72 @@
+"""Watches one forward pass: the order of modules and of the first use of each parameter."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+
+@dataclass
+class Call:
+    module: str
+    start: int
+    end: int = -1
+    parent: "Call | None" = None
+    output: torch.Tensor | None = None  # only its shape and type, where it is a single tensor
+
+
+@dataclass
+class Trace:
+    """Times are counts of the events before."""
+
+    calls: list[Call] = field(default_factory=list)
+    first_use: dict[str, int] = field(default_factory=dict)
+    result: Any = None
+
+
+@contextlib.contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+def trace(model: nn.Module, forward: Callable[[], Any]) -> Trace:
+    seen, stack, clock = Trace(), list[Call](), iter(range(2**62))
+    parameters = {id(parameter): name for name, parameter in model.named_parameters()}
+    names = {module: name for name, module in model.named_modules()}
+
+    class Uses(TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if getattr(func, "__name__", "") != "__get__":  # asking for a shape or a dtype is no use
+                for value in tree_leaves((args, kwargs)):
+                    if id(value) in parameters:
+                        seen.first_use.setdefault(parameters[id(value)], next(clock))
+            return func(*args, **(kwargs or {}))
+
+    def enter(module: nn.Module, inputs: Any) -> None:
+        stack.append(Call(names[module], next(clock), parent=stack[-1] if stack else None))
+        seen.calls.append(stack[-1])
+
+    def leave(module: nn.Module, inputs: Any, output: Any) -> None:
+        call = stack.pop()
+        call.end = next(clock)
+        call.output = output.to("meta") if isinstance(output, torch.Tensor) else None
+
+    with contextlib.ExitStack() as hooks, evaluating(model):
+        for module in names:
+            hooks.enter_context(module.register_forward_pre_hook(enter))
+            hooks.enter_context(module.register_forward_hook(leave))
+        with Uses():
+            seen.result = forward()
+    return seen

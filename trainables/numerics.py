@@ -1,0 +1,64 @@
+"""The device and precision that a worker computes with."""
+
+import contextlib
+import ctypes
+import importlib.metadata
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.plan import digest
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_LIBRARIES = ("thawtune", "torch", "torchvision", "timm", "composer", "pillow", "numpy")
+
+
+def has_bf16(device: str) -> bool:
+    """Whether bf16 is native. Emulated, it is slower than fp32."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+@dataclass(frozen=True)
+class Numerics:
+    device: str
+    precision: str
+    threads: int
+
+    @classmethod
+    def choose(cls, precision: str, cpus: float, gpus: float) -> "Numerics":
+        device = "cuda" if gpus > 0 and torch.cuda.is_available() else "cpu"
+        if precision == "auto":
+            precision = "bf16" if has_bf16(device) else "fp16" if device == "cuda" else "fp32"
+        if precision == "fp16" and device == "cpu":
+            raise InputError("precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
+        return cls(device, precision, max(1, int(cpus)))
+
+    @property
+    def key(self) -> str:
+        """Equal where the same epoch gives the same numbers."""
+        if self.device == "cuda":
+            hardware = torch.cuda.get_device_name()
+        else:
+            hardware = f"{torch.backends.cpu.get_cpu_capability()} {has_bf16('cpu')} {self.threads}"
+        return digest(self.precision, hardware, [importlib.metadata.version(name) for name in _LIBRARIES])
+
+    def autocast(self) -> contextlib.AbstractContextManager[Any]:
+        return autocast(self.device, self.precision)
+
+    def tune_process(self) -> None:
+        """Sets up a process that does nothing but train."""
+        torch.set_num_threads(self.threads)
+        if platform.libc_ver()[0] == "glibc":
+            # glibc hands large blocks back to the kernel, so every step would fault its tensors in anew.
+            mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
+            mallopt(trim_threshold, 2**30)
+            mallopt(mmap_max, 0)
+
+
+def autocast(device: str, precision: str) -> contextlib.AbstractContextManager[Any]:
+    return torch.autocast(device, _DTYPES[precision]) if precision in _DTYPES else contextlib.nullcontext()

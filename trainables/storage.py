@@ -1,0 +1,130 @@
+"""A folder on a disk, a shared mount or S3, in which every file appears whole or not at all."""
+
+import contextlib
+import functools
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from thawtune.spaces.errors import InputError, StorageError
+
+if TYPE_CHECKING:
+    import pyarrow.fs
+
+T = TypeVar("T")
+PATIENCE_SECONDS = 300  # how long a bucket that has answered before may be away
+PARTIAL = ".partial"
+
+
+def is_remote(location: str) -> bool:
+    return "://" in location
+
+
+@functools.cache
+def _bucket(name: str) -> "pyarrow.fs.FileSystem":
+    import pyarrow.fs
+
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    # Left to itself pyarrow asks Amazon for the region, even of a bucket at another endpoint.
+    region = region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(name))
+    return pyarrow.fs.S3FileSystem(endpoint_override=endpoint, region=region, request_timeout=60)
+
+
+def locate(location: str) -> "tuple[pyarrow.fs.FileSystem, str]":
+    """The file system of a path or an s3:// address, and the path within it."""
+    import pyarrow.fs
+
+    if not is_remote(location):
+        return pyarrow.fs.LocalFileSystem(), location
+    scheme, _, path = location.partition("://")
+    if scheme.lower() != "s3":
+        raise InputError(f"{location}: give a path or an s3:// address.")
+    return _bucket(path.partition("/")[0]), path
+
+
+def patiently(action: Callable[[], T], location: str, patience: float) -> T:
+    """Runs `action`, again and again while a bucket is away. A missing file stays a FileNotFoundError."""
+    deadline = time.monotonic() + (patience if is_remote(location) else 0)
+    while True:
+        try:
+            return action()
+        except (FileNotFoundError, NotADirectoryError):
+            raise FileNotFoundError(location) from None
+        except OSError as error:
+            if time.monotonic() >= deadline or "ACCESS_DENIED" in str(error):
+                cause = os.strerror(error.errno) if error.errno else error
+                raise StorageError(f"{location}: {cause}") from error
+            time.sleep(1)
+
+
+class Folder:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        name = os.fspath(location)
+        self.location = name.rstrip("/") if is_remote(name) else os.path.abspath(os.path.expanduser(name))
+        self._patience = 0.0  # a bucket that never answered is more likely misnamed than away
+
+    def __truediv__(self, name: str) -> str:
+        return f"{self.location}/{name}"
+
+    def _do(self, name: str, action: "Callable[[pyarrow.fs.FileSystem, str], T]") -> T:
+        location = self / name if name else self.location
+        result = patiently(lambda: action(*locate(location)), location, self._patience)
+        self._patience = PATIENCE_SECONDS
+        return result
+
+    def read(self, name: str) -> bytes:
+        def read(fs: "pyarrow.fs.FileSystem", path: str) -> bytes:
+            with fs.open_input_stream(path, compression=None) as stream:
+                return bytes(stream.read())
+
+        return self._do(name, read)
+
+    def write(self, name: str, content: bytes) -> None:
+        self.write_pieces(name, lambda: [content])
+
+    def write_pieces(self, name: str, pieces: Callable[[], Iterable[Any]]) -> None:
+        """Writes the buffers that `pieces()` yields as one file."""
+
+        def put(fs: "pyarrow.fs.FileSystem", path: str) -> None:
+            with fs.open_output_stream(path, compression=None) as stream:
+                for piece in pieces():
+                    stream.write(piece)
+
+        def put_and_rename(fs: "pyarrow.fs.FileSystem", path: str) -> None:
+            partial = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"
+            fs.create_dir(os.path.dirname(path))
+            try:
+                put(fs, partial)
+                fs.move(partial, path)
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(partial)
+
+        try:
+            self._do(name, put if is_remote(self.location) else put_and_rename)
+        except FileNotFoundError:
+            raise StorageError(f"{self / name}: its folder cannot be made.") from None
+
+    def upload(self, name: str, source: str) -> None:
+        """Copies a file from a path or an address, without holding it in memory."""
+
+        def pieces() -> Iterable[bytes]:
+            fs, path = locate(source)
+            with fs.open_input_stream(path, compression=None) as stream:
+                yield from iter(lambda: stream.read(2**24), b"")
+
+        self.write_pieces(name, pieces)
+
+    def delete(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._do(name, lambda fs, path: fs.delete_file(path))
+
+    def sizes(self, name: str = "") -> dict[str, int]:
+        """What stands directly in a subfolder, with each file's size. Empty if there is no such folder."""
+        from pyarrow.fs import FileSelector
+
+        infos = self._do(name, lambda fs, path: fs.get_file_info(FileSelector(path, allow_not_found=True)))
+        return {info.base_name: info.size or 0 for info in infos}

@@ -1,0 +1,153 @@
+"""Imports the factories that a sweep names, and carries their modules to workers."""
+
+import contextlib
+import importlib
+import io
+import os
+import pkgutil
+import signal
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.factories import FACTORY_KEYS, is_factory, is_placeholder
+from thawtune.spaces.plan import digest
+from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.node_cache import cache_folder
+from thawtune.trainables.storage import Folder
+
+Factories = dict[str, Callable[..., Any]]  # a model's by its name, the others by their sweep key
+MAX_SOURCE_BYTES = 20 * 10**6
+
+
+@contextlib.contextmanager
+def signal_handlers_kept() -> Iterator[None]:
+    """Importing Composer, as a user's module may, takes over SIGINT and SIGTERM."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(number, handler)
+
+
+def import_factory(key: str, factory: Any, folder: str | None) -> Callable[..., Any]:
+    if not isinstance(factory, str):
+        return factory
+    if is_placeholder(factory):
+        raise InputError(
+            f"{key}: the factory {factory} was passed as a callable that cannot be imported. Pass it again "
+            f"from Python, as in thawtune.resume(folder, {key}=...) or thawtune.load(folder, {key}=...)."
+        )
+    if folder is not None and folder not in sys.path:
+        sys.path.insert(0, folder)
+    importlib.invalidate_caches()
+    module, _, function = factory.partition(":")
+    with signal_handlers_kept():
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise  # the user's module was found, and one of its own imports failed
+            raise InputError(f"{key}: no module '{module}' is installed or lies in {folder}.") from None
+    try:
+        found = pkgutil.resolve_name(factory)
+    except AttributeError:
+        found = None
+    if not callable(found):
+        raise InputError(f"{key}: the module '{module}' has no function '{function}'.")
+    return found
+
+
+def import_factories(sweep: Sweep, folder: str | None) -> Factories:
+    models = zip(sweep.model_names, sweep.model, strict=True)
+    found = {name: import_factory("model", model, folder) for name, model in models if is_factory(name)}
+    hooks = {key: getattr(sweep, key) for key in FACTORY_KEYS if getattr(sweep, key) is not None}
+    return found | {key: import_factory(key, hook, folder) for key, hook in hooks.items()}
+
+
+@dataclass(frozen=True)
+class ShippedCode:
+    """The factories, with the source of the modules that are not installed."""
+
+    pickled: bytes
+    sources: dict[str, dict[str, bytes]]  # by the folder on sys.path, then by the path within it
+
+    @classmethod
+    def of(cls, factories: Factories) -> "ShippedCode":
+        if not factories:
+            return cls(b"", {})
+        from ray import cloudpickle
+
+        modules: set[str] = set()
+
+        class Pickler(cloudpickle.CloudPickler):
+            def reducer_override(self, thing: Any) -> Any:
+                is_module = isinstance(thing, type(sys))
+                modules.add(str(getattr(thing, "__name__" if is_module else "__module__", "")))
+                return super().reducer_override(thing)
+
+        pickled = io.BytesIO()
+        try:
+            Pickler(pickled).dump(factories)
+        except (TypeError, cloudpickle.pickle.PicklingError) as error:
+            raise InputError(
+                f"A factory refers to something that cannot be sent to workers: {error}."
+            ) from None
+        roots = {root for name in modules if (root := _local_root(name.partition(".")[0]))}
+        return cls(pickled.getvalue(), {str(root): _sources(root) for root in sorted(roots)})
+
+    def install(self) -> Factories:
+        if not self.pickled:
+            return {}
+        from ray import cloudpickle
+
+        for root, files in self.sources.items():
+            if not all(_holds(Path(root, name), content) for name, content in files.items()):
+                root = str(cache_folder() / f"code-{digest({n: c.hex() for n, c in files.items()})}")
+                for name, content in files.items():
+                    Folder(root).write(name, content)
+            if root not in sys.path:
+                sys.path.insert(0, root)
+        importlib.invalidate_caches()
+        return dict(cloudpickle.loads(self.pickled))
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return os.access(path, os.R_OK) and path.read_bytes() == content
+
+
+def _home(name: str) -> Path | None:
+    """The file or folder of an imported top-level module."""
+    attributes: Mapping[str, Any] = getattr(sys.modules.get(name), "__dict__", {})
+    place = next(iter(attributes.get("__path__") or ()), None) or attributes.get("__file__")
+    return Path(place).absolute() if isinstance(place, str) else None
+
+
+def _local_root(name: str) -> Path | None:
+    home = _home(name)
+    if (
+        home is None
+        or name in ("thawtune", "__main__")
+        or {"site-packages", "dist-packages"} & set(home.parts)
+    ):
+        return None
+    return None if home.is_relative_to(sysconfig.get_path("stdlib")) else home.parent
+
+
+def _sources(root: Path) -> dict[str, bytes]:
+    """The modules that stand in `root`, and the packages there that have been imported."""
+    files = list(root.glob("*.py"))
+    for name in [name for name in list(sys.modules) if "." not in name and name != "thawtune"]:
+        if _home(name) == root / name:
+            files += (root / name).rglob("*.py")
+    files = [file for file in files if os.access(file, os.R_OK)]
+    if sum(file.stat().st_size for file in files) > MAX_SOURCE_BYTES:
+        raise InputError(f"{root} holds over 20 MB of Python source. Move your factories, or install them.")
+    return {str(file.relative_to(root)): file.read_bytes() for file in files}

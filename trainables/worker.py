@@ -1,0 +1,157 @@
+"""Carries out assignments in one process: restores, trains, scores and saves."""
+
+import gc
+import time
+import traceback
+import uuid
+from typing import Any
+
+import torch
+
+from thawtune.spaces.config import Config
+from thawtune.spaces.errors import StorageError, ThawtuneError
+from thawtune.trainables.bench import Bench
+from thawtune.trainables.checkpoint_names import Part, checkpoint_file
+from thawtune.trainables.epoch_callbacks import Diverged
+from thawtune.trainables.job import Assignment, Failure, Job, Report
+from thawtune.trainables.scores import Scores
+from thawtune.trainables.tensor_files import DamagedFileError, read_tree, write_tree
+from thawtune.trainables.training import Training
+
+
+class Worker:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._bench: Bench | None = None
+        self._assignment: Assignment | None = None
+        self._files: dict[str, int] = {}
+        self.training: Training | None = None
+
+    @property
+    def bench(self) -> Bench:
+        # Made on first use, so that an error in it is reported like any other.
+        if self._bench is None:
+            self._bench = Bench(self._job)
+            self._bench.numerics.tune_process()
+            gc.freeze()  # the libraries' objects need not be searched after every trial
+        return self._bench
+
+    def begin(self, assignment: Assignment) -> None:
+        self.end()
+        self._assignment = assignment
+
+    def end(self) -> None:
+        training, self.training = self.training, None
+        if training is not None:
+            training.close()
+            del training
+            gc.collect()  # a Trainer is full of cycles
+
+    def attempt(self) -> Report | Failure:
+        """`step`, with what goes wrong as a value."""
+        try:
+            return self.step()
+        except Diverged as error:
+            return Failure(kind="diverged", message=str(error))
+        except StorageError as error:
+            return Failure(kind="storage", message=str(error))
+        except ThawtuneError as error:
+            return Failure(kind="error", message=str(error))
+        except Exception as error:
+            message = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            is_memory = (
+                isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in message
+            )
+            if "CUDA error" in message:
+                raise  # the process is beyond use; Ray Tune starts another
+            return Failure(
+                kind="memory" if is_memory else "error", message=message, traceback=traceback.format_exc()
+            )
+
+    def step(self) -> Report:
+        assignment, began = self._assignment, time.perf_counter()
+        assert assignment is not None
+        self._files = {}
+        training = self.training or self._catch_up(assignment)
+        if assignment.finish:
+            checkpoint, metrics = assignment.checkpoints[-1], {}
+            if "test" in self._job.catalog.splits:
+                scores, metrics = training.score_test()
+                self._save(checkpoint, "test", scores)
+            trained = False
+        else:
+            checkpoint = uuid.uuid4().hex[:16]
+            trained = training.plan.stages[training.epochs_done].training is not None
+            metrics = self._run_epoch(training, checkpoint)
+        numerics, watch, notes = self.bench.numerics, training.watch, set(training.feeder.notes)
+        if self._job.gpus and numerics.device == "cpu":
+            notes.add(
+                "A trial was given a GPU, but PyTorch finds no CUDA device there, so it trains on the CPU."
+            )
+        return Report(
+            checkpoint=checkpoint,
+            files=self._files,
+            metrics=metrics,
+            train_loss=watch.loss if trained else None,
+            images_per_second=watch.samples / watch.seconds if trained else None,
+            seconds=time.perf_counter() - began,
+            numerics=numerics.key,
+            precision=numerics.precision,
+            reshaped=training.reshaped,
+            keys_read=tuple(sorted(training.config_seen.keys_read)),
+            notes=tuple(sorted(notes)),
+            unreadable={k: v for reader in self.bench.readers.values() for k, v in reader.unreadable.items()},
+        )
+
+    def _run_epoch(self, training: Training, checkpoint: str) -> dict[str, float]:
+        scores, metrics = training.run_epoch()
+        self._save(checkpoint, "val", scores)
+        self._save(checkpoint, "weights", training.scored_weights)
+        if training.epochs_done < len(training.plan.stages):
+            self._save(checkpoint, "state", training.resumable_state())
+        return metrics
+
+    def _save(self, checkpoint: str, part: Part, content: Any) -> None:
+        if self.bench.rank > 0:
+            return
+        name = checkpoint_file(checkpoint, part)
+        if isinstance(content, Scores):
+            self._files[name] = len(content := content.to_bytes())
+            self._job.folder.write(name, content)
+        else:
+            self._files[name] = write_tree(self._job.folder, name, content)
+
+    def _catch_up(self, assignment: Assignment) -> Training:
+        """Restores the latest checkpoint that is whole, and computes the epochs after it again."""
+        checkpoints = assignment.checkpoints
+        self.training = training = Training(
+            self.bench, Config.from_flat(assignment.config), assignment.microbatch
+        )
+        for epochs in range(len(checkpoints), 0, -1):
+            trains_on = not (assignment.finish and epochs == len(checkpoints))
+            weights = self._load(checkpoints[epochs - 1], "weights")
+            rest = self._load(checkpoints[epochs - 1], "state") if trains_on and weights is not None else None
+            if weights is not None and (rest is not None or not trains_on):
+                training.restore(epochs, weights, rest)
+                break
+        recomputed = training.epochs_done < len(checkpoints)
+        while training.epochs_done < len(checkpoints):
+            self._run_epoch(training, checkpoints[training.epochs_done])
+        if recomputed and assignment.finish:  # afresh, so that just the weights that were scored are in place
+            self.end()
+            return self._catch_up(assignment)
+        return training
+
+    def _load(self, checkpoint: str, part: Part) -> Any:
+        """None, on every rank, if any rank cannot read it."""
+        if self.bench.ranks > 1:
+            torch.distributed.barrier()  # rank 0 may still be writing it
+        try:
+            content = read_tree(self._job.folder, checkpoint_file(checkpoint, part))
+        except (FileNotFoundError, DamagedFileError):
+            content = None
+        if self.bench.ranks > 1:
+            whole = torch.tensor(int(content is not None), device=self.bench.numerics.device)
+            torch.distributed.all_reduce(whole, torch.distributed.ReduceOp.MIN)
+            return content if whole else None
+        return content
