@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib.metadata
 import platform
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ import torch
 
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.plan import digest
+from thawtune.trainables.small_convolutions import SmallConvolutions
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _LIBRARIES = ("thawtune", "torch", "torchvision", "timm", "composer", "pillow", "numpy")
@@ -38,7 +41,7 @@ class Numerics:
             raise InputError("precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
         return cls(device, precision, max(1, int(cpus)))
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         """Equal where the same epoch gives the same numbers."""
         if self.device == "cuda":
@@ -60,5 +63,11 @@ class Numerics:
             mallopt(mmap_max, 0)
 
 
-def autocast(device: str, precision: str) -> contextlib.AbstractContextManager[Any]:
-    return torch.autocast(device, _DTYPES[precision]) if precision in _DTYPES else contextlib.nullcontext()
+@contextlib.contextmanager
+def autocast(device: str, precision: str) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if precision in _DTYPES:
+            stack.enter_context(torch.autocast(device, _DTYPES[precision]))
+        if (device, precision) == ("cpu", "bf16"):
+            stack.enter_context(SmallConvolutions())
+        yield

@@ -93,18 +93,26 @@ class Folder:
                 for piece in pieces():
                     stream.write(piece)
 
-        def put_and_rename(fs: "pyarrow.fs.FileSystem", path: str) -> None:
+        if is_remote(self.location):
+            self._do(name, put)
+        else:
+            self.write_local(name, lambda path: put(*locate(path)))
+
+    def write_local(self, name: str, writer: Callable[[str], None]) -> None:
+        """For a folder on a disk: `writer` fills a file of another name, which is then renamed."""
+
+        def write_and_rename(fs: "pyarrow.fs.FileSystem", path: str) -> None:
             partial = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"
             fs.create_dir(os.path.dirname(path))
             try:
-                put(fs, partial)
+                writer(partial)
                 fs.move(partial, path)
             finally:
                 with contextlib.suppress(OSError):
                     os.unlink(partial)
 
         try:
-            self._do(name, put if is_remote(self.location) else put_and_rename)
+            self._do(name, write_and_rename)
         except FileNotFoundError:
             raise StorageError(f"{self / name}: its folder cannot be made.") from None
 

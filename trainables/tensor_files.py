@@ -1,6 +1,7 @@
 """Nested dicts and lists of tensors as one safetensors file with a checksum. Nothing is pickled."""
 
 import json
+import os
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 import xxhash
 
 from thawtune.spaces.errors import ThawtuneError
-from thawtune.trainables.storage import Folder
+from thawtune.trainables.storage import Folder, is_remote
 
 FORMAT = 1
 
@@ -33,9 +34,19 @@ def write_tree(folder: Folder, name: str, tree: Any) -> int:
     tensors: dict[str, torch.Tensor] = {}
     shape = json.dumps(_pack(tree, tensors, set()))
     metadata = {"format": str(FORMAT), "tree": shape, "checksum": tensors_digest(tensors)}
-    content = safetensors.torch.save(tensors, metadata)
-    folder.write(name, content)
-    return len(content)
+    if is_remote(folder.location):
+        folder.write(name, content := safetensors.torch.save(tensors, metadata))
+        return len(content)
+
+    def save(path: str) -> None:  # straight from the tensors, which is several times faster
+        try:
+            safetensors.torch.save_file(tensors, path, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+        os.chmod(path, os.stat(os.path.dirname(path)).st_mode & 0o666)  # it is made for its owner alone
+
+    folder.write_local(name, save)
+    return os.path.getsize(folder / name)
 
 
 def read_tree(folder: Folder, name: str) -> Any:

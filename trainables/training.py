@@ -18,6 +18,7 @@ from thawtune.trainables.epoch_callbacks import Diverged, Scorer, TrainingWatch
 from thawtune.trainables.extras import Extras
 from thawtune.trainables.feeding import Feeder
 from thawtune.trainables.models.freezing import layer_of_parameters
+from thawtune.trainables.optimizers import new_optimizer
 from thawtune.trainables.scores import Scores
 from thawtune.trainables.state_dicts import StateDict, changed_tensors, load_optimizer_state, optimizer_state
 from thawtune.trainables.stepping import Stepper
@@ -27,12 +28,6 @@ from thawtune.trainables.trial_model import TrialModel, class_weights
 def epoch_seed(seed: int, epoch: int, rank: int = 0) -> int:
     """What the global generators are seeded with before an epoch, for dropout, new heads and the like."""
     return int(digest(seed, epoch, rank), 16) % 2**31
-
-
-def _optimizer(config: Config, network: torch.nn.Module) -> torch.optim.Optimizer:
-    if config.optimizer == "sgd":
-        return torch.optim.SGD(network.parameters(), config.lr, config.momentum, fused=True)
-    return torch.optim.AdamW(network.parameters(), config.lr, fused=True)
 
 
 def _evaluator(label: str, loader: Loader) -> Evaluator:
@@ -65,7 +60,7 @@ class Training:
         architecture = repr(self.network)
         self.trainer = Trainer(
             model=self._model,
-            optimizers=_optimizer(config, self.network),
+            optimizers=new_optimizer(config, self.network),
             algorithms=[*self._schedule(), *self._extras.algorithms],
             callbacks=[self.watch, self._scorer, *self._extras.callbacks],
             loggers=self._extras.loggers,
