@@ -32,17 +32,17 @@ class Ledger:
         self._stale = True
 
     def refresh(self) -> None:
-        """Cheap to call often: it takes a twentieth of the driver's time at most."""
-        began = time.monotonic()
-        if self._stale and began >= self._due:
+        if self._stale and time.monotonic() >= self._due:
             self.publish("running")
-            self._due = began + max(0.2, 20 * (time.monotonic() - began))
 
     def publish(self, state: Literal["running", "finished", "stopped"], message: str = "") -> None:
         self._lease.check()
         trials = [self.trials[number] for number in sorted(self.trials)]
         self.shelf.bring_needed(trials)
+        began = time.thread_time()
         self._folder.write_views(Summary(state=state, message=message, trials=trials))
         self._stale = False
         # Only now, so that the summary never names a winner whose weights are gone.
         self.shelf.tidy(trials, self.forks())
+        # Both grow with the sweep, and get a twentieth of the driver's time at most.
+        self._due = time.monotonic() + max(0.5, 20 * (time.thread_time() - began))

@@ -9,7 +9,8 @@ from thawtune.search.run_folder import RunFolder
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.data.catalog import build_catalog
+from thawtune.trainables.data.catalog import Catalog, build_catalog
+from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.datasets import stored_listing
 from thawtune.trainables.data.sources import list_data
 from thawtune.trainables.storage import is_remote
@@ -31,16 +32,15 @@ def followed(path: Any, record: SweepRecord, folder: RunFolder) -> Any:
     return moved if exists(moved) else path
 
 
-def reopen(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any]) -> tuple[Prepared, SweepRecord]:
+def reopen_data(
+    folder: RunFolder, record: SweepRecord, changes: dict[str, Any]
+) -> tuple[Sweep, Listing, Catalog]:
     """`changes` may hold a new `data` path and new values for keys of `search`."""
-    record = folder.sweep()
     values, changes = dict(record.sweep), {key: value for key, value in changes.items() if value is not None}
     data = values["data"] | {key: followed(values["data"][key], record, folder) for key in _PATHS}
     if "data" in changes:
         data = _relocated(data, os.fspath(changes.pop("data")))
     sweep = Sweep(**values | {"data": data, "search": values["search"] | changes})
-    code_folder = followed(record.code_folder, record, folder)
-    factories = recorded_factories(sweep, given, code_folder)
     listing = list_data(sweep.data) if sweep.data.dataset is None else stored_listing(folder.files)
     catalog = build_catalog(listing, sweep.data, sweep.seed)
     if catalog.fingerprint != record.data_fingerprint:
@@ -52,6 +52,14 @@ def reopen(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any]) ->
             f"data.path: the data in {sweep.data.path} has changed since the sweep began: {what}. Earlier "
             "scores would not be comparable. Put it back, point --data at a copy, or start a new sweep."
         )
+    return sweep, listing, catalog
+
+
+def reopen(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any]) -> tuple[Prepared, SweepRecord]:
+    record = folder.sweep()
+    sweep, listing, catalog = reopen_data(folder, record, changes)
+    code_folder = followed(record.code_folder, record, folder)
+    factories = recorded_factories(sweep, given, code_folder)
     update = {"sweep": sweep.plain(), "code_folder": code_folder, "location": folder.location}
     prepared = Prepared(sweep, code_folder, listing, catalog, factories, record.models, record.goal, [])
     return prepared, record.model_copy(update=update)

@@ -6,7 +6,7 @@ import shlex
 from typing import TYPE_CHECKING, Any
 
 from thawtune.search import table
-from thawtune.search.records import Epoch, Trial, ranked, why_no_result
+from thawtune.search.records import Epoch, SweepRecord, Trial, ranked, why_no_result
 from thawtune.search.run_folder import RunFolder
 from thawtune.spaces.config import Value
 from thawtune.spaces.errors import InputError, SweepError
@@ -92,22 +92,9 @@ class Results:
 
     def card(self, trial: Trial) -> "ModelCard":
         from thawtune.search.reopening import followed
-        from thawtune.trainables.image_model import ModelCard
 
-        info, data = self.record.models[str(trial.config["model"])], self.record.sweep["data"]
-        return ModelCard(
-            model=info.name,
-            classes=self.classes,
-            image_size=data["image_size"],
-            fit=data["fit"],
-            mean=info.mean,
-            std=info.std,
-            precision=trial.best.precision,
-            classifier=info.layers.classifier,
-            config=trial.drawn,
-            code_folder=followed(self.record.code_folder, self.record, self.folder),
-            algorithms=self.record.sweep["algorithms"] if trial.best.reshaped else None,
-        )
+        code_folder = followed(self.record.code_folder, self.record, self.folder)
+        return model_card(self.record, trial.drawn, trial.best.precision, trial.best.reshaped, code_folder)
 
     def model_of(self, trial: Trial, weights: "StateDict") -> "ImageModel":
         from thawtune.search.reopening import matched_factories
@@ -129,3 +116,24 @@ class Results:
             .reindex(index=[t.trial for t in best], columns=header)
         )
         return f"<p>{html.escape(repr(self)[1:-1])}</p>{frame.to_html(index=False, na_rep='')}"
+
+
+def model_card(
+    record: SweepRecord, drawn: dict[str, Value], precision: str, reshaped: bool, code_folder: str | None
+) -> "ModelCard":
+    from thawtune.trainables.image_model import ModelCard
+
+    info, data = record.models[str(drawn["model"])], record.sweep["data"]
+    return ModelCard(
+        model=info.name,
+        classes=record.classes,
+        image_size=data["image_size"],
+        fit=data["fit"],
+        mean=info.mean,
+        std=info.std,
+        precision=precision,
+        classifier=info.layers.classifier,
+        config=drawn,
+        code_folder=code_folder,
+        algorithms=record.sweep["algorithms"] if reshaped else None,
+    )

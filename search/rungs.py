@@ -20,10 +20,9 @@ class Rungs:
 
     @classmethod
     def of(cls, search: Search, epochs: int) -> "Rungs":
-        return cls({}) if search.pruner == "none" else cls.at(epochs, search.rungs, search.keep)
-
-    @classmethod
-    def at(cls, epochs: int, rungs: Sequence[int] | None, keep: Sequence[float] | None) -> "Rungs":
+        if search.pruner == "none":
+            return cls({})
+        rungs, keep = search.rungs, search.keep
         shares = default_rungs(epochs) if rungs is None else dict.fromkeys(rungs, 1 / 3)
         if keep is not None:
             shares = dict(zip(shares, list(keep) * len(shares) if len(keep) == 1 else keep, strict=True))

@@ -126,6 +126,13 @@ class Search(Section):
     def runs_recipes(self) -> bool:
         return self.baselines and self.algorithm != "grid"
 
+    def check_rungs(self, epochs: int) -> None:
+        rungs, keep = self.rungs, self.keep
+        if rungs and (list(rungs) != sorted(set(rungs)) or rungs[-1] >= epochs):
+            raise InputError(f"search.rungs: must rise and stay below {epochs}; got {list(rungs)}.")
+        if keep is not None and len(keep) != 1 and len(keep) != len(rungs or ()):
+            raise InputError("search.keep: give one share, or one for each of search.rungs.")
+
 
 class Resources(Section):
     """What each worker of a trial gets. What is left out is chosen from what the cluster has."""
@@ -160,6 +167,7 @@ class Sweep(Section):
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], Word] = "auto"
     cache: bool = True
     seed: Annotated[Whole, Field(ge=0, lt=2**31)] = 0
+    modules: Text | None = None
     algorithms: Factory = None
     callbacks: Factory = None
     loggers: Factory = None
@@ -203,7 +211,7 @@ class Sweep(Section):
     @model_validator(mode="after")
     def _is_consistent(self) -> "Sweep":
         self._check_space()
-        self._check_search()
+        self.search.check_rungs(self.epochs)
         if len(set(self.model_names)) < len(self.model):
             raise InputError(f"model: each entry needs its own name; got {', '.join(self.model_names)}.")
         if (self.resources.gpus or 0) > 1 and self.resources.gpus != int(self.resources.gpus or 0):
@@ -234,10 +242,3 @@ class Sweep(Section):
                 raise InputError(f"{where}: a grid cannot walk a range of real numbers. Give a [list].")
         if space.size > MAX_TRIALS:
             raise InputError(f"space: a grid may have {MAX_TRIALS:,} points; got {space.size:,}. Use optuna.")
-
-    def _check_search(self) -> None:
-        rungs, keep = self.search.rungs, self.search.keep
-        if rungs and (list(rungs) != sorted(set(rungs)) or rungs[-1] >= self.epochs):
-            raise InputError(f"search.rungs: must rise and stay below {self.epochs}; got {list(rungs)}.")
-        if keep is not None and len(keep) != 1 and len(keep) != len(rungs or ()):
-            raise InputError("search.keep: give one share, or one for each of search.rungs.")

@@ -111,7 +111,8 @@ def anchored(sweep: Sweep, base: Path) -> Sweep:
 
     paths = {key: absolute(getattr(sweep.data, key)) for key in ("path", "val", "test", "images")}
     weights = sweep.weights if sweep.weights in ("pretrained", "none") else absolute(sweep.weights)
-    return sweep.model_copy(update={"data": sweep.data.model_copy(update=paths), "weights": weights})
+    data = sweep.data.model_copy(update=paths)
+    return sweep.model_copy(update={"data": data, "weights": weights, "modules": absolute(sweep.modules)})
 
 
 def yaml_text(values: Mapping[str, Any]) -> str:

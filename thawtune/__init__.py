@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from thawtune.api import export, load, load_model, report, resume, run, tuner_parts
+    from thawtune.search.pruner import Pruner
     from thawtune.search.records import Trial
     from thawtune.search.results import Results
     from thawtune.spaces.config import TrialConfig
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "api": "export load load_model report resume run tuner_parts",
+    "search.pruner": "Pruner",
     "search.records": "Trial",
     "search.results": "Results",
     "spaces.config": "TrialConfig",
@@ -52,7 +54,9 @@ _NAMES = {
     "trainables.algorithms.head_surgery": "HeadSurgery",
     "trainables.algorithms.no_op": "NoOpModel no_op",
     "trainables.image_model": "ImageModel",
-    "trainables.state_dicts": "average_state_dicts load_checkpoint save_checkpoint state_dict_to_vector vector_to_state_dict",
+    "trainables.state_dicts": (
+        "average_state_dicts load_checkpoint save_checkpoint state_dict_to_vector vector_to_state_dict"
+    ),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = [
@@ -69,6 +73,7 @@ __all__ = [
     "LoggersFactory",
     "ModelFactory",
     "NoOpModel",
+    "Pruner",
     "Range",
     "Resources",
     "Results",

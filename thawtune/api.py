@@ -25,14 +25,15 @@ def resolve(sweep: SweepLike, overrides: Iterable[str] = ()) -> tuple[Sweep, str
 
     if isinstance(sweep, str | os.PathLike):
         read, base = read_sweep(sweep, overrides)
-        return read, str(base)
+        return read, read.modules or str(base)
     if isinstance(sweep, Mapping):
         sweep = Sweep(**sweep)
     if not isinstance(sweep, Sweep):
         raise InputError(
             f"sweep: give a Sweep, a dict, a sweep file or a folder; got {type(sweep).__name__}."
         )
-    return anchored(sweep, Path.cwd()), _code_folder(sweep)
+    sweep = anchored(sweep, Path.cwd())
+    return sweep, sweep.modules or _code_folder(sweep)
 
 
 def _code_folder(sweep: Sweep) -> str:

@@ -78,6 +78,7 @@ class ScheduleTrainable(SweepTrainable):
             "epochs": len(self._checkpoints),
             "weights": outcome.checkpoint,
             "precision": outcome.precision,
+            "reshaped": outcome.reshaped,
             "done": len(self._checkpoints) == self.job.sweep.epochs,
         }
 

@@ -48,7 +48,7 @@ class Training:
         self._extras = Extras.make(bench.factories, self.config_seen)
         self.feeder = Feeder(bench, self._info, self.config_seen, self.network, self._extras)
         self._microbatch = microbatch or -(-config.batch_size // bench.ranks)
-        self._train = self.feeder.train_loader(config.batch_size)
+        self.train_loader = self.feeder.train_loader(config.batch_size)
         self._val = self.feeder.eval_loader("val", self._microbatch)
         weights = class_weights(config.class_weights, job.catalog.counts("train"))
         self._model = TrialModel(self.network, numerics, config.label_smoothing, weights)
@@ -64,7 +64,7 @@ class Training:
             algorithms=[*self._schedule(), *self._extras.algorithms],
             callbacks=[self.watch, self._scorer, *self._extras.callbacks],
             loggers=self._extras.loggers,
-            train_dataloader=DataSpec(self._train, split_batch=microbatches),
+            train_dataloader=DataSpec(self.train_loader, split_batch=microbatches),
             eval_dataloader=_evaluator("val", self._val),
             max_duration=f"{job.sweep.epochs}ep",
             device_train_microbatch_size=self._microbatch,
@@ -77,7 +77,7 @@ class Training:
             spin_dataloaders=False,
             progress_bar=False,
         )
-        self._stepper = Stepper(self.trainer, job.sweep.epochs)
+        self.stepper = Stepper(self.trainer, job.sweep.epochs)
         self.reshaped = repr(self.network) != architecture
         self._group_parameters()
 
@@ -136,11 +136,11 @@ class Training:
         )
         self._model.shortcuts["eval"] = self.feeder.serve(self._val, "val", stage)
         if stage.training is not None:
-            self._model.shortcuts["train"] = self.feeder.serve(self._train, "train", stage)
-            self._train.shuffle(seed, stage.epoch, stage.training.sampling)
+            self._model.shortcuts["train"] = self.feeder.serve(self.train_loader, "train", stage)
+            self.train_loader.shuffle(seed, stage.epoch, stage.training.sampling)
         reproducibility.seed_all(epoch_seed(seed, stage.epoch, self._bench.rank))
         if stage.training is not None:
-            self._stepper.fit_epoch()
+            self.stepper.fit_epoch()
         else:
             if self._surgery is not None and stage.head is not None:
                 reproducibility.seed_all(epoch_seed(seed, stage.epoch))  # no DDP is there to level the ranks
@@ -148,7 +148,7 @@ class Training:
             state.timestamp = state.timestamp.to_next_epoch()
             self.trainer.eval()
         if self.epochs_done == len(self.plan.stages):
-            self._stepper.end()
+            self.stepper.end()
         scores, metrics = self._scored("val")
         if not math.isfinite(metrics["val_loss"]):
             raise Diverged(f"the validation loss became {metrics['val_loss']} in epoch {stage.epoch}")
@@ -200,4 +200,4 @@ class Training:
             self._extras.load(rest["extras"])
 
     def close(self) -> None:
-        self._stepper.close()
+        self.stepper.close()

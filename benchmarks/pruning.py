@@ -1,0 +1,77 @@
+"""Replays thawtune's scheduler and Ray's stock ASHA over recorded learning curves.
+
+    python benchmarks/pruning.py CURVES.json
+
+Each search draws 32 schedules and runs them one after another. Regret is the points of accuracy below the
+best of the 32. Cost is the share of training all 32 in full, with epochs that trials share counted once.
+The last line is JSON. record_curves.py writes such a table.
+"""
+
+import argparse
+import json
+import random
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+
+from thawtune import Pruner
+
+Curve = list[tuple[Any, float, float]]  # for each epoch: what identifies it, its accuracy and its seconds
+STAGE = ("trainable_blocks", "new_head", "batch_size")
+
+
+def read_curves(path: Path) -> list[Curve]:
+    curves = []
+    for trial in json.loads(path.read_text()):
+        stages: tuple[Any, ...] = (trial["config"]["lr"],)
+        curves.append([])
+        for epoch in trial["epochs"]:
+            stages += tuple(epoch[name] for name in STAGE)
+            curves[-1].append((stages, epoch["accuracy"], epoch["cpu_seconds"]))
+    return curves
+
+
+def search(scheduler: TrialScheduler, curves: list[Curve]) -> tuple[float, float]:
+    best, paid = 0.0, {}
+    for number, curve in enumerate(curves):
+        trial: Any = SimpleNamespace(trial_id=str(number))
+        scheduler.on_trial_add(None, trial)
+        for epoch, (key, accuracy, seconds) in enumerate(curve, 1):
+            best = max(best, accuracy)
+            paid.setdefault(key, seconds)
+            result = {"training_iteration": epoch, "val_accuracy": accuracy}
+            if scheduler.on_trial_result(None, trial, result) == TrialScheduler.STOP:
+                break
+    every = {key: seconds for curve in reversed(curves) for key, _, seconds in curve}
+    possible = max(accuracy for curve in curves for _, accuracy, _ in curve)
+    return 100 * (possible - best), sum(paid.values()) / sum(every.values())
+
+
+def replay(make: Callable[[], TrialScheduler], curves: list[Curve], seeds: int) -> dict[str, float]:
+    draws = (random.Random(seed).sample(curves, min(32, len(curves))) for seed in range(seeds))
+    regrets, costs = zip(*(search(make(), drawn) for drawn in draws), strict=True)
+    return {"regret": round(statistics.mean(regrets), 3), "cost": round(statistics.mean(costs), 3)}
+
+
+def stock(epochs: int) -> TrialScheduler:
+    return ASHAScheduler(metric="val_accuracy", mode="max", max_t=epochs, grace_period=1, reduction_factor=3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("curves", type=Path)
+    parser.add_argument("--seeds", type=int, default=400)
+    arguments = parser.parse_args()
+    curves = read_curves(arguments.curves)
+    epochs = len(curves[0])
+    print(f"{len(curves)} curves of {epochs} epochs, {arguments.seeds} searches")
+    makers = {"ours": lambda: Pruner(epochs), "stock": lambda: stock(epochs)}
+    print(json.dumps({name: replay(make, curves, arguments.seeds) for name, make in makers.items()}))
+
+
+if __name__ == "__main__":
+    main()

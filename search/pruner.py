@@ -1,0 +1,44 @@
+"""thawtune's rungs as a Ray Tune scheduler, for a Tuner of the user's own."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+
+from thawtune.search.rungs import Rungs
+from thawtune.spaces.sweep import Search
+
+
+class Pruner(FIFOScheduler):
+    """ASHA on each trial's best epoch so far, for trials that report once an epoch.
+
+    `rungs` and `keep` are as in a sweep file. `reasons` says, by trial id, why each was stopped.
+    """
+
+    def __init__(
+        self,
+        epochs: int,
+        metric: str = "val_accuracy",
+        mode: str = "max",
+        rungs: Sequence[int] | None = None,
+        keep: float | Sequence[float] | None = None,
+    ) -> None:
+        super().__init__()
+        search = Search(mode=mode, rungs=rungs, keep=keep)
+        search.check_rungs(epochs)
+        self._judged, self._sign = metric, -1 if search.mode == "min" else 1
+        self._rungs = Rungs.of(search, epochs)
+        self._merits: dict[str, list[float]] = defaultdict(list)
+        self.reasons: dict[str, str] = {}
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        merits = self._merits[trial.trial_id]
+        del merits[result["training_iteration"] - 1 :]  # a trial that was restored may repeat an epoch
+        merits.append(self._sign * result[self._judged])
+        reason = self._rungs.judge(merits) if math.isfinite(merits[-1]) else f"{self._judged} is not finite"
+        if reason is None:
+            return TrialScheduler.CONTINUE
+        self.reasons[trial.trial_id] = reason
+        return TrialScheduler.STOP

@@ -1,0 +1,77 @@
+import contextlib
+import os
+
+import pytest
+from hypothesis import settings
+
+from samples import write_folder
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("THAWTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI installs everything, so there only the want of a GPU may skip a test."""
+    report = yield
+    if report.skipped and os.environ.get("THAWTUNE_NO_SKIPS") and "CUDA" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """Three classes with 11 training and 6 validation images each: batches of 8 leave a last batch of one."""
+    root = tmp_path_factory.mktemp("images")
+    write_folder(root / "train", 11, seed=0)
+    write_folder(root / "val", 6, seed=1)
+    return root
+
+
+@pytest.fixture(scope="module")
+def shared_ray():
+    from thawtune.search.ray_start import connected
+
+    with connected(None):
+        yield
+
+
+@pytest.fixture(scope="module")
+def inline():
+    """Sweeps train in this process, with the real coordinator and Composer but no Ray. Yields the steps taken."""
+    from thawtune.search import ray_start, tuning
+    from thawtune.trainables.job import Failure
+    from thawtune.trainables.worker import Worker
+
+    steps = []
+
+    def run_tasks(coordinator, job, progress, may_grow):
+        worker, task = Worker(job), coordinator.active[0]
+        while task is not None:
+            coordinator.started(task)
+            worker.begin(task.assignment)
+            while coordinator.error is None:
+                steps.append(outcome := worker.attempt())
+                if isinstance(outcome, Failure):
+                    coordinator.failed(task, outcome)
+                    break
+                if not coordinator.reported(task, outcome):
+                    break
+            coordinator.tick()
+            task = coordinator.next_task()
+        worker.end()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tuning, "run_tasks", run_tasks)
+        patch.setattr(ray_start, "connected", lambda *arguments: contextlib.nullcontext())
+        yield steps
