@@ -69,7 +69,7 @@ def _repeating(feed: Feed) -> Feed:
     return repeat
 
 
-def images_per_second(job: Job, config: Config, loader: bool, model: bool, seconds: float = SECONDS) -> float:
+def images_per_second(job: Job, config: Config, loader: bool, model: bool, seconds: float) -> float:
     bench, stopwatch = Bench(job), _Stopwatch(seconds)
     torch.set_num_threads(bench.numerics.threads)
     bench.factories = {key: made for key, made in bench.factories.items() if key != "loggers"}
@@ -110,7 +110,7 @@ def profile_sweep(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         numerics = Bench(job).numerics
         numerics.tune_process()
         parts = {"loader": (True, False), "model": (False, True), "both": (True, True)}
-        rates = {name: images_per_second(job, config, *used) for name, used in parts.items()}
+        rates = {name: images_per_second(job, config, *used, SECONDS) for name, used in parts.items()}
     share = (1 / rates["loader"]) / (1 / rates["loader"] + 1 / rates["model"])
     advice = _DATA_ADVICE[job.catalog.reader]
     if share < _DATA_SHARE:

@@ -104,3 +104,8 @@ def connected(address: str | None, dashboard: bool = False) -> Iterator[str | No
                 raise
             raise InputError(f"--address: cannot join {address}: {error}") from None
         yield context.dashboard_url
+
+
+def embedded_ray() -> contextlib.AbstractContextManager[str | None]:
+    """Keeps one Ray on loopback running for a block, for several sweeps or a Tuner of your own."""
+    return connected(None)

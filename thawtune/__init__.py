@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from thawtune.api import export, load, load_model, report, resume, run, tuner_parts
     from thawtune.search.pruner import Pruner
+    from thawtune.search.ray_start import embedded_ray
     from thawtune.search.records import Trial
     from thawtune.search.results import Results
     from thawtune.spaces.config import TrialConfig
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "api": "export load load_model report resume run tuner_parts",
     "search.pruner": "Pruner",
+    "search.ray_start": "embedded_ray",
     "search.records": "Trial",
     "search.results": "Results",
     "spaces.config": "TrialConfig",
@@ -88,6 +90,7 @@ __all__ = [
     "TrialConfig",
     "average_state_dicts",
     "default_space",
+    "embedded_ray",
     "export",
     "load",
     "load_checkpoint",

@@ -1,0 +1,51 @@
+"""Sweeps on a Ray that is already running."""
+
+import pytest
+import ray
+from ray import tune
+
+import thawtune
+from samples import curves, settings
+from trials import Rig
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def test_actors_are_reused_a_killed_one_loses_no_epoch_and_ray_is_left_running(images, tmp_path):
+    def record_process(config):
+        import os
+
+        import tiny
+
+        (tmp_path / f"process {os.getpid()}").touch()
+        return tiny.mishaps(config) if config.lr == 0.02 else []
+
+    space = {"lr": [0.01, 0.02, 0.03, 0.04, 0.05], "custom": {"mishap": "die", "marks": str(tmp_path)}}
+    values = settings(images, space, callbacks=record_process, search={"max_concurrent": 1})
+    results = thawtune.run(values, tmp_path / "run", quiet=True)
+    assert ray.is_initialized()
+    assert (results.epochs_trained, {trial.status for trial in results.trials}) == (15, {"completed"})
+    assert len(list(tmp_path.glob("process *"))) == 3  # the driver, the actor that died, and its successor
+    unbroken = Rig(images, tmp_path, {"lr": 0.02}).train()
+    assert curves(results)['{"lr": 0.02}'] == [(report.metrics, report.train_loss) for report, _ in unbroken]
+
+
+def test_the_parts_work_in_a_users_tuner_with_a_scheduler_that_pauses(images, tmp_path):
+    parts = thawtune.tuner_parts(settings(images, {"head_epoch": 1}, epochs=4), tmp_path / "weights")
+    grid = tune.Tuner(
+        parts.trainable,
+        param_space=parts.param_space | {"lr": tune.grid_search([0.01, 0.02, 0.03])},
+        tune_config=tune.TuneConfig(
+            metric=parts.metric,
+            mode=parts.mode,
+            scheduler=tune.schedulers.HyperBandScheduler(max_t=4, reduction_factor=2),
+            reuse_actors=True,
+        ),
+        run_config=tune.RunConfig(storage_path=str(tmp_path / "tune"), verbose=0),
+    ).fit()
+    assert not grid.errors and {result.metrics["epochs"] for result in grid} > {4}
+    result = next(result for result in grid if result.metrics["epochs"] == 4)
+    report, _ = Rig(images, tmp_path, {"head_epoch": 1, "lr": result.config["lr"]}, epochs=4).train()[-1]
+    assert result.metrics["val_loss"] == report.metrics["val_loss"]
+    predictions = parts.model(result.config, result.metrics).predict(images / "val")
+    assert sum(p["label"] in p["path"].split("/") for p in predictions) / 18 == result.metrics["val_accuracy"]

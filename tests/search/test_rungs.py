@@ -1,0 +1,35 @@
+from types import SimpleNamespace
+
+from thawtune import Pruner, Search
+from thawtune.search.rungs import Rungs
+
+
+def test_a_rung_keeps_its_share_by_best_epoch_so_far():
+    rungs = Rungs({2: 0.5})
+    curves = ([0.9, 0.1], [0.5, 0.6], [0.7, 0.2], [0.1, 0.6], [0.8], [0.9, 0.9])
+    assert [rungs.judge(curve) for curve in curves] == [
+        None,
+        "ranked 2 of 2 after 2 epochs, where the best 1 go on",
+        None,
+        "ranked 3 of 4 after 2 epochs, where the best 2 go on",
+        None,
+        None,
+    ]
+
+
+def test_rungs_and_shares_can_be_set():
+    assert Rungs.of(Search(rungs=[2, 5], keep=0.5), 9).shares == {2: 0.5, 5: 0.5}
+    assert Rungs.of(Search(rungs=[2, 5], keep=[0.5, 0.2]), 9).shares == {2: 0.5, 5: 0.2}
+    assert Rungs.of(Search(pruner="none"), 9).shares == Rungs.of(Search(), 1).shares == {}
+
+
+def test_the_tune_scheduler_minimises_and_stops_nan():
+    pruner = Pruner(3, "val_loss", "min", rungs=[1], keep=0.25)
+    decisions = [
+        pruner.on_trial_result(
+            None, SimpleNamespace(trial_id=str(i)), {"training_iteration": 1, "val_loss": loss}
+        )
+        for i, loss in enumerate((1.0, 2.0, 0.5, float("nan")))
+    ]
+    assert decisions == ["CONTINUE", "STOP", "CONTINUE", "STOP"]
+    assert list(pruner.reasons) == ["1", "3"]

@@ -1,0 +1,43 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import thawtune
+from thawtune.spaces.sweep_file import parse_yaml, read_sweep
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SMALL = ["weights=none", "model=test_resnet", "epochs=3", "data.image_size=32", "search.trials=2"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("script", "last_words"), [("own_trainer.py", "accuracy"), ("own_tuner.py", "Best")])
+def test_a_script_runs(images, tmp_path, script, last_words):
+    command = [sys.executable, EXAMPLES / script, images, "--model", "test_resnet", "--no-pretrained"]
+    output = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert last_words in output.splitlines()[-1]
+
+
+@pytest.mark.parametrize("file", ["sweep.yaml", "own_code/sweep.yaml"])
+def test_a_sweep_file_runs(images, tmp_path, inline, file):
+    own = ["model=factories:model", "space.custom.backbone=test_resnet", "space.custom.pretrained=false"]
+    changes = [
+        *SMALL,
+        f"data.path={images}",
+        "space.head_epoch=1",
+        "space.unfreeze_from_epoch=0",
+        *own * ("/" in file),
+    ]
+    sweep, folder = read_sweep(EXAMPLES / file, changes)
+    results = thawtune.run(sweep.model_copy(update={"modules": str(folder)}), tmp_path, quiet=True)
+    assert len(results.top(9)) == 5
+
+
+def test_the_cluster_launcher_file_fits_rays_schema():
+    from ray.autoscaler._private.util import validate_config
+
+    config = parse_yaml((EXAMPLES / "cluster/aws.yaml").read_bytes(), "aws.yaml")
+    validate_config(
+        config | {"initialization_commands": [], "head_setup_commands": [], "worker_setup_commands": []}
+    )

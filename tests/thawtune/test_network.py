@@ -1,0 +1,48 @@
+"""Traces each way in which a Ray head starts, in a network namespace of its own."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from samples import COMMAND, finished, settings, sweep_file
+
+pytestmark = pytest.mark.slow
+ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+STRACE = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=bind,connect,sendto,sendmmsg", "-o", "trace"]
+TEST_CLUSTER = f"""
+import pathlib, sys, time
+sys.path.append({str(Path(__file__).parents[1] / "support")!r})
+import servers
+from thawtune.search.ray_start import connected
+with servers.cluster(pathlib.Path.cwd(), nodes=1, dashboard=sys.argv[1] == "dashboard") as nodes, connected(nodes.address):
+    time.sleep(8)
+"""
+RUN = [*COMMAND, "run", "sweep.yaml", "--out", "run"]
+STARTS = {
+    "embedded with two ranks": [*RUN, "--set", "resources.workers=2"],
+    "embedded with its dashboard": [*RUN, "--ray-dashboard"],
+    "the tests' cluster": [sys.executable, "-c", TEST_CLUSTER, "plain"],
+    "the tests' cluster with its dashboard": [sys.executable, "-c", TEST_CLUSTER, "dashboard"],
+}
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_ray_binds_and_contacts_only_loopback(images, tmp_path, start):
+    if not shutil.which("strace") or subprocess.run([*ISOLATED, "true"], check=False).returncode:
+        pytest.skip("needs strace, iproute2 and a network namespace")
+    sweep_file(tmp_path, settings(images, epochs=1))
+    command = [*ISOLATED, *STRACE, *STARTS[start]]
+    finished(
+        subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    )
+    calls = [line for line in (tmp_path / "trace").read_text().splitlines() if "sa_family=AF_INET" in line]
+    assert len(calls) > 10
+    assert [
+        call
+        for call in calls
+        if not re.search(r'"(::1|(::ffff:)?127\.0\.0\.1)"', call) or "htons(53)" in call
+    ] == []
