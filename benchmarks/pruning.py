@@ -3,7 +3,7 @@
     python benchmarks/pruning.py CURVES.json
 
 Each search draws 32 schedules and runs them one after another. Regret is the points of accuracy below the
-best of the 32. Cost is the share of training all 32 in full, with epochs that trials share counted once.
+best of the 32. Cost is the time spent, with shared epochs counted once, over that of training each in full.
 The last line is JSON. record_curves.py writes such a table.
 """
 
@@ -20,7 +20,7 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
 from thawtune import Pruner
 
-Curve = list[tuple[Any, float, float]]  # for each epoch: what identifies it, its accuracy and its seconds
+Curve = list[tuple[Any, float, float, int]]  # for each epoch: its key, accuracy, seconds and trainable blocks
 STAGE = ("trainable_blocks", "new_head", "batch_size")
 
 
@@ -31,7 +31,7 @@ def read_curves(path: Path) -> list[Curve]:
         curves.append([])
         for epoch in trial["epochs"]:
             stages += tuple(epoch[name] for name in STAGE)
-            curves[-1].append((stages, epoch["accuracy"], epoch["cpu_seconds"]))
+            curves[-1].append((stages, epoch["accuracy"], epoch["cpu_seconds"], epoch["trainable_blocks"]))
     return curves
 
 
@@ -40,15 +40,15 @@ def search(scheduler: TrialScheduler, curves: list[Curve]) -> tuple[float, float
     for number, curve in enumerate(curves):
         trial: Any = SimpleNamespace(trial_id=str(number))
         scheduler.on_trial_add(None, trial)
-        for epoch, (key, accuracy, seconds) in enumerate(curve, 1):
+        for epoch, (key, accuracy, seconds, blocks) in enumerate(curve, 1):
             best = max(best, accuracy)
             paid.setdefault(key, seconds)
-            result = {"training_iteration": epoch, "val_accuracy": accuracy}
+            result = {"training_iteration": epoch, "val_accuracy": accuracy, "trainable_layers": blocks}
             if scheduler.on_trial_result(None, trial, result) == TrialScheduler.STOP:
                 break
-    every = {key: seconds for curve in reversed(curves) for key, _, seconds in curve}
-    possible = max(accuracy for curve in curves for _, accuracy, _ in curve)
-    return 100 * (possible - best), sum(paid.values()) / sum(every.values())
+    in_full = sum(seconds for curve in curves for _, _, seconds, _ in curve)
+    possible = max(accuracy for curve in curves for _, accuracy, _, _ in curve)
+    return 100 * (possible - best), sum(paid.values()) / in_full
 
 
 def replay(make: Callable[[], TrialScheduler], curves: list[Curve], seeds: int) -> dict[str, float]:

@@ -74,7 +74,7 @@ class Coordinator:
         self._rungs = Rungs.of(sweep.search, sweep.epochs)
         for trial in searched:
             for epochs in range(1, trial.epochs + 1):
-                self._rungs.judge([goal.merit(value) for value in trial.values[:epochs]])
+                self._judge(trial, epochs)
         self._proposer = self._new_proposer(searched, grid)
         self._forks = Forks(grid if grid and sweep.cache else ())
         ledger.forks = self._forks.wanted
@@ -213,10 +213,12 @@ class Coordinator:
         self._forks.reached(task.plan, trial)
         if trial.epochs == self._sweep.epochs:
             self._end(task, "completed")
-        elif trial.recipe is None and (
-            reason := self._rungs.judge(list(map(self._goal.merit, trial.values)))
-        ):
+        elif trial.recipe is None and (reason := self._judge(trial, trial.epochs)):
             self._end(task, "pruned", reason)
+
+    def _judge(self, trial: Trial, epochs: int) -> str | None:
+        merits = [self._goal.merit(value) for value in trial.values[:epochs]]
+        return self._rungs.judge(merits, trial.history[epochs - 1].trainable_layers)
 
     def _end(self, task: Task, status: Status, reason: str = "", traceback: str = "") -> None:
         task.trial = task.trial.changed(status=status, reason=reason, traceback=traceback, finished_at=now())

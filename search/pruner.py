@@ -37,7 +37,9 @@ class Pruner(FIFOScheduler):
         merits = self._merits[trial.trial_id]
         del merits[result["training_iteration"] - 1 :]  # a trial that was restored may repeat an epoch
         merits.append(self._sign * result[self._judged])
-        reason = self._rungs.judge(merits) if math.isfinite(merits[-1]) else f"{self._judged} is not finite"
+        reason: str | None = f"{self._judged} is not finite"
+        if math.isfinite(merits[-1]):
+            reason = self._rungs.judge(merits, result.get("trainable_layers", 2))
         if reason is None:
             return TrialScheduler.CONTINUE
         self.reasons[trial.trial_id] = reason

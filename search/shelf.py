@@ -79,7 +79,7 @@ class Shelf:
 
     def bring(self, names: Iterable[str]) -> None:
         """Copies what only a reused sweep has, so that this run folder stands alone."""
-        for name in [name for name in names if name not in self._sizes and name in self._older]:
+        for name in (self._older.keys() & set(names)) - self._sizes.keys():
             old = self._older.pop(name)
             size = old.sizes(FOLDER).get(name.partition("/")[2])
             if size is not None:

@@ -8,16 +8,21 @@ from thawtune.spaces.space import Space
 _INHERITED = ("model", "batch_size", "class_weights", "sampling", "label_smoothing", "custom")
 
 
+def _warmup(epochs: int) -> float:
+    return round(epochs / 9, 2)
+
+
 def default_space(epochs: int) -> Space:
     """Unfreezing, head timing, batch growth and learning rate, with epochs as shares of the run."""
     third = epochs // 3
     return Space(
-        lr=Range(3e-4, 5e-3, log=True),
-        unfreeze_layers_initial=[1, 4],
+        lr=Range(7e-4, 7e-3, log=True),
+        unfreeze_layers_initial=[4, 7],
         unfreeze_from_epoch=sorted({0, third // 2, third}),
         unfreeze_layer_step=[1, 2, 4, -1],
         head_epoch=[None, *sorted({third, 2 * epochs // 3} - {0})],
         batch_multiplier=[1, 2, 4],
+        warmup_epochs=_warmup(epochs),
     )
 
 
@@ -27,11 +32,11 @@ def recipes(space: Space, epochs: int) -> dict[str, Config]:
     shared = {key: getattr(typical, key) for key in _INHERITED}
     schedules: dict[str, dict[str, Value]] = {
         "classifier only": {"unfreeze_layers_max": 1, "lr": 1e-2},
-        "full fine-tuning": {"unfreeze_from_epoch": -1, "lr": 1e-3},
+        "full fine-tuning": {"unfreeze_from_epoch": -1, "lr": 2e-3, "warmup_epochs": _warmup(epochs)},
         "classifier, then all": {
             "unfreeze_epoch_step": max(1, epochs // 3),
             "unfreeze_layer_step": -1,
-            "lr": 2e-3,
+            "lr": 3e-3,
         },
     }
     return {name: Config(**shared, **schedule) for name, schedule in schedules.items()}

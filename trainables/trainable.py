@@ -6,6 +6,7 @@ from ray import tune
 
 from thawtune.spaces.config import Config
 from thawtune.spaces.errors import ThawtuneError
+from thawtune.spaces.plan import compile_plan
 from thawtune.trainables.checkpoint_names import checkpoint_file
 from thawtune.trainables.job import Assignment, Failure, Job, Report
 
@@ -61,7 +62,9 @@ class ScheduleTrainable(SweepTrainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         space = self.job.sweep.full_space
-        self._config = Config.from_flat(space.typical(self.job.sweep.epochs).flat() | new_config).flat()
+        config = Config.from_flat(space.typical(self.job.sweep.epochs).flat() | new_config)
+        self._config = config.flat()
+        self._plan = compile_plan(config, self.job.sweep.epochs, self.job.models[config.model].layers)
         self.load_checkpoint({"config": self._config, "checkpoints": []})
         return True
 
@@ -75,6 +78,7 @@ class ScheduleTrainable(SweepTrainable):
         self._own = True
         return outcome.metrics | {
             "train_loss": outcome.train_loss,
+            "trainable_layers": len(self._plan.stages[len(self._checkpoints) - 1].trainable),
             "epochs": len(self._checkpoints),
             "weights": outcome.checkpoint,
             "precision": outcome.precision,

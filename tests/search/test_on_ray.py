@@ -31,6 +31,10 @@ def test_actors_are_reused_a_killed_one_loses_no_epoch_and_ray_is_left_running(i
 
 
 def test_the_parts_work_in_a_users_tuner_with_a_scheduler_that_pauses(images, tmp_path):
+    class Pausing(tune.schedulers.FIFOScheduler):
+        def on_trial_result(self, tune_controller, trial, result):
+            return self.PAUSE if result["epochs"] == 2 else self.CONTINUE
+
     parts = thawtune.tuner_parts(settings(images, {"head_epoch": 1}, epochs=4), tmp_path / "weights")
     grid = tune.Tuner(
         parts.trainable,
@@ -38,13 +42,13 @@ def test_the_parts_work_in_a_users_tuner_with_a_scheduler_that_pauses(images, tm
         tune_config=tune.TuneConfig(
             metric=parts.metric,
             mode=parts.mode,
-            scheduler=tune.schedulers.HyperBandScheduler(max_t=4, reduction_factor=2),
+            scheduler=Pausing(),
             reuse_actors=True,
         ),
         run_config=tune.RunConfig(storage_path=str(tmp_path / "tune"), verbose=0),
     ).fit()
-    assert not grid.errors and {result.metrics["epochs"] for result in grid} > {4}
-    result = next(result for result in grid if result.metrics["epochs"] == 4)
+    assert not grid.errors and [result.metrics["iterations_since_restore"] for result in grid] == [2] * 3
+    result = grid[0]
     report, _ = Rig(images, tmp_path, {"head_epoch": 1, "lr": result.config["lr"]}, epochs=4).train()[-1]
     assert result.metrics["val_loss"] == report.metrics["val_loss"]
     predictions = parts.model(result.config, result.metrics).predict(images / "val")

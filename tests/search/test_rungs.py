@@ -7,11 +7,11 @@ from thawtune.search.rungs import Rungs
 def test_a_rung_keeps_its_share_by_best_epoch_so_far():
     rungs = Rungs({2: 0.5})
     curves = ([0.9, 0.1], [0.5, 0.6], [0.7, 0.2], [0.1, 0.6], [0.8], [0.9, 0.9])
-    assert [rungs.judge(curve) for curve in curves] == [
+    assert [rungs.judge(curve, 1) for curve in curves] == [
         None,
-        "ranked 2 of 2 after 2 epochs, where the best 1 go on",
+        "ranked 2 of 2 at rung 2, which keeps the best 1",
         None,
-        "ranked 3 of 4 after 2 epochs, where the best 2 go on",
+        "ranked 3 of 4 at rung 2, which keeps the best 2",
         None,
         None,
     ]
@@ -33,3 +33,13 @@ def test_the_tune_scheduler_minimises_and_stops_nan():
     ]
     assert decisions == ["CONTINUE", "STOP", "CONTINUE", "STOP"]
     assert list(pruner.reasons) == ["1", "3"]
+
+
+def test_the_first_default_rung_spares_a_trial_that_has_trained_only_its_classifier():
+    rungs = Rungs.of(Search(), 9)
+    assert list(rungs.shares) == [1, 4, 6]
+    assert [bool(rungs.judge(*trial)) for trial in (([0.9], 4), ([0.1], 1), ([0.1], 4))] == [
+        False,
+        False,
+        True,
+    ]

@@ -38,6 +38,4 @@ def test_the_cluster_launcher_file_fits_rays_schema():
     from ray.autoscaler._private.util import validate_config
 
     config = parse_yaml((EXAMPLES / "cluster/aws.yaml").read_bytes(), "aws.yaml")
-    validate_config(
-        config | {"initialization_commands": [], "head_setup_commands": [], "worker_setup_commands": []}
-    )
+    validate_config(config | {"cluster_synced_files": []})  # a default that `ray up` fills in

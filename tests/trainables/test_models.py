@@ -26,7 +26,7 @@ def test_resnet18_has_10_blocks_and_41_layers(name):
     ("name", "blocks"),
     [
         ("test_vit", 8),
-        ("test_convnext", 10),
+        ("test_convnext", 14),
         ("test_efficientnet", 8),
         ("torchvision/efficientnet_b0", 19),
         ("torchvision/convnext_tiny", 23),

@@ -56,13 +56,14 @@ class BatchGrowth(Algorithm):
         def unbent(step: int) -> float:
             if self._before is None:
                 return curve(step)
-            now, length, batches = state.timestamp, state.dataloader_len, self._before[2]
+            (holder, size, batches), now, length = self._before, state.timestamp, state.dataloader_len
             within = min(batches - 1, (int(now.batch_in_epoch) + 1) * self._multiplier - 1)
             state.timestamp = now.copy(batch=int(now.epoch) * batches + within, batch_in_epoch=within)
-            state.dataloader_len = batches
+            holder.batch_size, state.dataloader_len = size, batches
             try:
                 return curve(step)
             finally:
-                state.timestamp, state.dataloader_len = now, length
+                holder.batch_size, state.dataloader_len = size * self._multiplier, length
+                state.timestamp = now
 
         return unbent

@@ -47,12 +47,13 @@ def beton(images, tmp_path_factory):
 @pytest.mark.parametrize("kind", FORMATS)
 @pytest.mark.parametrize("fit", ["crop", "pad"])
 def test_a_pack_gives_the_same_classes_split_and_ids(tmp_path, kind, fit):
+    # FFCV resizes training images twice and crops up to half a pixel aside. Two samples differ by some 45.
     source = write_folder(tmp_path / "source", 10)
     packed = catalog_of(pack(source, tmp_path / "pack", kind, fit=fit), fit=fit)
-    assert_same_samples(packed, catalog_of(source, fit=fit), tolerance=6 * (kind == "ffcv"))
+    assert_same_samples(packed, catalog_of(source, fit=fit), tolerance=12 * (kind == "ffcv"))
     assert np.array_equal(pixels(packed, "val"), pixels(catalog_of(source, fit=fit), "val"))
     again = catalog_of(pack(tmp_path / "pack", tmp_path / "again", "webdataset"), fit=fit)
-    assert_same_samples(again, catalog_of(source, fit=fit), tolerance=6 * (kind == "ffcv"))
+    assert_same_samples(again, catalog_of(source, fit=fit), tolerance=12 * (kind == "ffcv"))
 
 
 def test_webdataset_itself_reads_our_shards(images, tmp_path):
