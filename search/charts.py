@@ -6,6 +6,7 @@ import io
 import itertools
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,7 +20,7 @@ from thawtune.search.records import Goal, Trial, ranked
 from thawtune.spaces.plan import Plan
 
 # Users' names stay text: no formulas, and the browser's fonts draw every script.
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "font.size": 10,
@@ -71,7 +72,7 @@ def learning_curves(trials: Sequence[Trial], goal: Goal) -> str:
     axes.plot(*zip(*pruned, strict=True), "x", color=_RED, alpha=min(1, 2 * faint), markersize=5)
     lines = []
     for trial, colour in zip(named, (_WINNER, *_OTHERS), strict=False):
-        style = {"color": colour, "zorder": 4 if colour == _WINNER else 3}
+        style: dict[str, Any] = {"color": colour, "zorder": 4 if colour == _WINNER else 3}
         width, dashes = 2.4 if colour == _WINNER else 1.3, "--" if trial.recipe else "-"
         lines += axes.plot(trial.values, dashes, marker=".", linewidth=width, label=trial.name, **style)
         for epoch, (before, after) in enumerate(itertools.pairwise(trial.history), 1):

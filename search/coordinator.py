@@ -88,6 +88,8 @@ class Coordinator:
         self._left = min(sweep.search.trial_limit, len(grid or ()) or sweep.search.trial_limit) - len(
             searched
         )
+        if self._left < 0:
+            progress.note(f"The sweep has {len(searched)} trials already. --trials is the number in all.")
         self._number = max(ledger.trials, default=-1) + 1
         self._failures: Counter[tuple[int, str]] = Counter()
         self._unreadable: dict[str, str] = {}
@@ -217,8 +219,8 @@ class Coordinator:
             self._end(task, "pruned", reason)
 
     def _judge(self, trial: Trial, epochs: int) -> str | None:
-        merits = [self._goal.merit(value) for value in trial.values[:epochs]]
-        return self._rungs.judge(merits, trial.history[epochs - 1].trainable_layers)
+        merit = self._goal.merit(trial.values[epochs - 1])
+        return self._rungs.judge(epochs, merit, trial.history[0].trainable_layers)
 
     def _end(self, task: Task, status: Status, reason: str = "", traceback: str = "") -> None:
         task.trial = task.trial.changed(status=status, reason=reason, traceback=traceback, finished_at=now())

@@ -1,4 +1,4 @@
-"""Checks a sweep against its data and models. Whatever is wrong with the input shows here, before Ray starts."""
+"""Checks a sweep against its data and models. Bad input shows here, before Ray starts."""
 
 import importlib.metadata
 import itertools
@@ -126,7 +126,7 @@ def _check_space(sweep: Sweep, info: ModelInfo) -> None:
     for key, neutral in (("label_smoothing", 0), ("class_weights", "none")):
         if info.own_loss and space.extremes(key) != [neutral]:
             raise InputError(
-                f"space.{key}: {info.name} is a ComposerModel with its own loss, which this key cannot reach. "
+                f"space.{key}: {info.name} is a ComposerModel with its own loss, beyond this key's reach. "
                 "Declare a key under space.custom and read it in the factory."
             )
 

@@ -29,7 +29,7 @@ _DATA_SHARE = 0.3  # of a step, from which the data is worth working on
 _DATA_ADVICE = {
     "shards": "Shards are decoded every epoch. Raise resources.cpus, train from a folder, or pack for FFCV.",
     "beton": "Raise resources.cpus, or train from a folder, which is decoded only once.",
-    "decoded": "Use augment: flip, a lighter transform or more resources.cpus; keep THAWTUNE_CACHE on an SSD.",
+    "decoded": "Use augment: flip, a lighter transform or more CPUs; put THAWTUNE_CACHE on an SSD.",
 }
 
 
@@ -133,7 +133,7 @@ def profile_text(values: dict[str, Any]) -> str:
         [
             f"Training images a second, with every layer trainable ({values['setup']}):",
             *aligned(rows),
-            f"{limit[values['bottleneck']]} these trials: loading takes {values['data_share']:.0%} of a step.",
+            f"{limit[values['bottleneck']]} these trials: loading is {values['data_share']:.0%} of a step.",
             values["advice"],
         ]
     )

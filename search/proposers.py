@@ -1,5 +1,6 @@
 """Where configs come from: a grid, random draws or Optuna. None proposes the same plan twice."""
 
+import functools
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -94,9 +95,7 @@ class OptunaProposer(Proposer):
             seed = random.Random(f"{self._sweep.seed} {number} {attempt}").getrandbits(31)
             self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=8)
             asked = self.study.ask()
-            config = self._space.build(
-                lambda key, domain: study.suggest(asked, key, domain), self._sweep.epochs
-            )
+            config = self._space.build(functools.partial(study.suggest, asked), self._sweep.epochs)
             plan = self._compile(config)
             if plan.key in self._seen:
                 self.study.tell(asked, state=optuna.trial.TrialState.FAIL)  # which the sampler ignores

@@ -1,7 +1,6 @@
 """thawtune's rungs as a Ray Tune scheduler, for a Tuner of the user's own."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from thawtune.spaces.sweep import Search
 
 
 class Pruner(FIFOScheduler):
-    """ASHA on each trial's best epoch so far, for trials that report once an epoch.
+    """thawtune's ASHA, for trials that report once an epoch.
 
     `rungs` and `keep` are as in a sweep file. `reasons` says, by trial id, why each was stopped.
     """
@@ -30,16 +29,16 @@ class Pruner(FIFOScheduler):
         search.check_rungs(epochs)
         self._judged, self._sign = metric, -1 if search.mode == "min" else 1
         self._rungs = Rungs.of(search, epochs)
-        self._merits: dict[str, list[float]] = defaultdict(list)
+        self._first_layers: dict[str, float] = {}
         self.reasons: dict[str, str] = {}
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        merits = self._merits[trial.trial_id]
-        del merits[result["training_iteration"] - 1 :]  # a trial that was restored may repeat an epoch
-        merits.append(self._sign * result[self._judged])
+        merit = self._sign * result[self._judged]
+        # A trial that does not report its layers earns no grace.
+        layers = self._first_layers.setdefault(trial.trial_id, result.get("trainable_layers", math.inf))
         reason: str | None = f"{self._judged} is not finite"
-        if math.isfinite(merits[-1]):
-            reason = self._rungs.judge(merits, result.get("trainable_layers", 2))
+        if math.isfinite(merit):
+            reason = self._rungs.judge(result["training_iteration"], merit, layers)
         if reason is None:
             return TrialScheduler.CONTINUE
         self.reasons[trial.trial_id] = reason

@@ -10,8 +10,8 @@ from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.data.catalog import Catalog, build_catalog
-from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.datasets import stored_listing
+from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.sources import list_data
 from thawtune.trainables.storage import is_remote
 from thawtune.trainables.user_code import Factories, import_factory

@@ -49,7 +49,7 @@ class RunFolder:
         names = {name for name in self.files.sizes() if not name.endswith(PARTIAL) and name != ".DS_Store"}
         if _SWEEP in names:
             raise InputError(
-                f"--out: {self.location} already holds a sweep. Go on with `thawtune resume`, or give a new folder."
+                f"--out: {self.location} already holds a sweep. Use `thawtune resume`, or a new folder."
             )
         # A run that was killed before its first record leaves just these.
         if names - {lease.FOLDER, "inputs"} or (

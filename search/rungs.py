@@ -1,23 +1,23 @@
-"""Asynchronous successive halving (ASHA), judged on each trial's best epoch so far."""
+"""Asynchronous successive halving (ASHA), with rungs that suit fine-tuning."""
 
 import bisect
 import math
-from collections.abc import Sequence
 
 from thawtune.spaces.sweep import Search
 
-
-# Where the default rungs stand, as shares of the run, and the share of trials that each keeps.
-_DEFAULT = ((1 / 9, 1 / 3), (4 / 9, 1 / 5), (2 / 3, 1 / 4))
-# Until then, a trial that has trained only its classifier is not judged: such epochs cost next to nothing,
-# and tell little but the learning rate.
+# Where the default rungs stand, as shares of the run, and the share that the first, the second... keeps.
+_PLACES = (1 / 9, 2 / 9, 4 / 9, 2 / 3)
+_KEEP = (2 / 5, 1 / 3, 1 / 4, 1 / 4)
+# Until then, a trial that began with its classifier alone is not judged: its first epochs cost next to
+# nothing and tell little but its learning rate.
 _GRACE = 1 / 3
 
 
 def default_rungs(epochs: int) -> dict[int, float]:
     """The share that each rung keeps, by the number of finished epochs at which it judges."""
-    rungs = {max(1, round(epochs * place)): keep for place, keep in reversed(_DEFAULT)}
-    return {rung: rungs[rung] for rung in sorted(rungs) if rung < epochs}
+    rungs = sorted({max(1, round(epochs * place)) for place in _PLACES})
+    # Stopping just before the last epoch saves little, and that epoch is often a trial's best.
+    return dict(zip((rung for rung in rungs if rung <= epochs - 2), _KEEP, strict=False))
 
 
 class Rungs:
@@ -35,15 +35,17 @@ class Rungs:
             shares = dict(zip(shares, list(keep) * len(shares) if len(keep) == 1 else keep, strict=True))
         return cls(shares, epochs * _GRACE if rungs is None else 0)
 
-    def judge(self, merits: Sequence[float], trainable_layers: int) -> str | None:
-        """Enters a trial whose epochs scored `merits`, higher being better. Returns why it stops, if so."""
-        rung = len(merits)
-        if rung not in self.shares or (rung <= self._grace and trainable_layers <= 1):
+    def judge(self, epochs: int, merit: float, first_layers: float) -> str | None:
+        """Enters a trial's latest score, higher being better, and returns why it stops, if it does.
+
+        `first_layers` is how many layers it trained in its first epoch.
+        """
+        if epochs not in self.shares or (epochs <= self._grace and first_layers <= 1):
             return None
-        best, entered = max(merits), self._merits[rung]
-        ahead = len(entered) - bisect.bisect_right(entered, best)
-        bisect.insort(entered, best)
-        kept = math.ceil(self.shares[rung] * len(entered) - 1e-9)
+        entered = self._merits[epochs]
+        ahead = len(entered) - bisect.bisect_right(entered, merit)
+        bisect.insort(entered, merit)
+        kept = math.ceil(self.shares[epochs] * len(entered) - 1e-9)
         if ahead < kept:
             return None
-        return f"ranked {ahead + 1} of {len(entered)} at rung {rung}, which keeps the best {kept}"
+        return f"ranked {ahead + 1} of {len(entered)} at rung {epochs}, which keeps the best {kept}"

@@ -1,5 +1,6 @@
 """Keeps a sweep's checkpoints within their budget. What is dropped can be computed again."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -34,7 +35,7 @@ class Forks:
         for plan in plans:
             path = self._path(plan)
             self._waiting.update(path)
-            for here, there in zip(path, path[1:], strict=False):
+            for here, there in itertools.pairwise(path):
                 ways.setdefault(here, set()).add(there)
         self._forks = {here for here, onward in ways.items() if len(onward) > 1}
         self._checkpoints: dict[int, str] = {}

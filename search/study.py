@@ -1,6 +1,5 @@
 """Translates spaces and trials for Optuna."""
 
-import itertools
 import math
 from typing import Any
 
@@ -43,14 +42,13 @@ def suggest(asked: optuna.Trial, key: str, domain: Domain) -> Value:
 
 
 def frozen(trial: Trial, space: Space) -> FrozenTrial:
-    """A trial that has ended. Its intermediate values are its best so far, as the rungs see them."""
+    """A trial that has ended."""
     state = _STATES.get(trial.status, TrialState.FAIL)
-    best_so_far = dict(enumerate(itertools.accumulate(trial.values, max if trial.goal.maximise else min)))
     return optuna.trial.create_trial(
         state=state,
         value=trial.best_value if trial.status in ("completed", "pruned") else None,
         params=trial.tuned_config,
         distributions=distributions(trial, space),
-        intermediate_values={0: math.nan} if trial.status == "diverged" else best_so_far,
+        intermediate_values={0: math.nan} if trial.status == "diverged" else dict(enumerate(trial.values)),
         user_attrs={"trial": trial.trial, "status": trial.status, "reason": trial.reason},
     )

@@ -75,7 +75,7 @@ class Dispatch:
         )
         self._limit = min(self._limit, self._cap or self._limit)
 
-    def suggest(self, tune_id: str) -> dict[str, str] | str | None:
+    def suggest(self, tune_id: str) -> Any:
         self._count_places()
         if len(self._tasks) >= max(1, self._limit):
             return None

@@ -1,6 +1,8 @@
 """The default space, and the standard recipes that a search has to beat."""
 
-from thawtune.spaces.config import Config, Value
+from typing import Any
+
+from thawtune.spaces.config import Config
 from thawtune.spaces.domain import Range
 from thawtune.spaces.space import Space
 
@@ -30,7 +32,7 @@ def recipes(space: Space, epochs: int) -> dict[str, Config]:
     """The three usual ways to fine-tune, each with a learning rate that suits it."""
     typical = space.typical(epochs)
     shared = {key: getattr(typical, key) for key in _INHERITED}
-    schedules: dict[str, dict[str, Value]] = {
+    schedules: dict[str, dict[str, Any]] = {
         "classifier only": {"unfreeze_layers_max": 1, "lr": 1e-2},
         "full fine-tuning": {"unfreeze_from_epoch": -1, "lr": 2e-3, "warmup_epochs": _warmup(epochs)},
         "classifier, then all": {

@@ -175,7 +175,11 @@ class Sweep(Section):
 
     @classmethod
     def _advice(cls, key: str) -> str:
-        sections = {"space": DEFAULTS, "data": Data.model_fields, "search": Search.model_fields}
+        sections: dict[str, Mapping[str, Any]] = {
+            "space": DEFAULTS,
+            "data": Data.model_fields,
+            "search": Search.model_fields,
+        }
         for section, keys in (sections | {"resources": Resources.model_fields}).items():
             if key in keys:
                 return f"It belongs under `{section}`, as {section}.{key}."

@@ -3,7 +3,6 @@ import os
 
 import pytest
 from hypothesis import settings
-
 from samples import write_folder
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -48,7 +47,7 @@ def shared_ray():
 
 @pytest.fixture(scope="module")
 def inline():
-    """Sweeps train in this process, with the real coordinator and Composer but no Ray. Yields the steps taken."""
+    """Sweeps train in this process, with the real driver and Composer but no Ray. Yields the steps."""
     from thawtune.search import ray_start, tuning
     from thawtune.trainables.job import Failure
     from thawtune.trainables.worker import Worker

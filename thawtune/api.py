@@ -144,7 +144,7 @@ def load_model(path: Location, **factories: Any) -> "ImageModel":
 
 
 def report(folder: Location | Results, to: Location | None = None) -> str:
-    """Writes one self-contained HTML file, by default report.html in the run folder, and returns its place."""
+    """Writes one self-contained HTML file, by default in the run folder, and returns its place."""
     from thawtune.search.report import write_report
 
     return write_report(folder if isinstance(folder, Results) else Results(folder), to)

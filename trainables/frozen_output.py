@@ -60,7 +60,7 @@ def choose_columns(
     room = sweep.budgets.frozen_output / len(sweep.model) / stored_rows(sweep, catalog) - _ALIGN
     columns: list[Column] = []
     for cut, value in reversed(list(zip(cuts, inputs, strict=True))):
-        order = (0, *sorted(range(1, value.dim()), key=lambda dim: -value.stride(dim)))
+        order = (0, *sorted(range(1, value.dim()), key=value.stride().__getitem__, reverse=True))
         column = Column(cut, value.dtype, order, value.permute(order).shape[1:], tensors_digest({"": value}))
         room -= column.size
         if room < 0:
@@ -121,7 +121,8 @@ class FrozenOutput:
             return rows
 
         layout = [(column.cut.module, column.probe) for column in columns]
-        name = f"frozen-{digest(key, numerics.key, type(feed.reader).__name__, feed.reader.split.key, views, layout)}"
+        source = (type(feed.reader).__name__, feed.reader.split.key)
+        name = f"frozen-{digest(key, numerics.key, source, views, layout)}"
         self._table = shared_rows(name, self._samples * views, ends[-1], _CHUNK * views, compute)
         for sample in np.flatnonzero(self._table[::views, 0] == 0):
             feed.reader.unreadable.setdefault(feed.reader.split.entry(sample).name, "it cannot be decoded")

@@ -13,7 +13,7 @@ class AdamW(torch.optim.AdamW):
     That kernel copies every channels_last weight, gradient and moment there and back at each step.
     """
 
-    def _init_group(self, group: dict[str, Any], *lists: Any) -> Any:  # type: ignore[override]
+    def _init_group(self, group: dict[str, Any], *lists: Any) -> Any:
         result = super()._init_group(group, *lists)
         for index, parameter in enumerate(lists[0]):
             if parameter.dim() == 4 and not parameter.is_contiguous() and parameter.device.type == "cpu":

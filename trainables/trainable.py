@@ -60,6 +60,8 @@ class SweepTrainable(tune.Trainable):
 class ScheduleTrainable(SweepTrainable):
     """For a user's own Tuner: it takes a flat config and reports the metrics under their names."""
 
+    _own: bool  # whether this actor wrote the last checkpoint
+
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         space = self.job.sweep.full_space
         config = Config.from_flat(space.typical(self.job.sweep.epochs).flat() | new_config)

@@ -74,7 +74,7 @@ class Worker:
         self._files = {}
         training = self.training or self._catch_up(assignment)
         if assignment.finish:
-            checkpoint, metrics = assignment.checkpoints[-1], {}
+            checkpoint, metrics = assignment.checkpoints[-1], dict[str, float]()
             if "test" in self._job.catalog.splits:
                 scores, metrics = training.score_test()
                 self._save(checkpoint, "test", scores)

@@ -10,15 +10,15 @@ import time
 from pathlib import Path
 
 import pytest
-
 import servers
-import thawtune
 from catalogs import catalog_of
 from samples import COMMAND, curves, finished, settings, sweep_file, thawtune_process, wait_for
+from trials import Rig
+
+import thawtune
 from thawtune.search import lease
 from thawtune.trainables.data.packing import write_pack
 from thawtune.trainables.storage import Folder
-from trials import Rig
 
 pytestmark = pytest.mark.slow
 RATES = [0.01, 0.02, 0.03]
@@ -238,7 +238,8 @@ from thawtune.trainables.storage import Folder
 write = Folder.write
 def dying(folder, name, content):
     if name == "trials/00001.json" and content.count(b'"key"') == 2:
-        folder.write_local(name, lambda path: (open(path, "wb", 0).write(content[:99]), os.kill(os.getpid(), 9)))
+        half = lambda path: open(path, "wb", 0).write(content[:99])
+        folder.write_local(name, lambda path: (half(path), os.kill(os.getpid(), 9)))
     write(folder, name, content)
 Folder.write = dying
 main(sys.argv[1:])

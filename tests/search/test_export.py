@@ -4,12 +4,12 @@ import sys
 
 import pytest
 import torch
+from samples import settings
+from trials import differing
 
 import thawtune
-from samples import settings
 from thawtune.search.averaging import Blender
 from thawtune.trainables.judging import Judge
-from trials import differing
 
 pytestmark = pytest.mark.usefixtures("inline")
 PLAIN_LOAD = """
@@ -26,8 +26,10 @@ else:
     model = timm.create_model(name, num_classes=classes)
 model.load_state_dict(safetensors.torch.load_file(folder + "/model.safetensors"))
 size = card["image_size"]
-prepare = t.Compose([t.Resize(size), t.CenterCrop(size), t.ToTensor(), t.Normalize(card["mean"], card["std"])])
-images = torch.stack([prepare(Image.open(path)) for path in sorted(pathlib.Path(sys.argv[2]).rglob("*.png"))])
+normalise = t.Normalize(card["mean"], card["std"])
+prepare = t.Compose([t.Resize(size), t.CenterCrop(size), t.ToTensor(), normalise])
+paths = sorted(pathlib.Path(sys.argv[2]).rglob("*.png"))
+images = torch.stack([prepare(Image.open(path)) for path in paths])
 print(json.dumps([model.eval()(images).softmax(1).amax(1).tolist(), "thawtune" in sys.modules]))
 """
 PREDICT = """

@@ -3,10 +3,10 @@
 import pytest
 import ray
 from ray import tune
-
-import thawtune
 from samples import curves, settings
 from trials import Rig
+
+import thawtune
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 

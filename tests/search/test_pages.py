@@ -10,12 +10,12 @@ import urllib.error
 import urllib.request
 
 import pytest
+from records import trial_with
+from samples import finished, settings, thawtune_process, wait_for, write_folder
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 import thawtune
-from records import trial_with
-from samples import finished, settings, thawtune_process, wait_for, write_folder
 from thawtune.search.records import Summary
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs chromium and chromedriver")
@@ -106,7 +106,8 @@ def test_both_dashboards_show_the_sweep_on_loopback_and_stop_on_ctrl_c(results, 
             line.split()[-1] for _, line in zip(range(20), lines, strict=False) if "http://127.0.0.1:" in line
         ]
         text = """const all = node => [...node.childNodes, ...(node.shadowRoot ? [node.shadowRoot] : [])]
-            .map(child => child.nodeType == 3 ? child.data : all(child)).join(' '); return all(document.body)"""
+            .map(child => child.nodeType == 3 ? child.data : all(child)).join(' ');
+            return all(document.body)"""
         for address, words in (
             (f"{board}#timeseries", ["001_full_fine-tuning", "val_accuracy"]),
             (f"{board}?tab#hparams", ["head_epoch", "000_classifier_only"]),

@@ -4,10 +4,10 @@ from thawtune import Pruner, Search
 from thawtune.search.rungs import Rungs
 
 
-def test_a_rung_keeps_its_share_by_best_epoch_so_far():
+def test_a_rung_keeps_its_share_and_lets_ties_go_on():
     rungs = Rungs({2: 0.5})
-    curves = ([0.9, 0.1], [0.5, 0.6], [0.7, 0.2], [0.1, 0.6], [0.8], [0.9, 0.9])
-    assert [rungs.judge(curve, 1) for curve in curves] == [
+    entries = ((2, 0.9), (2, 0.6), (2, 0.7), (2, 0.6), (1, 0.0), (2, 0.9))
+    assert [rungs.judge(*entry, 1) for entry in entries] == [
         None,
         "ranked 2 of 2 at rung 2, which keeps the best 1",
         None,
@@ -35,10 +35,11 @@ def test_the_tune_scheduler_minimises_and_stops_nan():
     assert list(pruner.reasons) == ["1", "3"]
 
 
-def test_the_first_default_rung_spares_a_trial_that_has_trained_only_its_classifier():
+def test_the_early_default_rungs_spare_a_trial_that_began_with_its_classifier_alone():
     rungs = Rungs.of(Search(), 9)
-    assert list(rungs.shares) == [1, 4, 6]
-    assert [bool(rungs.judge(*trial)) for trial in (([0.9], 4), ([0.1], 1), ([0.1], 4))] == [
+    assert list(rungs.shares) == [1, 2, 4, 6]
+    assert Rungs.of(Search(), 4).shares == {1: 2 / 5, 2: 1 / 3}
+    assert [bool(rungs.judge(*trial)) for trial in ((1, 0.9, 4), (1, 0.1, 1), (1, 0.1, 4))] == [
         False,
         False,
         True,

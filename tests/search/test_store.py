@@ -7,8 +7,8 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from records import trial_with
+
 from thawtune import InputError, StorageError
 from thawtune.search import lease
 from thawtune.search.records import Summary, ranked

@@ -5,12 +5,12 @@ import shutil
 
 import optuna
 import pytest
+import tiny
+from samples import curves, settings, write_folder
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torchvision import datasets
 
 import thawtune
-import tiny
-from samples import curves, settings, write_folder
 from thawtune.search import proposers
 from thawtune.search.lease import Lease
 from thawtune.trainables.storage import Folder

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-
 from records import GOAL, trial_with
+
 from thawtune.search.verdict import judge
 from thawtune.trainables.checkpoint_names import checkpoint_file
 from thawtune.trainables.scores import Scores

@@ -3,8 +3,8 @@
 import uuid
 
 import torch
-
 from samples import settings
+
 from thawtune import api
 from thawtune.search.hardware import Share
 from thawtune.search.preparation import prepare

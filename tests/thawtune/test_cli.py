@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from samples import COMMAND, settings, sweep_file, write_folder
 
 import thawtune
-from samples import COMMAND, settings, sweep_file, write_folder
 from thawtune.cli import main
 
 
@@ -82,7 +82,8 @@ def test_an_error_in_the_users_module_shows_their_own_traceback(images, tmp_path
 def test_profile_finds_a_slow_transform(images, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("thawtune.search.profiling.SECONDS", 0.3)
     (tmp_path / "slow.py").write_text(
-        "import time\nfrom tiny import network\ndef transform(config):\n    return lambda image: time.sleep(0.05) or image\n"
+        "import time\nfrom tiny import network\n"
+        "def transform(config):\n    return lambda image: time.sleep(0.05) or image\n"
     )
     values = settings(images, model="slow:network", transform="slow:transform", modules=".")
     assert main(["profile", str(sweep_file(tmp_path, values)), "--json"]) == 0
@@ -116,10 +117,11 @@ def test_a_sweep_on_a_terminal_from_a_folder_with_spaces_and_then_reading_it(tmp
     text, best = screen.decode(), thawtune.load(tmp_path / "my run").best_trial
     assert "\x1b[2K" in text and " gone" in text and f"Best: trial {best.trial}" in text
     assert "thawtune export 'my run' --to model" in text
-    assert not [word for word in ("INFO", "WARNING", "Ray", "pid=", "Tune") if word in text]
+    assert not [word for word in ("INFO", "WARNING", "logging.cc", "Ray", "pid=", "Tune") if word in text]
 
     (home / "loud.py.ran").unlink()
-    reading = "import sys; from thawtune.cli import main; assert not main(sys.argv[1:]) and 'torch' not in sys.modules"
+    reading = "import sys; from thawtune.cli import main; assert not main(sys.argv[1:])"
+    reading += " and 'torch' not in sys.modules"
     answers = [
         subprocess.run(
             [sys.executable, "-c", reading, *command, "my run"], cwd=tmp_path, capture_output=True, check=True

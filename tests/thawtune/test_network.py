@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from samples import COMMAND, finished, settings, sweep_file
 
 pytestmark = pytest.mark.slow
@@ -18,7 +17,8 @@ import pathlib, sys, time
 sys.path.append({str(Path(__file__).parents[1] / "support")!r})
 import servers
 from thawtune.search.ray_start import connected
-with servers.cluster(pathlib.Path.cwd(), nodes=1, dashboard=sys.argv[1] == "dashboard") as nodes, connected(nodes.address):
+dashboard = sys.argv[1] == "dashboard"
+with servers.cluster(pathlib.Path.cwd(), 1, dashboard) as nodes, connected(nodes.address):
     time.sleep(8)
 """
 RUN = [*COMMAND, "run", "sweep.yaml", "--out", "run"]

@@ -1,6 +1,5 @@
 import pytest
 from jupyter_client.manager import start_new_kernel
-
 from samples import settings, wait_for
 
 pytestmark = pytest.mark.slow

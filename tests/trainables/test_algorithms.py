@@ -1,15 +1,15 @@
 """The algorithms in a user's own Trainer."""
 
 import pytest
+import tiny
 import torch
 from composer import Callback, Trainer
 from composer.models import ComposerClassifier
 from composer.optim import CosineAnnealingWithWarmupScheduler
 from torch.utils.data import DataLoader, TensorDataset
-
-import tiny
-from thawtune import BatchGrowth, GradualUnfreezing, HeadSurgery, NoOpModel
 from trials import differing, snapshot
+
+from thawtune import BatchGrowth, GradualUnfreezing, HeadSurgery, NoOpModel
 
 
 class Log(Callback):

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-
-import thawtune
 from samples import settings
 from trials import Rig
+
+import thawtune
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 GPU = {"gpus": 1}

@@ -6,6 +6,7 @@ from composer import Callback, DataSpec, Evaluator, Trainer, algorithms
 from composer.loggers import InMemoryLogger
 from composer.models import ComposerClassifier
 from composer.utils import reproducibility
+from trials import Rig, differing, snapshot
 
 from thawtune import InputError
 from thawtune.spaces.config import TrialConfig
@@ -14,7 +15,6 @@ from thawtune.trainables.checkpoint_names import checkpoint_file
 from thawtune.trainables.data.loader import Loader, microbatches
 from thawtune.trainables.tensor_files import read_tree
 from thawtune.trainables.training import epoch_seed
-from trials import Rig, differing, snapshot
 
 STOCK = {
     "MixUp": lambda config: [algorithms.MixUp(alpha=0.4)],
@@ -27,7 +27,7 @@ STOCK = {
 
 
 def one_long_fit(rig, made):
-    """A plain Trainer on the same batches and seeds. Returns the weights that it last evaluated and trained."""
+    """A plain Trainer on the same batches and seeds. Returns its last scored and trained weights."""
     bench, info, scored = Bench(rig.job), rig.job.models["tiny:network"], []
     model = ComposerClassifier(
         bench.new_network(info, TrialConfig(rig.config)), 3, loss_fn=torch.nn.functional.cross_entropy

@@ -1,9 +1,9 @@
 import pytest
 import safetensors.torch
+import tiny
 import torch
 from torch import nn
 
-import tiny
 from thawtune import InputError, Sweep
 from thawtune.spaces.config import Config
 from thawtune.trainables.models.starting import examine

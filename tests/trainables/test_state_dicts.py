@@ -2,14 +2,14 @@ import copy
 
 import numpy as np
 import pytest
+import tiny
 import torch
+from trials import differing, snapshot
 
 import thawtune
-import tiny
 from thawtune.trainables.optimizers import AdamW
 from thawtune.trainables.storage import Folder
 from thawtune.trainables.tensor_files import DamagedFileError, read_tree, write_tree
-from trials import differing, snapshot
 
 
 def step(model, optimizer, seed):

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 from composer import Callback
+from trials import Rig, differing
 
 from thawtune.spaces.plan import LrCurve
 from thawtune.trainables.checkpoint_names import checkpoint_file
 from thawtune.trainables.scores import Scores
 from thawtune.trainables.tensor_files import read_tree
 from thawtune.trainables.trial_model import class_weights
-from trials import Rig, differing
 
 
 class Spy(Callback):

@@ -31,7 +31,8 @@ class BatchGrowth(Algorithm):
     def apply(self, event: Event, state: State, logger: Logger) -> None:
         if self._before is not None:
             # Between epochs the loader is as the user made it, so it can serve another Trainer.
-            (holder, holder.batch_size, state.dataloader_len), self._before = self._before, None
+            holder, size, state.dataloader_len = self._before
+            holder.batch_size, self._before = size, None
             return
         loader: Any = state.dataloader
         holder = getattr(loader, "batch_sampler", None) or loader

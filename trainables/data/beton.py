@@ -146,10 +146,10 @@ class BetonReader(Reader):
         torch.set_num_threads(kept)
 
     def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
-        chunks, held = self._chunks(np.concatenate(batches)), []
+        chunks, held = self._chunks(np.concatenate(batches)), list[np.ndarray]()
         try:
             for ids in batches:
-                while sum(map(len, held)) < len(ids):
+                while sum(len(chunk) for chunk in held) < len(ids):
                     held.append(next(chunks))
                 images = held[0] if len(held) == 1 else np.concatenate(held)
                 held = [images[len(ids) :]] if len(images) > len(ids) else []

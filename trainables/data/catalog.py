@@ -145,7 +145,6 @@ def _concerns(catalog: Catalog) -> list[str]:
             held = catalog.splits[split].entries
             if twins := [f"{e.name} = {trained[e.digest]}" for e in held if e.digest in trained]:
                 concerns.append(
-                    f"{len(twins):,} {split} images are identical to training images, "
-                    f"which flatters the score: {some(twins, 3)}."
+                    f"Images that are identical in train and {split} flatter the score: {some(twins, 3)}."
                 )
     return concerns

@@ -77,7 +77,7 @@ def write_pack(catalog: Catalog, data: Data, to: Folder, ffcv: bool) -> None:
                     index = {"format": shard_index.FORMAT, "size": os.path.getsize(path), "rows": rows}
                     to.write(names[-1] + shard_index.INDEX_SUFFIX, json.dumps(index).encode())
                 os.unlink(path)
-    manifest = {
+    manifest: dict[str, object] = {
         "format": MANIFEST_FORMAT,
         "reader": "beton" if ffcv else "shards",
         "classes": catalog.classes,

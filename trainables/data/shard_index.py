@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 import xxhash
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from thawtune.spaces.errors import InputError, some
 from thawtune.spaces.plan import digest
@@ -36,7 +36,7 @@ def shard_paths(pattern: str, field: str) -> list[str]:
         return [pattern]
     try:
         names = list(itertools.islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))
-    except UnbalancedBracesError:
+    except ValueError:
         raise InputError(f"{field}: the braces in {pattern} do not match.") from None
     if len(names) > MAX_SHARDS:
         raise InputError(f"{field}: a pattern may name {MAX_SHARDS:,} shards.")

@@ -81,7 +81,9 @@ def _timm(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Modu
         hint = hint if hint.startswith("Did") else "Give a timm name, torchvision/NAME or module:function."
         raise InputError(f"model: unknown model '{name}'. {hint}")
     settings = timm.models.get_pretrained_cfg(name)
-    size = {"img_size": image_size} if settings is not None and settings.fixed_input_size else {}
+    size: dict[str, Any] = (
+        {"img_size": image_size} if settings is not None and settings.fixed_input_size else {}
+    )
     return timm.create_model(name, pretrained=pretrained, num_classes=classes, **size)
 
 
@@ -108,7 +110,9 @@ def fit_classifier(model: nn.Module, name: str, classes: int) -> None:
 
 def normalisation(model: nn.Module) -> dict[str, tuple[float, ...]]:
     """The mean and standard deviation that a timm model in it asks for, or else ImageNet's."""
-    settings = next((vars(m)["pretrained_cfg"] for m in model.modules() if "pretrained_cfg" in vars(m)), {})
+    settings: Any = next(
+        (vars(m)["pretrained_cfg"] for m in model.modules() if "pretrained_cfg" in vars(m)), {}
+    )
     return {key: tuple(settings.get(key, default)) for key, default in _IMAGENET.items()}
 
 
@@ -116,6 +120,7 @@ def load_weights_file(model: nn.Module, path: str, classifier: str) -> None:
     """Loads everything but the classifier."""
     if not os.path.isfile(path):
         raise InputError(f"weights: {path} does not exist. Give pretrained, none or a file.")
+    state: Any
     try:
         if path.lower().endswith(".safetensors"):
             state = safetensors.torch.load_file(path)

@@ -73,7 +73,7 @@ def last_linear(model: nn.Module) -> str:
     """The name of the classifier, going by the model's structure alone."""
     names = {module: name for name, module in model.named_modules()}
     for module in names:
-        if hasattr(module, "get_classifier") and (found := module.get_classifier()) in names:  # type: ignore[operator]
+        if hasattr(module, "get_classifier") and (found := module.get_classifier()) in names:
             return names[found]
     heads = {module.stacked for module in names if isinstance(module, Classifier)}
     linears = [

@@ -2,10 +2,10 @@ import struct
 
 import numpy as np
 import pytest
-from torchvision import datasets, transforms
-
 from catalogs import assert_same_samples, catalog_of, pixels
 from samples import write_folder
+from torchvision import datasets, transforms
+
 from thawtune import InputError
 
 

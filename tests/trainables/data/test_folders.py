@@ -2,9 +2,9 @@ import shutil
 import unicodedata
 
 import pytest
-
 from catalogs import assert_same_samples, catalog_of
 from samples import write_folder
+
 from thawtune import InputError
 
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from catalogs import catalog_of, pixels
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from catalogs import catalog_of, pixels
 from thawtune.trainables.data import augmentation
 from thawtune.trainables.data.loader import ImageFeed, Loader, balanced_ids, batch_edges
 

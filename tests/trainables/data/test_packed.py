@@ -9,15 +9,15 @@ import threading
 import numpy as np
 import pytest
 import webdataset
-from torchvision import datasets
-
 from catalogs import assert_same_samples, catalog_of, pixels
 from samples import CLASSES, write_folder
+from torchvision import datasets
+from trials import Rig, differing
+
 from thawtune import Data, InputError, ThawtuneError
 from thawtune.trainables.data import packing
 from thawtune.trainables.job import Assignment
 from thawtune.trainables.storage import Folder
-from trials import Rig, differing
 
 needs_ffcv = pytest.mark.skipif(importlib.util.find_spec("ffcv") is None, reason="needs thawtune[ffcv]")
 FORMATS = ["webdataset", pytest.param("ffcv", marks=needs_ffcv)]

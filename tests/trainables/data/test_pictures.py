@@ -3,9 +3,9 @@ import io
 import numpy as np
 import pytest
 from PIL import Image
+from samples import picture
 from torchvision import transforms
 
-from samples import picture
 from thawtune.trainables.data.pictures import PAD_COLOUR, UnreadableError, View, decode, fitted
 
 

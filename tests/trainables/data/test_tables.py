@@ -1,9 +1,9 @@
 import shutil
 
 import pytest
-
 from catalogs import assert_same_samples, catalog_of
 from samples import CLASSES, write_folder
+
 from thawtune import InputError
 
 ROWS = [(f"{name}/{index:03}.png", name) for name in CLASSES for index in range(10)]

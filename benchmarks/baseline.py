@@ -1,0 +1,193 @@
+"""The script that the Ray Tune and Composer tutorials lead to, for a grid over a timm ResNet.
+
+    python benchmarks/baseline.py SWEEP.yaml OUT [--expert]
+
+Plain: fp32, ImageFolder, a checkpoint an epoch. Expert: also reused actors, bf16, channels_last and a
+fused optimizer. It trains the same schedules as thawtune, and takes only its quiet Ray start from it.
+The last line is the best accuracy.
+"""
+
+import argparse
+import math
+import os
+from pathlib import Path
+
+from ray import tune
+from ruamel.yaml import YAML
+
+from thawtune import embedded_ray
+
+DEFAULTS = {
+    "lr": 1e-3,
+    "batch_size": 32,
+    "unfreeze_from_epoch": 0,
+    "unfreeze_layers_initial": 1,
+    "unfreeze_layer_step": 1,
+    "unfreeze_layers_max": -1,
+    "head_epoch": None,
+    "head_init": "identity",
+    "batch_multiplier": 1,
+}
+
+
+def image_folders(data):
+    from torchvision import datasets
+    from torchvision import transforms as t
+
+    size = data["image_size"]
+    crop = [t.Resize(size), t.CenterCrop(size)]
+    augmented = {
+        "none": crop,
+        "flip": [*crop, t.RandomHorizontalFlip()],
+        "standard": [t.RandomResizedCrop(size, scale=(0.35, 1)), t.RandomHorizontalFlip()],
+    }[data["augment"]]
+    tensor = [t.ToTensor(), t.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
+    steps = {"train": augmented, "val": crop}
+    return [
+        datasets.ImageFolder(f"{data['path']}/{split}", t.Compose(steps[split] + tensor)) for split in steps
+    ]
+
+
+def new_model(name, classes, expert):
+    import timm
+    import torch
+    from composer.models import ComposerClassifier
+
+    class Model(ComposerClassifier):
+        def __init__(self):
+            super().__init__(timm.create_model(name, pretrained=True, num_classes=classes), classes)
+            self.head, self.frozen = torch.nn.Identity(), []
+
+        def forward(self, batch):
+            images = batch[0].to(memory_format=torch.channels_last) if expert else batch[0]
+            with torch.autocast("cpu", torch.bfloat16, enabled=expert):
+                return self.head(self.module(images)).float()
+
+        def train(self, mode=True):
+            super().train(mode)
+            for block in self.frozen:
+                block.eval()
+            return self
+
+    return Model().to(memory_format=torch.channels_last) if expert else Model()
+
+
+class Trial(tune.Trainable):
+    def setup(self, config, sweep, expert):
+        self.sweep, self.expert, self.trainer = sweep, expert, None
+        self.reset_config(config)
+
+    def reset_config(self, config):
+        import torch
+        from composer import Callback, Trainer
+        from torch.utils.data import DataLoader
+
+        epochs = self.sweep["epochs"]
+
+        class Cosine(Callback):
+            def batch_start(self, state, logger):
+                now = int(state.timestamp.epoch) + int(state.timestamp.batch_in_epoch) / int(
+                    state.dataloader_len
+                )
+                for group in state.optimizers[0].param_groups:
+                    group["lr"] = config["lr"] * (1 + math.cos(math.pi * now / epochs)) / 2
+
+        self.cleanup()
+        torch.manual_seed(self.sweep.get("seed", 0))
+        self.train_set, val_set = image_folders(self.sweep["data"])
+        self.model = new_model(self.sweep["model"], len(val_set.classes), self.expert)
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), config["lr"], fused=self.expert or None)
+        self.trainer = Trainer(
+            model=self.model,
+            optimizers=self.optimizer,
+            eval_dataloader=DataLoader(val_set, 64),
+            callbacks=[Cosine()],
+            seed=self.sweep.get("seed", 0),
+            progress_bar=False,
+        )
+        return True
+
+    def step(self):
+        import torch
+        from torch.utils.data import DataLoader
+
+        config, epoch, net = self.config, self.iteration, self.model.module
+        stages = (net.layer1, net.layer2, net.layer3, net.layer4)
+        blocks = [
+            torch.nn.Sequential(net.conv1, net.bn1),
+            *(block for stage in stages for block in stage),
+            net.fc,
+        ]
+        count = len(blocks)
+        if config["unfreeze_from_epoch"] != -1:
+            steps = max(0, epoch - config["unfreeze_from_epoch"])
+            most = count if config["unfreeze_layers_max"] == -1 else config["unfreeze_layers_max"]
+            count = min(most, config["unfreeze_layers_initial"] + config["unfreeze_layer_step"] * steps)
+        self.model.requires_grad_(True)
+        self.model.frozen = blocks[: len(blocks) - count]
+        for block in self.model.frozen:
+            block.requires_grad_(False)
+        if epoch == config["head_epoch"]:
+            self.model.head = torch.nn.Linear(net.num_classes, net.num_classes)
+            if config["head_init"] == "identity":
+                torch.nn.init.eye_(self.model.head.weight)
+                torch.nn.init.zeros_(self.model.head.bias)
+            self.optimizer.add_param_group({"params": list(self.model.head.parameters())})
+        grown = config["head_epoch"] is not None and epoch >= config["head_epoch"]
+        batch_size = config["batch_size"] * (config["batch_multiplier"] if grown else 1)
+        self.trainer.fit(
+            duration="1ep",
+            train_dataloader=DataLoader(self.train_set, batch_size, shuffle=True),
+            device_train_microbatch_size=config["batch_size"],
+            spin_dataloaders=False,
+        )
+        return {"accuracy": float(self.trainer.state.eval_metric_values["MulticlassAccuracy"])}
+
+    def save_checkpoint(self, folder):
+        import torch
+
+        torch.save(
+            {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}, f"{folder}/state.pt"
+        )
+
+    def cleanup(self):
+        import atexit
+
+        if self.trainer is not None:
+            self.trainer.close()
+            atexit.unregister(self.trainer.engine._close)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sweep", type=Path)
+    parser.add_argument("out")
+    parser.add_argument("--expert", action="store_true")
+    arguments = parser.parse_args()
+    sweep = YAML(typ="safe").load(arguments.sweep)
+    sweep["data"]["path"] = str((arguments.sweep.parent / sweep["data"]["path"]).absolute())
+    space = {
+        key: tune.grid_search(v) if isinstance(v, list) else v
+        for key, v in (DEFAULTS | sweep["space"]).items()
+    }
+    with embedded_ray():
+        grid = tune.Tuner(
+            tune.with_resources(
+                tune.with_parameters(Trial, sweep=sweep, expert=arguments.expert), {"cpu": 1}
+            ),
+            param_space=space,
+            tune_config=tune.TuneConfig(reuse_actors=arguments.expert),
+            run_config=tune.RunConfig(
+                storage_path=os.path.abspath(arguments.out),
+                stop={"training_iteration": sweep["epochs"]},
+                checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=1, num_to_keep=1),
+                verbose=0,
+            ),
+        ).fit()
+        if grid.errors:
+            raise grid.errors[0]
+        print(max(result.metrics_dataframe["accuracy"].max() for result in grid))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""Times whole sweeps, thawtune against the scripts in baseline.py, each as a process with empty caches.
+
+    python benchmarks/sweeps.py FLOWERS [--work reference unfriendly resnet50] [--contestants ...]
+
+FLOWERS holds the five class folders of TensorFlow's flower photos. The weights must be downloaded already.
+Each line of output is JSON; `speedup` is how many times as fast thawtune is as that contestant.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import thawtune
+
+COMMON = {"search": {"algorithm": "grid", "pruner": "none"}, "resources": {"cpus": 1, "gpus": 0}}
+# For each: the training and validation images per class, and the sweep.
+WORK = {
+    "reference": (
+        (200, 100),
+        {
+            "data": {"image_size": 64, "augment": "none"},
+            "model": "resnet18.a1_in1k",
+            "epochs": 9,
+            "space": {
+                "lr": 0.001,
+                "unfreeze_from_epoch": [0, 4],
+                "unfreeze_layer_step": [1, 2],
+                "head_epoch": [None, 3, 6],
+                "head_init": "random",
+                "batch_multiplier": [1, 4],
+            },
+        },
+    ),
+    "unfriendly": (
+        (200, 100),
+        {
+            "data": {"image_size": 64, "augment": "standard"},
+            "model": "resnet18.a1_in1k",
+            "epochs": 3,
+            "space": {"unfreeze_from_epoch": -1, "lr": [n * 5e-4 for n in range(1, 9)]},
+        },
+    ),
+    "resnet50": (
+        (28, 12),
+        {
+            "data": {"image_size": 224, "augment": "flip"},
+            "model": "resnet50.a1_in1k",
+            "epochs": 9,
+            "space": {"unfreeze_from_epoch": [0, 4], "unfreeze_layer_step": [1, 2], "unfreeze_layers_max": 4},
+        },
+    ),
+}
+THAWTUNE_OPTIONS = {
+    "thawtune": [],
+    "reuse": ["--reuse", "thawtune"],
+    "shared-epochs-only": ["--set", "budgets.frozen_output=0"],
+    "no-cache": ["--no-cache"],
+}
+CONTESTANTS = (*THAWTUNE_OPTIONS, "expert", "plain")
+
+
+def write_work(flowers: Path, name: str, home: Path) -> None:
+    (train, val), sweep = WORK[name]
+    for folder in filter(Path.is_dir, flowers.iterdir()):
+        files = sorted(folder.iterdir())
+        for split, part in (("train", files[:train]), ("val", files[train : train + val])):
+            (home / "data" / split / folder.name).mkdir(parents=True)
+            for file in part:
+                shutil.copy(file, home / "data" / split / folder.name)
+    (home / "sweep.yaml").write_text(json.dumps(COMMON | sweep | {"data": sweep["data"] | {"path": "data"}}))
+
+
+def race(home: Path, contestant: str) -> dict[str, float]:
+    is_ours, out = contestant in THAWTUNE_OPTIONS, home / contestant
+    command = [str(Path(__file__).absolute().with_name("baseline.py")), "sweep.yaml", contestant]
+    command += ["--expert"] * (contestant == "expert")
+    if is_ours:
+        command = ["-m", "thawtune", "run", "sweep.yaml", "--out", contestant, *THAWTUNE_OPTIONS[contestant]]
+    shutil.rmtree(home / "cache", ignore_errors=True)
+    os.sync()  # nobody pays for another's writes
+    environment, began = os.environ | {"THAWTUNE_CACHE": str(home / "cache")}, time.perf_counter()
+    process = subprocess.run(
+        [sys.executable, *command], cwd=home, env=environment, capture_output=True, text=True
+    )
+    seconds = time.perf_counter() - began
+    if process.returncode:
+        sys.exit(process.stdout + process.stderr)
+    figures = {"seconds": round(seconds, 1)}
+    figures["gigabytes"] = round(
+        sum(file.stat().st_size for file in out.rglob("*") if file.is_file()) / 1e9, 2
+    )
+    if not is_ours:
+        shutil.rmtree(out)
+        return figures | {"accuracy": round(float(process.stdout.split()[-1]), 3)}
+    results = thawtune.load(out)
+    epochs = [epoch for trial in results.trials for epoch in trial.history if not epoch.reused]
+    counts = {"epochs_trained": len(epochs), "worker_seconds": round(sum(epoch.seconds for epoch in epochs))}
+    return figures | {"accuracy": round(results.best_trial.best_value, 3)} | counts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("flowers", type=Path)
+    parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
+    parser.add_argument(
+        "--contestants", nargs="*", choices=CONTESTANTS[1:], default=["reuse", "expert", "plain"]
+    )
+    arguments = parser.parse_args()
+    for name in arguments.work:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_work(arguments.flowers, name, Path(scratch))
+            ours = race(Path(scratch), "thawtune")
+            print(json.dumps({"work": name, "contestant": "thawtune"} | ours), flush=True)
+            for contestant in arguments.contestants:
+                figures = race(Path(scratch), contestant)
+                figures["speedup"] = round(figures["seconds"] / ours["seconds"], 3)
+                print(json.dumps({"work": name, "contestant": contestant} | figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()
