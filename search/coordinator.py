@@ -14,7 +14,7 @@ from thawtune.search.records import Epoch, Goal, Status, Trial, now, ranked
 from thawtune.search.rungs import Rungs
 from thawtune.search.shelf import KEPT_TRIALS, Forks, finalists
 from thawtune.spaces.config import Config
-from thawtune.spaces.errors import InputError, StorageError, SweepError, ThawtuneError
+from thawtune.spaces.errors import InputError, StorageError, SweepError
 from thawtune.spaces.plan import Plan, Stage, compile_plan
 from thawtune.spaces.presets import recipes
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped
@@ -325,10 +325,10 @@ class Coordinator:
             if trial.status == "running":
                 self._ledger.commit(trial.changed(status="interrupted", reason=reason))
         self._ledger.shelf.drop_strays(list(self._ledger.trials.values()))
-        if isinstance(self.error, ThawtuneError):
-            self._ledger.publish("stopped", str(self.error).partition("\n")[0])
-        elif self.error is not None or self.has_work_left:
-            self._ledger.publish("stopped", "it was interrupted" if self.error else reason)
+        if self.error is not None:
+            self._ledger.publish("stopped", str(self.error).partition("\n")[0] or "it was interrupted")
+        elif self.has_work_left:
+            self._ledger.publish("stopped", reason)
         else:
             self._ledger.publish(
                 "finished", "every distinct plan of the space was tried" if self.exhausted else ""

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import secrets
 import socket
 import sys
 import tempfile
@@ -51,6 +52,15 @@ def quiet_head() -> Iterator[None]:
             yield
 
 
+def _make_token() -> None:
+    """Ray would write this file itself on its first start, and announce it from C++ on the terminal."""
+    path = Path.home() / ".ray" / "auth_token"
+    with contextlib.suppress(OSError):  # above all, where it exists
+        path.parent.mkdir(exist_ok=True)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(secrets.token_hex(32))
+
+
 def is_running() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
@@ -87,6 +97,7 @@ def connected(address: str | None, dashboard: bool = False) -> Iterator[str | No
         stack.enter_context(mock.patch.dict(os.environ, _CLIENT))
         settings: dict[str, Any] = {}
         if address is None:
+            _make_token()
             stack.enter_context(quiet_head())
             settings = {"include_dashboard": dashboard, "dashboard_host": "127.0.0.1"}
         elif address != "auto":

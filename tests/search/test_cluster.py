@@ -179,7 +179,8 @@ def test_a_submitted_job_outlives_the_command_that_submitted_it(images, tmp_path
     (tmp_path / "project").mkdir()
     shutil.copy(Path(__file__).parents[1] / "support/tiny.py", tmp_path / "project")
     sweep_file(tmp_path / "project", settings(images, modules="."))
-    with servers.cluster(tmp_path, nodes=1, dashboard=True) as nodes:
+    # One node: two on one machine would unpack the working directory over each other's.
+    with servers.cluster(tmp_path, nodes=0, dashboard=True, head_cpus=1) as nodes:
         ray = str(Path(sys.executable).with_name("ray"))
         submit = [
             ray,

@@ -15,7 +15,7 @@ _QUICK_TO_NOTICE = {
 
 
 class Nodes:
-    """A head without CPUs. Each node has a cache and a scratch folder of its own."""
+    """Each node has a cache and a scratch folder of its own."""
 
     def __init__(self, cluster, folder):
         self.cluster, self.address, self._folder, self.by_cache = cluster, cluster.address, folder, {}
@@ -34,12 +34,12 @@ class Nodes:
 
 
 @contextlib.contextmanager
-def cluster(folder, nodes=2, dashboard=False):
+def cluster(folder, nodes=2, dashboard=False, head_cpus=0):
     with quiet_head():
         from ray.cluster_utils import Cluster
 
         head = {
-            "num_cpus": 0,
+            "num_cpus": head_cpus,
             "num_gpus": 0,
             "include_dashboard": dashboard,
             "_system_config": _QUICK_TO_NOTICE,
