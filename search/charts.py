@@ -69,7 +69,7 @@ def learning_curves(trials: Sequence[Trial], goal: Goal) -> str:
     for trial in trials:
         axes.plot(trial.values, color=_GREY, alpha=faint, linewidth=0.8)
     pruned = [(trial.epochs - 1, trial.last_value) for trial in trials if trial.status == "pruned"]
-    axes.plot(*zip(*pruned, strict=True), "x", color=_RED, alpha=min(1, 2 * faint), markersize=5)
+    axes.plot(*np.array(pruned).reshape(-1, 2).T, "x", color=_RED, alpha=min(1, 2 * faint), markersize=5)
     lines = []
     for trial, colour in zip(named, (_WINNER, *_OTHERS), strict=False):
         style: dict[str, Any] = {"color": colour, "zorder": 4 if colour == _WINNER else 3}

@@ -3,6 +3,8 @@
 import datetime
 import os
 import socket
+import tempfile
+import uuid
 from typing import Any
 
 import psutil
@@ -34,21 +36,30 @@ class Rank:
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
         self._listener: socket.socket | None = None
 
-    def listen(self) -> tuple[str, int]:
-        """Torch's own rendezvous would listen on every interface."""
+    def node(self) -> str:
+        return str(ray.get_runtime_context().get_node_id())
+
+    def host(self, one_node: bool) -> str | tuple[str, int]:
+        """A place for the ranks to meet. Torch's TCP store asks DNS about peers, so one node uses a file."""
+        if one_node:
+            return os.path.join(tempfile.gettempdir(), f"thawtune-ranks-{uuid.uuid4().hex}")
         family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
-        self._listener = socket.create_server((self._address, 0), family=family)
+        self._listener = socket.create_server((self._address, 0), family=family)  # not on every interface
         return self._address, self._listener.getsockname()[1]
 
-    def connect(self, host: str, port: int) -> None:
+    def connect(self, place: str | tuple[str, int]) -> None:
         import torch.distributed
 
         from thawtune.trainables.worker import Worker
 
-        listener = None if self._listener is None else self._listener.detach()
-        store = torch.distributed.TCPStore(
-            host, port, self._ranks, self._rank == 0, _TIMEOUT, master_listen_fd=listener, use_libuv=False
-        )
+        store: torch.distributed.Store
+        if isinstance(place, str):
+            store = torch.distributed.FileStore(place, self._ranks)
+        else:
+            listener = None if self._listener is None else self._listener.detach()
+            store = torch.distributed.TCPStore(
+                *place, self._ranks, self._rank == 0, _TIMEOUT, master_listen_fd=listener, use_libuv=False
+            )
         backend = "nccl" if self._job.gpus and torch.cuda.is_available() else "gloo"
         torch.distributed.init_process_group(backend, None, _TIMEOUT, self._ranks, self._rank, store)
         self._worker = Worker(self._job)
@@ -88,7 +99,8 @@ class Ranks:
             .remote(job, rank)
             for rank in range(self._job.sweep.resources.workers)
         ]
-        self._on_all("connect", *ray.get(self._actors[0].listen.remote()))
+        one_node = len(set(self._on_all("node"))) == 1
+        self._on_all("connect", ray.get(self._actors[0].host.remote(one_node)))
 
     def _on_all(self, method: str, *arguments: Any) -> list[Any]:
         """Returns early with a rank's failure, since the others would wait for that rank."""

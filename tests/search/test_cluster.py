@@ -156,7 +156,8 @@ def test_a_sweep_waits_for_its_accelerator_and_shares_it(images, tmp_path):
     assert [path.read_text() for path in tmp_path.glob("built *")] == [f"{tmp_path}/node1/cache 0"] * 2
 
 
-def test_a_node_that_cannot_do_the_work_is_named_before_any_trial(images, tmp_path):
+def test_a_node_that_cannot_do_the_work_is_named_before_any_trial(images, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Ray puts the driver's directory on the workers' path
     (tmp_path / "old/thawtune-0.0.1.dist-info").mkdir(parents=True)
     (tmp_path / "old/thawtune-0.0.1.dist-info/METADATA").write_text("Name: thawtune\nVersion: 0.0.1\n")
     with servers.s3() as bucket, servers.cluster(tmp_path, nodes=0) as nodes:

@@ -37,7 +37,23 @@ def crop_boxes(drawn: np.ndarray, aspects: np.ndarray) -> np.ndarray:
 
 
 def cropped(images: torch.Tensor, boxes: np.ndarray, flips: np.ndarray, size: int) -> torch.Tensor:
-    """Bilinear crops of a uint8 batch, as floats from 0 to 255."""
+    """Bilinear crops of a uint8 batch of squares, with values from 0 to 255."""
+    side = images.shape[1]
+    corners = np.minimum(np.rint(boxes[:, :2] * side), side - 1)
+    pixels = np.concatenate([corners, np.clip(np.rint(boxes[:, 2:] * side), 1, side - corners)], axis=1)
+    if images.device.type != "cpu":
+        return sampled(images, pixels / side, flips, size)
+    # On a CPU, the uint8 kernel on one image at a time is three to six times as fast as a sampling grid.
+    pictures = images.permute(0, 3, 1, 2).split(1)
+    crops = [
+        functional.interpolate(picture[:, :, top : top + high, left : left + wide], size, mode="bilinear")
+        for picture, (left, top, wide, high) in zip(pictures, pixels.astype(int).tolist(), strict=True)
+    ]
+    return flipped(torch.cat(crops).permute(0, 2, 3, 1), flips)
+
+
+def sampled(images: torch.Tensor, boxes: np.ndarray, flips: np.ndarray, size: int) -> torch.Tensor:
+    """All crops with one kernel, which suits a GPU."""
     steps = (np.arange(size, dtype=np.float32) + 0.5) / size
     across = np.where(flips[:, None], 1 - steps, steps)
     x, y = boxes[:, :1] + boxes[:, 2:3] * across, boxes[:, 1:2] + boxes[:, 3:] * steps

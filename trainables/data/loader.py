@@ -50,7 +50,7 @@ class ImageFeed:
 
 
 def _transformed(transform: Callable[[torch.Tensor], torch.Tensor], image: torch.Tensor) -> torch.Tensor:
-    result = transform(image.round().to(torch.uint8).permute(2, 0, 1).contiguous())
+    result = transform(image.float().round().to(torch.uint8).permute(2, 0, 1).contiguous())
     is_image = isinstance(result, torch.Tensor) and result.dim() == 3 and len(result) == 3
     if not is_image or (result.is_floating_point() and not -0.5 <= result.min() <= result.max() <= 1.5):
         raise InputError(

@@ -65,10 +65,8 @@ def _rows(path: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any("\n" in cell and len(cell) > 1000 for cell in cells) or any(
-                "\0" in cell for cell in cells
-            ):
-                raise csv.Error(f"a cell near line {reader.line_num} does not end")
+            if any("\0" in cell for cell in cells):
+                raise InputError(f"{path}, line {reader.line_num}: a NUL byte. Save it as CSV UTF-8.")
             if any(cells):
                 yield reader.line_num, cells
 

@@ -41,9 +41,10 @@ def test_flip_mirrors_about_half(images):
     assert sum(torch.allclose(image, plain[sample]) for sample, image in drawn.items()) == 33 - mirrored
 
 
-def test_a_crop_is_the_box_resized(images):
+@pytest.mark.parametrize("crop_with", [augmentation.cropped, augmentation.sampled])
+def test_a_crop_is_the_box_resized(images, crop_with):
     picture = torch.from_numpy(pixels(catalog_of(images), "val")[:1]).to(torch.uint8)
-    crop = augmentation.cropped(picture, np.array([[0.25, 0.5, 0.5, 0.5]]), np.array([True]), 16)
+    crop = crop_with(picture, np.array([[0.25, 0.5, 0.5, 0.5]]), np.array([True]), 16)
     expected = functional.interpolate(
         picture[:, 8:, 4:12].permute(0, 3, 1, 2).float(), 16, mode="bilinear"
     ).flip(3)
