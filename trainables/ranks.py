@@ -110,7 +110,6 @@ class Ranks:
             (done,), waiting = ray.wait(waiting)
             outcome = ray.get(done)
             if isinstance(outcome, Failure) and outcome.kind != "diverged":  # all ranks diverge together
-                ray.get(ray.wait(waiting, num_returns=len(waiting), timeout=2)[0] if waiting else [])
                 self._kill()
                 return [outcome]
         return list(ray.get(calls))

@@ -4,7 +4,7 @@ import gc
 import time
 import traceback
 import uuid
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -17,6 +17,14 @@ from thawtune.trainables.job import Assignment, Failure, Job, Report
 from thawtune.trainables.scores import Scores
 from thawtune.trainables.tensor_files import DamagedFileError, read_tree, write_tree
 from thawtune.trainables.training import Training
+
+
+def _kind(error: Exception, message: str) -> Literal["memory", "lost", "error"]:
+    by_words = "can't allocate memory" in message or "out of memory" in message
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or by_words:
+        return "memory"
+    # gloo raises a plain RuntimeError when another rank has gone.
+    return "lost" if isinstance(error, torch.distributed.DistError) or "/gloo/" in message else "error"
 
 
 class Worker:
@@ -59,14 +67,9 @@ class Worker:
             return Failure(kind="error", message=str(error))
         except Exception as error:
             message = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-            is_memory = (
-                isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in message
-            )
-            if "CUDA error" in message:
+            if "CUDA error" in message and "out of memory" not in message:
                 raise  # the process is beyond use; Ray Tune starts another
-            return Failure(
-                kind="memory" if is_memory else "error", message=message, traceback=traceback.format_exc()
-            )
+            return Failure(kind=_kind(error, message), message=message, traceback=traceback.format_exc())
 
     def step(self) -> Report:
         assignment, began = self._assignment, time.perf_counter()
