@@ -8,6 +8,7 @@ spent in epochs, from when all have started until the last trial starts. The las
 """
 
 import argparse
+import contextlib
 import json
 import os
 import resource
@@ -88,8 +89,7 @@ def real(arguments: argparse.Namespace, out: str) -> dict[str, float]:
 
     def watch() -> None:
         while not done.wait(1):
-            actors = [p for p in psutil.Process().children(recursive=True) if "ray::SweepTrain" in _title(p)]
-            samples.extend((time.time(), process.memory_info().rss / 1e6) for process in actors)
+            samples.extend((time.time(), memory.rss / 1e6) for memory in actors())
 
     threading.Thread(target=watch, daemon=True).start()
     trials = thawtune.run(sweep(arguments.trials, 1), out, quiet=True).trials
@@ -109,11 +109,14 @@ def real(arguments: argparse.Namespace, out: str) -> dict[str, float]:
     return figures
 
 
-def _title(process: psutil.Process) -> str:
-    try:
-        return " ".join(process.cmdline())
-    except psutil.Error:
-        return ""
+def actors() -> list:
+    """The memory of each worker that this process has started."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if "Trainable" in " ".join(process.cmdline()):
+                found.append(process.memory_info())
+    return found
 
 
 def main() -> None:

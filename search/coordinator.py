@@ -6,17 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from thawtune.search.agenda import Agenda
 from thawtune.search.epoch_store import EpochStore
 from thawtune.search.ledger import Ledger
 from thawtune.search.progress import Progress
-from thawtune.search.proposers import GridProposer, OptunaProposer, Proposer
 from thawtune.search.records import Epoch, Goal, Status, Trial, now, ranked
 from thawtune.search.rungs import Rungs
 from thawtune.search.shelf import KEPT_TRIALS, Forks, finalists
-from thawtune.spaces.config import Config
 from thawtune.spaces.errors import InputError, StorageError, SweepError
-from thawtune.spaces.plan import Plan, Stage, compile_plan
-from thawtune.spaces.presets import recipes
+from thawtune.spaces.plan import Plan, Stage
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped
 from thawtune.trainables.job import Assignment, Failure, Job, Report
 
@@ -63,7 +61,7 @@ class Coordinator:
     ) -> None:
         self._job, self._goal, self._ledger, self._store, self._progress = job, goal, ledger, store, progress
         sweep, earlier = job.sweep, list(ledger.trials.values())
-        self._sweep, self._space = sweep, sweep.full_space
+        self._sweep = sweep
         # If nothing worked, the user has presumably mended the cause before resuming.
         retried = [] if ranked(earlier) else [trial for trial in earlier if trial.status == "failed"]
         self._tolerated = len(retried) + FAILURES_ALIKE
@@ -75,22 +73,16 @@ class Coordinator:
         for trial in searched:
             for epochs in range(1, trial.epochs + 1):
                 self._judge(trial, epochs)
-        self._proposer = self._new_proposer(searched, grid)
+        self._agenda = Agenda(job, goal, grid, earlier)
         self._forks = Forks(grid if grid and sweep.cache else ())
         ledger.forks = self._forks.wanted
         for trial in searched if grid else ():
-            plan = self._compile(trial.full_config)
+            plan = self._agenda.compile(trial.full_config)
             self._forks.started(plan)
             self._forks.reached(plan, trial)
-        self._queue = deque(Task(t, self._compile(t.full_config)) for t in earlier if t.is_open)
-        wanted = recipes(self._space, sweep.epochs) if sweep.search.runs_recipes else {}
-        self._recipes = deque(item for item in wanted.items() if item[0] not in {t.recipe for t in earlier})
-        self._left = min(sweep.search.trial_limit, len(grid or ()) or sweep.search.trial_limit) - len(
-            searched
-        )
-        if self._left < 0:
+        self._queue = deque(Task(t, self._agenda.compile(t.full_config)) for t in earlier if t.is_open)
+        if len(searched) > sweep.search.trial_limit:
             progress.note(f"The sweep has {len(searched)} trials already. --trials is the number in all.")
-        self._number = max(ledger.trials, default=-1) + 1
         self._failures: Counter[tuple[int, str]] = Counter()
         self._unreadable: dict[str, str] = {}
         self._finishing = self._withdrawn = False
@@ -98,18 +90,7 @@ class Coordinator:
         self._deadline = float("inf") if budget is None else time.monotonic() + budget
         self.active: list[Task] = []
         self.error: BaseException | None = None  # once set, the sweep stops
-        self.exhausted = False
-        progress.begin(ledger.trials, len(earlier) + len(self._recipes) + max(0, self._left), self._deadline)
-
-    def _compile(self, config: Config) -> Plan:
-        return compile_plan(config, self._sweep.epochs, self._job.models[config.model].layers)
-
-    def _new_proposer(self, searched: Sequence[Trial], grid: list[Plan] | None) -> Proposer:
-        if grid is not None:
-            return GridProposer(self._sweep, self._compile, searched, grid)
-        if self._sweep.search.algorithm == "optuna":
-            return OptunaProposer(self._sweep, self._compile, searched, self._goal)
-        return Proposer(self._sweep, self._compile, searched)
+        progress.begin(earlier, len(earlier) + self._agenda.left, self._deadline)
 
     @property
     def out_of_time(self) -> bool:
@@ -117,7 +98,7 @@ class Coordinator:
 
     @property
     def has_work_left(self) -> bool:
-        unstarted = bool(self._recipes) or self._left > 0 or self._withdrawn
+        unstarted = self._agenda.left > 0 or self._withdrawn
         return unstarted or any(trial.is_open for trial in self._ledger.trials.values())
 
     def tick(self) -> None:
@@ -127,12 +108,7 @@ class Coordinator:
     def next_task(self) -> Task | None:
         """None when there is nothing to start now. With no active task either, the sweep is over."""
         while self.error is None:
-            if self._finishing:
-                task = self._queue.popleft() if self._queue else None
-            else:
-                task = (
-                    None if self.out_of_time else self._queue.popleft() if self._queue else self._new_task()
-                )
+            task = self._waiting_task()
             if task is None and (self.active or self._finishing):
                 break
             if task is None:
@@ -144,34 +120,16 @@ class Coordinator:
                 return task
         return None
 
-    def _new_task(self) -> Task | None:
-        recipe, plan = None, None
-        if self._recipes:
-            recipe, config = self._recipes.popleft()
-            plan = self._compile(config)
-        elif self._left > 0:
-            plan = self._proposer.propose(self._number)
-            self.exhausted = plan is None
-            self._left = 0 if plan is None else self._left - 1
-        if plan is None:
+    def _waiting_task(self) -> Task | None:
+        if self.out_of_time and not self._finishing:
             return None
-        active = plan.config.active(self._sweep.epochs)
-        # A key that was never drawn has its default, which may lie outside its domain.
-        drawn = (
-            key for key, domain in self._space.tuned.items() if key in active and domain.holds(active[key])
-        )
-        tuned = () if recipe else tuple(drawn)
-        trial = Trial(
-            trial=self._number,
-            goal=self._goal,
-            config=active,
-            tuned=tuned,
-            drawn=plan.config.flat(),
-            recipe=recipe,
-        )
-        self._number += 1
-        self._forks.started(plan)
-        return Task(trial, plan)
+        if self._queue:
+            return self._queue.popleft()
+        if self._finishing or (new := self._agenda.next()) is None:
+            return None
+        task = Task(*new)
+        self._forks.started(task.plan)
+        return task
 
     def _finishing_tasks(self) -> list[Task]:
         """Scores the test split, now that the choice is made, and recomputes best weights that are gone."""
@@ -181,13 +139,14 @@ class Coordinator:
         chosen = [trial for trial in tested if not trial.test]
         chosen += [t for t in ranked(trials)[:KEPT_TRIALS] if not shelf.is_whole(t.best.checkpoint)]
         return [
-            Task(t, self._compile(t.full_config), finish=True) for t in {t.trial: t for t in chosen}.values()
+            Task(t, self._agenda.compile(t.full_config), finish=True)
+            for t in {t.trial: t for t in chosen}.values()
         ]
 
     def _take_finished_epochs(self, task: Task) -> bool:
         """Reports the epochs that other trials have trained. Returns whether there is more to train."""
         if task.trial.recipe is None:
-            self._proposer.started(task.trial)
+            self._agenda.proposer.started(task.trial)
         trial = task.trial = task.trial.changed(status="running", reason="")
         while task.trial.is_open and (epoch := self._store.find(task.trial, task.plan)):
             own = _shown(task.plan.stages[task.trial.epochs]) | {"reused": True}
@@ -220,12 +179,12 @@ class Coordinator:
 
     def _judge(self, trial: Trial, epochs: int) -> str | None:
         merit = self._goal.merit(trial.values[epochs - 1])
-        return self._rungs.judge(epochs, merit, trial.history[0].trainable_layers)
+        return self._rungs.judge(merit, [epoch.trainable_layers for epoch in trial.history[:epochs]])
 
     def _end(self, task: Task, status: Status, reason: str = "", traceback: str = "") -> None:
         task.trial = task.trial.changed(status=status, reason=reason, traceback=traceback, finished_at=now())
         if task.trial.recipe is None:
-            self._proposer.ended(task.trial)
+            self._agenda.proposer.ended(task.trial)
 
     def _commit(self, task: Task) -> None:
         self._ledger.commit(task.trial)
@@ -298,7 +257,7 @@ class Coordinator:
         elif self._failures[trial.trial, kind] < ATTEMPTS.get(kind, 1):
             if kind == "lost":
                 self._progress.note(
-                    f"{trial.name.capitalize()} lost its worker after {trial.epochs} epochs and goes on."
+                    f"{trial.name.capitalize()} lost its worker in epoch {trial.epochs} and goes on."
                 )
             self._queue.appendleft(task)
         elif task.finish:
@@ -331,5 +290,5 @@ class Coordinator:
             self._ledger.publish("stopped", reason)
         else:
             self._ledger.publish(
-                "finished", "every distinct plan of the space was tried" if self.exhausted else ""
+                "finished", "every distinct plan of the space was tried" if self._agenda.exhausted else ""
             )

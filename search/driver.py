@@ -116,7 +116,10 @@ def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Le
     if coordinator.error is not None:
         raise coordinator.error
     if not ranked(ledger.trials.values()):
-        raise SweepError(why_no_result(list(ledger.trials.values())))
+        why = why_no_result(list(ledger.trials.values()))
+        raise SweepError(
+            why + "\nThe time budget is spent; `thawtune resume` goes on." * coordinator.out_of_time
+        )
 
 
 def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Share, list[str]]:

@@ -10,6 +10,7 @@ from thawtune.spaces.config import DEFAULTS
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Data, Sweep
 from thawtune.spaces.sweep_file import yaml_text
+from thawtune.trainables.data.datasets import STORED_INDEX
 from thawtune.trainables.exported import write_export
 from thawtune.trainables.storage import Folder
 
@@ -45,6 +46,9 @@ def rerun_settings(results: Results, trial: Trial) -> dict[str, Any]:
         space["custom"] = custom
     defaults = Sweep(data=Data(path=".")).plain()
     data = {key: value for key, value in recorded["data"].items() if value != defaults["data"][key]}
+    if results.sweep.data.stored:
+        data = {key: value for key, value in data.items() if key not in ("dataset", "val", "test")}
+        data["path"] = results.folder.files / STORED_INDEX
     search = {
         "algorithm": "grid",
         "pruner": "none",

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -30,14 +30,18 @@ class Progress:
         self._live = (
             Live(console=self._console, auto_refresh=False, transient=True) if sys.stdout.isatty() else None
         )
-        self._trials: Mapping[int, Trial] = {}
+        self._open: dict[int, Trial] = {}
+        self._ended = 0
+        self._best: list[Trial] = []  # of those that have ended, if any
         self._notes: set[str] = set()
         self._total, self._deadline = 0, math.inf
         self._began = self._printed = self._drawn = time.monotonic()
         self._first: tuple[float, float] | None = None  # the time, and the trials done, as training began
 
-    def begin(self, trials: Mapping[int, Trial], total: int, deadline: float) -> None:
-        self._trials, self._total, self._deadline = trials, total, deadline
+    def begin(self, trials: Iterable[Trial], total: int, deadline: float) -> None:
+        self._total, self._deadline = total, deadline
+        for trial in trials:
+            self._count(trial)
         if self._live is not None and not self._quiet:
             self._live.start()
 
@@ -56,7 +60,14 @@ class Progress:
             self._notes.add(text)
             print(printable(f"Note: {text}"), file=sys.stderr, flush=True)
 
+    def _count(self, trial: Trial) -> None:
+        self._open[trial.trial] = trial
+        if not trial.is_open:
+            del self._open[trial.trial]
+            self._ended, self._best = self._ended + 1, ranked([*self._best, trial])[:1]
+
     def changed(self, trial: Trial) -> None:
+        self._count(trial)
         self._first = self._first or (time.monotonic(), self._done())
         if not trial.is_open:
             self.say(self._line(trial) if self._live else f"{self._line(trial)}  [{self._overall()}]")
@@ -67,7 +78,7 @@ class Progress:
         if self._live is None or self._quiet or time.monotonic() - self._drawn < 0.5:
             return
         self._drawn = time.monotonic()
-        running = [trial for trial in self._trials.values() if trial.status == "running"]
+        running = [trial for trial in self._open.values() if trial.status == "running"]
         lines = [
             Text(printable(self._line(t)), no_wrap=True, overflow="ellipsis") for t in running[:_SHOWN_TRIALS]
         ]
@@ -81,12 +92,15 @@ class Progress:
         return f"trial {trial.trial:<3} {trial.status:<9} {where}  {value}  {settings_text(trial)}{why}"
 
     def _done(self) -> float:
-        return sum(trial.epochs / self._epochs if trial.is_open else 1 for trial in self._trials.values())
+        return self._ended + sum(trial.epochs for trial in self._open.values()) / self._epochs
 
     def _overall(self) -> str:
         now, done = time.monotonic(), self._done()
-        parts = [f"{sum(not trial.is_open for trial in self._trials.values())}/{self._total} trials"]
-        parts += [f"best {self._goal.metric} {t.best_value:.4f}" for t in ranked(self._trials.values())[:1]]
+        parts = [f"{self._ended}/{self._total} trials"]
+        parts += [
+            f"best {self._goal.metric} {t.best_value:.4f}"
+            for t in ranked([*self._best, *self._open.values()])[:1]
+        ]
         parts.append(f"{duration_text(now - self._began)} gone")
         left = self._deadline - now
         if self._first is not None and done - self._first[1] >= 0.5:

@@ -29,16 +29,17 @@ class Pruner(FIFOScheduler):
         search.check_rungs(epochs)
         self._judged, self._sign = metric, -1 if search.mode == "min" else 1
         self._rungs = Rungs.of(search, epochs)
-        self._first_layers: dict[str, float] = {}
+        self._layers: dict[str, list[float]] = {}
         self.reasons: dict[str, str] = {}
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         merit = self._sign * result[self._judged]
-        # A trial that does not report its layers earns no grace.
-        layers = self._first_layers.setdefault(trial.trial_id, result.get("trainable_layers", math.inf))
+        layers = self._layers.setdefault(trial.trial_id, [])
+        # A restored trial may repeat an epoch. Trials that do not report their layers are all alike.
+        layers[result["training_iteration"] - 1 :] = [result.get("trainable_layers", math.inf)]
         reason: str | None = f"{self._judged} is not finite"
         if math.isfinite(merit):
-            reason = self._rungs.judge(result["training_iteration"], merit, layers)
+            reason = self._rungs.judge(merit, layers)
         if reason is None:
             return TrialScheduler.CONTINUE
         self.reasons[trial.trial_id] = reason

@@ -112,7 +112,8 @@ def pack(arguments: Namespace) -> None:
     from thawtune.trainables.data.sources import list_data
     from thawtune.trainables.storage import Folder
 
-    sweep, _ = api.resolve(arguments.sweep, arguments.set)
+    # The sweep that trains from the pack takes its own part.
+    sweep, _ = api.resolve(arguments.sweep, [*arguments.set, "data.train_fraction=1"])
     catalog, to = build_catalog(list_data(sweep.data), sweep.data, sweep.seed), Folder(arguments.to)
     for warning in catalog.warnings:
         print(printable(f"Note: {warning}"), file=sys.stderr)

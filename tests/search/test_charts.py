@@ -1,8 +1,8 @@
 import base64
 
 import pytest
-
 from records import GOAL, trial_with
+
 from thawtune.search import charts
 
 

@@ -61,7 +61,7 @@ def test_a_node_dies_in_mid_epoch_and_another_joins(images, tmp_path):
         (tmp_path / "marks/calm").touch()
         output = finished(process)
     results = thawtune.load(tmp_path / "run")
-    assert "lost its worker after 1 epochs" in output and "Traceback" not in output
+    assert "lost its worker in epoch 1" in output and "Traceback" not in output
     assert (curves(results), results.epochs_trained) == (clean_curves(images, tmp_path), 9)
     assert [len(list(tmp_path.glob(f"node{n}/cache/*/images-*"))) for n in range(3)] == [2] * 3
 
@@ -106,7 +106,7 @@ def test_two_ranks_stay_equal_through_unfreezing_surgery_and_the_death_of_one(im
         output = finished(
             thawtune_process("run", file, "--out", tmp_path / "run", "--address", nodes.address)
         )
-    assert "lost its worker after 2 epochs" in output
+    assert "lost its worker in epoch 2" in output
     for mode in ("detached", "replace"):
         digests = [
             {(tmp_path / f"marks/digest {mode} {e} {rank}").read_text() for rank in (0, 1)}

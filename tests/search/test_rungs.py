@@ -7,7 +7,7 @@ from thawtune.search.rungs import Rungs
 def test_a_rung_keeps_its_share_and_lets_ties_go_on():
     rungs = Rungs({2: 0.5})
     entries = ((2, 0.9), (2, 0.6), (2, 0.7), (2, 0.6), (1, 0.0), (2, 0.9))
-    assert [rungs.judge(*entry, 1) for entry in entries] == [
+    assert [rungs.judge(merit, [1] * epochs) for epochs, merit in entries] == [
         None,
         "ranked 2 of 2 at rung 2, which keeps the best 1",
         None,
@@ -38,9 +38,16 @@ def test_the_tune_scheduler_minimises_and_stops_nan():
 def test_the_early_default_rungs_spare_a_trial_that_began_with_its_classifier_alone():
     rungs = Rungs.of(Search(), 9)
     assert list(rungs.shares) == [1, 2, 4, 6]
-    assert Rungs.of(Search(), 4).shares == {1: 2 / 5, 2: 1 / 3}
-    assert [bool(rungs.judge(*trial)) for trial in ((1, 0.9, 4), (1, 0.1, 1), (1, 0.1, 4))] == [
+    assert Rungs.of(Search(), 4).shares == {1: 1 / 5, 2: 1 / 3}
+    assert [bool(rungs.judge(*trial)) for trial in ((0.9, [4]), (0.1, [1]), (0.1, [4]))] == [
         False,
         False,
         True,
     ]
+
+
+def test_by_default_a_trial_is_not_stopped_by_one_that_has_unfrozen_less():
+    trials = ((0.9, [4, 4]), (0.5, [4, 10]), (0.7, [4, 4]))
+    for search, stopped in ((Search(), [False, False, True]), (Search(rungs=[2]), [False, True, True])):
+        rungs = Rungs.of(search, 9)
+        assert [bool(rungs.judge(*trial)) for trial in trials] == stopped

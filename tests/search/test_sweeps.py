@@ -231,6 +231,8 @@ def test_a_dataset_is_read_once_into_the_run_folder(images, tmp_path, monkeypatc
     monkeypatch.setenv("THAWTUNE_CACHE", str(tmp_path / "empty cache"))
     resumed = thawtune.resume(tmp_path / "a", trials=2, quiet=True)
     assert curves(resumed) == curves(run(settings(images, {"lr": [0.01, 0.02]}), tmp_path / "b"))
+    thawtune.export(resumed, tmp_path / "model")
+    assert run(tmp_path / "model/sweep.yaml", tmp_path / "c").best_trial.values == resumed.best_trial.values
 
 
 def test_backbones_and_the_users_own_keys_are_searched(images, tmp_path):

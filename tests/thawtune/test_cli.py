@@ -138,3 +138,11 @@ def test_a_sweep_on_a_terminal_from_a_folder_with_spaces_and_then_reading_it(tmp
     assert expected.items() <= json.loads(answers[0]).items()
     assert [trial["status"] for trial in json.loads(answers[1])["trials"]] == ["completed"] * 2
     assert not (home / "loud.py.ran").exists()
+
+
+def test_pack_writes_every_image_and_the_same_sweep_file_plans_from_it(images, tmp_path, capsys):
+    file = str(sweep_file(tmp_path, settings(images, data={"train_fraction": 0.5})))
+    assert main(["pack", file, "--to", str(tmp_path / "pack")]) == 0
+    assert "Packed 33 train, 18 val images" in capsys.readouterr().out
+    assert main(["plan", file, "--set", "data.path=pack", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["train_images"] == 18

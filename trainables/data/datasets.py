@@ -21,6 +21,7 @@ from thawtune.trainables.node_cache import cache_folder, make_room
 from thawtune.trainables.storage import Folder
 
 FORMAT = 1
+STORED_INDEX, _STORED_IMAGES = "inputs/dataset.json", "inputs/dataset.images"
 _TRAIN_FLAG = {"train": {"train": True}, "test": {"train": False}}
 _TRAIN_TEST = {split: {"split": split} for split in ("train", "test")}
 _THREE_SPLITS = _TRAIN_TEST | {"val": {"split": "val"}}
@@ -134,14 +135,19 @@ def _as_image(picture: Any, where: str) -> Image.Image:
 
 def store_listing(listing: Listing, folder: Folder) -> Listing:
     """Copies the images into a run folder and returns the listing that points there."""
-    folder.upload("inputs/dataset.images", listing.entries[0].location)
+    folder.upload(_STORED_IMAGES, listing.entries[0].location)
     index = {"format": FORMAT, "classes": listing.classes, "entries": [e[1:] for e in listing.entries]}
-    folder.write("inputs/dataset.json", json.dumps(index).encode())
-    location = folder / "inputs/dataset.images"
+    folder.write(STORED_INDEX, json.dumps(index).encode())
+    location = folder / _STORED_IMAGES
     return dataclasses.replace(listing, entries=[e._replace(location=location) for e in listing.entries])
 
 
 def stored_listing(folder: Folder) -> Listing:
-    index = json.loads(folder.read("inputs/dataset.json"))
-    location = folder / "inputs/dataset.images"
+    try:
+        index = json.loads(folder.read(STORED_INDEX))
+    except FileNotFoundError as error:
+        raise InputError(f"data.path: {error} does not exist.") from None
+    if index["format"] > FORMAT:
+        raise InputError(f"{folder / STORED_INDEX} was written by a newer thawtune. Upgrade to read it.")
+    location = folder / _STORED_IMAGES
     return Listing("decoded", [Entry(location, *rest) for rest in index["entries"]], index["classes"])

@@ -7,7 +7,7 @@ from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data import tables
 from thawtune.trainables.data.beton import list_beton
-from thawtune.trainables.data.datasets import list_datasets
+from thawtune.trainables.data.datasets import STORED_INDEX, list_datasets, stored_listing
 from thawtune.trainables.data.folders import list_folder
 from thawtune.trainables.data.hashing import hash_files
 from thawtune.trainables.data.listing import Listing
@@ -43,6 +43,8 @@ def list_data(data: Data) -> Listing:
 
 
 def _list(path: str, field: str, data: Data, classes: list[str] | None = None) -> Listing:
+    if path.endswith(f"/{STORED_INDEX}"):  # the Dataset that an earlier sweep read
+        return stored_listing(Folder(path.removesuffix(STORED_INDEX)))
     suffix = os.path.splitext(path)[1].lower()
     is_folder = os.path.isdir(path) or (is_remote(path) and not suffix)
     is_shards = not is_folder and (

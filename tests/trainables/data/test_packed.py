@@ -52,7 +52,7 @@ def test_a_pack_gives_the_same_classes_split_and_ids(tmp_path, kind, fit):
     packed = catalog_of(pack(source, tmp_path / "pack", kind, fit=fit), fit=fit)
     assert_same_samples(packed, catalog_of(source, fit=fit), tolerance=12 * (kind == "ffcv"))
     assert np.array_equal(pixels(packed, "val"), pixels(catalog_of(source, fit=fit), "val"))
-    again = catalog_of(pack(tmp_path / "pack", tmp_path / "again", "webdataset"), fit=fit)
+    again = catalog_of(pack(tmp_path / "pack", tmp_path / "again", "webdataset", fit=fit), fit=fit)
     assert_same_samples(again, catalog_of(source, fit=fit), tolerance=12 * (kind == "ffcv"))
 
 
