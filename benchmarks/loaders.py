@@ -74,11 +74,10 @@ def main() -> None:
     images, size = os.path.abspath(arguments.images), arguments.image_size
     rates = {"image_folder": max(image_folder(images, size, workers) for workers in {0, CORES - 1, CORES})}
     rates["default"] = ours(images, size)
+    data = json.dumps({"path": images, "image_size": size, "augment": "standard"})
     for kind in ("webdataset", "ffcv"):
         with tempfile.TemporaryDirectory() as pack, contextlib.redirect_stdout(io.StringIO()):
-            assert not cli.main(
-                ["pack", images, "--to", pack, "--format", kind, "--set", f"data.image_size={size}"]
-            )
+            assert not cli.main(["pack", images, "--to", pack, "--format", kind, "--set", f"data={data}"])
             rates[kind] = ours(pack, size)
     baseline = rates["image_folder"]
     print(

@@ -31,8 +31,9 @@ class BatchGrowth(Algorithm):
     def apply(self, event: Event, state: State, logger: Logger) -> None:
         if self._before is not None:
             # Between epochs the loader is as the user made it, so it can serve another Trainer.
-            holder, size, state.dataloader_len = self._before
-            holder.batch_size, self._before = size, None
+            (holder, size, batches), self._before = self._before, None
+            holder.batch_size = size
+            state.dataloader_len = batches  # second, since Composer caps it at the loader's length
             return
         loader: Any = state.dataloader
         holder = getattr(loader, "batch_sampler", None) or loader

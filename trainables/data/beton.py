@@ -15,9 +15,10 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.datasets import class_name
 from thawtune.trainables.data.hashing import hash_large_file
 from thawtune.trainables.data.listing import Entry, Listing
-from thawtune.trainables.data.pictures import MAX_PIXELS, View, fitted
+from thawtune.trainables.data.pictures import MAX_PIXELS, fitted
 from thawtune.trainables.data.split import Pixels, Reader, Split
 
+ASPECT_FIELD = "true_aspect"  # in a pack: width over height, where the picture was squashed to a square
 _RAW = 1  # FFCV's code for pixels that are stored without compression
 _INSTALL = """FFCV is not installed, or does not import ({}). On Debian or Ubuntu:
     sudo apt-get install build-essential pkg-config libopencv-dev libturbojpeg0-dev libgl1 libglib2.0-0
@@ -48,6 +49,16 @@ def _field(path: str, reader: Any, kind: str, given: str | None, role: str) -> s
 
 def _column(reader: Any, field: str) -> np.ndarray:
     return np.asarray(reader.metadata[f"f{reader.field_names.index(field)}"])
+
+
+def _aspects(reader: Any, images: np.ndarray) -> np.ndarray:
+    is_pack = ASPECT_FIELD in reader.field_names
+    return _column(reader, ASPECT_FIELD) if is_pack else images["width"] / images["height"]
+
+
+def _unsquashed(image: Image.Image, aspect: float) -> Image.Image:
+    side = min(image.size)
+    return image.resize((round(side * np.clip(aspect, 1, 8)), round(side * np.clip(1 / aspect, 1, 8))))
 
 
 def _open(path: str) -> Any:
@@ -98,6 +109,7 @@ def encoded_images(split: Split) -> Callable[[int], bytes]:
     file = _open(first.location)
     images = _column(file, first.member.partition(" ")[2])
     sizes = dict(zip(file.alloc_table["ptr"].tolist(), file.alloc_table["size"].tolist(), strict=True))
+    aspects = _aspects(file, images)
 
     def encoded(sample: int) -> bytes:
         mode, width, height, start = images[split.entry(sample).offset].tolist()
@@ -105,7 +117,8 @@ def encoded_images(split: Split) -> Callable[[int], bytes]:
         if mode != _RAW:
             return content
         png = io.BytesIO()
-        Image.frombytes("RGB", (width, height), content).save(png, "PNG")
+        image = Image.frombytes("RGB", (width, height), content)
+        _unsquashed(image, aspects[split.entry(sample).offset]).save(png, "PNG")
         return png.getvalue()
 
     return encoded
@@ -130,7 +143,10 @@ class BetonReader(Reader):
         file = _open(first.location)
         images = _column(file, field)
         self._rows = np.array([split.entry(i).offset for i in range(len(split))], dtype=np.uint64)
-        self._aspects = (images["width"] / images["height"])[self._rows].astype(np.float32)
+        self._aspects = _aspects(file, images)[self._rows].astype(np.float32)
+        has_own_shape = np.allclose(self._aspects, (images["width"] / images["height"])[self._rows])
+        # FFCV can neither pad nor undo a squash, so then it gives whole pictures that are fitted here.
+        self._fits_here = split.view.fit == "pad" or (split.view.fit == "crop" and not has_own_shape)
 
         from ffcv.fields.decoders import CenterCropRGBImageDecoder
         from ffcv.loader import Loader
@@ -138,7 +154,11 @@ class BetonReader(Reader):
         class WholePictureDecoder(CenterCropRGBImageDecoder):
             get_crop_generator = staticmethod(_whole_picture)
 
-        decoder = CenterCropRGBImageDecoder if split.view.fit == "crop" else WholePictureDecoder
+        decoder = (
+            WholePictureDecoder
+            if self._fits_here or split.view.fit == "squash"
+            else CenterCropRGBImageDecoder
+        )
         pipelines = dict.fromkeys(file.field_names) | {field: [decoder((split.view.side,) * 2, ratio=1.0)]}
         kept = torch.get_num_threads()
         workers = min(threads, len(os.sched_getaffinity(0)))
@@ -186,11 +206,8 @@ class BetonReader(Reader):
             thread.close()
 
     def _pixels(self, ids: np.ndarray, images: np.ndarray) -> Pixels:
-        side, fit = self.split.view
-        if fit == "squash":
+        if self.split.view.fit == "squash":
             return Pixels(ids, images, self._aspects[ids])
-        if fit == "pad":  # FFCV has no such step
-            for index, aspect in enumerate(self._aspects[ids].tolist()):
-                size = (max(1, round(side * min(1, aspect))), max(1, round(side / max(1, aspect))))
-                images[index] = fitted(Image.fromarray(images[index]).resize(size), View(side, "pad"))[0]
+        for index, aspect in enumerate(self._aspects[ids].tolist() if self._fits_here else ()):
+            images[index] = fitted(_unsquashed(Image.fromarray(images[index]), aspect), self.split.view)[0]
         return Pixels(ids, images, np.ones(len(ids), np.float32))

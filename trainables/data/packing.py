@@ -17,7 +17,7 @@ from PIL import Image
 from thawtune.spaces.errors import InputError, StorageError
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data import shard_index
-from thawtune.trainables.data.beton import encoded_images, import_ffcv
+from thawtune.trainables.data.beton import ASPECT_FIELD, encoded_images, import_ffcv
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.listing import Ticker
 from thawtune.trainables.data.pictures import View, decode, fitted, open_image, shrunk
@@ -43,16 +43,20 @@ class _Samples:
         self.view = View(data.image_size, data.fit)
         if name == "train":
             self.view = View.for_random_crops(*self.view)
+        # For random crops it is stored as it is served, which spares FFCV a resize in every epoch.
+        self._keeps_shape = self.view.fit == "squash" and data.augment != "standard"
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
+    def __getitem__(self, index: int) -> tuple[np.ndarray, int, float]:
         sample = int(self.ids[index])
         image, label = decode(self.encoded(sample), self.view.side), int(self.labels[sample])
-        if self.view.fit != "squash":
-            return fitted(image, self.view)[0], label
-        return np.asarray(shrunk(_trimmed(image), self.view.side)), label
+        if self._keeps_shape:
+            pixels = np.asarray(shrunk(_trimmed(image), self.view.side))
+            return pixels, label, pixels.shape[1] / pixels.shape[0]
+        pixels, aspect = fitted(image, self.view)
+        return pixels, label, aspect
 
 
 def _trimmed(image: Image.Image) -> Image.Image:
@@ -109,12 +113,13 @@ def _write_shards(samples: _Samples, folder: str) -> Iterator[str]:
 
 def _write_beton(samples: _Samples, folder: str) -> Iterator[str]:
     import_ffcv()
-    from ffcv.fields import IntField, RGBImageField
+    from ffcv.fields import FloatField, IntField, RGBImageField
     from ffcv.writer import DatasetWriter
 
     path = os.path.join(folder, f"{samples.name}.beton")
     page = 1 << max(21, (3 * _LONGEST * samples.view.side**2).bit_length())  # an image must fit in a page
-    writer = DatasetWriter(path, {"image": RGBImageField("raw"), "label": IntField()}, page, num_workers=1)
+    fields = {"image": RGBImageField("raw"), "label": IntField(), ASPECT_FIELD: FloatField()}
+    writer = DatasetWriter(path, fields, page, num_workers=1)
     workers: set[multiprocessing.process.BaseProcess] = set()
     ticker, started = Ticker(f"Packing the {samples.name} split, seconds"), time.monotonic()
 

@@ -175,3 +175,12 @@ def test_without_ffcv_the_error_gives_the_install_commands(tmp_path, monkeypatch
     (tmp_path / "x.beton").touch()
     with pytest.raises(InputError, match=r"(?s)apt-get install .*libturbojpeg0-dev.*thawtune\[ffcv\]"):
         catalog_of(tmp_path / "x.beton")
+
+
+@needs_ffcv
+def test_a_pack_for_random_crops_serves_the_folders_pixels_and_any_other_augment(images, tmp_path):
+    pack(images, tmp_path, "ffcv", augment="standard")
+    packed, plain = (catalog_of(path, augment="standard") for path in (tmp_path, images))
+    assert_same_samples(packed, plain)
+    assert next(packed.open("train", 1).read([np.arange(2)])).aspects.tolist() == [1.25, 1.25]
+    assert_same_samples(catalog_of(tmp_path), catalog_of(images), tolerance=12)
