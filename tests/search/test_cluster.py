@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 import servers
@@ -93,6 +94,14 @@ def test_on_s3_the_server_goes_away_the_head_is_lost_and_a_new_cluster_resumes(i
         assert (curves(results), results.trials[0].history[0]) == (clean_curves(shards, tmp_path), kept)
         assert len(results.best_model().predict(images / "val")) == 18
         assert thawtune.report(out) == f"{out}/report.html"
+        port = servers.free_port()
+        process = thawtune_process("dashboard", out, "--tensorboard-port", port)
+        try:
+            assert any("Press Ctrl-C" in line for line in process.stdout)
+            wait_for(lambda: len(json.load(urlopen(f"http://127.0.0.1:{port}/data/runs"))) == 3, process)
+        finally:
+            process.terminate()
+            finished(process)
 
 
 def test_two_ranks_stay_equal_through_unfreezing_surgery_and_the_death_of_one(images, tmp_path):
