@@ -21,15 +21,13 @@ class Share:
     @classmethod
     def of(cls, resources: Resources, nodes: list[Node]) -> "Share":
         with_gpus = [node for node in nodes if node.get("GPU")]
-        gpus = (
-            resources.gpus if resources.gpus is not None else float(bool(with_gpus or resources.accelerator))
-        )
-        cpus = resources.cpus
+        gpus, cpus = resources.gpus, resources.cpus
+        if gpus is None:
+            gpus = 1 if with_gpus or resources.accelerator else 0
         if cpus is None:
-            spare = min((node.get("CPU", 0) * gpus / node["GPU"] for node in with_gpus), default=1)
-            cpus = (
-                max(1, min(_MOST_CPUS_PER_GPU, int(spare))) if spare >= 1 or not gpus or not spare else spare
-            )
+            # A GPU's fair part of its node's CPUs, so that CPUs never keep a card idle.
+            fair = min((node.get("CPU", 0) * gpus / node["GPU"] for node in with_gpus), default=0)
+            cpus = min(_MOST_CPUS_PER_GPU, int(fair)) or fair or 1
         return cls(cpus, gpus, resources.accelerator, resources.workers)
 
     def workers_on(self, node: Node) -> int:

@@ -3,12 +3,11 @@
 import inspect
 
 import pytest
+import tiny
 import torch
 from composer import Trainer
 from composer.algorithms.ema.ema import EMAParameters
 from composer.models import ComposerClassifier
-
-import tiny
 
 
 def trainer(**options):
