@@ -102,7 +102,7 @@ def _columns(path: str, header: list[str], data: Data) -> dict[str, int]:
         if len(found) > 1:
             names = " and ".join(f"'{header[index]}'" for index in found)
             raise InputError(f"{path}: {names} could each be the {role} column. Set data.{role}_field.")
-        if given and not found:
+        if given and not found and (role, given.lower()) not in (("split", "none"), ("group", "none")):
             raise InputError(f"data.{role}_field: {path} has no column '{given}'. {suggest(given, header)}")
         if found:
             columns[role] = found[0]
@@ -131,7 +131,10 @@ def _entry(where: str, cells: dict[str, str], find: Callable[[str], str]) -> Ent
         raise InputError(f"{where}: a cell runs over several lines. Check its quotation marks.")
     split = SPLIT_NAMES.get(plain_word(cells.get("split", "train")))
     if split is None:
-        raise InputError(f"{where}: the split must be train, val or test; got '{cells['split']}'.")
+        raise InputError(
+            f"{where}: the split must be train, val or test; got '{cells['split']}'. "
+            "If that column is no split, set data.split_field: none."
+        )
     # A spreadsheet or pandas may have turned the number 3 into 3.0.
     label, group = (re.sub(r"^(-?\d+)[.,]0+$", r"\1", cells.get(role, "")) for role in ("label", "group"))
     return Entry(find(cells["image"]), composed(label), split, composed(group).casefold())

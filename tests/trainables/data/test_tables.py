@@ -90,3 +90,12 @@ def test_a_group_stays_on_one_side(folder, tmp_path, seed):
 def test_an_ambiguous_table_is_refused_with_its_cause(folder, tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         from_text(folder, tmp_path, text)
+
+
+def test_columns_that_only_look_like_a_split_or_a_group_can_be_ignored(folder, tmp_path):
+    text = "path,label,dataset,group\n" + lines("{},{},field trip,plants\n")
+    with pytest.raises(InputError, match="split_field: none"):
+        from_text(folder, tmp_path, text)
+    assert_same_samples(
+        from_text(folder, tmp_path, text, split_field="none", group_field="None"), catalog_of(folder)
+    )
