@@ -50,7 +50,7 @@ def results(tmp_path_factory, inline):
         "head_epoch": [None, 1],
         "custom": {"note": "<b>x</b>"},
     }
-    search = {"algorithm": "random", "pruner": "asha", "trials": 9, "metric": "loss"}
+    search = {"algorithm": "random", "pruner": "asha", "rungs": [1], "trials": 9, "metric": "loss"}
     images = write_folder(tmp_path_factory.mktemp("odd"), 15, classes=CLASSES)
     return thawtune.run(settings(images, space, search=search), tmp_path_factory.mktemp("run"), quiet=True)
 
