@@ -85,7 +85,7 @@ def judge(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
         sentences.append(compared("test", searched.test_value, recipe.test_value))
     else:
         sentences.append(
-            "That margin is optimistic, since the same images chose the winner. A test split would tell."
+            "That margin is optimistic, since the same images chose the winner. Test scores would tell."
         )
     if any(contender.trial.is_open for contender in contenders if contender.trial.recipe):
         sentences.append("Not every recipe has run to its end.")
