@@ -161,7 +161,8 @@ class BetonReader(Reader):
         )
         pipelines = dict.fromkeys(file.field_names) | {field: [decoder((split.view.side,) * 2, ratio=1.0)]}
         kept = torch.get_num_threads()
-        workers = min(threads, len(os.sched_getaffinity(0)))
+        # One core is left to the thread that augments and trains meanwhile.
+        workers = max(1, min(threads, len(os.sched_getaffinity(0))) - 1)
         self._loader = Loader(first.location, 1, workers, os_cache=True, pipelines=pipelines, drop_last=False)
         torch.set_num_threads(kept)
 
