@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import nn
 
 from thawtune.spaces.config import TrialConfig
@@ -17,7 +16,7 @@ from thawtune.trainables.frozen_output import Column, FrozenOutput, columns_used
 from thawtune.trainables.job import Job
 from thawtune.trainables.models import starting
 from thawtune.trainables.models.info import ModelInfo
-from thawtune.trainables.numerics import Numerics
+from thawtune.trainables.numerics import Numerics, channels_last, make_channels_last
 from thawtune.trainables.state_dicts import StateDict
 from thawtune.trainables.tensor_files import read_tree
 
@@ -36,7 +35,7 @@ class Bench:
 
     def _read_start(self, model: str) -> StateDict:
         start = read_tree(self.job.folder, self.job.models[model].weights_file)
-        return {name: _channels_last(tensor) for name, tensor in start.items()}
+        return {name: channels_last(tensor) for name, tensor in start.items()}
 
     def new_network(self, info: ModelInfo, config: TrialConfig) -> nn.Module:
         """With its starting weights, on the device."""
@@ -44,8 +43,7 @@ class Bench:
         if network is None:
             network = starting.rebuild(self.job.sweep, info, config, factory, len(self.job.catalog.classes))
             starting.load_start(network, self.start(info.name), self.job.sweep, factory)
-            for tensor in (*network.parameters(), *network.buffers()):
-                tensor.data = _channels_last(tensor.data)
+            make_channels_last(network)
         if factory is None:
             self._templates[info.name], network = network, copy.deepcopy(network)
         return network.to(self.numerics.device)
@@ -78,7 +76,3 @@ class Bench:
             feed, network = self.images(split, info), self.new_network(info, config)
             self._tables[key] = FrozenOutput(network, feed, views, used, self.numerics, name)
         return self._tables[key]
-
-
-def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor

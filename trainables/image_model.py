@@ -20,7 +20,7 @@ from thawtune.trainables.data.listing import Entry
 from thawtune.trainables.data.pictures import UnreadableError, View, decode, fitted, upright_rgb
 from thawtune.trainables.models import building
 from thawtune.trainables.models.classifier import Classifier
-from thawtune.trainables.numerics import autocast, has_bf16
+from thawtune.trainables.numerics import autocast, has_bf16, make_channels_last
 from thawtune.trainables.state_dicts import StateDict
 from thawtune.trainables.user_code import import_factory, signal_handlers_kept
 
@@ -125,7 +125,5 @@ def _build(card: ModelCard, weights: StateDict, given: dict[str, Any]) -> nn.Mod
             f"model: {card.model} is no longer the model that was trained ({min(missing)} is new)."
         )
     network.load_state_dict({name: weights[name] for name in network.state_dict()})
-    for parameter in network.parameters():
-        if parameter.dim() == 4:
-            parameter.data = parameter.data.to(memory_format=torch.channels_last)
+    make_channels_last(network)
     return network

@@ -68,6 +68,16 @@ def autocast(device: str, precision: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if precision in _DTYPES:
             stack.enter_context(torch.autocast(device, _DTYPES[precision]))
-        if (device, precision) == ("cpu", "bf16"):
+        if device == "cpu":
             stack.enter_context(SmallConvolutions())
         yield
+
+
+def channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
+
+
+def make_channels_last(network: torch.nn.Module) -> None:
+    """Not `Module.to`, which refuses a model with a parameter of five dimensions."""
+    for tensor in (*network.parameters(), *network.buffers()):
+        tensor.data = channels_last(tensor.data)

@@ -95,14 +95,25 @@ def test_a_weights_file_loads_all_but_the_classifier(tmp_path):
         examined(factory=tiny.network, weights=str(tmp_path / "other.safetensors"))
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 1e-2), ("fp32", 1e-5)])
 @pytest.mark.parametrize(
-    ("size", "kernel", "stride", "padding"), [((2, 2), 3, 1, 1), ((7, 5), 3, 2, 1), ((4, 4), 1, 2, 0)]
+    ("size", "kernel", "stride", "padding"),
+    [
+        pytest.param((2, 2), 3, 1, 1, id="every tap meets a pixel"),
+        pytest.param((1, 1), 3, 1, 1, id="only the centre tap does"),
+        pytest.param((2, 1), 3, 2, 1, id="two taps do"),
+        pytest.param((1, 1), 1, 2, 1, id="none does"),
+        pytest.param((7, 5), 3, 2, 1, id="strided"),
+        pytest.param((3, 4), (1, 3), (2, 1), (0, 1), id="oblong kernel"),
+        pytest.param((7, 7), 1, 1, 0, id="pointwise"),
+        pytest.param((14, 13), 1, 2, 0, id="pointwise and strided"),
+    ],
 )
-def test_small_convolutions_agree_with_torchs(size, kernel, stride, padding):
+def test_small_convolutions_agree_with_torchs(size, kernel, stride, padding, precision, tolerance):
     torch.manual_seed(0)
     conv, images = nn.Conv2d(128, 16, kernel, stride, padding), torch.randn(3, 128, *size, requires_grad=True)
     exact = conv(images)
-    with autocast("cpu", "bf16"):
+    with autocast("cpu", precision):
         ours = conv(images)
     assert "Convolution" not in ours.grad_fn.name()
     slope = torch.randn_like(exact)
@@ -110,4 +121,4 @@ def test_small_convolutions_agree_with_torchs(size, kernel, stride, padding):
         torch.autograd.grad(output, (images, conv.weight), slope.to(output.dtype)) for output in (ours, exact)
     ]
     for got, wanted in ((ours, exact), *zip(*gradients, strict=True)):
-        assert (got - wanted).norm() < 0.01 * wanted.norm()
+        assert (got - wanted).norm() <= tolerance * wanted.norm()
