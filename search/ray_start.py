@@ -56,7 +56,7 @@ def _make_token() -> None:
     """Ray would write this file itself on its first start, and announce it from C++ on the terminal."""
     path = Path.home() / ".ray" / "auth_token"
     with contextlib.suppress(OSError):  # above all, where it exists
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(0o700, exist_ok=True)  # Ray announces any other mode too
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
             file.write(secrets.token_hex(32))
 

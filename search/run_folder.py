@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from thawtune.search import lease
 from thawtune.search.records import FORMAT, Record, Summary, SweepRecord, Trial
 from thawtune.search.table import results_csv
-from thawtune.spaces.errors import InputError
+from thawtune.spaces.errors import InputError, NewerFormatError, check_format
 from thawtune.trainables.storage import PARTIAL, Folder
 
 R = TypeVar("R", bound=Record)
@@ -30,14 +30,14 @@ class RunFolder:
     def _read(self, name: str, kind: type[R]) -> R:
         try:
             values = json.loads(self.files.read(name))
-            newer = values["format"] > FORMAT
-            if not newer:
-                return kind.model_validate(values)
+            check_format(values["format"], FORMAT, self.files / name)
+            return kind.model_validate(values)
+        except NewerFormatError:
+            raise
         except (ValidationError, ValueError, KeyError, TypeError):
             raise DamagedRecordError(
                 f"{self.files / name} is damaged. Restore it, or delete that trial."
             ) from None
-        raise InputError(f"{self.files / name} was written by a newer thawtune. Upgrade to read it.")
 
     def _write(self, name: str, record: Record) -> None:
         # Not pydantic's own JSON, which refuses a file name that is not valid UTF-8.

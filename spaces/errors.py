@@ -12,12 +12,21 @@ class InputError(ThawtuneError, ValueError):
     """A setting, file or folder that cannot be used. The message names it and the fix."""
 
 
+class NewerFormatError(InputError):
+    """A stored file has a format that this release does not know yet."""
+
+
 class StorageError(ThawtuneError):
     """A disk or bucket refused a read or a write."""
 
 
 class SweepError(ThawtuneError):
     """A sweep has no result."""
+
+
+def check_format(found: int, known: int, location: str) -> None:
+    if found > known:
+        raise NewerFormatError(f"{location} was written by a newer thawtune. Upgrade to read it.")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import safetensors.torch
 from pydantic import ValidationError
 
-from thawtune.spaces.errors import InputError
+from thawtune.spaces.errors import InputError, NewerFormatError, check_format
 from thawtune.trainables.image_model import ImageModel, ModelCard
 from thawtune.trainables.state_dicts import StateDict
 from thawtune.trainables.storage import Folder
@@ -28,13 +28,12 @@ def read_export(path: str | os.PathLike[str], factories: dict[str, Any]) -> Imag
     folder = Folder(path)
     try:
         values = json.loads(folder.read(CARD))
-        is_newer = values["format"] > FORMAT
-        if not is_newer:
-            card, weights = ModelCard.model_validate(values), safetensors.torch.load(folder.read(WEIGHTS))
+        check_format(values["format"], FORMAT, folder.location)
+        card, weights = ModelCard.model_validate(values), safetensors.torch.load(folder.read(WEIGHTS))
+    except NewerFormatError:
+        raise
     except FileNotFoundError as error:
         raise InputError(f"{error} does not exist. Give a folder that `thawtune export` wrote.") from None
     except (ValidationError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
         raise InputError(f"{folder.location} is damaged. Export it again.") from None
-    if is_newer:
-        raise InputError(f"{folder.location} was written by a newer thawtune. Upgrade to read it.")
     return ImageModel(card, weights, factories)

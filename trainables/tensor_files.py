@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 import xxhash
 
-from thawtune.spaces.errors import ThawtuneError
+from thawtune.spaces.errors import NewerFormatError, ThawtuneError, check_format
 from thawtune.trainables.storage import Folder, is_remote
 
 FORMAT = 1
@@ -54,10 +54,11 @@ def read_tree(folder: Folder, name: str) -> Any:
     try:
         tensors = safetensors.torch.load(content)
         metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
-        if int(metadata["format"]) > FORMAT:
-            raise ThawtuneError(f"{folder / name} was written by a newer thawtune. Upgrade to read it.")
+        check_format(int(metadata["format"]), FORMAT, folder / name)
         if metadata["checksum"] == tensors_digest(tensors):
             return _unpack(json.loads(metadata["tree"]), tensors)
+    except NewerFormatError:
+        raise
     except (safetensors.SafetensorError, KeyError, ValueError):
         pass
     raise DamagedFileError(f"{folder / name} is damaged.")

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 from PIL import Image
 
-from thawtune.spaces.errors import InputError, suggest
+from thawtune.spaces.errors import InputError, check_format, suggest
 from thawtune.spaces.plan import digest
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.listing import MAX_IMAGES, Entry, Listing, Ticker
@@ -147,7 +147,6 @@ def stored_listing(folder: Folder) -> Listing:
         index = json.loads(folder.read(STORED_INDEX))
     except FileNotFoundError as error:
         raise InputError(f"data.path: {error} does not exist.") from None
-    if index["format"] > FORMAT:
-        raise InputError(f"{folder / STORED_INDEX} was written by a newer thawtune. Upgrade to read it.")
+    check_format(index["format"], FORMAT, folder / STORED_INDEX)
     location = folder / _STORED_IMAGES
     return Listing("decoded", [Entry(location, *rest) for rest in index["entries"]], index["classes"])

@@ -3,7 +3,7 @@
 import json
 import os
 
-from thawtune.spaces.errors import InputError
+from thawtune.spaces.errors import InputError, check_format
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data import tables
 from thawtune.trainables.data.beton import list_beton
@@ -93,8 +93,7 @@ def _manifest(path: str) -> dict | None:
         return None
     except ValueError:
         raise InputError(f"{folder / MANIFEST} is damaged. Run `thawtune pack` again.") from None
-    if manifest["format"] > MANIFEST_FORMAT:
-        raise InputError(f"{folder / MANIFEST} was written by a newer thawtune. Upgrade to read it.")
+    check_format(manifest["format"], MANIFEST_FORMAT, folder / MANIFEST)
     return dict(manifest)
 
 
