@@ -2,9 +2,9 @@
 
     python benchmarks/baseline.py SWEEP.yaml OUT [--expert]
 
-Plain: fp32, ImageFolder, a checkpoint an epoch. Expert: also reused actors, bf16, channels_last and a
-fused optimizer. It trains the same schedules as thawtune, and takes only its quiet Ray start from it.
-The last line is the best accuracy.
+Plain: fp32, ImageFolder, a checkpoint an epoch. Expert: also reused actors, channels_last, a fused
+optimizer, and bf16 where the CPU has it. It trains the same schedules as thawtune, and takes only its
+quiet Ray start from it. The last line is the best accuracy.
 """
 
 import argparse
@@ -53,6 +53,9 @@ def new_model(name, classes, expert):
     import torch
     from composer.models import ComposerClassifier
 
+    # Where a CPU has to emulate bf16, an expert leaves it off: it would be slower than fp32.
+    bf16 = expert and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
     class Model(ComposerClassifier):
         def __init__(self):
             super().__init__(timm.create_model(name, pretrained=True, num_classes=classes), classes)
@@ -60,7 +63,7 @@ def new_model(name, classes, expert):
 
         def forward(self, batch):
             images = batch[0].to(memory_format=torch.channels_last) if expert else batch[0]
-            with torch.autocast("cpu", torch.bfloat16, enabled=expert):
+            with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
                 return self.head(self.module(images)).float()
 
         def train(self, mode=True):
