@@ -18,12 +18,12 @@ def default_space(epochs: int) -> Space:
     """Unfreezing, head timing, batch growth and learning rate, with epochs as shares of the run."""
     third = epochs // 3
     return Space(
-        lr=Range(7e-4, 7e-3, log=True),
+        lr=Range(2e-3, 1e-2, log=True),
         unfreeze_layers_initial=[4, 7],
         unfreeze_from_epoch=sorted({0, third // 2, third}),
         unfreeze_layer_step=[1, 2, 4, -1],
         head_epoch=[None, *sorted({third, 2 * epochs // 3} - {0})],
-        batch_multiplier=[1, 2, 4],
+        batch_multiplier=[1, 2],
         warmup_epochs=_warmup(epochs),
     )
 
