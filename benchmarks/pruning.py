@@ -20,7 +20,7 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
 from thawtune import Pruner
 
-Curve = list[tuple[Any, float, float, int]]  # for each epoch: its key, accuracy, seconds and trainable blocks
+Curve = list[dict[str, Any]]  # the recorded epochs, each with a `key` that is equal where trials share it
 STAGE = ("trainable_blocks", "new_head", "batch_size")
 
 
@@ -31,7 +31,7 @@ def read_curves(path: Path) -> list[Curve]:
         curves.append([])
         for epoch in trial["epochs"]:
             stages += tuple(epoch[name] for name in STAGE)
-            curves[-1].append((stages, epoch["accuracy"], epoch["cpu_seconds"], epoch["trainable_blocks"]))
+            curves[-1].append(epoch | {"key": stages})
     return curves
 
 
@@ -40,14 +40,19 @@ def search(scheduler: TrialScheduler, curves: list[Curve]) -> tuple[float, float
     for number, curve in enumerate(curves):
         trial: Any = SimpleNamespace(trial_id=str(number))
         scheduler.on_trial_add(None, trial)
-        for epoch, (key, accuracy, seconds, blocks) in enumerate(curve, 1):
-            best = max(best, accuracy)
-            paid.setdefault(key, seconds)
-            result = {"training_iteration": epoch, "val_accuracy": accuracy, "trainable_layers": blocks}
+        for count, epoch in enumerate(curve, 1):
+            best = max(best, epoch["accuracy"])
+            paid.setdefault(epoch["key"], epoch["cpu_seconds"])
+            result = {
+                "training_iteration": count,
+                "val_accuracy": epoch["accuracy"],
+                "val_loss": epoch["loss"],
+                "trainable_layers": epoch["trainable_blocks"],
+            }
             if scheduler.on_trial_result(None, trial, result) == TrialScheduler.STOP:
                 break
-    in_full = sum(seconds for curve in curves for _, _, seconds, _ in curve)
-    possible = max(accuracy for curve in curves for _, accuracy, _, _ in curve)
+    in_full = sum(epoch["cpu_seconds"] for curve in curves for epoch in curve)
+    possible = max(epoch["accuracy"] for curve in curves for epoch in curve)
     return 100 * (possible - best), sum(paid.values()) / in_full
 
 

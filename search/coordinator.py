@@ -11,7 +11,7 @@ from thawtune.search.epoch_store import EpochStore
 from thawtune.search.ledger import Ledger
 from thawtune.search.progress import Progress
 from thawtune.search.records import Epoch, Goal, Status, Trial, now, ranked
-from thawtune.search.rungs import Rungs
+from thawtune.search.rungs import Point, Rungs
 from thawtune.search.shelf import KEPT_TRIALS, Forks, finalists
 from thawtune.spaces.errors import InputError, StorageError, SweepError
 from thawtune.spaces.plan import Plan, Stage
@@ -69,7 +69,7 @@ class Coordinator:
             ledger.commit(trial.changed(status="interrupted", reason="", traceback="", finished_at=None))
         earlier = list(ledger.trials.values())
         searched = [trial for trial in earlier if trial.recipe is None]
-        self._rungs = Rungs.of(sweep.search, sweep.epochs)
+        self._rungs = Rungs(sweep.search, sweep.epochs)
         for trial in searched:
             for epochs in range(1, trial.epochs + 1):
                 self._judge(trial, epochs)
@@ -178,8 +178,11 @@ class Coordinator:
             self._end(task, "pruned", reason)
 
     def _judge(self, trial: Trial, epochs: int) -> str | None:
-        merit = self._goal.merit(trial.values[epochs - 1])
-        return self._rungs.judge(merit, [epoch.trainable_layers for epoch in trial.history[:epochs]])
+        curve = [
+            Point(self._goal.merit(value), epoch.metrics["val_loss"], epoch.trainable_layers)
+            for value, epoch in zip(trial.values, trial.history[:epochs], strict=False)
+        ]
+        return self._rungs.judge(curve)
 
     def _end(self, task: Task, status: Status, reason: str = "", traceback: str = "") -> None:
         task.trial = task.trial.changed(status=status, reason=reason, traceback=traceback, finished_at=now())

@@ -38,7 +38,7 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         "trials": min(limit, len(prepared.grid)) if prepared.grid else int(min(limit, space.size)),
         "recipes": sweep.search.runs_recipes,
         "metric": prepared.goal.metric,
-        "rungs": Rungs.of(sweep.search, sweep.epochs).shares,
+        "rungs": Rungs(sweep.search, sweep.epochs).shares(len(plan.stages[0].trainable)),
         "space": {key: domain.plain() for key, domain in space.tuned.items()},
         "config": plan.config.active(sweep.epochs),
         **_stages_and_cache(prepared, plan),

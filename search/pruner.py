@@ -6,14 +6,15 @@ from typing import Any
 
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
-from thawtune.search.rungs import Rungs
+from thawtune.search.rungs import Point, Rungs
 from thawtune.spaces.sweep import Search
 
 
 class Pruner(FIFOScheduler):
     """thawtune's ASHA, for trials that report once an epoch.
 
-    `rungs` and `keep` are as in a sweep file. `reasons` says, by trial id, why each was stopped.
+    `rungs` and `keep` are as in a sweep file. The default rungs also read a result's `val_loss` and
+    `trainable_layers`, where it has them. `reasons` says, by trial id, why each was stopped.
     """
 
     def __init__(
@@ -28,18 +29,18 @@ class Pruner(FIFOScheduler):
         search = Search(mode=mode, rungs=rungs, keep=keep)
         search.check_rungs(epochs)
         self._judged, self._sign = metric, -1 if search.mode == "min" else 1
-        self._rungs = Rungs.of(search, epochs)
-        self._layers: dict[str, list[float]] = {}
+        self._rungs = Rungs(search, epochs)
+        self._curves: dict[str, list[Point]] = {}
         self.reasons: dict[str, str] = {}
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         merit = self._sign * result[self._judged]
-        layers = self._layers.setdefault(trial.trial_id, [])
-        # A restored trial may repeat an epoch. Trials that do not report their layers are all alike.
-        layers[result["training_iteration"] - 1 :] = [result.get("trainable_layers", math.inf)]
+        point = Point(merit, result.get("val_loss"), result.get("trainable_layers"))
+        curve = self._curves.setdefault(trial.trial_id, [])
+        curve[result["training_iteration"] - 1 :] = [point]  # a restored trial may repeat an epoch
         reason: str | None = f"{self._judged} is not finite"
         if math.isfinite(merit):
-            reason = self._rungs.judge(merit, layers)
+            reason = self._rungs.judge(curve)
         if reason is None:
             return TrialScheduler.CONTINUE
         self.reasons[trial.trial_id] = reason

@@ -1,55 +1,87 @@
 """Asynchronous successive halving (ASHA), with rungs that suit fine-tuning."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from thawtune.spaces.sweep import Search
 
-# Where the default rungs stand, as shares of the run, and the share that the first, the second... keeps.
-_PLACES = (1 / 9, 2 / 9, 4 / 9, 2 / 3)
-_KEEP = (1 / 5, 1 / 3, 1 / 4, 1 / 4)
-# Until then, a trial that began with its classifier alone is not judged: its first epochs cost next to
-# nothing and tell little but its learning rate.
-_GRACE = 1 / 3
+
+class Point(NamedTuple):
+    """One finished epoch of a trial."""
+
+    merit: float  # the sweep's metric, higher being better
+    loss: float | None = None  # on the validation images
+    trainable_layers: int | None = None
 
 
-def default_rungs(epochs: int) -> dict[int, float]:
-    """The share that each rung keeps, by the number of finished epochs at which it judges."""
-    rungs = sorted({max(1, round(epochs * place)) for place in _PLACES})
+Shares = dict[int, float]  # the share that each rung keeps, by the finished epochs at which it judges
+Marks = Callable[[Sequence[Point]], tuple[float, ...]]
+
+
+def _latest_score(curve: Sequence[Point]) -> tuple[float, ...]:
+    return (curve[-1].merit,)
+
+
+def _best_score_and_loss(curve: Sequence[Point]) -> tuple[float, ...]:
+    """The best so far, since both dip after an unfreezing. Both, since an early score is largely noise."""
+    score = max(point.merit for point in curve)
+    losses = [point.loss for point in curve if point.loss is not None]
+    return (score, -min(losses)) if losses else (score,)
+
+
+def _early_rungs(epochs: int) -> Shares:
     # Stopping just before the last epoch saves little, and that epoch is often a trial's best.
-    return dict(zip((rung for rung in rungs if rung <= epochs - 2), _KEEP, strict=False))
+    last, ninth = epochs - 2, max(1, epochs / 9)
+    later = {min(round(3 * ninth), last): 1 / 3, min(round(6 * ninth), last): 1 / 2}
+    return dict(sorted((later | {round(ninth): 1 / 5}).items())) if last >= 1 else {}
+
+
+def _late_rungs(epochs: int) -> Shares:
+    """For trials that begin with the classifier alone: their first epochs are cheap and tell little."""
+    rungs = (round(epochs * 4 / 9), round(epochs * 2 / 3))
+    return {rung: 1 / 4 for rung in rungs if epochs / 3 < rung <= epochs - 2}
+
+
+class _Bracket:
+    def __init__(self, shares: Shares, keep: Sequence[float] | None, marks: Marks) -> None:
+        if keep is not None and shares:
+            shares = dict(zip(shares, list(keep) * len(shares) if len(keep) == 1 else keep, strict=True))
+        self.shares, self._marks = shares, marks
+        self._entered: dict[int, list[tuple[float, ...]]] = {rung: [] for rung in shares}
+
+    def judge(self, curve: Sequence[Point]) -> str | None:
+        """A trial ranks behind those that are higher in every one of its marks."""
+        rung = len(curve)
+        if rung not in self.shares:
+            return None
+        entered, marks = self._entered[rung], self._marks(curve)
+        entered.append(marks)
+        ahead = sum(all(a > b for a, b in zip(other, marks, strict=False)) for other in entered)
+        kept = math.ceil(self.shares[rung] * len(entered) - 1e-9)
+        if ahead < kept:
+            return None
+        return f"ranked {ahead + 1} of {len(entered)} at rung {rung}, which keeps the best {kept}"
 
 
 class Rungs:
-    def __init__(self, shares: dict[int, float], grace: float | None = None) -> None:
-        """With a `grace`, in epochs, the rungs allow for a trial's schedule. Without, they are plain ASHA."""
-        self.shares, self._grace = shares, grace
-        self._entered: dict[int, list[tuple[float, float]]] = {rung: [] for rung in shares}
+    """The default rungs have two brackets. Those that a user sets are plain ASHA."""
 
-    @classmethod
-    def of(cls, search: Search, epochs: int) -> "Rungs":
-        if search.pruner == "none":
-            return cls({})
-        rungs, keep = search.rungs, search.keep
-        shares = default_rungs(epochs) if rungs is None else dict.fromkeys(rungs, 1 / 3)
-        if keep is not None:
-            shares = dict(zip(shares, list(keep) * len(shares) if len(keep) == 1 else keep, strict=True))
-        return cls(shares, epochs * _GRACE if rungs is None else None)
+    def __init__(self, search: Search, epochs: int) -> None:
+        rungs = search.rungs if search.pruner == "asha" else ()
+        if rungs is None:
+            self._early = _Bracket(_early_rungs(epochs), search.keep, _best_score_and_loss)
+            self._late = _Bracket(_late_rungs(epochs), search.keep, _latest_score)
+        else:
+            self._early = self._late = _Bracket(dict.fromkeys(rungs, 1 / 3), search.keep, _latest_score)
 
-    def judge(self, merit: float, layers: Sequence[float]) -> str | None:
-        """Enters a trial's latest score, higher being better, and returns why it stops, if it does.
+    def _bracket(self, first_layers: int | None) -> _Bracket:
+        return self._late if first_layers is not None and first_layers <= 1 else self._early
 
-        `layers` is how many layers it has trained in each epoch so far.
-        """
-        epochs, began_shallow = len(layers), layers[0] <= 1
-        if epochs not in self.shares or (began_shallow and epochs <= (self._grace or 0)):
-            return None
-        # Unfreezing costs accuracy at first and pays later, so a trial that has unfrozen less is no rival.
-        least = 0 if self._grace is None or began_shallow else layers[-1]
-        entered = self._entered[epochs]
-        entered.append((merit, layers[-1]))
-        ahead = sum(other > merit and depth >= least for other, depth in entered)
-        kept = math.ceil(self.shares[epochs] * len(entered) - 1e-9)
-        if ahead < kept:
-            return None
-        return f"ranked {ahead + 1} of {len(entered)} at rung {epochs}, which keeps the best {kept}"
+    def shares(self, first_layers: int) -> Shares:
+        """For a trial that trains so many layers in its first epoch."""
+        return self._bracket(first_layers).shares
+
+    def judge(self, curve: Sequence[Point]) -> str | None:
+        """Enters a trial that has just finished these epochs, and returns why it stops, if it does."""
+        return self._bracket(curve[0].trainable_layers).judge(curve)

@@ -130,7 +130,7 @@ class Search(Section):
         rungs, keep = self.rungs, self.keep
         if rungs and (list(rungs) != sorted(set(rungs)) or rungs[-1] >= epochs):
             raise InputError(f"search.rungs: must rise and stay below {epochs}; got {list(rungs)}.")
-        if keep is not None and len(keep) != 1 and len(keep) != len(rungs or ()):
+        if keep is not None and len(keep) not in (1, len(rungs or [1])):
             raise InputError("search.keep: give one share, or one for each of search.rungs.")
 
 
