@@ -114,7 +114,7 @@ def prepare(sweep: Sweep, code_folder: str | None) -> Prepared:
 
             Extras.make(factories, TrialConfig(typical))
     goal = _goal(sweep.search, list(models.values()))
-    warnings = catalog.warnings + _skew(catalog, goal) + _idle_keys(sweep)
+    warnings = catalog.warnings + _skew(catalog, goal) + _idle_keys(sweep) + _unsuited_rates(sweep)
     return Prepared(sweep, code_folder, listing, catalog, factories, models, goal, warnings, networks)
 
 
@@ -174,4 +174,14 @@ def _idle_keys(sweep: Sweep) -> list[str]:
             return []
     return [
         f"space.{key} has no effect beside the other settings, so it is not searched." for key in sorted(idle)
+    ]
+
+
+def _unsuited_rates(sweep: Sweep) -> list[str]:
+    others = [name for name in sweep.model_names if not name.startswith("resnet")]
+    if sweep.space is not None or sweep.weights == "none" or not others:
+        return []
+    return [
+        f"The default learning rates were chosen for timm's ResNets and may be far too high for {others[0]}. "
+        "To search lower ones, add --set space.lr='{min: 1e-5, max: 1e-3, log: true}'."
     ]
