@@ -18,11 +18,13 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=9)
     parser.add_argument("--image-size", type=int, default=64)
     parser.add_argument("--trials", type=int, default=64)
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     sweep = thawtune.Sweep(
         data=thawtune.Data(path=arguments.images, image_size=arguments.image_size),
         epochs=arguments.epochs,
         search=thawtune.Search(algorithm="random", pruner="none", trials=arguments.trials, baselines=False),
+        seed=arguments.seed,
     )
     with tempfile.TemporaryDirectory() as scratch:
         trials = thawtune.run(sweep, out=scratch).trials

@@ -11,7 +11,7 @@ from thawtune.search.epoch_store import EpochStore
 from thawtune.search.ledger import Ledger
 from thawtune.search.progress import Progress
 from thawtune.search.records import Epoch, Goal, Status, Trial, now, ranked
-from thawtune.search.rungs import Point, Rungs
+from thawtune.search.rungs import Point, Rungs, losses_compare
 from thawtune.search.shelf import KEPT_TRIALS, Forks, finalists
 from thawtune.spaces.errors import InputError, StorageError, SweepError
 from thawtune.spaces.plan import Plan, Stage
@@ -69,7 +69,7 @@ class Coordinator:
             ledger.commit(trial.changed(status="interrupted", reason="", traceback="", finished_at=None))
         earlier = list(ledger.trials.values())
         searched = [trial for trial in earlier if trial.recipe is None]
-        self._rungs = Rungs(sweep.search, sweep.epochs)
+        self._rungs = Rungs(sweep.search, sweep.epochs, goal.metric, losses_compare(sweep))
         for trial in searched:
             for epochs in range(1, trial.epochs + 1):
                 self._judge(trial, epochs)

@@ -4,7 +4,7 @@ from typing import Any
 
 from thawtune.search.hardware import Share, this_machine
 from thawtune.search.preparation import Prepared, prepare
-from thawtune.search.rungs import Rungs
+from thawtune.search.rungs import Rungs, losses_compare
 from thawtune.search.summary_text import aligned
 from thawtune.search.table import value_text
 from thawtune.spaces.errors import some
@@ -25,6 +25,7 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         {layer.name: layer.size for layer in layers.layers},
     )
     limit = sweep.search.trial_limit
+    rungs = Rungs(sweep.search, sweep.epochs, prepared.goal.metric, losses_compare(sweep))
     return {
         "classes": catalog.classes,
         **{f"{name}_images": len(catalog.splits.get(name, ())) for name in ("train", "val", "test")},
@@ -38,7 +39,7 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         "trials": min(limit, len(prepared.grid)) if prepared.grid else int(min(limit, space.size)),
         "recipes": sweep.search.runs_recipes,
         "metric": prepared.goal.metric,
-        "rungs": Rungs(sweep.search, sweep.epochs).shares(len(plan.stages[0].trainable)),
+        "rungs": rungs.shares(len(plan.stages[0].trainable)),
         "space": {key: domain.plain() for key, domain in space.tuned.items()},
         "config": plan.config.active(sweep.epochs),
         **_stages_and_cache(prepared, plan),

@@ -13,6 +13,7 @@ from thawtune.search.preparation import prepare
 from thawtune.search.pruner import Pruner
 from thawtune.search.results import model_card
 from thawtune.search.run_folder import RunFolder
+from thawtune.search.rungs import losses_compare
 from thawtune.spaces.domain import Choice, Domain
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.checkpoint_names import checkpoint_file
@@ -51,7 +52,8 @@ class TunerParts:
 
     def pruner(self) -> Pruner:
         sweep = self._prepared.sweep
-        return Pruner(sweep.epochs, self.metric, self.mode, sweep.search.rungs, sweep.search.keep)
+        rungs, keep = sweep.search.rungs, sweep.search.keep
+        return Pruner(sweep.epochs, self.metric, self.mode, rungs, keep, losses_compare(sweep))
 
     def model(self, config: Mapping[str, Any], metrics: Mapping[str, Any]) -> ImageModel:
         """The model of one reported epoch, as in `parts.model(result.config, result.metrics)`."""

@@ -14,7 +14,8 @@ class Pruner(FIFOScheduler):
     """thawtune's ASHA, for trials that report once an epoch.
 
     `rungs` and `keep` are as in a sweep file. The default rungs also read a result's `val_loss` and
-    `trainable_layers`, where it has them. `reasons` says, by trial id, why each was stopped.
+    `trainable_layers`, where it has them. Pass `same_loss=False` if the trials differ in what they minimise.
+    `reasons` says, by trial id, why each was stopped.
     """
 
     def __init__(
@@ -24,12 +25,13 @@ class Pruner(FIFOScheduler):
         mode: str = "max",
         rungs: Sequence[int] | None = None,
         keep: float | Sequence[float] | None = None,
+        same_loss: bool = True,
     ) -> None:
         super().__init__()
         search = Search(mode=mode, rungs=rungs, keep=keep)
         search.check_rungs(epochs)
         self._judged, self._sign = metric, -1 if search.mode == "min" else 1
-        self._rungs = Rungs(search, epochs)
+        self._rungs = Rungs(search, epochs, metric, same_loss)
         self._curves: dict[str, list[Point]] = {}
         self.reasons: dict[str, str] = {}
 

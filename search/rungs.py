@@ -4,7 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from thawtune.spaces.sweep import Search
+from thawtune.spaces.config import DEFAULTS
+from thawtune.spaces.sweep import Search, Sweep
+
+# Between two trials that differ in another key, or in one of the user's own, the loss may tell nothing.
+_KEYS_THAT_LEAVE_THE_LOSS = DEFAULTS.keys() - {"model", "label_smoothing", "class_weights", "sampling"}
 
 
 class Point(NamedTuple):
@@ -30,11 +34,20 @@ def _best_score_and_loss(curve: Sequence[Point]) -> tuple[float, ...]:
     return (score, -min(losses)) if losses else (score,)
 
 
+def _best_loss(curve: Sequence[Point]) -> tuple[float, ...]:
+    return _best_score_and_loss(curve)[-1:]
+
+
+def losses_compare(sweep: Sweep) -> bool:
+    """Whether all trials of a sweep minimise the same loss."""
+    return sweep.full_space.tuned.keys() <= _KEYS_THAT_LEAVE_THE_LOSS
+
+
 def _early_rungs(epochs: int) -> Shares:
     # Stopping just before the last epoch saves little, and that epoch is often a trial's best.
     last, ninth = epochs - 2, max(1, epochs / 9)
     later = {min(round(3 * ninth), last): 1 / 3, min(round(6 * ninth), last): 1 / 2}
-    return dict(sorted((later | {round(ninth): 1 / 5}).items())) if last >= 1 else {}
+    return dict(sorted((later | {round(ninth): 1 / 4}).items())) if last >= 1 else {}
 
 
 def _late_rungs(epochs: int) -> Shares:
@@ -44,10 +57,11 @@ def _late_rungs(epochs: int) -> Shares:
 
 
 class _Bracket:
-    def __init__(self, shares: Shares, keep: Sequence[float] | None, marks: Marks) -> None:
+    def __init__(self, shares: Shares, keep: Sequence[float] | None, first: Marks, later: Marks) -> None:
         if keep is not None and shares:
             shares = dict(zip(shares, list(keep) * len(shares) if len(keep) == 1 else keep, strict=True))
-        self.shares, self._marks = shares, marks
+        self.shares = shares
+        self._marks = {rung: later if index else first for index, rung in enumerate(shares)}
         self._entered: dict[int, list[tuple[float, ...]]] = {rung: [] for rung in shares}
 
     def judge(self, curve: Sequence[Point]) -> str | None:
@@ -55,25 +69,29 @@ class _Bracket:
         rung = len(curve)
         if rung not in self.shares:
             return None
-        entered, marks = self._entered[rung], self._marks(curve)
+        entered, marks = self._entered[rung], self._marks[rung](curve)
         entered.append(marks)
         ahead = sum(all(a > b for a, b in zip(other, marks, strict=False)) for other in entered)
         kept = math.ceil(self.shares[rung] * len(entered) - 1e-9)
         if ahead < kept:
             return None
-        return f"ranked {ahead + 1} of {len(entered)} at rung {rung}, which keeps the best {kept}"
+        by = " by loss" if self._marks[rung] is _best_loss and curve[-1].loss is not None else ""
+        return f"ranked {ahead + 1} of {len(entered)}{by} at rung {rung}, which keeps the best {kept}"
 
 
 class Rungs:
     """The default rungs have two brackets. Those that a user sets are plain ASHA."""
 
-    def __init__(self, search: Search, epochs: int) -> None:
-        rungs = search.rungs if search.pruner == "asha" else ()
+    def __init__(self, search: Search, epochs: int, metric: str, same_loss: bool) -> None:
+        rungs, keep = search.rungs if search.pruner == "asha" else (), search.keep
         if rungs is None:
-            self._early = _Bracket(_early_rungs(epochs), search.keep, _best_score_and_loss)
-            self._late = _Bracket(_late_rungs(epochs), search.keep, _latest_score)
+            # The first loss foretells the final accuracy better than the first accuracy does.
+            first = _best_loss if same_loss and metric == "val_accuracy" else _best_score_and_loss
+            self._early = _Bracket(_early_rungs(epochs), keep, first, _best_score_and_loss)
+            self._late = _Bracket(_late_rungs(epochs), keep, _latest_score, _latest_score)
         else:
-            self._early = self._late = _Bracket(dict.fromkeys(rungs, 1 / 3), search.keep, _latest_score)
+            shares = dict.fromkeys(rungs, 1 / 3)
+            self._early = self._late = _Bracket(shares, keep, _latest_score, _latest_score)
 
     def _bracket(self, first_layers: int | None) -> _Bracket:
         return self._late if first_layers is not None and first_layers <= 1 else self._early
