@@ -1,6 +1,7 @@
 """Serves TensorBoard and Optuna Dashboard on loopback, from a local copy that follows the run folder."""
 
 import contextlib
+import json
 import logging
 import os
 import signal
@@ -8,6 +9,8 @@ import socketserver
 import tempfile
 import threading
 import time
+import urllib.parse
+import warnings
 from collections.abc import Iterator
 from typing import Any
 from wsgiref import simple_server
@@ -43,6 +46,7 @@ class Mirror:
         self.storage = optuna.storages.InMemoryStorage()
         name = os.path.basename(results.folder.location)
         self._study = study.new_study(results.record.goal, storage=self.storage, study_name=name)
+        self._study.set_metric_names([results.metric])
         self._logged: dict[int, int] = {}
         self._told: set[int] = set()
 
@@ -81,7 +85,7 @@ def _serving(app: Any, flag: str, port: int | None, usual: int) -> Iterator[str]
         server.server_close()
 
 
-def _tensorboard_app(folder: str) -> Any:
+def _tensorboard_app(folder: str, metric: str) -> Any:
     made = []
 
     class Unserved(program.TensorBoardServer):
@@ -98,20 +102,32 @@ def _tensorboard_app(folder: str) -> Any:
     # The fast loader is a process of its own with its own port.
     board.configure(logdir=folder, load_fast="false", reload_interval=_POLL_SECONDS, reload_multifile=True)
     board.launch()
-    return made[0]
+
+    def with_the_metric_on_top(environ: dict[str, Any], respond: Any) -> Any:
+        if environ["PATH_INFO"] != "/" or environ.get("QUERY_STRING"):
+            return made[0](environ, respond)
+        # Smoothing would hide the best epoch of so short a curve.
+        view = {"pinnedCards": json.dumps([{"plugin": "scalars", "tag": metric}]), "smoothing": 0}
+        respond("302 Found", [("Location", f"/?{urllib.parse.urlencode(view)}")])
+        return []
+
+    return with_the_metric_on_top
 
 
 def serve(location: str, tensorboard_port: int | None, optuna_port: int | None) -> None:
     """Until Ctrl-C or SIGTERM."""
     results = Results(location)
     logging.getLogger("tensorboard").setLevel(logging.ERROR)
+    warnings.filterwarnings(
+        "ignore", module=r"optuna|thawtune\.search\.dashboard"
+    )  # Optuna's, for its callers
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
         mirror = Mirror(results, Folder(scratch))
         mirror.follow(results)
         board = stack.enter_context(
-            _serving(_tensorboard_app(scratch), "--tensorboard-port", tensorboard_port, 6006)
+            _serving(_tensorboard_app(scratch, results.metric), "--tensorboard-port", tensorboard_port, 6006)
         )
         trials = stack.enter_context(
             _serving(optuna_dashboard.wsgi(mirror.storage), "--optuna-port", optuna_port, 8080)

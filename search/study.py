@@ -1,5 +1,6 @@
 """Translates spaces and trials for Optuna."""
 
+import datetime
 import math
 from typing import Any
 
@@ -44,7 +45,7 @@ def suggest(asked: optuna.Trial, key: str, domain: Domain) -> Value:
 def frozen(trial: Trial, space: Space) -> FrozenTrial:
     """A trial that has ended."""
     state = _STATES.get(trial.status, TrialState.FAIL)
-    return optuna.trial.create_trial(
+    told = optuna.trial.create_trial(
         state=state,
         value=trial.best_value if trial.status in ("completed", "pruned") else None,
         params=trial.tuned_config,
@@ -52,3 +53,8 @@ def frozen(trial: Trial, space: Space) -> FrozenTrial:
         intermediate_values={0: math.nan} if trial.status == "diverged" else dict(enumerate(trial.values)),
         user_attrs={"trial": trial.trial, "status": trial.status, "reason": trial.reason},
     )
+    if trial.history:
+        end = trial.history[-1].finished_at
+        told.datetime_start = datetime.datetime.fromtimestamp(end - trial.seconds)
+        told.datetime_complete = datetime.datetime.fromtimestamp(end)
+    return told

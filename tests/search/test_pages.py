@@ -109,9 +109,10 @@ def test_both_dashboards_show_the_sweep_on_loopback_and_stop_on_ctrl_c(results, 
             .map(child => child.nodeType == 3 ? child.data : all(child)).join(' ');
             return all(document.body)"""
         for address, words in (
-            (f"{board}#timeseries", ["001_full_fine-tuning", "val_accuracy"]),
+            (f"{board}#timeseries", ["001_full_fine-tuning", "val_accuracy", "Clear all pins"]),
             (f"{board}?tab#hparams", ["head_epoch", "000_classifier_only"]),
             (f"{optuna}dashboard/studies/0/trials", ["Trial 8", "Pruned"]),
+            (f"{optuna}dashboard/studies/0", ["val_loss"]),
         ):
             browser.get(address)
             wait_for(
