@@ -68,7 +68,8 @@ def autocast(device: str, precision: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if precision in _DTYPES:
             stack.enter_context(torch.autocast(device, _DTYPES[precision]))
-        if device == "cpu":
+        # A graph that a user records keeps plain convolutions, which suit any size and device.
+        if device == "cpu" and not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
             stack.enter_context(SmallConvolutions())
         yield
 

@@ -122,3 +122,17 @@ def test_small_convolutions_agree_with_torchs(size, kernel, stride, padding, pre
     ]
     for got, wanted in ((ours, exact), *zip(*gradients, strict=True)):
         assert (got - wanted).norm() <= tolerance * wanted.norm()
+
+
+def test_a_traced_or_exported_graph_keeps_plain_convolutions():
+    class Small(nn.Conv2d):
+        def forward(self, images):
+            with autocast("cpu", "fp32"):
+                return super().forward(images)
+
+    model, example = Small(128, 4, 3, padding=1), (torch.randn(2, 128, 2, 2),)
+    for graph in (
+        torch.jit.trace(model, example).graph,
+        torch.export.export(model, example, strict=False).graph,
+    ):
+        assert "conv" in str(graph) and "linear" not in str(graph)
