@@ -118,9 +118,8 @@ def serve(location: str, tensorboard_port: int | None, optuna_port: int | None) 
     """Until Ctrl-C or SIGTERM."""
     results = Results(location)
     logging.getLogger("tensorboard").setLevel(logging.ERROR)
-    warnings.filterwarnings(
-        "ignore", module=r"optuna|thawtune\.search\.dashboard"
-    )  # Optuna's, for its callers
+    # Optuna's warnings are meant for programmers, and some name this module as their source.
+    warnings.filterwarnings("ignore", module=r"optuna|thawtune\.search\.dashboard")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory())

@@ -37,7 +37,10 @@ class Pruner(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         merit = self._sign * result[self._judged]
-        point = Point(merit, result.get("val_loss"), result.get("trainable_layers"))
+        loss = result.get("val_loss")
+        if loss is not None and math.isnan(loss):
+            loss = math.inf  # nothing would rank ahead of NaN
+        point = Point(merit, loss, result.get("trainable_layers"))
         curve = self._curves.setdefault(trial.trial_id, [])
         curve[result["training_iteration"] - 1 :] = [point]  # a restored trial may repeat an epoch
         reason: str | None = f"{self._judged} is not finite"

@@ -130,6 +130,7 @@ def test_the_tune_scheduler_reads_the_loss_and_the_layers():
         ("b", 0.7, 0.4, 4),
         ("c", 0, 9, 1),
         ("d", 0, 9, 4),
+        ("e", 0, float("nan"), 4),
     ):
         result = {
             "training_iteration": 1,
@@ -138,4 +139,4 @@ def test_the_tune_scheduler_reads_the_loss_and_the_layers():
             "trainable_layers": layers,
         }
         pruner.on_trial_result(None, SimpleNamespace(trial_id=name), result)
-    assert list(pruner.reasons) == ["d"]
+    assert list(pruner.reasons) == ["d", "e"]
