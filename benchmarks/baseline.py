@@ -4,10 +4,11 @@
 
 Plain: fp32, ImageFolder, a checkpoint an epoch. Expert: also reused actors, channels_last, a fused
 optimizer, and bf16 where the CPU has it. It trains the same schedules as thawtune, and takes only its
-quiet Ray start from it. The last line is the best accuracy.
+quiet Ray start from it. The last line is JSON.
 """
 
 import argparse
+import json
 import math
 import os
 from pathlib import Path
@@ -189,7 +190,9 @@ def main():
         ).fit()
         if grid.errors:
             raise grid.errors[0]
-        print(max(result.metrics_dataframe["accuracy"].max() for result in grid))
+        accuracy = max(result.metrics_dataframe["accuracy"].max() for result in grid)
+        in_epochs = sum(result.metrics["time_total_s"] for result in grid)
+        print(json.dumps({"accuracy": round(accuracy, 3), "worker_seconds": round(in_epochs)}))
 
 
 if __name__ == "__main__":
