@@ -4,7 +4,7 @@
 
 Plain: fp32, ImageFolder, a checkpoint an epoch. Expert: also reused actors, channels_last, a fused
 optimizer, and bf16 where the CPU has it. It trains the same schedules as thawtune, and takes only its
-quiet Ray start from it. The last line is JSON.
+quiet Ray start and its check for bf16 from it. The last line is JSON.
 """
 
 import argparse
@@ -54,8 +54,10 @@ def new_model(name, classes, expert):
     import torch
     from composer.models import ComposerClassifier
 
+    from thawtune.trainables.numerics import has_bf16
+
     # Where a CPU has to emulate bf16, an expert leaves it off: it would be slower than fp32.
-    bf16 = expert and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    bf16 = expert and has_bf16("cpu")
 
     class Model(ComposerClassifier):
         def __init__(self):

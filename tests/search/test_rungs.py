@@ -48,6 +48,7 @@ def test_an_empty_list_of_shares_is_refused():
 @pytest.mark.parametrize(
     ("epochs", "usual", "from_the_classifier"),
     [
+        (1, {}, {}),
         (2, {}, {}),
         (3, {1: 1 / 4}, {}),
         (4, {1: 1 / 4, 2: 1 / 2}, {2: 1 / 4}),
