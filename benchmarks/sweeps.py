@@ -4,9 +4,6 @@
 
 FLOWERS holds the five class folders of TensorFlow's flower photos. The weights must be downloaded already.
 Each line of output is JSON; `speedup` is how many times as fast thawtune is as that contestant.
-
-With --third, the scripts train only the third of the reference grid that has its head at epoch 3, which is
-the cheapest. `estimated_seconds` adds the other two at the time of its epochs alone, on all cores.
 """
 
 import argparse
@@ -21,8 +18,6 @@ import time
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
-
-from ray._private.utils import get_num_cpus
 
 import thawtune
 
@@ -83,14 +78,12 @@ def write_work(flowers: Path, name: str, home: Path) -> None:
                 shutil.copy(file, home / "data" / split / folder.name)
     sweep = COMMON | sweep | {"data": sweep["data"] | {"path": "data"}}
     (home / "sweep.yaml").write_text(json.dumps(sweep))
-    (home / "third.yaml").write_text(json.dumps(sweep | {"space": sweep["space"] | {"head_epoch": 3}}))
 
 
-def race(home: Path, contestant: str, third: bool = False) -> dict[str, Any]:
+def race(home: Path, contestant: str) -> dict[str, Any]:
     is_ours, out = contestant in THAWTUNE_OPTIONS, home / contestant
     script = str(Path(__file__).absolute().with_name("baseline.py"))
-    command = [script, "third.yaml" if third else "sweep.yaml", contestant]
-    command += ["--expert"] * (contestant == "expert")
+    command = [script, "sweep.yaml", contestant, *["--expert"] * (contestant == "expert")]
     if is_ours:
         command = ["-m", "thawtune", "run", "sweep.yaml", "--out", contestant, *THAWTUNE_OPTIONS[contestant]]
     shutil.rmtree(home / "cache", ignore_errors=True)
@@ -108,18 +101,12 @@ def race(home: Path, contestant: str, third: bool = False) -> dict[str, Any]:
     )
     if not is_ours:
         shutil.rmtree(out)
-        figures |= json.loads(process.stdout.splitlines()[-1])
-        if third:
-            figures["estimated_seconds"] = round(seconds + 2 * figures["worker_seconds"] / get_num_cpus())
-        return figures
+        return figures | json.loads(process.stdout.splitlines()[-1])
     results = thawtune.load(out)
     epochs = [epoch for trial in results.trials for epoch in trial.history if not epoch.reused]
     by_blocks = defaultdict(list)
     for epoch in epochs:
         by_blocks[epoch.trainable_layers].append(epoch.seconds)
-    if third:
-        ranked = [trial for trial in results.top(len(results.trials)) if trial.config["head_epoch"] == 3]
-        figures["accuracy_in_the_third"] = round(ranked[0].best_value, 3)
     return figures | {
         "accuracy": round(results.best_trial.best_value, 3),
         "epochs_trained": len(epochs),
@@ -135,19 +122,15 @@ def main() -> None:
     parser.add_argument(
         "--contestants", nargs="*", choices=CONTESTANTS[1:], default=["reuse", "expert", "plain"]
     )
-    parser.add_argument("--third", action="store_true")
     arguments = parser.parse_args()
     for name in arguments.work:
-        third = arguments.third and name == "reference"
         with tempfile.TemporaryDirectory() as scratch:
             write_work(arguments.flowers, name, Path(scratch))
-            ours = race(Path(scratch), "thawtune", third)
+            ours = race(Path(scratch), "thawtune")
             print(json.dumps({"work": name, "contestant": "thawtune"} | ours), flush=True)
             for contestant in arguments.contestants:
-                figures = race(Path(scratch), contestant, third)
-                figures["speedup"] = round(
-                    figures.get("estimated_seconds", figures["seconds"]) / ours["seconds"], 3
-                )
+                figures = race(Path(scratch), contestant)
+                figures["speedup"] = round(figures["seconds"] / ours["seconds"], 3)
                 print(json.dumps({"work": name, "contestant": contestant} | figures), flush=True)
 
 
