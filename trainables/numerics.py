@@ -51,7 +51,7 @@ class Numerics:
         return digest(self.precision, hardware, [importlib.metadata.version(name) for name in _LIBRARIES])
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
-        return autocast(self.device, self.precision)
+        return autocast(self.device, self.precision, in_trial=True)
 
     def tune_process(self) -> None:
         """Sets up a process that does nothing but train."""
@@ -64,13 +64,13 @@ class Numerics:
 
 
 @contextlib.contextmanager
-def autocast(device: str, precision: str) -> Iterator[None]:
+def autocast(device: str, precision: str, in_trial: bool = False) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if precision in _DTYPES:
             stack.enter_context(torch.autocast(device, _DTYPES[precision]))
         # A graph that a user records keeps plain convolutions, which suit any size and device.
         if device == "cpu" and not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
-            stack.enter_context(SmallConvolutions())
+            stack.enter_context(SmallConvolutions(in_trial))
         yield
 
 

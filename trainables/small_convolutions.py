@@ -11,6 +11,8 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from thawtune.trainables import tap_products
+
 _MOST_OUTPUT_PIXELS = 16
 _MOST_INPUT_PIXELS = 64
 _MOST_POINTWISE_PIXELS = 64  # a 1 x 1 kernel needs no patches, so it gains on larger maps too
@@ -34,6 +36,7 @@ def _taps(size: Pair, kernel: Pair, stride: Pair, padding: Pair) -> tuple[torch.
 
 
 def _conv2d(
+    by_taps: bool,
     images: torch.Tensor,
     weight: torch.Tensor,
     bias: torch.Tensor | None,
@@ -47,10 +50,14 @@ def _conv2d(
         return None
     (batch, _, *size), (filters, _, *kernel) = images.shape, weight.shape
     rows, columns = ((size[i] + 2 * padding[i] - kernel[i]) // stride[i] + 1 for i in (0, 1))
+    is_pointwise = kernel == [1, 1] and padding == (0, 0) and rows * columns <= _MOST_POINTWISE_PIXELS
+    is_small = 0 < rows * columns <= _MOST_OUTPUT_PIXELS and size[0] * size[1] <= _MOST_INPUT_PIXELS
+    if by_taps and is_small and not is_pointwise and tap_products.suits(size, kernel, stride, padding):
+        return tap_products.convolve(images, weight, bias)
     pixels, weight = images.permute(0, 2, 3, 1), weight.permute(0, 2, 3, 1)
-    if kernel == [1, 1] and padding == (0, 0) and rows * columns <= _MOST_POINTWISE_PIXELS:
+    if is_pointwise:
         patches = pixels[:, :: stride[0], :: stride[1]] if stride != (1, 1) else pixels
-    elif 0 < rows * columns <= _MOST_OUTPUT_PIXELS and size[0] * size[1] <= _MOST_INPUT_PIXELS:
+    elif is_small:
         taps, part = _taps(tuple(size), tuple(kernel), stride, padding)
         patches = taps.to(images.dtype).expand(batch, -1, -1) @ pixels.flatten(1, 2)
         if len(taps) < rows * columns * kernel[0] * kernel[1]:  # a slice costs a copy of the gradient
@@ -65,6 +72,13 @@ def _conv2d(
 class SmallConvolutions(TorchFunctionMode):
     """For use on a CPU. The model itself is not changed."""
 
+    def __init__(self, in_trial: bool) -> None:
+        super().__init__()
+        self._in_trial = in_trial
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output = _conv2d(*args) if func is functional.conv2d and len(args) == 7 else None
+        # Tap products would round each partial sum in bf16. Nor do they give the Jacobians and forward
+        # derivatives that a user may ask of a finished model.
+        by_taps = self._in_trial and not torch.is_autocast_enabled("cpu")
+        output = _conv2d(by_taps, *args) if func is functional.conv2d and len(args) == 7 else None
         return func(*args, **(kwargs or {})) if output is None else output

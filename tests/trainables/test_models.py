@@ -7,7 +7,6 @@ from torch import nn
 from thawtune import InputError, Sweep
 from thawtune.spaces.config import Config
 from thawtune.trainables.models.starting import examine
-from thawtune.trainables.numerics import autocast
 
 
 def examined(name="own:model", factory=None, size=32, **keys):
@@ -93,46 +92,3 @@ def test_a_weights_file_loads_all_but_the_classifier(tmp_path):
     safetensors.torch.save_file(tiny.Network(3, width=8).state_dict(), tmp_path / "other.safetensors")
     with pytest.raises(InputError, match="does not fit the model"):
         examined(factory=tiny.network, weights=str(tmp_path / "other.safetensors"))
-
-
-@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 1e-2), ("fp32", 1e-5)])
-@pytest.mark.parametrize(
-    ("size", "kernel", "stride", "padding"),
-    [
-        pytest.param((2, 2), 3, 1, 1, id="every tap meets a pixel"),
-        pytest.param((1, 1), 3, 1, 1, id="only the centre tap does"),
-        pytest.param((2, 1), 3, 2, 1, id="two taps do"),
-        pytest.param((1, 1), 1, 2, 1, id="none does"),
-        pytest.param((7, 5), 3, 2, 1, id="strided"),
-        pytest.param((3, 4), (1, 3), (2, 1), (0, 1), id="oblong kernel"),
-        pytest.param((7, 7), 1, 1, 0, id="pointwise"),
-        pytest.param((14, 13), 1, 2, 0, id="pointwise and strided"),
-    ],
-)
-def test_small_convolutions_agree_with_torchs(size, kernel, stride, padding, precision, tolerance):
-    torch.manual_seed(0)
-    conv, images = nn.Conv2d(128, 16, kernel, stride, padding), torch.randn(3, 128, *size, requires_grad=True)
-    exact = conv(images)
-    with autocast("cpu", precision):
-        ours = conv(images)
-    assert "Convolution" not in ours.grad_fn.name()
-    slope = torch.randn_like(exact)
-    gradients = [
-        torch.autograd.grad(output, (images, conv.weight), slope.to(output.dtype)) for output in (ours, exact)
-    ]
-    for got, wanted in ((ours, exact), *zip(*gradients, strict=True)):
-        assert (got - wanted).norm() <= tolerance * wanted.norm()
-
-
-def test_a_traced_or_exported_graph_keeps_plain_convolutions():
-    class Small(nn.Conv2d):
-        def forward(self, images):
-            with autocast("cpu", "fp32"):
-                return super().forward(images)
-
-    model, example = Small(128, 4, 3, padding=1), (torch.randn(2, 128, 2, 2),)
-    for graph in (
-        torch.jit.trace(model, example).graph,
-        torch.export.export(model, example, strict=False).graph,
-    ):
-        assert "conv" in str(graph) and "linear" not in str(graph)

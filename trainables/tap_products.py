@@ -1,0 +1,82 @@
+"""A convolution of stride 1 as matrix products for each tap of its kernel, over real pixels only.
+
+A 3 x 3 kernel would spend 56% of its work on the padding of a 2 x 2 map, and 31% on that of a 4 x 4 map.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+Sizes = Sequence[int]  # height, width
+
+
+class _Run(NamedTuple):
+    """Adjoining rows of the input that a tap carries to adjoining rows of the output."""
+
+    tap: int
+    source: slice
+    target: slice
+    is_first: bool  # of its tap
+
+
+@functools.lru_cache(maxsize=256)
+def _runs(size: Sizes, kernel: Sizes, batch: int) -> list[_Run]:
+    (height, width), runs = size, []
+
+    def rows(y: int, x: int, pixels: int) -> slice:
+        return slice((y * width + x) * batch, (y * width + x + pixels) * batch)
+
+    shifts = itertools.product(*(range(-(side // 2), side // 2 + 1) for side in kernel))
+    for tap, (down, right) in enumerate(shifts):
+        lines, x, pixels = range(max(0, -down), height - max(0, down)), max(0, -right), width - abs(right)
+        if right == 0:  # whole lines adjoin
+            lines, pixels = lines[:1], pixels * len(lines)
+        for y in lines:
+            runs.append(_Run(tap, rows(y + down, x + right, pixels), rows(y, x, pixels), y == lines[0]))
+    return runs
+
+
+class _TapProducts(torch.autograd.Function):
+    """Takes a row for each pixel and, within that, each image; and filters x taps x channels.
+
+    Autograd's own backward pass would copy a whole gradient for each slice.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, weight: torch.Tensor, runs: list[_Run]) -> torch.Tensor:
+        ctx.save_for_backward(rows, weight)
+        ctx.runs = runs
+        output, taps = rows.new_zeros(len(rows), len(weight)), weight.permute(1, 2, 0).unbind()
+        for tap, source, target, _ in runs:
+            output[target].addmm_(rows[source], taps[tap])
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (rows, weight), slope = ctx.saved_tensors, slopes[0].contiguous()
+        of_rows = of_weight = None
+        if ctx.needs_input_grad[0]:
+            of_rows, taps = torch.zeros_like(rows), weight.unbind(1)
+            for tap, source, target, _ in ctx.runs:
+                of_rows[source].addmm_(slope[target], taps[tap])
+        if ctx.needs_input_grad[1]:
+            of_weight = weight.new_empty(weight.shape)
+            for tap, source, target, is_first in ctx.runs:
+                of_weight[:, tap].addmm_(slope[target].T, rows[source], beta=0 if is_first else 1)
+        return of_rows, of_weight, None
+
+
+def suits(size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes) -> bool:
+    """Whether the map keeps its size, and every tap meets a pixel."""
+    return all(stride[i] == 1 and kernel[i] == 2 * padding[i] + 1 and padding[i] < size[i] for i in (0, 1))
+
+
+def convolve(images: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    batch, size, kernel = len(images), images.shape[2:], weight.shape[2:]
+    rows, taps = images.permute(2, 3, 0, 1).flatten(0, 2), weight.permute(0, 2, 3, 1).flatten(1, 2)
+    output: torch.Tensor = _TapProducts.apply(rows, taps, _runs(size, kernel, batch))
+    output = (output if bias is None else output + bias).unflatten(0, (*size, batch))
+    return output.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
