@@ -34,7 +34,9 @@ def _interleaved(plans: list[Plan], epoch: int) -> list[Plan]:
             branches.setdefault((plan.start, plan.stages[epoch].key), []).append(plan)
         epoch += 1
         if len(branches) > 1:
-            rounds = itertools.zip_longest(*(_interleaved(branch, epoch) for branch in branches.values()))
+            # Small branches first: this fork's checkpoint can then go before a later fork's needs the room.
+            ordered = sorted(branches.values(), key=len)
+            rounds = itertools.zip_longest(*(_interleaved(branch, epoch) for branch in ordered))
             return [plan for turn in rounds for plan in turn if plan is not None]
     return plans
 

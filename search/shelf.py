@@ -38,7 +38,7 @@ class Forks:
             for here, there in itertools.pairwise(path):
                 ways.setdefault(here, set()).add(there)
         self._forks = {here for here, onward in ways.items() if len(onward) > 1}
-        self._checkpoints: dict[int, str] = {}
+        self._reached: dict[int, tuple[float, str]] = {}  # the seconds up to there, and the checkpoint
 
     @staticmethod
     def _path(plan: Plan) -> list[int]:
@@ -51,12 +51,16 @@ class Forks:
         self._waiting.subtract(self._path(plan))
 
     def reached(self, plan: Plan, trial: Trial) -> None:
+        seconds = 0.0
         for here, epoch in zip(self._path(plan), trial.history, strict=False):
+            seconds += epoch.seconds
             if here in self._forks:
-                self._checkpoints.setdefault(here, epoch.checkpoint)
+                self._reached.setdefault(here, (seconds, epoch.checkpoint))
 
     def wanted(self) -> list[str]:
-        return [checkpoint for here, checkpoint in self._checkpoints.items() if self._waiting[here] > 0]
+        """Their checkpoints, first those that would take longest to compute again."""
+        waiting = (reached for here, reached in self._reached.items() if self._waiting[here] > 0)
+        return [checkpoint for _, checkpoint in sorted(waiting, reverse=True)]
 
 
 class Shelf:
@@ -115,20 +119,20 @@ class Shelf:
         if sum(self._sizes.values()) <= self._budget:
             return
         order = ranked(trials)
-        needed = set(self._needed(trials, order))
-        wanted = [name for checkpoint in forks for name in _files(checkpoint, _RESUMABLE)]
-        wanted += [
-            name
-            for trial in order[KEPT_TRIALS : 4 * KEPT_TRIALS]
-            for name in _files(trial.best.checkpoint, _SCORED)
-        ]
-        room = self._budget - sum(size for name, size in self._sizes.items() if name in needed)
-        for name in dict.fromkeys([*wanted, *sorted(self._sizes, key=self._sizes.__getitem__)]):
-            if name in self._sizes and name not in needed:
-                if self._sizes[name] <= room:
-                    room -= self._sizes[name]
-                else:
-                    self._drop(name)
+        kept = self._sizes.keys() & self._needed(trials, order)
+        room = self._budget - sum(self._sizes[name] for name in kept)
+        # A fork's weights and state are of use only together.
+        wanted = [_files(checkpoint, _RESUMABLE) for checkpoint in forks]
+        wanted = [names for names in wanted if all(name in self._sizes for name in names)]
+        wanted += [_files(trial.best.checkpoint, _SCORED) for trial in order[KEPT_TRIALS : 4 * KEPT_TRIALS]]
+        wanted += [[name] for name in sorted(self._sizes, key=self._sizes.__getitem__)]
+        for names in wanted:
+            size = sum(self._sizes.get(name, 0) for name in names if name not in kept)
+            if size <= room:
+                room -= size
+                kept.update(names)
+        for name in self._sizes.keys() - kept:
+            self._drop(name)
 
     def _drop(self, name: str) -> None:
         self._folder.delete(name)

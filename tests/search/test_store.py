@@ -13,8 +13,11 @@ from thawtune import InputError, StorageError
 from thawtune.search import lease
 from thawtune.search.records import Summary, ranked
 from thawtune.search.run_folder import RunFolder
-from thawtune.search.shelf import Shelf
+from thawtune.search.shelf import Forks, Shelf
 from thawtune.search.table import results_csv
+from thawtune.spaces.config import Config
+from thawtune.spaces.layers import Layer, LayerMap
+from thawtune.spaces.plan import compile_plan
 from thawtune.trainables.checkpoint_names import checkpoint_file
 from thawtune.trainables.storage import Folder
 
@@ -61,6 +64,32 @@ def test_the_shelf_keeps_what_is_needed_and_otherwise_its_budget(trials, budget)
             for t in trials
             if t.is_open and t.history
         )
+
+
+@pytest.mark.parametrize(
+    ("room", "forks_kept"),
+    [
+        pytest.param(60, [0, 2], id="room for both"),
+        pytest.param(50, [2], id="room for the one that took longer"),
+    ],
+)
+def test_the_shelf_keeps_whole_forks_and_first_the_dearest(tmp_path, room, forks_kept):
+    layers = LayerMap((Layer("fc", "fc", ("fc.weight",), 1),), ("fc",), "fc")
+    plans = [compile_plan(Config(head_epoch=epoch), 4, layers) for epoch in (None, 1, 3)]
+    forks, trial, folder = Forks(plans), trial_with(0, [0.1] * 4, "diverged"), Folder(tmp_path)
+    forks.started(plans[0])
+    forks.reached(plans[0], trial)
+    for epoch in trial.history:
+        folder.write(checkpoint_file(epoch.checkpoint, "weights"), b"x" * 10)
+        folder.write(checkpoint_file(epoch.checkpoint, "state"), b"x" * 20)
+    Shelf(folder, room, 4, []).tidy([trial], forks.wanted())
+    left = {f"checkpoints/{name}" for name in folder.sizes("checkpoints")}
+    resumable = [
+        index
+        for index, epoch in enumerate(trial.history)
+        if all(checkpoint_file(epoch.checkpoint, part) in left for part in ("weights", "state"))
+    ]
+    assert resumable == forks_kept
 
 
 @pytest.mark.parametrize("text", ["=SUM(A1)", "+1", "-x", "@x", "\t=1"])
