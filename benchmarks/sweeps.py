@@ -110,7 +110,10 @@ def race(home: Path, contestant: str) -> dict[str, Any]:
     return figures | {
         "accuracy": round(results.best_trial.best_value, 3),
         "epochs_trained": len(epochs),
+        "epochs_recomputed": results.epochs_recomputed,
         "worker_seconds": round(sum(epoch.seconds for epoch in epochs)),
+        # What the workers would have spent had no trial taken an epoch from another.
+        "worker_seconds_unshared": round(sum(e.seconds for trial in results.trials for e in trial.history)),
         "median_epoch_by_blocks": {n: round(statistics.median(by_blocks[n]), 1) for n in sorted(by_blocks)},
     }
 

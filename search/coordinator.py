@@ -149,7 +149,7 @@ class Coordinator:
             self._agenda.proposer.started(task.trial)
         trial = task.trial = task.trial.changed(status="running", reason="")
         while task.trial.is_open and (epoch := self._store.find(task.trial, task.plan)):
-            own = _shown(task.plan.stages[task.trial.epochs]) | {"reused": True}
+            own = _shown(task.plan.stages[task.trial.epochs]) | {"reused": True, "recomputed": 0}
             self._append(task, epoch.model_copy(update=own))
         if task.trial is not trial:
             self._commit(task)

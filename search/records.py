@@ -47,6 +47,7 @@ class Epoch(BaseModel, frozen=True):
     finished_at: float  # since 1970
     precision: str
     reshaped: bool
+    recomputed: int = 0  # earlier epochs that were trained again before it, their checkpoints being gone
 
 
 class Trial(Record):

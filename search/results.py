@@ -61,6 +61,11 @@ class Results:
     def epochs_reused(self) -> int:
         return sum(epoch.reused for trial in self.trials for epoch in trial.history)
 
+    @property
+    def epochs_recomputed(self) -> int:
+        """Those that a trial had to train again, because their checkpoints were gone."""
+        return sum(epoch.recomputed for trial in self.trials for epoch in trial.history)
+
     def dataframe(self) -> "pandas.DataFrame":
         """The rows of results.csv."""
         import pandas

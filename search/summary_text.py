@@ -25,9 +25,11 @@ def typed(location: str) -> str:
 def state_line(results: Results) -> str:
     counts = ", ".join(f"{n} {status}" for status, n in Counter(t.status for t in results.trials).items())
     why = f" ({results.message})" if results.message else ""
+    count = results.epochs_recomputed
+    again = f", {count} recomputed for want of a checkpoint (see budgets.checkpoints)" if count else ""
     return (
         f"The sweep is {results.state}{why}. Trials: {counts or 'none'}. "
-        f"Epochs: {results.epochs_trained} trained, {results.epochs_reused} reused."
+        f"Epochs: {results.epochs_trained} trained, {results.epochs_reused} reused{again}."
     )
 
 

@@ -61,7 +61,7 @@ def status(arguments: Namespace) -> None:
         {k: v for k, v in table.row(t).items() if k not in t.config} | {"config": t.config}
         for t in results.trials
     ]
-    epochs = {"epochs_trained": results.epochs_trained, "epochs_reused": results.epochs_reused}
+    epochs = {key: getattr(results, key) for key in ("epochs_trained", "epochs_reused", "epochs_recomputed")}
     values = {"state": results.state, "message": results.message, "metric": results.metric, **epochs}
     _show(arguments, values | {"trials": trials}, summary_text.status_text(results))
 

@@ -44,6 +44,7 @@ class Report(BaseModel, frozen=True):
     train_loss: float | None = None
     images_per_second: float | None = None
     seconds: float = 0
+    recomputed: int = 0
     numerics: str = ""
     precision: str = "fp32"
     reshaped: bool = False  # a user's algorithm changed the architecture

@@ -33,6 +33,7 @@ class Worker:
         self._bench: Bench | None = None
         self._assignment: Assignment | None = None
         self._files: dict[str, int] = {}
+        self._recomputed = 0
         self.training: Training | None = None
 
     @property
@@ -74,7 +75,7 @@ class Worker:
     def step(self) -> Report:
         assignment, began = self._assignment, time.perf_counter()
         assert assignment is not None
-        self._files = {}
+        self._files, self._recomputed = {}, 0
         training = self.training or self._catch_up(assignment)
         if assignment.finish:
             checkpoint, metrics = assignment.checkpoints[-1], dict[str, float]()
@@ -98,6 +99,7 @@ class Worker:
             train_loss=watch.loss if trained else None,
             images_per_second=watch.samples / watch.seconds if trained else None,
             seconds=time.perf_counter() - began,
+            recomputed=self._recomputed,
             numerics=numerics.key,
             precision=numerics.precision,
             reshaped=training.reshaped,
@@ -137,10 +139,11 @@ class Worker:
             if weights is not None and (rest is not None or not trains_on):
                 training.restore(epochs, weights, rest)
                 break
-        recomputed = training.epochs_done < len(checkpoints)
+        missing = len(checkpoints) - training.epochs_done
+        self._recomputed += missing
         while training.epochs_done < len(checkpoints):
             self._run_epoch(training, checkpoints[training.epochs_done])
-        if recomputed and assignment.finish:  # afresh, so that just the weights that were scored are in place
+        if missing and assignment.finish:  # afresh, so that just the weights that were scored are in place
             self.end()
             return self._catch_up(assignment)
         return training

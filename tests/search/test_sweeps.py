@@ -15,6 +15,7 @@ from thawtune import api
 from thawtune.search import proposers
 from thawtune.search.lease import Lease
 from thawtune.search.preparation import prepare
+from thawtune.search.summary_text import status_text
 from thawtune.trainables.storage import Folder
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -65,6 +66,22 @@ def test_reuse_pays_only_for_what_is_new_and_only_where_all_else_is_equal(images
         assert run(values, tmp_path / name, **reuse).epochs_reused == 0
     shutil.rmtree(tmp_path / "old")
     assert accuracy(wider.best_model(), images / "val") == wider.best_trial.best_value
+
+
+def test_epochs_whose_checkpoint_is_gone_are_counted_as_recomputed(images, tmp_path):
+    run(settings(images, budgets={"checkpoints": 0}, **NAMED), tmp_path / "old")
+    wider = run(
+        settings(images, {"head_epoch": [None, 2]}, **NAMED), tmp_path / "wider", reuse=tmp_path / "old"
+    )
+    assert (wider.epochs_trained, wider.epochs_reused, wider.epochs_recomputed) == (1, 5, 2)
+    assert "1 trained, 5 reused, 2 recomputed" in status_text(wider)
+    again = run(settings(images, {"head_epoch": 2}, **NAMED), tmp_path / "again", reuse=tmp_path / "wider")
+    assert again.epochs_recomputed == 0 and "recomputed" not in status_text(again)
+
+
+def test_a_grid_is_done_with_an_early_fork_before_it_reaches_a_later_one(images):
+    grid = prepare(*api.resolve(settings(images, FORKING))).grid
+    assert [plan.config.head_epoch for plan in grid] == [1, 1, None, 2, 2]
 
 
 def test_with_no_room_only_the_best_are_kept_and_the_rest_is_recomputed(images, tmp_path):
