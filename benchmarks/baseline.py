@@ -54,7 +54,7 @@ def new_model(name, classes, expert):
     import torch
     from composer.models import ComposerClassifier
 
-    from thawtune.trainables.numerics import has_bf16
+    from thawtune.trainables.backend.numerics import has_bf16
 
     # Where a CPU has to emulate bf16, an expert leaves it off: it would be slower than fp32.
     bf16 = expert and has_bf16("cpu")

@@ -25,9 +25,9 @@ import psutil
 import ray
 
 import thawtune
-from thawtune.search import ray_start, tuning
-from thawtune.trainables.job import Report
-from thawtune.trainables.trainable import SweepTrainable
+from thawtune.search.tune import ray_start, tuning
+from thawtune.trainables.runtime.job import Report
+from thawtune.trainables.runtime.trainable import SweepTrainable
 
 
 def sweep(trials: int, epochs: int) -> thawtune.Sweep:

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from thawtune.search import ray_start
-from thawtune.search.coordinator import Coordinator
-from thawtune.search.epoch_store import EpochStore
-from thawtune.search.hardware import Share, check_fits, this_machine
-from thawtune.search.lease import Lease
-from thawtune.search.ledger import Ledger
-from thawtune.search.preparation import Prepared, prepare
-from thawtune.search.progress import Progress
-from thawtune.search.records import SweepRecord, ranked, why_no_result
-from thawtune.search.reopening import reopen
-from thawtune.search.run_folder import RunFolder
-from thawtune.search.shelf import Shelf
+from thawtune.search.scheduling.coordinator import Coordinator
+from thawtune.search.setup.hardware import Allocation, check_fits, this_machine
+from thawtune.search.setup.preparation import Prepared, prepare
+from thawtune.search.setup.reopening import reopen
+from thawtune.search.store.checkpoint_store import CheckpointStore
+from thawtune.search.store.epoch_store import EpochStore
+from thawtune.search.store.lease import Lease
+from thawtune.search.store.recorder import Recorder
+from thawtune.search.store.records import SweepRecord, ranked, why_no_result
+from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.tune import ray_start
+from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError
 from thawtune.spaces.sweep import Sweep
 
@@ -44,9 +44,9 @@ class Launch:
             RunFolder(old).sweep()
         if self.is_embedded:
             machine = this_machine()
-            share = Share.of(sweep.resources, [machine])
-            check_fits(share, machine)
-            if sweep.precision == "fp16" and not share.gpus:
+            allocation = Allocation.of(sweep.resources, [machine])
+            check_fits(allocation, machine)
+            if sweep.precision == "fp16" and not allocation.gpus:
                 raise InputError("precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
 
 
@@ -82,29 +82,30 @@ def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Le
     with contextlib.ExitStack() as stack:
         if not embedded:
             stack.enter_context(ray_start.connected(ray_start.cluster_address(launch.address)))
-        share, numerics = _survey(prepared, folder, embedded)
-        job = prepared.job(record.id, folder.files, share)
+        allocation, numerics = _survey(prepared, folder, embedded)
+        job = prepared.job(record.id, folder.files, allocation)
         folder.commit_sweep(record)
         images = ", ".join(f"{count:,} {split}" for split, count in record.images.items())
-        progress.say(
-            f"{len(record.classes)} classes; images: {images}. {' or '.join(record.models)}, {share} a trial."
-        )
+        models = " or ".join(record.models)
+        progress.say(f"{len(record.classes)} classes; images: {images}. {models}, {allocation} a trial.")
 
         older = [RunFolder(old) for old in launch.reuse]
-        shelf = Shelf(folder.files, sweep.budgets.checkpoints, sweep.epochs, [old.files for old in older])
-        ledger, store = Ledger(folder, lease, shelf), EpochStore(job, numerics)
-        shelf.drop_strays(list(ledger.trials.values()))
-        for trials in (ledger.trials.values(), *(old.summary().trials for old in older)):
+        checkpoints = CheckpointStore(
+            folder.files, sweep.budgets.checkpoints, sweep.epochs, [old.files for old in older]
+        )
+        recorder, store = Recorder(folder, lease, checkpoints), EpochStore(job, numerics)
+        checkpoints.drop_strays(list(recorder.trials.values()))
+        for trials in (recorder.trials.values(), *(old.summary().trials for old in older)):
             store.learn(trials)
-        ledger.publish("running")
+        recorder.publish("running")
         stack.callback(progress.end)
-        coordinator = Coordinator(job, prepared.goal, prepared.grid, ledger, store, progress)
+        coordinator = Coordinator(job, prepared.goal, prepared.grid, recorder, store, progress)
         try:
             if coordinator.next_task() is not None:  # a sweep whose epochs are all known starts no Ray
                 if embedded and (url := stack.enter_context(ray_start.connected(None, launch.ray_dashboard))):
                     progress.say(f"Ray dashboard: http://{url}")
 
-                from thawtune.search.tuning import run_tasks
+                from thawtune.search.tune.tuning import run_tasks
 
                 run_tasks(coordinator, job, progress, may_grow=not embedded)
         except (KeyboardInterrupt, Exception) as error:
@@ -115,23 +116,23 @@ def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Le
             coordinator.error = coordinator.error or error
     if coordinator.error is not None:
         raise coordinator.error
-    if not ranked(ledger.trials.values()):
-        why = why_no_result(list(ledger.trials.values()))
+    if not ranked(recorder.trials.values()):
+        why = why_no_result(list(recorder.trials.values()))
         raise SweepError(
             why + "\nThe time budget is spent; `thawtune resume` goes on." * coordinator.out_of_time
         )
 
 
-def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Share, list[str]]:
+def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Allocation, list[str]]:
     """What a trial gets, and the keys of the numerics that the workers will have."""
     sweep = prepared.sweep
     if embedded:
-        from thawtune.trainables.numerics import Numerics
+        from thawtune.trainables.backend.numerics import Numerics
 
-        share = Share.of(sweep.resources, [this_machine()])
-        return share, [Numerics.choose(sweep.precision, share.cpus, share.gpus).key]
+        allocation = Allocation.of(sweep.resources, [this_machine()])
+        return allocation, [Numerics.choose(sweep.precision, allocation.cpus, allocation.gpus).key]
 
-    from thawtune.search.preflight import check_nodes, live_nodes
+    from thawtune.search.setup.preflight import check_nodes, live_nodes
 
-    share = Share.of(sweep.resources, live_nodes())
-    return share, check_nodes(sweep, prepared.catalog, folder.files, share)
+    allocation = Allocation.of(sweep.resources, live_nodes())
+    return allocation, check_nodes(sweep, prepared.catalog, folder.files, allocation)

@@ -8,7 +8,7 @@ from pydantic import Field
 from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word
 
 Value = bool | int | float | str | None
-Epoch = Annotated[Annotated[Whole, Field(ge=0)] | None, Nullable]
+EpochOrNone = Annotated[Annotated[Whole, Field(ge=0)] | None, Nullable]
 CountOrAll = Annotated[Whole, Field(ge=-1)]
 Positive = Annotated[Whole, Field(ge=1)]
 HeadMode = Literal["stack", "detached", "replace"]
@@ -29,11 +29,11 @@ class Config(Section):
     unfreeze_layers_must_include: Text = ""
     always_trainable: Annotated[Text | None, Nullable] = None
     frozen_bn: Annotated[Literal["keep", "update"], Word] = "keep"
-    head_epoch: Epoch = None
+    head_epoch: EpochOrNone = None
     head_mode: Annotated[HeadMode, Word] = "stack"
     head_init: Annotated[HeadInit, Word] = "identity"
     batch_size: Positive = 32
-    batch_multiplier_epoch: Epoch = None
+    batch_multiplier_epoch: EpochOrNone = None
     batch_multiplier: Positive = 1
     optimizer: Annotated[Literal["adamw", "sgd"], Word] = "adamw"
     lr: Annotated[Real, Field(gt=0)] = 1e-3

@@ -41,7 +41,7 @@ class Head(NamedTuple):
     epoch: int
 
 
-class Training(NamedTuple):
+class TrainSettings(NamedTuple):
     """The settings of an epoch in which something trains."""
 
     layers: tuple[tuple[str, float], ...]  # each trainable layer with its share of the learning rate
@@ -61,7 +61,7 @@ class Training(NamedTuple):
 class Stage:
     epoch: int
     head: Head | None
-    training: Training | None  # None where nothing is trainable: the epoch only evaluates
+    training: TrainSettings | None  # None where nothing is trainable: the epoch only evaluates
     # For display; in the config's unit, which does not change what is computed.
     trainable: tuple[str, ...] = field(compare=False)
     batch_size: int = field(compare=False)
@@ -101,7 +101,7 @@ def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
             head = Head(config.head_mode, init, config.head_epoch)
         grown = config.growth_epoch is not None and epoch >= config.growth_epoch
         batch_size = config.batch_size * (config.batch_multiplier if grown else 1)
-        training = Training(
+        training = TrainSettings(
             layers=tuple((x.name, shares[x.name]) for x in layers.layers if x.name in names),
             update_frozen_bn=config.frozen_bn == "update"
             and any(x.batch_norm and x.name not in names for x in layers.layers),

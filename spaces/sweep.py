@@ -67,8 +67,8 @@ def _data(value: Any) -> Any:
 
 
 Source = Annotated[Any, PlainValidator(_source)]
-Factory = Annotated[Any, PlainValidator(_factory)]
-Share = Annotated[Real, Field(gt=0, le=1)]
+FactoryField = Annotated[Any, PlainValidator(_factory)]
+Portion = Annotated[Real, Field(gt=0, le=1)]
 OrDefaults = BeforeValidator(lambda value: {} if value is None else value)
 
 
@@ -83,7 +83,7 @@ class Data(Section):
     augment: Annotated[Literal["none", "flip", "standard"], Word] = "flip"
     fit: Annotated[Literal["crop", "pad"], Word] = "crop"
     val_fraction: Annotated[Real, Field(gt=0, lt=1)] = 0.2
-    train_fraction: Share = 1.0
+    train_fraction: Portion = 1.0
     max_skipped: Annotated[Real, Field(ge=0, lt=1)] = 0.05
     classes: tuple[Text, ...] | None = None
     images: Text | None = None
@@ -110,7 +110,7 @@ class Search(Section):
     algorithm: Annotated[Literal["optuna", "random", "grid"], Word] = "optuna"
     pruner: Annotated[Literal["asha", "none"], Word] = "asha"
     rungs: Annotated[tuple[Positive, ...] | None, BeforeValidator(_listed)] = None
-    keep: Annotated[tuple[Share, ...] | None, BeforeValidator(_listed)] = None
+    keep: Annotated[tuple[Portion, ...] | None, BeforeValidator(_listed)] = None
     trials: Annotated[Annotated[Positive, Field(le=MAX_TRIALS)] | None, Nullable] = None
     metric: Text = "val_accuracy"
     mode: Annotated[Literal["auto", "max", "min"], Word] = "auto"
@@ -129,7 +129,9 @@ class Search(Section):
     def check_rungs(self, epochs: int) -> None:
         rungs, keep = self.rungs, self.keep
         if rungs and (list(rungs) != sorted(set(rungs)) or rungs[-1] >= epochs):
-            raise InputError(f"search.rungs: must rise and stay below {epochs}; got {list(rungs)}.")
+            raise InputError(
+                f"search.scheduling.rungs: must rise and stay below {epochs}; got {list(rungs)}."
+            )
         if keep is not None and len(keep) not in (1, len(rungs or [1])):
             raise InputError("search.keep: give one share, or one for each of search.rungs.")
 
@@ -168,10 +170,10 @@ class Sweep(Section):
     cache: bool = True
     seed: Annotated[Whole, Field(ge=0, lt=2**31)] = 0
     modules: Text | None = None
-    algorithms: Factory = None
-    callbacks: Factory = None
-    loggers: Factory = None
-    transform: Factory = None
+    algorithms: FactoryField = None
+    callbacks: FactoryField = None
+    loggers: FactoryField = None
+    transform: FactoryField = None
 
     @classmethod
     def _advice(cls, key: str) -> str:

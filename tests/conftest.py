@@ -39,7 +39,7 @@ def images(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shared_ray():
-    from thawtune.search.ray_start import connected
+    from thawtune.search.tune.ray_start import connected
 
     with connected(None):
         yield
@@ -48,9 +48,9 @@ def shared_ray():
 @pytest.fixture(scope="module")
 def inline():
     """Sweeps train in this process, with the real driver and Composer but no Ray. Yields the steps."""
-    from thawtune.search import ray_start, tuning
-    from thawtune.trainables.job import Failure
-    from thawtune.trainables.worker import Worker
+    from thawtune.search.tune import ray_start, tuning
+    from thawtune.trainables.runtime.job import Failure
+    from thawtune.trainables.runtime.worker import Worker
 
     steps = []
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from thawtune.api import export, load, load_model, report, resume, run, tuner_parts
-    from thawtune.search.pruner import Pruner
-    from thawtune.search.ray_start import embedded_ray
-    from thawtune.search.records import Trial
-    from thawtune.search.results import Results
+    from thawtune.search.analysis.results import Results
+    from thawtune.search.store.records import Trial
+    from thawtune.search.tune.pruner import Pruner
+    from thawtune.search.tune.ray_start import embedded_ray
     from thawtune.spaces.config import TrialConfig
     from thawtune.spaces.domain import Choice, Range
     from thawtune.spaces.errors import InputError, StorageError, SweepError, ThawtuneError
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from thawtune.trainables.algorithms.gradual_unfreezing import GradualUnfreezing
     from thawtune.trainables.algorithms.head_surgery import HeadSurgery
     from thawtune.trainables.algorithms.no_op import NoOpModel, no_op
-    from thawtune.trainables.image_model import ImageModel
-    from thawtune.trainables.state_dicts import (
+    from thawtune.trainables.inference.image_model import ImageModel
+    from thawtune.trainables.io.state_dicts import (
         average_state_dicts,
         load_checkpoint,
         save_checkpoint,
@@ -40,10 +40,10 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "api": "export load load_model report resume run tuner_parts",
-    "search.pruner": "Pruner",
-    "search.ray_start": "embedded_ray",
-    "search.records": "Trial",
-    "search.results": "Results",
+    "search.tune.pruner": "Pruner",
+    "search.tune.ray_start": "embedded_ray",
+    "search.store.records": "Trial",
+    "search.analysis.results": "Results",
     "spaces.config": "TrialConfig",
     "spaces.domain": "Choice Range",
     "spaces.errors": "InputError StorageError SweepError ThawtuneError",
@@ -55,8 +55,8 @@ _NAMES = {
     "trainables.algorithms.gradual_unfreezing": "GradualUnfreezing",
     "trainables.algorithms.head_surgery": "HeadSurgery",
     "trainables.algorithms.no_op": "NoOpModel no_op",
-    "trainables.image_model": "ImageModel",
-    "trainables.state_dicts": (
+    "trainables.inference.image_model": "ImageModel",
+    "trainables.io.state_dicts": (
         "average_state_dicts load_checkpoint save_checkpoint state_dict_to_vector vector_to_state_dict"
     ),
 }

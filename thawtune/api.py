@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from thawtune.search.results import Results
+from thawtune.search.analysis.results import Results
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, IMPORTABLE, name_of
 from thawtune.spaces.sweep import Sweep
 
 if TYPE_CHECKING:
-    from thawtune.search.own_tuner import TunerParts
-    from thawtune.trainables.image_model import ImageModel
+    from thawtune.search.tune.own_tuner import TunerParts
+    from thawtune.trainables.inference.image_model import ImageModel
 
 Location = str | os.PathLike[str]
 SweepLike = Sweep | Mapping[str, Any] | Location
@@ -48,8 +48,8 @@ def _code_folder(sweep: Sweep) -> str:
 
 
 def _finish(out: Location, factories: dict[str, Any], quiet: bool) -> Results:
-    from thawtune.search.progress import printable
-    from thawtune.search.summary_text import closing_text
+    from thawtune.search.views.progress import printable
+    from thawtune.search.views.summary_text import closing_text
 
     results = Results(out, factories)
     if not quiet:
@@ -91,7 +91,7 @@ def run_resolved(
     quiet: bool,
 ) -> Results:
     from thawtune.search.driver import Launch, run_sweep
-    from thawtune.search.run_folder import RunFolder
+    from thawtune.search.store.run_folder import RunFolder
 
     run_sweep(sweep, code_folder, RunFolder(out), Launch(address, _listed(reuse), ray_dashboard, quiet))
     factories = {
@@ -117,7 +117,7 @@ def resume(
     Factories that the record cannot name are passed again under their sweep keys, as in `model=build`.
     """
     from thawtune.search.driver import Launch, resume_sweep
-    from thawtune.search.run_folder import RunFolder
+    from thawtune.search.store.run_folder import RunFolder
 
     changes = {"trials": trials, "time_budget": time_budget, "data": data}
     resume_sweep(RunFolder(folder), changes, factories, Launch(address, _listed(reuse), ray_dashboard, quiet))
@@ -131,27 +131,27 @@ def load(folder: Location, **factories: Any) -> Results:
 
 def export(folder: Location | Results, to: Location, *, soup: bool = False, swa: bool = False) -> str:
     """Writes the winner to the new folder `to`, and returns a sentence on what went into it."""
-    from thawtune.search.exporting import export_model
+    from thawtune.search.analysis.exporting import export_model
 
     return export_model(folder if isinstance(folder, Results) else Results(folder), to, soup, swa)
 
 
 def load_model(path: Location, **factories: Any) -> "ImageModel":
     """Loads what `export` wrote. If the model came from a factory, that is imported, or passed again."""
-    from thawtune.trainables.exported import read_export
+    from thawtune.trainables.inference.exported import read_export
 
     return read_export(path, factories)
 
 
 def report(folder: Location | Results, to: Location | None = None) -> str:
     """Writes one self-contained HTML file, by default in the run folder, and returns its place."""
-    from thawtune.search.report import write_report
+    from thawtune.search.views.report import write_report
 
     return write_report(folder if isinstance(folder, Results) else Results(folder), to)
 
 
 def tuner_parts(sweep: SweepLike, out: Location) -> "TunerParts":
     """The space, Trainable and pruner of a sweep, for a `ray.tune.Tuner` of your own. Weights go to `out`."""
-    from thawtune.search.own_tuner import TunerParts
+    from thawtune.search.tune.own_tuner import TunerParts
 
     return TunerParts(*resolve(sweep), out)

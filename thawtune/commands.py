@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from thawtune import api
-from thawtune.search import summary_text, table
-from thawtune.search.progress import printable
-from thawtune.search.run_folder import RunFolder
+from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.views import summary_text, table
+from thawtune.search.views.progress import printable
 from thawtune.spaces.errors import StorageError, ThawtuneError
 
 
@@ -49,7 +49,7 @@ def resume(arguments: Namespace) -> None:
 
 
 def plan(arguments: Namespace) -> None:
-    from thawtune.search.overview import overview, overview_text
+    from thawtune.search.setup.overview import overview, overview_text
 
     values = overview(*api.resolve(arguments.sweep, arguments.set))
     _show(arguments, values, overview_text(values))
@@ -83,7 +83,7 @@ def best(arguments: Namespace) -> None:
 
 
 def dashboard(arguments: Namespace) -> None:
-    from thawtune.search.dashboard import serve
+    from thawtune.search.views.dashboard import serve
 
     serve(arguments.folder, arguments.tensorboard_port, arguments.optuna_port)
 
@@ -110,7 +110,7 @@ def pack(arguments: Namespace) -> None:
     from thawtune.trainables.data.catalog import build_catalog
     from thawtune.trainables.data.packing import write_pack
     from thawtune.trainables.data.sources import list_data
-    from thawtune.trainables.storage import Folder
+    from thawtune.trainables.io.storage import Folder
 
     # The sweep that trains from the pack takes its own part.
     sweep, _ = api.resolve(arguments.sweep, [*arguments.set, "data.train_fraction=1"])
@@ -123,7 +123,7 @@ def pack(arguments: Namespace) -> None:
 
 
 def profile(arguments: Namespace) -> None:
-    from thawtune.search.profiling import profile_sweep, profile_text
+    from thawtune.search.analysis.profiling import profile_sweep, profile_text
 
     values = profile_sweep(*api.resolve(arguments.sweep, arguments.set))
     _show(arguments, values, profile_text(values))

@@ -18,8 +18,8 @@ from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, is_placeholder
 from thawtune.spaces.plan import digest
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.node_cache import cache_folder
-from thawtune.trainables.storage import Folder
+from thawtune.trainables.cache.node_cache import cache_folder
+from thawtune.trainables.io.storage import Folder
 
 Factories = dict[str, Callable[..., Any]]  # a model's by its name, the others by their sweep key
 MAX_SOURCE_BYTES = 20 * 10**6

@@ -6,9 +6,9 @@ from pathlib import Path
 import interface
 import pytest
 
-from thawtune.search.own_tuner import TunerParts
-from thawtune.search.records import Epoch
-from thawtune.search.verdict import Contender, Verdict
+from thawtune.search.analysis.verdict import Contender, Verdict
+from thawtune.search.store.records import Epoch
+from thawtune.search.tune.own_tuner import TunerParts
 
 RETURNED = {kind.__name__: kind for kind in (TunerParts, Verdict, Contender, Epoch)}
 

@@ -1,6 +1,6 @@
 """Made-up trial records."""
 
-from thawtune.search.records import Epoch, Goal, Trial
+from thawtune.search.store.records import Epoch, Goal, Trial
 
 GOAL = Goal(metric="val_accuracy", maximise=True)
 

@@ -91,7 +91,7 @@ def rank_digests(config):
     from composer import Callback
     from composer.utils import dist
 
-    from thawtune.trainables.tensor_files import tensors_digest
+    from thawtune.trainables.io.tensor_files import tensors_digest
 
     class Digests(Callback):
         def eval_end(self, state, logger):

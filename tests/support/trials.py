@@ -6,11 +6,11 @@ import torch
 from samples import settings
 
 from thawtune import api
-from thawtune.search.hardware import Share
-from thawtune.search.preparation import prepare
-from thawtune.trainables.job import Assignment
-from thawtune.trainables.storage import Folder
-from thawtune.trainables.worker import Worker
+from thawtune.search.setup.hardware import Allocation
+from thawtune.search.setup.preparation import prepare
+from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.runtime.job import Assignment
+from thawtune.trainables.runtime.worker import Worker
 
 
 class Rig:
@@ -18,7 +18,9 @@ class Rig:
         self.prepared = prepare(*api.resolve(settings(images, space, **changes)))
         self.folder, sweep = Folder(folder / uuid.uuid4().hex), self.prepared.sweep
         self.prepared.store_inputs(self.folder)
-        self.job = self.prepared.job(uuid.uuid4().hex, self.folder, Share(1, sweep.resources.gpus, None, 1))
+        self.job = self.prepared.job(
+            uuid.uuid4().hex, self.folder, Allocation(1, sweep.resources.gpus, None, 1)
+        )
         self.config = sweep.full_space.typical(sweep.epochs)
 
     def begin(self, checkpoints=(), **options):

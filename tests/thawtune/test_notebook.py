@@ -55,7 +55,9 @@ def test_a_sweep_in_a_real_kernel(images, tmp_path):
 
         (tmp_path / "calm").touch()
         assert (
-            cell("from thawtune.search.ray_start import connected\nown = connected(None)\nown.__enter__();")
+            cell(
+                "from thawtune.search.tune.ray_start import connected\nown = connected(None)\nown.__enter__();"
+            )
             == {}
         )
         table = cell("thawtune.resume('run', model=build, callbacks=pause)")["text/html"]

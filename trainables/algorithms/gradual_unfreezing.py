@@ -11,7 +11,7 @@ from thawtune.spaces.config import Config
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.unfreezing import check_patterns, trainable_layers
 from thawtune.trainables.algorithms.ddp import rewrap, unwrapped
-from thawtune.trainables.algorithms.enrolling import enrol, prime_momentum
+from thawtune.trainables.algorithms.optimizer_groups import add_missing, prime_momentum
 from thawtune.trainables.models.discovery import discover_layers, regrouped
 from thawtune.trainables.models.freezing import freeze
 from thawtune.trainables.models.tracing import trace
@@ -54,7 +54,7 @@ class GradualUnfreezing(Algorithm):
         self._model: nn.Module | None = None
         self._optimizers: Sequence[torch.optim.Optimizer] = ()
         self._epoch: int | None = None
-        self._resting: list[nn.Module] = []
+        self._in_eval_mode: list[nn.Module] = []
 
     @classmethod
     def planned(cls, config: Config, model: nn.Module, layers: LayerMap) -> "GradualUnfreezing":
@@ -78,7 +78,7 @@ class GradualUnfreezing(Algorithm):
             self._optimizers = state.optimizers
         elif event == Event.BEFORE_FORWARD:
             # Composer calls train() after every evaluation and every batch's metrics.
-            for module in self._resting:
+            for module in self._in_eval_mode:
                 vars(module)["training"] = False
         elif event == Event.BEFORE_BACKWARD:
             if isinstance(state.loss, torch.Tensor) and not state.loss.requires_grad:
@@ -99,9 +99,11 @@ class GradualUnfreezing(Algorithm):
         self._epoch = int(state.timestamp.epoch)
         trainable = trainable_layers(self._config, layers, self._epoch)
         self._model.train()
-        self._resting = freeze(self._model, layers, trainable, self._config.frozen_bn == "update")
+        self._in_eval_mode = freeze(self._model, layers, trainable, self._config.frozen_bn == "update")
         for optimizer in state.optimizers:
-            enrol(optimizer, (parameter for parameter in self._model.parameters() if parameter.requires_grad))
+            add_missing(
+                optimizer, (parameter for parameter in self._model.parameters() if parameter.requires_grad)
+            )
             prime_momentum(optimizer)
         rewrap(state)
         units = layers.units(self._config.unfreeze_unit).values()
@@ -117,4 +119,6 @@ class GradualUnfreezing(Algorithm):
         for name, parameter in self._model.named_parameters():
             parameter.requires_grad_(name not in state["frozen"])
         for optimizer in self._optimizers:
-            enrol(optimizer, (parameter for parameter in self._model.parameters() if parameter.requires_grad))
+            add_missing(
+                optimizer, (parameter for parameter in self._model.parameters() if parameter.requires_grad)
+            )

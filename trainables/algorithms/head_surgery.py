@@ -12,7 +12,7 @@ from torchmetrics import Metric, MetricCollection
 
 from thawtune.spaces.config import Config
 from thawtune.trainables.algorithms.ddp import rewrap, unwrapped
-from thawtune.trainables.algorithms.enrolling import prime_momentum, succeed
+from thawtune.trainables.algorithms.optimizer_groups import add_beside, prime_momentum
 from thawtune.trainables.models.classifier import Classifier, last_linear
 
 
@@ -85,7 +85,7 @@ class HeadSurgery(Algorithm):
             classifier.stack(classes, identity, detached=mode == "detached")
         for optimizer in state.optimizers:
             for index, parameter in enumerate((classifier.stacked or classifier).parameters()):
-                succeed(optimizer, old[min(index, len(old) - 1)], parameter, replace=mode == "replace")
+                add_beside(optimizer, old[min(index, len(old) - 1)], parameter, replace=mode == "replace")
             prime_momentum(optimizer)
         if classes != outputs:
             _resize_metrics(state, outputs, classes)

@@ -15,10 +15,10 @@ from PIL import Image
 from thawtune.spaces.errors import InputError, check_format, suggest
 from thawtune.spaces.plan import digest
 from thawtune.spaces.sweep import Data
+from thawtune.trainables.cache.node_cache import cache_folder, make_room
 from thawtune.trainables.data.listing import MAX_IMAGES, Entry, Listing, Ticker
 from thawtune.trainables.data.pictures import shrunk, upright_rgb
-from thawtune.trainables.node_cache import cache_folder, make_room
-from thawtune.trainables.storage import Folder
+from thawtune.trainables.io.storage import Folder
 
 FORMAT = 1
 STORED_INDEX, _STORED_IMAGES = "inputs/dataset.json", "inputs/dataset.images"

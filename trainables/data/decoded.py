@@ -9,10 +9,10 @@ import xxhash
 
 from thawtune.spaces.errors import StorageError
 from thawtune.spaces.plan import digest
+from thawtune.trainables.cache.node_cache import shared_rows
 from thawtune.trainables.data.listing import Entry, Ticker
 from thawtune.trainables.data.pictures import UnreadableError, View, decode, fitted
 from thawtune.trainables.data.split import Pixels, Reader, Split
-from thawtune.trainables.node_cache import shared_rows
 
 _CHUNK_BYTES = 2**24
 

@@ -6,9 +6,9 @@ import stat
 import xxhash
 
 from thawtune.spaces.plan import digest
+from thawtune.trainables.cache.node_cache import recall, remember
 from thawtune.trainables.data.listing import Entry, Listing, Ticker
 from thawtune.trainables.data.pictures import UnreadableError, open_image
-from thawtune.trainables.node_cache import recall, remember
 
 
 def stamp(status: os.stat_result) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from thawtune.trainables.data.pictures import MAX_FILE_BYTES, UnreadableError
-from thawtune.trainables.storage import PATIENCE_SECONDS, locate, patiently
+from thawtune.trainables.io.storage import PATIENCE_SECONDS, locate, patiently
 
 MAX_IMAGES = 5_000_000
 SPLIT_NAMES = {

@@ -22,7 +22,7 @@ from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.listing import Ticker
 from thawtune.trainables.data.pictures import View, decode, fitted, open_image, shrunk
 from thawtune.trainables.data.sources import MANIFEST, MANIFEST_FORMAT
-from thawtune.trainables.storage import Folder, is_remote
+from thawtune.trainables.io.storage import Folder, is_remote
 
 _SHARD_BYTES = 200 * 10**6
 _LONGEST = 4  # times the shorter side: in a .beton file, the ends of a panorama beyond this are cut off

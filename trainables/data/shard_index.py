@@ -17,11 +17,11 @@ from braceexpand import braceexpand
 from thawtune.spaces.errors import InputError, some
 from thawtune.spaces.plan import digest
 from thawtune.spaces.sweep import Data
+from thawtune.trainables.cache.node_cache import recall, remember
 from thawtune.trainables.data.datasets import class_name
 from thawtune.trainables.data.listing import Entry, Listing, Ticker, composed
 from thawtune.trainables.data.pictures import SUFFIXES
-from thawtune.trainables.node_cache import recall, remember
-from thawtune.trainables.storage import Folder, is_remote, locate, patiently
+from thawtune.trainables.io.storage import Folder, is_remote, locate, patiently
 
 FORMAT = 1
 MAX_SHARDS = 100_000

@@ -12,7 +12,7 @@ from thawtune.trainables.data.folders import list_folder
 from thawtune.trainables.data.hashing import hash_files
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.shard_index import list_shards, shard_paths
-from thawtune.trainables.storage import Folder, is_remote
+from thawtune.trainables.io.storage import Folder, is_remote
 
 MANIFEST = "thawtune-pack.json"
 MANIFEST_FORMAT = 1

@@ -28,10 +28,10 @@ def freeze(model: nn.Module, layers: LayerMap, trainable: Container[str], update
         parameters[name].requires_grad_(layer is None or layer in trainable or name.startswith(f"{head}."))
     update_bn = update_bn and any(parameter.requires_grad for parameter in parameters.values())
     owners = {layer.name: layer.name for layer in layers.layers} | dict(layers.followers)
-    resting = []
+    in_eval_mode = []
     for name, module in model.named_modules():
         layer = _nearest(name, owners)
         trains = layer in trainable if layer else any(p.requires_grad for p in module.parameters())
         if not trains and not (update_bn and isinstance(module, nn.modules.batchnorm._BatchNorm)):
-            resting.append(module)
-    return resting
+            in_eval_mode.append(module)
+    return in_eval_mode

@@ -9,15 +9,15 @@ from torch import nn
 from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.io.state_dicts import StateDict
+from thawtune.trainables.io.tensor_files import tensors_digest
 from thawtune.trainables.models import building
 from thawtune.trainables.models.cutting import find_cuts
 from thawtune.trainables.models.discovery import discover_layers, regrouped
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.models.tracing import evaluating, trace
-from thawtune.trainables.state_dicts import StateDict
-from thawtune.trainables.tensor_files import tensors_digest
 
-Factory = Callable[..., Any] | None
+OptionalFactory = Callable[..., Any] | None
 
 
 def example_images(count: int, image_size: int) -> torch.Tensor:
@@ -25,7 +25,9 @@ def example_images(count: int, image_size: int) -> torch.Tensor:
     return images.permute(0, 3, 1, 2)
 
 
-def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tuple[ModelInfo, nn.Module]:
+def examine(
+    sweep: Sweep, config: Config, factory: OptionalFactory, classes: int
+) -> tuple[ModelInfo, nn.Module]:
     """Builds the model that `config` names, with its starting weights, and finds its layers and cuts."""
     size, images = sweep.data.image_size, example_images(2, sweep.data.image_size)
     with building.seeded(sweep.seed):
@@ -66,7 +68,9 @@ def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tup
     return info, model
 
 
-def rebuild(sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: Factory, classes: int) -> nn.Module:
+def rebuild(
+    sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: OptionalFactory, classes: int
+) -> nn.Module:
     """The same architecture, without any download of thawtune's. Its weights are yet to be loaded."""
     with building.seeded(sweep.seed):
         if factory is None:
@@ -84,7 +88,7 @@ def rebuild(sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: Factory
     return model
 
 
-def load_start(model: nn.Module, start: StateDict, sweep: Sweep, factory: Factory) -> None:
+def load_start(model: nn.Module, start: StateDict, sweep: Sweep, factory: OptionalFactory) -> None:
     """A factory's own weights stand, since they may depend on the config, unless the sweep names a file."""
     if factory is None or sweep.weights not in ("pretrained", "none"):
         model.load_state_dict(start)

@@ -16,8 +16,8 @@ from trials import Rig, differing
 
 from thawtune import Data, InputError, ThawtuneError
 from thawtune.trainables.data import packing
-from thawtune.trainables.job import Assignment
-from thawtune.trainables.storage import Folder
+from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.runtime.job import Assignment
 
 needs_ffcv = pytest.mark.skipif(importlib.util.find_spec("ffcv") is None, reason="needs thawtune[ffcv]")
 FORMATS = ["webdataset", pytest.param("ffcv", marks=needs_ffcv)]
@@ -142,7 +142,7 @@ def test_30_pruned_trials_and_abandoned_epochs_leak_no_threads(beton, tmp_path):
     for _ in range(30):
         worker.begin(Assignment(config=rig.config.flat()))
         worker.step()
-        next(worker.bench.readers["train"].read([np.arange(33)] * 100))
+        next(worker.context.readers["train"].read([np.arange(33)] * 100))
     assert (threading.active_count(), torch.get_num_threads()) == (before[0], before[2])
     assert psutil.Process().num_threads() <= before[1] + 1
 

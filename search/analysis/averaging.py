@@ -1,0 +1,101 @@
+"""Greedy soups and averages over epochs. Neither returns weights that validate below the winner's."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from thawtune.search.analysis.results import Results
+from thawtune.search.setup.reopening import reopen_data
+from thawtune.search.store.checkpoint_store import KEPT_TRIALS, SWA_EPOCHS
+from thawtune.search.store.records import Trial
+from thawtune.spaces.errors import SweepError
+from thawtune.trainables.inference.validation import Validator
+from thawtune.trainables.io.state_dicts import StateDict, average_state_dicts
+from thawtune.trainables.io.tensor_files import read_tree
+from thawtune.trainables.models.classifier import folded
+
+
+@dataclass(frozen=True)
+class Average:
+    weights: StateDict  # with any stacked head folded in
+    value: float
+    ingredients: list[tuple[int, int]]  # trial and epoch
+    remark: str = ""
+
+
+def _folded_weights(results: Results, trial: Trial, epoch: int) -> StateDict:
+    return folded(results.weights(trial, trial.history[epoch]), results.card(trial).classifier)
+
+
+def single(results: Results) -> Average:
+    winner = results.best_trial
+    epoch = winner.best_epoch or 0
+    return Average(_folded_weights(results, winner, epoch), winner.values[epoch], [(winner.trial, epoch)])
+
+
+class Averager:
+    def __init__(self, results: Results) -> None:
+        self._results, self._winner, self._merit = results, results.best_trial, results.record.goal.merit
+        sweep, _, catalog = reopen_data(results.folder, results.record, {})
+        self._validator = Validator(sweep, catalog, results.metric)
+        info = results.record.models[str(self._winner.config["model"])]
+        self._start = read_tree(results.folder.files, info.weights_file)
+
+    def _average(self, parts: dict[tuple[int, int], StateDict]) -> Average:
+        weights = average_state_dicts(list(parts.values()))
+        trained = {
+            name.removesuffix(".running_mean")
+            for name, tensor in weights.items()
+            if name.endswith(".running_mean")
+            and not (name in self._start and torch.equal(tensor, self._start[name]))
+        }
+        model = self._results.model_of(self._winner, weights)
+        self._validator.refresh_batch_norm(model, trained, self._winner.full_config.sampling)
+        value = self._validator.value(model)
+        return Average(dict(model.cpu().network.state_dict()), value, list(parts))
+
+    def _rivals(self, like: StateDict) -> Iterator[tuple[tuple[int, int], StateDict]]:
+        """The next best trials whose weights are still there and have the winner's shape."""
+        shapes, winner = {name: tensor.shape for name, tensor in like.items()}, self._winner
+        seen = {winner.best.checkpoint}
+        for trial in self._results.top(4 * KEPT_TRIALS):
+            if trial.config["model"] == winner.config["model"] and trial.best.checkpoint not in seen:
+                seen.add(trial.best.checkpoint)
+                with contextlib.suppress(SweepError):
+                    weights = _folded_weights(self._results, trial, trial.best_epoch or 0)
+                    if {name: tensor.shape for name, tensor in weights.items()} == shapes:
+                        yield (trial.trial, trial.best_epoch or 0), weights
+
+    def soup(self) -> Average:
+        best = single(self._results)
+        parts, tried = {best.ingredients[0]: best.weights}, 0
+        for name, weights in self._rivals(best.weights):
+            average, tried = self._average(parts | {name: weights}), tried + 1
+            if self._merit(average.value) >= self._merit(best.value):
+                best, parts = average, parts | {name: weights}
+        remark = f"The soup took {len(parts) - 1} of {tried} compatible trials beside the winner."
+        return Average(best.weights, best.value, best.ingredients, remark)
+
+    def swa(self) -> Average:
+        best, winner, parts = single(self._results), self._winner, {}
+        for epoch in range(max(0, winner.epochs - SWA_EPOCHS), winner.epochs):
+            with contextlib.suppress(SweepError):
+                parts[winner.trial, epoch] = _folded_weights(self._results, winner, epoch)
+        # A head that was folded in gives a classifier a bias, which the epochs before it may lack.
+        parts = {name: w for name, w in parts.items() if w.keys() == list(parts.values())[-1].keys()}
+        if len(parts) < 2:
+            return Average(
+                best.weights, best.value, best.ingredients, "The winner has no two epochs to average."
+            )
+        average = self._average(parts)
+        if self._merit(average.value) >= self._merit(best.value):
+            return Average(
+                average.weights,
+                average.value,
+                average.ingredients,
+                f"Its best epoch alone had {best.value:.4f}.",
+            )
+        remark = f"The average of its last {len(parts)} epochs was worse, at {average.value:.4f}."
+        return Average(best.weights, best.value, best.ingredients, remark)

@@ -1,0 +1,139 @@
+"""Tells whether the data or the model limits a sweep's trials, by timing each alone and both together."""
+
+import dataclasses
+import itertools
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from composer import Callback, Logger, State
+
+from thawtune.search.setup.hardware import Allocation, this_machine
+from thawtune.search.setup.preparation import prepare
+from thawtune.search.views.summary_text import aligned
+from thawtune.spaces.config import Config
+from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.algorithms.no_op import no_op
+from thawtune.trainables.data.loader import Feed
+from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.loop.trial_trainer import TrialTrainer
+from thawtune.trainables.runtime.context import WorkerContext
+from thawtune.trainables.runtime.job import Job
+
+SECONDS = 3.0
+_WARM_UP_BATCHES = 2
+_DATA_SHARE = 0.3  # of a step, from which the data is worth working on
+_DATA_ADVICE = {
+    "shards": "Shards are decoded every epoch. Raise resources.cpus, train from a folder, or pack for FFCV.",
+    "beton": "Raise resources.cpus, or train from a folder, which is decoded only once.",
+    "decoded": "Use augment: flip, a lighter transform or more CPUs; put THAWTUNE_CACHE on an SSD.",
+}
+
+
+class _Enough(Exception):
+    pass
+
+
+class _Stopwatch(Callback):
+    """Times whole epochs, or as much of one as fits, leaving out validation."""
+
+    def __init__(self, seconds: float) -> None:
+        self._limit, self._batches, self._last = seconds, 0, 0.0
+        self.images, self.seconds = 0, 0.0
+
+    def epoch_start(self, state: State, logger: Logger) -> None:
+        self._last = time.perf_counter()
+
+    def batch_end(self, state: State, logger: Logger) -> None:
+        now, self._batches = time.perf_counter(), self._batches + 1
+        if self._batches > _WARM_UP_BATCHES:
+            self.images, self.seconds = self.images + len(state.batch[1]), self.seconds + now - self._last
+        self._last = now
+        if self.seconds >= self._limit:
+            raise _Enough
+
+
+def _repeating(feed: Feed) -> Feed:
+    """Serves the first batch again and again, at no cost."""
+    first: list[tuple[np.ndarray, torch.Tensor]] = []
+
+    def repeat(
+        batches: Sequence[np.ndarray], draws: np.ndarray | None
+    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        first[:] = first or itertools.islice(feed(batches[:1], draws), 1)
+        return iter(first * len(batches))
+
+    return repeat
+
+
+def images_per_second(job: Job, config: Config, loader: bool, model: bool, seconds: float) -> float:
+    context, stopwatch = WorkerContext(job), _Stopwatch(seconds)
+    torch.set_num_threads(context.numerics.threads)
+    context.factories = {key: made for key, made in context.factories.items() if key != "loggers"}
+    context.factories |= {"callbacks": lambda config: [stopwatch]} | ({} if model else {"algorithms": no_op})
+    training = TrialTrainer(context, config)
+    training.trainer.state.evaluators.clear()
+    if not loader:
+        training.train_loader.feed = _repeating(training.train_loader.feed)
+    try:
+        for epoch in range(job.sweep.epochs):
+            training.train_loader.shuffle(job.sweep.seed, epoch)
+            training.stepper.fit_epoch()
+    except _Enough:
+        pass
+    finally:
+        training.close()
+    return stopwatch.images / stopwatch.seconds
+
+
+def profiling_job(sweep: Sweep, code_folder: str, scratch: str) -> tuple[Job, Config]:
+    """One worker on this machine with everything trainable, which is a trial's slowest kind of epoch."""
+    one = sweep.resources.model_copy(update={"workers": 1})
+    sweep = sweep.model_copy(update={"cache": False, "resources": one})
+    prepared, folder = prepare(sweep, code_folder), Folder(scratch)
+    prepared.store_inputs(folder)
+    job = prepared.job("profile", folder, Allocation.of(sweep.resources, [this_machine()]))
+    typical = sweep.full_space.typical(sweep.epochs)
+    # A rate too small to diverge at, and epochs enough for any stopwatch.
+    changes = {"unfreeze_from_epoch": -1, "head_epoch": None, "batch_multiplier": 1, "lr": 1e-6}
+    return dataclasses.replace(job, sweep=job.sweep.model_copy(update={"epochs": 1000})), typical.model_copy(
+        update=changes
+    )
+
+
+def profile_sweep(sweep: Sweep, code_folder: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        job, config = profiling_job(sweep, code_folder, scratch)
+        numerics = WorkerContext(job).numerics
+        numerics.tune_process()
+        parts = {"loader": (True, False), "model": (False, True), "both": (True, True)}
+        rates = {name: images_per_second(job, config, *used, SECONDS) for name, used in parts.items()}
+    share = (1 / rates["loader"]) / (1 / rates["loader"] + 1 / rates["model"])
+    advice = _DATA_ADVICE[job.catalog.reader]
+    if share < _DATA_SHARE:
+        faster = "use a GPU" if numerics.device == "cpu" else "raise batch_size"
+        advice = f"Lower data.image_size, choose a smaller model, unfreeze fewer layers, or {faster}."
+    return {
+        "images_per_second": rates,
+        "bottleneck": "data" if share > 0.5 else "model" if share < _DATA_SHARE else "both",
+        "data_share": share,
+        "advice": advice,
+        "setup": f"{config.model}, {numerics.precision} on {numerics.device}, threads: {numerics.threads}",
+    }
+
+
+def profile_text(values: dict[str, Any]) -> str:
+    names = {"loader": "loader alone", "model": "model alone", "both": "both"}
+    rows = [(f"  {names[name]}", f"{rate:,.0f}") for name, rate in values["images_per_second"].items()]
+    limit = {"data": "The data limits", "model": "The model limits", "both": "Data and model both limit"}
+    return "\n".join(
+        [
+            f"Training images a second, with every layer trainable ({values['setup']}):",
+            *aligned(rows),
+            f"{limit[values['bottleneck']]} these trials: loading is {values['data_share']:.0%} of a step.",
+            values["advice"],
+        ]
+    )

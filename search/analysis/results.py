@@ -1,0 +1,144 @@
+"""A sweep as its run folder records it. Reading one imports no code that it names."""
+
+import html
+import os
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from thawtune.search.store.records import Epoch, SweepRecord, Trial, ranked, why_no_result
+from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.views import table
+from thawtune.spaces.config import Value
+from thawtune.spaces.errors import InputError, SweepError
+from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.io.checkpoint_names import checkpoint_file
+
+if TYPE_CHECKING:
+    import pandas
+
+    from thawtune.search.analysis.verdict import Verdict
+    from thawtune.trainables.inference.image_model import ImageModel, ModelCard
+    from thawtune.trainables.io.state_dicts import StateDict
+
+
+class Results:
+    """The sweep as it stood when it was loaded."""
+
+    def __init__(self, location: str | os.PathLike[str], factories: dict[str, Any] | None = None) -> None:
+        self.folder = RunFolder(location)
+        self.record = self.folder.sweep()
+        summary = self.folder.summary()
+        self.state, self.message, self.trials = summary.state, summary.message, summary.trials
+        self.metric, self.classes = self.record.goal.metric, self.record.classes
+        self.factories = factories or {}
+
+    @property
+    def sweep(self) -> Sweep:
+        return Sweep(**self.record.sweep)
+
+    def top(self, k: int = 5) -> list[Trial]:
+        """The best trials, best first. A diverged or failed trial is never among them."""
+        if k < 0:
+            raise InputError(f"k must be 0 or more; got {k}.")
+        return ranked(self.trials)[:k]
+
+    @property
+    def best_trial(self) -> Trial:
+        for trial in self.top(1):
+            return trial
+        raise SweepError(why_no_result(self.trials))
+
+    @property
+    def best_config(self) -> dict[str, Value]:
+        """The winner's config, without the keys that have no effect in it."""
+        return dict(self.best_trial.config)
+
+    @property
+    def epochs_trained(self) -> int:
+        return sum(not epoch.reused for trial in self.trials for epoch in trial.history)
+
+    @property
+    def epochs_reused(self) -> int:
+        return sum(epoch.reused for trial in self.trials for epoch in trial.history)
+
+    @property
+    def epochs_recomputed(self) -> int:
+        """Those that a trial had to train again, because their checkpoints were gone."""
+        return sum(epoch.recomputed for trial in self.trials for epoch in trial.history)
+
+    def dataframe(self) -> "pandas.DataFrame":
+        """The rows of results.csv."""
+        import pandas
+
+        return pandas.DataFrame(map(table.row, self.trials), columns=table.columns(self.trials))
+
+    def verdict(self) -> "Verdict":
+        from thawtune.search.analysis.verdict import compare_with_recipes
+
+        return compare_with_recipes(self.trials, self.record.goal, self.folder.files)
+
+    def best_model(self) -> "ImageModel":
+        """The winner at its best epoch, on the CPU and in eval mode."""
+        trial = self.best_trial
+        return self.model_of(trial, self.weights(trial, trial.best))
+
+    def weights(self, trial: Trial, epoch: Epoch) -> "StateDict":
+        from thawtune.trainables.io.tensor_files import DamagedFileError, read_tree
+
+        try:
+            changed = read_tree(self.folder.files, checkpoint_file(epoch.checkpoint, "weights"))
+        except (FileNotFoundError, DamagedFileError):
+            raise SweepError(
+                f"The weights of {trial.name} are gone or damaged. Load the sweep again if it is running; "
+                f"otherwise `thawtune resume {shlex.quote(self.folder.location)}` recomputes the best trials."
+            ) from None
+        start = read_tree(self.folder.files, self.record.models[str(trial.config["model"])].weights_file)
+        return dict(start | changed)
+
+    def card(self, trial: Trial) -> "ModelCard":
+        from thawtune.search.setup.reopening import followed
+
+        code_folder = followed(self.record.code_folder, self.record, self.folder)
+        return model_card(self.record, trial.drawn, trial.best.precision, trial.best.reshaped, code_folder)
+
+    def model_of(self, trial: Trial, weights: "StateDict") -> "ImageModel":
+        from thawtune.search.setup.reopening import matched_factories
+        from thawtune.trainables.inference.image_model import ImageModel
+
+        return ImageModel(self.card(trial), weights, matched_factories(self.sweep, self.factories))
+
+    def __repr__(self) -> str:
+        best = "".join(f", best {self.metric} {trial.best_value:.4f}" for trial in self.top(1))
+        return f"<Results of {self.folder.location}: {self.state}, {len(self.trials)} trials{best}>"
+
+    def _repr_html_(self) -> str:
+        best = self.top(20)
+        tuned = dict.fromkeys(key for trial in best for key in trial.tuned)
+        header = ["trial", "status", "epochs", "best_epoch", "best_value", *tuned, "recipe"]
+        frame = (
+            self.dataframe()
+            .set_index("trial", drop=False)
+            .reindex(index=[t.trial for t in best], columns=header)
+        )
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{frame.to_html(index=False, na_rep='')}"
+
+
+def model_card(
+    record: SweepRecord, drawn: dict[str, Value], precision: str, reshaped: bool, code_folder: str | None
+) -> "ModelCard":
+    from thawtune.trainables.inference.image_model import ModelCard
+
+    info, data = record.models[str(drawn["model"])], record.sweep["data"]
+    return ModelCard(
+        model=info.name,
+        classes=record.classes,
+        image_size=data["image_size"],
+        fit=data["fit"],
+        mean=info.mean,
+        std=info.std,
+        precision=precision,
+        classifier=info.layers.classifier,
+        config=drawn,
+        code_folder=code_folder,
+        algorithms=record.sweep["algorithms"] if reshaped else None,
+    )

@@ -1,0 +1,92 @@
+"""Was the search worth it? Sets the best searched trial beside the standard recipes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors
+
+from thawtune.search.store.checkpoint_store import finalists
+from thawtune.search.store.records import Goal, Trial
+from thawtune.trainables.inference.scores import METRICS, Scores
+from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
+from thawtune.trainables.io.storage import Folder
+
+_RESAMPLES = 400
+_Z = 1.96  # a 95% interval
+
+
+@dataclass(frozen=True)
+class Contender:
+    trial: Trial
+    value: float
+    error: float | None  # half the width of the 95% interval
+    test_value: float | None
+
+    @property
+    def name(self) -> str:
+        return self.trial.recipe or f"searched (trial {self.trial.trial})"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    contenders: list[Contender]  # best first
+    sentences: list[str]
+
+
+def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
+    try:
+        return Scores.from_bytes(folder.read(checkpoint_file(trial.best.checkpoint, part)))
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return None
+
+
+def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = None) -> float | None:
+    """By resampling the images: of one model's metric, or of its lead over a rival on the same images."""
+    if metric not in METRICS or scores is None or (rival is not None and len(rival.ids) != len(scores.ids)):
+        return None
+    rng, size = np.random.default_rng(0), len(scores.ids)
+    draws = (rng.integers(size, size=size) for _ in range(_RESAMPLES))
+    values = [scores.take(d).metric(metric) - (rival.take(d).metric(metric) if rival else 0) for d in draws]
+    return _Z * float(np.std(values))
+
+
+def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
+    metric = goal.metric.removeprefix("val_")
+    contenders = [
+        Contender(
+            trial,
+            trial.best.metrics[goal.metric],
+            sampling_error(metric, read_scores(folder, trial, "val")),
+            trial.test.get(f"test_{metric}"),
+        )
+        for trial in finalists(trials)
+    ]
+    searched = next((c for c in contenders if c.trial.recipe is None), None)
+    recipe = next((c for c in contenders if c.trial.recipe is not None), None)
+    if searched is None or recipe is None:
+        return Verdict(contenders, [])
+
+    def compared(part: Part, ours: float, theirs: float) -> str:
+        scores, rival = (read_scores(folder, contender.trial, part) for contender in (searched, recipe))
+        noise = None if rival is None else sampling_error(metric, scores, rival)
+        lead = goal.merit(ours) - goal.merit(theirs)
+        where = "On the validation images" if part == "val" else "On the test images"
+        outcome = f"{'beats' if lead > 0 else 'trails'} the best recipe ({recipe.name}) by {abs(lead):.4f}"
+        if lead == 0:
+            return f"{where} the search ties with the best recipe ({recipe.name})."
+        if noise is None:
+            return f"{where} the search {outcome}; the sampling error of this metric is not known."
+        judged = "more than noise" if abs(lead) > noise else "within noise"
+        return f"{where} the search {outcome}. That is {judged} (95% margin {noise:.4f})."
+
+    sentences = [compared("val", searched.value, recipe.value)]
+    if searched.test_value is not None and recipe.test_value is not None:
+        sentences.append(compared("test", searched.test_value, recipe.test_value))
+    else:
+        sentences.append(
+            "That margin is optimistic, since the same images chose the winner. Test scores would tell."
+        )
+    if any(contender.trial.is_open for contender in contenders if contender.trial.recipe):
+        sentences.append("Not every recipe has run to its end.")
+    return Verdict(contenders, sentences)

@@ -1,0 +1,119 @@
+"""Where configs come from: a grid, random draws or Optuna. None proposes the same plan twice."""
+
+import functools
+import itertools
+import random
+from collections.abc import Callable, Iterable, Iterator
+
+import optuna
+
+from thawtune.search.scheduling import study
+from thawtune.search.store.records import Goal, Trial
+from thawtune.spaces.config import Config
+from thawtune.spaces.plan import Plan
+from thawtune.spaces.sweep import MAX_TRIALS, Sweep
+
+Compile = Callable[[Config], Plan]
+_TPE_TRIES = 8
+_RANDOM_TRIES = 200
+
+
+def grid_plans(sweep: Sweep, compile: Compile) -> list[Plan]:
+    """The distinct plans, ordered so that neighbours part early and later ones find their start finished."""
+    plans: dict[str, Plan] = {}
+    for config in sweep.full_space.grid(sweep.epochs):
+        plan = compile(config)
+        plans.setdefault(plan.key, plan)
+    return _interleaved(list(plans.values()), 0)
+
+
+def _interleaved(plans: list[Plan], epoch: int) -> list[Plan]:
+    while len(plans) > 1:
+        branches: dict[tuple[str, str], list[Plan]] = {}
+        for plan in plans:
+            branches.setdefault((plan.start, plan.stages[epoch].key), []).append(plan)
+        epoch += 1
+        if len(branches) > 1:
+            # Small branches first: this fork's checkpoint can then go before a later fork's needs the room.
+            ordered = sorted(branches.values(), key=len)
+            rounds = itertools.zip_longest(*(_interleaved(branch, epoch) for branch in ordered))
+            return [plan for turn in rounds for plan in turn if plan is not None]
+    return plans
+
+
+class Proposer:
+    """Draws at random. When that finds nothing new, it walks what is left of a finite space."""
+
+    def __init__(self, sweep: Sweep, compile: Compile, earlier: Iterable[Trial]) -> None:
+        self._sweep, self._space, self._compile = sweep, sweep.full_space, compile
+        self._seen = {compile(trial.full_config).key for trial in earlier}
+        self._walk: Iterator[Plan] | None = None
+
+    def propose(self, number: int) -> Plan | None:
+        """A plan for the trial of this number, or None when the space is exhausted."""
+        plan = next((plan for plan in self._candidates(number) if plan.key not in self._seen), None)
+        if plan is not None:
+            self._seen.add(plan.key)
+        return plan
+
+    def _candidates(self, number: int) -> Iterator[Plan]:
+        rng = random.Random(f"{self._sweep.seed} {number}")
+        for _ in range(0 if self._walk is not None else _RANDOM_TRIES):
+            yield self._compile(self._space.build(lambda key, domain: domain.draw(rng), self._sweep.epochs))
+        if self._space.size <= MAX_TRIALS:
+            self._walk = self._walk or map(self._compile, self._space.grid(self._sweep.epochs))
+            yield from self._walk
+
+    def started(self, trial: Trial) -> None:
+        """Hears of a trial that is about to run."""
+
+    def ended(self, trial: Trial) -> None:
+        """Hears of a trial's outcome."""
+
+
+class GridProposer(Proposer):
+    def __init__(self, sweep: Sweep, compile: Compile, earlier: Iterable[Trial], plans: list[Plan]) -> None:
+        super().__init__(sweep, compile, earlier)
+        self._walk = iter(plans)
+
+    def _candidates(self, number: int) -> Iterator[Plan]:
+        assert self._walk is not None
+        return self._walk
+
+
+class OptunaProposer(Proposer):
+    """TPE. Its study lives in memory and is rebuilt from the trials' records on a resume."""
+
+    def __init__(self, sweep: Sweep, compile: Compile, earlier: Iterable[Trial], goal: Goal) -> None:
+        earlier = list(earlier)
+        super().__init__(sweep, compile, earlier)
+        self.study = study.new_study(goal)
+        self.study.add_trials([study.frozen(trial, self._space) for trial in earlier if not trial.is_open])
+        self._asked: dict[int, optuna.Trial] = {}
+
+    def _candidates(self, number: int) -> Iterator[Plan]:
+        for attempt in range(0 if self._walk is not None else _TPE_TRIES):
+            # Seeded by the trial, so that a resumed sweep does not draw its first trials again.
+            seed = random.Random(f"{self._sweep.seed} {number} {attempt}").getrandbits(31)
+            self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=8)
+            asked = self.study.ask()
+            config = self._space.build(functools.partial(study.ask_value, asked), self._sweep.epochs)
+            plan = self._compile(config)
+            if plan.key in self._seen:
+                self.study.tell(asked, state=optuna.trial.TrialState.FAIL)  # which the sampler ignores
+            else:
+                self._asked[number] = asked
+            yield plan
+        yield from super()._candidates(number)
+
+    def started(self, trial: Trial) -> None:
+        if trial.trial not in self._asked:
+            self.study.enqueue_trial(trial.tuned_config)
+            self._asked[trial.trial] = self.study.ask(study.distributions(trial, self._space))
+
+    def ended(self, trial: Trial) -> None:
+        asked, told = self._asked.pop(trial.trial), study.frozen(trial, self._space)
+        for step, value in told.intermediate_values.items():
+            asked.report(value, step)
+        is_complete = told.state == optuna.trial.TrialState.COMPLETE
+        self.study.tell(asked, told.value if is_complete else None, told.state)

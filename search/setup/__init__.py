@@ -1,0 +1,1 @@
+"""Checks a sweep and a cluster before any trial starts."""

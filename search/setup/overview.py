@@ -1,0 +1,127 @@
+"""What `thawtune plan` shows: the data, the layers and the stages of a sweep that has been checked."""
+
+from typing import Any
+
+from thawtune.search.scheduling.rungs import Rungs, losses_compare
+from thawtune.search.setup.hardware import Allocation, this_machine
+from thawtune.search.setup.preparation import Prepared, prepare
+from thawtune.search.views.summary_text import aligned
+from thawtune.search.views.table import value_text
+from thawtune.spaces.errors import some
+from thawtune.spaces.plan import Plan
+from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.units import size_text
+
+_SHOWN_CLASSES = 30
+
+
+def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
+    prepared = prepare(sweep, code_folder)
+    catalog, space = prepared.catalog, sweep.full_space
+    plan = prepared.grid[0] if prepared.grid else prepared.compile(space.typical(sweep.epochs))
+    layers = prepared.models[plan.config.model].layers
+    units, sizes = (
+        layers.units(plan.config.unfreeze_unit),
+        {layer.name: layer.size for layer in layers.layers},
+    )
+    limit = sweep.search.trial_limit
+    rungs = Rungs(sweep.search, sweep.epochs, prepared.goal.metric, losses_compare(sweep))
+    return {
+        "classes": catalog.classes,
+        **{f"{name}_images": len(catalog.splits.get(name, ())) for name in ("train", "val", "test")},
+        "class_counts": {name: catalog.counts(name).tolist() for name in catalog.splits},
+        "skipped": list(catalog.skipped),
+        "warnings": prepared.warnings,
+        "model": plan.config.model,
+        "layers": list(units),
+        "parameters": [sum(sizes[name] for name in members) for members in units.values()],
+        "algorithm": sweep.search.algorithm,
+        "trials": min(limit, len(prepared.grid)) if prepared.grid else int(min(limit, space.size)),
+        "recipes": sweep.search.runs_recipes,
+        "metric": prepared.goal.metric,
+        "rungs": rungs.shares(len(plan.stages[0].trainable)),
+        "space": {key: domain.plain() for key, domain in space.tuned.items()},
+        "config": plan.config.active(sweep.epochs),
+        **_stages_and_cache(prepared, plan),
+    }
+
+
+def _stages_and_cache(prepared: Prepared, plan: Plan) -> dict[str, Any]:
+    from thawtune.trainables.backend.numerics import Numerics
+    from thawtune.trainables.cache import frozen_output
+
+    sweep, info = prepared.sweep, prepared.models[plan.config.model]
+    allocation = Allocation.of(sweep.resources, [this_machine()])
+    # fp16 and bf16 take the same room, and this machine need not be the one with the GPU.
+    precision = Numerics.choose(
+        sweep.precision.replace("fp16", "bf16"), allocation.cpus, allocation.gpus
+    ).precision
+    numerics = Numerics("cpu", precision.replace("fp16", "bf16"), 1)
+    columns = frozen_output.choose_columns(
+        prepared.networks[info.name], info.cuts, sweep, prepared.catalog, numerics
+    )
+    stages = []
+    for stage in plan.stages:
+        column = frozen_output.column_for(frozen_output.frozen_depth(stage, info.layers), columns)
+        stages.append(
+            {
+                "epoch": stage.epoch,
+                "trainable_layers": len(stage.trainable),
+                "trainable": stage.trainable,
+                "head": stage.head and stage.head.mode,
+                "batch_size": stage.batch_size,
+                "lr": stage.training and stage.training.lr.at(stage.epoch + 0.5),
+                "starts_at": column and column.cut.block,
+            }
+        )
+    rows = frozen_output.stored_rows(sweep, prepared.catalog)
+    return {
+        "stages": stages,
+        "cached": {column.cut.block: column.size * rows for column in columns},
+        "cached_splits": ["train", "val"] if frozen_output.training_views(sweep) else ["val"],
+    }
+
+
+def overview_text(values: dict[str, Any]) -> str:
+    counts, cached = values["class_counts"], values["cached"]
+    images = ", ".join(f"{sum(numbers):,} {split}" for split, numbers in counts.items())
+    classes = [("class", *counts), *zip(values["classes"], *counts.values(), strict=True)]
+    layers = [
+        (name, f"{size:,}", size_text(cached[name]) if name in cached else "")
+        for name, size in zip(values["layers"], values["parameters"], strict=True)
+    ]
+    stages = [
+        (
+            *(
+                stage["epoch"],
+                stage["trainable_layers"],
+                some(stage["trainable"], 1) or "-",
+                stage["head"] or "-",
+            ),
+            *(stage["batch_size"], value_text(stage["lr"] or "-"), stage["starts_at"] or "the image"),
+        )
+        for stage in values["stages"]
+    ]
+    rungs = ", ".join(f"{keep:.0%} go on after {rung} epochs" for rung, keep in values["rungs"].items())
+    recipes = " and 3 recipes" if values["recipes"] else ""
+    shown = " ".join(f"{k}={value_text(v)}" for k, v in values["config"].items() if k in values["space"])
+    sections = {
+        f"Data: {len(values['classes'])} classes; images: {images}; {len(values['skipped'])} skipped": [
+            *aligned(classes[: _SHOWN_CLASSES + 1]),
+            *(["..."] if len(classes) > _SHOWN_CLASSES + 1 else []),
+            *(f"Note: {warning}" for warning in values["warnings"]),
+        ],
+        f"Layers of {values['model']}; the last unfreezes first": aligned(
+            [("layer", "parameters", f"cached input ({', '.join(values['cached_splits'])})"), *layers]
+        ),
+        f"Search: {values['algorithm']}, up to {values['trials']} trials{recipes}, for {values['metric']}": [
+            *aligned(
+                [(f"{key}:", str(domain).replace("None", "null")) for key, domain in values["space"].items()]
+            ),
+            f"Pruning: {rungs or 'none'}",
+        ],
+        f"Stages of one config: {shown}".rstrip(": "): aligned(
+            [("epoch", "layers", "which", "head", "batch", "lr", "computed from"), *stages]
+        ),
+    }
+    return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())

@@ -1,0 +1,101 @@
+"""Checks, before any trial starts, that a cluster's nodes can do the work."""
+
+import importlib.metadata
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from thawtune.search.setup.hardware import Allocation, Node
+from thawtune.search.store import lease
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.io.storage import Folder
+
+
+def live_nodes() -> list[Node]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _probe() -> Callable[..., tuple[str, str]]:
+    # A local function travels by value, so it also runs where thawtune is not installed.
+    def probe(
+        version: str, files: list[str], out: str, mark: str, asked: tuple[str, float, float]
+    ) -> tuple[str, str]:
+        """A problem, or the key of the node's numerics."""
+        import importlib.metadata
+        import os
+
+        try:
+            found = importlib.metadata.version("thawtune")
+        except importlib.metadata.PackageNotFoundError:
+            found = "none"
+        if found != version:
+            return f"has thawtune {found}, and the driver has {version}. Install the same version there", ""
+        if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # as Ray leaves it for a task without a GPU
+            del os.environ["CUDA_VISIBLE_DEVICES"]
+
+        from thawtune.spaces.errors import ThawtuneError
+        from thawtune.trainables.backend.numerics import Numerics
+        from thawtune.trainables.io.storage import Folder, locate
+
+        for file in files:
+            try:
+                fs, path = locate(file)
+                fs.open_input_file(path).close()
+                if file.endswith(".beton"):
+                    from thawtune.trainables.data.beton import import_ffcv
+
+                    import_ffcv()
+            except (OSError, ThawtuneError) as error:
+                fix = "Mount the data at the same path on every node, or put it on S3 with `thawtune pack`"
+                return f"cannot read {file} ({error}). {fix}", ""
+        try:
+            folder = Folder(out)
+            folder.write(mark, folder.read(mark))
+        except (OSError, ThawtuneError):
+            fix = "Give --out a shared mount, or an s3:// address for which the node has credentials"
+            return f"cannot write to the run folder {out}. {fix}", ""
+        try:
+            return "", Numerics.choose(*asked).key
+        except ThawtuneError as error:
+            return f"cannot train: {error}", ""
+
+    return probe
+
+
+def check_nodes(sweep: Sweep, catalog: Catalog, folder: Folder, allocation: Allocation) -> list[str]:
+    """Returns the keys of the numerics of the nodes that can hold a worker."""
+    nodes: list[dict[str, Any]] = [
+        n for n in ray.nodes() if n["Alive"] and allocation.workers_on(n["Resources"])
+    ]
+    files = list({split.entries[end].location for split in catalog.splits.values() for end in (0, -1)})
+    mark = f"{lease.FOLDER}/{uuid.uuid4().hex}.probe"
+    arguments = (importlib.metadata.version("thawtune"), files, folder.location, mark)
+    probe = ray.remote(num_cpus=0, max_calls=1)(_probe())
+    folder.write(mark, b"probe")
+    numerics = []
+    try:
+        calls = [
+            probe.options(
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            ).remote(*arguments, (sweep.precision, allocation.cpus, allocation.gpus))
+            for node in nodes
+        ]
+        for node, call in zip(nodes, calls, strict=True):
+            name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, id {node['NodeID'][:8]})"
+            try:
+                problem, key = ray.get(call)
+            except ray.exceptions.RayTaskError as error:
+                problem, key = f"cannot load thawtune ({error.cause}). Install it there as on the driver", ""
+            except ray.exceptions.RayError:
+                continue  # the node has just gone away
+            if problem:
+                raise InputError(f"The node {name} {problem.rstrip('.')}.")
+            numerics.append(key)
+    finally:
+        folder.delete(mark)
+    return numerics

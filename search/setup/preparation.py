@@ -1,0 +1,189 @@
+"""Checks a sweep against its data and models. Bad input shows here, before Ray starts."""
+
+import importlib.metadata
+import itertools
+import random
+import uuid
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from thawtune.search.scheduling.proposers import grid_plans
+from thawtune.search.setup.hardware import Allocation
+from thawtune.search.store.records import Goal, SweepRecord, now
+from thawtune.spaces.config import Config, TrialConfig
+from thawtune.spaces.errors import InputError, suggest
+from thawtune.spaces.factories import FACTORY_KEYS
+from thawtune.spaces.plan import Plan, compile_plan
+from thawtune.spaces.section import plain_word
+from thawtune.spaces.sweep import Search, Sweep
+from thawtune.spaces.unfreezing import check_patterns
+from thawtune.trainables.data.catalog import Catalog, build_catalog
+from thawtune.trainables.data.listing import Listing
+from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.inference.scores import METRICS
+from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.runtime.job import Job
+from thawtune.trainables.user_code import Factories, ShippedCode, import_factories, signal_handlers_kept
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_SKEW = 3  # the largest class over the smallest, from which accuracy misleads
+
+
+@dataclass
+class Prepared:
+    sweep: Sweep
+    code_folder: str | None
+    listing: Listing
+    catalog: Catalog
+    factories: Factories
+    models: dict[str, ModelInfo]
+    goal: Goal
+    warnings: list[str]
+    networks: "dict[str, nn.Module]" = field(default_factory=dict)  # with their starting weights
+
+    def __post_init__(self) -> None:
+        self.grid = grid_plans(self.sweep, self.compile) if self.sweep.search.algorithm == "grid" else None
+
+    def compile(self, config: Config) -> Plan:
+        return compile_plan(config, self.sweep.epochs, self.models[config.model].layers)
+
+    def record(self, location: str) -> SweepRecord:
+        return SweepRecord(
+            id=uuid.uuid4().hex,
+            version=importlib.metadata.version("thawtune"),
+            created_at=now(),
+            location=location,
+            sweep=self.sweep.plain(),
+            code_folder=self.code_folder if self.factories else None,
+            goal=self.goal,
+            classes=self.catalog.classes,
+            images={name: len(split) for name, split in self.catalog.splits.items()},
+            data_fingerprint=self.catalog.fingerprint,
+            models=self.models,
+            warnings=self.warnings,
+        )
+
+    def store_inputs(self, folder: Folder) -> None:
+        """Writes the starting weights, and a Dataset's images, where workers and a resume find them."""
+        from thawtune.trainables.data.datasets import store_listing
+        from thawtune.trainables.io.tensor_files import write_tree
+
+        for name, network in self.networks.items():
+            write_tree(folder, self.models[name].weights_file, dict(network.state_dict()))
+        self.networks = {}
+        if self.sweep.data.dataset is not None:
+            self.listing = store_listing(self.listing, folder)
+            self.catalog = build_catalog(self.listing, self.sweep.data, self.sweep.seed)
+
+    def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:
+        from thawtune.trainables.cache.frozen_output import frozen_depth
+
+        depths = None
+        if self.grid is not None:
+            stages = {stage.key: (stage, plan.config.model) for plan in self.grid for stage in plan.stages}
+            depths = frozenset(
+                frozen_depth(stage, self.models[name].layers) for stage, name in stages.values()
+            )
+        plain, code = Sweep(**self.sweep.plain()), ShippedCode.of(self.factories)
+        return Job(
+            plain, sweep_id, folder, self.catalog, self.models, code, allocation.cpus, allocation.gpus, depths
+        )
+
+
+def prepare(sweep: Sweep, code_folder: str | None) -> Prepared:
+    listing = list_data(sweep.data)
+    catalog = build_catalog(listing, sweep.data, sweep.seed)
+    if min(map(len, catalog.splits.values())) < sweep.resources.workers:
+        raise InputError(
+            f"resources.workers: a split has fewer images than the {sweep.resources.workers} workers."
+        )
+    factories = import_factories(sweep, code_folder)
+
+    from thawtune.trainables.models.starting import examine
+
+    models, networks = {}, {}
+    typical = sweep.full_space.typical(sweep.epochs)
+    with signal_handlers_kept():
+        for name in sweep.model_names:
+            config = typical.model_copy(update={"model": name})
+            models[name], networks[name] = examine(sweep, config, factories.get(name), len(catalog.classes))
+            _check_space(sweep, models[name])
+        if factories.keys() & set(FACTORY_KEYS):
+            from thawtune.trainables.loop.extras import Extras
+
+            Extras.make(factories, TrialConfig(typical))
+    goal = _goal(sweep.search, list(models.values()))
+    warnings = catalog.warnings + _skew(catalog, goal) + _idle_keys(sweep) + _unsuited_rates(sweep)
+    return Prepared(sweep, code_folder, listing, catalog, factories, models, goal, warnings, networks)
+
+
+def _check_space(sweep: Sweep, info: ModelInfo) -> None:
+    space = sweep.full_space
+    for key in ("unfreeze_layers_must_include", "always_trainable"):
+        for unit, pattern in itertools.product(space.extremes("unfreeze_unit"), space.extremes(key)):
+            check_patterns(Config(unfreeze_unit=unit, **{key: pattern}), info.layers)
+    for key, neutral in (("label_smoothing", 0), ("class_weights", "none")):
+        if info.own_loss and space.extremes(key) != [neutral]:
+            raise InputError(
+                f"space.{key}: {info.name} is a ComposerModel with its own loss, beyond this key's reach. "
+                "Declare a key under space.custom and read it in the factory."
+            )
+
+
+def _goal(search: Search, models: list[ModelInfo]) -> Goal:
+    known: dict[str, bool | None] = dict(METRICS)
+    known |= {
+        name: up for name, up in models[0].own_metrics.items() if all(name in m.own_metrics for m in models)
+    }
+
+    def bare(name: str) -> str:
+        return str(plain_word(name)).removeprefix("val_").replace("_", "").replace("top5accuracy", "top5")
+
+    exact = search.metric.removeprefix("val_")
+    name = (
+        exact if exact in known else next((name for name in known if bare(name) == bare(search.metric)), None)
+    )
+    if name is None:
+        hint = suggest(search.metric, [f"val_{name}" for name in known])
+        raise InputError(f"search.metric: unknown metric '{search.metric}'. {hint}")
+    maximise = known[name] if search.mode == "auto" else search.mode == "max"
+    if maximise is None:
+        raise InputError(f"search.mode: {name} does not say whether higher is better. Set it to max or min.")
+    return Goal(metric=f"val_{name}", maximise=maximise)
+
+
+def _skew(catalog: Catalog, goal: Goal) -> list[str]:
+    counts = catalog.counts("train") + catalog.counts("val")
+    if goal.metric != "val_accuracy" or counts.max() < _SKEW * counts[counts > 0].min():
+        return []
+    return [
+        f"The classes are skewed: always answering '{catalog.classes[counts.argmax()]}' is right "
+        f"{counts.max() / counts.sum():.0%} of the time, so accuracy may mislead. Consider search.metric: "
+        "val_balanced_accuracy, and class_weights or sampling in the space."
+    ]
+
+
+def _idle_keys(sweep: Sweep) -> list[str]:
+    """Warns of searched keys that have no effect in any of many draws."""
+    space, rng = sweep.full_space, random.Random(0)
+    idle = set(space.tuned)
+    for _ in range(500):
+        idle -= space.build(lambda key, domain: domain.draw(rng), sweep.epochs).active(sweep.epochs).keys()
+        if not idle or sweep.space is None:
+            return []
+    return [
+        f"space.{key} has no effect beside the other settings, so it is not searched." for key in sorted(idle)
+    ]
+
+
+def _unsuited_rates(sweep: Sweep) -> list[str]:
+    others = [name for name in sweep.model_names if not name.startswith("resnet")]
+    if sweep.space is not None or sweep.weights == "none" or not others:
+        return []
+    return [
+        f"The default learning rates were chosen for timm's ResNets and may be far too high for {others[0]}. "
+        "To search lower ones, add --set space.lr='{min: 1e-5, max: 1e-3, log: true}'."
+    ]

@@ -1,0 +1,147 @@
+"""Keeps a sweep's checkpoints within their budget. What is dropped can be computed again."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from thawtune.search.store.records import Trial, ranked
+from thawtune.spaces.plan import Plan
+from thawtune.trainables.io.checkpoint_names import FOLDER, Part, checkpoint_file
+from thawtune.trainables.io.storage import PARTIAL, Folder
+
+KEPT_TRIALS = 3
+SWA_EPOCHS = 3
+_SCORED: tuple[Part, ...] = ("weights", "val", "test")
+_RESUMABLE: tuple[Part, ...] = ("weights", "state")
+
+
+def finalists(trials: Iterable[Trial]) -> list[Trial]:
+    """The recipes and the best searched trial, best first: those that the verdict compares."""
+    order = ranked(trials)
+    best = next((trial for trial in order if trial.recipe is None), None)
+    return [trial for trial in order if trial.recipe is not None or trial is best]
+
+
+def _files(checkpoint: str, parts: Sequence[Part]) -> list[str]:
+    return [checkpoint_file(checkpoint, part) for part in parts]
+
+
+class Forks:
+    """The epochs after which plans of a grid part, as long as one of the ways on is untried."""
+
+    def __init__(self, plans: Iterable[Plan]) -> None:
+        self._waiting: Counter[int] = Counter()
+        ways: dict[int, set[int]] = {}
+        for plan in plans:
+            path = self._path(plan)
+            self._waiting.update(path)
+            for here, there in itertools.pairwise(path):
+                ways.setdefault(here, set()).add(there)
+        self._forks = {here for here, onward in ways.items() if len(onward) > 1}
+        self._reached: dict[int, tuple[float, str]] = {}  # the seconds up to there, and the checkpoint
+
+    @staticmethod
+    def _path(plan: Plan) -> list[int]:
+        path = [hash(plan.start)]
+        for stage in plan.stages:
+            path.append(hash((path[-1], stage.key)))
+        return path[1:]
+
+    def started(self, plan: Plan) -> None:
+        self._waiting.subtract(self._path(plan))
+
+    def reached(self, plan: Plan, trial: Trial) -> None:
+        seconds = 0.0
+        for here, epoch in zip(self._path(plan), trial.history, strict=False):
+            seconds += epoch.seconds
+            if here in self._forks:
+                self._reached.setdefault(here, (seconds, epoch.checkpoint))
+
+    def wanted(self) -> list[str]:
+        """Their checkpoints, first those that would take longest to compute again."""
+        waiting = (reached for here, reached in self._reached.items() if self._waiting[here] > 0)
+        return [checkpoint for _, checkpoint in sorted(waiting, reverse=True)]
+
+
+class CheckpointStore:
+    def __init__(self, folder: Folder, budget: int, epochs: int, older: Sequence[Folder]) -> None:
+        self._folder, self._budget, self._epochs = folder, budget, epochs
+        self._sizes = {f"{FOLDER}/{name}": size for name, size in folder.sizes(FOLDER).items()}
+        self._older = {f"{FOLDER}/{name}": old for old in older for name in old.sizes(FOLDER)}
+
+    def add(self, files: dict[str, int]) -> None:
+        self._sizes |= files
+
+    def is_whole(self, checkpoint: str) -> bool:
+        """Whether its weights can be read."""
+        from thawtune.trainables.io.tensor_files import DamagedFileError, read_tree
+
+        try:
+            read_tree(self._folder, checkpoint_file(checkpoint, "weights"))
+        except (FileNotFoundError, DamagedFileError):
+            return False
+        return True
+
+    def bring(self, names: Iterable[str]) -> None:
+        """Copies what only a reused sweep has, so that this run folder stands alone."""
+        for name in (self._older.keys() & set(names)) - self._sizes.keys():
+            old = self._older.pop(name)
+            size = old.sizes(FOLDER).get(name.partition("/")[2])
+            if size is not None:
+                self._folder.upload(name, old / name)
+                self._sizes[name] = size
+
+    def bring_start(self, trial: Trial) -> None:
+        """Brings the latest checkpoint that the trial can go on from."""
+        for epoch in reversed(trial.history):
+            names = _files(epoch.checkpoint, _RESUMABLE)
+            if all(name in self._sizes or name in self._older for name in names):
+                self.bring(names)
+                return
+
+    def _needed(self, trials: Sequence[Trial], order: list[Trial]) -> Iterator[str]:
+        for trial in (*order[:KEPT_TRIALS], *finalists(order)):
+            yield from _files(trial.best.checkpoint, _SCORED)
+        for trial in order[:1]:
+            yield from (checkpoint_file(epoch.checkpoint, "weights") for epoch in trial.history[-SWA_EPOCHS:])
+        for trial in (trial for trial in trials if trial.is_open and trial.history):
+            yield from _files(trial.best.checkpoint, _SCORED)
+            yield from _files(trial.history[-1].checkpoint, _RESUMABLE)
+            last = trial.history[max(0, self._epochs - SWA_EPOCHS) :]  # it may yet win
+            yield from (checkpoint_file(epoch.checkpoint, "weights") for epoch in last)
+
+    def bring_needed(self, trials: Sequence[Trial]) -> None:
+        if self._older:
+            self.bring(self._needed(trials, ranked(trials)))
+
+    def tidy(self, trials: Sequence[Trial], forks: Iterable[str]) -> None:
+        """Keeps what is needed, and within the budget: forks, the next best trials, then small files."""
+        if sum(self._sizes.values()) <= self._budget:
+            return
+        order = ranked(trials)
+        kept = self._sizes.keys() & self._needed(trials, order)
+        room = self._budget - sum(self._sizes[name] for name in kept)
+        # A fork's weights and state are of use only together.
+        wanted = [_files(checkpoint, _RESUMABLE) for checkpoint in forks]
+        wanted = [names for names in wanted if all(name in self._sizes for name in names)]
+        wanted += [_files(trial.best.checkpoint, _SCORED) for trial in order[KEPT_TRIALS : 4 * KEPT_TRIALS]]
+        wanted += [[name] for name in sorted(self._sizes, key=self._sizes.__getitem__)]
+        for names in wanted:
+            size = sum(self._sizes.get(name, 0) for name in names if name not in kept)
+            if size <= room:
+                room -= size
+                kept.update(names)
+        for name in self._sizes.keys() - kept:
+            self._drop(name)
+
+    def _drop(self, name: str) -> None:
+        self._folder.delete(name)
+        del self._sizes[name]
+
+    def drop_strays(self, trials: Sequence[Trial]) -> None:
+        """Removes what workers wrote for epochs that were never committed."""
+        known = {epoch.checkpoint for trial in trials for epoch in trial.history}
+        self._sizes = {f"{FOLDER}/{name}": size for name, size in self._folder.sizes(FOLDER).items()}
+        for name in list(self._sizes):
+            if name.endswith(PARTIAL) or name.partition("/")[2].partition(".")[0] not in known:
+                self._drop(name)

@@ -1,0 +1,116 @@
+"""Holds a run folder for one driver. A bucket has no locks, so the hold expires unless it is renewed."""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+import uuid
+
+import psutil
+from pydantic import ValidationError
+
+from thawtune.search.store.records import Record
+from thawtune.spaces.errors import InputError, StorageError
+from thawtune.trainables.io.storage import Folder
+
+FOLDER = "leases"
+LEASE_SECONDS = 45.0
+
+
+class Holder(Record):
+    host: str
+    machine: str
+    pid: int
+    started: float
+    expires: float
+
+    @property
+    def is_alive(self) -> bool:
+        if self.machine != _machine():
+            return time.time() < self.expires
+        try:
+            process = psutil.Process(self.pid)
+            return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - self.started) < 5
+        except psutil.NoSuchProcess:
+            return False
+
+
+def _machine() -> str:
+    """Equal only where a process id means the same."""
+    namespace = "/proc/self/ns/pid"
+    return f"{socket.gethostname()} {os.readlink(namespace) if os.path.exists(namespace) else ''}"
+
+
+def holders(folder: Folder) -> dict[str, Holder]:
+    found = {}
+    for name in folder.sizes(FOLDER):
+        if name.endswith(".json"):
+            with contextlib.suppress(FileNotFoundError, ValidationError):
+                found[f"{FOLDER}/{name}"] = Holder.model_validate_json(folder.read(f"{FOLDER}/{name}"))
+    return found
+
+
+def is_held(folder: Folder) -> bool:
+    return any(holder.is_alive for holder in holders(folder).values())
+
+
+class Lease:
+    """Each claimant writes a file of its own and then looks for others, so at most one finds none."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._name = folder, f"{FOLDER}/{uuid.uuid4().hex}.json"
+        self._expires = 0.0
+        self._lost = False
+        self._released = threading.Event()
+        self._lock = threading.Lock()
+        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+
+    def __enter__(self) -> "Lease":
+        self._write()
+        for name, holder in holders(self._folder).items():
+            if name != self._name and holder.is_alive:
+                self._folder.delete(self._name)
+                wait = f" If it has died, try again in {max(1, holder.expires - time.time()):.0f} s."
+                raise InputError(
+                    f"{self._folder.location} is in use by process {holder.pid} on {holder.host}."
+                    + (wait if holder.machine != _machine() else "")
+                )
+            if name != self._name:
+                self._folder.delete(name)
+        self._renewer.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._released.set()
+        self._renewer.join()
+        with contextlib.suppress(StorageError):
+            self._folder.delete(self._name)
+
+    def _write(self) -> None:
+        expires = time.time() + LEASE_SECONDS
+        started = psutil.Process().create_time()
+        holder = Holder(
+            host=socket.gethostname(), machine=_machine(), pid=os.getpid(), started=started, expires=expires
+        )
+        self._folder.write(self._name, holder.model_dump_json().encode())
+        self._expires = expires
+
+    def _renew(self) -> None:
+        with self._lock:
+            # Whoever takes over an expired lease deletes it.
+            self._lost = self._lost or self._name not in holders(self._folder)
+            if not self._lost:
+                self._write()
+
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(LEASE_SECONDS / 4):
+            with contextlib.suppress(StorageError):
+                self._renew()
+
+    def check(self) -> None:
+        """To be called before each commit."""
+        if time.time() > self._expires - LEASE_SECONDS / 4:
+            self._renew()
+        if self._lost:
+            raise StorageError(f"{self._folder.location} was moved, or taken over by another process")

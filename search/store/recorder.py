@@ -1,0 +1,48 @@
+"""The driver's hold on the trials: commits each change, then refreshes the views and the checkpoints."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from thawtune.search.store.checkpoint_store import CheckpointStore
+from thawtune.search.store.lease import Lease
+from thawtune.search.store.records import Summary, Trial
+from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.views.events import write_events
+from thawtune.trainables.io.storage import Folder
+
+
+class Recorder:
+    def __init__(self, folder: RunFolder, lease: Lease, checkpoints: CheckpointStore) -> None:
+        self._folder, self._lease, self.checkpoints = folder, lease, checkpoints
+        self._events = Folder(folder.files / "tensorboard")
+        self.trials = {trial.trial: trial for trial in folder.trials()}
+        self.forks: Callable[[], Iterable[str]] = list
+        self._stale = True
+        self._due = 0.0
+
+    def commit(self, trial: Trial) -> None:
+        self._lease.check()
+        before = self.trials.get(trial.trial)
+        logged = 0 if before is None else before.epochs
+        if trial.epochs > logged:  # first, so that after a crash the same file is written again
+            write_events(self._events, trial, logged)
+        self._folder.commit_trial(trial)
+        self.trials[trial.trial] = trial
+        self._stale = True
+
+    def refresh(self) -> None:
+        if self._stale and time.monotonic() >= self._due:
+            self.publish("running")
+
+    def publish(self, state: Literal["running", "finished", "stopped"], message: str = "") -> None:
+        self._lease.check()
+        trials = [self.trials[number] for number in sorted(self.trials)]
+        self.checkpoints.bring_needed(trials)
+        began = time.thread_time()
+        self._folder.write_views(Summary(state=state, message=message, trials=trials))
+        self._stale = False
+        # Only now, so that the summary never names a winner whose weights are gone.
+        self.checkpoints.tidy(trials, self.forks())
+        # Both grow with the sweep, and get a twentieth of the driver's time at most.
+        self._due = time.monotonic() + max(0.5, 20 * (time.thread_time() - began))

@@ -1,0 +1,95 @@
+"""Reads and commits the records of a run folder. Only the driver commits."""
+
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from thawtune.search.store import lease
+from thawtune.search.store.records import FORMAT, Record, Summary, SweepRecord, Trial
+from thawtune.search.views.table import results_csv
+from thawtune.spaces.errors import InputError, NewerFormatError, check_format
+from thawtune.trainables.io.storage import PARTIAL, Folder
+
+R = TypeVar("R", bound=Record)
+_SWEEP, _SUMMARY, _TRIALS = "sweep.json", "summary.json", "trials"
+
+
+class DamagedRecordError(InputError):
+    pass
+
+
+class RunFolder:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.files = Folder(location)
+        self.location = self.files.location
+
+    def _read(self, name: str, kind: type[R]) -> R:
+        try:
+            values = json.loads(self.files.read(name))
+            check_format(values["format"], FORMAT, self.files / name)
+            return kind.model_validate(values)
+        except NewerFormatError:
+            raise
+        except (ValidationError, ValueError, KeyError, TypeError):
+            raise DamagedRecordError(
+                f"{self.files / name} is damaged. Restore it, or delete that trial."
+            ) from None
+
+    def _write(self, name: str, record: Record) -> None:
+        # Not pydantic's own JSON, which refuses a file name that is not valid UTF-8.
+        self.files.write(name, json.dumps(record.model_dump()).encode())
+
+    def check_is_new(self) -> None:
+        if os.path.isfile(self.location):
+            raise InputError(f"--out: {self.location} is a file. Give a new folder.")
+        names = {name for name in self.files.sizes() if not name.endswith(PARTIAL) and name != ".DS_Store"}
+        if _SWEEP in names:
+            raise InputError(
+                f"--out: {self.location} already holds a sweep. Use `thawtune resume`, or a new folder."
+            )
+        # A run that was killed before its first record leaves just these.
+        if names - {lease.FOLDER, "inputs"} or (
+            names and lease.FOLDER not in names and os.path.isdir(self.location)
+        ):
+            raise InputError(f"--out: {self.location} is not empty. Give a new folder.")
+
+    def sweep(self) -> SweepRecord:
+        try:
+            return self._read(_SWEEP, SweepRecord)
+        except FileNotFoundError:
+            raise InputError(f"{self.location} is not a run folder: it has no {_SWEEP}.") from None
+
+    def commit_sweep(self, record: SweepRecord) -> None:
+        self._write(_SWEEP, record)
+
+    def trials(self) -> list[Trial]:
+        names = [f"{_TRIALS}/{name}" for name in self.files.sizes(_TRIALS) if name.endswith(".json")]
+        with ThreadPoolExecutor(16) as pool:
+            trials = pool.map(lambda name: self._read(name, Trial), [n for n in names if "/." not in n])
+            return sorted(trials, key=lambda trial: trial.trial)
+
+    def commit_trial(self, trial: Trial) -> None:
+        self._write(f"{_TRIALS}/{trial.trial:05}.json", trial)
+
+    def write_views(self, summary: Summary) -> None:
+        self._write(_SUMMARY, summary)
+        self.files.write("results.csv", results_csv(summary.trials))
+
+    def summary(self) -> Summary:
+        """One file, unless the driver died: then it may lag, and the trials' own records are read."""
+        held = lease.is_held(self.files)
+        try:
+            summary = self._read(_SUMMARY, Summary)
+            if held or summary.state != "running":
+                return summary
+        except (FileNotFoundError, DamagedRecordError):
+            pass
+        trials: Sequence[Trial] = self.trials()
+        if held:
+            return Summary(state="running", trials=list(trials))
+        stopped = [t.changed(status="interrupted") if t.status == "running" else t for t in trials]
+        return Summary(state="stopped", message="its driver has died", trials=stopped)

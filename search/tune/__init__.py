@@ -1,0 +1,1 @@
+"""Ray: its start-up, and the parts that a Tuner is given."""

@@ -1,0 +1,70 @@
+"""The words with which a sweep ends, and with which `status` and `best` answer."""
+
+import os
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from thawtune.search.analysis.results import Results
+from thawtune.search.views.table import settings_text, value_text
+from thawtune.spaces.units import duration_text
+from thawtune.trainables.io.storage import is_remote
+
+
+def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return ["  ".join(str(c).ljust(w) for c, w in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
+def typed(location: str) -> str:
+    """A folder as the user would type it."""
+    near = location if is_remote(location) else os.path.relpath(location)
+    return shlex.quote(location if near.startswith(("..", "-")) else near)
+
+
+def state_line(results: Results) -> str:
+    counts = ", ".join(f"{n} {status}" for status, n in Counter(t.status for t in results.trials).items())
+    why = f" ({results.message})" if results.message else ""
+    count = results.epochs_recomputed
+    again = f", {count} recomputed for want of a checkpoint (see budgets.checkpoints)" if count else ""
+    return (
+        f"The sweep is {results.state}{why}. Trials: {counts or 'none'}. "
+        f"Epochs: {results.epochs_trained} trained, {results.epochs_reused} reused{again}."
+    )
+
+
+def status_text(results: Results) -> str:
+    rows: list[Sequence[object]] = [("trial", "status", "epochs", results.metric, "time", "settings")]
+    for t in results.trials:
+        value = "-" if t.best_value is None else f"{t.best_value:.4f}"
+        why = f"  ({t.reason})" if t.reason else ""
+        rows.append((t.trial, t.status, t.epochs, value, duration_text(t.seconds), settings_text(t) + why))
+    return "\n".join([*aligned(rows), "", state_line(results)])
+
+
+def best_text(results: Results, whole: bool) -> str:
+    best = results.best_trial
+    shown = best.config if whole else best.tuned_config
+    settings = aligned([(f"  {key}:", value_text(value)) for key, value in shown.items() if value != ""])
+    return "\n".join(
+        [f"Best: {best.name}, {results.metric} {best.best_value:.4f} at epoch {best.best_epoch}", *settings]
+    )
+
+
+def closing_text(results: Results) -> str:
+    lines = ["", state_line(results), "", best_text(results, whole=False)]
+    verdict = results.verdict()
+    has_test = any(contender.test_value is not None for contender in verdict.contenders)
+    if verdict.sentences or has_test:
+        rows: list[Sequence[object]] = [("", results.metric, "test" if has_test else "")]
+        for contender in verdict.contenders:
+            error = "" if contender.error is None else f" +/- {contender.error:.4f}"
+            test = "" if contender.test_value is None else f"{contender.test_value:.4f}"
+            rows.append((f"  {contender.name}", f"{contender.value:.4f}{error}", test))
+        lines += ["", *aligned(rows), *verdict.sentences]
+    for trial in [trial for trial in results.trials if trial.status == "failed"][:1]:
+        lines += ["", trial.cause]
+    folder = typed(results.folder.location)
+    commands = [f"thawtune resume {folder}"] if results.state == "stopped" else []
+    commands += [f"thawtune report {folder}", f"thawtune export {folder} --to model"]
+    return "\n".join([*lines, "", "Next:", *(f"  {command}" for command in commands)])

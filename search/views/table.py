@@ -1,0 +1,49 @@
+"""The trials as rows, for results.csv, `status` and data frames."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from thawtune.search.store.records import Trial
+from thawtune.spaces.config import DEFAULTS
+from thawtune.spaces.space import RESULT_COLUMNS
+
+
+def columns(trials: Sequence[Trial]) -> list[str]:
+    keys = dict.fromkeys(key for trial in trials for key in trial.config)
+    config = [key for key in DEFAULTS if key in keys] + [key for key in keys if key not in DEFAULTS]
+    return [*RESULT_COLUMNS, *config, *(["recipe"] if any(trial.recipe for trial in trials) else [])]
+
+
+def row(trial: Trial) -> dict[str, Any]:
+    results = {column: getattr(trial, column) for column in RESULT_COLUMNS}
+    return results | {"seconds": round(trial.seconds, 2)} | trial.config | {"recipe": trial.recipe}
+
+
+def csv_text(rows: Iterable[Sequence[Any]]) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+
+    def cell(value: Any) -> Any:
+        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if is_formula else value
+
+    text = io.StringIO()
+    csv.writer(text).writerows([cell(value) for value in values] for values in rows)
+    return text.getvalue()
+
+
+def results_csv(trials: Sequence[Trial]) -> bytes:
+    header = columns(trials)
+    body = ([values.get(column) for column in header] for values in map(row, trials))
+    return csv_text([header, *body]).encode(errors="backslashreplace")
+
+
+def value_text(value: Any) -> str:
+    return "null" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def settings_text(trial: Trial) -> str:
+    """What sets a trial apart from the others."""
+    tuned = " ".join(f"{key}={value_text(value)}" for key, value in trial.tuned_config.items())
+    return f"recipe: {trial.recipe}" if trial.recipe else tuned

@@ -1,0 +1,107 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from samples import settings
+from trials import differing
+
+import thawtune
+from thawtune.search.analysis.averaging import Averager
+from thawtune.trainables.inference.validation import Validator
+
+pytestmark = pytest.mark.usefixtures("inline")
+PLAIN_LOAD = """
+import json, pathlib, sys
+import safetensors.torch, timm, torch, torchvision
+from PIL import Image
+from torchvision import transforms as t
+
+folder, card = sys.argv[1], json.load(open(sys.argv[1] + "/model.json"))
+name, classes = card["model"], len(card["classes"])
+if "/" in name:
+    model = torchvision.models.get_model(name.partition("/")[2], num_classes=classes)
+else:
+    model = timm.create_model(name, num_classes=classes)
+model.load_state_dict(safetensors.torch.load_file(folder + "/model.safetensors"))
+size = card["image_size"]
+normalise = t.Normalize(card["mean"], card["std"])
+prepare = t.Compose([t.Resize(size), t.CenterCrop(size), t.ToTensor(), normalise])
+paths = sorted(pathlib.Path(sys.argv[2]).rglob("*.png"))
+images = torch.stack([prepare(Image.open(path)) for path in paths])
+print(json.dumps([model.eval()(images).softmax(1).amax(1).tolist(), "thawtune" in sys.modules]))
+"""
+PREDICT = """
+import sys
+from thawtune.cli import main
+assert main(["predict", *sys.argv[1:], "--json"]) == 0
+assert not {"ray", "composer"} & set(sys.modules)
+"""
+
+
+def python(code, *arguments):
+    return json.loads(
+        subprocess.run([sys.executable, "-c", code, *arguments], stdout=subprocess.PIPE, check=True).stdout
+    )
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "torchvision/shufflenet_v2_x0_5"])
+def test_plain_libraries_load_an_export_with_its_head_folded_in(images, tmp_path, name):
+    space = {"head_epoch": 0, "head_init": "random", "unfreeze_from_epoch": -1}
+    results = thawtune.run(settings(images, space, model=name, weights="none"), tmp_path / "run", quiet=True)
+    thawtune.export(results, tmp_path / "model")
+    probabilities, imported = python(PLAIN_LOAD, tmp_path / "model", images / "val")
+    unfolded = [prediction["probability"] for prediction in results.best_model().predict(images / "val")]
+    assert probabilities == pytest.approx(unfolded, abs=5e-3) and not imported
+
+
+@pytest.fixture(scope="module")
+def results(images, tmp_path_factory, inline):
+    space = {"lr": [0.004, 0.005, 0.006], "head_epoch": [None, 0], "unfreeze_layers_max": 3}
+    values = settings(images, space, epochs=4, precision="bf16", search={"metric": "loss"})
+    return thawtune.run(values, tmp_path_factory.mktemp("run"), quiet=True)
+
+
+def test_predict_reproduces_the_score_without_ray_or_composer(results, images, tmp_path):
+    thawtune.export(results, tmp_path)
+    predictions = python(PREDICT, tmp_path, images / "val")
+    right = [prediction["label"] == prediction["path"].split("/")[-2] for prediction in predictions]
+    assert sum(right) / 18 == results.best_trial.best.metrics["val_accuracy"]
+    with pytest.raises(thawtune.InputError, match="is not empty"):
+        thawtune.export(results, tmp_path)
+
+
+def test_the_exported_sweep_file_reruns_the_winner(results, tmp_path):
+    thawtune.export(results, tmp_path / "model")
+    (rerun,) = thawtune.run(tmp_path / "model/sweep.yaml", tmp_path / "rerun", quiet=True).trials
+    assert (rerun.config, rerun.values) == (results.best_config, results.best_trial.values)
+
+
+@pytest.mark.parametrize("kind", ["soup", "swa"])
+def test_an_average_never_validates_below_the_winner_and_says_what_went_in(results, images, tmp_path, kind):
+    said = thawtune.export(results, tmp_path, **{kind: True})
+    origin, model = json.loads((tmp_path / "model.json").read_text())["origin"], thawtune.load_model(tmp_path)
+    paths = sorted((images / "val").rglob("*.png"))
+    labels = torch.tensor([model.classes.index(path.parent.name) for path in paths])
+    loss = torch.nn.functional.cross_entropy(
+        model(torch.stack([model.preprocess(path) for path in paths])), labels
+    )
+    assert loss.item() == pytest.approx(origin["value"], abs=1e-3)
+    assert origin["value"] <= results.best_trial.best_value
+    assert all(f"trial {part['trial']} at epoch {part['epoch']}" in said for part in origin["ingredients"])
+
+
+@pytest.mark.parametrize(("value", "counts"), [(0.0, (6, 3)), (99.0, (1, 1))])
+def test_averages_are_kept_only_where_they_help(results, monkeypatch, value, counts):
+    monkeypatch.setattr(Validator, "value", lambda self, model: value)
+    assert (len(Averager(results).soup().ingredients), len(Averager(results).swa().ingredients)) == counts
+
+
+def test_an_average_gets_new_batch_norm_statistics_in_trained_layers_alone(results, monkeypatch):
+    monkeypatch.setattr(Validator, "value", lambda self, model: 0.0)
+    winner, average = results.best_trial, Averager(results).swa()
+    mean = thawtune.average_state_dicts([results.weights(winner, epoch) for epoch in winner.history[-3:]])
+    changed = {name for name in differing(average.weights, mean) if not name.startswith("fc")}
+    statistics = ("running_mean", "running_var", "num_batches_tracked")
+    assert changed == {f"{norm}.{name}" for norm in ("neck.2", "blocks.1.bn") for name in statistics}

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from records import GOAL, trial_with
+
+from thawtune.search.analysis.verdict import compare_with_recipes
+from thawtune.trainables.inference.scores import Scores
+from thawtune.trainables.io.checkpoint_names import checkpoint_file
+from thawtune.trainables.io.storage import Folder
+
+
+@pytest.mark.parametrize(
+    ("right", "words"),
+    [
+        (range(10, 312), "beats the best recipe (plain) by 0.0050. That is within noise"),
+        (range(340), "beats the best recipe (plain) by 0.1000. That is more than noise"),
+        (range(260), "trails the best recipe (plain) by 0.1000. That is more than noise"),
+        (range(100, 400), "ties with the best recipe"),
+    ],
+)
+def test_the_verdict_weighs_the_lead_against_sampling_error(tmp_path, right, words):
+    folder, trials, ids = Folder(tmp_path), [], np.arange(400)
+    for number, (hits, recipe) in enumerate(((range(300), "plain"), (right, None))):
+        is_right = np.isin(ids, hits)
+        scores = Scores.of(ids, np.zeros(400, int), np.stack([is_right, ~is_right], 1).astype(float))
+        trials.append(trial_with(number, [is_right.mean()], recipe=recipe))
+        folder.write(checkpoint_file(trials[-1].best.checkpoint, "val"), scores.to_bytes())
+    verdict = compare_with_recipes(trials, GOAL, folder)
+    assert words in verdict.sentences[0] and "optimistic" in verdict.sentences[1]
+    (recipe,) = (contender for contender in verdict.contenders if contender.trial.recipe)
+    assert recipe.error == pytest.approx(1.96 * (0.75 * 0.25 / 400) ** 0.5, rel=0.1)

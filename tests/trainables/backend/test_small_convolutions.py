@@ -1,0 +1,110 @@
+import pytest
+import torch
+from torch import nn
+from torch.profiler import profile
+
+from thawtune.trainables.backend.numerics import Numerics, autocast
+
+
+@pytest.mark.parametrize("in_trial", [True, False])
+@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 1e-2), ("fp32", 1e-5)])
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "padding"),
+    [
+        pytest.param((2, 2), 3, 1, 1, id="every tap meets a pixel"),
+        pytest.param((1, 1), 3, 1, 1, id="only the centre tap does"),
+        pytest.param((4, 3), 3, 1, 1, id="a map that keeps its size"),
+        pytest.param((3, 4), (5, 3), 1, (2, 1), id="and has an oblong kernel"),
+        pytest.param((2, 2), 5, 1, 2, id="or one whose rim meets nothing"),
+        pytest.param((4, 4), 3, 1, 0, id="a map that shrinks"),
+        pytest.param((2, 1), 3, 2, 1, id="two taps do"),
+        pytest.param((1, 1), 1, 2, 1, id="none does"),
+        pytest.param((7, 5), 3, 2, 1, id="strided"),
+        pytest.param((3, 4), (1, 3), (2, 1), (0, 1), id="oblong kernel"),
+        pytest.param((7, 7), 1, 1, 0, id="pointwise"),
+        pytest.param((14, 13), 1, 2, 0, id="pointwise and strided"),
+    ],
+)
+def test_small_convolutions_agree_with_torchs(size, kernel, stride, padding, precision, tolerance, in_trial):
+    torch.manual_seed(0)
+    conv, images = nn.Conv2d(128, 16, kernel, stride, padding), torch.randn(3, 128, *size, requires_grad=True)
+    exact = conv(images)
+    with autocast("cpu", precision, in_trial):
+        ours = conv(images)
+    assert "Convolution" not in ours.grad_fn.name()
+    slope = torch.randn_like(exact)
+    inputs = (images, conv.weight, conv.bias)
+    gradients = [torch.autograd.grad(output, inputs, slope.to(output.dtype)) for output in (ours, exact)]
+    for got, wanted in ((ours, exact), *zip(*gradients, strict=True)):
+        assert (got - wanted).norm() <= tolerance * wanted.norm()
+
+
+@pytest.mark.parametrize(("side", "pairs"), [(2, 16), (4, 100)])
+def test_a_trial_multiplies_no_padding(side, pairs):
+    conv, images = nn.Conv2d(128, 8, 3, padding=1), torch.randn(5, 128, side, side)
+    with profile(record_shapes=True) as seen, Numerics("cpu", "fp32", 1).autocast():
+        conv(images)
+    rows = [event.input_shapes[0][0] for event in seen.events() if event.name == "aten::addmm_"]
+    assert sum(rows) == 5 * pairs
+
+
+@pytest.mark.parametrize("wanted", ["images", "weight"])
+def test_a_trial_gives_the_one_gradient_that_is_wanted(wanted):
+    torch.manual_seed(0)
+    inputs = {"images": torch.randn(3, 128, 2, 2), "weight": torch.randn(4, 128, 3, 3)}
+    inputs[wanted].requires_grad_()
+
+    def gradient():
+        output = nn.functional.conv2d(*inputs.values(), None, (1, 1), (1, 1), (1, 1), 1)
+        return torch.autograd.grad(output.square().sum(), inputs[wanted])[0]
+
+    exact = gradient()
+    assert (autocast("cpu", "fp32", in_trial=True)(gradient)() - exact).norm() <= 1e-5 * exact.norm()
+
+
+def _gradient_of_a_gradient(run, conv, images):
+    (first,) = torch.autograd.grad(run(images).square().sum(), images, create_graph=True)
+    return torch.autograd.grad(first.square().sum(), conv.weight)[0]
+
+
+def _gradient_of_each_image(run, conv, images):
+    return torch.vmap(torch.func.grad(lambda image: run(image[None]).square().sum()))(images)
+
+
+def _jacobian(run, conv, images):
+    return torch.func.jacrev(run)(images)
+
+
+def _forward_derivative(run, conv, images):
+    return torch.func.jvp(run, (images,), (images.cos(),))[1]
+
+
+@pytest.mark.parametrize(
+    ("derive", "in_trial"),
+    [
+        (_gradient_of_a_gradient, True),
+        (_gradient_of_a_gradient, False),
+        (_gradient_of_each_image, False),
+        (_jacobian, False),
+        (_forward_derivative, False),
+    ],
+)
+def test_small_convolutions_can_be_differentiated_like_torchs(derive, in_trial):
+    torch.manual_seed(0)
+    conv, images = nn.Conv2d(128, 2, 3, padding=1), torch.randn(3, 128, 2, 2, requires_grad=True)
+    ours, exact = derive(autocast("cpu", "fp32", in_trial)(conv), conv, images), derive(conv, conv, images)
+    assert (ours - exact).norm() <= 1e-5 * exact.norm()
+
+
+def test_a_traced_or_exported_graph_keeps_plain_convolutions():
+    class Small(nn.Conv2d):
+        def forward(self, images):
+            with autocast("cpu", "fp32"):
+                return super().forward(images)
+
+    model, example = Small(128, 4, 3, padding=1), (torch.randn(2, 128, 2, 2),)
+    for graph in (
+        torch.jit.trace(model, example).graph,
+        torch.export.export(model, example, strict=False).graph,
+    ):
+        assert "conv" in str(graph) and "linear" not in str(graph)

@@ -1,0 +1,45 @@
+"""Brings new parameters into an optimizer that is already running."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+
+
+def add_missing(optimizer: torch.optim.Optimizer, parameters: Iterable[nn.Parameter]) -> None:
+    """Adds those that it lacks to a group that it has, since a scheduler never looks at a new group.
+
+    Each joins the last group with parameters of its own kind, matrix or vector, for their weight decay.
+    """
+    known = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+    for parameter in parameters:
+        if parameter not in known:
+            alike = [
+                group
+                for group in optimizer.param_groups
+                if any((other.dim() > 1) == (parameter.dim() > 1) for other in group["params"])
+            ]
+            (alike or optimizer.param_groups)[-1]["params"].append(parameter)
+
+
+def add_beside(optimizer: torch.optim.Optimizer, old: nn.Parameter, new: nn.Parameter, replace: bool) -> None:
+    """Puts `new` in the group of `old`: beside it, or in its place and without its state."""
+    for group in optimizer.param_groups:
+        for index, parameter in enumerate(group["params"]):
+            if parameter is old and replace:
+                group["params"][index] = new
+                optimizer.state.pop(old, None)
+                return
+            if parameter is old:
+                group["params"].append(new)
+                return
+    add_missing(optimizer, [new])
+
+
+def prime_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """Fused SGD fails on a group in which only some parameters have momentum. Zeros act like none."""
+    for group in optimizer.param_groups:
+        if isinstance(optimizer, torch.optim.SGD) and group.get("fused") and group["momentum"]:
+            for parameter in group["params"]:
+                if parameter.requires_grad and "momentum_buffer" not in optimizer.state[parameter]:
+                    optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)

@@ -1,0 +1,84 @@
+"""The device and precision that a worker computes with."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.metadata
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.plan import digest
+from thawtune.trainables.backend.small_convolutions import SmallConvolutions
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_LIBRARIES = ("thawtune", "torch", "torchvision", "timm", "composer", "pillow", "numpy")
+
+
+def has_bf16(device: str) -> bool:
+    """Whether bf16 is native. Emulated, it is slower than fp32."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+@dataclass(frozen=True)
+class Numerics:
+    device: str
+    precision: str
+    threads: int
+
+    @classmethod
+    def choose(cls, precision: str, cpus: float, gpus: float) -> "Numerics":
+        device = "cuda" if gpus > 0 and torch.cuda.is_available() else "cpu"
+        if precision == "auto":
+            precision = "bf16" if has_bf16(device) else "fp16" if device == "cuda" else "fp32"
+        if precision == "fp16" and device == "cpu":
+            raise InputError("precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
+        return cls(device, precision, max(1, int(cpus)))
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Equal where the same epoch gives the same numbers."""
+        if self.device == "cuda":
+            hardware = torch.cuda.get_device_name()
+        else:
+            hardware = f"{torch.backends.cpu.get_cpu_capability()} {has_bf16('cpu')} {self.threads}"
+        return digest(self.precision, hardware, [importlib.metadata.version(name) for name in _LIBRARIES])
+
+    def autocast(self) -> contextlib.AbstractContextManager[Any]:
+        return autocast(self.device, self.precision, in_trial=True)
+
+    def tune_process(self) -> None:
+        """Sets up a process that does nothing but train."""
+        torch.set_num_threads(self.threads)
+        if platform.libc_ver()[0] == "glibc":
+            # glibc hands large blocks back to the kernel, so every step would fault its tensors in anew.
+            mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
+            mallopt(trim_threshold, 2**30)
+            mallopt(mmap_max, 0)
+
+
+@contextlib.contextmanager
+def autocast(device: str, precision: str, in_trial: bool = False) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if precision in _DTYPES:
+            stack.enter_context(torch.autocast(device, _DTYPES[precision]))
+        # A graph that a user records keeps plain convolutions, which suit any size and device.
+        if device == "cpu" and not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
+            stack.enter_context(SmallConvolutions(in_trial))
+        yield
+
+
+def channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
+
+
+def make_channels_last(network: torch.nn.Module) -> None:
+    """Not `Module.to`, which refuses a model with a parameter of five dimensions."""
+    for tensor in (*network.parameters(), *network.buffers()):
+        tensor.data = channels_last(tensor.data)

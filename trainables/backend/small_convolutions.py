@@ -1,0 +1,84 @@
+"""Computes convolutions on small feature maps as matrix products.
+
+With few pixels, oneDNN's convolution spends most of its time rearranging the kernel and its gradient.
+Those are a network's last layers, which are the ones that fine-tuning trains.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from thawtune.trainables.backend import tap_products
+
+_MOST_OUTPUT_PIXELS = 16
+_MOST_INPUT_PIXELS = 64
+_MOST_POINTWISE_PIXELS = 64  # a 1 x 1 kernel needs no patches, so it gains on larger maps too
+_FEWEST_CHANNELS = 128
+Pair = tuple[int, int]
+
+
+@functools.cache
+def _taps(size: Pair, kernel: Pair, stride: Pair, padding: Pair) -> tuple[torch.Tensor, list[slice]]:
+    """A 0/1 matrix that picks, for each output pixel and each place in the kernel, the pixel under it.
+
+    Rows and columns at the kernel's edge that only ever meet padding are left out; the slices give the rest.
+    """
+    pixels = size[0] * size[1]
+    with torch.inference_mode(False):
+        patches = functional.unfold(torch.eye(pixels).view(pixels, 1, *size), kernel, 1, padding, stride)
+        taps = patches.permute(2, 1, 0).unflatten(1, kernel)
+        met = taps.sum((0, 3)).nonzero().T.tolist()
+        part = [slice(min(places, default=0), max(places, default=0) + 1) for places in met]
+        return taps[:, part[0], part[1]].reshape(-1, pixels), part
+
+
+def _conv2d(
+    by_taps: bool,
+    images: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+) -> torch.Tensor | None:
+    is_plain = groups == 1 and dilation == (1, 1) and isinstance(padding, tuple) and isinstance(stride, tuple)
+    if not is_plain or images.dim() != 4 or images.shape[1] < _FEWEST_CHANNELS:
+        return None
+    (batch, _, *size), (filters, _, *kernel) = images.shape, weight.shape
+    rows, columns = ((size[i] + 2 * padding[i] - kernel[i]) // stride[i] + 1 for i in (0, 1))
+    is_pointwise = kernel == [1, 1] and padding == (0, 0) and rows * columns <= _MOST_POINTWISE_PIXELS
+    is_small = 0 < rows * columns <= _MOST_OUTPUT_PIXELS and size[0] * size[1] <= _MOST_INPUT_PIXELS
+    if by_taps and is_small and not is_pointwise and tap_products.suits(size, kernel, stride, padding):
+        return tap_products.convolve(images, weight, bias)
+    pixels, weight = images.permute(0, 2, 3, 1), weight.permute(0, 2, 3, 1)
+    if is_pointwise:
+        patches = pixels[:, :: stride[0], :: stride[1]] if stride != (1, 1) else pixels
+    elif is_small:
+        taps, part = _taps(tuple(size), tuple(kernel), stride, padding)
+        patches = taps.to(images.dtype).expand(batch, -1, -1) @ pixels.flatten(1, 2)
+        if len(taps) < rows * columns * kernel[0] * kernel[1]:  # a slice costs a copy of the gradient
+            weight = weight[:, part[0], part[1]]
+    else:
+        return None
+    matrix = weight.flatten(1)
+    output = functional.linear(patches.reshape(batch * rows * columns, matrix.shape[1]), matrix, bias)
+    return output.view(batch, rows, columns, filters).permute(0, 3, 1, 2)
+
+
+class SmallConvolutions(TorchFunctionMode):
+    """For use on a CPU. The model itself is not changed."""
+
+    def __init__(self, in_trial: bool) -> None:
+        super().__init__()
+        self._in_trial = in_trial
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Tap products would round each partial sum in bf16. Nor do they give the Jacobians and forward
+        # derivatives that a user may ask of a finished model.
+        by_taps = self._in_trial and not torch.is_autocast_enabled("cpu")
+        output = _conv2d(by_taps, *args) if func is functional.conv2d and len(args) == 7 else None
+        return func(*args, **(kwargs or {})) if output is None else output

@@ -1,0 +1,1 @@
+"""Work that is done once for each node or worker."""

@@ -1,0 +1,69 @@
+"""Scores weights that no trial has scored, such as an average, without Ray or Composer."""
+
+from collections.abc import Container
+
+import numpy as np
+import torch
+from torch import nn
+
+from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.data.loader import ImageFeed, Loader
+from thawtune.trainables.inference.image_model import ImageModel
+from thawtune.trainables.inference.scores import METRICS, Scores
+from thawtune.trainables.models.building import is_composer_model
+
+_BATCH = 64
+_MOST_BATCHES = 200  # for BatchNorm statistics, which have long settled by then
+
+
+class Validator:
+    def __init__(self, sweep: Sweep, catalog: Catalog, metric: str) -> None:
+        self._sweep, self._metric = sweep, metric.removeprefix("val_")
+        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._readers = {name: catalog.open(name, torch.get_num_threads()) for name in ("train", "val")}
+
+    def _loader(self, split: str, model: ImageModel) -> Loader:
+        data, card = self._sweep.data, model.card
+        feed = ImageFeed(
+            self._readers[split], data.image_size, data.augment, card.mean, card.std, self._device
+        )
+        return Loader(self._readers[split], feed, _BATCH)
+
+    @torch.no_grad()
+    def refresh_batch_norm(self, model: ImageModel, trained: Container[str], sampling: str) -> None:
+        """Measures the statistics of the named BatchNorm layers anew on the training images."""
+        modules = model.to(self._device).network.named_modules()
+        norms = [
+            m for name, m in modules if isinstance(m, nn.modules.batchnorm._BatchNorm) and name in trained
+        ]
+        if not norms:
+            return
+        momenta = [norm.momentum for norm in norms]
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.momentum = None  # a plain mean over the batches
+            norm.train()
+        loader = self._loader("train", model)
+        loader.shuffle(self._sweep.seed, self._sweep.epochs, sampling)
+        for _, (images, _) in zip(range(_MOST_BATCHES), loader, strict=False):
+            if len(images) > 1:
+                model(images)
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
+        model.eval()
+
+    @torch.no_grad()
+    def value(self, model: ImageModel) -> float:
+        """The sweep's metric on the validation images."""
+        loader, parts = self._loader("val", model.to(self._device)), []
+        own = None
+        if self._metric not in METRICS and is_composer_model(model.network):
+            own = model.network.get_metrics(False)[self._metric]  # type: ignore[operator]
+            own.reset()
+        for images, labels in loader:
+            logits = model(images)
+            parts.append(Scores.of(loader.ids, np.asarray(labels.cpu()), logits.float().cpu().numpy()))
+            if own is not None:
+                model.network.update_metric((images, labels), logits, own)  # type: ignore[operator]
+        return Scores.joined(parts).metric(self._metric) if own is None else float(own.compute())

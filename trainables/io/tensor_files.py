@@ -1,0 +1,108 @@
+"""Nested dicts and lists of tensors as one safetensors file with a checksum. Nothing is pickled."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+import xxhash
+
+from thawtune.spaces.errors import NewerFormatError, ThawtuneError, check_format
+from thawtune.trainables.io.storage import Folder, is_remote
+
+FORMAT = 1
+
+
+class DamagedFileError(ThawtuneError):
+    """A stored file is cut short or altered."""
+
+
+def tensors_digest(tensors: dict[str, torch.Tensor]) -> str:
+    state = xxhash.xxh3_128()
+    for name in sorted(tensors):
+        tensor = tensors[name].detach().cpu().contiguous()
+        state.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
+        state.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return state.hexdigest()
+
+
+def write_tree(folder: Folder, name: str, tree: Any) -> int:
+    """Returns the size of the file."""
+    tensors: dict[str, torch.Tensor] = {}
+    shape = json.dumps(_pack(tree, tensors, set()))
+    metadata = {"format": str(FORMAT), "tree": shape, "checksum": tensors_digest(tensors)}
+    if is_remote(folder.location):
+        folder.write(name, content := safetensors.torch.save(tensors, metadata))
+        return len(content)
+
+    def save(path: str) -> None:  # straight from the tensors, which is several times faster
+        try:
+            safetensors.torch.save_file(tensors, path, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+        os.chmod(path, os.stat(os.path.dirname(path)).st_mode & 0o666)  # it is made for its owner alone
+
+    folder.write_local(name, save)
+    return os.path.getsize(folder / name)
+
+
+def read_tree(folder: Folder, name: str) -> Any:
+    content = folder.read(name)
+    try:
+        tensors = safetensors.torch.load(content)
+        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+        check_format(int(metadata["format"]), FORMAT, folder / name)
+        if metadata["checksum"] == tensors_digest(tensors):
+            return _unpack(json.loads(metadata["tree"]), tensors)
+    except NewerFormatError:
+        raise
+    except (safetensors.SafetensorError, KeyError, ValueError):
+        pass
+    raise DamagedFileError(f"{folder / name} is damaged.")
+
+
+def _pack(node: Any, tensors: dict[str, torch.Tensor], storages: set[int]) -> Any:
+    if isinstance(node, np.ndarray):
+        return {"array": _pack(torch.from_numpy(node.copy()), tensors, storages)}
+    if isinstance(node, torch.Tensor):
+        tensor = node.detach().cpu()
+        # Kept in the order that it has in memory, which saves a transposing copy of every kernel.
+        turned = tensor.dim() == 4 and not tensor.is_contiguous()
+        tensor = (tensor.permute(0, 2, 3, 1) if turned else tensor).contiguous()
+        if tensor.untyped_storage().data_ptr() in storages:  # safetensors refuses tied weights
+            tensor = tensor.clone()
+        storages.add(tensor.untyped_storage().data_ptr())
+        name = str(len(tensors))
+        tensors[name] = tensor
+        return {"channels_last" if turned else "tensor": name}
+    if isinstance(node, dict):
+        return {"dict": [_pack(list(item), tensors, storages) for item in node.items()]}
+    if isinstance(node, tuple):
+        return {"tuple": _pack(list(node), tensors, storages)}
+    if isinstance(node, list):
+        return [_pack(item, tensors, storages) for item in node]
+    if isinstance(node, np.generic):
+        return node.item()
+    if node is None or isinstance(node, bool | int | float | str):
+        return node
+    raise TypeError(
+        f"a checkpoint cannot hold a {type(node).__name__}: state_dict() may return "
+        "tensors, arrays, numbers and text, in dicts, lists and tuples"
+    )
+
+
+def _unpack(node: Any, tensors: dict[str, torch.Tensor]) -> Any:
+    if isinstance(node, list):
+        return [_unpack(item, tensors) for item in node]
+    if not isinstance(node, dict):
+        return node
+    ((kind, content),) = node.items()
+    if kind == "tensor":
+        return tensors[content]
+    if kind == "channels_last":
+        return tensors[content].permute(0, 3, 1, 2)
+    inner = _unpack(content, tensors)
+    return inner.numpy() if kind == "array" else tuple(inner) if kind == "tuple" else dict(inner)

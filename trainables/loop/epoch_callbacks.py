@@ -1,0 +1,90 @@
+"""The callbacks by which a trial sets its learning rate, watches its loss and scores its images."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from composer import Callback, Logger, State
+from composer.utils import dist
+
+from thawtune.spaces.plan import LrCurve
+from thawtune.trainables.algorithms.ddp import unwrapped
+from thawtune.trainables.data.loader import Loader
+from thawtune.trainables.inference.scores import Scores
+
+
+class Diverged(Exception):
+    """The loss is not finite."""
+
+
+class StepMonitor(Callback):
+    def __init__(self, curve: LrCurve, at_start: Callable[[State], None]) -> None:
+        self._curve, self._at_start = curve, at_start
+        self._loss = self._began = 0.0
+        self.samples = 0
+        self.seconds = 0.0
+
+    @property
+    def loss(self) -> float:
+        return self._loss / max(1, self.samples)
+
+    def epoch_start(self, state: State, logger: Logger) -> None:
+        self._loss, self.samples, self._began = 0.0, 0, time.perf_counter()
+        self._at_start(state)
+
+    def batch_start(self, state: State, logger: Logger) -> None:
+        # Composer's schedulers count batches, so a larger batch would bend them.
+        assert state.dataloader_len is not None
+        now = state.timestamp
+        rate = self._curve.at(now.epoch.value + (now.batch_in_epoch.value + 0.5) / state.dataloader_len.value)
+        for group in state.optimizers[0].param_groups:
+            group["lr"] = rate * group["lr_share"]
+
+    def batch_end(self, state: State, logger: Logger) -> None:
+        loss, samples = state.total_loss_dict["loss/train/total"], state.timestamp.sample_in_epoch.value
+        if not math.isfinite(loss):
+            raise Diverged(f"the training loss became {loss} in epoch {state.timestamp.epoch.value}")
+        self._loss += loss * (samples - self.samples)
+        self.samples = samples
+
+    def epoch_end(self, state: State, logger: Logger) -> None:
+        self.seconds = time.perf_counter() - self._began
+        _share_buffers(state)
+
+
+class Scorer(Callback):
+    """Notes what the model makes of each image, on all ranks, and the weights with which it did so."""
+
+    def __init__(self, at_start: Callable[[], None]) -> None:
+        self._at_start = at_start
+        self._parts: list[Scores] = []
+        self.scores: Scores | None = None
+
+    def eval_start(self, state: State, logger: Logger) -> None:
+        self._parts = []
+        _share_buffers(state)  # again, since an algorithm such as EMA may just have swapped them
+        self._at_start()
+
+    def eval_after_forward(self, state: State, logger: Logger) -> None:
+        loader = state.dataloader
+        assert isinstance(loader, Loader) and isinstance(state.outputs, torch.Tensor)
+        logits: np.ndarray = state.outputs.float().cpu().numpy()
+        self._parts.append(Scores.of(loader.ids, loader.reader.split.labels[loader.ids], logits))
+
+    def eval_end(self, state: State, logger: Logger) -> None:
+        self.scores = Scores.joined([part for parts in dist.all_gather_object(self._parts) for part in parts])
+        label = state.dataloader_label
+        logger.log_metrics(
+            {f"metrics/{label}/{name}": value for name, value in self.scores.metrics().items()}
+        )
+
+
+def _share_buffers(state: State) -> None:
+    """Each rank has BatchNorm statistics of its own, and rank 0's are the ones that are saved."""
+    if dist.get_world_size() > 1:
+        for buffer in unwrapped(state).buffers():
+            shared = buffer.contiguous()
+            dist.broadcast(shared, src=0)
+            buffer.copy_(shared)

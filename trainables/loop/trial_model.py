@@ -1,0 +1,77 @@
+"""The ComposerModel that a trial trains."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from composer import ComposerModel
+from torch import nn
+from torch.nn import functional
+from torchmetrics import Metric
+
+from thawtune.trainables.backend.numerics import Numerics
+from thawtune.trainables.data.loader import Batch
+from thawtune.trainables.models.building import is_composer_model
+from thawtune.trainables.models.cutting import Shortcut
+
+
+def class_weights(kind: str, counts: np.ndarray) -> torch.Tensor | None:
+    """Scaled to a mean of 1 over the training images, so that they leave the size of the loss alone."""
+    if kind == "none":
+        return None
+    weights = np.maximum(counts, 1) ** (-1.0 if kind == "balanced" else -0.5)
+    return torch.tensor(weights * counts.sum() / (weights * counts).sum(), dtype=torch.float32)
+
+
+class TrialModel(ComposerModel):
+    """Wraps a plain module, or a user's ComposerModel whose loss and metrics it then passes on."""
+
+    def __init__(
+        self, module: nn.Module, numerics: Numerics, label_smoothing: float, weights: torch.Tensor | None
+    ) -> None:
+        super().__init__()
+        self.module: Any = module
+        self._own = is_composer_model(module)
+        self._numerics = numerics
+        weights = None if weights is None else weights.to(numerics.device)
+        self._loss = functools.partial(
+            functional.cross_entropy, weight=weights, label_smoothing=label_smoothing, reduction="none"
+        )
+        # Set where the batches hold the frozen front's output in place of images.
+        self.shortcuts: dict[str, Shortcut | None] = {"train": None, "eval": None}
+
+    def _logits(self, batch: Batch, shortcut: Shortcut | None) -> Any:
+        # Composer refuses bf16 on a CPU, so the autocast is ours.
+        with self._numerics.autocast():
+            if shortcut is not None:
+                return shortcut.run(self.module, batch[0])
+            return self.module(batch if self._own else batch[0])
+
+    def forward(self, batch: Batch) -> Any:
+        if len(batch[0]) > 1:
+            return self._logits(batch, self.shortcuts["train"])
+        norms = [m for m in self.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm) and m.training]
+        for norm in norms:  # one sample has no batch statistics
+            norm.eval()
+        outputs = self._logits(batch, self.shortcuts["train"])
+        for norm in norms:
+            norm.train()
+        return outputs
+
+    def eval_forward(self, batch: Batch, outputs: Any = None) -> Any:
+        if self._own:
+            with self._numerics.autocast():
+                return self.module.eval_forward(batch, outputs)
+        return self._logits(batch, self.shortcuts["eval"]) if outputs is None else outputs
+
+    def loss(self, outputs: Any, batch: Batch, *args: Any, **kwargs: Any) -> Any:
+        if self._own:
+            return self.module.loss(outputs, batch, *args, **kwargs)
+        return self._loss(outputs, batch[1]).mean()
+
+    def get_metrics(self, is_train: bool = False) -> dict[str, Metric]:
+        return dict(self.module.get_metrics(is_train)) if self._own else {}
+
+    def update_metric(self, batch: Batch, outputs: Any, metric: Metric) -> Any:
+        return self.module.update_metric(batch, outputs, metric)

@@ -1,0 +1,142 @@
+"""Trains one trial on several Ray actors with DDP. It stands in for a single Worker."""
+
+import datetime
+import os
+import socket
+import tempfile
+import uuid
+from typing import Any
+
+import psutil
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from thawtune.trainables.runtime.job import Assignment, Failure, Job, Report
+
+# Long, because one rank may decode all the images while the others wait. A rank that dies is noticed at once.
+_TIMEOUT = datetime.timedelta(hours=6)
+
+
+class Rank:
+    def __init__(self, job: Job, rank: int) -> None:
+        self._job, self._rank, self._ranks = job, rank, job.sweep.resources.workers
+        self._address = ray.util.get_node_ip_address()
+        # Ray shows each actor only its own GPU, so to Composer every rank is alone on its node.
+        placement = {
+            "RANK": rank,
+            "WORLD_SIZE": self._ranks,
+            "NODE_RANK": rank,
+            "LOCAL_RANK": 0,
+            "LOCAL_WORLD_SIZE": 1,
+        }
+        os.environ.update({name: str(value) for name, value in placement.items()})
+        for interface, addresses in psutil.net_if_addrs().items():
+            if any(address.address == self._address for address in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+        self._listener: socket.socket | None = None
+
+    def node(self) -> str:
+        return str(ray.get_runtime_context().get_node_id())
+
+    def host(self, one_node: bool) -> str | tuple[str, int]:
+        """A place for the ranks to meet. Torch's TCP store asks DNS about peers, so one node uses a file."""
+        if one_node:
+            return os.path.join(tempfile.gettempdir(), f"thawtune-ranks-{uuid.uuid4().hex}")
+        family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
+        self._listener = socket.create_server((self._address, 0), family=family)  # not on every interface
+        return self._address, self._listener.getsockname()[1]
+
+    def connect(self, place: str | tuple[str, int]) -> None:
+        import torch.distributed
+
+        from thawtune.trainables.runtime.worker import Worker
+
+        store: torch.distributed.Store
+        if isinstance(place, str):
+            store = torch.distributed.FileStore(place, self._ranks)
+        else:
+            listener = None if self._listener is None else self._listener.detach()
+            store = torch.distributed.TCPStore(
+                *place, self._ranks, self._rank == 0, _TIMEOUT, master_listen_fd=listener, use_libuv=False
+            )
+        backend = "nccl" if self._job.gpus and torch.cuda.is_available() else "gloo"
+        torch.distributed.init_process_group(backend, None, _TIMEOUT, self._ranks, self._rank, store)
+        self._worker = Worker(self._job)
+
+    def begin(self, assignment: Assignment) -> None:
+        self._worker.begin(assignment)
+
+    def attempt(self) -> Report | Failure:
+        return self._worker.attempt()
+
+    def end(self) -> None:
+        self._worker.end()
+
+
+class Ranks:
+    """Places a rank in each bundle after the first of the current placement group."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._actors: list[Any] = []
+        self._assignment: Assignment | None = None
+
+    def begin(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+
+    def _start(self) -> None:
+        group, job = ray.util.get_current_placement_group(), ray.put(self._job)
+        assert group is not None
+        first = group.bundle_count - self._job.sweep.resources.workers
+        self._actors = [
+            ray.remote(Rank)
+            .options(
+                num_cpus=self._job.cpus,
+                num_gpus=self._job.gpus,
+                scheduling_strategy=PlacementGroupSchedulingStrategy(group, first + rank),
+            )
+            .remote(job, rank)
+            for rank in range(self._job.sweep.resources.workers)
+        ]
+        one_node = len(set(self._on_all("node"))) == 1
+        self._on_all("connect", ray.get(self._actors[0].host.remote(one_node)))
+
+    def _on_all(self, method: str, *arguments: Any) -> list[Any]:
+        """Returns early with a rank's failure, since the others would wait for that rank."""
+        calls = [getattr(actor, method).remote(*arguments) for actor in self._actors]
+        waiting = calls
+        while waiting:
+            (done,), waiting = ray.wait(waiting)
+            outcome = ray.get(done)
+            if isinstance(outcome, Failure) and outcome.kind != "diverged":  # all ranks diverge together
+                self._kill()
+                return [outcome]
+        return list(ray.get(calls))
+
+    def attempt(self) -> Report | Failure:
+        try:
+            if not self._actors:
+                self._start()
+            if self._assignment is not None:
+                self._on_all("begin", self._assignment)
+                self._assignment = None
+            first, *others = self._on_all("attempt")
+        except ray.exceptions.RayError as error:
+            self._kill()
+            return Failure(
+                kind="lost", message=f"a rank was lost: {type(error).__name__}", traceback=str(error)
+            )
+        if isinstance(first, Report):
+            unreadable = {name: why for report in (first, *others) for name, why in report.unreadable.items()}
+            return first.model_copy(update={"unreadable": unreadable})
+        return first
+
+    def end(self) -> None:
+        if self._actors:
+            self._on_all("end")
+
+    def _kill(self) -> None:
+        for actor in self._actors:
+            ray.kill(actor)
+        self._actors = []

@@ -1,0 +1,165 @@
+"""Carries out assignments in one process: restores, trains, scores and saves."""
+
+import gc
+import time
+import traceback
+import uuid
+from typing import Any, Literal
+
+import torch
+
+from thawtune.spaces.config import Config
+from thawtune.spaces.errors import StorageError, ThawtuneError
+from thawtune.trainables.inference.scores import Scores
+from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
+from thawtune.trainables.io.tensor_files import DamagedFileError, read_tree, write_tree
+from thawtune.trainables.loop.epoch_callbacks import Diverged
+from thawtune.trainables.loop.trial_trainer import TrialTrainer
+from thawtune.trainables.runtime.context import WorkerContext
+from thawtune.trainables.runtime.job import Assignment, Failure, Job, Report
+
+
+def _kind(error: Exception, message: str) -> Literal["memory", "lost", "error"]:
+    by_words = "can't allocate memory" in message or "out of memory" in message
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or by_words:
+        return "memory"
+    # gloo raises a plain RuntimeError when another rank has gone.
+    return "lost" if isinstance(error, torch.distributed.DistError) or "/gloo/" in message else "error"
+
+
+class Worker:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._context: WorkerContext | None = None
+        self._assignment: Assignment | None = None
+        self._files: dict[str, int] = {}
+        self._recomputed = 0
+        self.training: TrialTrainer | None = None
+
+    @property
+    def context(self) -> WorkerContext:
+        # Made on first use, so that an error in it is reported like any other.
+        if self._context is None:
+            self._context = WorkerContext(self._job)
+            self._context.numerics.tune_process()
+            gc.freeze()  # the libraries' objects need not be searched after every trial
+        return self._context
+
+    def begin(self, assignment: Assignment) -> None:
+        self.end()
+        self._assignment = assignment
+
+    def end(self) -> None:
+        training, self.training = self.training, None
+        if training is not None:
+            training.close()
+            del training
+            gc.collect()  # a Trainer is full of cycles
+
+    def attempt(self) -> Report | Failure:
+        """`step`, with what goes wrong as a value."""
+        try:
+            return self.step()
+        except Diverged as error:
+            return Failure(kind="diverged", message=str(error))
+        except StorageError as error:
+            return Failure(kind="storage", message=str(error))
+        except ThawtuneError as error:
+            return Failure(kind="error", message=str(error))
+        except Exception as error:
+            message = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            if "CUDA error" in message and "out of memory" not in message:
+                raise  # the process is beyond use; Ray Tune starts another
+            return Failure(kind=_kind(error, message), message=message, traceback=traceback.format_exc())
+
+    def step(self) -> Report:
+        assignment, began = self._assignment, time.perf_counter()
+        assert assignment is not None
+        self._files, self._recomputed = {}, 0
+        training = self.training or self._catch_up(assignment)
+        if assignment.finish:
+            checkpoint, metrics = assignment.checkpoints[-1], dict[str, float]()
+            if "test" in self._job.catalog.splits:
+                scores, metrics = training.score_test()
+                self._save(checkpoint, "test", scores)
+            trained = False
+        else:
+            checkpoint = uuid.uuid4().hex[:16]
+            trained = training.plan.stages[training.epochs_done].training is not None
+            metrics = self._run_epoch(training, checkpoint)
+        numerics, watch, notes = self.context.numerics, training.watch, set(training.inputs.notes)
+        if self._job.gpus and numerics.device == "cpu":
+            notes.add(
+                "A trial was given a GPU, but PyTorch finds no CUDA device there, so it trains on the CPU."
+            )
+        return Report(
+            checkpoint=checkpoint,
+            files=self._files,
+            metrics=metrics,
+            train_loss=watch.loss if trained else None,
+            images_per_second=watch.samples / watch.seconds if trained else None,
+            seconds=time.perf_counter() - began,
+            recomputed=self._recomputed,
+            numerics=numerics.key,
+            precision=numerics.precision,
+            reshaped=training.reshaped,
+            keys_read=tuple(sorted(training.config_seen.keys_read)),
+            notes=tuple(sorted(notes)),
+            unreadable={
+                k: v for reader in self.context.readers.values() for k, v in reader.unreadable.items()
+            },
+        )
+
+    def _run_epoch(self, training: TrialTrainer, checkpoint: str) -> dict[str, float]:
+        scores, metrics = training.run_epoch()
+        self._save(checkpoint, "val", scores)
+        self._save(checkpoint, "weights", training.scored_weights)
+        if training.epochs_done < len(training.plan.stages):
+            self._save(checkpoint, "state", training.resumable_state())
+        return metrics
+
+    def _save(self, checkpoint: str, part: Part, content: Any) -> None:
+        if self.context.rank > 0:
+            return
+        name = checkpoint_file(checkpoint, part)
+        if isinstance(content, Scores):
+            self._files[name] = len(content := content.to_bytes())
+            self._job.folder.write(name, content)
+        else:
+            self._files[name] = write_tree(self._job.folder, name, content)
+
+    def _catch_up(self, assignment: Assignment) -> TrialTrainer:
+        """Restores the latest checkpoint that is whole, and computes the epochs after it again."""
+        checkpoints = assignment.checkpoints
+        self.training = training = TrialTrainer(
+            self.context, Config.from_flat(assignment.config), assignment.microbatch
+        )
+        for epochs in range(len(checkpoints), 0, -1):
+            trains_on = not (assignment.finish and epochs == len(checkpoints))
+            weights = self._load(checkpoints[epochs - 1], "weights")
+            rest = self._load(checkpoints[epochs - 1], "state") if trains_on and weights is not None else None
+            if weights is not None and (rest is not None or not trains_on):
+                training.restore(epochs, weights, rest)
+                break
+        missing = len(checkpoints) - training.epochs_done
+        self._recomputed += missing
+        while training.epochs_done < len(checkpoints):
+            self._run_epoch(training, checkpoints[training.epochs_done])
+        if missing and assignment.finish:  # afresh, so that just the weights that were scored are in place
+            self.end()
+            return self._catch_up(assignment)
+        return training
+
+    def _load(self, checkpoint: str, part: Part) -> Any:
+        """None, on every rank, if any rank cannot read it."""
+        if self.context.ranks > 1:
+            torch.distributed.barrier()  # rank 0 may still be writing it
+        try:
+            content = read_tree(self._job.folder, checkpoint_file(checkpoint, part))
+        except (FileNotFoundError, DamagedFileError):
+            content = None
+        if self.context.ranks > 1:
+            whole = torch.tensor(int(content is not None), device=self.context.numerics.device)
+            torch.distributed.all_reduce(whole, torch.distributed.ReduceOp.MIN)
+            return content if whole else None
+        return content
