@@ -16,17 +16,16 @@ class NewerFormatError(InputError):
     """A stored file has a format that this release does not know yet."""
 
 
+class DamagedFileError(ThawtuneError):
+    """A stored file is cut short or altered."""
+
+
 class StorageError(ThawtuneError):
     """A disk or bucket refused a read or a write."""
 
 
 class SweepError(ThawtuneError):
     """A sweep has no result."""
-
-
-def check_format(found: int, known: int, location: str) -> None:
-    if found > known:
-        raise NewerFormatError(f"{location} was written by a newer thawtune. Upgrade to read it.")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

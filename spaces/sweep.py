@@ -129,9 +129,7 @@ class Search(Section):
     def check_rungs(self, epochs: int) -> None:
         rungs, keep = self.rungs, self.keep
         if rungs and (list(rungs) != sorted(set(rungs)) or rungs[-1] >= epochs):
-            raise InputError(
-                f"search.scheduling.rungs: must rise and stay below {epochs}; got {list(rungs)}."
-            )
+            raise InputError(f"search.rungs: must rise and stay below {epochs}; got {list(rungs)}.")
         if keep is not None and len(keep) not in (1, len(rungs or [1])):
             raise InputError("search.keep: give one share, or one for each of search.rungs.")
 

@@ -15,7 +15,7 @@ from thawtune.spaces.section import plain_keys, plain_word
 from thawtune.spaces.sweep import STORED_DATASET, Sweep
 
 MAX_BYTES = 256_000
-MAX_DEPTH = 12
+MAX_NESTING = 12
 MAX_ALIASES = 20
 _DATA_SUFFIXES = (".csv", ".tsv", ".tar", ".beton")
 
@@ -69,14 +69,14 @@ def _check_shape(content: bytes | str, name: str) -> None:
     for event in YAML(typ="safe", pure=True).parse(content):
         depth += isinstance(event, events.CollectionStartEvent) - isinstance(event, events.CollectionEndEvent)
         aliases += isinstance(event, events.AliasEvent)
-        if depth > MAX_DEPTH or aliases > MAX_ALIASES:
-            raise InputError(f"{name}: a sweep may nest {MAX_DEPTH} levels and use {MAX_ALIASES} aliases.")
+        if depth > MAX_NESTING or aliases > MAX_ALIASES:
+            raise InputError(f"{name}: a sweep may nest {MAX_NESTING} levels and use {MAX_ALIASES} aliases.")
 
 
 def _override(values: dict[str, Any], override: str) -> dict[str, Any]:
     key, equals, text = override.partition("=")
     parts = key.strip().split(".")
-    if not equals or not all(parts) or len(parts) > MAX_DEPTH:
+    if not equals or not all(parts) or len(parts) > MAX_NESTING:
         raise InputError(f"--set {override}: write KEY=VALUE, as in --set search.trials=8.")
 
     def put(node: Any, rest: list[str]) -> Any:

@@ -9,7 +9,7 @@ from thawtune.search.store.records import Epoch, SweepRecord, Trial, ranked, why
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views import table
 from thawtune.spaces.config import Value
-from thawtune.spaces.errors import InputError, SweepError
+from thawtune.spaces.errors import DamagedFileError, InputError, SweepError
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 
@@ -83,7 +83,7 @@ class Results:
         return self.model_of(trial, self.weights(trial, trial.best))
 
     def weights(self, trial: Trial, epoch: Epoch) -> "StateDict":
-        from thawtune.trainables.io.tensor_files import DamagedFileError, read_tree
+        from thawtune.trainables.io.tensor_files import read_tree
 
         try:
             changed = read_tree(self.folder.files, checkpoint_file(epoch.checkpoint, "weights"))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import safetensors
 
 from thawtune.search.store.checkpoint_store import finalists
 from thawtune.search.store.records import Goal, Trial
+from thawtune.spaces.errors import DamagedFileError
 from thawtune.trainables.inference.scores import METRICS, Scores
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
 from thawtune.trainables.io.storage import Folder
@@ -36,8 +36,8 @@ class Verdict:
 
 def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
     try:
-        return Scores.from_bytes(folder.read(checkpoint_file(trial.best.checkpoint, part)))
-    except (FileNotFoundError, safetensors.SafetensorError):
+        return Scores.read(folder, checkpoint_file(trial.best.checkpoint, part))
+    except (FileNotFoundError, DamagedFileError):
         return None
 
 

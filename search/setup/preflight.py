@@ -73,7 +73,7 @@ def check_nodes(sweep: Sweep, catalog: Catalog, folder: Folder, allocation: Allo
         n for n in ray.nodes() if n["Alive"] and allocation.workers_on(n["Resources"])
     ]
     files = list({split.entries[end].location for split in catalog.splits.values() for end in (0, -1)})
-    mark = f"{lease.FOLDER}/{uuid.uuid4().hex}.probe"
+    mark = f"{lease.LEASES}/{uuid.uuid4().hex}.probe"
     arguments = (importlib.metadata.version("thawtune"), files, folder.location, mark)
     probe = ray.remote(num_cpus=0, max_calls=1)(_probe())
     folder.write(mark, b"probe")

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from thawtune.search.store.records import Trial, ranked
+from thawtune.spaces.errors import DamagedFileError
 from thawtune.spaces.plan import Plan
-from thawtune.trainables.io.checkpoint_names import FOLDER, Part, checkpoint_file
+from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, Part, checkpoint_file
 from thawtune.trainables.io.storage import PARTIAL, Folder
 
 KEPT_TRIALS = 3
@@ -66,15 +67,15 @@ class Forks:
 class CheckpointStore:
     def __init__(self, folder: Folder, budget: int, epochs: int, older: Sequence[Folder]) -> None:
         self._folder, self._budget, self._epochs = folder, budget, epochs
-        self._sizes = {f"{FOLDER}/{name}": size for name, size in folder.sizes(FOLDER).items()}
-        self._older = {f"{FOLDER}/{name}": old for old in older for name in old.sizes(FOLDER)}
+        self._sizes = {f"{CHECKPOINTS}/{name}": size for name, size in folder.sizes(CHECKPOINTS).items()}
+        self._older = {f"{CHECKPOINTS}/{name}": old for old in older for name in old.sizes(CHECKPOINTS)}
 
     def add(self, files: dict[str, int]) -> None:
         self._sizes |= files
 
     def is_whole(self, checkpoint: str) -> bool:
         """Whether its weights can be read."""
-        from thawtune.trainables.io.tensor_files import DamagedFileError, read_tree
+        from thawtune.trainables.io.tensor_files import read_tree
 
         try:
             read_tree(self._folder, checkpoint_file(checkpoint, "weights"))
@@ -86,7 +87,7 @@ class CheckpointStore:
         """Copies what only a reused sweep has, so that this run folder stands alone."""
         for name in (self._older.keys() & set(names)) - self._sizes.keys():
             old = self._older.pop(name)
-            size = old.sizes(FOLDER).get(name.partition("/")[2])
+            size = old.sizes(CHECKPOINTS).get(name.partition("/")[2])
             if size is not None:
                 self._folder.upload(name, old / name)
                 self._sizes[name] = size
@@ -141,7 +142,9 @@ class CheckpointStore:
     def drop_strays(self, trials: Sequence[Trial]) -> None:
         """Removes what workers wrote for epochs that were never committed."""
         known = {epoch.checkpoint for trial in trials for epoch in trial.history}
-        self._sizes = {f"{FOLDER}/{name}": size for name, size in self._folder.sizes(FOLDER).items()}
+        self._sizes = {
+            f"{CHECKPOINTS}/{name}": size for name, size in self._folder.sizes(CHECKPOINTS).items()
+        }
         for name in list(self._sizes):
             if name.endswith(PARTIAL) or name.partition("/")[2].partition(".")[0] not in known:
                 self._drop(name)

@@ -8,13 +8,13 @@ import time
 import uuid
 
 import psutil
-from pydantic import ValidationError
 
 from thawtune.search.store.records import Record
-from thawtune.spaces.errors import InputError, StorageError
+from thawtune.spaces.errors import DamagedFileError, InputError, StorageError
+from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import Folder
 
-FOLDER = "leases"
+LEASES = "leases"
 LEASE_SECONDS = 45.0
 
 
@@ -44,10 +44,9 @@ def _machine() -> str:
 
 def holders(folder: Folder) -> dict[str, Holder]:
     found = {}
-    for name in folder.sizes(FOLDER):
-        if name.endswith(".json"):
-            with contextlib.suppress(FileNotFoundError, ValidationError):
-                found[f"{FOLDER}/{name}"] = Holder.model_validate_json(folder.read(f"{FOLDER}/{name}"))
+    for name in (f"{LEASES}/{name}" for name in folder.sizes(LEASES) if name.endswith(".json")):
+        with contextlib.suppress(FileNotFoundError, DamagedFileError), if_damaged(DamagedFileError()):
+            found[name] = Holder.model_validate(read_json(folder, name, "record"))
     return found
 
 
@@ -59,7 +58,7 @@ class Lease:
     """Each claimant writes a file of its own and then looks for others, so at most one finds none."""
 
     def __init__(self, folder: Folder) -> None:
-        self._folder, self._name = folder, f"{FOLDER}/{uuid.uuid4().hex}.json"
+        self._folder, self._name = folder, f"{LEASES}/{uuid.uuid4().hex}.json"
         self._expires = 0.0
         self._lost = False
         self._released = threading.Event()

@@ -8,9 +8,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from thawtune.spaces.config import Config, Value
+from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.models.info import ModelInfo
 
-FORMAT = 1
 Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted"]
 
 
@@ -20,7 +20,7 @@ def now() -> str:
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
-    format: int = FORMAT
+    format: int = VERSIONS["record"]
 
 
 class Goal(BaseModel, frozen=True):

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from pydantic import ValidationError
-
 from thawtune.search.store import lease
-from thawtune.search.store.records import FORMAT, Record, Summary, SweepRecord, Trial
+from thawtune.search.store.records import Record, Summary, SweepRecord, Trial
 from thawtune.search.views.table import results_csv
-from thawtune.spaces.errors import InputError, NewerFormatError, check_format
+from thawtune.spaces.errors import InputError
+from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import PARTIAL, Folder
 
 R = TypeVar("R", bound=Record)
@@ -28,16 +27,9 @@ class RunFolder:
         self.location = self.files.location
 
     def _read(self, name: str, kind: type[R]) -> R:
-        try:
-            values = json.loads(self.files.read(name))
-            check_format(values["format"], FORMAT, self.files / name)
-            return kind.model_validate(values)
-        except NewerFormatError:
-            raise
-        except (ValidationError, ValueError, KeyError, TypeError):
-            raise DamagedRecordError(
-                f"{self.files / name} is damaged. Restore it, or delete that trial."
-            ) from None
+        damaged = DamagedRecordError(f"{self.files / name} is damaged. Restore it, or delete that trial.")
+        with if_damaged(damaged):
+            return kind.model_validate(read_json(self.files, name, "record"))
 
     def _write(self, name: str, record: Record) -> None:
         # Not pydantic's own JSON, which refuses a file name that is not valid UTF-8.
@@ -52,8 +44,8 @@ class RunFolder:
                 f"--out: {self.location} already holds a sweep. Use `thawtune resume`, or a new folder."
             )
         # A run that was killed before its first record leaves just these.
-        if names - {lease.FOLDER, "inputs"} or (
-            names and lease.FOLDER not in names and os.path.isdir(self.location)
+        if names - {lease.LEASES, "inputs"} or (
+            names and lease.LEASES not in names and os.path.isdir(self.location)
         ):
             raise InputError(f"--out: {self.location} is not empty. Give a new folder.")
 

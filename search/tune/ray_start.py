@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from thawtune.spaces.errors import InputError
+from thawtune.trainables.patching import environment, patched
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -32,7 +32,7 @@ def quiet_head() -> Iterator[None]:
     A head's API server asks the cloud metadata addresses for its provider, and no setting stops that. So it
     is not started; or, for the dashboard, is given a HOME with a launcher file that names a provider.
     """
-    with mock.patch.dict(os.environ, _QUIET), tempfile.TemporaryDirectory() as home:
+    with environment(**_QUIET), tempfile.TemporaryDirectory() as home:
         from ray._private import node, ray_constants
 
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -42,12 +42,12 @@ def quiet_head() -> Iterator[None]:
         def start_api_server(self: Any, *, include_dashboard: bool | None, **settings: Any) -> None:
             if include_dashboard:
                 user_base = os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))
-                with mock.patch.dict(os.environ, HOME=home, PYTHONUSERBASE=user_base):
+                with environment(HOME=home, PYTHONUSERBASE=user_base):
                     start(self, include_dashboard=True, **settings)
 
         with (
-            mock.patch.object(node.Node, "start_api_server", start_api_server),
-            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # in case Ray was imported before
+            patched(node.Node, start_api_server=start_api_server),
+            patched(ray_constants, ENABLE_RAY_CLUSTER=False),  # in case Ray was imported before
         ):
             yield
 
@@ -94,7 +94,7 @@ def connected(address: str | None, dashboard: bool = False) -> Iterator[str | No
         yield None
         return
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, _CLIENT))
+        stack.enter_context(environment(**_CLIENT))
         settings: dict[str, Any] = {}
         if address is None:
             _make_token()

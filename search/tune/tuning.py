@@ -10,7 +10,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
-from unittest import mock
 
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
@@ -20,6 +19,7 @@ from thawtune.search.scheduling.coordinator import Coordinator, Task
 from thawtune.search.setup.hardware import Allocation
 from thawtune.search.setup.preflight import live_nodes
 from thawtune.search.views.progress import Progress
+from thawtune.trainables.patching import environment
 from thawtune.trainables.runtime.job import Failure, Job, Report
 from thawtune.trainables.runtime.trainable import SweepTrainable, placement
 
@@ -178,7 +178,7 @@ def _without_noise() -> Iterator[None]:
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), mock.patch.dict(os.environ, _TUNE_SETTINGS):
+        with warnings.catch_warnings(), environment(**_TUNE_SETTINGS):
             warnings.filterwarnings("ignore", module="ray")
             yield
     finally:

@@ -54,12 +54,7 @@ def test_a_sweep_in_a_real_kernel(images, tmp_path):
         assert "Pass it again" in cell("thawtune.load('run').best_model()")["evalue"]
 
         (tmp_path / "calm").touch()
-        assert (
-            cell(
-                "from thawtune.search.tune.ray_start import connected\nown = connected(None)\nown.__enter__();"
-            )
-            == {}
-        )
+        assert cell("own = thawtune.embedded_ray()\nown.__enter__();") == {}
         table = cell("thawtune.resume('run', model=build, callbacks=pause)")["text/html"]
         assert table.count("<td>completed</td>") == 2 and "<th>width</th>" in table
         answer = cell("ray.is_initialized(), thawtune.load('run', model=build).best_model().classes")

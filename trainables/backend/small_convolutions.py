@@ -77,8 +77,6 @@ class SmallConvolutions(TorchFunctionMode):
         self._in_trial = in_trial
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # Tap products would round each partial sum in bf16. Nor do they give the Jacobians and forward
-        # derivatives that a user may ask of a finished model.
-        by_taps = self._in_trial and not torch.is_autocast_enabled("cpu")
-        output = _conv2d(by_taps, *args) if func is functional.conv2d and len(args) == 7 else None
+        is_convolution = func is functional.conv2d and len(args) == 7
+        output = _conv2d(self._in_trial and tap_products.may_run(), *args) if is_convolution else None
         return func(*args, **(kwargs or {})) if output is None else output

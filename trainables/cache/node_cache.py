@@ -13,16 +13,17 @@ import numpy as np
 import xxhash
 
 from thawtune.spaces.errors import StorageError
+from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.io.storage import Folder
 
-FORMAT = 1
 KEPT_BYTES = 20 * 10**9  # past this, files are dropped when another is made, longest unused first
 _PAGE = 4096
 
 
 def cache_folder() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("THAWTUNE_CACHE") or home / "thawtune").expanduser().absolute() / f"v{FORMAT}"
+    root = Path(os.environ.get("THAWTUNE_CACHE") or home / "thawtune")
+    return root.expanduser().absolute() / f"v{VERSIONS['node cache']}"
 
 
 def recall(name: str) -> Any:

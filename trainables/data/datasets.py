@@ -12,15 +12,15 @@ import numpy as np
 import xxhash
 from PIL import Image
 
-from thawtune.spaces.errors import InputError, check_format, suggest
+from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.plan import digest
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.cache.node_cache import cache_folder, make_room
 from thawtune.trainables.data.listing import MAX_IMAGES, Entry, Listing, Ticker
 from thawtune.trainables.data.pictures import shrunk, upright_rgb
+from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.storage import Folder
 
-FORMAT = 1
 STORED_INDEX, _STORED_IMAGES = "inputs/dataset.json", "inputs/dataset.images"
 _TRAIN_FLAG = {"train": {"train": True}, "test": {"train": False}}
 _TRAIN_TEST = {split: {"split": split} for split in ("train", "test")}
@@ -136,7 +136,8 @@ def _as_image(picture: Any, where: str) -> Image.Image:
 def store_listing(listing: Listing, folder: Folder) -> Listing:
     """Copies the images into a run folder and returns the listing that points there."""
     folder.upload(_STORED_IMAGES, listing.entries[0].location)
-    index = {"format": FORMAT, "classes": listing.classes, "entries": [e[1:] for e in listing.entries]}
+    entries = [entry[1:] for entry in listing.entries]
+    index = {"format": VERSIONS["dataset"], "classes": listing.classes, "entries": entries}
     folder.write(STORED_INDEX, json.dumps(index).encode())
     location = folder / _STORED_IMAGES
     return dataclasses.replace(listing, entries=[e._replace(location=location) for e in listing.entries])
@@ -144,9 +145,9 @@ def store_listing(listing: Listing, folder: Folder) -> Listing:
 
 def stored_listing(folder: Folder) -> Listing:
     try:
-        index = json.loads(folder.read(STORED_INDEX))
+        with if_damaged(InputError(f"data.path: {folder / STORED_INDEX} is damaged.")):
+            index = read_json(folder, STORED_INDEX, "dataset")
     except FileNotFoundError as error:
         raise InputError(f"data.path: {error} does not exist.") from None
-    check_format(index["format"], FORMAT, folder / STORED_INDEX)
     location = folder / _STORED_IMAGES
     return Listing("decoded", [Entry(location, *rest) for rest in index["entries"]], index["classes"])

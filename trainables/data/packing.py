@@ -1,6 +1,7 @@
 """Writes a catalog as WebDataset shards or as FFCV's .beton files."""
 
 import contextlib
+import functools
 import io
 import json
 import multiprocessing
@@ -9,7 +10,6 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -21,8 +21,10 @@ from thawtune.trainables.data.beton import ASPECT_FIELD, encoded_images, import_
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.listing import Ticker
 from thawtune.trainables.data.pictures import View, decode, fitted, open_image, shrunk
-from thawtune.trainables.data.sources import MANIFEST, MANIFEST_FORMAT
+from thawtune.trainables.data.sources import MANIFEST
+from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.io.storage import Folder, is_remote
+from thawtune.trainables.patching import patched
 
 _SHARD_BYTES = 200 * 10**6
 _LONGEST = 4  # times the shorter side: in a .beton file, the ends of a panorama beyond this are cut off
@@ -78,11 +80,11 @@ def write_pack(catalog: Catalog, data: Data, to: Folder, ffcv: bool) -> None:
                 to.upload(names[-1], path)
                 if not ffcv:
                     rows = shard_index.scan_shard(path, Data(path=path))
-                    index = {"format": shard_index.FORMAT, "size": os.path.getsize(path), "rows": rows}
+                    index = {"format": VERSIONS["shard index"], "size": os.path.getsize(path), "rows": rows}
                     to.write(names[-1] + shard_index.INDEX_SUFFIX, json.dumps(index).encode())
                 os.unlink(path)
     manifest: dict[str, object] = {
-        "format": MANIFEST_FORMAT,
+        "format": VERSIONS["pack"],
         "reader": "beton" if ffcv else "shards",
         "classes": catalog.classes,
     }
@@ -113,13 +115,13 @@ def _write_shards(samples: _Samples, folder: str) -> Iterator[str]:
 
 def _write_beton(samples: _Samples, folder: str) -> Iterator[str]:
     import_ffcv()
+    import ffcv.writer
     from ffcv.fields import FloatField, IntField, RGBImageField
-    from ffcv.writer import DatasetWriter
 
     path = os.path.join(folder, f"{samples.name}.beton")
     page = 1 << max(21, (3 * _LONGEST * samples.view.side**2).bit_length())  # an image must fit in a page
     fields = {"image": RGBImageField("raw"), "label": IntField(), ASPECT_FIELD: FloatField()}
-    writer = DatasetWriter(path, fields, page, num_workers=1)
+    writer = ffcv.writer.DatasetWriter(path, fields, page, num_workers=1)
     workers: set[multiprocessing.process.BaseProcess] = set()
     ticker, started = Ticker(f"Packing the {samples.name} split, seconds"), time.monotonic()
 
@@ -137,7 +139,8 @@ def _write_beton(samples: _Samples, folder: str) -> Iterator[str]:
         workers.add(worker)
         return worker
 
-    with mock.patch.multiple("ffcv.writer", sleep=watch, Process=process, tqdm=mock.Mock()):
+    no_bar = functools.partial(ffcv.writer.tqdm, disable=True)
+    with patched(ffcv.writer, sleep=watch, Process=process, tqdm=no_bar):
         try:
             # One chunk: a longer queue that nobody reads would keep this process from exiting.
             writer.from_indexed_dataset(samples, chunksize=len(samples))

@@ -21,9 +21,9 @@ from thawtune.trainables.cache.node_cache import recall, remember
 from thawtune.trainables.data.datasets import class_name
 from thawtune.trainables.data.listing import Entry, Listing, Ticker, composed
 from thawtune.trainables.data.pictures import SUFFIXES
+from thawtune.trainables.io.formats import read_json
 from thawtune.trainables.io.storage import Folder, is_remote, locate, patiently
 
-FORMAT = 1
 MAX_SHARDS = 100_000
 INDEX_SUFFIX = ".index.json"
 _LABEL_FIELDS = ("cls", "class", "label", "cls.txt", "label.txt")
@@ -95,9 +95,9 @@ def _packed_index(location: str, size: int) -> list[Row] | None:
     """The index that `thawtune pack` leaves beside a shard, which saves a bucket many small reads."""
     folder, _, name = location.rpartition("/")
     try:
-        index = json.loads(Folder(folder).read(name + INDEX_SUFFIX))
-        return list(index["rows"]) if (index["format"], index["size"]) == (FORMAT, size) else None
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        index = read_json(Folder(folder), name + INDEX_SUFFIX, "shard index")
+        return list(index["rows"]) if index["size"] == size else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):  # a newer one too: the shard tells all
         return None
 
 

@@ -1,9 +1,8 @@
 """Tells what kind of source a sweep's `data` is, and lists it."""
 
-import json
 import os
 
-from thawtune.spaces.errors import InputError, check_format
+from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data import tables
 from thawtune.trainables.data.beton import list_beton
@@ -12,10 +11,10 @@ from thawtune.trainables.data.folders import list_folder
 from thawtune.trainables.data.hashing import hash_files
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.shard_index import list_shards, shard_paths
+from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import Folder, is_remote
 
 MANIFEST = "thawtune-pack.json"
-MANIFEST_FORMAT = 1
 
 
 def list_data(data: Data) -> Listing:
@@ -71,7 +70,7 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None = None) -
         raise InputError(
             f"{field}: {path} does not exist. A relative path starts at the sweep file's folder."
         )
-    elif suffix in tables.SUFFIXES:
+    elif suffix in tables.TABLE_SUFFIXES:
         listing = tables.list_table(path, data)
     else:
         raise InputError(f"{field}: {path} must be a folder, or a .csv, .tsv, .tar or .beton file.")
@@ -88,13 +87,10 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None = None) -
 def _manifest(path: str) -> dict | None:
     folder = Folder(path)
     try:
-        manifest = json.loads(folder.read(MANIFEST))
+        with if_damaged(InputError(f"{folder / MANIFEST} is damaged. Run `thawtune pack` again.")):
+            return read_json(folder, MANIFEST, "pack")
     except FileNotFoundError:
         return None
-    except ValueError:
-        raise InputError(f"{folder / MANIFEST} is damaged. Run `thawtune pack` again.") from None
-    check_format(manifest["format"], MANIFEST_FORMAT, folder / MANIFEST)
-    return dict(manifest)
 
 
 def _list_pack(path: str, manifest: dict, data: Data) -> Listing:

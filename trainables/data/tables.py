@@ -14,7 +14,7 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.folders import is_image_name
 from thawtune.trainables.data.listing import MAX_IMAGES, SPLIT_NAMES, Entry, Listing, composed
 
-SUFFIXES = (".csv", ".tsv")
+TABLE_SUFFIXES = (".csv", ".tsv")
 _HEADER_WITHIN = 30  # rows; a spreadsheet may have a title above its header
 # For each role, tiers of usual names. A later tier counts only if no column has a name from an earlier one.
 _USUAL_NAMES = {

@@ -5,14 +5,13 @@ import os
 from typing import Any
 
 import safetensors.torch
-from pydantic import ValidationError
 
-from thawtune.spaces.errors import InputError, NewerFormatError, check_format
+from thawtune.spaces.errors import InputError
 from thawtune.trainables.inference.image_model import ImageModel, ModelCard
+from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Folder
 
-FORMAT = 1
 WEIGHTS, CARD = "model.safetensors", "model.json"
 
 
@@ -20,20 +19,21 @@ def write_export(folder: Folder, card: ModelCard, weights: StateDict, origin: di
     tensors = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
     folder.write(WEIGHTS, safetensors.torch.save(tensors, {"format": "pt"}))
     # Last, so that a folder with a card is whole.
-    values = {"format": FORMAT, **card.model_dump(), "interpolation": "bilinear", "origin": origin}
+    values = {
+        "format": VERSIONS["export"],
+        **card.model_dump(),
+        "interpolation": "bilinear",
+        "origin": origin,
+    }
     folder.write(CARD, json.dumps(values, indent=1).encode())
 
 
 def read_export(path: str | os.PathLike[str], factories: dict[str, Any]) -> ImageModel:
     folder = Folder(path)
     try:
-        values = json.loads(folder.read(CARD))
-        check_format(values["format"], FORMAT, folder.location)
-        card, weights = ModelCard.model_validate(values), safetensors.torch.load(folder.read(WEIGHTS))
-    except NewerFormatError:
-        raise
+        with if_damaged(InputError(f"{folder.location} is damaged. Export it again.")):
+            card = ModelCard.model_validate(read_json(folder, CARD, "export"))
+            weights = safetensors.torch.load(folder.read(WEIGHTS))
     except FileNotFoundError as error:
         raise InputError(f"{error} does not exist. Give a folder that `thawtune export` wrote.") from None
-    except (ValidationError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
-        raise InputError(f"{folder.location} is damaged. Export it again.") from None
     return ImageModel(card, weights, factories)

@@ -5,7 +5,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 import safetensors.numpy
 
-FORMAT = 1
+from thawtune.spaces.errors import DamagedFileError
+from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_safetensors
+from thawtune.trainables.io.storage import Folder
+
 # Whether a higher value is better.
 METRICS = {"accuracy": True, "top5": True, "balanced_accuracy": True, "macro_f1": True, "loss": False}
 
@@ -60,8 +63,9 @@ class Scores:
         return {name: self.metric(name) for name in METRICS}
 
     def to_bytes(self) -> bytes:
-        return bytes(safetensors.numpy.save(vars(self), {"format": str(FORMAT)}))
+        return bytes(safetensors.numpy.save(vars(self), {"format": str(VERSIONS["scores"])}))
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Scores":
-        return cls(**safetensors.numpy.load(content))
+    def read(cls, folder: Folder, name: str) -> "Scores":
+        with if_damaged(DamagedFileError(f"{folder / name} is damaged.")):
+            return cls(**safetensors.numpy.load(read_safetensors(folder, name, "scores")[0]))

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-FOLDER = "checkpoints"
+CHECKPOINTS = "checkpoints"
 # weights: what was scored, where it differs from the start. state: the rest that training needs to go on.
 # val, test: what the weights made of each image.
 Part = Literal["weights", "state", "val", "test"]
 
 
 def checkpoint_file(checkpoint: str, part: Part) -> str:
-    return f"{FOLDER}/{checkpoint}.{part}.safetensors"
+    return f"{CHECKPOINTS}/{checkpoint}.{part}.safetensors"

@@ -10,14 +10,9 @@ import safetensors.torch
 import torch
 import xxhash
 
-from thawtune.spaces.errors import NewerFormatError, ThawtuneError, check_format
+from thawtune.spaces.errors import DamagedFileError
+from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_safetensors
 from thawtune.trainables.io.storage import Folder, is_remote
-
-FORMAT = 1
-
-
-class DamagedFileError(ThawtuneError):
-    """A stored file is cut short or altered."""
 
 
 def tensors_digest(tensors: dict[str, torch.Tensor]) -> str:
@@ -33,7 +28,7 @@ def write_tree(folder: Folder, name: str, tree: Any) -> int:
     """Returns the size of the file."""
     tensors: dict[str, torch.Tensor] = {}
     shape = json.dumps(_pack(tree, tensors, set()))
-    metadata = {"format": str(FORMAT), "tree": shape, "checksum": tensors_digest(tensors)}
+    metadata = {"format": str(VERSIONS["tensors"]), "tree": shape, "checksum": tensors_digest(tensors)}
     if is_remote(folder.location):
         folder.write(name, content := safetensors.torch.save(tensors, metadata))
         return len(content)
@@ -50,18 +45,12 @@ def write_tree(folder: Folder, name: str, tree: Any) -> int:
 
 
 def read_tree(folder: Folder, name: str) -> Any:
-    content = folder.read(name)
-    try:
+    with if_damaged(damaged := DamagedFileError(f"{folder / name} is damaged.")):
+        content, metadata = read_safetensors(folder, name, "tensors")
         tensors = safetensors.torch.load(content)
-        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
-        check_format(int(metadata["format"]), FORMAT, folder / name)
-        if metadata["checksum"] == tensors_digest(tensors):
-            return _unpack(json.loads(metadata["tree"]), tensors)
-    except NewerFormatError:
-        raise
-    except (safetensors.SafetensorError, KeyError, ValueError):
-        pass
-    raise DamagedFileError(f"{folder / name} is damaged.")
+        if metadata["checksum"] != tensors_digest(tensors):
+            raise damaged
+        return _unpack(json.loads(metadata["tree"]), tensors)
 
 
 def _pack(node: Any, tensors: dict[str, torch.Tensor], storages: set[int]) -> Any:

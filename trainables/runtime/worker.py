@@ -9,10 +9,10 @@ from typing import Any, Literal
 import torch
 
 from thawtune.spaces.config import Config
-from thawtune.spaces.errors import StorageError, ThawtuneError
+from thawtune.spaces.errors import DamagedFileError, StorageError, ThawtuneError
 from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
-from thawtune.trainables.io.tensor_files import DamagedFileError, read_tree, write_tree
+from thawtune.trainables.io.tensor_files import read_tree, write_tree
 from thawtune.trainables.loop.epoch_callbacks import Diverged
 from thawtune.trainables.loop.trial_trainer import TrialTrainer
 from thawtune.trainables.runtime.context import WorkerContext

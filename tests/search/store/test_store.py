@@ -1,6 +1,5 @@
 import csv
 import io
-import json
 import tempfile
 import time
 
@@ -97,12 +96,6 @@ def test_a_formula_stays_text_in_results_csv(text):
     content = results_csv([trial_with(0, [0.5], reason=text, config={"own": text, "lr": -1})]).decode()
     (row,) = csv.DictReader(io.StringIO(content))
     assert (row["own"], row["reason"], row["lr"]) == (f"'{text}", f"'{text}", "-1")
-
-
-def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "sweep.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match="newer thawtune"):
-        RunFolder(tmp_path).sweep()
 
 
 def test_another_machines_lease_holds_until_it_expires_and_its_holder_then_stops(tmp_path, monkeypatch):

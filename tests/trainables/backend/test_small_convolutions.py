@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.profiler import profile
 
 from thawtune.trainables.backend.numerics import Numerics, autocast
@@ -79,15 +80,14 @@ def _forward_derivative(run, conv, images):
     return torch.func.jvp(run, (images,), (images.cos(),))[1]
 
 
+def _dual_number(run, conv, images):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(run(forward_ad.make_dual(images, images.cos()))).tangent
+
+
+@pytest.mark.parametrize("in_trial", [True, False])
 @pytest.mark.parametrize(
-    ("derive", "in_trial"),
-    [
-        (_gradient_of_a_gradient, True),
-        (_gradient_of_a_gradient, False),
-        (_gradient_of_each_image, False),
-        (_jacobian, False),
-        (_forward_derivative, False),
-    ],
+    "derive", [_gradient_of_a_gradient, _gradient_of_each_image, _jacobian, _forward_derivative, _dual_number]
 )
 def test_small_convolutions_can_be_differentiated_like_torchs(derive, in_trial):
     torch.manual_seed(0)

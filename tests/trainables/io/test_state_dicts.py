@@ -7,8 +7,9 @@ import torch
 from trials import differing, snapshot
 
 import thawtune
+from thawtune.spaces.errors import DamagedFileError
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.io.tensor_files import DamagedFileError, read_tree, write_tree
+from thawtune.trainables.io.tensor_files import read_tree, write_tree
 from thawtune.trainables.loop.optimizers import AdamW
 
 

@@ -169,7 +169,7 @@ def test_every_image_trains_once_at_any_batch_size(images, tmp_path, batch_size,
         images, tmp_path, {"batch_size": batch_size, "unfreeze_from_epoch": -1}, epochs=1
     )
     assert [size for *_, size in spy.sizes] == sizes
-    scores = Scores.from_bytes(worker.context.job.folder.read(checkpoint_file(report.checkpoint, "val")))
+    scores = Scores.read(worker.context.job.folder, checkpoint_file(report.checkpoint, "val"))
     assert scores.ids.tolist() == list(range(18))
 
 

@@ -1,0 +1,51 @@
+"""The version of each stored format, and the check that a file does not come from a newer release."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from safetensors import SafetensorError
+
+from thawtune.spaces.errors import NewerFormatError, ThawtuneError
+from thawtune.trainables.io.storage import Folder
+
+Format = Literal["record", "tensors", "scores", "dataset", "export", "pack", "shard index", "node cache"]
+VERSIONS: dict[Format, int] = {
+    "record": 1,
+    "tensors": 1,
+    "scores": 1,
+    "dataset": 1,
+    "export": 1,
+    "pack": 1,
+    "shard index": 1,
+    "node cache": 1,
+}
+
+
+def _checked(values: dict[str, Any], kind: Format, location: str) -> dict[str, Any]:
+    if int(values["format"]) > VERSIONS[kind]:
+        raise NewerFormatError(f"{location} was written by a newer thawtune. Upgrade to read it.")
+    return values
+
+
+def read_json(folder: Folder, name: str, kind: Format) -> dict[str, Any]:
+    return _checked(json.loads(folder.read(name)), kind, folder / name)
+
+
+def read_safetensors(folder: Folder, name: str, kind: Format) -> tuple[bytes, dict[str, str]]:
+    """The file's content and the metadata in its header."""
+    content = folder.read(name)
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return content, _checked(header["__metadata__"], kind, folder / name)
+
+
+@contextlib.contextmanager
+def if_damaged(error: ThawtuneError) -> Iterator[None]:
+    """Raises `error` in place of whatever the block makes of a file that is cut short or altered."""
+    try:
+        yield
+    except ThawtuneError:
+        raise
+    except (ValueError, KeyError, TypeError, SafetensorError):
+        raise error from None
