@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from thawtune.search.scheduling.coordinator import Coordinator
-from thawtune.search.setup.hardware import Allocation, check_fits, this_machine
 from thawtune.search.setup.preparation import Prepared, prepare
 from thawtune.search.setup.reopening import reopen
 from thawtune.search.store.checkpoint_store import CheckpointStore
@@ -20,6 +19,7 @@ from thawtune.search.tune import ray_start
 from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.hardware import Allocation, check_fits, this_machine
 
 Location = str | os.PathLike[str]
 
@@ -130,7 +130,7 @@ def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Allo
         from thawtune.trainables.backend.numerics import Numerics
 
         allocation = Allocation.of(sweep.resources, [this_machine()])
-        return allocation, [Numerics.choose(sweep.precision, allocation.cpus, allocation.gpus).key]
+        return allocation, [Numerics.choose(sweep.precision, allocation).key]
 
     from thawtune.search.setup.preflight import check_nodes, live_nodes
 

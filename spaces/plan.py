@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from thawtune.spaces.config import Config, HeadInit, HeadMode
@@ -59,40 +59,48 @@ class TrainSettings(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
+    """All that the training loop is told about an epoch. Its key hashes every field."""
+
     epoch: int
     head: Head | None
     training: TrainSettings | None  # None where nothing is trainable: the epoch only evaluates
-    # For display; in the config's unit, which does not change what is computed.
-    trainable: tuple[str, ...] = field(compare=False)
-    batch_size: int = field(compare=False)
 
     @functools.cached_property
     def key(self) -> str:
-        return digest(self.epoch, self.head, self.training)
+        return digest(*(getattr(self, part.name) for part in fields(self)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
-    config: Config = field(compare=False)
+    config: Config
     start: str  # a hash of what holds for the whole trial: the model and the user's own keys
     stages: tuple[Stage, ...]
+    # For display, by epoch. Plans that compute the same may differ in these.
+    trainable: tuple[tuple[str, ...], ...]  # in the config's unit
+    batch_sizes: tuple[int, ...]
 
     @functools.cached_property
     def key(self) -> str:
         """Equal for two configs exactly when they are the same trial."""
         return digest(self.start, [stage.key for stage in self.stages])
 
-
-def lr_shares(config: Config, layers: LayerMap) -> dict[str, float]:
-    """Each layer's share of the learning rate: 1 at the output, times `layer_lr_decay` per step inward."""
-    from_output = reversed(layers.units(config.unfreeze_unit).values())
-    return {name: config.layer_lr_decay**depth for depth, names in enumerate(from_output) for name in names}
+    def shown(self, epoch: int) -> dict[str, Any]:
+        """What a record says of the epoch's stage."""
+        stage = self.stages[epoch]
+        return {
+            "lr": 0.0 if stage.training is None else stage.training.lr.at(epoch + 0.5),
+            "trainable_layers": len(self.trainable[epoch]),
+            "batch_size": self.batch_sizes[epoch],
+            "head": stage.head is not None,
+        }
 
 
 def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
-    shares = lr_shares(config, layers)
     units = layers.units(config.unfreeze_unit)
-    stages = []
+    # Each layer's share of the learning rate: 1 at the output, times `layer_lr_decay` per step inward.
+    from_output = enumerate(reversed(units.values()))
+    shares = {name: config.layer_lr_decay**depth for depth, names in from_output for name in names}
+    stages, trainable, batch_sizes = [], [], []
     for epoch in range(epochs):
         names = trainable_layers(config, layers, epoch)
         head = None
@@ -116,6 +124,8 @@ def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
             sampling=config.sampling,
         )
         trains = bool(names) or (head is not None and head.mode != "replace")
-        shown = tuple(unit for unit, members in units.items() if names.intersection(members))
-        stages.append(Stage(epoch, head, training if trains else None, shown, batch_size))
-    return Plan(config, digest(config.model, config.custom), tuple(stages))
+        stages.append(Stage(epoch, head, training if trains else None))
+        trainable.append(tuple(unit for unit, members in units.items() if names.intersection(members)))
+        batch_sizes.append(batch_size)
+    start = digest(config.model, config.custom)
+    return Plan(config, start, tuple(stages), tuple(trainable), tuple(batch_sizes))

@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from composer import Callback, Logger, State
 
-from thawtune.search.setup.hardware import Allocation, this_machine
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.views.summary_text import aligned
 from thawtune.spaces.config import Config
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.algorithms.no_op import no_op
+from thawtune.trainables.backend.hardware import Allocation, this_machine
 from thawtune.trainables.data.loader import Feed
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.loop.trial_trainer import TrialTrainer
 from thawtune.trainables.runtime.context import WorkerContext
 from thawtune.trainables.runtime.job import Job
+from thawtune.trainables.runtime.worker import new_trainer
 
 SECONDS = 3.0
 _WARM_UP_BATCHES = 2
@@ -74,7 +74,7 @@ def images_per_second(job: Job, config: Config, loader: bool, model: bool, secon
     torch.set_num_threads(context.numerics.threads)
     context.factories = {key: made for key, made in context.factories.items() if key != "loggers"}
     context.factories |= {"callbacks": lambda config: [stopwatch]} | ({} if model else {"algorithms": no_op})
-    training = TrialTrainer(context, config)
+    training = new_trainer(context, job.plan(config))
     training.trainer.state.evaluators.clear()
     if not loader:
         training.train_loader.feed = _repeating(training.train_loader.feed)
@@ -99,9 +99,8 @@ def profiling_job(sweep: Sweep, code_folder: str, scratch: str) -> tuple[Job, Co
     typical = sweep.full_space.typical(sweep.epochs)
     # A rate too small to diverge at, and epochs enough for any stopwatch.
     changes = {"unfreeze_from_epoch": -1, "head_epoch": None, "batch_multiplier": 1, "lr": 1e-6}
-    return dataclasses.replace(job, sweep=job.sweep.model_copy(update={"epochs": 1000})), typical.model_copy(
-        update=changes
-    )
+    endless = job.sweep.model_copy(update={"epochs": 1000})
+    return dataclasses.replace(job, sweep=endless), typical.model_copy(update=changes)
 
 
 def profile_sweep(sweep: Sweep, code_folder: str) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from thawtune.search.scheduling.rungs import Point, Rungs, losses_compare
 from thawtune.search.scheduling.trial_queue import TrialQueue
@@ -14,7 +13,7 @@ from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Epoch, Goal, Status, Trial, now, ranked
 from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError
-from thawtune.spaces.plan import Plan, Stage
+from thawtune.spaces.plan import Plan
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped
 from thawtune.trainables.runtime.job import Assignment, Failure, Job, Report
 
@@ -38,15 +37,6 @@ class Task:
         return Assignment(
             config=trial.drawn, checkpoints=checkpoints, microbatch=trial.microbatch, finish=self.finish
         )
-
-
-def _shown(stage: Stage) -> dict[str, Any]:
-    """What a record says of an epoch that may differ between trials that share it."""
-    return {
-        "trainable_layers": len(stage.trainable),
-        "batch_size": stage.batch_size,
-        "finished_at": time.time(),
-    }
 
 
 class Coordinator:
@@ -75,7 +65,9 @@ class Coordinator:
             recorder.commit(trial.changed(status="interrupted", reason="", traceback="", finished_at=None))
         earlier = list(recorder.trials.values())
         searched = [trial for trial in earlier if trial.recipe is None]
-        self._rungs = Rungs(sweep.search, sweep.epochs, goal.metric, losses_compare(sweep))
+        self._rungs = Rungs(
+            sweep.search, sweep.epochs, losses_compare(sweep) and goal.metric == "val_accuracy"
+        )
         for trial in searched:
             for epochs in range(1, trial.epochs + 1):
                 self._judge(trial, epochs)
@@ -155,7 +147,11 @@ class Coordinator:
             self._new_trials.proposer.started(task.trial)
         trial = task.trial = task.trial.changed(status="running", reason="")
         while task.trial.is_open and (epoch := self._store.find(task.trial, task.plan)):
-            own = _shown(task.plan.stages[task.trial.epochs]) | {"reused": True, "recomputed": 0}
+            own = task.plan.shown(task.trial.epochs) | {
+                "finished_at": time.time(),
+                "reused": True,
+                "recomputed": 0,
+            }
             self._append(task, epoch.model_copy(update=own))
         if task.trial is not trial:
             self._commit(task)
@@ -218,13 +214,11 @@ class Coordinator:
         return False
 
     def _record_epoch(self, task: Task, report: Report) -> None:
-        stage = task.plan.stages[task.trial.epochs]
         epoch = Epoch(
             key=self._store.key_of(task.trial, task.plan, report),
-            lr=0.0 if stage.training is None else stage.training.lr.at(stage.epoch + 0.5),
-            head=stage.head is not None,
             reused=False,
-            **_shown(stage),
+            finished_at=time.time(),
+            **task.plan.shown(task.trial.epochs),
             **report.model_dump(include=set(Epoch.model_fields)),
         )
         self._store.add(epoch)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from thawtune.search.scheduling.rungs import Rungs, losses_compare
-from thawtune.search.setup.hardware import Allocation, this_machine
+from thawtune.search.scheduling.rungs import Rungs
 from thawtune.search.setup.preparation import Prepared, prepare
 from thawtune.search.views.summary_text import aligned
 from thawtune.search.views.table import value_text
@@ -11,6 +10,7 @@ from thawtune.spaces.errors import some
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import size_text
+from thawtune.trainables.backend.hardware import Allocation, this_machine
 
 _SHOWN_CLASSES = 30
 
@@ -20,12 +20,9 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
     catalog, space = prepared.catalog, sweep.full_space
     plan = prepared.grid[0] if prepared.grid else prepared.compile(space.typical(sweep.epochs))
     layers = prepared.models[plan.config.model].layers
-    units, sizes = (
-        layers.units(plan.config.unfreeze_unit),
-        {layer.name: layer.size for layer in layers.layers},
-    )
+    units = layers.units(plan.config.unfreeze_unit)
+    sizes = {layer.name: layer.size for layer in layers.layers}
     limit = sweep.search.trial_limit
-    rungs = Rungs(sweep.search, sweep.epochs, prepared.goal.metric, losses_compare(sweep))
     return {
         "classes": catalog.classes,
         **{f"{name}_images": len(catalog.splits.get(name, ())) for name in ("train", "val", "test")},
@@ -39,7 +36,7 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         "trials": min(limit, len(prepared.grid)) if prepared.grid else int(min(limit, space.size)),
         "recipes": sweep.search.runs_recipes,
         "metric": prepared.goal.metric,
-        "rungs": rungs.shares(len(plan.stages[0].trainable)),
+        "rungs": Rungs(sweep.search, sweep.epochs).shares(len(plan.trainable[0])),
         "space": {key: domain.plain() for key, domain in space.tuned.items()},
         "config": plan.config.active(sweep.epochs),
         **_stages_and_cache(prepared, plan),
@@ -53,9 +50,7 @@ def _stages_and_cache(prepared: Prepared, plan: Plan) -> dict[str, Any]:
     sweep, info = prepared.sweep, prepared.models[plan.config.model]
     allocation = Allocation.of(sweep.resources, [this_machine()])
     # fp16 and bf16 take the same room, and this machine need not be the one with the GPU.
-    precision = Numerics.choose(
-        sweep.precision.replace("fp16", "bf16"), allocation.cpus, allocation.gpus
-    ).precision
+    precision = Numerics.choose(sweep.precision.replace("fp16", "bf16"), allocation).precision
     numerics = Numerics("cpu", precision.replace("fp16", "bf16"), 1)
     columns = frozen_output.choose_columns(
         prepared.networks[info.name], info.cuts, sweep, prepared.catalog, numerics
@@ -63,17 +58,13 @@ def _stages_and_cache(prepared: Prepared, plan: Plan) -> dict[str, Any]:
     stages = []
     for stage in plan.stages:
         column = frozen_output.column_for(frozen_output.frozen_depth(stage, info.layers), columns)
-        stages.append(
-            {
-                "epoch": stage.epoch,
-                "trainable_layers": len(stage.trainable),
-                "trainable": stage.trainable,
-                "head": stage.head and stage.head.mode,
-                "batch_size": stage.batch_size,
-                "lr": stage.training and stage.training.lr.at(stage.epoch + 0.5),
-                "starts_at": column and column.cut.block,
-            }
-        )
+        own = {
+            "trainable": plan.trainable[stage.epoch],
+            "head": stage.head and stage.head.mode,
+            "lr": stage.training and stage.training.lr.at(stage.epoch + 0.5),
+            "starts_at": column and column.cut.block,
+        }
+        stages.append({"epoch": stage.epoch} | plan.shown(stage.epoch) | own)
     rows = frozen_output.stored_rows(sweep, prepared.catalog)
     return {
         "stages": stages,
@@ -92,15 +83,10 @@ def overview_text(values: dict[str, Any]) -> str:
     ]
     stages = [
         (
-            *(
-                stage["epoch"],
-                stage["trainable_layers"],
-                some(stage["trainable"], 1) or "-",
-                stage["head"] or "-",
-            ),
-            *(stage["batch_size"], value_text(stage["lr"] or "-"), stage["starts_at"] or "the image"),
+            *(s["epoch"], s["trainable_layers"], some(s["trainable"], 1) or "-", s["head"] or "-"),
+            *(s["batch_size"], value_text(s["lr"] or "-"), s["starts_at"] or "the image"),
         )
-        for stage in values["stages"]
+        for s in values["stages"]
     ]
     rungs = ", ".join(f"{keep:.0%} go on after {rung} epochs" for rung, keep in values["rungs"].items())
     recipes = " and 3 recipes" if values["recipes"] else ""

@@ -3,15 +3,16 @@
 import importlib.metadata
 import uuid
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from thawtune.search.setup.hardware import Allocation, Node
 from thawtune.search.store import lease
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.hardware import Allocation, Node
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.io.storage import Folder
 
@@ -22,9 +23,7 @@ def live_nodes() -> list[Node]:
 
 def _probe() -> Callable[..., tuple[str, str]]:
     # A local function travels by value, so it also runs where thawtune is not installed.
-    def probe(
-        version: str, files: list[str], out: str, mark: str, asked: tuple[str, float, float]
-    ) -> tuple[str, str]:
+    def probe(version: str, files: list[str], out: str, mark: str, precision: str, *given: Any) -> Any:
         """A problem, or the key of the node's numerics."""
         import importlib.metadata
         import os
@@ -39,6 +38,7 @@ def _probe() -> Callable[..., tuple[str, str]]:
             del os.environ["CUDA_VISIBLE_DEVICES"]
 
         from thawtune.spaces.errors import ThawtuneError
+        from thawtune.trainables.backend.hardware import Allocation
         from thawtune.trainables.backend.numerics import Numerics
         from thawtune.trainables.io.storage import Folder, locate
 
@@ -60,7 +60,7 @@ def _probe() -> Callable[..., tuple[str, str]]:
             fix = "Give --out a shared mount, or an s3:// address for which the node has credentials"
             return f"cannot write to the run folder {out}. {fix}", ""
         try:
-            return "", Numerics.choose(*asked).key
+            return "", Numerics.choose(precision, Allocation(*given)).key
         except ThawtuneError as error:
             return f"cannot train: {error}", ""
 
@@ -69,9 +69,7 @@ def _probe() -> Callable[..., tuple[str, str]]:
 
 def check_nodes(sweep: Sweep, catalog: Catalog, folder: Folder, allocation: Allocation) -> list[str]:
     """Returns the keys of the numerics of the nodes that can hold a worker."""
-    nodes: list[dict[str, Any]] = [
-        n for n in ray.nodes() if n["Alive"] and allocation.workers_on(n["Resources"])
-    ]
+    nodes = [node for node in ray.nodes() if node["Alive"] and allocation.workers_on(node["Resources"])]
     files = list({split.entries[end].location for split in catalog.splits.values() for end in (0, -1)})
     mark = f"{lease.LEASES}/{uuid.uuid4().hex}.probe"
     arguments = (importlib.metadata.version("thawtune"), files, folder.location, mark)
@@ -82,7 +80,7 @@ def check_nodes(sweep: Sweep, catalog: Catalog, folder: Folder, allocation: Allo
         calls = [
             probe.options(
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(*arguments, (sweep.precision, allocation.cpus, allocation.gpus))
+            ).remote(*arguments, sweep.precision, *astuple(allocation))
             for node in nodes
         ]
         for node, call in zip(nodes, calls, strict=True):

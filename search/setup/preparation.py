@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from thawtune.search.scheduling.proposers import grid_plans
-from thawtune.search.setup.hardware import Allocation
 from thawtune.search.store.records import Goal, SweepRecord, now
 from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.errors import InputError, suggest
@@ -17,6 +16,7 @@ from thawtune.spaces.plan import Plan, compile_plan
 from thawtune.spaces.section import plain_word
 from thawtune.spaces.sweep import Search, Sweep
 from thawtune.spaces.unfreezing import check_patterns
+from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.data.catalog import Catalog, build_catalog
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.sources import list_data
@@ -88,9 +88,7 @@ class Prepared:
                 frozen_depth(stage, self.models[name].layers) for stage, name in stages.values()
             )
         plain, code = Sweep(**self.sweep.plain()), ShippedCode.of(self.factories)
-        return Job(
-            plain, sweep_id, folder, self.catalog, self.models, code, allocation.cpus, allocation.gpus, depths
-        )
+        return Job(plain, sweep_id, folder, self.catalog, self.models, code, allocation, depths)
 
 
 def prepare(sweep: Sweep, code_folder: str | None) -> Prepared:

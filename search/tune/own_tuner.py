@@ -9,13 +9,13 @@ from ray import tune
 
 from thawtune.search.analysis.results import model_card
 from thawtune.search.scheduling.rungs import losses_compare
-from thawtune.search.setup.hardware import Allocation, this_machine
 from thawtune.search.setup.preflight import live_nodes
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune.pruner import Pruner
 from thawtune.spaces.domain import Choice, Domain
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.hardware import Allocation, this_machine
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree

@@ -31,7 +31,8 @@ class Pruner(FIFOScheduler):
         search = Search(mode=mode, rungs=rungs, keep=keep)
         search.check_rungs(epochs)
         self._judged, self._sign = metric, -1 if search.mode == "min" else 1
-        self._rungs = Rungs(search, epochs, metric, same_loss)
+        # The first loss foretells the final accuracy better than the first accuracy does.
+        self._rungs = Rungs(search, epochs, first_by_loss=same_loss and metric == "val_accuracy")
         self._curves: dict[str, list[Point]] = {}
         self.reasons: dict[str, str] = {}
 

@@ -16,7 +16,6 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from thawtune.search.scheduling.coordinator import Coordinator, Task
-from thawtune.search.setup.hardware import Allocation
 from thawtune.search.setup.preflight import live_nodes
 from thawtune.search.views.progress import Progress
 from thawtune.trainables.patching import environment
@@ -41,8 +40,7 @@ class Dispatch:
 
     def __init__(self, coordinator: Coordinator, job: Job, progress: Progress, may_grow: bool) -> None:
         self._coordinator, self._progress, self._may_grow = coordinator, progress, may_grow
-        resources = job.sweep.resources
-        self._allocation = Allocation(job.cpus, job.gpus, resources.accelerator, resources.workers)
+        self._allocation = job.allocation
         self._cap = job.sweep.search.max_concurrent
         self._ready = list(coordinator.active)
         self._tasks: dict[str, Task] = {}

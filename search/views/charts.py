@@ -103,7 +103,7 @@ def learning_curves(trials: Sequence[Trial], goal: Goal) -> str:
 def schedule(plan: Plan, units: Sequence[str], best_epoch: int) -> str:
     has_head = any(stage.head is not None and stage.head.mode != "replace" for stage in plan.stages)
     rows = [*units, "new head"] if has_head else list(units)
-    grid = [[float(unit in stage.trainable) for stage in plan.stages] for unit in units]
+    grid = [[float(unit in trainable) for trainable in plan.trainable] for unit in units]
     grid += [[2.0 * (stage.head is not None) for stage in plan.stages]] * has_head
     axes = _axes(5, 4.2)
     edges = (np.arange(len(plan.stages) + 1) - 0.5, np.arange(len(rows) + 1) - 0.5)
@@ -116,7 +116,7 @@ def schedule(plan: Plan, units: Sequence[str], best_epoch: int) -> str:
     axes.axvline(best_epoch, color="#111", linestyle=":")
     sizes = [
         f"{size} from epoch {next(run).epoch}"
-        for size, run in itertools.groupby(plan.stages, lambda s: s.batch_size)
+        for size, run in itertools.groupby(plan.stages, lambda s: plan.batch_sizes[s.epoch])
     ]
     replaced = [
         f"; fresh classifier at epoch {s.epoch}" for s in plan.stages if s.head and s.head.mode == "replace"

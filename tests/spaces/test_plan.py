@@ -41,13 +41,12 @@ def plan(epochs=4, **keys):
 
 
 def test_layers_unfreeze_from_the_output():
-    stages = plan(unfreeze_from_epoch=1).stages
-    assert [stage.trainable for stage in stages] == [("fc",), ("fc",), ("b", "fc"), ("a", "b", "fc")]
+    assert plan(unfreeze_from_epoch=1).trainable == (("fc",), ("fc",), ("b", "fc"), ("a", "b", "fc"))
 
 
 def test_patterns_narrow_the_count_and_add_layers_beside_it():
     keys = {"unfreeze_unit": "layer", "unfreeze_layers_must_include": "conv", "always_trainable": "f?"}
-    assert plan(**keys).stages[1].trainable == ("a.conv", "b.conv", "fc")
+    assert plan(**keys).trainable[1] == ("a.conv", "b.conv", "fc")
 
 
 @pytest.mark.parametrize("key", ["unfreeze_layers_must_include", "always_trainable"])
@@ -57,7 +56,7 @@ def test_a_pattern_that_matches_nothing_is_refused(key):
 
 
 def test_the_batch_grows_with_the_head_unless_it_has_its_own_epoch():
-    sizes = lambda **keys: [stage.batch_size for stage in plan(batch_multiplier=4, **keys).stages]  # noqa: E731
+    sizes = lambda **keys: [stage.training.batch_size for stage in plan(batch_multiplier=4, **keys).stages]  # noqa: E731
     assert sizes(head_epoch=2) == [32, 32, 128, 128]
     assert sizes(head_epoch=2, batch_multiplier_epoch=1) == [32, 128, 128, 128]
     assert sizes() == [32] * 4

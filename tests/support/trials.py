@@ -6,8 +6,8 @@ import torch
 from samples import settings
 
 from thawtune import api
-from thawtune.search.setup.hardware import Allocation
 from thawtune.search.setup.preparation import prepare
+from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.runtime.job import Assignment
 from thawtune.trainables.runtime.worker import Worker

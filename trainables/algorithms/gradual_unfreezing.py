@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from composer import Algorithm, Event, Logger, State
+from composer import Event, Logger, State
 from torch import nn
 
 from thawtune.spaces.config import Config
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.unfreezing import check_patterns, trainable_layers
-from thawtune.trainables.algorithms.ddp import rewrap, unwrapped
-from thawtune.trainables.algorithms.optimizer_groups import add_missing, prime_momentum
+from thawtune.trainables.algorithms.ddp import unwrapped
+from thawtune.trainables.algorithms.freezing import Freezing
+from thawtune.trainables.algorithms.optimizer_groups import add_missing
 from thawtune.trainables.models.discovery import discover_layers, regrouped
-from thawtune.trainables.models.freezing import freeze
 from thawtune.trainables.models.tracing import trace
 
 
-class GradualUnfreezing(Algorithm):
+class GradualUnfreezing(Freezing):
     """The arguments are the config keys of the same names.
 
     `layers` may list module names in the order that they unfreeze. The model's layers are found from the
@@ -49,12 +49,10 @@ class GradualUnfreezing(Algorithm):
             unfreeze_unit=unfreeze_unit,
             frozen_bn=frozen_bn,
         )
+        super().__init__(None, None)
         self._order = layers
-        self._layers: LayerMap | None = None
-        self._model: nn.Module | None = None
         self._optimizers: Sequence[torch.optim.Optimizer] = ()
         self._epoch: int | None = None
-        self._in_eval_mode: list[nn.Module] = []
 
     @classmethod
     def planned(cls, config: Config, model: nn.Module, layers: LayerMap) -> "GradualUnfreezing":
@@ -63,29 +61,25 @@ class GradualUnfreezing(Algorithm):
         algorithm._config, algorithm._model, algorithm._layers = config, model, layers
         return algorithm
 
-    @property
-    def find_unused_parameters(self) -> bool:
-        return self._layers is not None and self._layers.has_unused
-
     def match(self, event: Event, state: State) -> bool:
         if event == Event.AFTER_DATALOADER:
             return self._epoch != int(state.timestamp.epoch)
-        return event in (Event.INIT, Event.BEFORE_FORWARD, Event.BEFORE_BACKWARD, Event.EPOCH_START)
+        return event == Event.INIT or super().match(event, state)
 
     def apply(self, event: Event, state: State, logger: Logger) -> None:
         if event == Event.INIT:
             self._model = state.model if self._model is None else self._model
             self._optimizers = state.optimizers
-        elif event == Event.BEFORE_FORWARD:
-            # Composer calls train() after every evaluation and every batch's metrics.
-            for module in self._in_eval_mode:
-                vars(module)["training"] = False
-        elif event == Event.BEFORE_BACKWARD:
-            if isinstance(state.loss, torch.Tensor) and not state.loss.requires_grad:
-                state.loss = state.loss.clone().requires_grad_()  # nothing trains, but backward() is called
-        elif self._layers is not None or event == Event.AFTER_DATALOADER:
+            return
+        if event == Event.AFTER_DATALOADER:
             self._layers = self._layers or self._discover(state)
-            self._unfreeze(state, logger, self._layers)
+        if event in (Event.EPOCH_START, Event.AFTER_DATALOADER) and self._layers is not None:
+            self._epoch = int(state.timestamp.epoch)
+            self.trainable = names = trainable_layers(self._config, self._layers, self._epoch)
+            self.update_bn = self._config.frozen_bn == "update"
+            units = self._layers.units(self._config.unfreeze_unit).values()
+            logger.log_metrics({"trainable_layers": sum(not names.isdisjoint(unit) for unit in units)})
+        super().apply(event, state, logger)
 
     def _discover(self, state: State) -> LayerMap:
         model, batch = unwrapped(state), state.device.batch_to_device(state.batch)
@@ -93,21 +87,6 @@ class GradualUnfreezing(Algorithm):
         layers = layers if self._order is None else regrouped(layers, self._order)
         check_patterns(self._config, layers)
         return layers
-
-    def _unfreeze(self, state: State, logger: Logger, layers: LayerMap) -> None:
-        assert self._model is not None
-        self._epoch = int(state.timestamp.epoch)
-        trainable = trainable_layers(self._config, layers, self._epoch)
-        self._model.train()
-        self._in_eval_mode = freeze(self._model, layers, trainable, self._config.frozen_bn == "update")
-        for optimizer in state.optimizers:
-            add_missing(
-                optimizer, (parameter for parameter in self._model.parameters() if parameter.requires_grad)
-            )
-            prime_momentum(optimizer)
-        rewrap(state)
-        units = layers.units(self._config.unfreeze_unit).values()
-        logger.log_metrics({"trainable_layers": sum(not trainable.isdisjoint(unit) for unit in units)})
 
     def state_dict(self) -> dict[str, Any]:
         parameters = () if self._model is None else self._model.named_parameters()
@@ -119,6 +98,4 @@ class GradualUnfreezing(Algorithm):
         for name, parameter in self._model.named_parameters():
             parameter.requires_grad_(name not in state["frozen"])
         for optimizer in self._optimizers:
-            add_missing(
-                optimizer, (parameter for parameter in self._model.parameters() if parameter.requires_grad)
-            )
+            add_missing(optimizer, self._model)

@@ -1,19 +1,17 @@
 """Brings new parameters into an optimizer that is already running."""
 
-from collections.abc import Iterable
-
 import torch
 from torch import nn
 
 
-def add_missing(optimizer: torch.optim.Optimizer, parameters: Iterable[nn.Parameter]) -> None:
-    """Adds those that it lacks to a group that it has, since a scheduler never looks at a new group.
+def add_missing(optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
+    """Adds the trainable parameters that it lacks to groups that it has: a scheduler ignores a new group.
 
     Each joins the last group with parameters of its own kind, matrix or vector, for their weight decay.
     """
     known = {parameter for group in optimizer.param_groups for parameter in group["params"]}
-    for parameter in parameters:
-        if parameter not in known:
+    for parameter in model.parameters():
+        if parameter.requires_grad and parameter not in known:
             alike = [
                 group
                 for group in optimizer.param_groups
@@ -33,7 +31,7 @@ def add_beside(optimizer: torch.optim.Optimizer, old: nn.Parameter, new: nn.Para
             if parameter is old:
                 group["params"].append(new)
                 return
-    add_missing(optimizer, [new])
+    add_missing(optimizer, nn.ParameterList([new]))
 
 
 def prime_momentum(optimizer: torch.optim.Optimizer) -> None:

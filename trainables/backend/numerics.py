@@ -13,6 +13,7 @@ import torch
 
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.plan import digest
+from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.backend.small_convolutions import SmallConvolutions
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -33,13 +34,13 @@ class Numerics:
     threads: int
 
     @classmethod
-    def choose(cls, precision: str, cpus: float, gpus: float) -> "Numerics":
-        device = "cuda" if gpus > 0 and torch.cuda.is_available() else "cpu"
+    def choose(cls, precision: str, allocation: Allocation) -> "Numerics":
+        device = "cuda" if allocation.gpus and torch.cuda.is_available() else "cpu"
         if precision == "auto":
             precision = "bf16" if has_bf16(device) else "fp16" if device == "cuda" else "fp32"
         if precision == "fp16" and device == "cpu":
             raise InputError("precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
-        return cls(device, precision, max(1, int(cpus)))
+        return cls(device, precision, max(1, int(allocation.cpus)))
 
     @functools.cached_property
     def key(self) -> str:

@@ -16,26 +16,22 @@ from thawtune.trainables.models.starting import example_images
 from thawtune.trainables.models.tracing import trace
 from thawtune.trainables.runtime.context import WorkerContext
 
-_EVAL_BATCH = 64
-
 
 class TrialInputs:
     def __init__(
         self, context: WorkerContext, info: ModelInfo, config: TrialConfig, network: nn.Module, extras: Extras
     ) -> None:
         """`network` still has its starting weights."""
-        self._context, self._info, self._config, self._network, self._extras = (
-            context,
-            info,
-            config,
-            network,
-            extras,
-        )
+        self._context, self._info, self._config = context, info, config
+        self._network, self._extras = network, extras
         self.notes: set[str] = set()
         sweep, numerics = context.job.sweep, context.numerics
         self._obstacle = self._find_obstacle()
-        cuts = () if self._obstacle else info.cuts
-        self._columns = choose_columns(network, cuts, sweep, context.job.catalog, numerics)
+        if not self._obstacle and (info.name in context.factories or info.name not in context.columns):
+            context.columns[info.name] = choose_columns(
+                network, info.cuts, sweep, context.job.catalog, numerics
+            )
+        self._columns = [] if self._obstacle else context.columns[info.name]
         if self._columns:
             self._example = example_images(1, sweep.data.image_size).to(numerics.device)
             with numerics.autocast():
@@ -57,13 +53,7 @@ class TrialInputs:
                 return f"the starting weights of {info.name} depend on the config"
         return None
 
-    def train_loader(self, batch_size: int) -> Loader:
-        return self._loader("train", batch_size)
-
-    def eval_loader(self, split: str, microbatch: int) -> Loader:
-        return self._loader(split, min(_EVAL_BATCH, 2 * microbatch) * self._context.ranks)
-
-    def _loader(self, split: str, batch_size: int) -> Loader:
+    def loader(self, split: str, batch_size: int = 1) -> Loader:
         feed = self._images(split)
         return Loader(self._context.readers[split], feed, batch_size, self._context.rank, self._context.ranks)
 

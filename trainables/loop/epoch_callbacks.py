@@ -20,11 +20,12 @@ class Diverged(Exception):
 
 
 class StepMonitor(Callback):
-    def __init__(self, curve: LrCurve, at_start: Callable[[State], None]) -> None:
-        self._curve, self._at_start = curve, at_start
-        self._loss = self._began = 0.0
+    curve: LrCurve
+
+    def __init__(self, at_start: Callable[[State], None]) -> None:
+        self._at_start = at_start
+        self._loss = self._began = self.seconds = 0.0
         self.samples = 0
-        self.seconds = 0.0
 
     @property
     def loss(self) -> float:
@@ -38,7 +39,7 @@ class StepMonitor(Callback):
         # Composer's schedulers count batches, so a larger batch would bend them.
         assert state.dataloader_len is not None
         now = state.timestamp
-        rate = self._curve.at(now.epoch.value + (now.batch_in_epoch.value + 0.5) / state.dataloader_len.value)
+        rate = self.curve.at(now.epoch.value + (now.batch_in_epoch.value + 0.5) / state.dataloader_len.value)
         for group in state.optimizers[0].param_groups:
             group["lr"] = rate * group["lr_share"]
 

@@ -70,6 +70,11 @@ class Extras:
         kinds = [type(algorithm) for algorithm in self.algorithms]
         return [kind.__name__ for kind in kinds if _short_name(kind) not in _LEAVE_THE_FRONT_ALONE]
 
+    @property
+    def may_swap_weights(self) -> bool:
+        """As EMA does, which takes its weights out again after the evaluation."""
+        return bool(self.algorithms or self.callbacks)
+
     def _stateful(self) -> list[Any]:
         return [*self.algorithms, *self.callbacks, *self.loggers]
 
@@ -95,7 +100,7 @@ class Extras:
 def redo_surgery(network: nn.Module, factory: Callable[..., Any], config: TrialConfig) -> None:
     """Gives a network the architecture that the factory's algorithms made of it in a trial."""
     trainer = Trainer(
-        model=TrialModel(network, Numerics("cpu", "fp32", 1), 0.0, None),
+        model=TrialModel(network, Numerics("cpu", "fp32", 1)),
         optimizers=torch.optim.SGD(network.parameters()),
         algorithms=Extras.make({"algorithms": factory}, config).algorithms,
         device="cpu",

@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 
-from thawtune.spaces.config import Config
+from thawtune.spaces.layers import LayerMap
+from thawtune.spaces.plan import TrainSettings
+from thawtune.trainables.models.freezing import layer_of_parameters
 
 
 class AdamW(torch.optim.AdamW):
@@ -22,7 +24,24 @@ class AdamW(torch.optim.AdamW):
         return result
 
 
-def new_optimizer(config: Config, network: torch.nn.Module) -> torch.optim.Optimizer:
-    if config.optimizer == "sgd":
-        return torch.optim.SGD(network.parameters(), config.lr, config.momentum, fused=True)
-    return AdamW(network.parameters(), config.lr, fused=True)
+def new_optimizer(settings: TrainSettings | None, network: torch.nn.Module) -> torch.optim.Optimizer:
+    """Without settings, one that only holds the parameters until something trains."""
+    if settings is None:
+        return torch.optim.SGD(network.parameters())
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(network.parameters(), settings.lr.peak, settings.momentum or 0, fused=True)
+    return AdamW(network.parameters(), settings.lr.peak, fused=True)
+
+
+def regroup(
+    optimizer: torch.optim.Optimizer, settings: TrainSettings, network: torch.nn.Module, layers: LayerMap
+) -> None:
+    """One group for each share of the learning rate and weight decay. The parameters keep their state."""
+    shares, owners = dict(settings.layers), layer_of_parameters(network, layers)
+    groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
+    for name, parameter in network.named_parameters():
+        decay = settings.weight_decay if parameter.dim() > 1 else 0.0  # not for biases and norms
+        groups.setdefault((shares.get(owners[name] or "", 1.0), decay), []).append(parameter)
+    optimizer.param_groups.clear()
+    for (share, decay), parameters in groups.items():
+        optimizer.add_param_group({"params": parameters, "lr_share": share, "weight_decay": decay})

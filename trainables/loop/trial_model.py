@@ -1,6 +1,5 @@
 """The ComposerModel that a trial trains."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -16,28 +15,22 @@ from thawtune.trainables.models.building import is_composer_model
 from thawtune.trainables.models.cutting import Shortcut
 
 
-def class_weights(kind: str, counts: np.ndarray) -> torch.Tensor | None:
+def class_weights(kind: str, counts: np.ndarray, device: str = "cpu") -> torch.Tensor | None:
     """Scaled to a mean of 1 over the training images, so that they leave the size of the loss alone."""
     if kind == "none":
         return None
     weights = np.maximum(counts, 1) ** (-1.0 if kind == "balanced" else -0.5)
-    return torch.tensor(weights * counts.sum() / (weights * counts).sum(), dtype=torch.float32)
+    return torch.tensor(weights * counts.sum() / (weights * counts).sum(), dtype=torch.float32, device=device)
 
 
 class TrialModel(ComposerModel):
     """Wraps a plain module, or a user's ComposerModel whose loss and metrics it then passes on."""
 
-    def __init__(
-        self, module: nn.Module, numerics: Numerics, label_smoothing: float, weights: torch.Tensor | None
-    ) -> None:
+    def __init__(self, module: nn.Module, numerics: Numerics) -> None:
         super().__init__()
         self.module: Any = module
-        self._own = is_composer_model(module)
-        self._numerics = numerics
-        weights = None if weights is None else weights.to(numerics.device)
-        self._loss = functools.partial(
-            functional.cross_entropy, weight=weights, label_smoothing=label_smoothing, reduction="none"
-        )
+        self._own, self._numerics = is_composer_model(module), numerics
+        self.loss_settings: dict[str, Any] = {}  # for cross_entropy
         # Set where the batches hold the frozen front's output in place of images.
         self.shortcuts: dict[str, Shortcut | None] = {"train": None, "eval": None}
 
@@ -68,7 +61,7 @@ class TrialModel(ComposerModel):
     def loss(self, outputs: Any, batch: Batch, *args: Any, **kwargs: Any) -> Any:
         if self._own:
             return self.module.loss(outputs, batch, *args, **kwargs)
-        return self._loss(outputs, batch[1]).mean()
+        return functional.cross_entropy(outputs, batch[1], reduction="none", **self.loss_settings).mean()
 
     def get_metrics(self, is_train: bool = False) -> dict[str, Metric]:
         return dict(self.module.get_metrics(is_train)) if self._own else {}

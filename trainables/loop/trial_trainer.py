@@ -7,10 +7,9 @@ import torch
 from composer import DataSpec, Evaluator, Event, State, Timestamp, Trainer
 from composer.utils import reproducibility
 
-from thawtune.spaces.config import Config, TrialConfig
-from thawtune.spaces.plan import LrCurve, compile_plan, digest, lr_shares
-from thawtune.trainables.algorithms.batch_growth import BatchGrowth
-from thawtune.trainables.algorithms.gradual_unfreezing import GradualUnfreezing
+from thawtune.spaces.config import TrialConfig
+from thawtune.spaces.plan import Stage, digest
+from thawtune.trainables.algorithms.freezing import Freezing
 from thawtune.trainables.algorithms.head_surgery import HeadSurgery
 from thawtune.trainables.cache.trial_inputs import TrialInputs
 from thawtune.trainables.data.loader import Loader, microbatches
@@ -23,11 +22,12 @@ from thawtune.trainables.io.state_dicts import (
 )
 from thawtune.trainables.loop.epoch_callbacks import Diverged, Scorer, StepMonitor
 from thawtune.trainables.loop.extras import Extras
-from thawtune.trainables.loop.optimizers import new_optimizer
+from thawtune.trainables.loop.optimizers import new_optimizer, regroup
 from thawtune.trainables.loop.stepping import Stepper
 from thawtune.trainables.loop.trial_model import TrialModel, class_weights
-from thawtune.trainables.models.freezing import layer_of_parameters
 from thawtune.trainables.runtime.context import WorkerContext
+
+_EVAL_BATCH = 64
 
 
 def epoch_seed(seed: int, epoch: int, rank: int = 0) -> int:
@@ -43,75 +43,79 @@ def _evaluator(label: str, loader: Loader) -> Evaluator:
 
 
 class TrialTrainer:
-    def __init__(self, context: WorkerContext, config: Config, microbatch: int | None = None) -> None:
+    """It is given stages, never the config: what it acts on is what an epoch's key hashes.
+
+    `config` is only handed on to the user's factories, and the keys that they read join the epoch's key.
+    So does `microbatch`, the limit after running out of memory.
+    """
+
+    def __init__(
+        self,
+        context: WorkerContext,
+        model: str,
+        config: TrialConfig,
+        first: Stage,
+        microbatch: int | None,
+        name: str,
+    ) -> None:
         job, numerics = context.job, context.numerics
-        self._context, self._config, self._info = context, config, job.models[config.model]
-        self.plan = compile_plan(config, job.sweep.epochs, self._info.layers)
-        self.config_seen = TrialConfig(config)
-        self.network = context.new_network(self._info, self.config_seen)
+        self._context, self._info, self._limit = context, job.models[model], microbatch
+        self._stage, self.keys_read = first, config.keys_read
+        self.network = context.new_network(self._info, config)
         reproducibility.seed_all(job.sweep.seed)
-        self._extras = Extras.make(context.factories, self.config_seen)
-        self.inputs = TrialInputs(context, self._info, self.config_seen, self.network, self._extras)
-        self._microbatch = microbatch or -(-config.batch_size // context.ranks)
-        self.train_loader = self.inputs.train_loader(config.batch_size)
-        self._val = self.inputs.eval_loader("val", self._microbatch)
-        weights = class_weights(config.class_weights, job.catalog.counts("train"))
-        self._model = TrialModel(self.network, numerics, config.label_smoothing, weights)
-        curve = LrCurve(config.lr, config.lr_schedule, config.warmup_epochs, job.sweep.epochs)
-        self.watch = StepMonitor(curve, self._at_epoch_start)
-        self._scorer = Scorer(self._keep_scored_weights)
-        self.scored_weights: StateDict = {}
+        self._extras = Extras.make(context.factories, config)
+        self.inputs = TrialInputs(context, self._info, config, self.network, self._extras)
+        self.train_loader, self._val = self.inputs.loader("train"), self.inputs.loader("val")
+        self._model = TrialModel(self.network, numerics)
+        self._freezing = Freezing(self.network, self._info.layers)
         self._surgery: HeadSurgery | None = None
-        architecture = repr(self.network)
+        self.watch, self._scorer = StepMonitor(self._at_epoch_start), Scorer(self._keep_scored_weights)
+        self.scored_weights: StateDict = {}
+        architecture, on_gpu = repr(self.network), numerics.device == "cuda"
         self.trainer = Trainer(
             model=self._model,
-            optimizers=new_optimizer(config, self.network),
-            algorithms=[*self._schedule(), *self._extras.algorithms],
+            optimizers=new_optimizer(first.training, self.network),  # one group, as Composer's surgery needs
+            algorithms=[self._freezing, *self._extras.algorithms],
             callbacks=[self.watch, self._scorer, *self._extras.callbacks],
             loggers=self._extras.loggers,
             train_dataloader=DataSpec(self.train_loader, split_batch=microbatches),
             eval_dataloader=_evaluator("val", self._val),
             max_duration=f"{job.sweep.epochs}ep",
-            device_train_microbatch_size=self._microbatch,
-            device="gpu" if numerics.device == "cuda" else "cpu",
-            precision=f"amp_{numerics.precision}"
-            if numerics.device == "cuda" and numerics.precision != "fp32"
-            else "fp32",
+            device="gpu" if on_gpu else "cpu",
+            precision=f"amp_{numerics.precision}" if on_gpu and numerics.precision != "fp32" else "fp32",
             seed=job.sweep.seed,
-            run_name=f"thawtune-{self.plan.key[:8]}",
+            run_name=name,
             spin_dataloaders=False,
             progress_bar=False,
         )
         self.stepper = Stepper(self.trainer, job.sweep.epochs)
         self.reshaped = repr(self.network) != architecture
-        self._group_parameters()
+        self._follow(first)
 
-    def _schedule(self) -> list[Any]:
-        config, layers = self._config, self._info.layers
-        algorithms: list[Any] = [GradualUnfreezing.planned(config, self.network, layers)]
-        if config.head_epoch is not None:
-            self._surgery = HeadSurgery(
-                config.head_epoch,
-                head_mode=config.head_mode,
-                head_init=config.head_init,
-                classifier=f"module.{layers.classifier}",
-            )
-            algorithms.insert(0, self._surgery)
-        if config.growth_epoch is not None and config.batch_multiplier > 1:
-            algorithms.append(BatchGrowth(config.batch_multiplier, config.growth_epoch))
-        return algorithms
-
-    def _group_parameters(self) -> None:
-        """Only now, because the surgery of Composer's own algorithms needs a single group."""
-        shares = lr_shares(self._config, self._info.layers)
-        owners = layer_of_parameters(self.network, self._info.layers)
-        groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
-        for name, parameter in self.network.named_parameters():
-            decay = self._config.weight_decay if parameter.dim() > 1 else 0.0  # not for biases and norms
-            groups.setdefault((shares.get(owners[name] or "", 1.0), decay), []).append(parameter)
-        self.optimizer.param_groups.clear()
-        for (share, decay), parameters in groups.items():
-            self.optimizer.add_param_group({"params": parameters, "lr_share": share, "weight_decay": decay})
+    def _follow(self, stage: Stage) -> None:
+        """Sets up everything from the stage, so that doing it twice is harmless."""
+        state, settings, context = self.trainer.state, stage.training, self._context
+        if stage.head is not None and self._surgery is None:
+            mode, init, epoch = stage.head
+            classifier = f"module.{self._info.layers.classifier}"
+            self._surgery = HeadSurgery(epoch, head_mode=mode, head_init=init, classifier=classifier)
+            state.algorithms = [self._surgery, *state.algorithms]
+        microbatch = self._limit or (-(-settings.microbatch // context.ranks) if settings else _EVAL_BATCH)
+        self._val.batch_size = min(_EVAL_BATCH, 2 * microbatch) * context.ranks
+        if settings is not None:
+            if self._stage.training is None:
+                state.optimizers = new_optimizer(settings, self.network)
+            regroup(self.optimizer, settings, self.network, self._info.layers)
+            self.watch.curve = settings.lr
+            self._freezing.trainable = dict(settings.layers)
+            self._freezing.update_bn = settings.update_frozen_bn
+            counts = context.job.catalog.counts("train")
+            weight = class_weights(settings.class_weights, counts, context.numerics.device)
+            self._model.loss_settings = {"weight": weight, "label_smoothing": settings.label_smoothing}
+            self.train_loader.batch_size = settings.batch_size
+            self.train_loader.shuffle(context.job.sweep.seed, stage.epoch, settings.sampling)
+            state.dataloader_len, state.device_train_microbatch_size = len(self.train_loader), microbatch
+        self._stage = stage
 
     @property
     def optimizer(self) -> torch.optim.Optimizer:
@@ -122,37 +126,32 @@ class TrialTrainer:
         return int(self.trainer.state.timestamp.epoch)
 
     def _at_epoch_start(self, state: State) -> None:
-        replaced = self._config.head_mode == "replace" and self._config.head_epoch == self.epochs_done
+        head = self._stage.head
+        replaced = head is not None and (head.mode, head.epoch) == ("replace", self._stage.epoch)
         classifier = self.network.get_submodule(self._info.layers.classifier)
         self._extras.follow_plan(state, list(classifier.parameters()) if replaced else [])
 
     def _keep_scored_weights(self) -> None:
         changed = changed_tensors(self.network.state_dict(), self._context.start(self._info.name))
-        # An algorithm such as EMA takes its weights out again after the evaluation.
-        copy = bool(self._extras.algorithms or self._extras.callbacks)
+        copy = self._extras.may_swap_weights
         self.scored_weights = {name: tensor.clone() if copy else tensor for name, tensor in changed.items()}
 
-    def run_epoch(self) -> tuple[Scores, dict[str, float]]:
+    def run_epoch(self, stage: Stage) -> tuple[Scores, dict[str, float]]:
         """Trains and validates the next stage."""
-        stage, state, seed = (
-            self.plan.stages[self.epochs_done],
-            self.trainer.state,
-            self._context.job.sweep.seed,
-        )
+        self._follow(stage)
+        state, sweep = self.trainer.state, self._context.job.sweep
         self._model.shortcuts["eval"] = self.inputs.serve(self._val, "val", stage)
         if stage.training is not None:
             self._model.shortcuts["train"] = self.inputs.serve(self.train_loader, "train", stage)
-            self.train_loader.shuffle(seed, stage.epoch, stage.training.sampling)
-        reproducibility.seed_all(epoch_seed(seed, stage.epoch, self._context.rank))
-        if stage.training is not None:
+            reproducibility.seed_all(epoch_seed(sweep.seed, stage.epoch, self._context.rank))
             self.stepper.fit_epoch()
         else:
-            if self._surgery is not None and stage.head is not None:
-                reproducibility.seed_all(epoch_seed(seed, stage.epoch))  # no DDP is there to level the ranks
+            reproducibility.seed_all(epoch_seed(sweep.seed, stage.epoch))  # no DDP levels the ranks here
+            if self._surgery is not None:
                 self._surgery.operate(state)
             state.timestamp = state.timestamp.to_next_epoch()
             self.trainer.eval()
-        if self.epochs_done == len(self.plan.stages):
+        if self.epochs_done == sweep.epochs:
             self.stepper.end()
         scores, metrics = self._scored("val")
         if not math.isfinite(metrics["val_loss"]):
@@ -161,7 +160,7 @@ class TrialTrainer:
 
     def score_test(self) -> tuple[Scores, dict[str, float]]:
         self._model.shortcuts["eval"] = None
-        self.trainer.eval(_evaluator("test", self.inputs.eval_loader("test", self._microbatch)))
+        self.trainer.eval(_evaluator("test", self.inputs.loader("test", self._val.batch_size)))
         return self._scored("test")
 
     def _scored(self, split: str) -> tuple[Scores, dict[str, float]]:
@@ -179,25 +178,23 @@ class TrialTrainer:
         state, current = self.trainer.state, self.network.state_dict()
         scored = self._context.start(self._info.name) | self.scored_weights
         return {
-            "weights": changed_tensors(current, scored)
-            if self._extras.algorithms or self._extras.callbacks
-            else {},
+            "weights": changed_tensors(current, scored) if self._extras.may_swap_weights else {},
             "optimizer": optimizer_state(self.network, self.optimizer),
             "progress": {"batch": int(state.timestamp.batch), "sample": int(state.timestamp.sample)},
             "scaler": state.scaler.state_dict() if state.scaler is not None else {},
             "extras": self._extras.state(),
         }
 
-    def restore(self, epochs: int, weights: StateDict, rest: dict[str, Any] | None) -> None:
-        """Without `rest`, the trial can be scored but not trained on."""
-        state = self.trainer.state
-        if self._surgery is not None and self.plan.stages[epochs - 1].head is not None:
+    def restore(self, stage: Stage, weights: StateDict, rest: dict[str, Any] | None) -> None:
+        """To the end of this stage. Without `rest`, the trial can be scored but not trained on."""
+        self._follow(stage)
+        state, epochs = self.trainer.state, stage.epoch + 1
+        if self._surgery is not None:
             self._surgery.operate(state)
         tensors = self._context.start(self._info.name) | weights | (rest["weights"] if rest else {})
         self.network.load_state_dict({name: tensors[name] for name in self.network.state_dict()})
-        state.timestamp = Timestamp(
-            epoch=epochs, epoch_in_iteration=epochs, **(rest["progress"] if rest else {})
-        )
+        progress = rest["progress"] if rest else {}
+        state.timestamp = Timestamp(epoch=epochs, epoch_in_iteration=epochs, **progress)
         if rest is not None:
             load_optimizer_state(self.network, self.optimizer, rest["optimizer"])
             if rest["scaler"] and state.scaler is not None:

@@ -24,12 +24,13 @@ from thawtune.trainables.runtime.job import Job
 class WorkerContext:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.numerics = Numerics.choose(job.sweep.precision, job.cpus, job.gpus)
-        self.rank, self.ranks = int(os.environ.get("RANK", 0)), job.sweep.resources.workers
-        self.rank = self.rank if self.ranks > 1 else 0
+        self.numerics = Numerics.choose(job.sweep.precision, job.allocation)
+        self.ranks = job.allocation.workers
+        self.rank = int(os.environ["RANK"]) if self.ranks > 1 else 0
         self.factories = job.code.install()
         self.readers: dict[str, Reader] = {}
         self._tables: dict[tuple[str, str, tuple[Column, ...]], FrozenOutput] = {}
+        self.columns: dict[str, list[Column]] = {}  # by model; chosen anew for each network of a factory
         self._templates: dict[str, nn.Module] = {}
         self.start = functools.cache(self._read_start)
 
@@ -51,16 +52,8 @@ class WorkerContext:
     def images(self, split: str, info: ModelInfo, transform: Callable[..., Any] | None = None) -> ImageFeed:
         if split not in self.readers:
             self.readers[split] = self.job.catalog.open(split, self.numerics.threads)
-        data = self.job.sweep.data
-        return ImageFeed(
-            self.readers[split],
-            data.image_size,
-            data.augment,
-            info.mean,
-            info.std,
-            self.numerics.device,
-            transform,
-        )
+        reader, data, device = self.readers[split], self.job.sweep.data, self.numerics.device
+        return ImageFeed(reader, data.image_size, data.augment, info.mean, info.std, device, transform)
 
     def frozen_output(
         self, split: str, info: ModelInfo, config: TrialConfig, columns: list[Column]

@@ -5,8 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from thawtune.spaces.config import Value
+from thawtune.spaces.config import Config, Value
+from thawtune.spaces.plan import Plan, compile_plan
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.models.info import ModelInfo
@@ -23,9 +25,11 @@ class Job:
     catalog: Catalog
     models: dict[str, ModelInfo]
     code: ShippedCode
-    cpus: float
-    gpus: float
+    allocation: Allocation
     frozen_depths: frozenset[int] | None = None  # how many layers any stage has frozen in front, if known
+
+    def plan(self, config: Config) -> Plan:
+        return compile_plan(config, self.sweep.epochs, self.models[config.model].layers)
 
 
 class Assignment(BaseModel, frozen=True):

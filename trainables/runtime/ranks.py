@@ -60,7 +60,7 @@ class Rank:
             store = torch.distributed.TCPStore(
                 *place, self._ranks, self._rank == 0, _TIMEOUT, master_listen_fd=listener, use_libuv=False
             )
-        backend = "nccl" if self._job.gpus and torch.cuda.is_available() else "gloo"
+        backend = "nccl" if self._job.allocation.gpus and torch.cuda.is_available() else "gloo"
         torch.distributed.init_process_group(backend, None, _TIMEOUT, self._ranks, self._rank, store)
         self._worker = Worker(self._job)
 
@@ -92,8 +92,8 @@ class Ranks:
         self._actors = [
             ray.remote(Rank)
             .options(
-                num_cpus=self._job.cpus,
-                num_gpus=self._job.gpus,
+                num_cpus=self._job.allocation.cpus,
+                num_gpus=self._job.allocation.gpus,
                 scheduling_strategy=PlacementGroupSchedulingStrategy(group, first + rank),
             )
             .remote(job, rank)

@@ -19,7 +19,7 @@ class Runner(Protocol):
 
 def placement(job: Job) -> tune.PlacementGroupFactory:
     resources = job.sweep.resources
-    bundle = {"CPU": job.cpus, "GPU": job.gpus}
+    bundle = {"CPU": job.allocation.cpus, "GPU": job.allocation.gpus}
     if resources.accelerator:
         bundle[f"accelerator_type:{resources.accelerator}"] = 0.001
     # With several workers the Trainable only relays, and needs nothing itself.
@@ -80,7 +80,7 @@ class ScheduleTrainable(SweepTrainable):
         self._own = True
         return outcome.metrics | {
             "train_loss": outcome.train_loss,
-            "trainable_layers": len(self._plan.stages[len(self._checkpoints) - 1].trainable),
+            "trainable_layers": len(self._plan.trainable[len(self._checkpoints) - 1]),
             "epochs": len(self._checkpoints),
             "weights": outcome.checkpoint,
             "precision": outcome.precision,

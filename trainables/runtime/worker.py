@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import torch
 
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.errors import DamagedFileError, StorageError, ThawtuneError
+from thawtune.spaces.plan import Plan
 from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree, write_tree
@@ -25,6 +26,11 @@ def _kind(error: Exception, message: str) -> Literal["memory", "lost", "error"]:
         return "memory"
     # gloo raises a plain RuntimeError when another rank has gone.
     return "lost" if isinstance(error, torch.distributed.DistError) or "/gloo/" in message else "error"
+
+
+def new_trainer(context: WorkerContext, plan: Plan, microbatch: int | None = None) -> TrialTrainer:
+    config, name = plan.config, f"thawtune-{plan.key[:8]}"
+    return TrialTrainer(context, config.model, TrialConfig(config), plan.stages[0], microbatch, name)
 
 
 class Worker:
@@ -47,7 +53,7 @@ class Worker:
 
     def begin(self, assignment: Assignment) -> None:
         self.end()
-        self._assignment = assignment
+        self._assignment, self._plan = assignment, self._job.plan(Config.from_flat(assignment.config))
 
     def end(self) -> None:
         training, self.training = self.training, None
@@ -85,10 +91,10 @@ class Worker:
             trained = False
         else:
             checkpoint = uuid.uuid4().hex[:16]
-            trained = training.plan.stages[training.epochs_done].training is not None
+            trained = self._plan.stages[training.epochs_done].training is not None
             metrics = self._run_epoch(training, checkpoint)
         numerics, watch, notes = self.context.numerics, training.watch, set(training.inputs.notes)
-        if self._job.gpus and numerics.device == "cpu":
+        if self._job.allocation.gpus and numerics.device == "cpu":
             notes.add(
                 "A trial was given a GPU, but PyTorch finds no CUDA device there, so it trains on the CPU."
             )
@@ -103,7 +109,7 @@ class Worker:
             numerics=numerics.key,
             precision=numerics.precision,
             reshaped=training.reshaped,
-            keys_read=tuple(sorted(training.config_seen.keys_read)),
+            keys_read=tuple(sorted(training.keys_read)),
             notes=tuple(sorted(notes)),
             unreadable={
                 k: v for reader in self.context.readers.values() for k, v in reader.unreadable.items()
@@ -111,10 +117,15 @@ class Worker:
         )
 
     def _run_epoch(self, training: TrialTrainer, checkpoint: str) -> dict[str, float]:
-        scores, metrics = training.run_epoch()
+        epoch = training.epochs_done
+        shown = self._plan.shown(epoch)
+        training.trainer.logger.log_metrics(
+            {name: shown[name] for name in ("trainable_layers", "batch_size")}
+        )
+        scores, metrics = training.run_epoch(self._plan.stages[epoch])
         self._save(checkpoint, "val", scores)
         self._save(checkpoint, "weights", training.scored_weights)
-        if training.epochs_done < len(training.plan.stages):
+        if training.epochs_done < len(self._plan.stages):
             self._save(checkpoint, "state", training.resumable_state())
         return metrics
 
@@ -130,16 +141,14 @@ class Worker:
 
     def _catch_up(self, assignment: Assignment) -> TrialTrainer:
         """Restores the latest checkpoint that is whole, and computes the epochs after it again."""
-        checkpoints = assignment.checkpoints
-        self.training = training = TrialTrainer(
-            self.context, Config.from_flat(assignment.config), assignment.microbatch
-        )
+        checkpoints, plan = assignment.checkpoints, self._plan
+        self.training = training = new_trainer(self.context, plan, assignment.microbatch)
         for epochs in range(len(checkpoints), 0, -1):
             trains_on = not (assignment.finish and epochs == len(checkpoints))
             weights = self._load(checkpoints[epochs - 1], "weights")
             rest = self._load(checkpoints[epochs - 1], "state") if trains_on and weights is not None else None
             if weights is not None and (rest is not None or not trains_on):
-                training.restore(epochs, weights, rest)
+                training.restore(plan.stages[epochs - 1], weights, rest)
                 break
         missing = len(checkpoints) - training.epochs_done
         self._recomputed += missing

@@ -81,13 +81,13 @@ def test_frozen_layers_stay_identical_and_cached_output_agrees_with_uncached(ima
     rig, uncached = (Rig(images, tmp_path, space, cache=cache, **options) for cache in (True, False))
     start = read_tree(rig.folder, rig.job.models[model].weights_file)
     worker = rig.begin()
-    for stage, (plain, weights) in zip(rig.prepared.grid[0].stages, uncached.train(), strict=True):
+    for blocks, (plain, weights) in zip(rig.prepared.grid[0].trainable, uncached.train(), strict=True):
         report, network = worker.step(), worker.training.network
         assert all(worker.training.trainer.state.model.shortcuts.values())
         trainable = {
             p
             for layer in rig.job.models[model].layers.layers
-            if layer.block in stage.trainable
+            if layer.block in blocks
             for p in layer.parameters
         }
         owners = {name.rpartition(".")[0] for name in trainable}

@@ -1,7 +1,7 @@
 import pytest
 
 from thawtune import Resources
-from thawtune.search.setup.hardware import Allocation
+from thawtune.trainables.backend.hardware import Allocation
 
 HEAD, LAPTOP, BOX = {"CPU": 0}, {"CPU": 8}, {"CPU": 12, "GPU": 4, "accelerator_type:A10G": 1}
 
