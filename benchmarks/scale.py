@@ -25,9 +25,14 @@ import psutil
 import ray
 
 import thawtune
-from thawtune.search.tune import ray_start, tuning
+from thawtune.search.tune import ray_start
+from thawtune.trainables.runtime import trainable
 from thawtune.trainables.runtime.job import Report
-from thawtune.trainables.runtime.trainable import SweepTrainable
+
+UNTRAINED = {
+    **{"train_loss": None, "images_per_second": None, "precision": "fp32", "reshaped": False},
+    **{"lr": 0, "trainable_layers": 4, "batch_size": 32, "head": False},
+}
 
 
 def sweep(trials: int, epochs: int) -> thawtune.Sweep:
@@ -43,7 +48,7 @@ def sweep(trials: int, epochs: int) -> thawtune.Sweep:
     )
 
 
-def sleeping(seconds: float) -> type[SweepTrainable]:
+def sleeping(seconds: float) -> type[trainable.ScheduleTrainable]:
     class Sleeper:
         def begin(self, assignment):
             self.accuracy = assignment.config["lr"]
@@ -51,12 +56,14 @@ def sleeping(seconds: float) -> type[SweepTrainable]:
         def attempt(self):
             time.sleep(seconds)
             metrics = {"val_accuracy": self.accuracy, "val_loss": 1.0}
-            return Report(checkpoint=uuid.uuid4().hex, files={}, metrics=metrics, seconds=seconds)
+            return Report(
+                checkpoint=uuid.uuid4().hex, files={}, metrics=metrics, seconds=seconds, **UNTRAINED
+            )
 
         def end(self):
             """There is nothing to free."""
 
-    class Sleeping(SweepTrainable):
+    class Sleeping(trainable.ScheduleTrainable):
         def new_runner(self, job):
             return Sleeper()
 
@@ -65,7 +72,7 @@ def sleeping(seconds: float) -> type[SweepTrainable]:
 
 def sleep(arguments: argparse.Namespace, out: str) -> dict[str, float]:
     workers, seconds = arguments.workers, arguments.epoch_seconds
-    with ray_start.quiet_head(), mock.patch.object(tuning, "SweepTrainable", sleeping(seconds)):
+    with ray_start.quiet_head(), mock.patch.object(trainable, "ScheduleTrainable", sleeping(seconds)):
         ray.init("local", num_cpus=workers, include_dashboard=False, log_to_driver=False)
         import timm  # noqa: F401  so that the driver's time below is the sweep's alone
 

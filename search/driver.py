@@ -1,12 +1,13 @@
 """Runs or resumes a sweep from start to end."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from thawtune.search.scheduling.coordinator import Coordinator
+from thawtune.search.scheduling.proposers import OptunaProposer, Proposer
+from thawtune.search.scheduling.trial_queue import TrialQueue
 from thawtune.search.setup.preparation import Prepared, prepare
 from thawtune.search.setup.reopening import reopen
 from thawtune.search.store.checkpoint_store import CheckpointStore
@@ -20,8 +21,7 @@ from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import Allocation, check_fits, this_machine
-
-Location = str | os.PathLike[str]
+from thawtune.trainables.io.storage import Location
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Launch:
     reuse: Sequence[Location] = ()
     ray_dashboard: bool = False
     quiet: bool = False
+    scheduler: Any = None
+    searcher: Any = None
+    tune_callbacks: Sequence[Any] = ()
 
     @property
     def is_embedded(self) -> bool:
@@ -54,6 +57,7 @@ def run_sweep(sweep: Sweep, code_folder: str | None, folder: RunFolder, launch: 
     folder.check_is_new()
     launch.check(sweep)
     prepared = prepare(sweep, code_folder)
+    _set_up_parts(launch, prepared)
     with contextlib.ExitStack() as stack:
         try:
             lease = stack.enter_context(Lease(folder.files))
@@ -71,20 +75,37 @@ def resume_sweep(
     with Lease(folder.files) as lease:
         prepared, record = reopen(folder, changes, factories)
         launch.check(prepared.sweep)
+        _set_up_parts(launch, prepared)
         _drive(prepared, record, folder, lease, launch)
 
 
+def _set_up_parts(launch: Launch, prepared: Prepared) -> None:
+    from thawtune.search.tune import user_parts
+
+    for callback in launch.tune_callbacks:
+        user_parts.check_kind("tune_callbacks", callback, user_parts.tune.Callback)
+    if launch.scheduler is not None:
+        user_parts.set_up_scheduler(launch.scheduler, prepared.goal)
+    if launch.searcher is not None:
+        user_parts.set_up_searcher(launch.searcher, prepared.sweep, prepared.goal)
+
+
 def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Lease, launch: Launch) -> None:
-    sweep, embedded = prepared.sweep, launch.is_embedded
-    progress = Progress(prepared.goal, sweep.epochs, launch.quiet)
+    from thawtune.search.tune import pruner, scheduler_link, searcher_link, tuning
+
+    sweep, goal, embedded = prepared.sweep, prepared.goal, launch.is_embedded
+    progress = Progress(goal, sweep.epochs, launch.quiet)
     for warning in prepared.warnings:
         progress.note(warning)
+    parts = {key: type(part).__name__ for key in ("scheduler", "searcher") if (part := getattr(launch, key))}
+    for key in record.tune_parts.keys() - parts.keys():
+        progress.note(f"The sweep ran with {key}={record.tune_parts[key]}, and goes on with the default.")
     with contextlib.ExitStack() as stack:
         if not embedded:
             stack.enter_context(ray_start.connected(ray_start.cluster_address(launch.address)))
         allocation, numerics = _survey(prepared, folder, embedded)
         job = prepared.job(record.id, folder.files, allocation)
-        folder.commit_sweep(record)
+        folder.commit_sweep(record.model_copy(update={"tune_parts": record.tune_parts | parts}))
         images = ", ".join(f"{count:,} {split}" for split, count in record.images.items())
         models = " or ".join(record.models)
         progress.say(f"{len(record.classes)} classes; images: {images}. {models}, {allocation} a trial.")
@@ -94,20 +115,33 @@ def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Le
             folder.files, sweep.budgets.checkpoints, sweep.epochs, [old.files for old in older]
         )
         recorder, store = Recorder(folder, lease, checkpoints), EpochStore(job, numerics)
-        checkpoints.drop_strays(list(recorder.trials.values()))
-        for trials in (recorder.trials.values(), *(old.summary().trials for old in older)):
+        recorder.reopen_failed()
+        checkpoints.drop_strays(earlier := list(recorder.trials.values()))
+        for trials in (earlier, *(old.summary().trials for old in older)):
             store.learn(trials)
+        searched = [trial for trial in earlier if trial.role == "searched"]
+        if len(searched) > sweep.search.trial_limit:
+            progress.note(f"The sweep has {len(searched)} trials already. --trials is the number in all.")
+        if launch.searcher is not None:
+            proposer: Proposer = searcher_link.SearcherLink(job, searched, launch.searcher, progress)
+        elif sweep.search.algorithm == "optuna":
+            proposer = OptunaProposer(job, searched, goal)
+        else:
+            proposer = Proposer(job, searched, prepared.grid)
+        queue = TrialQueue(job, goal, proposer, prepared.grid, earlier)
+        link = scheduler_link.SchedulerLink(
+            launch.scheduler or pruner.pruner_for(sweep, goal, sweep.search.pruner), record.id, searched
+        )
+        recorder.forks = queue.forks.wanted
         recorder.publish("running")
         stack.callback(progress.end)
-        coordinator = Coordinator(job, prepared.goal, prepared.grid, recorder, store, progress)
+        coordinator = Coordinator(job, queue, link, recorder, store, progress)
+        coordinator.reports_reuse = bool(launch.scheduler or launch.tune_callbacks)
         try:
             if coordinator.next_task() is not None:  # a sweep whose epochs are all known starts no Ray
                 if embedded and (url := stack.enter_context(ray_start.connected(None, launch.ray_dashboard))):
                     progress.say(f"Ray dashboard: http://{url}")
-
-                from thawtune.search.tune.tuning import run_tasks
-
-                run_tasks(coordinator, job, progress, may_grow=not embedded)
+                tuning.run_tasks(coordinator, link, launch.tune_callbacks, may_grow=not embedded)
         except (KeyboardInterrupt, Exception) as error:
             coordinator.error = coordinator.error or error
         try:
@@ -117,10 +151,8 @@ def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Le
     if coordinator.error is not None:
         raise coordinator.error
     if not ranked(recorder.trials.values()):
-        why = why_no_result(list(recorder.trials.values()))
-        raise SweepError(
-            why + "\nThe time budget is spent; `thawtune resume` goes on." * coordinator.out_of_time
-        )
+        advice = "\nThe time budget is spent; `thawtune resume` goes on." * coordinator.out_of_time
+        raise SweepError(why_no_result(list(recorder.trials.values())) + advice)
 
 
 def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Allocation, list[str]]:

@@ -1,6 +1,7 @@
 """The values that one key may take."""
 
 import math
+import numbers
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +32,11 @@ class Choice:
         return self.values[0]
 
     def holds(self, value: Value) -> bool:
-        return value in self.values
+        return any(value == own and isinstance(value, bool) == isinstance(own, bool) for own in self.values)
+
+    def exact(self, value: Any) -> Value:
+        """The value that it holds, where another type was given for it: 1 for 1.0."""
+        return self.values[self.values.index(value)]
 
     def draw(self, rng: random.Random) -> Value:
         return rng.choice(self.values)
@@ -66,7 +71,12 @@ class Range:
         return self._at(0.5)
 
     def holds(self, value: Value) -> bool:
-        return isinstance(value, int | float) and self.min <= value <= self.max
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            return False
+        return self.min <= float(value) <= self.max and self.exact(value) == value
+
+    def exact(self, value: Any) -> float:
+        return int(value) if self.whole else float(value)
 
     def draw(self, rng: random.Random) -> Value:
         return self._at(rng.random())

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from thawtune.spaces.config import DEFAULTS, Config, Value, has_effect
 from thawtune.spaces.domain import Choice, Domain, Range
 from thawtune.spaces.errors import InputError, suggest
+from thawtune.spaces.factories import name_of
 from thawtune.spaces.section import explain, plain_keys, plain_word
 
 MAX_CHOICES = 1000
@@ -41,7 +43,7 @@ class Space:
         if not isinstance(custom, Mapping) or len(custom) > MAX_CUSTOM_KEYS:
             raise InputError(f"space.custom: must hold at most {MAX_CUSTOM_KEYS} `name: values` settings.")
         self.domains: dict[str, Domain] = {
-            key: _domain(f"space.{key}", keys[key], functools.partial(_builtin_value, key))
+            key: _domain(f"space.{key}", keys[key], functools.partial(_builtin_value, "space.", key))
             for key in DEFAULTS
             if key in keys
         }
@@ -100,6 +102,37 @@ class Space:
         """The first of each choice and the middle of each range."""
         return self.build(lambda key, domain: domain.typical, epochs)
 
+    def checked(self, given: Mapping[Any, Any], prefix: str) -> dict[str, Value]:
+        """Values for some keys, as this space holds them. The user's own may stand under `custom`."""
+        values: dict[str, Value] = {}
+        for typed, value in given.items():
+            key = typed if typed in self.domains else plain_word(str(typed))
+            if key == "custom" and isinstance(value, Mapping):
+                found = self.checked(value, prefix)
+            elif key in DEFAULTS or key in self.domains:
+                domain = self.domains.get(key) or Choice(DEFAULTS[key])
+                value = name_of(value) if key == "model" and callable(value) else value
+                value = _builtin_value(prefix, key, value) if key in DEFAULTS else value
+                if not domain.holds(value):
+                    raise InputError(
+                        f"{prefix}{key}: {value!r} is outside the space, which has {domain.plain()!r}."
+                    )
+                found = {key: domain.exact(value)}
+            else:
+                raise InputError(f"{prefix}{key}: unknown key. {suggest(key, [*self.domains, *DEFAULTS])}")
+            for twice in values.keys() & found:
+                raise InputError(f"{prefix}{twice}: this key is given twice. Keep one.")
+            values |= found
+        return values
+
+    def completed(self, given: Mapping[str, Value], rng: random.Random, epochs: int) -> Config:
+        """Draws the other tuned keys, and again where that leaves a given key without effect."""
+        draws = (
+            self.build(lambda key, domain: given[key] if key in given else domain.draw(rng), epochs)
+            for _ in range(50 if self.tuned.keys() - given.keys() else 1)
+        )
+        return max(draws, key=lambda config: len(config.active(epochs).keys() & given))
+
     def grid(self, epochs: int) -> Iterator[Config]:
         """Every config of a finite space."""
         keys = list(self.domains)
@@ -126,13 +159,13 @@ def _adapter(key: str) -> TypeAdapter[Any]:
     return TypeAdapter(annotation)
 
 
-def _builtin_value(key: str, value: Any) -> Any:
+def _builtin_value(prefix: str, key: str, value: Any) -> Any:
     if key == "unfreeze_layers_must_include" and value is None:
         return ""
     try:
         return _adapter(key).validate_python(value)
     except ValidationError as error:
-        raise explain(error, f"space.{key}") from None
+        raise explain(error, prefix + key) from None
 
 
 def _custom_domain(key: Any, values: Any) -> Domain:

@@ -6,12 +6,12 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, ByteSize, Field, PlainValidator, model_validator
 
-from thawtune.spaces.config import DEFAULTS, Positive
+from thawtune.spaces.config import DEFAULTS, Positive, Value
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, name_of
 from thawtune.spaces.presets import default_space
 from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word, plain_word
-from thawtune.spaces.space import Space
+from thawtune.spaces.space import MAX_CHOICES, Space
 from thawtune.spaces.units import Bytes, Seconds
 
 MAX_EPOCHS = 1000
@@ -31,6 +31,13 @@ def _source(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return value if value is None or isinstance(value, list | tuple) else [value]
+
+
+def _configs(value: Any) -> Any:
+    configs = _listed(value) or ()
+    if len(configs) > MAX_CHOICES or not all(isinstance(config, Mapping) and config for config in configs):
+        raise ValueError(f"must list up to {MAX_CHOICES} configs, as in [{{lr: 0.005}}, {{head_epoch: 3}}]")
+    return configs
 
 
 def _factory(value: Any) -> Any:
@@ -117,6 +124,7 @@ class Search(Section):
     time_budget: Annotated[Seconds | None, Nullable] = None
     max_concurrent: Annotated[Positive | None, Nullable] = None
     baselines: bool = True
+    start_with: Annotated[tuple[dict[Any, Any], ...], BeforeValidator(_configs)] = ()
 
     @property
     def trial_limit(self) -> int:
@@ -179,8 +187,9 @@ class Sweep(Section):
             "space": DEFAULTS,
             "data": Data.model_fields,
             "search": Search.model_fields,
+            "resources": Resources.model_fields,
         }
-        for section, keys in (sections | {"resources": Resources.model_fields}).items():
+        for section, keys in sections.items():
             if key in keys:
                 return f"It belongs under `{section}`, as {section}.{key}."
         return super()._advice(key)
@@ -195,6 +204,12 @@ class Sweep(Section):
         return (self.space or default_space(self.epochs)).with_models(self.model_names)
 
     @property
+    def start_with(self) -> list[dict[str, Value]]:
+        """`search.start_with`, checked against the space."""
+        space, configs = self.full_space, enumerate(self.search.start_with)
+        return [space.checked(config, f"search.start_with[{place}].") for place, config in configs]
+
+    @property
     def runs_user_code(self) -> bool:
         """Whether a factory has a say in what an epoch computes."""
         hooks = (self.algorithms, self.callbacks, self.transform)
@@ -202,26 +217,26 @@ class Sweep(Section):
 
     def plain(self) -> dict[str, Any]:
         """The sweep as JSON can hold it: callables by name, and the default space written out."""
-        objects = {"model", "space", "data", *FACTORY_KEYS}
+        objects: dict[str, Any] = dict.fromkeys(("model", "space", "data", *FACTORY_KEYS), True)
         sources = {key: getattr(self.data, key) for key in ("dataset", "val", "test")}
         data = self.data.model_dump(mode="json", exclude=set(sources)) | {
             key: source if source is None or isinstance(source, str) else STORED_DATASET
             for key, source in sources.items()
         }
         named = {key: name_of(getattr(self, key)) for key in FACTORY_KEYS if getattr(self, key) is not None}
-        rest = self.model_dump(mode="json", exclude=objects)
+        rest = self.model_dump(mode="json", exclude=objects | {"search": {"start_with"}})
+        rest["search"] |= {"start_with": self.start_with} if self.search.start_with else {}
         return {"data": data, "model": self.model_names, "space": self.full_space.plain(), **rest, **named}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Sweep":
         self._check_space()
         self.search.check_rungs(self.epochs)
+        _ = self.start_with
         if len(set(self.model_names)) < len(self.model):
             raise InputError(f"model: each entry needs its own name; got {', '.join(self.model_names)}.")
-        if (self.resources.gpus or 0) > 1 and self.resources.gpus != int(self.resources.gpus or 0):
-            raise InputError(
-                f"resources.gpus: only a share below 1 may be a fraction; got {self.resources.gpus}."
-            )
+        if (gpus := self.resources.gpus or 0) > 1 and gpus != int(gpus):
+            raise InputError(f"resources.gpus: only a share below 1 may be a fraction; got {gpus}.")
         return self
 
     def _check_space(self) -> None:

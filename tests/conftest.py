@@ -54,18 +54,16 @@ def inline():
 
     steps = []
 
-    def run_tasks(coordinator, job, progress, may_grow):
-        worker, task = Worker(job), coordinator.active[0]
+    def run_tasks(coordinator, link, callbacks, may_grow):
+        worker, (task,) = Worker(coordinator.job), coordinator.active
         while task is not None:
-            coordinator.started(task)
-            worker.begin(task.assignment)
+            worker.begin(coordinator.assign(task))
             while coordinator.error is None:
                 steps.append(outcome := worker.attempt())
+                if not coordinator.received(task, outcome):
+                    break
                 if isinstance(outcome, Failure):
-                    coordinator.failed(task, outcome)
-                    break
-                if not coordinator.reported(task, outcome):
-                    break
+                    worker.begin(coordinator.assign(task))
             coordinator.tick()
             task = coordinator.next_task()
         worker.end()

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from thawtune.search.analysis.results import Results
+from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, IMPORTABLE, name_of
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.io.storage import Location
 
 if TYPE_CHECKING:
+    from ray import tune
+
     from thawtune.search.tune.own_tuner import TunerParts
     from thawtune.trainables.inference.image_model import ImageModel
 
-Location = str | os.PathLike[str]
 SweepLike = Sweep | Mapping[str, Any] | Location
 
 
@@ -47,7 +50,8 @@ def _code_folder(sweep: Sweep) -> str:
     return os.getcwd()
 
 
-def _finish(out: Location, factories: dict[str, Any], quiet: bool) -> Results:
+def closing(out: Location, factories: dict[str, Any], quiet: bool) -> Results:
+    """Loads a sweep that has just ended, and prints its summary."""
     from thawtune.search.views.progress import printable
     from thawtune.search.views.summary_text import closing_text
 
@@ -57,8 +61,12 @@ def _finish(out: Location, factories: dict[str, Any], quiet: bool) -> Results:
     return results
 
 
-def _listed(reuse: Location | Iterable[Location] | None) -> list[Location]:
-    return [reuse] if isinstance(reuse, str | os.PathLike) else list(reuse or ())
+def _listed(given: Any) -> list[Any]:
+    return (
+        list(given)
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else [given] * (given is not None)
+    )
 
 
 def run(
@@ -69,35 +77,25 @@ def run(
     reuse: Location | Iterable[Location] | None = None,
     ray_dashboard: bool = False,
     quiet: bool = False,
+    scheduler: "tune.schedulers.TrialScheduler | None" = None,
+    searcher: "tune.search.Searcher | None" = None,
+    tune_callbacks: "Iterable[tune.Callback] | None" = None,
 ) -> Results:
     """Runs a sweep into the new run folder `out`.
 
     `address` joins a Ray cluster. `reuse` names earlier run folders whose epochs need no training again.
+    Ray Tune's `scheduler` and `searcher` replace `search.pruner` and `search.algorithm`.
     An interrupt raises KeyboardInterrupt and leaves a sweep that `resume` continues.
     """
-    return run_resolved(
-        *resolve(sweep), out, address=address, reuse=reuse, ray_dashboard=ray_dashboard, quiet=quiet
-    )
-
-
-def run_resolved(
-    sweep: Sweep,
-    code_folder: str,
-    out: Location,
-    *,
-    address: str | None,
-    reuse: Location | Iterable[Location] | None,
-    ray_dashboard: bool,
-    quiet: bool,
-) -> Results:
     from thawtune.search.driver import Launch, run_sweep
-    from thawtune.search.store.run_folder import RunFolder
 
-    run_sweep(sweep, code_folder, RunFolder(out), Launch(address, _listed(reuse), ray_dashboard, quiet))
-    factories = {
-        key: getattr(sweep, key) for key in ("model", *FACTORY_KEYS) if getattr(sweep, key) is not None
-    }
-    return _finish(out, factories, quiet)
+    launch = Launch(
+        address, _listed(reuse), ray_dashboard, quiet, scheduler, searcher, _listed(tune_callbacks)
+    )
+    sweep, code_folder = resolve(sweep)
+    run_sweep(sweep, code_folder, RunFolder(out), launch)
+    given = {key: getattr(sweep, key) for key in ("model", *FACTORY_KEYS) if getattr(sweep, key) is not None}
+    return closing(out, given, quiet)
 
 
 def resume(
@@ -110,18 +108,23 @@ def resume(
     reuse: Location | Iterable[Location] | None = None,
     ray_dashboard: bool = False,
     quiet: bool = False,
+    scheduler: "tune.schedulers.TrialScheduler | None" = None,
+    searcher: "tune.search.Searcher | None" = None,
+    tune_callbacks: "Iterable[tune.Callback] | None" = None,
     **factories: Any,
 ) -> Results:
     """Continues a sweep, or extends it to `trials` in all. `data` is where data.path is now.
 
-    Factories that the record cannot name are passed again under their sweep keys, as in `model=build`.
+    Tune's parts are passed again. So are factories that the record cannot name, as in `model=build`.
     """
     from thawtune.search.driver import Launch, resume_sweep
-    from thawtune.search.store.run_folder import RunFolder
 
+    launch = Launch(
+        address, _listed(reuse), ray_dashboard, quiet, scheduler, searcher, _listed(tune_callbacks)
+    )
     changes = {"trials": trials, "time_budget": time_budget, "data": data}
-    resume_sweep(RunFolder(folder), changes, factories, Launch(address, _listed(reuse), ray_dashboard, quiet))
-    return _finish(folder, factories, quiet)
+    resume_sweep(RunFolder(folder), changes, factories, launch)
+    return closing(folder, factories, quiet)
 
 
 def load(folder: Location, **factories: Any) -> Results:

@@ -19,7 +19,8 @@ def _show(arguments: Namespace, values: Any, text: str) -> None:
 
 
 def _launch(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("address", "reuse", "ray_dashboard", "quiet")}
+    given = {name: getattr(arguments, name) for name in ("address", "ray_dashboard", "quiet")}
+    return given | {"reuse": arguments.reuse or ()}
 
 
 @contextlib.contextmanager
@@ -37,9 +38,12 @@ def _offering_resume(folder: str) -> Iterator[None]:
 
 
 def run(arguments: Namespace) -> None:
+    from thawtune.search.driver import Launch, run_sweep
+
     sweep, code_folder = api.resolve(arguments.sweep, arguments.set + ["cache=false"] * arguments.no_cache)
     with _offering_resume(arguments.out):
-        api.run_resolved(sweep, code_folder, arguments.out, **_launch(arguments))
+        run_sweep(sweep, code_folder, RunFolder(arguments.out), Launch(**_launch(arguments)))
+    api.closing(arguments.out, {}, arguments.quiet)
 
 
 def resume(arguments: Namespace) -> None:

@@ -14,6 +14,7 @@ from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 
 if TYPE_CHECKING:
+    import optuna
     import pandas
 
     from thawtune.search.analysis.verdict import Verdict
@@ -71,6 +72,12 @@ class Results:
         import pandas
 
         return pandas.DataFrame(map(table.row, self.trials), columns=table.columns(self.trials))
+
+    def study(self) -> "optuna.Study":
+        """Every trial under its own number, in memory, for `optuna.visualization`."""
+        from thawtune.search.analysis.whole_study import whole_study
+
+        return whole_study(self.trials, self.sweep.full_space, self.record.goal)
 
     def verdict(self) -> "Verdict":
         from thawtune.search.analysis.verdict import compare_with_recipes

@@ -62,8 +62,8 @@ def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) ->
         )
         for trial in finalists(trials)
     ]
-    searched = next((c for c in contenders if c.trial.recipe is None), None)
-    recipe = next((c for c in contenders if c.trial.recipe is not None), None)
+    searched = next((c for c in contenders if c.trial.role == "searched"), None)
+    recipe = next((c for c in contenders if c.trial.role == "recipe"), None)
     if searched is None or recipe is None:
         return Verdict(contenders, [])
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import optuna
 
@@ -12,13 +12,13 @@ from thawtune.search.store.records import Goal, Trial
 from thawtune.spaces.config import Config
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.sweep import MAX_TRIALS, Sweep
+from thawtune.trainables.runtime.job import Job
 
-Compile = Callable[[Config], Plan]
-_TPE_TRIES = 8
+GUIDED_TRIES = 8  # after so many plans that were tried before, a random draw takes over
 _RANDOM_TRIES = 200
 
 
-def grid_plans(sweep: Sweep, compile: Compile) -> list[Plan]:
+def grid_plans(sweep: Sweep, compile: Callable[[Config], Plan]) -> list[Plan]:
     """The distinct plans, ordered so that neighbours part early and later ones find their start finished."""
     plans: dict[str, Plan] = {}
     for config in sweep.full_space.grid(sweep.epochs):
@@ -42,22 +42,31 @@ def _interleaved(plans: list[Plan], epoch: int) -> list[Plan]:
 
 
 class Proposer:
-    """Draws at random. When that finds nothing new, it walks what is left of a finite space."""
+    """Draws at random. When that finds nothing new, it walks what is left of a finite space, or a grid."""
 
-    def __init__(self, sweep: Sweep, compile: Compile, earlier: Iterable[Trial]) -> None:
-        self._sweep, self._space, self._compile = sweep, sweep.full_space, compile
-        self._seen = {compile(trial.full_config).key for trial in earlier}
-        self._walk: Iterator[Plan] | None = None
+    is_waiting = False  # for results, before it proposes more
+    why_none = "every distinct plan of the space was tried"
 
-    def propose(self, number: int) -> Plan | None:
-        """A plan for the trial of this number, or None when the space is exhausted."""
-        plan = next((plan for plan in self._candidates(number) if plan.key not in self._seen), None)
+    def __init__(self, job: Job, earlier: Iterable[Trial], grid: list[Plan] | None = None) -> None:
+        self._sweep, self._space, self._compile = job.sweep, job.sweep.full_space, job.plan
+        self._seen = {job.plan(trial.full_config).key for trial in earlier}
+        self._walk: Iterator[Plan] | None = None if grid is None else iter(grid)
+
+    def first_new(self, plans: Iterator[Plan]) -> Plan | None:
+        plan = next((plan for plan in plans if plan.key not in self._seen), None)
         if plan is not None:
             self._seen.add(plan.key)
         return plan
 
+    def _rng(self, number: int) -> random.Random:
+        return random.Random(f"{self._sweep.seed} {number}")
+
+    def propose(self, number: int) -> Plan | None:
+        """A plan for the trial of this number."""
+        return self.first_new(self._candidates(number))
+
     def _candidates(self, number: int) -> Iterator[Plan]:
-        rng = random.Random(f"{self._sweep.seed} {number}")
+        rng = self._rng(number)
         for _ in range(0 if self._walk is not None else _RANDOM_TRIES):
             yield self._compile(self._space.build(lambda key, domain: domain.draw(rng), self._sweep.epochs))
         if self._space.size <= MAX_TRIALS:
@@ -67,32 +76,26 @@ class Proposer:
     def started(self, trial: Trial) -> None:
         """Hears of a trial that is about to run."""
 
+    def reported(self, trial: Trial) -> None:
+        """Hears of an epoch that a trial has finished."""
+
     def ended(self, trial: Trial) -> None:
         """Hears of a trial's outcome."""
-
-
-class GridProposer(Proposer):
-    def __init__(self, sweep: Sweep, compile: Compile, earlier: Iterable[Trial], plans: list[Plan]) -> None:
-        super().__init__(sweep, compile, earlier)
-        self._walk = iter(plans)
-
-    def _candidates(self, number: int) -> Iterator[Plan]:
-        assert self._walk is not None
-        return self._walk
 
 
 class OptunaProposer(Proposer):
     """TPE. Its study lives in memory and is rebuilt from the trials' records on a resume."""
 
-    def __init__(self, sweep: Sweep, compile: Compile, earlier: Iterable[Trial], goal: Goal) -> None:
-        earlier = list(earlier)
-        super().__init__(sweep, compile, earlier)
+    def __init__(self, job: Job, earlier: Sequence[Trial], goal: Goal) -> None:
+        super().__init__(job, earlier)
         self.study = study.new_study(goal)
-        self.study.add_trials([study.frozen(trial, self._space) for trial in earlier if not trial.is_open])
+        self.study.add_trials(
+            [study.frozen(trial, self._space.tuned) for trial in earlier if not trial.is_open]
+        )
         self._asked: dict[int, optuna.Trial] = {}
 
     def _candidates(self, number: int) -> Iterator[Plan]:
-        for attempt in range(0 if self._walk is not None else _TPE_TRIES):
+        for attempt in range(0 if self._walk is not None else GUIDED_TRIES):
             # Seeded by the trial, so that a resumed sweep does not draw its first trials again.
             seed = random.Random(f"{self._sweep.seed} {number} {attempt}").getrandbits(31)
             self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=8)
@@ -109,10 +112,10 @@ class OptunaProposer(Proposer):
     def started(self, trial: Trial) -> None:
         if trial.trial not in self._asked:
             self.study.enqueue_trial(trial.tuned_config)
-            self._asked[trial.trial] = self.study.ask(study.distributions(trial, self._space))
+            self._asked[trial.trial] = self.study.ask(study.frozen(trial, self._space.tuned).distributions)
 
     def ended(self, trial: Trial) -> None:
-        asked, told = self._asked.pop(trial.trial), study.frozen(trial, self._space)
+        asked, told = self._asked.pop(trial.trial), study.frozen(trial, self._space.tuned)
         for step, value in told.intermediate_values.items():
             asked.report(value, step)
         is_complete = told.state == optuna.trial.TrialState.COMPLETE

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import optuna
@@ -11,7 +12,6 @@ from optuna.trial import FrozenTrial, TrialState
 from thawtune.search.store.records import Goal, Trial
 from thawtune.spaces.config import Value
 from thawtune.spaces.domain import Choice, Domain
-from thawtune.spaces.space import Space
 
 # A diverged trial counts as pruned at NaN, the worst there is. Failed, it would not warn the sampler off.
 _STATES = {"completed": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "diverged": TrialState.PRUNED}
@@ -30,10 +30,6 @@ def distribution(domain: Domain) -> BaseDistribution:
     return FloatDistribution(domain.min, domain.max, log=domain.log)
 
 
-def distributions(trial: Trial, space: Space) -> dict[str, BaseDistribution]:
-    return {key: distribution(space.domains[key]) for key in trial.tuned}
-
-
 def ask_value(asked: optuna.Trial, key: str, domain: Domain) -> Value:
     if isinstance(domain, Choice):
         return asked.suggest_categorical(key, domain.values)
@@ -42,16 +38,19 @@ def ask_value(asked: optuna.Trial, key: str, domain: Domain) -> Value:
     return asked.suggest_float(key, domain.min, domain.max, log=domain.log)
 
 
-def frozen(trial: Trial, space: Space) -> FrozenTrial:
-    """A trial that has ended."""
+def frozen(trial: Trial, domains: Mapping[str, Domain]) -> FrozenTrial:
+    """A trial that has ended, with those of its keys that lie in `domains`."""
+    params = {
+        key: value for key, value in trial.config.items() if key in domains and domains[key].holds(value)
+    }
     state = _STATES.get(trial.status, TrialState.FAIL)
     told = optuna.trial.create_trial(
         state=state,
         value=trial.best_value if trial.status in ("completed", "pruned") else None,
-        params=trial.tuned_config,
-        distributions=distributions(trial, space),
+        params=params,
+        distributions={key: distribution(domains[key]) for key in params},
         intermediate_values={0: math.nan} if trial.status == "diverged" else dict(enumerate(trial.values)),
-        user_attrs={"trial": trial.trial, "status": trial.status, "reason": trial.reason},
+        user_attrs={name: getattr(trial, name) for name in ("trial", "status", "reason", "recipe")},
     )
     if trial.history:
         end = trial.history[-1].finished_at

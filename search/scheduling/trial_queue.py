@@ -1,64 +1,70 @@
-"""The trials that a sweep has yet to begin: first the recipes, then what the search proposes."""
+"""The trials that a sweep has yet to begin: the recipes, `search.start_with`, then what is proposed."""
 
+import random
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from thawtune.search.scheduling.proposers import GridProposer, OptunaProposer, Proposer
+from thawtune.search.scheduling.proposers import Proposer
+from thawtune.search.store.checkpoint_store import Forks
 from thawtune.search.store.records import Goal, Trial
-from thawtune.spaces.config import Config
-from thawtune.spaces.plan import Plan, compile_plan
+from thawtune.spaces.plan import Plan
 from thawtune.spaces.presets import recipes
 from thawtune.trainables.runtime.job import Job
 
 
 class TrialQueue:
-    def __init__(self, job: Job, goal: Goal, grid: list[Plan] | None, earlier: Sequence[Trial]) -> None:
-        self._job, self._goal, self._space = job, goal, job.sweep.full_space
-        sweep, searched = job.sweep, [trial for trial in earlier if trial.recipe is None]
-        limit = sweep.search.trial_limit
-        if grid is not None:
-            self.proposer: Proposer = GridProposer(sweep, self.compile, searched, grid)
-            limit = min(limit, len(grid))
-        elif sweep.search.algorithm == "optuna":
-            self.proposer = OptunaProposer(sweep, self.compile, searched, goal)
-        else:
-            self.proposer = Proposer(sweep, self.compile, searched)
+    def __init__(
+        self, job: Job, goal: Goal, proposer: Proposer, grid: list[Plan] | None, earlier: Sequence[Trial]
+    ) -> None:
+        self._job, self._goal, self._space, self.proposer = job, goal, job.sweep.full_space, proposer
+        sweep, searched = job.sweep, [trial for trial in earlier if trial.role == "searched"]
         wanted = recipes(self._space, sweep.epochs) if sweep.search.runs_recipes else {}
         begun = {trial.recipe for trial in earlier}
         self._recipes = deque((name, config) for name, config in wanted.items() if name not in begun)
+        # Seeded by their place, so that a resume finds the same plans, and knows those that have run.
+        self._first = (
+            job.plan(self._space.completed(given, random.Random(f"{sweep.seed} start {place}"), sweep.epochs))
+            for place, given in enumerate(sweep.start_with)
+        )
+        limit = min(sweep.search.trial_limit, len(grid)) if grid else sweep.search.trial_limit
         self._searches = max(0, limit - len(searched))
-        self._number = max((trial.trial for trial in earlier), default=-1) + 1
-        self.exhausted = False
+        self._numbers = range(first := max((trial.trial for trial in earlier), default=-1) + 1, first)
+        self.why_exhausted = ""
+        self.forks = Forks(grid if grid and sweep.cache else ())
+        for trial in searched if grid else ():
+            self.forks.started(plan := job.plan(trial.full_config))
+            self.forks.reached(plan, trial)
 
     @property
     def left(self) -> int:
         return len(self._recipes) + self._searches
 
-    def compile(self, config: Config) -> Plan:
-        return compile_plan(config, self._job.sweep.epochs, self._job.models[config.model].layers)
+    def has_more(self, recorded: Container[int]) -> bool:
+        """A trial that never got a worker has no record, and a resume draws it again."""
+        return self.left > 0 or any(number not in recorded for number in self._numbers)
 
-    def next(self) -> tuple[Trial, Plan] | None:
+    def next(self, may_wait: bool) -> tuple[Trial, Plan] | None:
+        """`may_wait` says whether results are still to come, for a searcher that wants to see them first."""
         if self._recipes:
             recipe, config = self._recipes.popleft()
-            return self._numbered(self.compile(config), recipe)
+            return self._numbered(self._job.plan(config), recipe)
         if not self._searches:
             return None
-        plan = self.proposer.propose(self._number)
-        if plan is None:
-            self.exhausted, self._searches = True, 0
-            return None
-        self._searches -= 1
-        return self._numbered(plan, None)
+        plan = self.proposer.first_new(self._first) or self.proposer.propose(self._numbers.stop)
+        if plan is not None:
+            self._searches -= 1
+            self.forks.started(plan)
+            return self._numbered(plan, None)
+        if not (may_wait and self.proposer.is_waiting):
+            self.why_exhausted, self._searches = self.proposer.why_none, 0
+        return None
 
     def _numbered(self, plan: Plan, recipe: str | None) -> tuple[Trial, Plan]:
-        active = plan.config.active(self._job.sweep.epochs)
+        active, drawn, number = plan.config.active(len(plan.stages)), plan.config.flat(), self._numbers.stop
+        self._numbers = range(self._numbers.start, number + 1)
         # A key that was never drawn has its default, which may lie outside its domain.
-        drawn = (
-            key for key, domain in self._space.tuned.items() if key in active and domain.holds(active[key])
-        )
-        tuned, number = () if recipe else tuple(drawn), self._number
-        self._number += 1
-        trial = Trial(
-            trial=number, goal=self._goal, config=active, tuned=tuned, drawn=plan.config.flat(), recipe=recipe
-        )
-        return trial, plan
+        domains = {} if recipe else self._space.tuned
+        tuned = tuple(key for key, domain in domains.items() if key in active and domain.holds(active[key]))
+        return Trial(
+            trial=number, goal=self._goal, config=active, tuned=tuned, drawn=drawn, recipe=recipe
+        ), plan

@@ -19,8 +19,8 @@ _RESUMABLE: tuple[Part, ...] = ("weights", "state")
 def finalists(trials: Iterable[Trial]) -> list[Trial]:
     """The recipes and the best searched trial, best first: those that the verdict compares."""
     order = ranked(trials)
-    best = next((trial for trial in order if trial.recipe is None), None)
-    return [trial for trial in order if trial.recipe is not None or trial is best]
+    best = next((trial for trial in order if trial.role == "searched"), None)
+    return [trial for trial in order if trial.role == "recipe" or trial is best]
 
 
 def _files(checkpoint: str, parts: Sequence[Part]) -> list[str]:
@@ -92,10 +92,10 @@ class CheckpointStore:
                 self._folder.upload(name, old / name)
                 self._sizes[name] = size
 
-    def bring_start(self, trial: Trial) -> None:
-        """Brings the latest checkpoint that the trial can go on from."""
-        for epoch in reversed(trial.history):
-            names = _files(epoch.checkpoint, _RESUMABLE)
+    def bring_start(self, checkpoints: Sequence[str]) -> None:
+        """Brings the latest of a trial's checkpoints that it can go on from."""
+        for checkpoint in reversed(checkpoints):
+            names = _files(checkpoint, _RESUMABLE)
             if all(name in self._sizes or name in self._older for name in names):
                 self.bring(names)
                 return

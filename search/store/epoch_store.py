@@ -1,6 +1,7 @@
 """Finished epochs by their key, so that trials whose plans start alike train them once."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 
 from thawtune.search.store.records import Epoch, Trial
 from thawtune.spaces.plan import Plan, digest
@@ -33,18 +34,20 @@ class EpochStore:
         read = {key: trial.drawn[key] for key in self._keys_read}
         return digest(before, plan.stages[trial.epochs].key, numerics, trial.microbatch, read)
 
-    def find(self, trial: Trial, plan: Plan) -> Epoch | None:
-        """The trial's next epoch, if it has been trained before."""
-        if not self._job.sweep.cache:
-            return None
-        keys = (self._key(trial, plan, numerics) for numerics in self._numerics)
-        return next((self._epochs[key] for key in keys if key in self._epochs), None)
+    def ahead(self, trial: Trial, plan: Plan) -> Iterator[Epoch]:
+        """The trial's next epochs, as far as they have been trained before."""
+        while self._job.sweep.cache and trial.epochs < len(plan.stages):
+            keys = (self._key(trial, plan, numerics) for numerics in self._numerics)
+            if (found := next((self._epochs[key] for key in keys if key in self._epochs), None)) is None:
+                return
+            own = plan.shown(trial.epochs) | {"reused": True, "recomputed": 0, "finished_at": time.time()}
+            trial = trial.changed(history=(*trial.history, found.model_copy(update=own)))
+            yield trial.history[-1]
 
-    def key_of(self, trial: Trial, plan: Plan, report: Report) -> str:
-        """The key of the epoch that a worker has just trained for the trial."""
+    def add(self, trial: Trial, plan: Plan, report: Report) -> Epoch:
+        """The epoch that a worker has just trained for the trial."""
         self._numerics.setdefault(report.numerics)
         self._keys_read.update(report.keys_read)
-        return self._key(trial, plan, report.numerics)
-
-    def add(self, epoch: Epoch) -> None:
+        epoch = Epoch(key=self._key(trial, plan, report.numerics), finished_at=time.time(), **vars(report))
         self._epochs.setdefault(epoch.key, epoch)
+        return epoch

@@ -6,7 +6,7 @@ from typing import Literal
 
 from thawtune.search.store.checkpoint_store import CheckpointStore
 from thawtune.search.store.lease import Lease
-from thawtune.search.store.records import Summary, Trial
+from thawtune.search.store.records import Summary, Trial, ranked
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views.events import write_events
 from thawtune.trainables.io.storage import Folder
@@ -30,6 +30,12 @@ class Recorder:
         self._folder.commit_trial(trial)
         self.trials[trial.trial] = trial
         self._stale = True
+
+    def reopen_failed(self) -> None:
+        """If nothing worked, the user has presumably mended the cause before resuming."""
+        for trial in [] if ranked(self.trials.values()) else list(self.trials.values()):
+            if trial.status == "failed":
+                self.commit(trial.changed(status="interrupted", reason="", traceback="", finished_at=None))
 
     def refresh(self) -> None:
         if self._stale and time.monotonic() >= self._due:

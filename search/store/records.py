@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from thawtune.spaces.config import Config, Value
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.runtime.figures import EpochFigures
 
 Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted"]
 
@@ -27,27 +28,18 @@ class Goal(BaseModel, frozen=True):
     metric: str
     maximise: bool
 
+    @property
+    def mode(self) -> str:
+        return "max" if self.maximise else "min"
+
     def merit(self, value: float) -> float:
         """Higher is better."""
         return value if self.maximise else -value
 
 
-class Epoch(BaseModel, frozen=True):
+class Epoch(EpochFigures, frozen=True):
     key: str  # a hash of all that decides it
-    checkpoint: str
-    metrics: dict[str, float]
-    train_loss: float | None
-    lr: float
-    trainable_layers: int
-    batch_size: int
-    head: bool
-    images_per_second: float | None
-    seconds: float  # that it took whichever trial trained it
-    reused: bool
     finished_at: float  # since 1970
-    precision: str
-    reshaped: bool
-    recomputed: int = 0  # earlier epochs that were trained again before it, their checkpoints being gone
 
 
 class Trial(Record):
@@ -68,6 +60,10 @@ class Trial(Record):
     @property
     def name(self) -> str:
         return f"trial {self.trial}" if self.recipe is None else f"trial {self.trial} ({self.recipe})"
+
+    @property
+    def role(self) -> Literal["recipe", "searched"]:
+        return "searched" if self.recipe is None else "recipe"
 
     @property
     def full_config(self) -> Config:
@@ -119,6 +115,11 @@ class Trial(Record):
     def cause(self) -> str:
         return f"{self.name.capitalize()} {self.status}: {self.reason}\n{self.traceback}".rstrip()
 
+    def result(self, epochs: int) -> dict[str, Any]:
+        """What Tune's parts are told after so many epochs. A reused epoch counts with its first duration."""
+        seconds = sum(epoch.seconds for epoch in self.history[:epochs])
+        return self.history[epochs - 1].result(epochs) | {"time_total_s": seconds}
+
     def changed(self, **fields: Any) -> "Trial":
         return self.model_copy(update=fields)
 
@@ -146,6 +147,7 @@ class SweepRecord(Record):
     data_fingerprint: str
     models: dict[str, ModelInfo]
     warnings: list[str]
+    tune_parts: dict[str, str] = {}  # the classes of the user's scheduler and searcher, if any
 
 
 class Summary(Record):

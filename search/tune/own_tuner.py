@@ -5,29 +5,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import ray
-from ray import tune
 
 from thawtune.search.analysis.results import model_card
-from thawtune.search.scheduling.rungs import losses_compare
 from thawtune.search.setup.preflight import live_nodes
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.tune.pruner import Pruner
-from thawtune.spaces.domain import Choice, Domain
+from thawtune.search.tune.pruner import Pruner, pruner_for
+from thawtune.search.tune.user_parts import tune_domain
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import Allocation, this_machine
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree
-from thawtune.trainables.runtime.trainable import ScheduleTrainable, placement
-
-
-def _tune_domain(domain: Domain) -> Any:
-    if isinstance(domain, Choice):
-        return domain.values[0] if len(domain.values) == 1 else tune.choice(list(domain.values))
-    if domain.whole:  # Tune leaves out the upper end
-        return (tune.lograndint if domain.log else tune.randint)(int(domain.min), int(domain.max) + 1)
-    return (tune.loguniform if domain.log else tune.uniform)(domain.min, domain.max)
+from thawtune.trainables.runtime.trainable import trainable_for
 
 
 class TunerParts:
@@ -39,23 +29,18 @@ class TunerParts:
         self._prepared = prepared = prepare(sweep, code_folder)
         prepared.store_inputs(folder.files)
         self._files, self._record = folder.files, prepared.record(folder.location)
-        allocation = Allocation.of(
-            sweep.resources, live_nodes() if ray.is_initialized() else [this_machine()]
-        )
-        self._job = prepared.job(self._record.id, folder.files, allocation)
-        self.param_space = {key: _tune_domain(domain) for key, domain in sweep.full_space.domains.items()}
-        self.metric, self.mode = prepared.goal.metric, "max" if prepared.goal.maximise else "min"
+        nodes = live_nodes() if ray.is_initialized() else [this_machine()]
+        self._job = prepared.job(self._record.id, folder.files, Allocation.of(sweep.resources, nodes))
+        self.param_space = {key: tune_domain(domain) for key, domain in sweep.full_space.domains.items()}
+        self.metric, self.mode = prepared.goal.metric, prepared.goal.mode
 
     @property
     def trainable(self) -> Any:
         """Start Ray first: Tune puts the data's index into its object store."""
-        with_job = tune.with_parameters(ScheduleTrainable, job=self._job)
-        return tune.with_resources(with_job, placement(self._job))
+        return trainable_for(self._job)
 
     def pruner(self) -> Pruner:
-        sweep = self._prepared.sweep
-        rungs, keep = sweep.search.rungs, sweep.search.keep
-        return Pruner(sweep.epochs, self.metric, self.mode, rungs, keep, losses_compare(sweep))
+        return pruner_for(self._prepared.sweep, self._prepared.goal)
 
     def model(self, config: Mapping[str, Any], metrics: Mapping[str, Any]) -> ImageModel:
         """The model of one reported epoch, as in `parts.model(result.config, result.metrics)`."""

@@ -1,4 +1,4 @@
-"""thawtune's rungs as a Ray Tune scheduler, for a Tuner of the user's own."""
+"""thawtune's rungs as a Ray Tune scheduler: a sweep's default, and a part for a user's own Tuner."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from typing import Any
 
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
-from thawtune.search.scheduling.rungs import Point, Rungs
-from thawtune.spaces.sweep import Search
+from thawtune.search.scheduling.rungs import Point, Rungs, losses_compare
+from thawtune.search.store.records import Goal
+from thawtune.spaces.sweep import Search, Sweep
 
 
 class Pruner(FIFOScheduler):
@@ -30,24 +31,29 @@ class Pruner(FIFOScheduler):
         super().__init__()
         search = Search(mode=mode, rungs=rungs, keep=keep)
         search.check_rungs(epochs)
-        self._judged, self._sign = metric, -1 if search.mode == "min" else 1
+        self.goal = Goal(metric=metric, maximise=search.mode != "min")
         # The first loss foretells the final accuracy better than the first accuracy does.
         self._rungs = Rungs(search, epochs, first_by_loss=same_loss and metric == "val_accuracy")
         self._curves: dict[str, list[Point]] = {}
         self.reasons: dict[str, str] = {}
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        merit = self._sign * result[self._judged]
+        merit = self.goal.merit(result[self.goal.metric])
         loss = result.get("val_loss")
         if loss is not None and math.isnan(loss):
             loss = math.inf  # nothing would rank ahead of NaN
-        point = Point(merit, loss, result.get("trainable_layers"))
-        curve = self._curves.setdefault(trial.trial_id, [])
-        curve[result["training_iteration"] - 1 :] = [point]  # a restored trial may repeat an epoch
-        reason: str | None = f"{self._judged} is not finite"
+        curve, epochs = self._curves.setdefault(trial.trial_id, []), result["training_iteration"]
+        is_new = epochs > len(curve)  # a trial that goes on elsewhere may report an epoch again
+        curve[epochs - 1 : epochs] = [Point(merit, loss, result.get("trainable_layers"))]
+        reason: str | None = f"{self.goal.metric} is not finite"
         if math.isfinite(merit):
-            reason = self._rungs.judge(curve)
+            reason = self._rungs.judge(curve) if is_new else None
         if reason is None:
             return TrialScheduler.CONTINUE
         self.reasons[trial.trial_id] = reason
         return TrialScheduler.STOP
+
+
+def pruner_for(sweep: Sweep, goal: Goal, kind: str = "asha") -> Pruner:
+    rungs, keep = (sweep.search.rungs, sweep.search.keep) if kind == "asha" else ((), None)
+    return Pruner(sweep.epochs, goal.metric, goal.mode, rungs, keep, losses_compare(sweep))

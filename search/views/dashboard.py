@@ -55,8 +55,8 @@ class Mirror:
             if trial.epochs > (logged := self._logged.get(trial.trial, 0)):
                 write_events(self._events, trial, logged)
                 self._logged[trial.trial] = trial.epochs
-            if not trial.is_open and trial.recipe is None and trial.trial not in self._told:
-                self._study.add_trial(study.frozen(trial, self._space))
+            if not trial.is_open and trial.role == "searched" and trial.trial not in self._told:
+                self._study.add_trial(study.frozen(trial, self._space.tuned))
                 self._told.add(trial.trial)
 
 

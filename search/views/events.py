@@ -29,14 +29,7 @@ def write_events(folder: Folder, trial: Trial, first: int) -> None:
         summary = hparams_pb(settings | {"recipe": trial.recipe or "none"}, trial_id=run_name(trial))
         writer.write(Event(wall_time=time.time(), summary=summary).SerializeToString())
     for step, epoch in enumerate(trial.history[first:], first):
-        scalars = epoch.metrics | {
-            name: getattr(epoch, name)
-            for name in ("train_loss", "lr", "trainable_layers", "batch_size", "images_per_second")
-        }
-        values = [
-            Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items() if value is not None
-        ]
-        writer.write(
-            Event(wall_time=epoch.finished_at, step=step, summary=Summary(value=values)).SerializeToString()
-        )
+        values = [Summary.Value(tag=k, simple_value=v) for k, v in epoch.scalars.items() if v is not None]
+        event = Event(wall_time=epoch.finished_at, step=step, summary=Summary(value=values))
+        writer.write(event.SerializeToString())
     folder.write(f"{run_name(trial)}/events.out.tfevents.{first:04}", content.getvalue())

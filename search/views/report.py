@@ -76,7 +76,7 @@ def _context(results: Results) -> dict[str, Any]:
 
 def _importances(results: Results) -> dict[str, float]:
     """Optuna's PED-ANOVA on each trial's best score. Having no effect counts as one more value of a key."""
-    trials = [t for t in results.trials if t.status in ("completed", "pruned") and t.recipe is None]
+    trials = [t for t in results.trials if t.status in ("completed", "pruned") and t.role == "searched"]
     if len(trials) < _FEWEST_FOR_IMPORTANCE or len({trial.best_value for trial in trials}) < 2:
         return {}
     distributions: dict[str, optuna.distributions.BaseDistribution] = {}

@@ -83,3 +83,40 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
 def test_heavy_libraries_stay_out(module, absent):
     code = f"import sys, {module}; print(*set({absent.split()}) & set(sys.modules), end='')"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout == b""
+
+
+STARTING = {
+    "data": ".",
+    "space": {
+        "lr": {"min": 1e-3, "max": 1e-2},
+        "custom": {"Width": {"min": 2, "max": 9}, "on": [True, False]},
+    },
+}
+
+
+def test_a_config_to_start_with_is_read_as_the_space_is():
+    typed = {"LR": "5e-3", "head-epoch": "None", "Optimizer": "AdamW", "Width": 4.0, "custom": {"on": True}}
+    plain = Sweep(**STARTING, search={"start_with": typed}).plain()
+    expected = [{"lr": 0.005, "head_epoch": None, "optimizer": "adamw", "Width": 4, "on": True}]
+    assert repr(plain["search"]["start_with"]) == repr(expected)
+    assert Sweep(**plain).plain() == plain
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"lr": 0.5}, r"\[0\]\.lr: 0\.5 is outside the space, which has \{'min': 0\.001"),
+        ({"batch_size": 64}, "batch_size: 64 is outside the space, which has 32"),
+        ({"model": "resnet50"}, "model: 'resnet50' is outside the space"),
+        ({"Width": 4.5}, "Width: 4.5 is outside"),
+        ({"on": 1}, "on: 1 is outside"),
+        ({"lr": [0.001, 0.002]}, "lr: must be a valid number"),
+        ({"lrr": 0.005}, "lrr: unknown key. Did you mean 'lr'"),
+        ({"on": True, "custom": {"on": False}}, "on: this key is given twice"),
+        (0.005, "must list up to 1000 configs"),
+        ([{"lr": 0.005}] * 1001, "must list up to 1000 configs"),
+    ],
+)
+def test_a_config_to_start_with_must_lie_in_the_space(given, message):
+    with pytest.raises(InputError, match=rf"search\.start_with.*{message}"):
+        Sweep(**STARTING, search={"start_with": given})

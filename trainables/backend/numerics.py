@@ -17,7 +17,8 @@ from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.backend.small_convolutions import SmallConvolutions
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_LIBRARIES = ("thawtune", "torch", "torchvision", "timm", "composer", "pillow", "numpy")
+_ARITHMETIC = "0.1.2"  # to be raised by a release that changes the numbers that a stage gives
+_LIBRARIES = ("torch", "torchvision", "timm", "composer", "pillow", "numpy")
 
 
 def has_bf16(device: str) -> bool:
@@ -49,7 +50,7 @@ class Numerics:
             hardware = torch.cuda.get_device_name()
         else:
             hardware = f"{torch.backends.cpu.get_cpu_capability()} {has_bf16('cpu')} {self.threads}"
-        return digest(self.precision, hardware, [importlib.metadata.version(name) for name in _LIBRARIES])
+        return digest(self.precision, hardware, [_ARITHMETIC, *map(importlib.metadata.version, _LIBRARIES)])
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
         return autocast(self.device, self.precision, in_trial=True)

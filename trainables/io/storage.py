@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pyarrow.fs
 
 T = TypeVar("T")
+Location = str | os.PathLike[str]  # a path or an s3:// address
 PATIENCE_SECONDS = 300  # how long a bucket that has answered before may be away
 PARTIAL = ".partial"
 

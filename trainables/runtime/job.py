@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import Field
 
 from thawtune.spaces.config import Config, Value
 from thawtune.spaces.plan import Plan, compile_plan
@@ -12,7 +12,11 @@ from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.runtime.figures import EpochFigures
 from thawtune.trainables.user_code import ShippedCode
+
+# To score is to make sure of the last checkpoint's weights, and to run the test split through them.
+Purpose = Literal["train", "score"]
 
 
 @dataclass(frozen=True)
@@ -32,32 +36,27 @@ class Job:
         return compile_plan(config, self.sweep.epochs, self.models[config.model].layers)
 
 
-class Assignment(BaseModel, frozen=True):
+@dataclass(frozen=True)
+class Assignment:
     config: dict[str, Value]
-    checkpoints: tuple[str, ...] = ()  # one for each finished epoch; its files may be gone
+    checkpoints: tuple[str, ...] = ()  # one for each epoch that needs no training; its files may be gone
+    reused: tuple[EpochFigures, ...] = ()  # the last of those epochs, where they have yet to be reported
     microbatch: int | None = None  # a limit, after running out of memory
-    finish: bool = False  # make sure of the last checkpoint's weights and score the test split; do not train
+    purpose: Purpose = "train"
 
 
-class Report(BaseModel, frozen=True):
+class Report(EpochFigures, frozen=True):
     """The outcome of one step of an assignment."""
 
-    checkpoint: str
     files: dict[str, int]  # the size of each file written
-    metrics: dict[str, float]
-    train_loss: float | None = None
-    images_per_second: float | None = None
-    seconds: float = 0
-    recomputed: int = 0
     numerics: str = ""
-    precision: str = "fp32"
-    reshaped: bool = False  # a user's algorithm changed the architecture
     keys_read: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    unreadable: dict[str, str] = {}
+    unreadable: dict[str, str] = Field(default_factory=dict)
 
 
-class Failure(BaseModel, frozen=True):
+@dataclass(frozen=True)
+class Failure:
     kind: Literal["diverged", "memory", "storage", "error", "lost"]
     message: str
     traceback: str = ""

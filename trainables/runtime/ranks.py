@@ -124,9 +124,7 @@ class Ranks:
             first, *others = self._on_all("attempt")
         except ray.exceptions.RayError as error:
             self._kill()
-            return Failure(
-                kind="lost", message=f"a rank was lost: {type(error).__name__}", traceback=str(error)
-            )
+            return Failure("lost", f"a rank was lost: {type(error).__name__}", str(error))
         if isinstance(first, Report):
             unreadable = {name: why for report in (first, *others) for name, why in report.unreadable.items()}
             return first.model_copy(update={"unreadable": unreadable})

@@ -1,4 +1,4 @@
-"""The Ray Trainables: one epoch a step, on an actor that is reused from trial to trial."""
+"""The Ray Trainable: one epoch a step, on an actor that is reused from trial to trial."""
 
 from typing import Any, Protocol
 
@@ -6,9 +6,10 @@ from ray import tune
 
 from thawtune.spaces.config import Config
 from thawtune.spaces.errors import ThawtuneError
-from thawtune.spaces.plan import compile_plan
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.runtime.job import Assignment, Failure, Job, Report
+
+OUTCOME = "thawtune_outcome"  # in a result, for the driver alone
 
 
 class Runner(Protocol):
@@ -17,22 +18,12 @@ class Runner(Protocol):
     def end(self) -> None: ...
 
 
-def placement(job: Job) -> tune.PlacementGroupFactory:
-    resources = job.sweep.resources
-    bundle = {"CPU": job.allocation.cpus, "GPU": job.allocation.gpus}
-    if resources.accelerator:
-        bundle[f"accelerator_type:{resources.accelerator}"] = 0.001
-    # With several workers the Trainable only relays, and needs nothing itself.
-    return tune.PlacementGroupFactory(
-        [bundle] if resources.workers == 1 else [{}] + [bundle] * resources.workers
-    )
-
-
-class SweepTrainable(tune.Trainable):
-    """Carries out what a sweep's driver assigns. The run folder, not Tune, holds the checkpoints."""
+class ScheduleTrainable(tune.Trainable):
+    """Takes a flat config, and reports each epoch's metrics under their names."""
 
     def setup(self, config: dict[str, Any], job: Job) -> None:  # type: ignore[override]
         self.job, self.runner = job, self.new_runner(job)
+        self._typical = job.sweep.full_space.typical(job.sweep.epochs).flat()
         self.reset_config(config)
 
     def new_runner(self, job: Job) -> Runner:
@@ -46,47 +37,30 @@ class SweepTrainable(tune.Trainable):
         return Worker(job)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.runner.begin(Assignment.model_validate_json(new_config["assignment"]))
+        self._config = Config.from_flat(self._typical | new_config).flat()
+        self.assign(Assignment(self._config), by_driver=False)
         return True
 
-    def step(self) -> dict[str, Any]:
-        outcome = self.runner.attempt()
-        return {"report" if isinstance(outcome, Report) else "failure": outcome.model_dump_json()}
-
-    def cleanup(self) -> None:
-        self.runner.end()
-
-
-class ScheduleTrainable(SweepTrainable):
-    """For a user's own Tuner: it takes a flat config and reports the metrics under their names."""
-
-    _own: bool  # whether this actor wrote the last checkpoint
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        space = self.job.sweep.full_space
-        config = Config.from_flat(space.typical(self.job.sweep.epochs).flat() | new_config)
-        self._config = config.flat()
-        self._plan = compile_plan(config, self.job.sweep.epochs, self.job.models[config.model].layers)
-        self.load_checkpoint({"config": self._config, "checkpoints": []})
-        return True
+    def assign(self, assignment: Assignment, by_driver: bool = True) -> None:
+        """Says where the trial stands. A sweep's driver then keeps its checkpoints and judges its faults."""
+        self._has_driver, self._reused = by_driver, list(assignment.reused)
+        self._checkpoints = list(assignment.checkpoints[: len(assignment.checkpoints) - len(self._reused)])
+        self.runner.begin(assignment)
 
     def step(self) -> dict[str, Any]:
-        outcome = self.runner.attempt()
+        outcome = self._reused.pop(0) if self._reused else self.runner.attempt()
         if isinstance(outcome, Failure):
+            if self._has_driver:  # an exception would cost the actor
+                return {OUTCOME: outcome}
             raise ThawtuneError(f"{outcome.message}\n{outcome.traceback}")
-        if self._own:  # an older state is recomputed, should a scheduler go back to it
-            self.job.folder.delete(checkpoint_file(self._checkpoints[-1], "state"))
         self._checkpoints.append(outcome.checkpoint)
-        self._own = True
-        return outcome.metrics | {
-            "train_loss": outcome.train_loss,
-            "trainable_layers": len(self._plan.trainable[len(self._checkpoints) - 1]),
-            "epochs": len(self._checkpoints),
-            "weights": outcome.checkpoint,
-            "precision": outcome.precision,
-            "reshaped": outcome.reshaped,
-            "done": len(self._checkpoints) == self.job.sweep.epochs,
-        }
+        epochs = len(self._checkpoints)
+        if self._has_driver:
+            return outcome.result(epochs) | {OUTCOME: outcome}
+        if self._iterations_since_restore:  # an older state is recomputed, should a scheduler go back to it
+            self.job.folder.delete(checkpoint_file(self._checkpoints[-2], "state"))
+        model = {"weights": outcome.checkpoint, "precision": outcome.precision, "reshaped": outcome.reshaped}
+        return outcome.result(epochs) | model | {"epochs": epochs, "done": epochs == self.job.sweep.epochs}
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any]:
         """Only points at the files in the folder."""
@@ -94,9 +68,20 @@ class ScheduleTrainable(SweepTrainable):
 
     def load_checkpoint(self, checkpoint: Any) -> None:
         if checkpoint["config"] != self._config:
-            raise ThawtuneError(
-                "A trial cannot go on from another config's checkpoint, as PBT would have it."
-            )
-        self._checkpoints: list[str] = list(checkpoint["checkpoints"])
-        self._own = False
-        self.runner.begin(Assignment(config=self._config, checkpoints=tuple(self._checkpoints)))
+            raise ThawtuneError("A trial cannot go on from another config's checkpoint, as under PBT.")
+        if not self._has_driver:
+            self.assign(Assignment(self._config, tuple(checkpoint["checkpoints"])), by_driver=False)
+
+    def cleanup(self) -> None:
+        self.runner.end()
+
+
+def trainable_for(job: Job) -> Any:
+    """The Trainable with its job and resources. The job goes into Ray's object store."""
+    given = job.allocation
+    bundle = {"CPU": given.cpus, "GPU": given.gpus}
+    if given.accelerator:
+        bundle[f"accelerator_type:{given.accelerator}"] = 0.001
+    # With several workers the Trainable only relays, and needs nothing itself.
+    group = tune.PlacementGroupFactory([bundle] if given.workers == 1 else [{}] + [bundle] * given.workers)
+    return tune.with_resources(tune.with_parameters(ScheduleTrainable, job=job), group)

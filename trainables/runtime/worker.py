@@ -52,8 +52,8 @@ class Worker:
         return self._context
 
     def begin(self, assignment: Assignment) -> None:
+        self._assignment = assignment  # first, since closing the last trial runs the user's code
         self.end()
-        self._assignment, self._plan = assignment, self._job.plan(Config.from_flat(assignment.config))
 
     def end(self) -> None:
         training, self.training = self.training, None
@@ -83,7 +83,7 @@ class Worker:
         assert assignment is not None
         self._files, self._recomputed = {}, 0
         training = self.training or self._catch_up(assignment)
-        if assignment.finish:
+        if assignment.purpose == "score":
             checkpoint, metrics = assignment.checkpoints[-1], dict[str, float]()
             if "test" in self._job.catalog.splits:
                 scores, metrics = training.score_test()
@@ -95,12 +95,12 @@ class Worker:
             metrics = self._run_epoch(training, checkpoint)
         numerics, watch, notes = self.context.numerics, training.watch, set(training.inputs.notes)
         if self._job.allocation.gpus and numerics.device == "cpu":
-            notes.add(
-                "A trial was given a GPU, but PyTorch finds no CUDA device there, so it trains on the CPU."
-            )
+            notes.add("A trial was given a GPU, but PyTorch finds no CUDA device there, so it uses the CPU.")
+        readers = self.context.readers.values()
         return Report(
             checkpoint=checkpoint,
             files=self._files,
+            **self._plan.shown(training.epochs_done - 1),
             metrics=metrics,
             train_loss=watch.loss if trained else None,
             images_per_second=watch.samples / watch.seconds if trained else None,
@@ -111,9 +111,7 @@ class Worker:
             reshaped=training.reshaped,
             keys_read=tuple(sorted(training.keys_read)),
             notes=tuple(sorted(notes)),
-            unreadable={
-                k: v for reader in self.context.readers.values() for k, v in reader.unreadable.items()
-            },
+            unreadable={name: why for reader in readers for name, why in reader.unreadable.items()},
         )
 
     def _run_epoch(self, training: TrialTrainer, checkpoint: str) -> dict[str, float]:
@@ -141,10 +139,11 @@ class Worker:
 
     def _catch_up(self, assignment: Assignment) -> TrialTrainer:
         """Restores the latest checkpoint that is whole, and computes the epochs after it again."""
-        checkpoints, plan = assignment.checkpoints, self._plan
+        checkpoints, scores_only = assignment.checkpoints, assignment.purpose == "score"
+        plan = self._plan = self._job.plan(Config.from_flat(assignment.config))
         self.training = training = new_trainer(self.context, plan, assignment.microbatch)
         for epochs in range(len(checkpoints), 0, -1):
-            trains_on = not (assignment.finish and epochs == len(checkpoints))
+            trains_on = not (scores_only and epochs == len(checkpoints))
             weights = self._load(checkpoints[epochs - 1], "weights")
             rest = self._load(checkpoints[epochs - 1], "state") if trains_on and weights is not None else None
             if weights is not None and (rest is not None or not trains_on):
@@ -154,7 +153,7 @@ class Worker:
         self._recomputed += missing
         while training.epochs_done < len(checkpoints):
             self._run_epoch(training, checkpoints[training.epochs_done])
-        if missing and assignment.finish:  # afresh, so that just the weights that were scored are in place
+        if missing and scores_only:  # afresh, so that just the weights that were scored are in place
             self.end()
             return self._catch_up(assignment)
         return training

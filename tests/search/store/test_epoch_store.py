@@ -67,7 +67,7 @@ def train(tmp_path_factory):
                 e.model_copy(update={"key": k}) for e, (k, *_) in zip(trial.history, epochs, strict=True)
             ]
             report = worker.step()
-            key = store.key_of(trial.changed(history=history), job.plan(config), report)
+            key = store.add(trial.changed(history=history), job.plan(config), report).key
             epochs.append((key, report, snapshot(worker.training.network)))
         return epochs
 

@@ -71,7 +71,7 @@ def test_training_from_a_pack_repeats_restores_and_scores_like_the_folder(images
     assert not differing(rig.train(checkpoints[:1])[-1][1], whole[-1][1])
     plain = Rig(images, tmp_path, space, data={"test": str(images / "val")})
     object.__setattr__(plain.job, "folder", rig.folder)
-    scored = plain.begin(checkpoints, finish=True).step().metrics
+    scored = plain.begin(checkpoints, purpose="score").step().metrics
     assert scored["test_loss"] == pytest.approx(whole[-1][0].metrics["val_loss"], abs=1e-5)
 
 

@@ -1,0 +1,196 @@
+"""The Searcher, Scheduler, Callback and Stopper through which a Tuner carries out a coordinator's tasks."""
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ray import tune
+from ray.tune.callback import CallbackList
+from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from thawtune.search.scheduling.coordinator import Coordinator, Task
+from thawtune.search.setup.preflight import live_nodes
+from thawtune.search.tune.scheduler_link import SchedulerLink
+from thawtune.search.tune.user_parts import tune_id
+from thawtune.trainables.runtime.job import Failure
+from thawtune.trainables.runtime.trainable import OUTCOME
+
+
+@dataclass
+class Dispatch:
+    """Pairs Tune's trials with tasks. A task that has lost its worker goes on as a new trial to Tune."""
+
+    coordinator: Coordinator
+    link: SchedulerLink
+    may_grow: bool
+    ready: list[Task]  # active, but not with Tune
+    tasks: dict[TuneTrial, Task] = field(default_factory=dict)
+    _limit: int = 1
+    _counted: float = -1.0
+
+    @property
+    def has_room(self) -> bool:
+        job = self.coordinator.job
+        if time.monotonic() - self._counted >= 2:
+            self._counted, places = time.monotonic(), job.allocation.trials_on(live_nodes())
+            if not places:
+                self.coordinator.progress.note(
+                    f"Waiting for the cluster: a trial needs {job.allocation}, which no node has yet. "
+                    "An autoscaler may bring one; otherwise press Ctrl-C and lower `resources`."
+                )
+            # Trials that wait for a place are what makes an autoscaler add nodes.
+            cap = job.sweep.search.max_concurrent
+            self._limit = (cap or places + 1 + places // 4) if self.may_grow else min(places, cap or places)
+        return sum(trial.status != TuneTrial.PAUSED for trial in self.tasks) < max(1, self._limit)
+
+    def assign(self, trial: TuneTrial) -> None:
+        """An actor takes its calls in order, so this comes before the next step."""
+        actor: Any = trial.temporary_state.ray_actor
+        actor.assign.remote(self.coordinator.assign(self.tasks[trial]))
+
+
+def _guarded(otherwise: Any = None) -> Callable[[Callable[..., Any]], Any]:
+    """An error ends the sweep in good order, and is raised once Tune has stopped its actors."""
+
+    def guard(method: Callable[..., Any]) -> Any:
+        @functools.wraps(method)
+        def guarded(part: "_Part", *arguments: Any, **named: Any) -> Any:
+            try:
+                return otherwise if part.coordinator.error is not None else method(part, *arguments, **named)
+            except Exception as error:
+                part.coordinator.error = error
+                return otherwise
+
+        return guarded
+
+    return guard
+
+
+class _Part:
+    def __init__(self, dispatch: Dispatch, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.dispatch, self.coordinator, self.tasks = dispatch, dispatch.coordinator, dispatch.tasks
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # Tune pickles its parts for snapshots that are never read
+
+
+class TaskSearcher(_Part, Searcher):
+    @_guarded(Searcher.FINISHED)
+    def suggest(self, trial_id: str) -> Any:
+        ready = self.dispatch.ready
+        if not self.dispatch.has_room:
+            return None
+        if not ready and (task := self.coordinator.next_task()):
+            ready.append(task)
+        return ready[-1].trial.drawn if ready else None if self.tasks else Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The coordinator has told the proposer."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """The run folder is the record."""
+
+
+class TaskScheduler(_Part, FIFOScheduler):
+    @_guarded()
+    def on_trial_add(self, tune_controller: Any, trial: TuneTrial) -> None:
+        task = self.tasks[trial] = self.dispatch.ready.pop()
+        trial.trial_id = tune_id(self.coordinator.job.sweep_id, task.trial.trial)
+        trial.custom_trial_name, self.dispatch.link.controller = task.trial.name, tune_controller
+        if task.purpose == "train" and task.trial.role == "searched":
+            self.dispatch.link.add(task.trial, task.trial.epochs, trial)
+
+    @_guarded(TrialScheduler.STOP)
+    def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
+        link, task, outcome = self.dispatch.link, self.tasks[trial], result[OUTCOME]
+        link.decision = TrialScheduler.CONTINUE
+        before = task.trial.epochs
+        if not self.coordinator.received(task, outcome):
+            return TrialScheduler.STOP
+        if task.trial.epochs == before:  # it failed, and tries again on the same actor
+            self.dispatch.assign(trial)
+        if link.decision == TrialScheduler.PAUSE:
+            tune_controller.pause_trial(trial, should_checkpoint=False)  # the run folder has the checkpoint
+            return TrialScheduler.NOOP
+        return link.decision
+
+    @_guarded()
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """Only for paused trials: Tune starts pending ones by itself, and a search visits all that ended."""
+        any_paused = any(trial.status == TuneTrial.PAUSED for trial in self.tasks)
+        if any_paused and self.dispatch.has_room and not self.coordinator.out_of_time:
+            return self.dispatch.link.scheduler.choose_trial_to_run(tune_controller)
+        return None
+
+
+class TaskCallback(_Part, CallbackList):
+    """Passes the trials that train on to the user's callbacks, with what their records say."""
+
+    def __init__(self, dispatch: Dispatch, callbacks: Sequence[tune.Callback]) -> None:
+        super().__init__(dispatch, list(callbacks))
+        self.shown: dict[TuneTrial, int] = {}  # with the epochs that each had at its last result
+
+    def _pass_on(self, event: str, trial: TuneTrial, info: dict[str, Any]) -> None:
+        if trial in self.shown:
+            getattr(super(), event)(**info, trial=trial)
+
+    @_guarded()
+    def on_trial_start(self, trial: TuneTrial, **info: Any) -> None:
+        self.dispatch.assign(trial)
+        if self.tasks[trial].purpose == "train" and len(self):
+            self.shown[trial] = self.tasks[trial].trial.epochs
+        self._pass_on("on_trial_start", trial, info)
+
+    @_guarded()
+    def on_trial_result(self, trial: TuneTrial, result: dict[str, Any], **info: Any) -> None:
+        del result[OUTCOME]
+        if (
+            trial in self.shown
+            and trial in self.tasks
+            and (record := self.tasks[trial].trial).epochs > self.shown[trial]
+        ):
+            self.shown[trial] = record.epochs
+            result.update(record.result(record.epochs))
+            self._pass_on("on_trial_result", trial, info | {"result": result})
+
+    @_guarded()
+    def on_trial_complete(self, trial: TuneTrial, **info: Any) -> None:
+        task = self.tasks.pop(trial)
+        if task in self.coordinator.active:  # a scheduler has stopped it through the controller
+            self.coordinator.end(task, "pruned", self.dispatch.link.reason(task.trial))
+        has_failed = task.trial.status in ("failed", "diverged")
+        self._pass_on("on_trial_error" if has_failed else "on_trial_complete", trial, info)
+
+    @_guarded()
+    def on_trial_error(self, trial: TuneTrial, **info: Any) -> None:
+        task, error = self.tasks.pop(trial), str(trial.get_error())
+        last_line = next((line.strip() for line in reversed(error.splitlines()) if line.strip()), "")
+        if self.coordinator.received(task, Failure("lost", f"its worker died: {last_line[:300]}", error)):
+            self.dispatch.ready.append(task)
+        self._pass_on("on_trial_error", trial, info)
+
+    def on_experiment_end(self, trials: Any = None, **info: Any) -> None:
+        super().on_experiment_end(trials=list(self.shown), **info)
+
+
+class TaskStopper(_Part, tune.Stopper):
+    gave_up = False
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    @_guarded(True)
+    def stop_all(self) -> bool:
+        self.coordinator.tick()
+        if self.coordinator.out_of_time and self.tasks:
+            # A trial that is paused, or still waits for a place, has no epoch to finish.
+            self.gave_up |= all(
+                trial.status != TuneTrial.RUNNING and task.purpose == "train"
+                for trial, task in self.tasks.items()
+            )
+        return self.gave_up
