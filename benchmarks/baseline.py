@@ -32,7 +32,8 @@ DEFAULTS = {
 
 
 def image_folders(data):
-    from torchvision import datasets, transforms as t
+    from torchvision import datasets
+    from torchvision import transforms as t
 
     size = data["image_size"]
     crop = [t.Resize(size), t.CenterCrop(size)]

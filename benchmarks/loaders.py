@@ -18,7 +18,8 @@ import torch
 from composer import Trainer
 from composer.models import ComposerClassifier
 from torch.utils.data import DataLoader
-from torchvision import datasets, models, transforms as t
+from torchvision import datasets, models
+from torchvision import transforms as t
 
 from thawtune import Data, NoOpModel, Resources, Sweep, cli
 from thawtune.search.analysis.profiling import images_per_second, profiling_job

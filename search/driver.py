@@ -1,7 +1,6 @@
 """Runs or resumes a sweep from start to end."""
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,6 @@ from thawtune.search.scheduling.proposers import OptunaProposer, Proposer
 from thawtune.search.scheduling.trial_queue import TrialQueue
 from thawtune.search.setup.preparation import Prepared, prepare
 from thawtune.search.setup.reopening import reopen
-from thawtune.search.store.checkpoint_store import CheckpointStore
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
@@ -19,22 +17,25 @@ from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune import ray_start
 from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError
+from thawtune.spaces.section import listed
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import Allocation, check_fits, this_machine
-from thawtune.trainables.io.storage import Location
 
 
-@dataclass(frozen=True)
+@dataclass
 class Launch:
     """How a sweep is run this time, as against what it is."""
 
     address: str | None = None
-    reuse: Sequence[Location] = ()
+    reuse: Any = None  # one location or several
     ray_dashboard: bool = False
     quiet: bool = False
     scheduler: Any = None
     searcher: Any = None
-    tune_callbacks: Sequence[Any] = ()
+    tune_callbacks: Any = None
+
+    def __post_init__(self) -> None:
+        self.reuse, self.tune_callbacks = listed(self.reuse), listed(self.tune_callbacks)
 
     @property
     def is_embedded(self) -> bool:
@@ -68,12 +69,10 @@ def run_sweep(sweep: Sweep, code_folder: str | None, folder: RunFolder, launch: 
         _drive(prepared, prepared.record(folder.location), folder, lease, launch)
 
 
-def resume_sweep(
-    folder: RunFolder, changes: dict[str, Any], factories: dict[str, Any], launch: Launch
-) -> None:
+def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any], launch: Launch) -> None:
     folder.sweep()
     with Lease(folder.files) as lease:
-        prepared, record = reopen(folder, changes, factories)
+        prepared, record = reopen(folder, changes, given)
         launch.check(prepared.sweep)
         _set_up_parts(launch, prepared)
         _drive(prepared, record, folder, lease, launch)
@@ -111,12 +110,8 @@ def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Le
         progress.say(f"{len(record.classes)} classes; images: {images}. {models}, {allocation} a trial.")
 
         older = [RunFolder(old) for old in launch.reuse]
-        checkpoints = CheckpointStore(
-            folder.files, sweep.budgets.checkpoints, sweep.epochs, [old.files for old in older]
-        )
-        recorder, store = Recorder(folder, lease, checkpoints), EpochStore(job, numerics)
-        recorder.reopen_failed()
-        checkpoints.drop_strays(earlier := list(recorder.trials.values()))
+        recorder = Recorder(folder, lease, sweep, [old.files for old in older])
+        earlier, store = list(recorder.trials.values()), EpochStore(job, numerics)
         for trials in (earlier, *(old.summary().trials for old in older)):
             store.learn(trials)
         searched = [trial for trial in earlier if trial.role == "searched"]
@@ -129,13 +124,12 @@ def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Le
         else:
             proposer = Proposer(job, searched, prepared.grid)
         queue = TrialQueue(job, goal, proposer, prepared.grid, earlier)
-        link = scheduler_link.SchedulerLink(
-            launch.scheduler or pruner.pruner_for(sweep, goal, sweep.search.pruner), record.id, searched
-        )
+        scheduler = launch.scheduler or pruner.pruner_for(sweep, goal, sweep.search.pruner)
+        link = scheduler_link.SchedulerLink(scheduler, record.id, searched)
         recorder.forks = queue.forks.wanted
         recorder.publish("running")
         stack.callback(progress.end)
-        coordinator = Coordinator(job, queue, link, recorder, store, progress)
+        coordinator = Coordinator(queue, link, recorder, store, progress)
         coordinator.reports_reuse = bool(launch.scheduler or launch.tune_callbacks)
         try:
             if coordinator.next_task() is not None:  # a sweep whose epochs are all known starts no Ray

@@ -74,9 +74,7 @@ class Config(Section):
         return self.head_epoch if self.batch_multiplier_epoch is None else self.batch_multiplier_epoch
 
 
-DEFAULTS: dict[str, Value] = {
-    key: field.default for key, field in Config.model_fields.items() if key != "custom"
-}
+DEFAULTS: dict[str, Value] = Config().model_dump(exclude={"custom"})
 Values = Mapping[str, Any]
 
 

@@ -23,9 +23,7 @@ class Choice:
     def points(self) -> Sequence[Value]:
         return self.values
 
-    @property
-    def extremes(self) -> Sequence[Value]:
-        return self.values
+    extremes = points
 
     @property
     def typical(self) -> Value:

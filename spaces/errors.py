@@ -12,10 +12,6 @@ class InputError(ThawtuneError, ValueError):
     """A setting, file or folder that cannot be used. The message names it and the fix."""
 
 
-class NewerFormatError(InputError):
-    """A stored file has a format that this release does not know yet."""
-
-
 class DamagedFileError(ThawtuneError):
     """A stored file is cut short or altered."""
 

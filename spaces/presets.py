@@ -30,15 +30,11 @@ def default_space(epochs: int) -> Space:
 
 def recipes(space: Space, epochs: int) -> dict[str, Config]:
     """The three usual ways to fine-tune, each with a learning rate that suits it."""
-    typical = space.typical(epochs)
+    typical, third = space.typical(epochs), max(1, epochs // 3)
     shared = {key: getattr(typical, key) for key in _INHERITED}
     schedules: dict[str, dict[str, Any]] = {
         "classifier only": {"unfreeze_layers_max": 1, "lr": 1e-2},
         "full fine-tuning": {"unfreeze_from_epoch": -1, "lr": 2e-3, "warmup_epochs": _warmup(epochs)},
-        "classifier, then all": {
-            "unfreeze_epoch_step": max(1, epochs // 3),
-            "unfreeze_layer_step": -1,
-            "lr": 3e-3,
-        },
+        "classifier, then all": {"unfreeze_epoch_step": third, "unfreeze_layer_step": -1, "lr": 3e-3},
     }
     return {name: Config(**shared, **schedule) for name, schedule in schedules.items()}

@@ -3,7 +3,7 @@
 import os
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -13,6 +13,12 @@ from thawtune.spaces.errors import InputError, suggest
 
 def plain_word(value: Any) -> Any:
     return value.strip().lower().replace("-", "_").replace(" ", "_") if isinstance(value, str) else value
+
+
+def listed(given: Any) -> list[Any]:
+    """For what may be given as one, several or none."""
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    return list(given) if is_many else [] if given is None else [given]
 
 
 def _word(value: Any) -> Any:

@@ -42,11 +42,10 @@ class Space:
                 raise InputError(f"space.{key}: unknown key. {hint} Your own keys go under space.custom.")
         if not isinstance(custom, Mapping) or len(custom) > MAX_CUSTOM_KEYS:
             raise InputError(f"space.custom: must hold at most {MAX_CUSTOM_KEYS} `name: values` settings.")
-        self.domains: dict[str, Domain] = {
-            key: _domain(f"space.{key}", keys[key], functools.partial(_builtin_value, "space.", key))
-            for key in DEFAULTS
-            if key in keys
-        }
+        self.domains: dict[str, Domain] = {}
+        for key in [key for key in DEFAULTS if key in keys]:
+            check = functools.partial(_builtin_value, "space.", key)
+            self.domains[key] = _domain(f"space.{key}", keys[key], check)
         for key, values in custom.items():
             self.domains[key] = _custom_domain(key, values)
 
@@ -114,9 +113,7 @@ class Space:
                 value = name_of(value) if key == "model" and callable(value) else value
                 value = _builtin_value(prefix, key, value) if key in DEFAULTS else value
                 if not domain.holds(value):
-                    raise InputError(
-                        f"{prefix}{key}: {value!r} is outside the space, which has {domain.plain()!r}."
-                    )
+                    raise InputError(f"{prefix}{key}: {value!r} is outside the space: {domain.plain()!r}.")
                 found = {key: domain.exact(value)}
             else:
                 raise InputError(f"{prefix}{key}: unknown key. {suggest(key, [*self.domains, *DEFAULTS])}")

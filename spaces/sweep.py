@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, ByteSize, Field, PlainValidator, model_validator
 
-from thawtune.spaces.config import DEFAULTS, Positive, Value
+from thawtune.spaces.config import Config, Positive, Value
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, name_of
 from thawtune.spaces.presets import default_space
-from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word, plain_word
+from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word, listed, plain_word
 from thawtune.spaces.space import MAX_CHOICES, Space
 from thawtune.spaces.units import Bytes, Seconds
 
@@ -29,12 +29,8 @@ def _source(value: Any) -> Any:
     raise ValueError("must be a path, a name or a map-style Dataset")
 
 
-def _listed(value: Any) -> Any:
-    return value if value is None or isinstance(value, list | tuple) else [value]
-
-
 def _configs(value: Any) -> Any:
-    configs = _listed(value) or ()
+    configs = listed(value)
     if len(configs) > MAX_CHOICES or not all(isinstance(config, Mapping) and config for config in configs):
         raise ValueError(f"must list up to {MAX_CHOICES} configs, as in [{{lr: 0.005}}, {{head_epoch: 3}}]")
     return configs
@@ -75,7 +71,9 @@ def _data(value: Any) -> Any:
 
 Source = Annotated[Any, PlainValidator(_source)]
 FactoryField = Annotated[Any, PlainValidator(_factory)]
+ModelField = Annotated[Any, PlainValidator(_model)]
 Portion = Annotated[Real, Field(gt=0, le=1)]
+Several = BeforeValidator(lambda value: None if value is None else listed(value))
 OrDefaults = BeforeValidator(lambda value: {} if value is None else value)
 
 
@@ -116,8 +114,8 @@ class Search(Section):
 
     algorithm: Annotated[Literal["optuna", "random", "grid"], Word] = "optuna"
     pruner: Annotated[Literal["asha", "none"], Word] = "asha"
-    rungs: Annotated[tuple[Positive, ...] | None, BeforeValidator(_listed)] = None
-    keep: Annotated[tuple[Portion, ...] | None, BeforeValidator(_listed)] = None
+    rungs: Annotated[tuple[Positive, ...] | None, Several] = None
+    keep: Annotated[tuple[Portion, ...] | None, Several] = None
     trials: Annotated[Annotated[Positive, Field(le=MAX_TRIALS)] | None, Nullable] = None
     metric: Text = "val_accuracy"
     mode: Annotated[Literal["auto", "max", "min"], Word] = "auto"
@@ -162,9 +160,7 @@ class Budgets(Section):
 
 class Sweep(Section):
     data: Annotated[Data, BeforeValidator(_data)]
-    model: Annotated[
-        tuple[Annotated[Any, PlainValidator(_model)], ...], BeforeValidator(_listed), Field(min_length=1)
-    ] = ("resnet18.a1_in1k",)
+    model: Annotated[tuple[ModelField, ...], Several, Field(min_length=1)] = ("resnet18.a1_in1k",)
     weights: Annotated[Text, BeforeValidator(_weights)] = "pretrained"
     layers: tuple[Text, ...] | None = None
     epochs: Annotated[Positive, Field(le=MAX_EPOCHS)] = 9
@@ -183,20 +179,20 @@ class Sweep(Section):
 
     @classmethod
     def _advice(cls, key: str) -> str:
-        sections: dict[str, Mapping[str, Any]] = {
-            "space": DEFAULTS,
-            "data": Data.model_fields,
-            "search": Search.model_fields,
-            "resources": Resources.model_fields,
-        }
-        for section, keys in sections.items():
-            if key in keys:
+        sections: Any = {"space": Config, "data": Data, "search": Search, "resources": Resources}
+        for section, kind in sections.items():
+            if key in kind.model_fields:
                 return f"It belongs under `{section}`, as {section}.{key}."
         return super()._advice(key)
 
     @property
     def model_names(self) -> list[str]:
         return [name_of(model) for model in self.model]
+
+    @property
+    def hooks(self) -> dict[str, Any]:
+        """The factories beside the model's, by their key."""
+        return {key: getattr(self, key) for key in FACTORY_KEYS if getattr(self, key) is not None}
 
     @property
     def full_space(self) -> Space:
@@ -212,8 +208,7 @@ class Sweep(Section):
     @property
     def runs_user_code(self) -> bool:
         """Whether a factory has a say in what an epoch computes."""
-        hooks = (self.algorithms, self.callbacks, self.transform)
-        return any(hook is not None for hook in hooks) or any(map(is_factory, self.model_names))
+        return bool(self.hooks.keys() - {"loggers"}) or any(map(is_factory, self.model_names))
 
     def plain(self) -> dict[str, Any]:
         """The sweep as JSON can hold it: callables by name, and the default space written out."""
@@ -223,7 +218,7 @@ class Sweep(Section):
             key: source if source is None or isinstance(source, str) else STORED_DATASET
             for key, source in sources.items()
         }
-        named = {key: name_of(getattr(self, key)) for key in FACTORY_KEYS if getattr(self, key) is not None}
+        named = {key: name_of(hook) for key, hook in self.hooks.items()}
         rest = self.model_dump(mode="json", exclude=objects | {"search": {"start_with"}})
         rest["search"] |= {"start_with": self.start_with} if self.search.start_with else {}
         return {"data": data, "model": self.model_names, "space": self.full_space.plain(), **rest, **named}

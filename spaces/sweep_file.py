@@ -91,14 +91,10 @@ def _override(values: dict[str, Any], override: str) -> dict[str, Any]:
 
     if plain_word(parts[0]) == "space" and len(parts) > 1 and plain_keys(values, "").get("space") is None:
         # One key of the default space is changed; the others are still searched.
-        values = _with_default_space(values)
+        values = plain_keys(values, "")
+        sweep = Sweep(data=".", epochs=values.get("epochs", Sweep.model_fields["epochs"].default))
+        values |= {"space": sweep.full_space.plain()}
     return dict(put(values, parts))
-
-
-def _with_default_space(values: dict[str, Any]) -> dict[str, Any]:
-    values = plain_keys(values, "")
-    sweep = Sweep(data=".", epochs=values.get("epochs", Sweep.model_fields["epochs"].default))
-    return values | {"space": sweep.full_space.plain()}
 
 
 def anchored(sweep: Sweep, base: Path) -> Sweep:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from thawtune.search.analysis.results import Results
 from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces.errors import InputError
-from thawtune.spaces.factories import FACTORY_KEYS, IMPORTABLE, name_of
+from thawtune.spaces.factories import IMPORTABLE, name_of
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.storage import Location
 
@@ -32,16 +33,14 @@ def resolve(sweep: SweepLike, overrides: Iterable[str] = ()) -> tuple[Sweep, str
     if isinstance(sweep, Mapping):
         sweep = Sweep(**sweep)
     if not isinstance(sweep, Sweep):
-        raise InputError(
-            f"sweep: give a Sweep, a dict, a sweep file or a folder; got {type(sweep).__name__}."
-        )
+        raise InputError(f"sweep: give a Sweep, a dict, a file or a folder; got {type(sweep).__name__}.")
     sweep = anchored(sweep, Path.cwd())
     return sweep, sweep.modules or _code_folder(sweep)
 
 
 def _code_folder(sweep: Sweep) -> str:
     """Where the first importable callable lives, so that `thawtune resume` finds it from anywhere."""
-    for factory in (*sweep.model, *(getattr(sweep, key) for key in FACTORY_KEYS)):
+    for factory in (*sweep.model, *sweep.hooks.values()):
         if callable(factory) and IMPORTABLE.fullmatch(name := name_of(factory)):
             module = name.partition(":")[0]
             file = Path(getattr(sys.modules[module], "__file__", None) or "x").absolute()
@@ -53,20 +52,11 @@ def _code_folder(sweep: Sweep) -> str:
 def closing(out: Location, factories: dict[str, Any], quiet: bool) -> Results:
     """Loads a sweep that has just ended, and prints its summary."""
     from thawtune.search.views.progress import printable
-    from thawtune.search.views.summary_text import closing_text
 
     results = Results(out, factories)
     if not quiet:
         print(printable(closing_text(results)), flush=True)
     return results
-
-
-def _listed(given: Any) -> list[Any]:
-    return (
-        list(given)
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else [given] * (given is not None)
-    )
 
 
 def run(
@@ -89,13 +79,10 @@ def run(
     """
     from thawtune.search.driver import Launch, run_sweep
 
-    launch = Launch(
-        address, _listed(reuse), ray_dashboard, quiet, scheduler, searcher, _listed(tune_callbacks)
-    )
+    launch = Launch(address, reuse, ray_dashboard, quiet, scheduler, searcher, tune_callbacks)
     sweep, code_folder = resolve(sweep)
     run_sweep(sweep, code_folder, RunFolder(out), launch)
-    given = {key: getattr(sweep, key) for key in ("model", *FACTORY_KEYS) if getattr(sweep, key) is not None}
-    return closing(out, given, quiet)
+    return closing(out, {"model": sweep.model} | sweep.hooks, quiet)
 
 
 def resume(
@@ -119,9 +106,7 @@ def resume(
     """
     from thawtune.search.driver import Launch, resume_sweep
 
-    launch = Launch(
-        address, _listed(reuse), ray_dashboard, quiet, scheduler, searcher, _listed(tune_callbacks)
-    )
+    launch = Launch(address, reuse, ray_dashboard, quiet, scheduler, searcher, tune_callbacks)
     changes = {"trials": trials, "time_budget": time_budget, "data": data}
     resume_sweep(RunFolder(folder), changes, factories, launch)
     return closing(folder, factories, quiet)

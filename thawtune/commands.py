@@ -19,8 +19,7 @@ def _show(arguments: Namespace, values: Any, text: str) -> None:
 
 
 def _launch(arguments: Namespace) -> dict[str, Any]:
-    given = {name: getattr(arguments, name) for name in ("address", "ray_dashboard", "quiet")}
-    return given | {"reuse": arguments.reuse or ()}
+    return {name: getattr(arguments, name) for name in ("address", "reuse", "ray_dashboard", "quiet")}
 
 
 @contextlib.contextmanager
@@ -29,11 +28,8 @@ def _offering_resume(folder: str) -> Iterator[None]:
         yield
     except (KeyboardInterrupt, StorageError):
         with contextlib.suppress(ThawtuneError):
-            location = RunFolder(folder).sweep().location
-            print(
-                f"Finished epochs are kept. To go on: thawtune resume {summary_text.typed(location)}",
-                file=sys.stderr,
-            )
+            location = summary_text.typed(RunFolder(folder).sweep().location)
+            print(f"Finished epochs are kept. To go on: thawtune resume {location}", file=sys.stderr)
         raise
 
 
@@ -61,10 +57,7 @@ def plan(arguments: Namespace) -> None:
 
 def status(arguments: Namespace) -> None:
     results = api.load(arguments.folder)
-    trials = [
-        {k: v for k, v in table.row(t).items() if k not in t.config} | {"config": t.config}
-        for t in results.trials
-    ]
+    trials = [table.outcome(t) | {"recipe": t.recipe, "config": t.config} for t in results.trials]
     epochs = {key: getattr(results, key) for key in ("epochs_trained", "epochs_reused", "epochs_recomputed")}
     values = {"state": results.state, "message": results.message, "metric": results.metric, **epochs}
     _show(arguments, values | {"trials": trials}, summary_text.status_text(results))
@@ -73,16 +66,9 @@ def status(arguments: Namespace) -> None:
 def best(arguments: Namespace) -> None:
     results = api.load(arguments.folder)
     trial = results.best_trial
-    values = {
-        "trial": trial.trial,
-        "config": trial.config,
-        "tuned": trial.tuned,
-        "recipe": trial.recipe,
-        "metric": results.metric,
-        "value": trial.best_value,
-        "epoch": trial.best_epoch,
-        "metrics": trial.best.metrics | trial.test,
-    }
+    values = {name: getattr(trial, name) for name in ("trial", "config", "tuned", "recipe")}
+    values |= {"metric": results.metric, "value": trial.best_value, "epoch": trial.best_epoch}
+    values["metrics"] = trial.best.metrics | trial.test
     _show(arguments, values, summary_text.best_text(results, whole=True))
 
 

@@ -1,7 +1,9 @@
-"""Changes a library's attributes or the environment for a block, where the library has no setting."""
+"""Changes a library's attributes, the environment or signal handlers for the length of a block."""
 
 import contextlib
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,3 +28,15 @@ def environment(**variables: str) -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextlib.contextmanager
+def signal_handlers_kept(meanwhile: Any = None) -> Iterator[None]:
+    """Puts back those of SIGINT and SIGTERM. Importing Composer, as a user's module may, takes them over."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    with contextlib.ExitStack() as stack:
+        for number in numbers:
+            if (before := signal.getsignal(number)) is not None:  # or else it was not set from Python
+                stack.callback(signal.signal, number, before)
+                signal.signal(number, meanwhile or before)
+        yield

@@ -1,40 +1,28 @@
 """Imports the factories that a sweep names, and carries their modules to workers."""
 
-import contextlib
 import importlib
 import io
 import os
 import pkgutil
-import signal
 import sys
 import sysconfig
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from thawtune.spaces.errors import InputError
+from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, is_placeholder
 from thawtune.spaces.plan import digest
+from thawtune.spaces.section import listed
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.cache.node_cache import cache_folder
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.patching import signal_handlers_kept
 
 Factories = dict[str, Callable[..., Any]]  # a model's by its name, the others by their sweep key
 MAX_SOURCE_BYTES = 20 * 10**6
-
-
-@contextlib.contextmanager
-def signal_handlers_kept() -> Iterator[None]:
-    """Importing Composer, as a user's module may, takes over SIGINT and SIGTERM."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            if handler is not None and threading.current_thread() is threading.main_thread():
-                signal.signal(number, handler)
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def import_factory(key: str, factory: Any, folder: str | None) -> Callable[..., Any]:
@@ -65,11 +53,26 @@ def import_factory(key: str, factory: Any, folder: str | None) -> Callable[..., 
     return found
 
 
-def import_factories(sweep: Sweep, folder: str | None) -> Factories:
-    models = zip(sweep.model_names, sweep.model, strict=True)
-    found = {name: import_factory("model", model, folder) for name, model in models if is_factory(name)}
-    hooks = {key: getattr(sweep, key) for key in FACTORY_KEYS if getattr(sweep, key) is not None}
-    return found | {key: import_factory(key, hook, folder) for key, hook in hooks.items()}
+def import_factories(sweep: Sweep, folder: str | None, given: Mapping[str, Any] | None = None) -> Factories:
+    """`given` has those that a caller passes again, under their sweep keys."""
+    models = {name: m for name, m in zip(sweep.model_names, sweep.model, strict=True) if is_factory(name)}
+    named = models | sweep.hooks | matched_factories(sweep, given or {})
+    return {key: import_factory("model" if key in models else key, f, folder) for key, f in named.items()}
+
+
+def matched_factories(sweep: Sweep, given: Mapping[str, Any]) -> Factories:
+    """The callables that a caller passes again, under the names that `Factories` uses."""
+    for key in given:
+        if key not in ("model", *FACTORY_KEYS):
+            raise InputError(f"{key}: unknown argument. {suggest(key, ('model', *FACTORY_KEYS))}")
+        if key != "model" and key not in sweep.hooks:
+            raise InputError(f"{key}: the sweep was run without this factory.")
+    matched, names = dict(given), sweep.model_names
+    if models := listed(matched.pop("model", None)):
+        if len(models) != len(names):
+            raise InputError(f"model: pass one for each of {', '.join(names)}, in that order.")
+        matched |= {name: model for name, model in zip(names, models, strict=True) if is_factory(name)}
+    return matched
 
 
 @dataclass(frozen=True)
@@ -97,9 +100,7 @@ class ShippedCode:
         try:
             Pickler(pickled).dump(factories)
         except (TypeError, cloudpickle.pickle.PicklingError) as error:
-            raise InputError(
-                f"A factory refers to something that cannot be sent to workers: {error}."
-            ) from None
+            raise InputError(f"A factory holds something that cannot be sent to workers: {error}.") from None
         roots = {root for name in modules if (root := _local_root(name.partition(".")[0]))}
         return cls(pickled.getvalue(), {str(root): _sources(root) for root in sorted(roots)})
 
@@ -132,11 +133,7 @@ def _home(name: str) -> Path | None:
 
 def _local_root(name: str) -> Path | None:
     home = _home(name)
-    if (
-        home is None
-        or name in ("thawtune", "__main__")
-        or {"site-packages", "dist-packages"} & set(home.parts)
-    ):
+    if home is None or name in ("thawtune", "__main__") or _INSTALLED & set(home.parts):
         return None
     return None if home.is_relative_to(sysconfig.get_path("stdlib")) else home.parent
 

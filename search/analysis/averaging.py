@@ -2,9 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-
-import torch
+from dataclasses import dataclass, replace
 
 from thawtune.search.analysis.results import Results
 from thawtune.search.setup.reopening import reopen_data
@@ -12,7 +10,7 @@ from thawtune.search.store.checkpoint_store import KEPT_TRIALS, SWA_EPOCHS
 from thawtune.search.store.records import Trial
 from thawtune.spaces.errors import SweepError
 from thawtune.trainables.inference.validation import Validator
-from thawtune.trainables.io.state_dicts import StateDict, average_state_dicts
+from thawtune.trainables.io.state_dicts import StateDict, average_state_dicts, changed_tensors
 from thawtune.trainables.io.tensor_files import read_tree
 from thawtune.trainables.models.classifier import folded
 
@@ -38,19 +36,15 @@ def single(results: Results) -> Average:
 class Averager:
     def __init__(self, results: Results) -> None:
         self._results, self._winner, self._merit = results, results.best_trial, results.record.goal.merit
-        sweep, _, catalog = reopen_data(results.folder, results.record, {})
+        sweep, _, catalog = reopen_data(results.folder, results.record)
         self._validator = Validator(sweep, catalog, results.metric)
         info = results.record.models[str(self._winner.config["model"])]
         self._start = read_tree(results.folder.files, info.weights_file)
 
     def _average(self, parts: dict[tuple[int, int], StateDict]) -> Average:
         weights = average_state_dicts(list(parts.values()))
-        trained = {
-            name.removesuffix(".running_mean")
-            for name, tensor in weights.items()
-            if name.endswith(".running_mean")
-            and not (name in self._start and torch.equal(tensor, self._start[name]))
-        }
+        moved = changed_tensors(weights, self._start)
+        trained = {name.removesuffix(".running_mean") for name in moved if name.endswith(".running_mean")}
         model = self._results.model_of(self._winner, weights)
         self._validator.refresh_batch_norm(model, trained, self._winner.full_config.sampling)
         value = self._validator.value(model)
@@ -76,7 +70,7 @@ class Averager:
             if self._merit(average.value) >= self._merit(best.value):
                 best, parts = average, parts | {name: weights}
         remark = f"The soup took {len(parts) - 1} of {tried} compatible trials beside the winner."
-        return Average(best.weights, best.value, best.ingredients, remark)
+        return replace(best, remark=remark)
 
     def swa(self) -> Average:
         best, winner, parts = single(self._results), self._winner, {}
@@ -86,16 +80,9 @@ class Averager:
         # A head that was folded in gives a classifier a bias, which the epochs before it may lack.
         parts = {name: w for name, w in parts.items() if w.keys() == list(parts.values())[-1].keys()}
         if len(parts) < 2:
-            return Average(
-                best.weights, best.value, best.ingredients, "The winner has no two epochs to average."
-            )
+            return replace(best, remark="The winner has no two epochs to average.")
         average = self._average(parts)
         if self._merit(average.value) >= self._merit(best.value):
-            return Average(
-                average.weights,
-                average.value,
-                average.ingredients,
-                f"Its best epoch alone had {best.value:.4f}.",
-            )
+            return replace(average, remark=f"Its best epoch alone had {best.value:.4f}.")
         remark = f"The average of its last {len(parts)} epochs was worse, at {average.value:.4f}."
-        return Average(best.weights, best.value, best.ingredients, remark)
+        return replace(best, remark=remark)

@@ -12,10 +12,10 @@ from thawtune.spaces.sweep import Data, Sweep
 from thawtune.spaces.sweep_file import yaml_text
 from thawtune.trainables.data.datasets import STORED_INDEX
 from thawtune.trainables.inference.exported import write_export
-from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.io.storage import Folder, Location
 
 
-def export_model(results: Results, to: str | os.PathLike[str], soup: bool, swa: bool) -> str:
+def export_model(results: Results, to: Location, soup: bool, swa: bool) -> str:
     folder, winner = Folder(to), results.best_trial
     if soup and swa:
         raise InputError("Choose one of soup and swa.")
@@ -48,12 +48,8 @@ def rerun_settings(results: Results, trial: Trial) -> dict[str, Any]:
     if results.sweep.data.stored:
         data = {key: value for key, value in data.items() if key not in ("dataset", "val", "test")}
         data["path"] = results.folder.files / STORED_INDEX
-    search = {
-        "algorithm": "grid",
-        "pruner": "none",
-        "metric": results.metric,
-        "mode": recorded["search"]["mode"],
-    }
+    mode = recorded["search"]["mode"]
+    search = {"algorithm": "grid", "pruner": "none", "metric": results.metric, "mode": mode}
     settings = {key: value for key, value in recorded.items() if value != defaults.get(key)}
     settings |= {"model": drawn["model"], "epochs": recorded["epochs"], "seed": recorded["seed"]}
     if results.record.code_folder:

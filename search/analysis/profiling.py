@@ -17,7 +17,7 @@ from thawtune.spaces.config import Config
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.algorithms.no_op import no_op
 from thawtune.trainables.backend.hardware import Allocation, this_machine
-from thawtune.trainables.data.loader import Feed
+from thawtune.trainables.data.loader import Feed, Inputs
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.runtime.context import WorkerContext
 from thawtune.trainables.runtime.job import Job
@@ -58,11 +58,9 @@ class _Stopwatch(Callback):
 
 def _repeating(feed: Feed) -> Feed:
     """Serves the first batch again and again, at no cost."""
-    first: list[tuple[np.ndarray, torch.Tensor]] = []
+    first: list[Inputs] = []
 
-    def repeat(
-        batches: Sequence[np.ndarray], draws: np.ndarray | None
-    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+    def repeat(batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
         first[:] = first or itertools.islice(feed(batches[:1], draws), 1)
         return iter(first * len(batches))
 
@@ -128,11 +126,6 @@ def profile_text(values: dict[str, Any]) -> str:
     names = {"loader": "loader alone", "model": "model alone", "both": "both"}
     rows = [(f"  {names[name]}", f"{rate:,.0f}") for name, rate in values["images_per_second"].items()]
     limit = {"data": "The data limits", "model": "The model limits", "both": "Data and model both limit"}
-    return "\n".join(
-        [
-            f"Training images a second, with every layer trainable ({values['setup']}):",
-            *aligned(rows),
-            f"{limit[values['bottleneck']]} these trials: loading is {values['data_share']:.0%} of a step.",
-            values["advice"],
-        ]
-    )
+    title = f"Training images a second, with every layer trainable ({values['setup']}):"
+    finding = f"{limit[values['bottleneck']]} these trials: loading is {values['data_share']:.0%} of a step."
+    return "\n".join([title, *aligned(rows), finding, values["advice"]])

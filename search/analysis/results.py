@@ -1,7 +1,6 @@
 """A sweep as its run folder records it. Reading one imports no code that it names."""
 
 import html
-import os
 import shlex
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from thawtune.spaces.config import Value
 from thawtune.spaces.errors import DamagedFileError, InputError, SweepError
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
+from thawtune.trainables.io.storage import Location
 
 if TYPE_CHECKING:
     import optuna
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Results:
     """The sweep as it stood when it was loaded."""
 
-    def __init__(self, location: str | os.PathLike[str], factories: dict[str, Any] | None = None) -> None:
+    def __init__(self, location: Location, factories: dict[str, Any] | None = None) -> None:
         self.folder = RunFolder(location)
         self.record = self.folder.sweep()
         summary = self.folder.summary()
@@ -75,7 +75,7 @@ class Results:
 
     def study(self) -> "optuna.Study":
         """Every trial under its own number, in memory, for `optuna.visualization`."""
-        from thawtune.search.analysis.whole_study import whole_study
+        from thawtune.search.scheduling.study import whole_study
 
         return whole_study(self.trials, self.sweep.full_space, self.record.goal)
 
@@ -109,8 +109,8 @@ class Results:
         return model_card(self.record, trial.drawn, trial.best.precision, trial.best.reshaped, code_folder)
 
     def model_of(self, trial: Trial, weights: "StateDict") -> "ImageModel":
-        from thawtune.search.setup.reopening import matched_factories
         from thawtune.trainables.inference.image_model import ImageModel
+        from thawtune.trainables.user_code import matched_factories
 
         return ImageModel(self.card(trial), weights, matched_factories(self.sweep, self.factories))
 
@@ -121,12 +121,9 @@ class Results:
     def _repr_html_(self) -> str:
         best = self.top(20)
         tuned = dict.fromkeys(key for trial in best for key in trial.tuned)
+        numbers = [trial.trial for trial in best]
         header = ["trial", "status", "epochs", "best_epoch", "best_value", *tuned, "recipe"]
-        frame = (
-            self.dataframe()
-            .set_index("trial", drop=False)
-            .reindex(index=[t.trial for t in best], columns=header)
-        )
+        frame = self.dataframe().set_index("trial", drop=False).reindex(index=numbers, columns=header)
         return f"<p>{html.escape(repr(self)[1:-1])}</p>{frame.to_html(index=False, na_rep='')}"
 
 
@@ -136,16 +133,7 @@ def model_card(
     from thawtune.trainables.inference.image_model import ModelCard
 
     info, data = record.models[str(drawn["model"])], record.sweep["data"]
-    return ModelCard(
-        model=info.name,
-        classes=record.classes,
-        image_size=data["image_size"],
-        fit=data["fit"],
-        mean=info.mean,
-        std=info.std,
-        precision=precision,
-        classifier=info.layers.classifier,
-        config=drawn,
-        code_folder=code_folder,
-        algorithms=record.sweep["algorithms"] if reshaped else None,
-    )
+    network = {"model": info.name, "classifier": info.layers.classifier, "classes": record.classes}
+    inputs = {"image_size": data["image_size"], "fit": data["fit"], "mean": info.mean, "std": info.std}
+    code = {"code_folder": code_folder, "algorithms": record.sweep["algorithms"] if reshaped else None}
+    return ModelCard(**network, **inputs, **code, precision=precision, config=drawn)

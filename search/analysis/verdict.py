@@ -53,15 +53,11 @@ def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = No
 
 def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
     metric = goal.metric.removeprefix("val_")
-    contenders = [
-        Contender(
-            trial,
-            trial.best.metrics[goal.metric],
-            sampling_error(metric, read_scores(folder, trial, "val")),
-            trial.test.get(f"test_{metric}"),
-        )
-        for trial in finalists(trials)
-    ]
+    contenders = []
+    for trial in finalists(trials):
+        error = sampling_error(metric, read_scores(folder, trial, "val"))
+        test = trial.test.get(f"test_{metric}")
+        contenders.append(Contender(trial, trial.best.metrics[goal.metric], error, test))
     searched = next((c for c in contenders if c.trial.role == "searched"), None)
     recipe = next((c for c in contenders if c.trial.role == "recipe"), None)
     if searched is None or recipe is None:
@@ -84,9 +80,7 @@ def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) ->
     if searched.test_value is not None and recipe.test_value is not None:
         sentences.append(compared("test", searched.test_value, recipe.test_value))
     else:
-        sentences.append(
-            "That margin is optimistic, since the same images chose the winner. Test scores would tell."
-        )
+        sentences.append("That margin is optimistic: these images chose the winner. Test scores would tell.")
     if any(contender.trial.is_open for contender in contenders if contender.trial.recipe):
         sentences.append("Not every recipe has run to its end.")
     return Verdict(contenders, sentences)

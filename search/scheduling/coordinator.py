@@ -14,7 +14,7 @@ from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped
-from thawtune.trainables.runtime.job import Assignment, Failure, Job, Purpose, Report
+from thawtune.trainables.runtime.job import Assignment, Failure, Purpose, Report
 
 # How often a trial may fail in a row, without finishing an epoch in between.
 ATTEMPTS = {"error": 2, "lost": 5}
@@ -37,15 +37,10 @@ class Judge(Protocol):
 
 class Coordinator:
     def __init__(
-        self,
-        job: Job,
-        trials: TrialQueue,
-        judge: Judge,
-        recorder: Recorder,
-        store: EpochStore,
-        progress: Progress,
+        self, trials: TrialQueue, judge: Judge, recorder: Recorder, store: EpochStore, progress: Progress
     ) -> None:
-        self.job, self._sweep, self._new_trials, self._judge = job, job.sweep, trials, judge
+        self.job = job = trials.job
+        self._sweep, self._new_trials, self._judge = job.sweep, trials, judge
         self._recorder, self._store, self.progress = recorder, store, progress
         earlier, budget = list(recorder.trials.values()), job.sweep.search.time_budget
         self._queue = deque(Task(trial, job.plan(trial.full_config)) for trial in earlier if trial.is_open)

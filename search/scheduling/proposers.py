@@ -58,15 +58,12 @@ class Proposer:
             self._seen.add(plan.key)
         return plan
 
-    def _rng(self, number: int) -> random.Random:
-        return random.Random(f"{self._sweep.seed} {number}")
-
     def propose(self, number: int) -> Plan | None:
         """A plan for the trial of this number."""
         return self.first_new(self._candidates(number))
 
     def _candidates(self, number: int) -> Iterator[Plan]:
-        rng = self._rng(number)
+        rng = random.Random(f"{self._sweep.seed} {number}")
         for _ in range(0 if self._walk is not None else _RANDOM_TRIES):
             yield self._compile(self._space.build(lambda key, domain: domain.draw(rng), self._sweep.epochs))
         if self._space.size <= MAX_TRIALS:
@@ -89,9 +86,7 @@ class OptunaProposer(Proposer):
     def __init__(self, job: Job, earlier: Sequence[Trial], goal: Goal) -> None:
         super().__init__(job, earlier)
         self.study = study.new_study(goal)
-        self.study.add_trials(
-            [study.frozen(trial, self._space.tuned) for trial in earlier if not trial.is_open]
-        )
+        self.study.add_trials([study.frozen(t, self._space.tuned) for t in earlier if not t.is_open])
         self._asked: dict[int, optuna.Trial] = {}
 
     def _candidates(self, number: int) -> Iterator[Plan]:

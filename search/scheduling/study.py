@@ -2,16 +2,17 @@
 
 import datetime
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from thawtune.search.store.records import Goal, Trial
+from thawtune.search.store.records import Goal, Trial, ranked
 from thawtune.spaces.config import Value
-from thawtune.spaces.domain import Choice, Domain
+from thawtune.spaces.domain import Choice, Domain, Range
+from thawtune.spaces.space import Space
 
 # A diverged trial counts as pruned at NaN, the worst there is. Failed, it would not warn the sampler off.
 _STATES = {"completed": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "diverged": TrialState.PRUNED}
@@ -40,9 +41,7 @@ def ask_value(asked: optuna.Trial, key: str, domain: Domain) -> Value:
 
 def frozen(trial: Trial, domains: Mapping[str, Domain]) -> FrozenTrial:
     """A trial that has ended, with those of its keys that lie in `domains`."""
-    params = {
-        key: value for key, value in trial.config.items() if key in domains and domains[key].holds(value)
-    }
+    params = {k: value for k, value in trial.config.items() if k in domains and domains[k].holds(value)}
     state = _STATES.get(trial.status, TrialState.FAIL)
     told = optuna.trial.create_trial(
         state=state,
@@ -57,3 +56,42 @@ def frozen(trial: Trial, domains: Mapping[str, Domain]) -> FrozenTrial:
         told.datetime_start = datetime.datetime.fromtimestamp(end - trial.seconds)
         told.datetime_complete = datetime.datetime.fromtimestamp(end)
     return told
+
+
+class _Storage(optuna.storages.InMemoryStorage):
+    """Among equal scores Optuna takes the earliest, and thawtune the one with the lowest loss."""
+
+    winner = 0
+
+    def get_best_trial(self, study_id: int) -> FrozenTrial:
+        best, winner = super().get_best_trial(study_id), self.get_trial(self.winner)
+        return winner if winner.value == best.value else best
+
+
+def _widened(domain: Domain, values: list[Any]) -> Domain:
+    """A recipe's values may lie outside the space."""
+    if isinstance(domain, Choice):
+        return Choice(*dict.fromkeys([*domain.values, *values]))
+    ends = [domain.min, domain.max, *(domain.exact(value) for value in values if value is not None)]
+    return Range(min(ends), max(ends), domain.log and min(ends) > 0)
+
+
+def whole_study(trials: Sequence[Trial], space: Space, goal: Goal) -> optuna.Study:
+    """Every trial, under the sweep's own numbers."""
+    domains = {
+        key: _widened(domain, [trial.config[key] for trial in trials if key in trial.config])
+        for key, domain in space.tuned.items()
+    }
+    whole, winners = new_study(goal, storage=(storage := _Storage())), ranked(trials)[:1]
+    by_number = {trial.trial: trial for trial in trials}
+    for number in range(max(by_number, default=-1) + 1):
+        if (trial := by_number.get(number)) is None:  # it never got a worker, and still takes up its number
+            whole.add_trial(optuna.trial.create_trial(state=TrialState.FAIL))
+            continue
+        told = frozen(trial, domains)
+        if trial in winners:  # also if it was pruned or is still open: only a complete trial can be the best
+            told.state, told.value, storage.winner = TrialState.COMPLETE, trial.best_value, number
+        elif trial.is_open:
+            told.state, told.datetime_complete = TrialState.RUNNING, None
+        whole.add_trial(told)
+    return whole

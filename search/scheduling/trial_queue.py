@@ -16,7 +16,7 @@ class TrialQueue:
     def __init__(
         self, job: Job, goal: Goal, proposer: Proposer, grid: list[Plan] | None, earlier: Sequence[Trial]
     ) -> None:
-        self._job, self._goal, self._space, self.proposer = job, goal, job.sweep.full_space, proposer
+        self.job, self._goal, self._space, self.proposer = job, goal, job.sweep.full_space, proposer
         sweep, searched = job.sweep, [trial for trial in earlier if trial.role == "searched"]
         wanted = recipes(self._space, sweep.epochs) if sweep.search.runs_recipes else {}
         begun = {trial.recipe for trial in earlier}
@@ -47,7 +47,7 @@ class TrialQueue:
         """`may_wait` says whether results are still to come, for a searcher that wants to see them first."""
         if self._recipes:
             recipe, config = self._recipes.popleft()
-            return self._numbered(self._job.plan(config), recipe)
+            return self._numbered(self.job.plan(config), recipe)
         if not self._searches:
             return None
         plan = self.proposer.first_new(self._first) or self.proposer.propose(self._numbers.stop)
@@ -65,6 +65,5 @@ class TrialQueue:
         # A key that was never drawn has its default, which may lie outside its domain.
         domains = {} if recipe else self._space.tuned
         tuned = tuple(key for key, domain in domains.items() if key in active and domain.holds(active[key]))
-        return Trial(
-            trial=number, goal=self._goal, config=active, tuned=tuned, drawn=drawn, recipe=recipe
-        ), plan
+        trial = Trial(trial=number, goal=self._goal, config=active, tuned=tuned, drawn=drawn, recipe=recipe)
+        return trial, plan

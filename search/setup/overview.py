@@ -47,25 +47,19 @@ def _stages_and_cache(prepared: Prepared, plan: Plan) -> dict[str, Any]:
     from thawtune.trainables.backend.numerics import Numerics
     from thawtune.trainables.cache import frozen_output
 
-    sweep, info = prepared.sweep, prepared.models[plan.config.model]
+    sweep, catalog, info = prepared.sweep, prepared.catalog, prepared.models[plan.config.model]
     allocation = Allocation.of(sweep.resources, [this_machine()])
     # fp16 and bf16 take the same room, and this machine need not be the one with the GPU.
     precision = Numerics.choose(sweep.precision.replace("fp16", "bf16"), allocation).precision
     numerics = Numerics("cpu", precision.replace("fp16", "bf16"), 1)
-    columns = frozen_output.choose_columns(
-        prepared.networks[info.name], info.cuts, sweep, prepared.catalog, numerics
-    )
+    columns = frozen_output.choose_columns(prepared.networks[info.name], info, sweep, catalog, numerics)
     stages = []
     for stage in plan.stages:
         column = frozen_output.column_for(frozen_output.frozen_depth(stage, info.layers), columns)
-        own = {
-            "trainable": plan.trainable[stage.epoch],
-            "head": stage.head and stage.head.mode,
-            "lr": stage.training and stage.training.lr.at(stage.epoch + 0.5),
-            "starts_at": column and column.cut.block,
-        }
-        stages.append({"epoch": stage.epoch} | plan.shown(stage.epoch) | own)
-    rows = frozen_output.stored_rows(sweep, prepared.catalog)
+        shown = {"epoch": stage.epoch, "trainable": plan.trainable[stage.epoch]} | plan.shown(stage.epoch)
+        shown |= {"head": stage.head and stage.head.mode, "lr": stage.training and shown["lr"]}
+        stages.append(shown | {"starts_at": column and column.cut.block})
+    rows = frozen_output.stored_rows(sweep, catalog)
     return {
         "stages": stages,
         "cached": {column.cut.block: column.size * rows for column in columns},

@@ -1,6 +1,5 @@
 """Checks, before any trial starts, that a cluster's nodes can do the work."""
 
-import importlib.metadata
 import uuid
 from collections.abc import Callable
 from dataclasses import astuple
@@ -9,6 +8,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from thawtune import __version__
 from thawtune.search.store import lease
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
@@ -28,10 +28,7 @@ def _probe() -> Callable[..., tuple[str, str]]:
         import importlib.metadata
         import os
 
-        try:
-            found = importlib.metadata.version("thawtune")
-        except importlib.metadata.PackageNotFoundError:
-            found = "none"
+        found = next((each.version for each in importlib.metadata.distributions(name="thawtune")), "none")
         if found != version:
             return f"has thawtune {found}, and the driver has {version}. Install the same version there", ""
         if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # as Ray leaves it for a task without a GPU
@@ -72,17 +69,13 @@ def check_nodes(sweep: Sweep, catalog: Catalog, folder: Folder, allocation: Allo
     nodes = [node for node in ray.nodes() if node["Alive"] and allocation.workers_on(node["Resources"])]
     files = list({split.entries[end].location for split in catalog.splits.values() for end in (0, -1)})
     mark = f"{lease.LEASES}/{uuid.uuid4().hex}.probe"
-    arguments = (importlib.metadata.version("thawtune"), files, folder.location, mark)
+    arguments = (__version__, files, folder.location, mark, sweep.precision, *astuple(allocation))
     probe = ray.remote(num_cpus=0, max_calls=1)(_probe())
     folder.write(mark, b"probe")
     numerics = []
     try:
-        calls = [
-            probe.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(*arguments, sweep.precision, *astuple(allocation))
-            for node in nodes
-        ]
+        places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
+        calls = [probe.options(scheduling_strategy=place).remote(*arguments) for place in places]
         for node, call in zip(nodes, calls, strict=True):
             name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, id {node['NodeID'][:8]})"
             try:

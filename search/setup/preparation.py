@@ -1,12 +1,12 @@
 """Checks a sweep against its data and models. Bad input shows here, before Ray starts."""
 
-import importlib.metadata
 import itertools
 import random
 import uuid
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from thawtune import __version__
 from thawtune.search.scheduling.proposers import grid_plans
 from thawtune.search.store.records import Goal, SweepRecord, now
 from thawtune.spaces.config import Config, TrialConfig
@@ -23,8 +23,9 @@ from thawtune.trainables.data.sources import list_data
 from thawtune.trainables.inference.scores import METRICS
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.patching import signal_handlers_kept
 from thawtune.trainables.runtime.job import Job
-from thawtune.trainables.user_code import Factories, ShippedCode, import_factories, signal_handlers_kept
+from thawtune.trainables.user_code import Factories, ShippedCode, import_factories
 
 if TYPE_CHECKING:
     from torch import nn
@@ -53,7 +54,7 @@ class Prepared:
     def record(self, location: str) -> SweepRecord:
         return SweepRecord(
             id=uuid.uuid4().hex,
-            version=importlib.metadata.version("thawtune"),
+            version=__version__,
             created_at=now(),
             location=location,
             sweep=self.sweep.plain(),
@@ -84,9 +85,7 @@ class Prepared:
         depths = None
         if self.grid is not None:
             stages = {stage.key: (stage, plan.config.model) for plan in self.grid for stage in plan.stages}
-            depths = frozenset(
-                frozen_depth(stage, self.models[name].layers) for stage, name in stages.values()
-            )
+            depths = frozenset(frozen_depth(stage, self.models[m].layers) for stage, m in stages.values())
         plain, code = Sweep(**self.sweep.plain()), ShippedCode.of(self.factories)
         return Job(plain, sweep_id, folder, self.catalog, self.models, code, allocation, depths)
 
@@ -95,9 +94,7 @@ def prepare(sweep: Sweep, code_folder: str | None) -> Prepared:
     listing = list_data(sweep.data)
     catalog = build_catalog(listing, sweep.data, sweep.seed)
     if min(map(len, catalog.splits.values())) < sweep.resources.workers:
-        raise InputError(
-            f"resources.workers: a split has fewer images than the {sweep.resources.workers} workers."
-        )
+        raise InputError(f"resources.workers: a split has fewer than {sweep.resources.workers} images.")
     factories = import_factories(sweep, code_folder)
 
     from thawtune.trainables.models.starting import examine
@@ -133,17 +130,13 @@ def _check_space(sweep: Sweep, info: ModelInfo) -> None:
 
 def _goal(search: Search, models: list[ModelInfo]) -> Goal:
     known: dict[str, bool | None] = dict(METRICS)
-    known |= {
-        name: up for name, up in models[0].own_metrics.items() if all(name in m.own_metrics for m in models)
-    }
+    known |= {k: up for k, up in models[0].own_metrics.items() if all(k in m.own_metrics for m in models)}
 
     def bare(name: str) -> str:
         return str(plain_word(name)).removeprefix("val_").replace("_", "").replace("top5accuracy", "top5")
 
     exact = search.metric.removeprefix("val_")
-    name = (
-        exact if exact in known else next((name for name in known if bare(name) == bare(search.metric)), None)
-    )
+    name = exact if exact in known else next((k for k in known if bare(k) == bare(search.metric)), None)
     if name is None:
         hint = suggest(search.metric, [f"val_{name}" for name in known])
         raise InputError(f"search.metric: unknown metric '{search.metric}'. {hint}")
@@ -172,9 +165,7 @@ def _idle_keys(sweep: Sweep) -> list[str]:
         idle -= space.build(lambda key, domain: domain.draw(rng), sweep.epochs).active(sweep.epochs).keys()
         if not idle or sweep.space is None:
             return []
-    return [
-        f"space.{key} has no effect beside the other settings, so it is not searched." for key in sorted(idle)
-    ]
+    return [f"space.{k} has no effect beside the other keys, so it is not searched." for k in sorted(idle)]
 
 
 def _unsuited_rates(sweep: Sweep) -> list[str]:

@@ -6,15 +6,14 @@ from typing import Any
 from thawtune.search.setup.preparation import Prepared
 from thawtune.search.store.records import SweepRecord
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.spaces.errors import InputError, suggest
-from thawtune.spaces.factories import FACTORY_KEYS, is_factory
+from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.data.catalog import Catalog, build_catalog
 from thawtune.trainables.data.datasets import stored_listing
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.sources import list_data
 from thawtune.trainables.io.storage import is_remote
-from thawtune.trainables.user_code import Factories, import_factory
+from thawtune.trainables.user_code import import_factories
 
 _PATHS = ("path", "val", "test", "images")
 
@@ -32,9 +31,7 @@ def followed(path: Any, record: SweepRecord, folder: RunFolder) -> Any:
     return moved if exists(moved) else path
 
 
-def reopen_data(
-    folder: RunFolder, record: SweepRecord, changes: dict[str, Any]
-) -> tuple[Sweep, Listing, Catalog]:
+def reopen_data(folder: RunFolder, record: SweepRecord, **changes: Any) -> tuple[Sweep, Listing, Catalog]:
     """`changes` may hold a new `data` path and new values for keys of `search`."""
     values, changes = dict(record.sweep), {key: value for key, value in changes.items() if value is not None}
     data = values["data"] | {key: followed(values["data"][key], record, folder) for key in _PATHS}
@@ -44,10 +41,8 @@ def reopen_data(
     listing = list_data(sweep.data) if sweep.data.dataset is None else stored_listing(folder.files)
     catalog = build_catalog(listing, sweep.data, sweep.seed)
     if catalog.fingerprint != record.data_fingerprint:
-        images = {name: len(split) for name, split in catalog.splits.items()}
-        what = (
-            "images or labels differ" if images == record.images else f"it had {record.images}, now {images}"
-        )
+        now = {name: len(split) for name, split in catalog.splits.items()}
+        what = "images or labels differ" if now == record.images else f"it had {record.images}, now {now}"
         raise InputError(
             f"data.path: the data in {sweep.data.path} has changed since the sweep began: {what}. Earlier "
             "scores would not be comparable. Put it back, point --data at a copy, or start a new sweep."
@@ -57,9 +52,9 @@ def reopen_data(
 
 def reopen(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any]) -> tuple[Prepared, SweepRecord]:
     record = folder.sweep()
-    sweep, listing, catalog = reopen_data(folder, record, changes)
+    sweep, listing, catalog = reopen_data(folder, record, **changes)
     code_folder = followed(record.code_folder, record, folder)
-    factories = recorded_factories(sweep, given, code_folder)
+    factories = import_factories(sweep, code_folder, given)
     update = {"sweep": sweep.plain(), "code_folder": code_folder, "location": folder.location}
     prepared = Prepared(sweep, code_folder, listing, catalog, factories, record.models, record.goal, [])
     return prepared, record.model_copy(update=update)
@@ -72,36 +67,6 @@ def _relocated(data: dict[str, Any], path: str) -> dict[str, Any]:
     for key in _PATHS[1:]:
         if old and isinstance(data[key], str) and not is_remote(new):
             beside = os.path.normpath(os.path.join(new, os.path.relpath(data[key], old)))
-            moved |= (
-                {key: beside}
-                if os.path.exists(os.path.dirname(beside)) and not os.path.exists(data[key])
-                else {}
-            )
+            if os.path.exists(os.path.dirname(beside)) and not os.path.exists(data[key]):
+                moved[key] = beside
     return data | moved
-
-
-def matched_factories(sweep: Sweep, given: dict[str, Any]) -> dict[str, Any]:
-    """The callables that a caller passes again, under the names that `Factories` uses."""
-    for key in given:
-        if key not in ("model", *FACTORY_KEYS):
-            raise InputError(f"{key}: unknown argument. {suggest(key, ('model', *FACTORY_KEYS))}")
-        if key != "model" and getattr(sweep, key) is None:
-            raise InputError(f"{key}: the sweep was run without this factory.")
-    matched = {key: value for key, value in given.items() if key != "model"}
-    if "model" in given:
-        models = given["model"] if isinstance(given["model"], list | tuple) else [given["model"]]
-        if len(models) != len(sweep.model_names):
-            raise InputError(f"model: pass one for each of {', '.join(sweep.model_names)}, in that order.")
-        matched |= {
-            name: model for name, model in zip(sweep.model_names, models, strict=True) if is_factory(name)
-        }
-    return matched
-
-
-def recorded_factories(sweep: Sweep, given: dict[str, Any], code_folder: str | None) -> Factories:
-    matched = matched_factories(sweep, given)
-    named = {name: ("model", name) for name in sweep.model_names if is_factory(name)}
-    named |= {key: (key, getattr(sweep, key)) for key in FACTORY_KEYS if getattr(sweep, key) is not None}
-    return {
-        slot: import_factory(key, matched.get(slot, name), code_folder) for slot, (key, name) in named.items()
-    }

@@ -27,6 +27,10 @@ def _files(checkpoint: str, parts: Sequence[Part]) -> list[str]:
     return [checkpoint_file(checkpoint, part) for part in parts]
 
 
+def _sizes(folder: Folder) -> dict[str, int]:
+    return {f"{CHECKPOINTS}/{name}": size for name, size in folder.sizes(CHECKPOINTS).items()}
+
+
 class Forks:
     """The epochs after which plans of a grid part, as long as one of the ways on is untried."""
 
@@ -67,8 +71,8 @@ class Forks:
 class CheckpointStore:
     def __init__(self, folder: Folder, budget: int, epochs: int, older: Sequence[Folder]) -> None:
         self._folder, self._budget, self._epochs = folder, budget, epochs
-        self._sizes = {f"{CHECKPOINTS}/{name}": size for name, size in folder.sizes(CHECKPOINTS).items()}
-        self._older = {f"{CHECKPOINTS}/{name}": old for old in older for name in old.sizes(CHECKPOINTS)}
+        self._sizes = _sizes(folder)
+        self._older = {name: old for old in older for name in _sizes(old)}
 
     def add(self, files: dict[str, int]) -> None:
         self._sizes |= files
@@ -87,8 +91,7 @@ class CheckpointStore:
         """Copies what only a reused sweep has, so that this run folder stands alone."""
         for name in (self._older.keys() & set(names)) - self._sizes.keys():
             old = self._older.pop(name)
-            size = old.sizes(CHECKPOINTS).get(name.partition("/")[2])
-            if size is not None:
+            if (size := _sizes(old).get(name)) is not None:
                 self._folder.upload(name, old / name)
                 self._sizes[name] = size
 
@@ -142,9 +145,7 @@ class CheckpointStore:
     def drop_strays(self, trials: Sequence[Trial]) -> None:
         """Removes what workers wrote for epochs that were never committed."""
         known = {epoch.checkpoint for trial in trials for epoch in trial.history}
-        self._sizes = {
-            f"{CHECKPOINTS}/{name}": size for name, size in self._folder.sizes(CHECKPOINTS).items()
-        }
+        self._sizes = _sizes(self._folder)
         for name in list(self._sizes):
             if name.endswith(PARTIAL) or name.partition("/")[2].partition(".")[0] not in known:
                 self._drop(name)

@@ -89,9 +89,8 @@ class Lease:
     def _write(self) -> None:
         expires = time.time() + LEASE_SECONDS
         started = psutil.Process().create_time()
-        holder = Holder(
-            host=socket.gethostname(), machine=_machine(), pid=os.getpid(), started=started, expires=expires
-        )
+        host, pid = socket.gethostname(), os.getpid()
+        holder = Holder(host=host, machine=_machine(), pid=pid, started=started, expires=expires)
         self._folder.write(self._name, holder.model_dump_json().encode())
         self._expires = expires
 

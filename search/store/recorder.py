@@ -1,7 +1,7 @@
 """The driver's hold on the trials: commits each change, then refreshes the views and the checkpoints."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from thawtune.search.store.checkpoint_store import CheckpointStore
@@ -9,17 +9,23 @@ from thawtune.search.store.lease import Lease
 from thawtune.search.store.records import Summary, Trial, ranked
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views.events import write_events
+from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.storage import Folder
 
 
 class Recorder:
-    def __init__(self, folder: RunFolder, lease: Lease, checkpoints: CheckpointStore) -> None:
-        self._folder, self._lease, self.checkpoints = folder, lease, checkpoints
+    def __init__(self, folder: RunFolder, lease: Lease, sweep: Sweep, older: Sequence[Folder]) -> None:
+        self._folder, self._lease = folder, lease
+        self.checkpoints = CheckpointStore(folder.files, sweep.budgets.checkpoints, sweep.epochs, older)
         self._events = Folder(folder.files / "tensorboard")
         self.trials = {trial.trial: trial for trial in folder.trials()}
         self.forks: Callable[[], Iterable[str]] = list
         self._stale = True
         self._due = 0.0
+        self.checkpoints.drop_strays(earlier := list(self.trials.values()))
+        # If nothing worked, the user has presumably mended the cause before resuming.
+        for trial in [] if ranked(earlier) else [trial for trial in earlier if trial.status == "failed"]:
+            self.commit(trial.changed(status="interrupted", reason="", traceback="", finished_at=None))
 
     def commit(self, trial: Trial) -> None:
         self._lease.check()
@@ -30,12 +36,6 @@ class Recorder:
         self._folder.commit_trial(trial)
         self.trials[trial.trial] = trial
         self._stale = True
-
-    def reopen_failed(self) -> None:
-        """If nothing worked, the user has presumably mended the cause before resuming."""
-        for trial in [] if ranked(self.trials.values()) else list(self.trials.values()):
-            if trial.status == "failed":
-                self.commit(trial.changed(status="interrupted", reason="", traceback="", finished_at=None))
 
     def refresh(self) -> None:
         if self._stale and time.monotonic() >= self._due:

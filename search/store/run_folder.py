@@ -11,7 +11,7 @@ from thawtune.search.store.records import Record, Summary, SweepRecord, Trial
 from thawtune.search.views.table import results_csv
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.io.formats import if_damaged, read_json
-from thawtune.trainables.io.storage import PARTIAL, Folder
+from thawtune.trainables.io.storage import PARTIAL, Folder, Location
 
 R = TypeVar("R", bound=Record)
 _SWEEP, _SUMMARY, _TRIALS = "sweep.json", "summary.json", "trials"
@@ -22,7 +22,7 @@ class DamagedRecordError(InputError):
 
 
 class RunFolder:
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: Location) -> None:
         self.files = Folder(location)
         self.location = self.files.location
 
@@ -40,13 +40,10 @@ class RunFolder:
             raise InputError(f"--out: {self.location} is a file. Give a new folder.")
         names = {name for name in self.files.sizes() if not name.endswith(PARTIAL) and name != ".DS_Store"}
         if _SWEEP in names:
-            raise InputError(
-                f"--out: {self.location} already holds a sweep. Use `thawtune resume`, or a new folder."
-            )
+            raise InputError(f"--out: {self.location} already holds a sweep. Use `thawtune resume` on it.")
         # A run that was killed before its first record leaves just these.
-        if names - {lease.LEASES, "inputs"} or (
-            names and lease.LEASES not in names and os.path.isdir(self.location)
-        ):
+        is_foreign = bool(names) and lease.LEASES not in names and os.path.isdir(self.location)
+        if is_foreign or names - {lease.LEASES, "inputs"}:
             raise InputError(f"--out: {self.location} is not empty. Give a new folder.")
 
     def sweep(self) -> SweepRecord:

@@ -149,11 +149,7 @@ class TaskCallback(_Part, CallbackList):
     @_guarded()
     def on_trial_result(self, trial: TuneTrial, result: dict[str, Any], **info: Any) -> None:
         del result[OUTCOME]
-        if (
-            trial in self.shown
-            and trial in self.tasks
-            and (record := self.tasks[trial].trial).epochs > self.shown[trial]
-        ):
+        if trial in self.shown and (record := self.tasks[trial].trial).epochs > self.shown[trial]:
             self.shown[trial] = record.epochs
             result.update(record.result(record.epochs))
             self._pass_on("on_trial_result", trial, info | {"result": result})
@@ -161,8 +157,9 @@ class TaskCallback(_Part, CallbackList):
     @_guarded()
     def on_trial_complete(self, trial: TuneTrial, **info: Any) -> None:
         task = self.tasks.pop(trial)
-        if task in self.coordinator.active:  # a scheduler has stopped it through the controller
+        if task in self.coordinator.active and task.purpose == "train":  # stopped through Tune's controller
             self.coordinator.end(task, "pruned", self.dispatch.link.reason(task.trial))
+        self.coordinator.active.discard(task)
         has_failed = task.trial.status in ("failed", "diverged")
         self._pass_on("on_trial_error" if has_failed else "on_trial_complete", trial, info)
 

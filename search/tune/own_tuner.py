@@ -1,6 +1,5 @@
 """A sweep's space, Trainable and pruner, for a `ray.tune.Tuner` that the user sets up."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import Allocation, this_machine
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
+from thawtune.trainables.io.storage import Location
 from thawtune.trainables.io.tensor_files import read_tree
 from thawtune.trainables.runtime.trainable import trainable_for
 
@@ -23,7 +23,7 @@ from thawtune.trainables.runtime.trainable import trainable_for
 class TunerParts:
     """`trainable`, `param_space`, `metric` and `mode` go into the Tuner. So may `pruner()`."""
 
-    def __init__(self, sweep: Sweep, code_folder: str, out: str | os.PathLike[str]) -> None:
+    def __init__(self, sweep: Sweep, code_folder: str, out: Location) -> None:
         folder = RunFolder(out)
         folder.check_is_new()
         self._prepared = prepared = prepare(sweep, code_folder)

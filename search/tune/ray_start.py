@@ -19,10 +19,6 @@ _QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "none",  # no URL, because a head would report even the opt-out
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds Ray to 127.0.0.1 on Linux too
 }
-_CLIENT = {
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the working directory
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
-}
 
 
 @contextlib.contextmanager
@@ -82,9 +78,7 @@ def _check_reachable(address: str) -> None:
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
     except (OSError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"--address: no Ray head answers at {address} ({error}). Give its HOST:PORT."
-        ) from None
+        raise InputError(f"--address: no Ray head answers at {address} ({error}). Give HOST:PORT.") from None
 
 
 @contextlib.contextmanager
@@ -94,21 +88,22 @@ def connected(address: str | None, dashboard: bool = False) -> Iterator[str | No
         yield None
         return
     with contextlib.ExitStack() as stack:
-        stack.enter_context(environment(**_CLIENT))
-        settings: dict[str, Any] = {}
+        stack.enter_context(environment(RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0"))
+        settings: dict[str, Any] = {"log_to_driver": False}
         if address is None:
             _make_token()
             stack.enter_context(quiet_head())
-            settings = {"include_dashboard": dashboard, "dashboard_host": "127.0.0.1"}
+            settings |= {"include_dashboard": dashboard, "dashboard_host": "127.0.0.1"}
         elif address != "auto":
             _check_reachable(address)
         import ray
+        from ray._private import ray_constants
 
+        # Under `uv run`, Ray would upload the working directory. It reads its variable only on import.
+        stack.enter_context(patched(ray_constants, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False))
         stack.callback(ray.shutdown)
         try:
-            context = ray.init(
-                address or "local", log_to_driver=False, logging_level=logging.CRITICAL, **settings
-            )
+            context = ray.init(address or "local", logging_level=logging.CRITICAL, **settings)
         except (ConnectionError, RuntimeError, ray.exceptions.AuthenticationError) as error:
             if address is None:
                 raise

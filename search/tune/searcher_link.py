@@ -1,5 +1,6 @@
 """Lets a Ray Tune searcher propose a sweep's configs."""
 
+import random
 from collections.abc import Iterator, Sequence
 
 from ray.tune.search import Searcher
@@ -30,7 +31,7 @@ class SearcherLink(Proposer):
                 self.why_none = f"{kind} has no more to suggest"
                 return
             given = self._space.checked(suggested, f"searcher: {kind} suggested ")
-            plan = self._compile(self._space.completed(given, self._rng(number), self._sweep.epochs))
+            plan = self._compile(self._space.completed(given, random.Random(number), self._sweep.epochs))
             if plan.key in self._seen:
                 self._searcher.on_trial_complete(name, error=True)
             else:
@@ -49,9 +50,8 @@ class SearcherLink(Proposer):
         error = value is None or trial.status not in ("completed", "pruned")
         name, self._asked[own] = self._asked.get(own), None
         if name:
-            self._searcher.on_trial_complete(
-                name, None if error else trial.result((trial.best_epoch or 0) + 1), error
-            )
+            best = None if error else trial.result((trial.best_epoch or 0) + 1)
+            self._searcher.on_trial_complete(name, best, error)
         elif value is not None and not error:
             # A searcher wants a value for each of its keys, also where one had no effect.
             point = {key: domain.typical for key, domain in self._space.tuned.items()} | trial.tuned_config

@@ -3,9 +3,7 @@
 import contextlib
 import logging
 import os
-import signal
 import tempfile
-import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +13,7 @@ from ray import tune
 from thawtune.search.scheduling.coordinator import Coordinator
 from thawtune.search.tune.dispatch import Dispatch, TaskCallback, TaskScheduler, TaskSearcher, TaskStopper
 from thawtune.search.tune.scheduler_link import SchedulerLink
-from thawtune.trainables.patching import environment
+from thawtune.trainables.patching import environment, signal_handlers_kept
 from thawtune.trainables.runtime.trainable import trainable_for
 
 _TUNE_SETTINGS = {
@@ -30,8 +28,7 @@ _TUNE_SETTINGS = {
 }
 
 
-@contextlib.contextmanager
-def _stopping_on_signals(coordinator: Coordinator) -> Iterator[None]:
+def _stopping_on_signals(coordinator: Coordinator) -> contextlib.AbstractContextManager[None]:
     """The first Ctrl-C or SIGTERM stops the sweep between two commits. A second does not wait."""
 
     def stop(number: int, frame: object) -> None:
@@ -39,38 +36,28 @@ def _stopping_on_signals(coordinator: Coordinator) -> Iterator[None]:
             raise KeyboardInterrupt
         coordinator.error = KeyboardInterrupt()
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, stop) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+    return signal_handlers_kept(stop)
 
 
 @contextlib.contextmanager
 def _without_noise() -> Iterator[None]:
-    loggers = {logging.getLogger(name): logging.getLogger(name).level for name in ("ray", "ray.tune")}
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(), environment(**_TUNE_SETTINGS):
-            warnings.filterwarnings("ignore", module="ray")
-            yield
-    finally:
-        for logger, level in loggers.items():
-            logger.setLevel(level)
+    with contextlib.ExitStack() as stack, warnings.catch_warnings(), environment(**_TUNE_SETTINGS):
+        for logger in map(logging.getLogger, ("ray", "ray.tune")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        warnings.filterwarnings("ignore", module="ray")
+        yield
 
 
 def run_tasks(
     coordinator: Coordinator, link: SchedulerLink, callbacks: Sequence[tune.Callback], may_grow: bool
 ) -> None:
     """Until the coordinator has no task left. It has handed out the first."""
-    dispatch = Dispatch(coordinator, link, may_grow, list(coordinator.active))
+    job, dispatch = coordinator.job, Dispatch(coordinator, link, may_grow, list(coordinator.active))
     callback, stopper = TaskCallback(dispatch, callbacks), TaskStopper(dispatch)
     with tempfile.TemporaryDirectory() as scratch, _without_noise(), _stopping_on_signals(coordinator):
         tune.Tuner(
-            trainable_for(coordinator.job),
+            trainable_for(job),
             tune_config=tune.TuneConfig(
                 search_alg=TaskSearcher(dispatch),
                 scheduler=TaskScheduler(dispatch),
@@ -90,9 +77,7 @@ def run_tasks(
     for trial in callback.shown:  # what the user's callbacks wrote there would go with Ray's session
         own = Path(str(trial.local_path))
         for file in (file for file in own.rglob("*") if file.is_file()):
-            coordinator.job.folder.upload(
-                f"tune/{trial.trial_id[-5:]}_{file.relative_to(own.parent)}", str(file)
-            )
+            job.folder.upload(f"tune/{trial.trial_id[-5:]}_{file.relative_to(own.parent)}", str(file))
     if stopper.gave_up:
         coordinator.active.clear()
         if coordinator.next_task() is not None:  # the test split may still be due

@@ -7,6 +7,7 @@ from ray.tune import schedulers
 from ray.tune.search import Repeater, Searcher
 
 from thawtune.search.store.records import Goal
+from thawtune.search.tune.pruner import Pruner
 from thawtune.spaces.domain import Choice, Domain
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
@@ -48,13 +49,9 @@ def check_kind(argument: str, part: Any, kind: type) -> None:
 
 def _missing(argument: str, part: Any, goal: Goal) -> tuple[str | None, str | None]:
     """The sweep's metric and mode, where the part lacks them. Tune's parts refuse to be told twice."""
-    judged = getattr(part, "goal", None)  # as a Pruner has it
+    judged = part.goal if isinstance(part, Pruner) else None
     metric, mode = getattr(part, "_metric", None), getattr(part, "_mode", None)
-    own = (
-        (judged.metric, judged.mode)
-        if isinstance(judged, Goal)
-        else (metric or goal.metric, mode or goal.mode)
-    )
+    own = (judged.metric, judged.mode) if judged else (metric or goal.metric, mode or goal.mode)
     if own != (goal.metric, goal.mode):
         raise InputError(
             f"{argument}: it has metric {own[0]} and mode {own[1]}, but the sweep has {goal.metric} and "
@@ -73,10 +70,8 @@ def set_up_scheduler(scheduler: Any, goal: Goal) -> None:
 
 def set_up_searcher(searcher: Any, sweep: Sweep, goal: Goal) -> None:
     check_kind("searcher", searcher, Searcher)
-    inner, tuned = (
-        getattr(searcher, "searcher", searcher),
-        sweep.full_space.tuned,
-    )  # under a ConcurrencyLimiter
+    inner = getattr(searcher, "searcher", searcher)  # under a ConcurrencyLimiter
+    tuned = sweep.full_space.tuned
     check_kind("searcher", inner, Searcher)
     missing = _missing("searcher", inner, goal)
     if sweep.search.algorithm == "grid" or not tuned:

@@ -1,14 +1,12 @@
 """The report's charts, as SVG."""
 
 import base64
-import contextlib
 import io
 import itertools
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
@@ -20,7 +18,7 @@ from thawtune.search.store.records import Goal, Trial, ranked
 from thawtune.spaces.plan import Plan
 
 # Users' names stay text: no formulas, and the browser's fonts draw every script.
-_STYLE: Any = {
+STYLE: Any = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "font.size": 10,
@@ -30,10 +28,6 @@ _STYLE: Any = {
 _WINNER, _GREY, _RED = "#0b62c4", "#9aa3ad", "#c4442b"
 _OTHERS = ("#e08a00", "#2b9a66", "#8a56c2", "#6b4f3a", "#d05a9c")
 _MOST_LABELS = 45
-
-
-def styled() -> contextlib.AbstractContextManager[None]:
-    return matplotlib.rc_context(_STYLE)
 
 
 def _axes(width: float, height: float) -> Axes:
@@ -81,18 +75,9 @@ def learning_curves(trials: Sequence[Trial], goal: Goal) -> str:
         for epoch in [index for index, epoch in enumerate(trial.history) if epoch.head][:1]:
             axes.plot(epoch, trial.values[epoch], "s", markersize=12, markerfacecolor="none", **style)
     marks = (("^", "#333", "layers unfrozen"), ("s", "#333", "new head"), ("x", _RED, "pruned"))
-    lines += [
-        Line2D(
-            [],
-            [],
-            marker=mark,
-            linestyle="",
-            color=colour,
-            label=label,
-            fillstyle="none" if mark == "s" else None,
-        )
-        for mark, colour, label in marks
-    ]
+    for mark, colour, label in marks:
+        fill: Any = "none" if mark == "s" else None
+        lines.append(Line2D([], [], marker=mark, linestyle="", color=colour, label=label, fillstyle=fill))
     axes.legend(handles=lines, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     axes.set(xlabel="epoch", ylabel=goal.metric)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -101,7 +86,8 @@ def learning_curves(trials: Sequence[Trial], goal: Goal) -> str:
 
 
 def schedule(plan: Plan, units: Sequence[str], best_epoch: int) -> str:
-    has_head = any(stage.head is not None and stage.head.mode != "replace" for stage in plan.stages)
+    heads = [stage.head for stage in plan.stages if stage.head is not None][:1]
+    has_head = any(head.mode != "replace" for head in heads)
     rows = [*units, "new head"] if has_head else list(units)
     grid = [[float(unit in trainable) for trainable in plan.trainable] for unit in units]
     grid += [[2.0 * (stage.head is not None) for stage in plan.stages]] * has_head
@@ -118,27 +104,19 @@ def schedule(plan: Plan, units: Sequence[str], best_epoch: int) -> str:
         f"{size} from epoch {next(run).epoch}"
         for size, run in itertools.groupby(plan.stages, lambda s: plan.batch_sizes[s.epoch])
     ]
-    replaced = [
-        f"; fresh classifier at epoch {s.epoch}" for s in plan.stages if s.head and s.head.mode == "replace"
-    ]
-    axes.set_xlabel(f"epoch\nbatch {', '.join(sizes)}{''.join(replaced[:1])}")
+    replaced = [f"; fresh classifier at epoch {head.epoch}" for head in heads if head.mode == "replace"]
+    axes.set_xlabel(f"epoch\nbatch {', '.join(sizes)}{''.join(replaced)}")
     return _image(axes)
 
 
 def score_by_compute(trials: Sequence[Trial], goal: Goal) -> str:
-    epochs = sorted(
-        (epoch for trial in ranked(trials) for epoch in trial.history), key=lambda e: e.finished_at
-    )
+    epochs = sorted((e for trial in ranked(trials) for e in trial.history), key=lambda e: e.finished_at)
     minutes = np.cumsum([0 if epoch.reused else epoch.seconds / 60 for epoch in epochs])
     values = [epoch.metrics[goal.metric] for epoch in epochs]
     axes = _axes(5, 4.2)
     axes.plot(minutes, values, ".", color=_GREY, alpha=max(0.15, min(0.7, 200 / len(values))), markersize=4)
-    axes.step(
-        minutes,
-        list(itertools.accumulate(values, max if goal.maximise else min)),
-        where="post",
-        color=_WINNER,
-    )
+    best = list(itertools.accumulate(values, max if goal.maximise else min))
+    axes.step(minutes, best, where="post", color=_WINNER)
     axes.set(xlabel="minutes of training, summed over trials", ylabel=goal.metric)
     _focus(axes, values, goal)
     return _image(axes)
@@ -146,9 +124,7 @@ def score_by_compute(trials: Sequence[Trial], goal: Goal) -> str:
 
 def importances(shares: dict[str, float]) -> str:
     axes = _axes(5, 1 + 0.32 * len(shares))
-    bars = axes.barh(
-        [_short(key) for key in reversed(shares)], list(reversed(shares.values())), color=_WINNER
-    )
+    bars = axes.barh([_short(key) for key in shares][::-1], list(shares.values())[::-1], color=_WINNER)
     axes.bar_label(bars, fmt="{:.0%}", padding=3)
     axes.set(xlabel="share of the importance", xlim=(0, 1.15 * max(shares.values())), xticks=[])
     return _image(axes)

@@ -62,7 +62,7 @@ class Mirror:
 
 @contextlib.contextmanager
 def _serving(app: Any, flag: str, port: int | None, usual: int) -> Iterator[str]:
-    def only_by_loopback_names(environ: dict[str, Any], respond: Any) -> Any:
+    def guarded(environ: dict[str, Any], respond: Any) -> Any:
         # A web page could otherwise reach it under a name of its own that resolves to this machine.
         if environ.get("HTTP_HOST", _HOST).rsplit(":", 1)[0] in (_HOST, "localhost", "[::1]"):
             return app(environ, respond)
@@ -72,9 +72,7 @@ def _serving(app: Any, flag: str, port: int | None, usual: int) -> Iterator[str]
     server = None
     for number in (usual, 0) if port is None else (port,):
         with contextlib.suppress(OSError, OverflowError):
-            server = server or simple_server.make_server(
-                _HOST, number, only_by_loopback_names, _Server, _QuietHandler
-            )
+            server = server or simple_server.make_server(_HOST, number, guarded, _Server, _QuietHandler)
     if server is None:
         raise InputError(f"{flag}: cannot listen on port {port}. Choose another.")
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -128,12 +126,9 @@ def serve(location: str, tensorboard_port: int | None, optuna_port: int | None) 
         board = stack.enter_context(
             _serving(_tensorboard_app(scratch, results.metric), "--tensorboard-port", tensorboard_port, 6006)
         )
-        trials = stack.enter_context(
-            _serving(optuna_dashboard.wsgi(mirror.storage), "--optuna-port", optuna_port, 8080)
-        )
-        print(
-            f"TensorBoard:      {board}\nOptuna Dashboard: {trials}\nPress Ctrl-C to stop both.", flush=True
-        )
+        trials_app = optuna_dashboard.wsgi(mirror.storage)
+        trials = stack.enter_context(_serving(trials_app, "--optuna-port", optuna_port, 8080))
+        print(f"TensorBoard:      {board}\nOptuna Dashboard: {trials}\nCtrl-C stops both.", flush=True)
         while True:
             time.sleep(_POLL_SECONDS)
             with contextlib.suppress(StorageError):  # the next poll may reach it again

@@ -26,10 +26,9 @@ def printable(text: str) -> str:
 class Progress:
     def __init__(self, goal: Goal, epochs: int, quiet: bool) -> None:
         self._goal, self._epochs, self._quiet = goal, epochs, quiet
-        self._console = Console(force_jupyter=False, highlight=False, soft_wrap=True)
-        self._live = (
-            Live(console=self._console, auto_refresh=False, transient=True) if sys.stdout.isatty() else None
-        )
+        console = Console(force_jupyter=False, highlight=False, soft_wrap=True)
+        is_terminal = sys.stdout.isatty()
+        self._live = Live(console=console, auto_refresh=False, transient=True) if is_terminal else None
         self._open: dict[int, Trial] = {}
         self._ended = 0
         self._best: list[Trial] = []  # of those that have ended, if any
@@ -78,10 +77,8 @@ class Progress:
         if self._live is None or self._quiet or time.monotonic() - self._drawn < 0.5:
             return
         self._drawn = time.monotonic()
-        running = [trial for trial in self._open.values() if trial.status == "running"]
-        lines = [
-            Text(printable(self._line(t)), no_wrap=True, overflow="ellipsis") for t in running[:_SHOWN_TRIALS]
-        ]
+        running = [trial for trial in self._open.values() if trial.status == "running"][:_SHOWN_TRIALS]
+        lines = [Text(printable(self._line(t)), no_wrap=True, overflow="ellipsis") for t in running]
         bar = ProgressBar(self._total, self._done(), width=40)
         self._live.update(Group(Text(), *lines, bar, Text(), Text(self._overall(), "bold")), refresh=True)
 
@@ -97,10 +94,8 @@ class Progress:
     def _overall(self) -> str:
         now, done = time.monotonic(), self._done()
         parts = [f"{self._ended}/{self._total} trials"]
-        parts += [
-            f"best {self._goal.metric} {t.best_value:.4f}"
-            for t in ranked([*self._best, *self._open.values()])[:1]
-        ]
+        for best in ranked([*self._best, *self._open.values()])[:1]:
+            parts.append(f"best {self._goal.metric} {best.best_value:.4f}")
         parts.append(f"{duration_text(now - self._began)} gone")
         left = self._deadline - now
         if self._first is not None and done - self._first[1] >= 0.5:

@@ -5,8 +5,10 @@ import os
 from typing import Any
 
 import jinja2
+import matplotlib
 import numpy as np
 import optuna
+from optuna.trial import create_trial
 
 from thawtune.search.analysis.results import Results
 from thawtune.search.analysis.verdict import read_scores
@@ -18,21 +20,21 @@ from thawtune.spaces.errors import InputError
 from thawtune.spaces.plan import compile_plan
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.inference.scores import Scores
-from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.io.storage import Folder, Location
 
 _FEWEST_FOR_IMPORTANCE = 8
 _MOST_CLASSES = 30  # in the confusion matrix
 _LEADERS = 10
 
 
-def write_report(results: Results, to: str | os.PathLike[str] | None) -> str:
+def write_report(results: Results, to: Location | None) -> str:
     if to is not None and os.path.isdir(to):
         raise InputError(f"--to: {to} is a folder. Give a file name.")
     place, name = os.path.split(os.fspath(to or results.folder.files / "report.html"))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"value": table.value_text, "duration": duration_text, "score": _score}
     template = importlib.resources.files("thawtune.search.views").joinpath("report.html").read_text("utf-8")
-    with charts.styled():
+    with matplotlib.rc_context(charts.STYLE):
         page = environment.from_string(template).render(_context(results))
     folder = Folder(place or ".")
     folder.write(name, page.encode(errors="replace"))
@@ -89,9 +91,7 @@ def _importances(results: Results) -> dict[str, float]:
     scored = study.new_study(results.record.goal)
     for trial in trials:
         params = {key: trial.tuned_config.get(key, "no effect") for key in distributions}
-        scored.add_trial(
-            optuna.trial.create_trial(value=trial.best_value, params=params, distributions=distributions)
-        )
+        scored.add_trial(create_trial(value=trial.best_value, params=params, distributions=distributions))
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
     return optuna.importance.get_param_importances(scored, evaluator=evaluator) if distributions else {}
 
@@ -106,8 +106,5 @@ def _confusion(scores: Scores, classes: list[str]) -> dict[str, Any]:
     place[shown] = np.arange(len(shown))
     counts = np.zeros((len(names), len(names)), int)
     np.add.at(counts, (place[scores.labels], place[scores.predicted]), 1)
-    rows = [
-        (name, hit / total if total else None, total)
-        for name, hit, total in zip(classes, hits, totals, strict=True)
-    ]
+    rows = [(name, hit / n if n else None, n) for name, hit, n in zip(classes, hits, totals, strict=True)]
     return {"image": charts.confusion(counts, names), "rows": rows, "partial": len(shown) < len(classes)}

@@ -46,9 +46,8 @@ def best_text(results: Results, whole: bool) -> str:
     best = results.best_trial
     shown = best.config if whole else best.tuned_config
     settings = aligned([(f"  {key}:", value_text(value)) for key, value in shown.items() if value != ""])
-    return "\n".join(
-        [f"Best: {best.name}, {results.metric} {best.best_value:.4f} at epoch {best.best_epoch}", *settings]
-    )
+    title = f"Best: {best.name}, {results.metric} {best.best_value:.4f} at epoch {best.best_epoch}"
+    return "\n".join([title, *settings])
 
 
 def closing_text(results: Results) -> str:

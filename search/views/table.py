@@ -16,9 +16,12 @@ def columns(trials: Sequence[Trial]) -> list[str]:
     return [*RESULT_COLUMNS, *config, *(["recipe"] if any(trial.recipe for trial in trials) else [])]
 
 
+def outcome(trial: Trial) -> dict[str, Any]:
+    return {name: getattr(trial, name) for name in RESULT_COLUMNS} | {"seconds": round(trial.seconds, 2)}
+
+
 def row(trial: Trial) -> dict[str, Any]:
-    results = {column: getattr(trial, column) for column in RESULT_COLUMNS}
-    return results | {"seconds": round(trial.seconds, 2)} | trial.config | {"recipe": trial.recipe}
+    return outcome(trial) | trial.config | {"recipe": trial.recipe}
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:

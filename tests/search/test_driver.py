@@ -96,6 +96,7 @@ def test_with_no_room_only_the_best_are_kept_and_the_rest_is_recomputed(images, 
     with pytest.raises(thawtune.SweepError, match="thawtune resume"):
         tight.best_model()
     mended = thawtune.resume(tmp_path / "tight", quiet=True)
+    assert mended.epochs_recomputed > tight.epochs_recomputed
     assert accuracy(mended.best_model(), images / "val") == roomy.best_trial.best_value
 
 

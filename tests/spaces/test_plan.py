@@ -1,7 +1,8 @@
 import random
 
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import given
+from hypothesis import strategies as st
 
 from thawtune import InputError, Range, Space, default_space
 from thawtune.spaces.config import Config

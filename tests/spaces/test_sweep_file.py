@@ -105,8 +105,8 @@ def test_a_config_to_start_with_is_read_as_the_space_is():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"lr": 0.5}, r"\[0\]\.lr: 0\.5 is outside the space, which has \{'min': 0\.001"),
-        ({"batch_size": 64}, "batch_size: 64 is outside the space, which has 32"),
+        ({"lr": 0.5}, r"\[0\]\.lr: 0\.5 is outside the space: \{'min': 0\.001"),
+        ({"batch_size": 64}, "batch_size: 64 is outside the space: 32"),
         ({"model": "resnet50"}, "model: 'resnet50' is outside the space"),
         ({"Width": 4.5}, "Width: 4.5 is outside"),
         ({"on": 1}, "on: 1 is outside"),

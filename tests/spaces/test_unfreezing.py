@@ -1,7 +1,8 @@
 import csv
 from pathlib import Path
 
-from hypothesis import given, strategies as st
+from hypothesis import given
+from hypothesis import strategies as st
 
 from thawtune.spaces.config import Config
 from thawtune.spaces.unfreezing import trainable_count

@@ -7,7 +7,7 @@ import torch
 from composer import Event, Logger, State
 from torch import nn
 
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import DEFAULTS, Config
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.unfreezing import check_patterns, trainable_layers
 from thawtune.trainables.algorithms.ddp import unwrapped
@@ -38,17 +38,7 @@ class GradualUnfreezing(Freezing):
         frozen_bn: str = "keep",
         layers: Sequence[str] | None = None,
     ) -> None:
-        self._config = Config(
-            unfreeze_from_epoch=unfreeze_from_epoch,
-            unfreeze_epoch_step=unfreeze_epoch_step,
-            unfreeze_layers_initial=unfreeze_layers_initial,
-            unfreeze_layer_step=unfreeze_layer_step,
-            unfreeze_layers_max=unfreeze_layers_max,
-            unfreeze_layers_must_include=unfreeze_layers_must_include,
-            always_trainable=always_trainable,
-            unfreeze_unit=unfreeze_unit,
-            frozen_bn=frozen_bn,
-        )
+        self._config = Config(**{key: value for key, value in locals().items() if key in DEFAULTS})
         super().__init__(None, None)
         self._order = layers
         self._optimizers: Sequence[torch.optim.Optimizer] = ()

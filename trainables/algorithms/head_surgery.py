@@ -39,9 +39,7 @@ class HeadSurgery(Algorithm):
         self._state: State | None = None
         self._done = False
         self._base_counts = torch.zeros(2)
-        self.base_accuracy: float | None = (
-            None  # of the old head under a detached one, at the last evaluation
-        )
+        self.base_accuracy: float | None = None  # of the old head under a detached one, as last scored
 
     def match(self, event: Event, state: State) -> bool:
         if event == Event.EPOCH_START:
@@ -102,9 +100,7 @@ class HeadSurgery(Algorithm):
         else:
             state.loss = _added(state.loss, unwrapped(state).loss(logits, state.batch))  # type: ignore[operator]
 
-    def _before_load(
-        self, model: nn.Module, weights: Mapping[str, torch.Tensor], prefix: str, *_: Any
-    ) -> None:
+    def _before_load(self, model: nn.Module, weights: Mapping[str, Any], prefix: str, *_: Any) -> None:
         """Composer loads a checkpoint's weights first, so the head that they have must be in place."""
         assert self._state is not None and self._name is not None
         saved = weights.get(f"{prefix}{self._name}.weight")

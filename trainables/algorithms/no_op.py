@@ -14,9 +14,7 @@ class NoOpModel(Algorithm):
     Data loading, the loss, the metrics and Composer's loop all still run. No weight changes.
     """
 
-    @property
-    def find_unused_parameters(self) -> bool:
-        return True
+    find_unused_parameters = True
 
     def match(self, event: Event, state: State) -> bool:
         return event == Event.INIT
@@ -27,9 +25,8 @@ class NoOpModel(Algorithm):
         def forward(batch: Any, outputs: torch.Tensor | None = None) -> torch.Tensor:
             inputs = next(iter(batch.values())) if isinstance(batch, dict) else batch[0]
             width = getattr(getattr(classifier, "stacked", None) or classifier, "out_features")  # noqa: B009
-            return torch.zeros(
-                len(inputs), width, device=inputs.device, requires_grad=torch.is_grad_enabled()
-            )
+            logits = torch.zeros(len(inputs), width, device=inputs.device)
+            return logits.requires_grad_(torch.is_grad_enabled())
 
         vars(state.model).update(forward=forward, eval_forward=forward)
 

@@ -9,28 +9,23 @@ def add_missing(optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
 
     Each joins the last group with parameters of its own kind, matrix or vector, for their weight decay.
     """
-    known = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+    groups = optimizer.param_groups
+    known = {parameter for group in groups for parameter in group["params"]}
     for parameter in model.parameters():
         if parameter.requires_grad and parameter not in known:
-            alike = [
-                group
-                for group in optimizer.param_groups
-                if any((other.dim() > 1) == (parameter.dim() > 1) for other in group["params"])
-            ]
-            (alike or optimizer.param_groups)[-1]["params"].append(parameter)
+            alike = [g for g in groups if any((p.dim() > 1) == (parameter.dim() > 1) for p in g["params"])]
+            (alike or groups)[-1]["params"].append(parameter)
 
 
 def add_beside(optimizer: torch.optim.Optimizer, old: nn.Parameter, new: nn.Parameter, replace: bool) -> None:
     """Puts `new` in the group of `old`: beside it, or in its place and without its state."""
     for group in optimizer.param_groups:
-        for index, parameter in enumerate(group["params"]):
-            if parameter is old and replace:
-                group["params"][index] = new
+        if old in set(group["params"]):
+            members = group["params"]
+            members[:] = [new if p is old else p for p in members] if replace else [*members, new]
+            if replace:
                 optimizer.state.pop(old, None)
-                return
-            if parameter is old:
-                group["params"].append(new)
-                return
+            return
     add_missing(optimizer, nn.ParameterList([new]))
 
 

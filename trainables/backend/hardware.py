@@ -53,10 +53,8 @@ def this_machine() -> Node:
     from ray._private.accelerators import NvidiaGPUAcceleratorManager as Gpus
     from ray._private.utils import get_num_cpus
 
-    gpus, visible = (
-        Gpus.get_current_node_num_accelerators(),
-        Gpus.get_current_process_visible_accelerator_ids(),
-    )
+    gpus = Gpus.get_current_node_num_accelerators()
+    visible = Gpus.get_current_process_visible_accelerator_ids()
     node: Node = {"CPU": get_num_cpus(), "GPU": gpus if visible is None else min(gpus, len(visible))}
     if node["GPU"] and (kind := Gpus.get_current_node_accelerator_type()):
         node[f"accelerator_type:{kind}"] = 1

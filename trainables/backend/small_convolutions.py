@@ -35,16 +35,8 @@ def _taps(size: Pair, kernel: Pair, stride: Pair, padding: Pair) -> tuple[torch.
         return taps[:, part[0], part[1]].reshape(-1, pixels), part
 
 
-def _conv2d(
-    by_taps: bool,
-    images: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-) -> torch.Tensor | None:
+def _conv2d(by_taps: bool, images: torch.Tensor, weight: torch.Tensor, *rest: Any) -> torch.Tensor | None:
+    bias, stride, padding, dilation, groups = rest
     is_plain = groups == 1 and dilation == (1, 1) and isinstance(padding, tuple) and isinstance(stride, tuple)
     if not is_plain or images.dim() != 4 or images.shape[1] < _FEWEST_CHANNELS:
         return None

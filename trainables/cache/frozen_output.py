@@ -15,9 +15,10 @@ from thawtune.trainables.backend.numerics import Numerics
 from thawtune.trainables.cache.node_cache import shared_rows
 from thawtune.trainables.data import augmentation
 from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.data.loader import ImageFeed, to_device
+from thawtune.trainables.data.loader import ImageFeed, Inputs, to_device
 from thawtune.trainables.io.tensor_files import tensors_digest
 from thawtune.trainables.models.cutting import capture
+from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.models.starting import example_images
 from thawtune.trainables.models.tracing import evaluating
 
@@ -50,13 +51,13 @@ def stored_rows(sweep: Sweep, catalog: Catalog) -> int:
 
 
 def choose_columns(
-    model: nn.Module, cuts: Sequence[Cut], sweep: Sweep, catalog: Catalog, numerics: Numerics
+    model: nn.Module, info: ModelInfo, sweep: Sweep, catalog: Catalog, numerics: Numerics
 ) -> list[Column]:
     """The deepest cuts that fit the budget together, shallowest first."""
-    if not cuts or not sweep.cache:
+    if not (cuts := info.cuts) or not sweep.cache:
         return []
     with evaluating(model), numerics.autocast():
-        inputs = capture(model, model, example_images(2, sweep.data.image_size).to(numerics.device), cuts)
+        inputs = capture(model, example_images(2, sweep.data.image_size).to(numerics.device), cuts)
     room = sweep.budgets.frozen_output / len(sweep.model) / stored_rows(sweep, catalog) - _ALIGN
     columns: list[Column] = []
     for cut, value in reversed(list(zip(cuts, inputs, strict=True))):
@@ -92,17 +93,12 @@ class FrozenOutput:
     """One split's table. Every column comes from the same pass over the images, whichever are stored."""
 
     def __init__(
-        self,
-        model: nn.Module,
-        feed: ImageFeed,
-        views: int,
-        columns: list[Column],
-        numerics: Numerics,
-        key: str,
+        self, model: nn.Module, feed: ImageFeed, views: int, used: list[Column], numerics: Numerics, key: str
     ) -> None:
         self._samples, self._views, self._device = len(feed.reader.split), views, numerics.device
-        ends = np.cumsum([_ALIGN, *(column.size for column in columns)]).tolist()
-        self._bytes = {column: slice(ends[i], ends[i + 1]) for i, column in enumerate(columns)}
+        cuts = [column.cut for column in used]
+        ends = np.cumsum([_ALIGN, *(column.size for column in used)]).tolist()
+        self._bytes = {column: slice(ends[i], ends[i + 1]) for i, column in enumerate(used)}
 
         def compute(start: int, stop: int) -> np.ndarray:
             rows = np.zeros((stop - start, ends[-1]), np.uint8)
@@ -111,31 +107,27 @@ class FrozenOutput:
             for view in range(views if len(ids) else 0):
                 places = (ids - first) * views + view
                 with evaluating(model), numerics.autocast():
-                    inputs = capture(
-                        model, model, images.flip(3) if view else images, [c.cut for c in columns]
-                    )
+                    inputs = capture(model, images.flip(3) if view else images, cuts)
                 rows[places, 0] = 1
-                for column, value in zip(columns, inputs, strict=True):
+                for column, value in zip(used, inputs, strict=True):
                     flat = value.permute(column.order).reshape(len(ids), -1).to("cpu", column.dtype)
                     rows[places, self._bytes[column]] = flat.contiguous().view(torch.uint8).numpy()
             return rows
 
-        layout = [(column.cut.module, column.probe) for column in columns]
+        layout = [(column.cut.module, column.probe) for column in used]
         source = (type(feed.reader).__name__, feed.reader.split.key)
         name = f"frozen-{digest(key, numerics.key, source, views, layout)}"
         self._table = shared_rows(name, self._samples * views, ends[-1], _CHUNK * views, compute)
         for sample in np.flatnonzero(self._table[::views, 0] == 0):
             feed.reader.unreadable.setdefault(feed.reader.split.entry(sample).name, "it cannot be decoded")
 
-    def feed(
-        self, column: Column, batches: Sequence[np.ndarray], draws: np.ndarray | None
-    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        back = np.argsort(column.order).tolist()
+    def feed(self, at: Column, batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
+        back = np.argsort(at.order).tolist()
         for ids in batches:
             rows = ids * self._views
             if draws is not None and self._views == 2:
                 rows = rows + augmentation.is_flipped(draws[ids])
             readable = self._table[rows, 0] == 1
-            content = torch.from_numpy(np.ascontiguousarray(self._table[rows[readable], self._bytes[column]]))
-            values = content.view(column.dtype).view(len(content), *column.shape)
+            content = torch.from_numpy(np.ascontiguousarray(self._table[rows[readable], self._bytes[at]]))
+            values = content.view(at.dtype).view(len(content), *at.shape)
             yield ids[readable], to_device(values, self._device).permute(back)

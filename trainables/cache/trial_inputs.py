@@ -7,7 +7,7 @@ from torch import nn
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.plan import Stage
 from thawtune.trainables.cache.frozen_output import choose_columns, column_for, frozen_depth, training_views
-from thawtune.trainables.data.loader import Feed, Loader
+from thawtune.trainables.data.loader import Loader
 from thawtune.trainables.io.state_dicts import changed_tensors
 from thawtune.trainables.loop.extras import Extras
 from thawtune.trainables.models.cutting import Shortcut
@@ -28,9 +28,7 @@ class TrialInputs:
         sweep, numerics = context.job.sweep, context.numerics
         self._obstacle = self._find_obstacle()
         if not self._obstacle and (info.name in context.factories or info.name not in context.columns):
-            context.columns[info.name] = choose_columns(
-                network, info.cuts, sweep, context.job.catalog, numerics
-            )
+            context.columns[info.name] = choose_columns(network, info, sweep, context.job.catalog, numerics)
         self._columns = [] if self._obstacle else context.columns[info.name]
         if self._columns:
             self._example = example_images(1, sweep.data.image_size).to(numerics.device)
@@ -54,11 +52,8 @@ class TrialInputs:
         return None
 
     def loader(self, split: str, batch_size: int = 1) -> Loader:
-        feed = self._images(split)
-        return Loader(self._context.readers[split], feed, batch_size, self._context.rank, self._context.ranks)
-
-    def _images(self, split: str) -> Feed:
-        return self._context.images(split, self._info, self._extras.transform)
+        feed = self._context.images(split, self._info, self._extras.transform)
+        return Loader(feed.reader, feed, batch_size, self._context.rank, self._context.ranks)
 
     def serve(self, loader: Loader, split: str, stage: Stage) -> Shortcut | None:
         """Points the loader at the deepest cut that the stage allows, and returns the way on from there."""
@@ -66,7 +61,7 @@ class TrialInputs:
         if column is None:
             self._explain(stage)
         if column is None or (split == "train" and not training_views(self._context.job.sweep)):
-            loader.feed = self._images(split)
+            loader.feed = self._context.images(split, self._info, self._extras.transform)
             return None
         table = self._context.frozen_output(split, self._info, self._config, self._columns)
         loader.feed = functools.partial(table.feed, column)

@@ -41,9 +41,7 @@ def _field(path: str, reader: Any, kind: str, given: str | None, role: str) -> s
     names = [name for name, handler in reader.handlers.items() if type(handler).__name__ == kind]
     found = [name for name in names if name == (given or role)] or ([] if given else names)
     if len(found) != 1:
-        raise InputError(
-            f"data.{role}_field: set it to one {kind} of {path}. It has: {some(names) or 'none'}."
-        )
+        raise InputError(f"data.{role}_field: name one {kind} of {path}. It has: {some(names) or 'none'}.")
     return str(found[0])
 
 
@@ -89,11 +87,8 @@ def list_beton(path: str, data: Data, classes: Any) -> Listing:
     sizes = dict(zip(table["ptr"].tolist(), table["size"].tolist(), strict=True))
     for row, (mode, width, height, start) in enumerate(images.tolist()):
         fits = start in sizes and start + sizes[start] <= reader.header["alloc_table_ptr"]
-        if (
-            not fits
-            or not 0 < width * height <= MAX_PIXELS
-            or (mode == _RAW and sizes[start] != 3 * width * height)
-        ):
+        is_whole = fits and (mode != _RAW or sizes[start] == 3 * width * height)
+        if not is_whole or not 0 < width * height <= MAX_PIXELS:
             raise InputError(f"{path}: not a whole .beton file (sample {row} is damaged). Write it again.")
     hashed, names = hash_large_file(path), [class_name(n, classes, path) for n in labels.tolist()]
     entries = [
@@ -154,11 +149,8 @@ class BetonReader(Reader):
         class WholePictureDecoder(CenterCropRGBImageDecoder):
             get_crop_generator = staticmethod(_whole_picture)
 
-        decoder = (
-            WholePictureDecoder
-            if self._fits_here or split.view.fit == "squash"
-            else CenterCropRGBImageDecoder
-        )
+        wants_whole = self._fits_here or split.view.fit == "squash"
+        decoder = WholePictureDecoder if wants_whole else CenterCropRGBImageDecoder
         pipelines = dict.fromkeys(file.field_names) | {field: [decoder((split.view.side,) * 2, ratio=1.0)]}
         kept = torch.get_num_threads()
         # One core is left to the thread that augments and trains meanwhile.

@@ -75,9 +75,7 @@ def build_catalog(listing: Listing, data: Data, seed: int) -> Catalog:
             splits[name] = Split(entries, np.array(usable), labels, view)
     check_skipped(skipped, listed, data.max_skipped)
     if not {"train", "val"} <= splits.keys():
-        raise InputError(
-            "data.path: too few images to hold any out. A class needs two images, or two groups."
-        )
+        raise InputError("data.path: too few images to hold any out. A class needs two images or groups.")
     catalog = Catalog(listing.reader, classes, splits, skipped, warnings)
     warnings += _concerns(catalog)
     return catalog
@@ -109,9 +107,7 @@ def _classes(listing: Listing, data: Data) -> list[str]:
             "Give the folder that directly holds the class folders."
         )
     if len(trained) > MAX_CLASSES:
-        raise InputError(
-            f"data: {len(trained):,} classes, and {MAX_CLASSES:,} are allowed. Check the labels."
-        )
+        raise InputError(f"data: {len(trained):,} classes; {MAX_CLASSES:,} are allowed. Check the labels.")
     if listing.classes is None:
         return sorted(sorted(trained), key=int if all(name.isdecimal() for name in trained) else str)
     if unknown := sorted(trained - set(listing.classes)):
@@ -144,7 +140,6 @@ def _concerns(catalog: Catalog) -> list[str]:
         for split in [split for split in catalog.splits if split != "train"]:
             held = catalog.splits[split].entries
             if twins := [f"{e.name} = {trained[e.digest]}" for e in held if e.digest in trained]:
-                concerns.append(
-                    f"Images that are identical in train and {split} flatter the score: {some(twins, 3)}."
-                )
+                pairs = some(twins, 3)
+                concerns.append(f"Images that are identical in train and {split} flatter the score: {pairs}.")
     return concerns

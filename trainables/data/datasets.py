@@ -44,9 +44,7 @@ def _torchvision(data: Data) -> dict[str, Any]:
         raise InputError(f"data.dataset: unknown data set '{data.dataset}'. {suggest(wanted, TORCHVISION)}")
     load = getattr(torchvision.datasets, name)
     try:
-        return {
-            split: load(data.path, download=data.download, **how) for split, how in TORCHVISION[name].items()
-        }
+        return {s: load(data.path, download=data.download, **how) for s, how in TORCHVISION[name].items()}
     except (RuntimeError, OSError) as error:
         fix = f"The download failed: {error}" if data.download else "Set data.download: true to fetch it."
         raise InputError(f"data.dataset: {name} is not in {data.path}. {fix}") from None

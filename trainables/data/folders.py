@@ -111,10 +111,7 @@ def _list_classes(folder: str, split: str, root: str, listing: Listing) -> None:
         if len(listing.entries) == before:
             empty.append(child.path)
     loose = [child.path for child in _children(folder) if child.is_file() and is_image_name(child.name)]
-    for paths, what in (
-        (foreign, "files without an image extension"),
-        (empty, "folders without images"),
-        (loose, "images outside any class folder"),
-    ):
+    ignored = {"files without an image extension": foreign, "folders without images": empty}
+    for what, paths in (ignored | {"images outside any class folder": loose}).items():
         if paths:
             listing.warnings.append(f"Ignoring {what}: {some(paths, 3)}.")

@@ -11,8 +11,9 @@ from thawtune.trainables.data import augmentation
 from thawtune.trainables.data.split import Pixels, Reader
 
 Batch = tuple[torch.Tensor, torch.Tensor]
-# From batches of ids and the epoch's draws (None to score) to the readable ids with their inputs.
-Feed = Callable[[Sequence[np.ndarray], np.ndarray | None], Iterator[tuple[np.ndarray, torch.Tensor]]]
+Inputs = tuple[np.ndarray, torch.Tensor]  # a batch's readable ids, and what the network gets for them
+# From batches of ids and the epoch's draws (None to score).
+Feed = Callable[[Sequence[np.ndarray], np.ndarray | None], Iterator[Inputs]]
 
 
 def to_device(tensor: torch.Tensor, device: str) -> torch.Tensor:
@@ -29,9 +30,7 @@ class ImageFeed:
     device: str
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None
 
-    def __call__(
-        self, batches: Sequence[np.ndarray], draws: np.ndarray | None
-    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+    def __call__(self, batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
         for pixels in self.reader.read(batches):
             yield pixels.ids, self._inputs(pixels, draws) if len(pixels.ids) else torch.empty(0)
 
@@ -65,9 +64,7 @@ def balanced_ids(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     members = [ids for ids in members if len(ids)]
     shares = rng.permutation([len(part) for part in np.array_split(labels, len(members))])
-    return np.concatenate(
-        [np.resize(rng.permutation(ids), n) for ids, n in zip(members, shares, strict=True)]
-    )
+    return np.concatenate([np.resize(rng.permutation(m), n) for m, n in zip(members, shares, strict=True)])
 
 
 def batch_edges(samples: int, batch_size: int, ranks: int) -> list[int]:

@@ -83,13 +83,9 @@ def write_pack(catalog: Catalog, data: Data, to: Folder, ffcv: bool) -> None:
                     index = {"format": VERSIONS["shard index"], "size": os.path.getsize(path), "rows": rows}
                     to.write(names[-1] + shard_index.INDEX_SUFFIX, json.dumps(index).encode())
                 os.unlink(path)
-    manifest: dict[str, object] = {
-        "format": VERSIONS["pack"],
-        "reader": "beton" if ffcv else "shards",
-        "classes": catalog.classes,
-    }
-    manifest |= {"image_size": data.image_size, "fit": data.fit, "files": files}
-    to.write(MANIFEST, json.dumps(manifest, indent=1).encode())
+    manifest = {"format": VERSIONS["pack"], "reader": "beton" if ffcv else "shards", "files": files}
+    settings = {"classes": catalog.classes, "image_size": data.image_size, "fit": data.fit}
+    to.write(MANIFEST, json.dumps({**manifest, **settings}, indent=1).encode())
 
 
 def _write_shards(samples: _Samples, folder: str) -> Iterator[str]:
@@ -128,9 +124,7 @@ def _write_beton(samples: _Samples, folder: str) -> Iterator[str]:
     def watch(seconds: float) -> None:
         # FFCV polls a counter, for ever if its worker has died.
         if any(worker.exitcode for worker in workers):
-            raise StorageError(
-                f"FFCV's writer stopped on the {samples.name} split: a file or the disk failed."
-            )
+            raise StorageError(f"FFCV's writer stopped on the {samples.name} split: a file or disk failed.")
         ticker.at(round(time.monotonic() - started))
         time.sleep(seconds)
 

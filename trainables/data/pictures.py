@@ -10,20 +10,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 500 * 10**6
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-)
+_EXTENSIONS = ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm")
+SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS)
 # Counted as images that cannot be read, so that nobody trains on half of their photos unawares.
 UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng", ".cr2", ".nef", ".arw")
 PAD_COLOUR = (124, 116, 104)  # ImageNet's mean
@@ -101,12 +89,8 @@ def fitted(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
     # torchvision's Resize(side) and CenterCrop(side), in one step that skips what is cut off.
     wide, high = (int(side * length / min(image.size)) for length in image.size)
     left, top = round((wide - side) / 2), round((high - side) / 2)
-    box = (
-        left * width / wide,
-        top * height / high,
-        (left + side) * width / wide,
-        (top + side) * height / high,
-    )
+    right, bottom = left + side, top + side
+    box = (left * width / wide, top * height / high, right * width / wide, bottom * height / high)
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, box)), 1.0
 
 

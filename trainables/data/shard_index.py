@@ -44,10 +44,8 @@ def shard_paths(pattern: str, field: str) -> list[str]:
     for name in names:
         if is_remote(name):
             folder, _, file = name.rpartition("/")
-            is_glob = set(file) & set("*?[")
-            found = (
-                [f"{folder}/{n}" for n in fnmatch.filter(Folder(folder).sizes(), file)] if is_glob else [name]
-            )
+            files = fnmatch.filter(Folder(folder).sizes(), file) if set(file) & set("*?[") else [file]
+            found = [f"{folder}/{file}" for file in files]
         else:
             found = [name] if os.path.isfile(name) else glob.glob(name)
         if not found:
@@ -141,9 +139,8 @@ def _row(file: IO[bytes], key: str, members: dict[str, tarfile.TarInfo], data: D
         return [key, f"no field '{data.group_field}' for its group"]
     # Enough to notice that a sample was replaced, without reading the image.
     file.seek(image.offset_data + image.size // 2)
-    hashed = xxhash.xxh3_64_hexdigest(
-        file.read(min(256, image.size // 2)) + f"{image.size} {image.mtime}".encode()
-    )
+    middle = file.read(min(256, image.size // 2))
+    hashed = xxhash.xxh3_64_hexdigest(middle + f"{image.size} {image.mtime}".encode())
     return [key, label, str(group), image.offset_data, image.size, hashed]
 
 

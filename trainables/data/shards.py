@@ -26,9 +26,8 @@ class ShardReader(Reader):
         stored = ids[np.argsort(self._position[ids], kind="stable")]
         runs = np.split(stored, range(_RUN, len(ids), _RUN))
         mixed = np.concatenate([runs[index] for index in rng.permutation(len(runs))])
-        return np.concatenate(
-            [rng.permutation(w) for w in np.split(mixed, range(_WINDOW, len(ids), _WINDOW))]
-        )
+        windows = np.split(mixed, range(_WINDOW, len(ids), _WINDOW))
+        return np.concatenate([rng.permutation(window) for window in windows])
 
     def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
         step = max(1, _WINDOW // len(batches[0]))

@@ -46,9 +46,8 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None = None) -
         return stored_listing(Folder(path.removesuffix(STORED_INDEX)))
     suffix = os.path.splitext(path)[1].lower()
     is_folder = os.path.isdir(path) or (is_remote(path) and not suffix)
-    is_shards = not is_folder and (
-        ".tar" in path.lower()[-8:] or suffix == ".tgz" or path.endswith(("*", "}"))
-    )
+    is_tar = ".tar" in path.lower()[-8:] or suffix == ".tgz"
+    is_shards = not is_folder and (is_tar or path.endswith(("*", "}")))
     if is_folder and (manifest := _manifest(path)):
         return _list_pack(path, manifest, data)
     if is_remote(path) and not is_shards:
@@ -62,14 +61,10 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None = None) -
             return list_beton(path, data, names)
     if is_folder:
         if data.group_field:
-            raise InputError(
-                "data.group_field: class folders have no columns. List the images in a CSV file."
-            )
+            raise InputError("data.group_field: class folders have no columns. List the images in a CSV.")
         listing = list_folder(path, field)
     elif not os.path.isfile(path):
-        raise InputError(
-            f"{field}: {path} does not exist. A relative path starts at the sweep file's folder."
-        )
+        raise InputError(f"{field}: {path} does not exist. Relative paths start at the sweep file's folder.")
     elif suffix in tables.TABLE_SUFFIXES:
         listing = tables.list_table(path, data)
     else:
@@ -77,9 +72,7 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None = None) -
     hash_files(listing, path)
     if data.classes:
         listing.classes = list(data.classes)
-        by_index = {str(index): name for index, name in enumerate(data.classes)} | {
-            n: n for n in data.classes
-        }
+        by_index = {str(i): name for i, name in enumerate(data.classes) if str(i) not in data.classes}
         listing.entries = [e._replace(label=by_index.get(e.label, e.label)) for e in listing.entries]
     return listing
 
@@ -95,10 +88,8 @@ def _manifest(path: str) -> dict | None:
 
 def _list_pack(path: str, manifest: dict, data: Data) -> Listing:
     folder, classes = Folder(path), manifest["classes"]
-    listing = Listing(manifest["reader"], classes=classes)
-    if listing.reader == "beton" and (
-        data.image_size > manifest["image_size"] or data.fit != manifest["fit"]
-    ):
+    listing, is_beton = Listing(manifest["reader"], classes=classes), manifest["reader"] == "beton"
+    if is_beton and (data.image_size > manifest["image_size"] or data.fit != manifest["fit"]):
         raise InputError(
             f"data.image_size: {path} was packed for image_size: {manifest['image_size']} and "
             f"fit: {manifest['fit']}. Use those, or pack it again."
@@ -106,7 +97,6 @@ def _list_pack(path: str, manifest: dict, data: Data) -> Listing:
     plain = Data(path=path)  # the fields of the source that was packed do not apply
     for split, names in manifest["files"].items():
         paths = [folder / name for name in names]
-        is_beton = listing.reader == "beton"
         part = list_beton(paths[0], plain, classes) if is_beton else list_shards(paths, plain, classes)
         listing.entries += [entry._replace(split=split) for entry in part.entries]
         listing.skipped |= part.skipped

@@ -2,14 +2,12 @@
 
 import random
 from collections import Counter, defaultdict
-from typing import TypeVar
+from typing import Any
 
 from thawtune.trainables.data.listing import Entry
 
-T = TypeVar("T")
 
-
-def _shuffled(items: list[T], seed: int, purpose: str) -> list[T]:
+def _shuffled(items: list[Any], seed: int, purpose: str) -> list[Any]:
     # Only `random()` is promised to give the same numbers in every Python release.
     rng = random.Random(f"{seed} {purpose}")
     return sorted(items, key=lambda _: rng.random())
@@ -37,9 +35,7 @@ def hold_out(entries: list[Entry], fraction: float, seed: int) -> tuple[list[Ent
             if helps and spares and members[0] not in held:
                 taken.update(counts)
                 held.update(members)
-    return [e for i, e in enumerate(entries) if i not in held], [
-        e for i, e in enumerate(entries) if i in held
-    ]
+    return [e for i, e in enumerate(entries) if i not in held], [entries[i] for i in sorted(held)]
 
 
 def stratified_part(entries: list[Entry], fraction: float, seed: int) -> list[Entry]:

@@ -1,7 +1,6 @@
 """The folder that `export` writes and `load_model` reads."""
 
 import json
-import os
 from typing import Any
 
 import safetensors.torch
@@ -10,7 +9,7 @@ from thawtune.spaces.errors import InputError
 from thawtune.trainables.inference.image_model import ImageModel, ModelCard
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.state_dicts import StateDict
-from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.io.storage import Folder, Location
 
 WEIGHTS, CARD = "model.safetensors", "model.json"
 
@@ -19,16 +18,11 @@ def write_export(folder: Folder, card: ModelCard, weights: StateDict, origin: di
     tensors = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
     folder.write(WEIGHTS, safetensors.torch.save(tensors, {"format": "pt"}))
     # Last, so that a folder with a card is whole.
-    values = {
-        "format": VERSIONS["export"],
-        **card.model_dump(),
-        "interpolation": "bilinear",
-        "origin": origin,
-    }
-    folder.write(CARD, json.dumps(values, indent=1).encode())
+    values = {"format": VERSIONS["export"], **card.model_dump(), "interpolation": "bilinear"}
+    folder.write(CARD, json.dumps(values | {"origin": origin}, indent=1).encode())
 
 
-def read_export(path: str | os.PathLike[str], factories: dict[str, Any]) -> ImageModel:
+def read_export(path: Location, factories: dict[str, Any]) -> ImageModel:
     folder = Folder(path)
     try:
         with if_damaged(InputError(f"{folder.location} is damaged. Export it again.")):

@@ -21,8 +21,8 @@ from thawtune.trainables.data.listing import Entry
 from thawtune.trainables.data.pictures import UnreadableError, View, decode, fitted, upright_rgb
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.models import building
-from thawtune.trainables.models.classifier import Classifier
-from thawtune.trainables.user_code import import_factory, signal_handlers_kept
+from thawtune.trainables.patching import signal_handlers_kept
+from thawtune.trainables.user_code import import_factory
 
 Picture = str | os.PathLike[str] | Image.Image
 _BATCH = 64
@@ -60,10 +60,7 @@ class ImageModel(nn.Module):
         device, precision = images.device.type, self.card.precision
         is_native = has_bf16(device) if precision == "bf16" else device == "cuda"
         with autocast(device, precision if is_native else "fp32"):
-            logits: torch.Tensor = building.forward_of(self.network)(
-                images.to(memory_format=torch.channels_last)
-            )
-        return logits
+            return building.forward_of(self.network)(images.to(memory_format=torch.channels_last))
 
     def preprocess(self, picture: Picture) -> torch.Tensor:
         """An image file or a PIL image as the model's input of 3 x size x size."""
@@ -83,9 +80,8 @@ class ImageModel(nn.Module):
         while batch := list(itertools.islice(waiting, _BATCH)):
             with torch.no_grad():
                 logits = self(torch.stack([self.preprocess(picture) for picture in batch]).to(device))
-            for picture, row, best in zip(
-                batch, logits.softmax(1).tolist(), logits.argmax(1).tolist(), strict=True
-            ):
+            rows, winners = logits.softmax(1).tolist(), logits.argmax(1).tolist()
+            for picture, row, best in zip(batch, rows, winners, strict=True):
                 path = None if isinstance(picture, Image.Image) else os.fspath(picture)
                 predictions.append({"path": path, "label": self.classes[best], "probability": row[best]})
         return predictions
@@ -106,12 +102,9 @@ def _build(card: ModelCard, weights: StateDict, given: dict[str, Any]) -> nn.Mod
 
     config = TrialConfig(Config.from_flat(card.config))
     with building.seeded(0), signal_handlers_kept():
-        if is_factory(card.model):
-            network = building.from_factory(factory("model", card.model), config, len(card.classes))
-        else:
-            network = building.from_name(card.model, len(card.classes), card.image_size, pretrained=False)
-        classifier = Classifier.adopt(network.get_submodule(card.classifier))
-        classifier.renew(len(card.classes))
+        source = factory("model", card.model) if is_factory(card.model) else card.model
+        network = building.build(source, config, len(card.classes), card.image_size)
+        classifier = building.fit_classifier(network, card.classifier, len(card.classes))
         if classifier.bias is None and f"{card.classifier}.bias" in weights:  # from a head that was folded in
             classifier.bias = nn.Parameter(torch.zeros(len(card.classes)))
         if f"{card.classifier}.head.weight" in weights:
@@ -121,9 +114,7 @@ def _build(card: ModelCard, weights: StateDict, given: dict[str, Any]) -> nn.Mod
 
             redo_surgery(network, factory("algorithms", card.algorithms), config)
     if missing := network.state_dict().keys() - weights.keys():
-        raise InputError(
-            f"model: {card.model} is no longer the model that was trained ({min(missing)} is new)."
-        )
+        raise InputError(f"model: {card.model} has changed since it was trained: it now has {min(missing)}.")
     network.load_state_dict({name: weights[name] for name in network.state_dict()})
     make_channels_last(network)
     return network

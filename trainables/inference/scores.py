@@ -62,8 +62,10 @@ class Scores:
     def metrics(self) -> dict[str, float]:
         return {name: self.metric(name) for name in METRICS}
 
-    def to_bytes(self) -> bytes:
-        return bytes(safetensors.numpy.save(vars(self), {"format": str(VERSIONS["scores"])}))
+    def write(self, folder: Folder, name: str) -> int:
+        """Returns the size of the file."""
+        folder.write(name, content := safetensors.numpy.save(vars(self), {"format": str(VERSIONS["scores"])}))
+        return len(content)
 
     @classmethod
     def read(cls, folder: Folder, name: str) -> "Scores":

@@ -4,7 +4,7 @@ from collections.abc import Container
 
 import numpy as np
 import torch
-from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.data.catalog import Catalog
@@ -24,22 +24,17 @@ class Validator:
         self._readers = {name: catalog.open(name, torch.get_num_threads()) for name in ("train", "val")}
 
     def _loader(self, split: str, model: ImageModel) -> Loader:
-        data, card = self._sweep.data, model.card
-        feed = ImageFeed(
-            self._readers[split], data.image_size, data.augment, card.mean, card.std, self._device
-        )
-        return Loader(self._readers[split], feed, _BATCH)
+        reader, data, card = self._readers[split], self._sweep.data, model.card
+        feed = ImageFeed(reader, data.image_size, data.augment, card.mean, card.std, self._device)
+        return Loader(reader, feed, _BATCH)
 
     @torch.no_grad()
     def refresh_batch_norm(self, model: ImageModel, trained: Container[str], sampling: str) -> None:
-        """Measures the statistics of the named BatchNorm layers anew on the training images."""
+        """Measures the named BatchNorm layers' statistics anew, leaving the model unfit to train."""
         modules = model.to(self._device).network.named_modules()
-        norms = [
-            m for name, m in modules if isinstance(m, nn.modules.batchnorm._BatchNorm) and name in trained
-        ]
+        norms = [m for name, m in modules if isinstance(m, _BatchNorm) and name in trained]
         if not norms:
             return
-        momenta = [norm.momentum for norm in norms]
         for norm in norms:
             norm.reset_running_stats()
             norm.momentum = None  # a plain mean over the batches
@@ -49,8 +44,6 @@ class Validator:
         for _, (images, _) in zip(range(_MOST_BATCHES), loader, strict=False):
             if len(images) > 1:
                 model(images)
-        for norm, momentum in zip(norms, momenta, strict=True):
-            norm.momentum = momentum
         model.eval()
 
     @torch.no_grad()

@@ -3,15 +3,14 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 from safetensors import SafetensorError
 
-from thawtune.spaces.errors import NewerFormatError, ThawtuneError
+from thawtune.spaces.errors import InputError, ThawtuneError
 from thawtune.trainables.io.storage import Folder
 
-Format = Literal["record", "tensors", "scores", "dataset", "export", "pack", "shard index", "node cache"]
-VERSIONS: dict[Format, int] = {
+VERSIONS = {
     "record": 1,
     "tensors": 1,
     "scores": 1,
@@ -23,17 +22,17 @@ VERSIONS: dict[Format, int] = {
 }
 
 
-def _checked(values: dict[str, Any], kind: Format, location: str) -> dict[str, Any]:
+def _checked(values: dict[str, Any], kind: str, location: str) -> dict[str, Any]:
     if int(values["format"]) > VERSIONS[kind]:
-        raise NewerFormatError(f"{location} was written by a newer thawtune. Upgrade to read it.")
+        raise InputError(f"{location} was written by a newer thawtune. Upgrade to read it.")
     return values
 
 
-def read_json(folder: Folder, name: str, kind: Format) -> dict[str, Any]:
+def read_json(folder: Folder, name: str, kind: str) -> dict[str, Any]:
     return _checked(json.loads(folder.read(name)), kind, folder / name)
 
 
-def read_safetensors(folder: Folder, name: str, kind: Format) -> tuple[bytes, dict[str, str]]:
+def read_safetensors(folder: Folder, name: str, kind: str) -> tuple[bytes, dict[str, str]]:
     """The file's content and the metadata in its header."""
     content = folder.read(name)
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])

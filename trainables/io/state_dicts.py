@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import nn
+from torch.optim import Optimizer
 
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.layers import matches
-from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.io.storage import Folder, Location
 from thawtune.trainables.io.tensor_files import read_tree, write_tree
 
 StateDict = dict[str, torch.Tensor]
@@ -69,14 +71,12 @@ def changed_tensors(state: Tensors, start: Tensors) -> StateDict:
     }
 
 
-def optimizer_state(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, dict[str, Any]]:
+def optimizer_state(model: nn.Module, optimizer: Optimizer) -> dict[str, dict[str, Any]]:
     """The optimizer's state by parameter name, which stays right when parameters join or move."""
     return {name: dict(optimizer.state[p]) for name, p in model.named_parameters() if optimizer.state.get(p)}
 
 
-def load_optimizer_state(
-    model: torch.nn.Module, optimizer: torch.optim.Optimizer, by_name: Mapping[str, dict[str, Any]]
-) -> None:
+def load_optimizer_state(model: nn.Module, optimizer: Optimizer, by_name: Mapping[str, Any]) -> None:
     parameters = dict(model.named_parameters())
     order = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     index = {parameter: position for position, parameter in enumerate(order)}
@@ -93,31 +93,21 @@ def load_optimizer_state(
     optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
 
 
-def _folder_and_name(path: str | os.PathLike[str]) -> tuple[Folder, str]:
+def _folder_and_name(path: Location) -> tuple[Folder, str]:
     folder, name = os.path.split(os.fspath(path))
     return Folder(folder or "."), name
 
 
 def save_checkpoint(
-    path: str | os.PathLike[str],
-    model: torch.nn.Module,
-    optimizer: torch.optim.Optimizer,
-    progress: Mapping[str, Any],
+    path: Location, model: nn.Module, optimizer: Optimizer, progress: Mapping[str, Any]
 ) -> None:
     """Writes weights, optimizer and `progress` (any plain values) to one file, whole or not at all."""
     groups = [{k: v for k, v in group.items() if k != "params"} for group in optimizer.param_groups]
-    tree = {
-        "weights": dict(model.state_dict()),
-        "optimizer": optimizer_state(model, optimizer),
-        "groups": groups,
-        "progress": dict(progress),
-    }
-    write_tree(*_folder_and_name(path), tree)
+    tensors = {"weights": dict(model.state_dict()), "optimizer": optimizer_state(model, optimizer)}
+    write_tree(*_folder_and_name(path), {**tensors, "groups": groups, "progress": dict(progress)})
 
 
-def load_checkpoint(
-    path: str | os.PathLike[str], model: torch.nn.Module, optimizer: torch.optim.Optimizer
-) -> dict[str, Any]:
+def load_checkpoint(path: Location, model: nn.Module, optimizer: Optimizer) -> dict[str, Any]:
     """Restores what `save_checkpoint` wrote and returns its `progress`. Redo any surgery first."""
     tree = read_tree(*_folder_and_name(path))
     model.load_state_dict(tree["weights"])

@@ -77,9 +77,7 @@ class Scorer(Callback):
     def eval_end(self, state: State, logger: Logger) -> None:
         self.scores = Scores.joined([part for parts in dist.all_gather_object(self._parts) for part in parts])
         label = state.dataloader_label
-        logger.log_metrics(
-            {f"metrics/{label}/{name}": value for name, value in self.scores.metrics().items()}
-        )
+        logger.log_metrics({f"metrics/{label}/{k}": value for k, value in self.scores.metrics().items()})
 
 
 def _share_buffers(state: State) -> None:

@@ -12,6 +12,7 @@ from torch import nn
 
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.errors import InputError
+from thawtune.spaces.section import listed
 from thawtune.trainables.backend.numerics import Numerics
 from thawtune.trainables.loop.stepping import Stepper
 from thawtune.trainables.loop.trial_model import TrialModel
@@ -47,22 +48,21 @@ class Extras:
 
     @classmethod
     def make(cls, factories: Factories, config: TrialConfig) -> "Extras":
-        def listed(key: str, kind: type) -> list[Any]:
-            made = factories[key](config) if key in factories else None
-            items = [] if made is None else list(made) if isinstance(made, list | tuple) else [made]
+        def made(key: str, kind: type) -> list[Any]:
+            items = listed(factories[key](config)) if key in factories else []
             for item in items:
                 if not isinstance(item, kind):
                     raise InputError(f"{key}: the factory must return {kind.__name__} objects; got {item!r}.")
             return items
 
-        algorithms = listed("algorithms", Algorithm)
+        algorithms = made("algorithms", Algorithm)
         for kind in (base for algorithm in algorithms for base in type(algorithm).__mro__):
             if reason := _REFUSED.get(_short_name(kind)):
                 raise InputError(f"algorithms: {kind.__name__} cannot run in a sweep, as {reason}.")
         transform = factories["transform"](config) if "transform" in factories else None
         if transform is not None and not callable(transform):
             raise InputError(f"transform: the factory must return a callable; got {transform!r}.")
-        return cls(algorithms, listed("callbacks", Callback), listed("loggers", LoggerDestination), transform)
+        return cls(algorithms, made("callbacks", Callback), made("loggers", LoggerDestination), transform)
 
     @property
     def cache_breakers(self) -> list[str]:
@@ -99,11 +99,7 @@ class Extras:
 
 def redo_surgery(network: nn.Module, factory: Callable[..., Any], config: TrialConfig) -> None:
     """Gives a network the architecture that the factory's algorithms made of it in a trial."""
-    trainer = Trainer(
-        model=TrialModel(network, Numerics("cpu", "fp32", 1)),
-        optimizers=torch.optim.SGD(network.parameters()),
-        algorithms=Extras.make({"algorithms": factory}, config).algorithms,
-        device="cpu",
-        progress_bar=False,
-    )
+    model, optimizer = TrialModel(network, Numerics("cpu", "fp32", 1)), torch.optim.SGD(network.parameters())
+    made = Extras.make({"algorithms": factory}, config).algorithms
+    trainer = Trainer(model=model, optimizers=optimizer, algorithms=made, device="cpu", progress_bar=False)
     Stepper(trainer, 1).close()

@@ -3,10 +3,12 @@
 from typing import Any
 
 import torch
+from torch import nn
+from torch.optim import Optimizer
 
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.plan import TrainSettings
-from thawtune.trainables.models.freezing import layer_of_parameters
+from thawtune.trainables.algorithms.freezing import layer_of_parameters
 
 
 class AdamW(torch.optim.AdamW):
@@ -24,7 +26,7 @@ class AdamW(torch.optim.AdamW):
         return result
 
 
-def new_optimizer(settings: TrainSettings | None, network: torch.nn.Module) -> torch.optim.Optimizer:
+def new_optimizer(settings: TrainSettings | None, network: nn.Module) -> Optimizer:
     """Without settings, one that only holds the parameters until something trains."""
     if settings is None:
         return torch.optim.SGD(network.parameters())
@@ -33,12 +35,10 @@ def new_optimizer(settings: TrainSettings | None, network: torch.nn.Module) -> t
     return AdamW(network.parameters(), settings.lr.peak, fused=True)
 
 
-def regroup(
-    optimizer: torch.optim.Optimizer, settings: TrainSettings, network: torch.nn.Module, layers: LayerMap
-) -> None:
+def regroup(optimizer: Optimizer, settings: TrainSettings, network: nn.Module, layers: LayerMap) -> None:
     """One group for each share of the learning rate and weight decay. The parameters keep their state."""
     shares, owners = dict(settings.layers), layer_of_parameters(network, layers)
-    groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
         decay = settings.weight_decay if parameter.dim() > 1 else 0.0  # not for biases and norms
         groups.setdefault((shares.get(owners[name] or "", 1.0), decay), []).append(parameter)

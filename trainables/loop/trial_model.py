@@ -38,7 +38,7 @@ class TrialModel(ComposerModel):
         # Composer refuses bf16 on a CPU, so the autocast is ours.
         with self._numerics.autocast():
             if shortcut is not None:
-                return shortcut.run(self.module, batch[0])
+                return shortcut.run(batch[0])
             return self.module(batch if self._own else batch[0])
 
     def forward(self, batch: Batch) -> Any:

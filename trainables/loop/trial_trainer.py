@@ -14,12 +14,8 @@ from thawtune.trainables.algorithms.head_surgery import HeadSurgery
 from thawtune.trainables.cache.trial_inputs import TrialInputs
 from thawtune.trainables.data.loader import Loader, microbatches
 from thawtune.trainables.inference.scores import Scores
-from thawtune.trainables.io.state_dicts import (
-    StateDict,
-    changed_tensors,
-    load_optimizer_state,
-    optimizer_state,
-)
+from thawtune.trainables.io import state_dicts
+from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
 from thawtune.trainables.loop.epoch_callbacks import Diverged, Scorer, StepMonitor
 from thawtune.trainables.loop.extras import Extras
 from thawtune.trainables.loop.optimizers import new_optimizer, regroup
@@ -37,9 +33,7 @@ def epoch_seed(seed: int, epoch: int, rank: int = 0) -> int:
 
 def _evaluator(label: str, loader: Loader) -> Evaluator:
     whole = DataSpec(loader, split_batch=lambda batch, size: [batch])
-    return Evaluator(
-        label=label, dataloader=whole, eval_interval=lambda state, event: event == Event.EPOCH_END
-    )
+    return Evaluator(label=label, dataloader=whole, eval_interval=lambda _, event: event == Event.EPOCH_END)
 
 
 class TrialTrainer:
@@ -179,7 +173,7 @@ class TrialTrainer:
         scored = self._context.start(self._info.name) | self.scored_weights
         return {
             "weights": changed_tensors(current, scored) if self._extras.may_swap_weights else {},
-            "optimizer": optimizer_state(self.network, self.optimizer),
+            "optimizer": state_dicts.optimizer_state(self.network, self.optimizer),
             "progress": {"batch": int(state.timestamp.batch), "sample": int(state.timestamp.sample)},
             "scaler": state.scaler.state_dict() if state.scaler is not None else {},
             "extras": self._extras.state(),
@@ -196,7 +190,7 @@ class TrialTrainer:
         progress = rest["progress"] if rest else {}
         state.timestamp = Timestamp(epoch=epochs, epoch_in_iteration=epochs, **progress)
         if rest is not None:
-            load_optimizer_state(self.network, self.optimizer, rest["optimizer"])
+            state_dicts.load_optimizer_state(self.network, self.optimizer, rest["optimizer"])
             if rest["scaler"] and state.scaler is not None:
                 state.scaler.load_state_dict(rest["scaler"])
             self._extras.load(rest["extras"])

@@ -41,49 +41,38 @@ def is_composer_model(model: nn.Module) -> bool:
 def forward_of(model: nn.Module) -> Callable[[torch.Tensor], Any]:
     """From images to logits. A ComposerModel takes a whole batch."""
     if is_composer_model(model):
-        return lambda images: model(
-            (images, torch.zeros(len(images), dtype=torch.long, device=images.device))
-        )
+        return lambda images: model((images, images.new_zeros(len(images), dtype=torch.long)))
     return model
 
 
-def from_factory(factory: Callable[..., Any], config: TrialConfig, classes: int) -> nn.Module:
-    model = factory(config, classes)
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model: the factory must return an nn.Module; got {type(model).__name__}.")
-    return model
-
-
-def from_name(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
-    build = _torchvision if name.lower().startswith(TORCHVISION) else _timm
+def build(name: Any, config: TrialConfig, classes: int, size: int, pretrained: bool = False) -> nn.Module:
+    """From a model's name, or from a factory."""
+    if callable(name):
+        if not isinstance(model := name(config, classes), nn.Module):
+            raise InputError(f"model: the factory must return an nn.Module; got {type(model).__name__}.")
+        return model
+    library = _torchvision if name.lower().startswith(TORCHVISION) else _timm
     try:
-        return build(name, classes, image_size, pretrained)
+        return library(name, classes, size, pretrained)
     except InputError:
         raise
     except Exception as error:  # the hubs' clients and the models' constructors share no base class
         cause = str(error).strip().partition("\n")[0]
-        fix = (
-            " If its weights cannot be fetched here, set `weights` to a file or to none."
-            if pretrained
-            else ""
-        )
-        raise InputError(f"model: {name} cannot be built for {image_size} pixels: {cause}.{fix}") from None
+        fix = " If its weights cannot be fetched here, set `weights` to a file or to none." * pretrained
+        raise InputError(f"model: {name} cannot be built for {size} pixels: {cause}.{fix}") from None
 
 
 def _timm(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
     import timm
 
     name = name.lower().removeprefix("timm/")
-    if not timm.is_model(name) or (
-        "." in name and name not in timm.list_pretrained(name.partition(".")[0] + ".*")
-    ):
+    family, _, tag = name.partition(".")
+    if not timm.is_model(name) or (tag and name not in timm.list_pretrained(f"{family}.*")):
         hint = suggest(name, [*timm.list_models(), *timm.list_pretrained()])
         hint = hint if hint.startswith("Did") else "Give a timm name, torchvision/NAME or module:function."
         raise InputError(f"model: unknown model '{name}'. {hint}")
     settings = timm.models.get_pretrained_cfg(name)
-    size: dict[str, Any] = (
-        {"img_size": image_size} if settings is not None and settings.fixed_input_size else {}
-    )
+    size: dict[str, Any] = {"img_size": image_size} if settings and settings.fixed_input_size else {}
     return timm.create_model(name, pretrained=pretrained, num_classes=classes, **size)
 
 
@@ -93,9 +82,7 @@ def _torchvision(name: str, classes: int, image_size: int, pretrained: bool) -> 
     name, known = name[len(TORCHVISION) :].lower(), models.list_models(models)
     if name not in known:
         raise InputError(f"model: torchvision has no model '{name}'. {suggest(name, known)}")
-    settings: dict[str, Any] = (
-        {"image_size": image_size} if name.startswith("vit_") and not pretrained else {}
-    )
+    settings: Any = {"image_size": image_size} if name.startswith("vit_") and not pretrained else {}
     model = models.get_model(name, weights="DEFAULT" if pretrained else None, **settings)
     for auxiliary in ("AuxLogits", "aux1", "aux2"):  # Inception's extra outputs
         if hasattr(model, auxiliary):
@@ -104,15 +91,15 @@ def _torchvision(name: str, classes: int, image_size: int, pretrained: bool) -> 
     return model
 
 
-def fit_classifier(model: nn.Module, name: str, classes: int) -> None:
-    Classifier.adopt(model.get_submodule(name)).renew(classes)
+def fit_classifier(model: nn.Module, name: str, classes: int) -> Classifier:
+    classifier = Classifier.adopt(model.get_submodule(name))
+    classifier.renew(classes)
+    return classifier
 
 
 def normalisation(model: nn.Module) -> dict[str, tuple[float, ...]]:
     """The mean and standard deviation that a timm model in it asks for, or else ImageNet's."""
-    settings: Any = next(
-        (vars(m)["pretrained_cfg"] for m in model.modules() if "pretrained_cfg" in vars(m)), {}
-    )
+    settings: Any = next(filter(None, (vars(m).get("pretrained_cfg") for m in model.modules())), {})
     return {key: tuple(settings.get(key, default)) for key, default in _IMAGENET.items()}
 
 
@@ -126,9 +113,7 @@ def load_weights_file(model: nn.Module, path: str, classifier: str) -> None:
             state = safetensors.torch.load_file(path)
         else:
             state = torch.load(path, map_location="cpu", weights_only=True)
-        state = next(
-            (state[key] for key in ("state_dict", "model") if isinstance(state.get(key), dict)), state
-        )
+        state = next((state[k] for k in ("state_dict", "model") if isinstance(state.get(k), dict)), state)
     except Exception:  # torch.load raises many kinds
         raise InputError(f"weights: {path} is neither safetensors nor a plain PyTorch state dict.") from None
     own = {key: value for key, value in model.state_dict().items() if key.rpartition(".")[0] != classifier}
@@ -137,7 +122,5 @@ def load_weights_file(model: nn.Module, path: str, classifier: str) -> None:
     found = {key: bare.get(key.removeprefix("module.")) for key in own}
     wrong = [key for key in own if getattr(found[key], "shape", None) != own[key].shape]
     if wrong := [key for key in wrong if not key.endswith("num_batches_tracked")]:
-        raise InputError(
-            f"weights: {path} does not fit the model. Missing or of another shape: {some(wrong)}."
-        )
+        raise InputError(f"weights: {path} does not fit the model. Missing or misshapen: {some(wrong)}.")
     model.load_state_dict({key: value for key, value in found.items() if value is not None}, strict=False)

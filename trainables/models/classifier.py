@@ -76,9 +76,7 @@ def last_linear(model: nn.Module) -> str:
         if hasattr(module, "get_classifier") and (found := module.get_classifier()) in names:
             return names[found]
     heads = {module.stacked for module in names if isinstance(module, Classifier)}
-    linears = [
-        name for module, name in names.items() if isinstance(module, nn.Linear) and module not in heads
-    ]
+    linears = [name for m, name in names.items() if isinstance(m, nn.Linear) and m not in heads]
     if not linears:
         raise InputError("The model has no nn.Linear that could be its classifier.")
     return linears[-1]

@@ -6,7 +6,7 @@ swapped in at the cut. The stand-ins are NaN, so a path around the cut shows whe
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,16 +16,12 @@ from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.trainables.models.discovery import within
 from thawtune.trainables.models.tracing import Trace, evaluating, trace
 
-Forward = Callable[[torch.Tensor], Any]
-
 
 class _AllCaptured(Exception):
     pass
 
 
-def capture(
-    model: nn.Module, forward: Forward, images: torch.Tensor, cuts: Sequence[Cut]
-) -> list[torch.Tensor]:
+def capture(model: nn.Module, images: torch.Tensor, cuts: Sequence[Cut]) -> list[torch.Tensor]:
     """The input at each cut, computed no further than the last."""
     found: dict[nn.Module, torch.Tensor] = {}
     modules = [model.get_submodule(cut.module) for cut in cuts]
@@ -39,14 +35,14 @@ def capture(
     with contextlib.ExitStack() as stack, contextlib.suppress(_AllCaptured), torch.no_grad():
         for module in modules:
             stack.enter_context(module.register_forward_pre_hook(keep))
-        forward(images)
+        model(images)
     return [found[module] for module in modules]
 
 
 class Shortcut:
     def __init__(self, model: nn.Module, cut: Cut, example: torch.Tensor, seen: Trace) -> None:
         """`seen` traces `example`, a batch of one image."""
-        self._entry = model.get_submodule(cut.module)
+        self._model, self._entry = model, model.get_submodule(cut.module)
         self._stand_in = torch.full_like(example, torch.nan)
         start = next(call.start for call in seen.calls if call.module == cut.module)
         times = Counter(call.module for call in seen.calls)
@@ -57,12 +53,12 @@ class Shortcut:
             if times[call.module] == 1 and call.output is not None and call.output.is_floating_point()
         }
 
-    def run(self, forward: Forward, features: torch.Tensor) -> Any:
+    def run(self, features: torch.Tensor) -> Any:
         with self._entry.register_forward_pre_hook(lambda module, inputs: (features, *inputs[1:])):
             for module, output in self._skipped.items():
                 vars(module)["forward"] = lambda *args, output=output, **kwargs: output
             try:
-                return forward(self._stand_in)
+                return self._model(self._stand_in)
             finally:
                 for module in self._skipped:
                     del vars(module)["forward"]
@@ -74,36 +70,35 @@ def _candidates(layers: LayerMap, seen: Trace) -> Iterator[Cut]:
     position = {name: index for index, layer in enumerate(layers.layers) for name in layer.parameters}
     for block in layers.blocks[1:]:
         index, first = next((i, layer) for i, layer in enumerate(layers.layers) if layer.block == block)
-        entries = [block, first.name] + [
-            name for name, layer in layers.followers if layer == layers.classifier == block
-        ]
-        module = min((name for name in entries if name in starts), key=starts.__getitem__, default=None)
+        dropouts = [name for name, layer in layers.followers if layer == layers.classifier == block]
+        entries = [name for name in (block, first.name, *dropouts) if name in starts]
+        module = min(entries, key=starts.__getitem__, default=None)
         if module is not None and times[module] == 1:
             before = [position[name] for name, time in seen.first_use.items() if time < starts[module]]
             if max(before, default=index) < index:
                 yield Cut(module, block, index)
 
 
-def find_cuts(model: nn.Module, forward: Forward, layers: LayerMap, images: torch.Tensor) -> tuple[Cut, ...]:
+def find_cuts(model: nn.Module, layers: LayerMap, images: torch.Tensor) -> tuple[Cut, ...]:
     """The block boundaries from which the model gives the same output as from `images`, a batch of two."""
-    seen = trace(model, lambda: forward(images[:1]))
+    seen = trace(model, lambda: model(images[:1]))
     candidates = list(_candidates(layers, seen))
     if not candidates:
         return ()
     cuts = []
     with evaluating(model):
-        expected = forward(images)
-        features = capture(model, forward, images, candidates)
+        expected = model(images)
+        features = capture(model, images, candidates)
         # What holds a cut stays in training mode when all before the cut is frozen, and may drop out there.
         for name, module in model.named_modules():
             holds = any(within(cut.module, name) and name != cut.module for cut in candidates)
             module.training = holds or not name
-        in_training = capture(model, forward, images, candidates)
+        in_training = capture(model, images, candidates)
         model.eval()
         for cut, feature, other in zip(candidates, features, in_training, strict=True):
             if feature.is_floating_point() and len(feature) == len(images) and torch.equal(feature, other):
                 with contextlib.suppress(Exception):  # whatever the model makes of a stand-in, this is no cut
-                    output = Shortcut(model, cut, images[:1], seen).run(forward, feature)
+                    output = Shortcut(model, cut, images[:1], seen).run(feature)
                     if output.shape == expected.shape and torch.allclose(output, expected, 1e-4, 1e-5):
                         cuts.append(cut)
     return tuple(cuts)

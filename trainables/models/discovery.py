@@ -44,9 +44,8 @@ def _block_modules(module: nn.Module, prefix: str, classifier: str) -> Iterator[
         if name == classifier or not _is_composite(child):
             continue
         if isinstance(child, _CONTAINERS):
-            opens = (
-                any(map(_is_composite, child.children())) or sum(map(_mixes_channels, child.modules())) > 1
-            )
+            is_nested = any(map(_is_composite, child.children()))
+            opens = is_nested or sum(map(_mixes_channels, child.modules())) > 1
         else:
             opens = any(map(_is_row_of_blocks, child.children()))
         if opens or within(classifier, name) or _wraps(module, child):
@@ -58,11 +57,10 @@ def _block_modules(module: nn.Module, prefix: str, classifier: str) -> Iterator[
 def _wraps(parent: nn.Module, child: nn.Module) -> bool:
     """Whether `child` is a whole backbone, beside which the model has a classifier of its own."""
     size = sum(p.numel() for p in child.parameters())
-    rows = [
-        m for m in child.modules() if isinstance(m, _CONTAINERS) and sum(map(_is_composite, m.children())) > 1
-    ]
+    containers = [module for module in child.modules() if isinstance(module, _CONTAINERS)]
+    has_rows = any(sum(map(_is_composite, container.children())) > 1 for container in containers)
     is_most = size > 0.5 * sum(p.numel() for p in parent.parameters())
-    return is_most and bool(rows) and not isinstance(parent, _CONTAINERS)
+    return is_most and has_rows and not isinstance(parent, _CONTAINERS)
 
 
 class _Divider:

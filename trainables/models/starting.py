@@ -17,7 +17,7 @@ from thawtune.trainables.models.discovery import discover_layers, regrouped
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.models.tracing import evaluating, trace
 
-OptionalFactory = Callable[..., Any] | None
+Factory = Callable[..., Any] | None  # None for a model that has a name
 
 
 def example_images(count: int, image_size: int) -> torch.Tensor:
@@ -25,17 +25,12 @@ def example_images(count: int, image_size: int) -> torch.Tensor:
     return images.permute(0, 3, 1, 2)
 
 
-def examine(
-    sweep: Sweep, config: Config, factory: OptionalFactory, classes: int
-) -> tuple[ModelInfo, nn.Module]:
+def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tuple[ModelInfo, nn.Module]:
     """Builds the model that `config` names, with its starting weights, and finds its layers and cuts."""
-    size, images = sweep.data.image_size, example_images(2, sweep.data.image_size)
+    size, pretrained = sweep.data.image_size, sweep.weights == "pretrained"
     with building.seeded(sweep.seed):
-        if factory is None:
-            model = building.from_name(config.model, classes, size, sweep.weights == "pretrained")
-        else:
-            model = building.from_factory(factory, TrialConfig(config), classes)
-    forward = building.forward_of(model)
+        model = building.build(factory or config.model, TrialConfig(config), classes, size, pretrained)
+    forward, images = building.forward_of(model), example_images(2, size)
     try:
         seen = trace(model, lambda: forward(images))
     except (RuntimeError, AssertionError, ValueError) as error:
@@ -59,7 +54,7 @@ def examine(
         name=config.model,
         layers=layers if sweep.layers is None else regrouped(layers, sweep.layers),
         # A ComposerModel's loss and metrics are handed the inputs too, so they must be the images.
-        cuts=() if own_loss or not sweep.cache else find_cuts(model, forward, layers, images),
+        cuts=() if own_loss or not sweep.cache else find_cuts(model, layers, images),
         digest=tensors_digest(model.state_dict()),
         own_loss=own_loss,
         own_metrics={name: metric.higher_is_better for name, metric in metrics.items()},
@@ -68,15 +63,10 @@ def examine(
     return info, model
 
 
-def rebuild(
-    sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: OptionalFactory, classes: int
-) -> nn.Module:
+def rebuild(sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: Factory, classes: int) -> nn.Module:
     """The same architecture, without any download of thawtune's. Its weights are yet to be loaded."""
     with building.seeded(sweep.seed):
-        if factory is None:
-            model = building.from_name(info.name, classes, sweep.data.image_size, pretrained=False)
-        else:
-            model = building.from_factory(factory, config, classes)
+        model = building.build(factory or info.name, config, classes, sweep.data.image_size)
     expected = {name for layer in info.layers.layers for name in layer.parameters}
     if different := expected ^ dict(model.named_parameters()).keys():
         raise InputError(
@@ -88,7 +78,7 @@ def rebuild(
     return model
 
 
-def load_start(model: nn.Module, start: StateDict, sweep: Sweep, factory: OptionalFactory) -> None:
+def load_start(model: nn.Module, start: StateDict, sweep: Sweep, factory: Factory) -> None:
     """A factory's own weights stand, since they may depend on the config, unless the sweep names a file."""
     if factory is None or sweep.weights not in ("pretrained", "none"):
         model.load_state_dict(start)

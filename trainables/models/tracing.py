@@ -26,7 +26,6 @@ class Trace:
 
     calls: list[Call] = field(default_factory=list)
     first_use: dict[str, int] = field(default_factory=dict)
-    result: Any = None
 
 
 @contextlib.contextmanager
@@ -68,5 +67,5 @@ def trace(model: nn.Module, forward: Callable[[], Any]) -> Trace:
             hooks.enter_context(module.register_forward_pre_hook(enter))
             hooks.enter_context(module.register_forward_hook(leave))
         with Uses():
-            seen.result = forward()
+            forward()
     return seen

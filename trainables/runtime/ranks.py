@@ -22,14 +22,8 @@ class Rank:
         self._job, self._rank, self._ranks = job, rank, job.sweep.resources.workers
         self._address = ray.util.get_node_ip_address()
         # Ray shows each actor only its own GPU, so to Composer every rank is alone on its node.
-        placement = {
-            "RANK": rank,
-            "WORLD_SIZE": self._ranks,
-            "NODE_RANK": rank,
-            "LOCAL_RANK": 0,
-            "LOCAL_WORLD_SIZE": 1,
-        }
-        os.environ.update({name: str(value) for name, value in placement.items()})
+        os.environ.update(RANK=str(rank), NODE_RANK=str(rank), WORLD_SIZE=str(self._ranks))
+        os.environ.update(LOCAL_RANK="0", LOCAL_WORLD_SIZE="1")
         for interface, addresses in psutil.net_if_addrs().items():
             if any(address.address == self._address for address in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
@@ -64,14 +58,8 @@ class Rank:
         torch.distributed.init_process_group(backend, None, _TIMEOUT, self._ranks, self._rank, store)
         self._worker = Worker(self._job)
 
-    def begin(self, assignment: Assignment) -> None:
-        self._worker.begin(assignment)
-
-    def attempt(self) -> Report | Failure:
-        return self._worker.attempt()
-
-    def end(self) -> None:
-        self._worker.end()
+    def work(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._worker, method)(*arguments)
 
 
 class Ranks:
@@ -88,17 +76,12 @@ class Ranks:
     def _start(self) -> None:
         group, job = ray.util.get_current_placement_group(), ray.put(self._job)
         assert group is not None
-        first = group.bundle_count - self._job.sweep.resources.workers
-        self._actors = [
-            ray.remote(Rank)
-            .options(
-                num_cpus=self._job.allocation.cpus,
-                num_gpus=self._job.allocation.gpus,
-                scheduling_strategy=PlacementGroupSchedulingStrategy(group, first + rank),
-            )
-            .remote(job, rank)
-            for rank in range(self._job.sweep.resources.workers)
-        ]
+        given = self._job.allocation
+        actor = ray.remote(Rank).options
+        for rank in range(given.workers):
+            place = PlacementGroupSchedulingStrategy(group, group.bundle_count - given.workers + rank)
+            placed = actor(num_cpus=given.cpus, num_gpus=given.gpus, scheduling_strategy=place)
+            self._actors.append(placed.remote(job, rank))
         one_node = len(set(self._on_all("node"))) == 1
         self._on_all("connect", ray.get(self._actors[0].host.remote(one_node)))
 
@@ -119,9 +102,9 @@ class Ranks:
             if not self._actors:
                 self._start()
             if self._assignment is not None:
-                self._on_all("begin", self._assignment)
+                self._on_all("work", "begin", self._assignment)
                 self._assignment = None
-            first, *others = self._on_all("attempt")
+            first, *others = self._on_all("work", "attempt")
         except ray.exceptions.RayError as error:
             self._kill()
             return Failure("lost", f"a rank was lost: {type(error).__name__}", str(error))
@@ -132,7 +115,7 @@ class Ranks:
 
     def end(self) -> None:
         if self._actors:
-            self._on_all("end")
+            self._on_all("work", "end")
 
     def _kill(self) -> None:
         for actor in self._actors:

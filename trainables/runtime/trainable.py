@@ -1,21 +1,15 @@
 """The Ray Trainable: one epoch a step, on an actor that is reused from trial to trial."""
 
-from typing import Any, Protocol
+from typing import Any
 
 from ray import tune
 
 from thawtune.spaces.config import Config
 from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
-from thawtune.trainables.runtime.job import Assignment, Failure, Job, Report
+from thawtune.trainables.runtime.job import Assignment, Failure, Job
 
 OUTCOME = "thawtune_outcome"  # in a result, for the driver alone
-
-
-class Runner(Protocol):
-    def begin(self, assignment: Assignment) -> None: ...
-    def attempt(self) -> Report | Failure: ...
-    def end(self) -> None: ...
 
 
 class ScheduleTrainable(tune.Trainable):
@@ -26,8 +20,8 @@ class ScheduleTrainable(tune.Trainable):
         self._typical = job.sweep.full_space.typical(job.sweep.epochs).flat()
         self.reset_config(config)
 
-    def new_runner(self, job: Job) -> Runner:
-        # Imported here, so that the driver and a relaying actor never load Composer.
+    def new_runner(self, job: Job) -> Any:
+        """A Worker, or Ranks that stand in for one. The driver and a relaying actor never load Composer."""
         if job.sweep.resources.workers > 1:
             from thawtune.trainables.runtime.ranks import Ranks
 

@@ -67,16 +67,14 @@ class Worker:
         try:
             return self.step()
         except Diverged as error:
-            return Failure(kind="diverged", message=str(error))
-        except StorageError as error:
-            return Failure(kind="storage", message=str(error))
+            return Failure("diverged", str(error))
         except ThawtuneError as error:
-            return Failure(kind="error", message=str(error))
+            return Failure("storage" if isinstance(error, StorageError) else "error", str(error))
         except Exception as error:
             message = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
             if "CUDA error" in message and "out of memory" not in message:
                 raise  # the process is beyond use; Ray Tune starts another
-            return Failure(kind=_kind(error, message), message=message, traceback=traceback.format_exc())
+            return Failure(_kind(error, message), message, traceback.format_exc())
 
     def step(self) -> Report:
         assignment, began = self._assignment, time.perf_counter()
@@ -117,9 +115,7 @@ class Worker:
     def _run_epoch(self, training: TrialTrainer, checkpoint: str) -> dict[str, float]:
         epoch = training.epochs_done
         shown = self._plan.shown(epoch)
-        training.trainer.logger.log_metrics(
-            {name: shown[name] for name in ("trainable_layers", "batch_size")}
-        )
+        training.trainer.logger.log_metrics({key: shown[key] for key in ("trainable_layers", "batch_size")})
         scores, metrics = training.run_epoch(self._plan.stages[epoch])
         self._save(checkpoint, "val", scores)
         self._save(checkpoint, "weights", training.scored_weights)
@@ -128,14 +124,11 @@ class Worker:
         return metrics
 
     def _save(self, checkpoint: str, part: Part, content: Any) -> None:
-        if self.context.rank > 0:
-            return
-        name = checkpoint_file(checkpoint, part)
-        if isinstance(content, Scores):
-            self._files[name] = len(content := content.to_bytes())
-            self._job.folder.write(name, content)
-        else:
-            self._files[name] = write_tree(self._job.folder, name, content)
+        name, folder = checkpoint_file(checkpoint, part), self._job.folder
+        if self.context.rank == 0 and isinstance(content, Scores):
+            self._files[name] = content.write(folder, name)
+        elif self.context.rank == 0:
+            self._files[name] = write_tree(folder, name, content)
 
     def _catch_up(self, assignment: Assignment) -> TrialTrainer:
         """Restores the latest checkpoint that is whole, and computes the epochs after it again."""

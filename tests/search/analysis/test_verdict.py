@@ -23,7 +23,7 @@ def test_the_verdict_weighs_the_lead_against_sampling_error(tmp_path, right, wor
         is_right = np.isin(ids, hits)
         scores = Scores.of(ids, np.zeros(400, int), np.stack([is_right, ~is_right], 1).astype(float))
         trials.append(trial_with(number, [is_right.mean()], recipe=recipe))
-        folder.write(checkpoint_file(trials[-1].best.checkpoint, "val"), scores.to_bytes())
+        scores.write(folder, checkpoint_file(trials[-1].best.checkpoint, "val"))
     verdict = compare_with_recipes(trials, GOAL, folder)
     assert words in verdict.sentences[0] and "optimistic" in verdict.sentences[1]
     (recipe,) = (contender for contender in verdict.contenders if contender.trial.recipe)

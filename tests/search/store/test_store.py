@@ -4,7 +4,8 @@ import tempfile
 import time
 
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import given
+from hypothesis import strategies as st
 from records import trial_with
 
 from thawtune import InputError, StorageError

@@ -134,3 +134,38 @@ def test_a_limited_searcher_is_waited_for(images, tmp_path):
     trials = run(searching(images, trials=3), tmp_path, searcher=searcher).trials
     ends = [epoch.finished_at for trial in trials for epoch in trial.history]
     assert len(ends) == 6 and ends == sorted(ends)
+
+
+def test_faults_reach_no_callback_as_results_and_a_scheduler_keeps_the_curve(images, tmp_path):
+    space = {"custom": {"mishap": ["die", "memory"], "marks": str(tmp_path)}}
+    values, spy, listener = (
+        settings(images, space, callbacks="tiny:mishaps", search=ONE_AT_A_TIME),
+        Spy(),
+        Listener(),
+    )
+    run(values, tmp_path / "run", scheduler=listener, tune_callbacks=[spy])
+    assert spy.ends == [("trial 0", "error"), ("trial 0", "complete"), ("trial 1", "complete")]
+    assert [[result["training_iteration"] for result in seen] for seen in spy.results.values()] == [
+        [1, 2, 3]
+    ] * 2
+    assert [heard[:2] for heard in listener.heard] == [(0, 1), (0, 1), (0, 2), (0, 3), (1, 1), (1, 2), (1, 3)]
+
+
+@pytest.mark.slow
+def test_the_time_budget_ends_a_sweep_whose_trials_are_all_paused(images, tmp_path):
+    class Parking(schedulers.FIFOScheduler):
+        def on_trial_result(self, tune_controller, trial, result):
+            return self.PAUSE
+
+        def choose_trial_to_run(self, tune_controller):
+            return None
+
+    values = settings(images, data={"test": str(images / "val")}, search={"time_budget": 25})
+    results = run(values, tmp_path, scheduler=Parking())
+    (trial,) = results.trials
+    assert (results.state, trial.status, trial.epochs, bool(trial.test)) == (
+        "stopped",
+        "interrupted",
+        1,
+        True,
+    )

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 from catalogs import catalog_of, pixels
-from hypothesis import given, strategies as st
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.nn import functional
 
 from thawtune.trainables.data import augmentation

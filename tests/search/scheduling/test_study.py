@@ -5,7 +5,7 @@ from records import GOAL, trial_with
 from samples import settings
 
 import thawtune
-from thawtune.search.analysis.whole_study import whole_study
+from thawtune.search.scheduling.study import whole_study
 
 
 @pytest.mark.usefixtures("inline")
