@@ -80,7 +80,9 @@ def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) ->
     if searched.test_value is not None and recipe.test_value is not None:
         sentences.append(compared("test", searched.test_value, recipe.test_value))
     else:
-        sentences.append("That margin is optimistic: these images chose the winner. Test scores would tell.")
+        sentences.append(
+            "That margin is optimistic, since the same images chose the winner. Test scores would tell."
+        )
     if any(contender.trial.is_open for contender in contenders if contender.trial.recipe):
         sentences.append("Not every recipe has run to its end.")
     return Verdict(contenders, sentences)

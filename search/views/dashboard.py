@@ -128,7 +128,8 @@ def serve(location: str, tensorboard_port: int | None, optuna_port: int | None) 
         )
         trials_app = optuna_dashboard.wsgi(mirror.storage)
         trials = stack.enter_context(_serving(trials_app, "--optuna-port", optuna_port, 8080))
-        print(f"TensorBoard:      {board}\nOptuna Dashboard: {trials}\nCtrl-C stops both.", flush=True)
+        print(f"TensorBoard:      {board}\nOptuna Dashboard: {trials}")
+        print("Press Ctrl-C to stop both.", flush=True)
         while True:
             time.sleep(_POLL_SECONDS)
             with contextlib.suppress(StorageError):  # the next poll may reach it again
