@@ -139,12 +139,15 @@ def test_a_sweep_waits_for_its_accelerator_and_shares_it(images, tmp_path):
         shutil.copy(Path(__file__).parents[2] / "support/tiny.py", tmp_path / "code/helper.py")
         (tmp_path / "code/own.py").write_text(body)
 
+    # A worker waits for the other, or else the first to start might be quick enough to run both trials.
     module(
-        "import os, pathlib\n"
+        "import os, pathlib, time\n"
         "def network(config, classes):\n"
         "    import helper\n"
         "    where = os.environ['THAWTUNE_CACHE'] + ' ' + os.environ.get('CUDA_VISIBLE_DEVICES', '')\n"
         f"    pathlib.Path({str(tmp_path)!r}, 'built %d' % os.getpid()).write_text(where)\n"
+        "    for _ in range(600 * where.endswith(' 0')):\n"
+        f"        time.sleep(0.1 * (len(list(pathlib.Path({str(tmp_path)!r}).glob('built *'))) < 2))\n"
         "    return helper.Network(classes)\n"
     )
     resources = {"gpus": 0.5, "accelerator": "A10G"}
