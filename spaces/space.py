@@ -116,7 +116,8 @@ class Space:
                     raise InputError(f"{prefix}{key}: {value!r} is outside the space: {domain.plain()!r}.")
                 found = {key: domain.exact(value)}
             else:
-                raise InputError(f"{prefix}{key}: unknown key. {suggest(key, [*self.domains, *DEFAULTS])}")
+                hint = "Put a space after the colon." if ":" in key else suggest(key, self.domains | DEFAULTS)
+                raise InputError(f"{prefix}{key}: unknown key. {hint}")
             for twice in values.keys() & found:
                 raise InputError(f"{prefix}{twice}: this key is given twice. Keep one.")
             values |= found

@@ -42,7 +42,9 @@ class SchedulerLink:
 
     def reason(self, trial: Trial) -> str:
         own = getattr(self.scheduler, "reasons", {}).get(tune_id(self._sweep_id, trial.trial))
-        return str(own or f"stopped by {type(self.scheduler).__name__} at training_iteration {trial.epochs}")
+        kind = type(self.scheduler).__name__  # ASHAScheduler is only another name for the one below
+        kind += " (ASHA)" * (kind == "AsyncHyperBandScheduler")
+        return str(own or f"stopped by {kind} at training_iteration {trial.epochs}")
 
     def ended(self, trial: Trial) -> None:
         if trial.trial not in self._live:

@@ -111,6 +111,7 @@ def test_a_config_to_start_with_is_read_as_the_space_is():
         ({"Width": 4.5}, "Width: 4.5 is outside"),
         ({"on": 1}, "on: 1 is outside"),
         ({"lr": [0.001, 0.002]}, "lr: must be a valid number"),
+        ({"lr:0.005": None}, "Put a space after the colon"),
         ({"lrr": 0.005}, "lrr: unknown key. Did you mean 'lr'"),
         ({"on": True, "custom": {"on": False}}, "on: this key is given twice"),
         (0.005, "must list up to 1000 configs"),

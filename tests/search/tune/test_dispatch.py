@@ -1,6 +1,7 @@
 """Ray Tune's own schedulers, searchers and callbacks in sweeps on Ray."""
 
 import json
+import re
 from collections import defaultdict
 
 import pytest
@@ -40,7 +41,6 @@ def test_callbacks_and_a_scheduler_see_every_epoch_flat_and_mlflow_stores_it(ima
     from mlflow import MlflowClient
 
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     spy, listener, store = Spy(), Listener(), (tmp_path / "mlruns").as_uri()
     callbacks = [spy, MLflowLoggerCallback(store, experiment_name="sweep"), JsonLoggerCallback()]
     space = {"head_epoch": [None, 2], "optimizer": "sgd", "lr": [0.01, 1e30], "unfreeze_from_epoch": -1}
@@ -88,7 +88,7 @@ def test_rays_schedulers_prune_and_know_the_history_after_a_resume(images, tmp_p
     assert trials[0].status == "completed"
     for trial in trials[2:]:
         assert (trial.status, trial.epochs) == ("pruned", 1)
-        assert trial.reason == f"stopped by {type(make()).__name__} at training_iteration 1"
+        assert re.fullmatch(f"stopped by {type(make()).__name__} .*at training_iteration 1", trial.reason)
 
 
 def test_a_scheduler_may_pause_trials_and_stop_paused_ones(images, tmp_path):
