@@ -149,7 +149,8 @@ class TaskCallback(_Part, CallbackList):
     @_guarded()
     def on_trial_result(self, trial: TuneTrial, result: dict[str, Any], **info: Any) -> None:
         del result[OUTCOME]
-        if trial in self.shown and (record := self.tasks[trial].trial).epochs > self.shown[trial]:
+        task = self.tasks.get(trial)  # gone, if a scheduler has just stopped it through Tune's controller
+        if task and trial in self.shown and (record := task.trial).epochs > self.shown[trial]:
             self.shown[trial] = record.epochs
             result.update(record.result(record.epochs))
             self._pass_on("on_trial_result", trial, info | {"result": result})

@@ -115,6 +115,17 @@ def test_a_scheduler_may_pause_trials_and_stop_paused_ones(images, tmp_path):
     assert results.trials[1].values == run(values, tmp_path / "plain").trials[1].values
 
 
+def test_a_scheduler_may_stop_the_trial_that_reports_through_the_controller(images, tmp_path):
+    class Abrupt(schedulers.FIFOScheduler):
+        def on_trial_result(self, tune_controller, trial, result):
+            tune_controller.stop_trial(trial)
+            return self.NOOP
+
+    results = run(settings(images), tmp_path, scheduler=Abrupt(), tune_callbacks=[spy := Spy()])
+    assert [(trial.status, trial.epochs) for trial in results.trials] == [("pruned", 1)]
+    assert spy.ends == [("trial 0", "complete")]
+
+
 def test_an_error_in_a_callback_stops_the_sweep_and_a_resume_goes_on(images, tmp_path, capsys):
     class Broken(tune.Callback):
         def on_trial_result(self, iteration, trials, trial, result, **info):
