@@ -102,6 +102,7 @@ class TaskScheduler(_Part, FIFOScheduler):
         task = self.tasks[trial] = self.dispatch.ready.pop()
         trial.trial_id = tune_id(self.coordinator.job.sweep_id, task.trial.trial)
         trial.custom_trial_name, self.dispatch.link.controller = task.trial.name, tune_controller
+        vars(trial)["get_json_state"] = lambda: ("{}", "{}")  # for Tune's snapshots, which nothing reads
         if task.purpose == "train" and task.trial.role == "searched":
             self.dispatch.link.add(task.trial, task.trial.epochs, trial)
 
