@@ -1,6 +1,7 @@
 """Runs or resumes a sweep from start to end."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +36,7 @@ class Launch:
     tune_callbacks: Any = None
 
     def __post_init__(self) -> None:
-        self.reuse, self.tune_callbacks = listed(self.reuse), listed(self.tune_callbacks)
+        self.reuse, self.tune_callbacks = listed(self.reuse, Iterable), listed(self.tune_callbacks, Iterable)
 
     @property
     def is_embedded(self) -> bool:

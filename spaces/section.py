@@ -3,7 +3,7 @@
 import os
 import re
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -15,9 +15,9 @@ def plain_word(value: Any) -> Any:
     return value.strip().lower().replace("-", "_").replace(" ", "_") if isinstance(value, str) else value
 
 
-def listed(given: Any) -> list[Any]:
+def listed(given: Any, many: Any = list | tuple) -> list[Any]:
     """For what may be given as one, several or none."""
-    is_many = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    is_many = isinstance(given, many) and not isinstance(given, str | Mapping)
     return list(given) if is_many else [] if given is None else [given]
 
 

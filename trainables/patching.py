@@ -36,7 +36,7 @@ def signal_handlers_kept(meanwhile: Any = None) -> Iterator[None]:
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     with contextlib.ExitStack() as stack:
         for number in numbers:
-            if (before := signal.getsignal(number)) is not None:  # or else it was not set from Python
-                stack.callback(signal.signal, number, before)
+            if (before := signal.getsignal(number)) is not None or meanwhile:  # None if not set from Python
+                stack.callback(signal.signal, number, before or signal.SIG_DFL)
                 signal.signal(number, meanwhile or before)
         yield

@@ -68,8 +68,8 @@ def matched_factories(sweep: Sweep, given: Mapping[str, Any]) -> Factories:
         if key != "model" and key not in sweep.hooks:
             raise InputError(f"{key}: the sweep was run without this factory.")
     matched, names = dict(given), sweep.model_names
-    if models := listed(matched.pop("model", None)):
-        if len(models) != len(names):
+    if "model" in matched:
+        if len(models := listed(matched.pop("model"))) != len(names):
             raise InputError(f"model: pass one for each of {', '.join(names)}, in that order.")
         matched |= {name: model for name, model in zip(names, models, strict=True) if is_factory(name)}
     return matched

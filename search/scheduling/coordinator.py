@@ -44,7 +44,7 @@ class Coordinator:
         self._recorder, self._store, self.progress = recorder, store, progress
         earlier, budget = list(recorder.trials.values()), job.sweep.search.time_budget
         self._queue = deque(Task(trial, job.plan(trial.full_config)) for trial in earlier if trial.is_open)
-        self._tolerated = len(self._queue) + FAILURES_ALIKE
+        self._tolerated = len(recorder.retried) + FAILURES_ALIKE
         self._failures: Counter[tuple[int, str]] = Counter()
         self._unreadable: dict[str, str] = {}
         self._phase: Literal["searching", "scoring"] = "searching"

@@ -82,10 +82,11 @@ class _Bracket:
 class Rungs:
     """The default rungs have two brackets. Those that a user sets are plain ASHA."""
 
-    def __init__(self, search: Search, epochs: int, first_by_loss: bool = False) -> None:
+    def __init__(self, search: Search, epochs: int, metric: str = "", same_loss: bool = False) -> None:
         rungs, keep = search.rungs if search.pruner == "asha" else (), search.keep
         if rungs is None:
-            first = _best_loss if first_by_loss else _best_score_and_loss
+            # The first loss foretells the final accuracy better than the first accuracy does.
+            first = _best_loss if same_loss and metric == "val_accuracy" else _best_score_and_loss
             self._early = _Bracket(_early_rungs(epochs), keep, first, _best_score_and_loss)
             self._late = _Bracket(_late_rungs(epochs), keep, _latest_score, _latest_score)
         else:

@@ -1,5 +1,6 @@
 """Checks, before any trial starts, that a cluster's nodes can do the work."""
 
+import importlib.metadata
 import uuid
 from collections.abc import Callable
 from dataclasses import astuple
@@ -8,7 +9,6 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from thawtune import __version__
 from thawtune.search.store import lease
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
@@ -69,7 +69,8 @@ def check_nodes(sweep: Sweep, catalog: Catalog, folder: Folder, allocation: Allo
     nodes = [node for node in ray.nodes() if node["Alive"] and allocation.workers_on(node["Resources"])]
     files = list({split.entries[end].location for split in catalog.splits.values() for end in (0, -1)})
     mark = f"{lease.LEASES}/{uuid.uuid4().hex}.probe"
-    arguments = (__version__, files, folder.location, mark, sweep.precision, *astuple(allocation))
+    version = importlib.metadata.version("thawtune")
+    arguments = (version, files, folder.location, mark, sweep.precision, *astuple(allocation))
     probe = ray.remote(num_cpus=0, max_calls=1)(_probe())
     folder.write(mark, b"probe")
     numerics = []

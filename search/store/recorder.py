@@ -24,7 +24,8 @@ class Recorder:
         self._due = 0.0
         self.checkpoints.drop_strays(earlier := list(self.trials.values()))
         # If nothing worked, the user has presumably mended the cause before resuming.
-        for trial in [] if ranked(earlier) else [trial for trial in earlier if trial.status == "failed"]:
+        self.retried = [] if ranked(earlier) else [trial for trial in earlier if trial.status == "failed"]
+        for trial in self.retried:
             self.commit(trial.changed(status="interrupted", reason="", traceback="", finished_at=None))
 
     def commit(self, trial: Trial) -> None:

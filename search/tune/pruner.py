@@ -32,8 +32,7 @@ class Pruner(FIFOScheduler):
         search = Search(mode=mode, rungs=rungs, keep=keep)
         search.check_rungs(epochs)
         self.goal = Goal(metric=metric, maximise=search.mode != "min")
-        # The first loss foretells the final accuracy better than the first accuracy does.
-        self._rungs = Rungs(search, epochs, first_by_loss=same_loss and metric == "val_accuracy")
+        self._rungs = Rungs(search, epochs, metric, same_loss)
         self._curves: dict[str, list[Point]] = {}
         self.reasons: dict[str, str] = {}
 

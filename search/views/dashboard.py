@@ -62,7 +62,7 @@ class Mirror:
 
 @contextlib.contextmanager
 def _serving(app: Any, flag: str, port: int | None, usual: int) -> Iterator[str]:
-    def guarded(environ: dict[str, Any], respond: Any) -> Any:
+    def local_only(environ: dict[str, Any], respond: Any) -> Any:
         # A web page could otherwise reach it under a name of its own that resolves to this machine.
         if environ.get("HTTP_HOST", _HOST).rsplit(":", 1)[0] in (_HOST, "localhost", "[::1]"):
             return app(environ, respond)
@@ -72,7 +72,7 @@ def _serving(app: Any, flag: str, port: int | None, usual: int) -> Iterator[str]
     server = None
     for number in (usual, 0) if port is None else (port,):
         with contextlib.suppress(OSError, OverflowError):
-            server = server or simple_server.make_server(_HOST, number, guarded, _Server, _QuietHandler)
+            server = server or simple_server.make_server(_HOST, number, local_only, _Server, _QuietHandler)
     if server is None:
         raise InputError(f"{flag}: cannot listen on port {port}. Choose another.")
     threading.Thread(target=server.serve_forever, daemon=True).start()

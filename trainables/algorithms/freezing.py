@@ -69,6 +69,6 @@ class Freezing(Algorithm):
             self._model.train()
             self._in_eval_mode = freeze(self._model, self._layers, self.trainable, self.update_bn)
             for optimizer in state.optimizers:
-                add_missing(optimizer, self._model)
+                add_missing(optimizer, [p for p in self._model.parameters() if p.requires_grad])
                 prime_momentum(optimizer)
             rewrap(state)

@@ -88,4 +88,4 @@ class GradualUnfreezing(Freezing):
         for name, parameter in self._model.named_parameters():
             parameter.requires_grad_(name not in state["frozen"])
         for optimizer in self._optimizers:
-            add_missing(optimizer, self._model)
+            add_missing(optimizer, [p for p in self._model.parameters() if p.requires_grad])

@@ -4,15 +4,15 @@ import torch
 from torch import nn
 
 
-def add_missing(optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
-    """Adds the trainable parameters that it lacks to groups that it has: a scheduler ignores a new group.
+def add_missing(optimizer: torch.optim.Optimizer, parameters: list[nn.Parameter]) -> None:
+    """Adds those that it lacks to a group that it has, since a scheduler never looks at a new group.
 
     Each joins the last group with parameters of its own kind, matrix or vector, for their weight decay.
     """
     groups = optimizer.param_groups
     known = {parameter for group in groups for parameter in group["params"]}
-    for parameter in model.parameters():
-        if parameter.requires_grad and parameter not in known:
+    for parameter in parameters:
+        if parameter not in known:
             alike = [g for g in groups if any((p.dim() > 1) == (parameter.dim() > 1) for p in g["params"])]
             (alike or groups)[-1]["params"].append(parameter)
 
@@ -26,7 +26,7 @@ def add_beside(optimizer: torch.optim.Optimizer, old: nn.Parameter, new: nn.Para
             if replace:
                 optimizer.state.pop(old, None)
             return
-    add_missing(optimizer, nn.ParameterList([new]))
+    add_missing(optimizer, [new])
 
 
 def prime_momentum(optimizer: torch.optim.Optimizer) -> None:

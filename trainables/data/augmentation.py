@@ -60,8 +60,8 @@ def sampled(images: torch.Tensor, boxes: np.ndarray, flips: np.ndarray, size: in
     xs, ys = (torch.from_numpy((2 * axis - 1).astype(np.float32)).to(images.device) for axis in (x, y))
     grid = torch.stack(torch.broadcast_tensors(xs[:, None, :], ys[:, :, None]), dim=3)
     source = images.permute(0, 3, 1, 2).float()
-    sampled = functional.grid_sample(source, grid, padding_mode="border", align_corners=False)
-    return sampled.permute(0, 2, 3, 1)
+    pixels = functional.grid_sample(source, grid, padding_mode="border", align_corners=False)
+    return pixels.permute(0, 2, 3, 1)
 
 
 def normalised(images: torch.Tensor, mean: Sequence[float], std: Sequence[float]) -> torch.Tensor:

@@ -66,8 +66,8 @@ def _timm(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Modu
     import timm
 
     name = name.lower().removeprefix("timm/")
-    family, _, tag = name.partition(".")
-    if not timm.is_model(name) or (tag and name not in timm.list_pretrained(f"{family}.*")):
+    family, dot, _ = name.partition(".")
+    if not timm.is_model(name) or (dot and name not in timm.list_pretrained(f"{family}.*")):
         hint = suggest(name, [*timm.list_models(), *timm.list_pretrained()])
         hint = hint if hint.startswith("Did") else "Give a timm name, torchvision/NAME or module:function."
         raise InputError(f"model: unknown model '{name}'. {hint}")

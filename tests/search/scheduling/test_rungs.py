@@ -13,7 +13,7 @@ def curve(scores, losses=None, layers=4):
 
 
 def rungs_of(epochs, metric="val_accuracy", same_loss=True, **search):
-    return Rungs(Search(**search), epochs, same_loss and metric == "val_accuracy")
+    return Rungs(Search(**search), epochs, metric, same_loss)
 
 
 def stops(rungs, *curves):
