@@ -54,10 +54,10 @@ def new_model(name, classes, expert):
     import torch
     from composer.models import ComposerClassifier
 
-    from thawtune.trainables.backend.numerics import has_bf16
+    from thawtune.trainables.backend.numerics import gains_by_bf16
 
     # Where a CPU has to emulate bf16, an expert leaves it off: it would be slower than fp32.
-    bf16 = expert and has_bf16("cpu")
+    bf16 = expert and gains_by_bf16("cpu")
 
     class Model(ComposerClassifier):
         def __init__(self):

@@ -1,4 +1,4 @@
-"""A small real sweep: a pretrained ResNet-18 on scikit-learn's handwritten digits.
+"""A small real fit, on scikit-learn's handwritten digits.
 
 The digits are the UCI "Optical Recognition of Handwritten Digits" set, by Alpaydin and Kaynak.
 """
@@ -13,11 +13,7 @@ import thawtune
 
 digits = load_digits()
 images = np.rint(digits.images * 255 / 16).astype(np.uint8)
+out = sys.argv[1] if sys.argv[1:] else time.strftime("runs/digits-%Y%m%d-%H%M%S")
 
-sweep = thawtune.Sweep(
-    data=thawtune.Data(dataset=list(zip(images, digits.target, strict=True)), image_size=32, augment="none"),
-    epochs=3,
-    search=thawtune.Search(trials=4),
-)
-results = thawtune.run(sweep, out=sys.argv[1] if sys.argv[1:] else time.strftime("runs/digits-%Y%m%d-%H%M%S"))
+results = thawtune.fit(list(zip(images, digits.target, strict=True)), out, time_budget="90s")
 print(f"\nbest_config: {results.best_config}")

@@ -1,26 +1,39 @@
 """Runs or resumes a sweep from start to end."""
 
 import contextlib
+import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from thawtune.search.analysis.rerun import write_chosen_sweep
 from thawtune.search.scheduling.coordinator import Coordinator
+from thawtune.search.scheduling.costs import Costs, Means
+from thawtune.search.scheduling.fit_coordinator import LAST_STEPS, FitCoordinator, FitQueue
 from thawtune.search.scheduling.proposers import OptunaProposer, Proposer
+from thawtune.search.scheduling.timetable import Timetable
 from thawtune.search.scheduling.trial_queue import TrialQueue
+from thawtune.search.setup import estimates
+from thawtune.search.setup.backbones import Backbones
 from thawtune.search.setup.preparation import Prepared, prepare
 from thawtune.search.setup.reopening import reopen
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
-from thawtune.search.store.records import SweepRecord, ranked, why_no_result
+from thawtune.search.store.records import Summary, SweepRecord, Trial, ranked, why_no_result
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune import ray_start
 from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError
 from thawtune.spaces.section import listed
 from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.units import duration_text
 from thawtune.trainables.backend.hardware import Allocation, check_fits, this_machine
+from thawtune.trainables.io.formats import VERSIONS
+from thawtune.trainables.models import hub
+from thawtune.trainables.runtime.job import Job
+
+_CLOSING_SECONDS = 4  # to stop Ray, print the summary and exit
 
 
 @dataclass
@@ -34,9 +47,15 @@ class Launch:
     scheduler: Any = None
     searcher: Any = None
     tune_callbacks: Any = None
+    began: float = field(default_factory=time.monotonic)  # from when a fit's time counts
 
     def __post_init__(self) -> None:
         self.reuse, self.tune_callbacks = listed(self.reuse, Iterable), listed(self.tune_callbacks, Iterable)
+        self._downloads = hub.download_seconds()
+
+    def end(self, budget: float) -> float:
+        """When a fit's last task has to be done. Downloads do not count."""
+        return self.began + hub.download_seconds() - self._downloads + budget - _CLOSING_SECONDS
 
     @property
     def is_embedded(self) -> bool:
@@ -55,33 +74,70 @@ class Launch:
                 raise InputError("precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
 
 
-def run_sweep(sweep: Sweep, code_folder: str | None, folder: RunFolder, launch: Launch) -> None:
+def _means(sweep: Sweep, launch: Launch, stack: contextlib.ExitStack) -> Means:
+    """Joins the cluster, if there is one."""
+    if launch.is_embedded:
+        return Means.of(sweep, [this_machine()], is_own=True)
+    from thawtune.search.setup.preflight import live_nodes
+
+    stack.enter_context(ray_start.connected(ray_start.cluster_address(launch.address)))
+    return Means.of(sweep, live_nodes(), is_own=False)
+
+
+def run_sweep(
+    sweep: Sweep, code_folder: str | None, folder: RunFolder, launch: Launch, fits: bool = False
+) -> None:
     folder.check_is_new()
     launch.check(sweep)
-    prepared = prepare(sweep, code_folder)
-    _set_up_parts(launch, prepared)
     with contextlib.ExitStack() as stack:
+        prepared = prepare(sweep, code_folder, _means(sweep, launch, stack) if fits else None)
+        _set_up_parts(launch, prepared)
         try:
             lease = stack.enter_context(Lease(folder.files))
         except StorageError as error:
             raise InputError(f"--out: cannot write to {error}") from None
         folder.check_is_new()
         prepared.store_inputs(folder.files)
-        _drive(prepared, prepared.record(folder.location), folder, lease, launch)
+        if fits and sweep.search.time_budget is None:
+            budget = duration_text(prepared.sweep.search.time_budget or 0)
+            prepared.warnings.append(
+                f"No time budget was given, so this fit takes {budget}. See --time-budget."
+            )
+        _drive(prepared, prepared.record(folder.location), folder, lease, launch, searches=True)
 
 
 def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any], launch: Launch) -> None:
     folder.sweep()
-    with Lease(folder.files) as lease:
+    summary = folder.summary()
+    with Lease(folder.files) as lease, contextlib.ExitStack() as stack:
         prepared, record = reopen(folder, changes, given)
         launch.check(prepared.sweep)
         _set_up_parts(launch, prepared)
-        _drive(prepared, record, folder, lease, launch)
+        # A fit that has ended its search takes it up again only if it is given more.
+        has_chosen = (
+            summary.state == "finished" or summary.message == LAST_STEPS or _is_refitting(folder, summary)
+        )
+        searches = not has_chosen or any(changes.get(key) is not None for key in ("time_budget", "trials"))
+        if prepared.sweep.search.is_fit and searches:
+            backbones = Backbones(prepared.sweep, prepared.catalog, prepared.factories, prepared.models)
+            backbones.add_candidates(_means(prepared.sweep, launch, stack))
+            prepared.networks, prepared.warnings = backbones.networks, backbones.notes
+            prepared.store_inputs(folder.files)
+            record = record.model_copy(update={"models": prepared.models})
+        _drive(prepared, record, folder, lease, launch, searches)
+
+
+def _is_refitting(folder: RunFolder, summary: Summary) -> bool:
+    refit = folder.refit()
+    return refit is not None and any(map(refit.is_of, ranked(summary.trials)[:1]))
 
 
 def _set_up_parts(launch: Launch, prepared: Prepared) -> None:
     from thawtune.search.tune import user_parts
 
+    for key in ("scheduler", "searcher") if prepared.sweep.search.is_fit else ():
+        if getattr(launch, key) is not None:
+            raise InputError(f"{key}: a fit plans and prunes its own trials.")
     for callback in launch.tune_callbacks:
         user_parts.check_kind("tune_callbacks", callback, user_parts.tune.Callback)
     if launch.scheduler is not None:
@@ -90,25 +146,31 @@ def _set_up_parts(launch: Launch, prepared: Prepared) -> None:
         user_parts.set_up_searcher(launch.searcher, prepared.sweep, prepared.goal)
 
 
-def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Lease, launch: Launch) -> None:
-    from thawtune.search.tune import pruner, scheduler_link, searcher_link, tuning
+def _drive(
+    prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Lease, launch: Launch, searches: bool
+) -> None:
+    from thawtune.search.tune import pruner, scheduler_link, tuning
 
     sweep, goal, embedded = prepared.sweep, prepared.goal, launch.is_embedded
-    progress = Progress(goal, sweep.epochs, launch.quiet)
+    progress = Progress(goal, sweep.epochs, launch.quiet, launch.began if sweep.search.is_fit else None)
     for warning in prepared.warnings:
         progress.note(warning)
     parts = {key: type(part).__name__ for key in ("scheduler", "searcher") if (part := getattr(launch, key))}
     for key in record.tune_parts.keys() - parts.keys():
         progress.note(f"The sweep ran with {key}={record.tune_parts[key]}, and goes on with the default.")
     with contextlib.ExitStack() as stack:
-        if not embedded:
-            stack.enter_context(ray_start.connected(ray_start.cluster_address(launch.address)))
+        means = _means(sweep, launch, stack)
         allocation, numerics = _survey(prepared, folder, embedded)
         job = prepared.job(record.id, folder.files, allocation)
-        folder.commit_sweep(record.model_copy(update={"tune_parts": record.tune_parts | parts}))
+        update = {"tune_parts": record.tune_parts | parts, "format": VERSIONS["record"]}
+        folder.commit_sweep(record.model_copy(update=update))
         images = ", ".join(f"{count:,} {split}" for split, count in record.images.items())
-        models = " or ".join(record.models)
-        progress.say(f"{len(record.classes)} classes; images: {images}. {models}, {allocation} a trial.")
+        progress.say(
+            f"{len(record.classes)} classes; images: {images}. {record.model_names}, {allocation} a trial."
+        )
+        if prepared.networks and not sweep.search.is_fit and not launch.quiet:
+            progress.say(f"Expect {estimates.estimate(job, prepared.grid, prepared.networks, means)}.")
+        prepared.networks = {}
 
         older = [RunFolder(old) for old in launch.reuse]
         recorder = Recorder(folder, lease, sweep, [old.files for old in older])
@@ -118,19 +180,21 @@ def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Le
         searched = [trial for trial in earlier if trial.role == "searched"]
         if len(searched) > sweep.search.trial_limit:
             progress.note(f"The sweep has {len(searched)} trials already. --trials is the number in all.")
-        if launch.searcher is not None:
-            proposer: Proposer = searcher_link.SearcherLink(job, searched, launch.searcher, progress)
-        elif sweep.search.algorithm == "optuna":
-            proposer = OptunaProposer(job, searched, goal)
-        else:
-            proposer = Proposer(job, searched, prepared.grid)
-        queue = TrialQueue(job, goal, proposer, prepared.grid, earlier)
         scheduler = launch.scheduler or pruner.pruner_for(sweep, goal, sweep.search.pruner)
         link = scheduler_link.SchedulerLink(scheduler, record.id, searched)
-        recorder.forks = queue.forks.wanted
-        recorder.publish("running")
         stack.callback(progress.end)
-        coordinator = Coordinator(queue, link, recorder, store, progress)
+        if sweep.search.is_fit:
+            costs = Costs(job, means, estimates.decoding_seconds(job.catalog))
+            timetable = Timetable(job, means, costs, launch.end(sweep.search.time_budget or 0))
+            planned = FitQueue(job, goal, timetable, earlier)
+            coordinator: Coordinator = FitCoordinator(planned, link, recorder, store, progress, searches)
+        else:
+            queue = TrialQueue(
+                job, goal, _proposer(prepared, job, searched, launch, progress), prepared.grid, earlier
+            )
+            recorder.forks = queue.forks.wanted
+            coordinator = Coordinator(queue, link, recorder, store, progress)
+        recorder.publish("running")
         coordinator.reports_reuse = bool(launch.scheduler or launch.tune_callbacks)
         try:
             if coordinator.next_task() is not None:  # a sweep whose epochs are all known starts no Ray
@@ -143,11 +207,25 @@ def _drive(prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Le
             coordinator.close()
         except StorageError as error:
             coordinator.error = coordinator.error or error
+    if sweep.search.is_fit and not isinstance(coordinator.error, StorageError):
+        write_chosen_sweep(folder)
     if coordinator.error is not None:
         raise coordinator.error
     if not ranked(recorder.trials.values()):
         advice = "\nThe time budget is spent; `thawtune resume` goes on." * coordinator.out_of_time
         raise SweepError(why_no_result(list(recorder.trials.values())) + advice)
+
+
+def _proposer(
+    prepared: Prepared, job: Job, searched: list[Trial], launch: Launch, progress: Progress
+) -> Proposer:
+    if launch.searcher is not None:
+        from thawtune.search.tune.searcher_link import SearcherLink
+
+        return SearcherLink(job, searched, launch.searcher, progress)
+    if prepared.sweep.search.algorithm == "optuna":
+        return OptunaProposer(job, searched, prepared.goal)
+    return Proposer(job, searched, prepared.grid)
 
 
 def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Allocation, list[str]]:

@@ -1,6 +1,6 @@
 """One point of a search space, and the rules for which of its keys have an effect."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -11,6 +11,9 @@ Value = bool | int | float | str | None
 EpochOrNone = Annotated[Annotated[Whole, Field(ge=0)] | None, Nullable]
 CountOrAll = Annotated[Whole, Field(ge=-1)]
 Positive = Annotated[Whole, Field(ge=1)]
+CountOrNone = Annotated[Positive | None, Nullable]
+ImageSize = Annotated[Whole, Field(ge=8, le=2048)]
+Augment = Literal["none", "flip", "standard", "strong", "strong_no_flip"]
 HeadMode = Literal["stack", "detached", "replace"]
 HeadInit = Literal["identity", "random"]
 
@@ -21,6 +24,11 @@ class Config(Section):
     prefix: ClassVar[str] = "space."
 
     model: Text = ""
+    image_size: ImageSize | None = None  # None is data.image_size
+    train_limit: CountOrNone = None
+    probe: bool = False
+    augment: Annotated[Augment, Word] | None = None  # None is data.augment
+    train_epochs: CountOrNone = None
     unfreeze_from_epoch: CountOrAll = 0
     unfreeze_layers_initial: CountOrAll = 1
     unfreeze_layers_max: CountOrAll = -1
@@ -49,25 +57,39 @@ class Config(Section):
     custom: dict[str, Value] = Field(default_factory=dict)
 
     @classmethod
-    def from_flat(cls, values: Mapping[str, Any]) -> "Config":
-        """Reads the flat form, in which the user's own keys stand beside the built-in ones."""
-        return cls(
-            **{key: value for key, value in values.items() if key in DEFAULTS},
-            custom={key: value for key, value in values.items() if key not in DEFAULTS},
-        )
+    def from_flat(cls, values: Mapping[str, Any], own: Container[str] = ()) -> "Config":
+        """Reads the flat form, in which the user's own keys stand beside the built-in ones.
+
+        `own` names those of the user's keys that are also in `OPTIONAL_KEYS`.
+        """
+        custom = {key: value for key, value in values.items() if key not in DEFAULTS or key in own}
+        return cls(**{key: value for key, value in values.items() if key not in custom}, custom=custom)
+
+    def _built_in(self) -> dict[str, Value]:
+        values = {key: getattr(self, key) for key in DEFAULTS}
+        return {key: value for key, value in values.items() if value or key not in OPTIONAL_KEYS}
 
     def flat(self) -> dict[str, Value]:
-        return {key: getattr(self, key) for key in DEFAULTS} | self.custom
+        return self._built_in() | self.custom
 
     def active(self, epochs: int) -> dict[str, Value]:
         """The flat form without the keys that have no effect here."""
-        values = self.flat()
-        active = {key: value for key, value in values.items() if has_effect(key, values, epochs)}
+        values = DEFAULTS | self._built_in()
+        active = {key: value for key, value in self._built_in().items() if has_effect(key, values, epochs)}
         if self.batch_multiplier == 1:
-            del active["batch_multiplier_epoch"]
+            active.pop("batch_multiplier_epoch", None)
         if self.unfreeze_from_epoch != -1 and not _has_room(values):
-            del active["unfreeze_from_epoch"]
-        return active
+            active.pop("unfreeze_from_epoch", None)
+        return active | self.custom
+
+    def length(self, epochs: int) -> int:
+        """The epochs of this trial, in a sweep that has `epochs`."""
+        return 1 if self.probe else self.train_epochs or epochs
+
+    @property
+    def backbone(self) -> str:
+        """The name of the model at this config's image size."""
+        return backbone_name(self.model, self.image_size)
 
     @property
     def growth_epoch(self) -> int | None:
@@ -75,7 +97,14 @@ class Config(Section):
 
 
 DEFAULTS: dict[str, Value] = Config().model_dump(exclude={"custom"})
+# They stand in the flat form only where they are set. A sweep may use their names for keys of its own.
+OPTIONAL_KEYS = ("image_size", "train_limit", "probe", "augment", "train_epochs")
+_PROBE_KEYS = ("model", "image_size", "train_limit", "probe", "class_weights")
 Values = Mapping[str, Any]
+
+
+def backbone_name(model: str, image_size: int | None) -> str:
+    return model if image_size is None else f"{model}@{image_size}"
 
 
 def _freezes(values: Values, epochs: int) -> bool:
@@ -111,7 +140,9 @@ _RULES: dict[str, Callable[[Values, int], bool]] = {
 
 def has_effect(key: str, earlier: Values, epochs: int) -> bool:
     """Whether `key` can matter, given the values of the keys above it in `Config`."""
-    return key not in _RULES or _RULES[key](earlier, epochs)
+    if earlier["probe"]:
+        return key in _PROBE_KEYS
+    return key not in _RULES or _RULES[key](earlier, earlier["train_epochs"] or epochs)
 
 
 class TrialConfig(Mapping[str, Any]):

@@ -3,7 +3,7 @@
 import math
 import numbers
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,4 +89,31 @@ class Range:
         return {"min": self.min, "max": self.max, "log": self.log}
 
 
+@dataclass(frozen=True)
+class RangeByModel(Range):
+    """A range for each model. It spans them all, and a config is drawn from its own model's."""
+
+    ranges: tuple[tuple[str, Range], ...] = ()
+
+    @classmethod
+    def of(cls, ranges: Mapping[str, Range]) -> Range:
+        """A plain range, where they are all alike."""
+        parts = set(ranges.values())
+        ends = min(part.min for part in parts), max(part.max for part in parts)
+        return (
+            parts.pop() if len(parts) == 1 else cls(*ends, all(p.log for p in parts), tuple(ranges.items()))
+        )
+
+    def plain(self) -> Any:
+        return {"by_model": {model: part.plain() for model, part in self.ranges}}
+
+
+class SuitedRates(Range):
+    """`lr: auto`. It gives way to a range for each model, once their weights have been seen."""
+
+    def plain(self) -> Any:
+        return "auto"
+
+
+SUITED_RATES = SuitedRates(1e-5, 1e-2, log=True)
 Domain = Choice | Range

@@ -12,6 +12,10 @@ class InputError(ThawtuneError, ValueError):
     """A setting, file or folder that cannot be used. The message names it and the fix."""
 
 
+class SizeError(InputError):
+    """A model cannot take an image size, though it may take another."""
+
+
 class DamagedFileError(ThawtuneError):
     """A stored file is cut short or altered."""
 

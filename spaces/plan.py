@@ -7,9 +7,11 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
-from thawtune.spaces.config import Config, HeadInit, HeadMode
+from thawtune.spaces.config import OPTIONAL_KEYS, Config, HeadInit, HeadMode
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.unfreezing import trainable_layers
+
+SOLVER = "lbfgs"  # a probe's optimizer
 
 
 def digest(*parts: Any) -> str:
@@ -33,6 +35,15 @@ class LrCurve(NamedTuple):
         if self.schedule == "step":
             return self.peak * 0.1 ** ((done >= 0.5) + (done >= 0.75))
         return self.peak
+
+
+class Intake(NamedTuple):
+    """Which images a trial trains on, and in what form."""
+
+    image_size: int
+    augment: str
+    limit: int | None = None  # on the training images
+    with_val: bool = False  # as a refit does
 
 
 class Head(NamedTuple):
@@ -73,7 +84,7 @@ class Stage:
 @dataclass(frozen=True, eq=False)
 class Plan:
     config: Config
-    start: str  # a hash of what holds for the whole trial: the model and the user's own keys
+    start: str  # a hash of what holds for the whole trial: the model, its images and the user's own keys
     stages: tuple[Stage, ...]
     # For display, by epoch. Plans that compute the same may differ in these.
     trainable: tuple[tuple[str, ...], ...]  # in the config's unit
@@ -95,8 +106,34 @@ class Plan:
         }
 
 
+def _start(config: Config) -> str:
+    keys = {key: value for key, value in config.active(1).items() if key in OPTIONAL_KEYS}
+    return digest(config.model, config.custom, *([keys] if keys.keys() - config.custom.keys() else []))
+
+
+def _probe(config: Config, layers: LayerMap) -> Plan:
+    """One epoch, in which the classifier is solved for on the frozen model's features."""
+    training = TrainSettings(
+        layers=((layers.classifier, 1.0),),
+        update_frozen_bn=False,
+        batch_size=0,
+        microbatch=0,
+        lr=LrCurve(0.0, "constant", 0.0, 1),
+        optimizer=SOLVER,
+        momentum=None,
+        weight_decay=0.0,
+        label_smoothing=0.0,
+        class_weights=config.class_weights,
+        sampling="natural",
+    )
+    block = next(layer.block for layer in layers.layers if layer.name == layers.classifier)
+    return Plan(config, _start(config), (Stage(0, None, training),), ((block,),), (0,))
+
+
 def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
-    units = layers.units(config.unfreeze_unit)
+    if config.probe:
+        return _probe(config, layers)
+    units, epochs = layers.units(config.unfreeze_unit), config.length(epochs)
     # Each layer's share of the learning rate: 1 at the output, times `layer_lr_decay` per step inward.
     from_output = enumerate(reversed(units.values()))
     shares = {name: config.layer_lr_decay**depth for depth, names in from_output for name in names}
@@ -127,5 +164,4 @@ def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
         stages.append(Stage(epoch, head, training if trains else None))
         trainable.append(tuple(unit for unit, members in units.items() if names.intersection(members)))
         batch_sizes.append(batch_size)
-    start = digest(config.model, config.custom)
-    return Plan(config, start, tuple(stages), tuple(trainable), tuple(batch_sizes))
+    return Plan(config, _start(config), tuple(stages), tuple(trainable), tuple(batch_sizes))

@@ -1,16 +1,31 @@
 """The default space, and the standard recipes that a search has to beat."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from thawtune.spaces.config import Config
-from thawtune.spaces.domain import Range
+from thawtune.spaces.config import OPTIONAL_KEYS, Config
+from thawtune.spaces.domain import SUITED_RATES, Range, RangeByModel
 from thawtune.spaces.space import Space
 
 # Settings that describe the task and not the schedule: a recipe takes them over from the space.
 _INHERITED = ("model", "batch_size", "class_weights", "sampling", "label_smoothing", "custom")
 
 
-def _warmup(epochs: int) -> float:
+class Rates(NamedTuple):
+    """The learning rates that suit a backbone under AdamW. These are for timm's ResNets."""
+
+    full: float = 2e-3  # with every layer training; fewer layers bear up to five times as much
+    classifier: float = 1e-2
+
+    def times(self, factor: float) -> float:
+        return float(f"{self.full * factor:.3g}")
+
+    @property
+    def range(self) -> Range:
+        return Range(self.full, self.times(5), log=True)
+
+
+def warmup(epochs: int) -> float:
     return round(epochs / 9, 2)
 
 
@@ -18,23 +33,32 @@ def default_space(epochs: int) -> Space:
     """Unfreezing, head timing, batch growth and learning rate, with epochs as shares of the run."""
     third = epochs // 3
     return Space(
-        lr=Range(2e-3, 1e-2, log=True),
+        lr="auto",
         unfreeze_layers_initial=[4, 7],
         unfreeze_from_epoch=sorted({0, third // 2, third}),
         unfreeze_layer_step=[1, 2, 4, -1],
         head_epoch=[None, *sorted({third, 2 * epochs // 3} - {0})],
         batch_multiplier=[1, 2],
-        warmup_epochs=_warmup(epochs),
+        warmup_epochs=warmup(epochs),
     )
 
 
-def recipes(space: Space, epochs: int) -> dict[str, Config]:
-    """The three usual ways to fine-tune, each with a learning rate that suits it."""
-    typical, third = space.typical(epochs), max(1, epochs // 3)
-    shared = {key: getattr(typical, key) for key in _INHERITED}
+def with_suited_rates(space: Space, rates: Mapping[str, Rates], asked: list[float]) -> Space:
+    """Settles `lr: auto`, given each model's rates. The ranges are widened to hold those in `asked`."""
+    if space.domains.get("lr") != SUITED_RATES:
+        return space
+    ends = {model: [suited.range.min, suited.range.max, *asked] for model, suited in rates.items()}
+    return space.with_domains(lr=RangeByModel.of({m: Range(min(e), max(e), True) for m, e in ends.items()}))
+
+
+def recipes(typical: Config, epochs: int, rates: Rates) -> dict[str, Config]:
+    """The three usual ways to fine-tune the typical config's backbone, each at a rate that suits it."""
+    epochs = typical.train_epochs or epochs
+    shared = {key: getattr(typical, key) for key in (*_INHERITED, *OPTIONAL_KEYS) if key != "probe"}
+    gradual = {"unfreeze_epoch_step": max(1, epochs // 3), "unfreeze_layer_step": -1}
     schedules: dict[str, dict[str, Any]] = {
-        "classifier only": {"unfreeze_layers_max": 1, "lr": 1e-2},
-        "full fine-tuning": {"unfreeze_from_epoch": -1, "lr": 2e-3, "warmup_epochs": _warmup(epochs)},
-        "classifier, then all": {"unfreeze_epoch_step": third, "unfreeze_layer_step": -1, "lr": 3e-3},
+        "classifier only": {"unfreeze_layers_max": 1, "lr": rates.classifier},
+        "full fine-tuning": {"unfreeze_from_epoch": -1, "lr": rates.full, "warmup_epochs": warmup(epochs)},
+        "classifier, then all": gradual | {"lr": rates.times(1.5)},
     }
     return {name: Config(**shared, **schedule) for name, schedule in schedules.items()}

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from thawtune.spaces.config import DEFAULTS, Config, Value, has_effect
-from thawtune.spaces.domain import Choice, Domain, Range
+from thawtune.spaces.config import DEFAULTS, OPTIONAL_KEYS, Config, Value, has_effect
+from thawtune.spaces.domain import SUITED_RATES, Choice, Domain, Range, RangeByModel
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import name_of
 from thawtune.spaces.section import explain, plain_keys, plain_word
@@ -17,6 +17,7 @@ from thawtune.spaces.section import explain, plain_keys, plain_word
 MAX_CHOICES = 1000
 MAX_CUSTOM_KEYS = 100
 MAX_WHOLE = 10**9
+MAX_SIZES = 16
 # The columns that stand before the config in results.csv. A user's own key may not take their names.
 RESULT_COLUMNS = (
     *("trial", "status", "reason", "epochs", "best_epoch", "best_value", "last_value"),
@@ -46,25 +47,51 @@ class Space:
         for key in [key for key in DEFAULTS if key in keys]:
             check = functools.partial(_builtin_value, "space.", key)
             self.domains[key] = _domain(f"space.{key}", keys[key], check)
+        sizes = self.domains.get("image_size", Choice())
+        if not isinstance(sizes, Choice) or len(sizes.values) > MAX_SIZES:
+            raise InputError(f"space.image_size: give a list of up to {MAX_SIZES} sizes, as in [112, 224].")
         for key, values in custom.items():
+            if key in self.domains:
+                raise InputError(f"space.custom.{key}: the space has a key of this name. Choose another.")
             self.domains[key] = _custom_domain(key, values)
+        self.own = frozenset(custom)  # the names of the user's keys
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Space) and self.domains == other.domains
+        return isinstance(other, Space) and (self.domains, self.own) == (other.domains, other.own)
 
     def __repr__(self) -> str:
         return f"Space({', '.join(f'{key}={value!r}' for key, value in self.plain().items())})"
 
     def plain(self) -> dict[str, Any]:
         """The form that a sweep file holds."""
-        plain = {key: d.plain() for key, d in self.domains.items() if key in DEFAULTS and key != "model"}
-        custom = {key: d.plain() for key, d in self.domains.items() if key not in DEFAULTS}
+        plain = {key: d.plain() for key, d in self.domains.items() if key not in self.own and key != "model"}
+        custom = {key: d.plain() for key, d in self.domains.items() if key in self.own}
         return plain | ({"custom": custom} if custom else {})
 
     def with_models(self, names: list[str]) -> "Space":
-        space = Space()
-        space.domains = {"model": Choice(*names)} | self.domains
+        return self.with_domains(model=Choice(*names))
+
+    def with_domains(self, **domains: Domain) -> "Space":
+        """A copy with these built-in keys added or replaced."""
+        space, merged = Space(), self.domains | domains
+        built_in = {key: merged[key] for key in DEFAULTS if key in merged and key not in self.own}
+        space.domains, space.own = built_in | merged, self.own
         return space
+
+    def renamed(self, models: Mapping[str, str]) -> "Space":
+        """A copy in which the models have these new names."""
+        by_model = {key: d.ranges for key, d in self.domains.items() if isinstance(d, RangeByModel)}
+        return self.with_domains(
+            **{key: RangeByModel.of({models[m]: r for m, r in ranges}) for key, ranges in by_model.items()}
+        )
+
+    def has(self, key: str) -> bool:
+        """Whether it sets this built-in key."""
+        return key in self.domains and key not in self.own
+
+    def config(self, values: Mapping[str, Any]) -> Config:
+        """From the flat form."""
+        return Config.from_flat(values, self.own)
 
     @property
     def tuned(self) -> dict[str, Domain]:
@@ -78,9 +105,11 @@ class Space:
 
     def extremes(self, key: str) -> list[Any]:
         """The values of `key` that a check has to cover."""
-        return list(self.domains[key].extremes) if key in self.domains else [DEFAULTS[key]]
+        return list(self.domains[key].extremes) if self.has(key) else [DEFAULTS[key]]
 
     def _matters(self, key: str, values: Mapping[str, Value], epochs: int) -> bool:
+        if key in self.own:
+            return True
         if key == "batch_multiplier_epoch":
             return self.extremes("batch_multiplier") != [1]
         if key == "unfreeze_from_epoch":
@@ -94,8 +123,10 @@ class Space:
             if len(domain.extremes) == 1:
                 values[key] = domain.typical
             elif self._matters(key, values, epochs):
+                if isinstance(domain, RangeByModel):
+                    domain = dict(domain.ranges)[str(values["model"])]
                 values[key] = pick(key, domain)
-        return Config.from_flat(values)
+        return self.config(values)
 
     def typical(self, epochs: int) -> Config:
         """The first of each choice and the middle of each range."""
@@ -111,7 +142,7 @@ class Space:
             elif key in DEFAULTS or key in self.domains:
                 domain = self.domains.get(key) or Choice(DEFAULTS[key])
                 value = name_of(value) if key == "model" and callable(value) else value
-                value = _builtin_value(prefix, key, value) if key in DEFAULTS else value
+                value = value if key in self.own else _builtin_value(prefix, key, value)
                 if not domain.holds(value):
                     raise InputError(f"{prefix}{key}: {value!r} is outside the space: {domain.plain()!r}.")
                 found = {key: domain.exact(value)}
@@ -137,7 +168,7 @@ class Space:
 
         def walk(index: int, values: dict[str, Value]) -> Iterator[Config]:
             if index == len(keys):
-                yield Config.from_flat(values)
+                yield self.config(values)
                 return
             key = keys[index]
             points = self.domains[key].points
@@ -160,6 +191,8 @@ def _adapter(key: str) -> TypeAdapter[Any]:
 def _builtin_value(prefix: str, key: str, value: Any) -> Any:
     if key == "unfreeze_layers_must_include" and value is None:
         return ""
+    if key == "augment" and value is None:
+        return "none"
     try:
         return _adapter(key).validate_python(value)
     except ValidationError as error:
@@ -170,7 +203,7 @@ def _custom_domain(key: Any, values: Any) -> Domain:
     field = f"space.custom.{key}"
     if not isinstance(key, str) or not key.isidentifier() or key.startswith("_"):
         raise InputError(f"{field}: a key must start with a letter and hold letters, digits or underscores.")
-    if key.lower() in (*DEFAULTS, *RESULT_COLUMNS, "custom", "recipe"):
+    if key.lower() in (*DEFAULTS.keys() - OPTIONAL_KEYS, *RESULT_COLUMNS, "custom", "recipe"):
         raise InputError(f"{field}: this name is taken by thawtune. Choose another.")
 
     def check(value: Any) -> Any:
@@ -187,14 +220,28 @@ def _custom_domain(key: Any, values: Any) -> Domain:
 def _domain(field: str, given: Any, check: Callable[[Any], Any]) -> Domain:
     if isinstance(given, Range):
         given = given.plain()
+    if field == "space.lr" and plain_word(given) == "auto":
+        return SUITED_RATES
     if isinstance(given, Mapping):
-        return _range(field, plain_keys(given, f"{field}."), check)
+        keys = plain_keys(given, f"{field}.")
+        return _by_model(field, keys, check) if "by_model" in keys else _range(field, keys, check)
     if isinstance(given, Choice):
         given = given.values
     values = given if isinstance(given, list | tuple | range) else [given]
     if not 0 < len(values) <= MAX_CHOICES:
         raise InputError(f"{field}: a choice needs 1 to {MAX_CHOICES} values; got {len(values)}.")
     return Choice(*dict.fromkeys(check(value) for value in values))
+
+
+def _by_model(field: str, given: dict[str, Any], check: Callable[[Any], Any]) -> Range:
+    parts = given["by_model"] if len(given) == 1 and isinstance(given["by_model"], Mapping) else {}
+    ranges = {str(name): _domain(f"{field}.by_model.{name}", part, check) for name, part in parts.items()}
+    plain = {name: part for name, part in ranges.items() if type(part) is Range}
+    if not plain or plain != ranges:
+        raise InputError(
+            f"{field}.by_model: give a range for each model, as in {{NAME: {{min: A, max: B}}}}."
+        )
+    return RangeByModel.of(plain)
 
 
 def _range(field: str, given: dict[str, Any], check: Callable[[Any], Any]) -> Domain:

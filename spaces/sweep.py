@@ -6,17 +6,22 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, ByteSize, Field, PlainValidator, model_validator
 
-from thawtune.spaces.config import Config, Positive, Value
+from thawtune.spaces.config import Augment, Config, CountOrNone, ImageSize, Positive, Value
+from thawtune.spaces.domain import RangeByModel
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, name_of
+from thawtune.spaces.plan import Intake
 from thawtune.spaces.presets import default_space
 from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word, listed, plain_word
 from thawtune.spaces.space import MAX_CHOICES, Space
-from thawtune.spaces.units import Bytes, Seconds
+from thawtune.spaces.units import Bytes, Count, Latency, Seconds
 
+EPOCH_KEYS = ("head_epoch", "batch_multiplier_epoch", "warmup_epochs")  # which must lie within a trial
 MAX_EPOCHS = 1000
 MAX_TRIALS = 100_000
 DEFAULT_TRIALS = 32
+FIT_TRIALS = 1000
+_FIT_KEYS = ("max_latency", "max_params", "refit")
 STORED_DATASET = "<dataset>"  # what the record says in place of a Dataset object
 
 
@@ -45,9 +50,17 @@ def _factory(value: Any) -> Any:
 def _model(value: Any) -> Any:
     if callable(value):
         return value
+    if isinstance(value, os.PathLike):
+        return os.path.join(".", value)
     if isinstance(value, str) and value.strip():
         return value.strip()
-    raise ValueError("must be a timm name, torchvision/NAME or package.module:function")
+    raise ValueError("must be a timm or Hugging Face name, a folder, torchvision/NAME or module:function")
+
+
+def _single(value: Any) -> Any:
+    if isinstance(value, list | tuple | Mapping):
+        raise ValueError("must be one value. To search several, list them under `space`")
+    return value
 
 
 def _space(value: Any) -> Space | None:
@@ -84,10 +97,11 @@ class Data(Section):
     dataset: Source = None
     val: Source = None
     test: Source = None
-    image_size: Annotated[Whole, Field(ge=8, le=2048)] = 224
-    augment: Annotated[Literal["none", "flip", "standard"], Word] = "flip"
+    image_size: Annotated[ImageSize, BeforeValidator(_single)] = 224
+    augment: Annotated[Augment, Word, BeforeValidator(_single)] = "flip"
     fit: Annotated[Literal["crop", "pad"], Word] = "crop"
     val_fraction: Annotated[Real, Field(gt=0, lt=1)] = 0.2
+    val_limit: CountOrNone = None
     train_fraction: Portion = 1.0
     max_skipped: Annotated[Real, Field(ge=0, lt=1)] = 0.05
     classes: tuple[Text, ...] | None = None
@@ -112,7 +126,7 @@ class Data(Section):
 class Search(Section):
     prefix: ClassVar[str] = "search."
 
-    algorithm: Annotated[Literal["optuna", "random", "grid"], Word] = "optuna"
+    algorithm: Annotated[Literal["optuna", "random", "grid", "fit"], Word] = "optuna"
     pruner: Annotated[Literal["asha", "none"], Word] = "asha"
     rungs: Annotated[tuple[Positive, ...] | None, Several] = None
     keep: Annotated[tuple[Portion, ...] | None, Several] = None
@@ -123,14 +137,21 @@ class Search(Section):
     max_concurrent: Annotated[Positive | None, Nullable] = None
     baselines: bool = True
     start_with: Annotated[tuple[dict[Any, Any], ...], BeforeValidator(_configs)] = ()
+    max_latency: Annotated[Latency | None, Nullable] = None
+    max_params: Annotated[Count | None, Nullable] = None
+    refit: bool = False
 
     @property
     def trial_limit(self) -> int:
-        return self.trials or (MAX_TRIALS if self.algorithm == "grid" else DEFAULT_TRIALS)
+        return self.trials or {"grid": MAX_TRIALS, "fit": FIT_TRIALS}.get(self.algorithm, DEFAULT_TRIALS)
+
+    @property
+    def is_fit(self) -> bool:
+        return self.algorithm == "fit"
 
     @property
     def runs_recipes(self) -> bool:
-        return self.baselines and self.algorithm != "grid"
+        return self.baselines and self.algorithm not in ("grid", "fit")
 
     def check_rungs(self, epochs: int) -> None:
         rungs, keep = self.rungs, self.keep
@@ -179,7 +200,7 @@ class Sweep(Section):
 
     @classmethod
     def _advice(cls, key: str) -> str:
-        sections: Any = {"space": Config, "data": Data, "search": Search, "resources": Resources}
+        sections: Any = {"data": Data, "space": Config, "search": Search, "resources": Resources}
         for section, kind in sections.items():
             if key in kind.model_fields:
                 return f"It belongs under `{section}`, as {section}.{key}."
@@ -196,8 +217,12 @@ class Sweep(Section):
 
     @property
     def full_space(self) -> Space:
-        """The space that is searched, with the model as one of its keys."""
+        """The space that is searched, with the model as one of its keys. Of a fit, only what is pinned."""
         return (self.space or default_space(self.epochs)).with_models(self.model_names)
+
+    def intake(self, config: Config) -> Intake:
+        augment = "none" if config.probe else config.augment or self.data.augment
+        return Intake(config.image_size or self.data.image_size, augment, config.train_limit)
 
     @property
     def start_with(self) -> list[dict[str, Value]]:
@@ -219,7 +244,8 @@ class Sweep(Section):
             for key, source in sources.items()
         }
         named = {key: name_of(hook) for key, hook in self.hooks.items()}
-        rest = self.model_dump(mode="json", exclude=objects | {"search": {"start_with"}})
+        unset = {"start_with", *(() if self.search.is_fit else _FIT_KEYS)}
+        rest = self.model_dump(mode="json", exclude=objects | {"search": unset})
         rest["search"] |= {"start_with": self.start_with} if self.search.start_with else {}
         return {"data": data, "model": self.model_names, "space": self.full_space.plain(), **rest, **named}
 
@@ -228,6 +254,9 @@ class Sweep(Section):
         self._check_space()
         self.search.check_rungs(self.epochs)
         _ = self.start_with
+        for key in () if self.search.is_fit else _FIT_KEYS:
+            if getattr(self.search, key):
+                raise InputError(f"search.{key}: only `thawtune fit` takes this key.")
         if len(set(self.model_names)) < len(self.model):
             raise InputError(f"model: each entry needs its own name; got {', '.join(self.model_names)}.")
         if (gpus := self.resources.gpus or 0) > 1 and gpus != int(gpus):
@@ -236,18 +265,27 @@ class Sweep(Section):
 
     def _check_space(self) -> None:
         space = self.full_space
-        for key in ("head_epoch", "batch_multiplier_epoch", "warmup_epochs"):
+        lengths = [length or self.epochs for length in space.extremes("train_epochs")]
+        if max(lengths) > self.epochs:
+            raise InputError(f"space.train_epochs: {max(lengths)} is above `epochs`, which is {self.epochs}.")
+        for key in EPOCH_KEYS:
             for epoch in space.extremes(key):
-                if epoch is not None and epoch >= self.epochs:
+                if epoch is not None and epoch >= (end := min(lengths)):
                     raise InputError(
-                        f"space.{key}: {epoch:g} is past the end, since the {self.epochs} epochs count "
-                        f"from 0. Use a value below {self.epochs}, or raise `epochs`."
+                        f"space.{key}: {epoch:g} is past the end, since the {end} epochs count "
+                        f"from 0. Use a value below {end}, or raise `epochs`."
                     )
-        if min(space.extremes("batch_size")) < self.resources.workers:
-            raise InputError(
-                f"space.batch_size: the batch is divided among {self.resources.workers} workers, "
-                "so it must be at least that large."
-            )
+        for key in ("batch_size", "train_limit"):
+            if any(count is not None and count < self.resources.workers for count in space.extremes(key)):
+                raise InputError(
+                    f"space.{key}: the batch is divided among {self.resources.workers} workers, "
+                    "so it must be at least that large."
+                )
+        for key, domain in space.domains.items():
+            if isinstance(domain, RangeByModel) and dict(domain.ranges).keys() != set(self.model_names):
+                raise InputError(f"space.{key}.by_model: name each of {', '.join(self.model_names)}.")
+            if isinstance(domain, RangeByModel) and domain.whole:
+                raise InputError(f"space.{key}.by_model: only a key with real numbers takes this form.")
         if self.search.algorithm != "grid":
             return
         for key, domain in space.domains.items():

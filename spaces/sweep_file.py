@@ -11,6 +11,7 @@ from ruamel.yaml import YAML, YAMLError, events
 from ruamel.yaml.constructor import DuplicateKeyError
 
 from thawtune.spaces.errors import InputError
+from thawtune.spaces.factories import name_of
 from thawtune.spaces.section import plain_keys, plain_word
 from thawtune.spaces.sweep import STORED_DATASET, Sweep
 
@@ -22,6 +23,11 @@ _DATA_SUFFIXES = (".csv", ".tsv", ".tar", ".beton")
 
 def read_sweep(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> tuple[Sweep, Path]:
     """The sweep in a file, or the default sweep over a data path; and the folder of the user's modules."""
+    values, base = read_settings(path)
+    return anchored(Sweep(**overridden(values, overrides)), base), base
+
+
+def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Path]:
     name = os.fspath(path)
     file = Path(name).expanduser()
     if "://" in name or file.is_dir() or file.suffix.lower() in _DATA_SUFFIXES:
@@ -36,10 +42,14 @@ def read_sweep(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> t
         values, base = parse_yaml(content, name), file.absolute().parent
         if not isinstance(values, dict):
             raise InputError(f"{name}: a sweep file holds `key: value` settings, at least data.path.")
+    return values, base
+
+
+def overridden(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
     # The default space depends on `epochs`, so changes to the space come last.
     for override in sorted(overrides, key=lambda text: plain_word(text).startswith("space.")):
         values = _override(values, override)
-    return anchored(Sweep(**plain_keys(values, "")), base), base
+    return plain_keys(values, "")
 
 
 def parse_yaml(content: bytes | str, name: str) -> Any:
@@ -105,10 +115,26 @@ def anchored(sweep: Sweep, base: Path) -> Sweep:
             return path
         return os.path.abspath(base / os.path.expanduser(path))
 
+    def model(name: Any) -> Any:
+        """A model's folder is told from a name on a hub by its slash, and by being there."""
+        folder = name.removeprefix("local-dir:") if isinstance(name, str) else ""
+        is_path = folder != name or folder.startswith((".", "~", "/"))
+        is_there = "/" in folder and os.path.isfile(os.path.join(absolute(folder), "config.json"))
+        return absolute(folder) if folder and (is_path or is_there) else name
+
     paths = {key: absolute(getattr(sweep.data, key)) for key in ("path", "val", "test", "images")}
     weights = sweep.weights if sweep.weights in ("pretrained", "none") else absolute(sweep.weights)
     data = sweep.data.model_copy(update=paths)
-    return sweep.model_copy(update={"data": data, "weights": weights, "modules": absolute(sweep.modules)})
+    moved = {"data": data, "weights": weights, "modules": absolute(sweep.modules)}
+    names = dict(zip(sweep.model_names, (name_of(model(m)) for m in sweep.model), strict=True))
+    if list(names) != list(names.values()):  # other keys may name those models too
+        moved |= {
+            "model": tuple(map(model, sweep.model)),
+            "space": sweep.space and sweep.space.renamed(names),
+        }
+        first = [c | ({"model": names[str(c["model"])]} if "model" in c else {}) for c in sweep.start_with]
+        moved["search"] = sweep.search.model_copy(update={"start_with": tuple(first)})
+    return sweep.model_copy(update=moved)
 
 
 def yaml_text(values: Mapping[str, Any]) -> str:

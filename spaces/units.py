@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ByteSize, Field
+from pydantic import BeforeValidator, ByteSize, Field, PlainSerializer
 
-from thawtune.spaces.section import Real
+from thawtune.spaces.section import Real, Whole
 
 _SECONDS = {
+    "ms": 0.001,
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
@@ -34,6 +35,30 @@ def _size(value: Any) -> Any:
     return value
 
 
+def _latency(value: Any) -> Any:
+    if isinstance(value, int | float) and value >= 1:  # seconds, or milliseconds?
+        raise ValueError("needs a unit, as in 20ms or 2s")
+    try:
+        return _seconds(value)
+    except ValueError:
+        raise ValueError("must be a time such as 20ms or 0.5s") from None
+
+
+def _count(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (found := re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?(?:e\d\d?)?)\s*([kmb]?)\s*", value.lower())):
+        raise ValueError("must be a number such as 25M or 500k")
+    return round(float(found[1]) * {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}[found[2]])
+
+
+Latency = Annotated[
+    Real,
+    Field(gt=0),
+    BeforeValidator(_latency),
+    PlainSerializer(lambda s: f"{s * 1000:.9f}".rstrip("0").rstrip(".") + "ms"),
+]
+Count = Annotated[Whole, Field(ge=1), BeforeValidator(_count)]
 Seconds = Annotated[Real, Field(gt=0), BeforeValidator(_seconds)]
 Bytes = Annotated[ByteSize, BeforeValidator(_size)]
 
@@ -42,6 +67,10 @@ def duration_text(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def latency_text(seconds: float) -> str:
+    return f"{seconds * 1000:.{int(seconds < 0.01)}f} ms"
 
 
 def size_text(size: float) -> str:

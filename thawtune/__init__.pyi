@@ -1,6 +1,7 @@
 # The public names. `__init__.py` reads them from here.
 
 from .api import export as export
+from .api import fit as fit
 from .api import load as load
 from .api import load_model as load_model
 from .api import report as report

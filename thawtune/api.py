@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import IMPORTABLE, name_of
+from thawtune.spaces.section import plain_keys
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.storage import Location
 
@@ -85,6 +87,62 @@ def run(
     return closing(out, {"model": sweep.model} | sweep.hooks, quiet)
 
 
+def resolve_fit(
+    data: Any, settings: Mapping[str, Any], search: Mapping[str, Any], overrides: Iterable[str] = ()
+) -> tuple[Sweep, str]:
+    """As `resolve`, for a fit. `data` may be a sweep file, to which `settings` and `overrides` are added."""
+    from thawtune.spaces.fit_space import fit_sweep
+    from thawtune.spaces.sweep_file import anchored, overridden, read_settings
+
+    if isinstance(data, Sweep):
+        raise InputError(
+            "data: give images, a Dataset or a sweep file. Other keys go as arguments: model=..."
+        )
+    is_path = isinstance(data, str | os.PathLike)
+    values, base = read_settings(data) if is_path else ({"data": data}, Path.cwd())
+    values = plain_keys(values, "") | plain_keys(settings, "")
+    values = overridden(values | {"space": values.get("space") or {}}, overrides)
+    sweep = anchored(
+        fit_sweep(values, {key: value for key, value in search.items() if value is not None}), base
+    )
+    return sweep, sweep.modules or (str(base) if base != Path.cwd() else _code_folder(sweep))
+
+
+def fit(
+    data: Any,
+    out: Location,
+    time_budget: str | float | None = None,
+    *,
+    max_latency: str | float | None = None,
+    max_params: str | int | None = None,
+    refit: bool | None = None,
+    address: str | None = None,
+    reuse: Location | Iterable[Location] | None = None,
+    ray_dashboard: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Results:
+    """Finds the best model for `data` within `time_budget`, into the new run folder `out`.
+
+    `data` is a path, a Dataset, a `Data` or a sweep file. `settings` are sweep keys, and pin what they set,
+    as in `model="facebook/dinov2-small"` or `space={"lr": 1e-4}`. Unless `refit` is False, the winner is
+    trained again on the training and validation images. The other arguments are those of `run`.
+    """
+    began = time.monotonic()
+    from thawtune.search.driver import Launch, run_sweep
+
+    search = {
+        "time_budget": time_budget,
+        "max_latency": max_latency,
+        "max_params": max_params,
+        "refit": refit,
+    }
+    sweep, code_folder = resolve_fit(data, settings, search)
+    launch = Launch(address, reuse, ray_dashboard, quiet, began=began)
+    run_sweep(sweep, code_folder, RunFolder(out), launch, fits=True)
+    return closing(out, {"model": sweep.model} | sweep.hooks, quiet)
+
+
 def resume(
     folder: Location,
     *,
@@ -104,9 +162,10 @@ def resume(
 
     Tune's parts are passed again. So are factories that the record cannot name, as in `model=build`.
     """
+    began = time.monotonic()
     from thawtune.search.driver import Launch, resume_sweep
 
-    launch = Launch(address, reuse, ray_dashboard, quiet, scheduler, searcher, tune_callbacks)
+    launch = Launch(address, reuse, ray_dashboard, quiet, scheduler, searcher, tune_callbacks, began)
     changes = {"trials": trials, "time_budget": time_budget, "data": data}
     resume_sweep(RunFolder(folder), changes, factories, launch)
     return closing(folder, factories, quiet)
@@ -117,11 +176,16 @@ def load(folder: Location, **factories: Any) -> Results:
     return Results(folder, factories)
 
 
-def export(folder: Location | Results, to: Location, *, soup: bool = False, swa: bool = False) -> str:
-    """Writes the winner to the new folder `to`, and returns a sentence on what went into it."""
+def export(
+    folder: Location | Results, to: Location, *, soup: bool = False, swa: bool = False, refit: bool = True
+) -> str:
+    """Writes the winner to the new folder `to`, and returns a sentence on what went into it.
+
+    Of a fit it writes the refitted model, unless `refit` is False or it is to average validated ones.
+    """
     from thawtune.search.analysis.exporting import export_model
 
-    return export_model(folder if isinstance(folder, Results) else Results(folder), to, soup, swa)
+    return export_model(folder if isinstance(folder, Results) else Results(folder), to, soup, swa, refit)
 
 
 def load_model(path: Location, **factories: Any) -> "ImageModel":

@@ -35,14 +35,22 @@ def _parser() -> argparse.ArgumentParser:
             _flag(sub, "--json", "print JSON")
         return sub
 
+    fit = command("fit", "find the best model for some images in a given time", "")
+    _flag(fit, "data DATA", "a folder of images, a table, shards, or a sweep file that names them")
+    _flag(fit, "--time-budget TIME", "for the whole command, such as 6m; by default it goes by the data")
+    _flag(fit, "--max-latency TIME", "for one image on this machine, such as 20ms")
+    _flag(fit, "--max-params COUNT", "such as 25M")
+    _flag(fit, "--no-refit", "do not train the winner again on the training and validation images")
+    _flag(fit, "--set KEY=VALUE", "pin a key, as in model=facebook/dinov2-small", action="append", default=[])
     run = command("run", "run a sweep", "sweep")
-    _flag(run, "--out DIR", "a new run folder: a path or an s3:// address", required=True)
+    for sub in (fit, run):
+        _flag(sub, "--out DIR", "a new run folder: a path or an s3:// address", required=True)
     _flag(run, "--no-cache", "share neither frozen output nor epochs")
     resume = command("resume", "continue or extend a sweep", "folder")
     _flag(resume, "--trials N", "the number of trials in all", type=int)
     _flag(resume, "--time-budget TIME", "a new time budget, such as 30m")
     _flag(resume, "--data PATH", "where data.path is now, if it has moved")
-    for sub in (run, resume):
+    for sub in (fit, run, resume):
         _flag(sub, "--address ADDRESS", "join a Ray cluster: its head's HOST:PORT, or auto")
         _flag(sub, "--reuse OLD_DIR", "take over an earlier sweep's epochs", action="append")
         _flag(sub, "--ray-dashboard", "serve the embedded Ray's dashboard")
@@ -57,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     _flag(report, "--to FILE", "default: report.html in the run folder")
     export = command("export", "write the best model for shipping", "folder")
     _flag(export, "--to MODEL", "a new folder", required=True)
+    _flag(export, "--no-refit", "of a fit, take the winner as it was validated")
     averaging = export.add_mutually_exclusive_group()
     _flag(averaging, "--soup", "average the best trials, where that helps")
     _flag(averaging, "--swa", "average the winner's last epochs, if that helps")
@@ -71,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parser().parse_args(argv, argparse.Namespace(is_own_process=argv is None))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

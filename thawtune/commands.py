@@ -3,11 +3,15 @@
 import contextlib
 import json
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
+import psutil
+
 from thawtune import api
+from thawtune.search.analysis.results import Results
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views import summary_text, table
 from thawtune.search.views.progress import printable
@@ -33,6 +37,25 @@ def _offering_resume(folder: str) -> Iterator[None]:
         raise
 
 
+def _process_start() -> float:
+    """On the monotonic clock. The process's age is passed over if the wall clock has evidently been set."""
+    age = time.time() - psutil.Process().create_time()
+    return time.monotonic() - (age if 0 < age < 30 else 0)
+
+
+def fit(arguments: Namespace) -> None:
+    began = _process_start() if arguments.is_own_process else time.monotonic()
+    from thawtune.search.driver import Launch, run_sweep
+
+    search = {key: getattr(arguments, key) for key in ("time_budget", "max_latency", "max_params")}
+    search["refit"] = False if arguments.no_refit else None
+    sweep, code_folder = api.resolve_fit(arguments.data, {}, search, arguments.set)
+    with _offering_resume(arguments.out):
+        launch = Launch(**_launch(arguments), began=began)
+        run_sweep(sweep, code_folder, RunFolder(arguments.out), launch, fits=True)
+    api.closing(arguments.out, {}, arguments.quiet)
+
+
 def run(arguments: Namespace) -> None:
     from thawtune.search.driver import Launch, run_sweep
 
@@ -55,12 +78,22 @@ def plan(arguments: Namespace) -> None:
     _show(arguments, values, overview_text(values))
 
 
+def _refit(results: Results) -> dict[str, Any]:
+    shown = {"trial", "epochs", "images", "seconds", "test"}
+    return {"refit": results.refit and results.refit.model_dump(include=shown)} if results.is_fit else {}
+
+
 def status(arguments: Namespace) -> None:
     results = api.load(arguments.folder)
-    trials = [table.outcome(t) | {"recipe": t.recipe, "config": t.config} for t in results.trials]
+    trials = [
+        table.outcome(t)
+        | {"recipe": t.recipe, "config": t.config}
+        | ({"role": t.role} if results.is_fit else {})
+        for t in results.trials
+    ]
     epochs = {key: getattr(results, key) for key in ("epochs_trained", "epochs_reused", "epochs_recomputed")}
     values = {"state": results.state, "message": results.message, "metric": results.metric, **epochs}
-    _show(arguments, values | {"trials": trials}, summary_text.status_text(results))
+    _show(arguments, values | {"trials": trials} | _refit(results), summary_text.status_text(results))
 
 
 def best(arguments: Namespace) -> None:
@@ -69,7 +102,8 @@ def best(arguments: Namespace) -> None:
     values = {name: getattr(trial, name) for name in ("trial", "config", "tuned", "recipe")}
     values |= {"metric": results.metric, "value": trial.best_value, "epoch": trial.best_epoch}
     values["metrics"] = trial.best.metrics | trial.test
-    _show(arguments, values, summary_text.best_text(results, whole=True))
+    text = "\n".join([summary_text.best_text(results, whole=True), *summary_text.refit_lines(results)])
+    _show(arguments, values | _refit(results), text)
 
 
 def dashboard(arguments: Namespace) -> None:
@@ -83,7 +117,8 @@ def report(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    print(printable(api.export(arguments.folder, arguments.to, soup=arguments.soup, swa=arguments.swa)))
+    kind = {"soup": arguments.soup, "swa": arguments.swa, "refit": not arguments.no_refit}
+    print(printable(api.export(arguments.folder, arguments.to, **kind)))
     print(f"Next: thawtune predict {summary_text.typed(arguments.to)} IMAGE_OR_FOLDER")
 
 

@@ -37,8 +37,11 @@ class Averager:
     def __init__(self, results: Results) -> None:
         self._results, self._winner, self._merit = results, results.best_trial, results.record.goal.merit
         sweep, _, catalog = reopen_data(results.folder, results.record)
-        self._validator = Validator(sweep, catalog, results.metric)
-        info = results.record.models[str(self._winner.config["model"])]
+        config = self._winner.full_config
+        info = results.record.models[config.backbone]
+        self._validator = Validator(
+            sweep, catalog, results.metric, sweep.intake(config), info.fit(sweep.data.fit)
+        )
         self._start = read_tree(results.folder.files, info.weights_file)
 
     def _average(self, parts: dict[tuple[int, int], StateDict]) -> Average:
@@ -55,7 +58,10 @@ class Averager:
         shapes, winner = {name: tensor.shape for name, tensor in like.items()}, self._winner
         seen = {winner.best.checkpoint}
         for trial in self._results.top(4 * KEPT_TRIALS):
-            if trial.config["model"] == winner.config["model"] and trial.best.checkpoint not in seen:
+            if (
+                trial.full_config.backbone == winner.full_config.backbone
+                and trial.best.checkpoint not in seen
+            ):
                 seen.add(trial.best.checkpoint)
                 with contextlib.suppress(SweepError):
                     weights = _folded_weights(self._results, trial, trial.best_epoch or 0)

@@ -97,6 +97,7 @@ def profiling_job(sweep: Sweep, code_folder: str, scratch: str) -> tuple[Job, Co
     typical = sweep.full_space.typical(sweep.epochs)
     # A rate too small to diverge at, and epochs enough for any stopwatch.
     changes = {"unfreeze_from_epoch": -1, "head_epoch": None, "batch_multiplier": 1, "lr": 1e-6}
+    changes |= {"probe": False, "train_epochs": None}
     endless = job.sweep.model_copy(update={"epochs": 1000})
     return dataclasses.replace(job, sweep=endless), typical.model_copy(update=changes)
 

@@ -4,11 +4,13 @@ import html
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from thawtune.search.store.records import Epoch, SweepRecord, Trial, ranked, why_no_result
+from thawtune.search.store.records import Epoch, Refit, SweepRecord, Trial, ranked, why_no_result
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views import table
-from thawtune.spaces.config import Value
+from thawtune.spaces.config import Config, Value
 from thawtune.spaces.errors import DamagedFileError, InputError, SweepError
+from thawtune.spaces.fit_space import searched_space
+from thawtune.spaces.space import Space
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Location
@@ -32,10 +34,19 @@ class Results:
         self.state, self.message, self.trials = summary.state, summary.message, summary.trials
         self.metric, self.classes = self.record.goal.metric, self.record.classes
         self.factories = factories or {}
+        self.is_fit = self.record.sweep["search"]["algorithm"] == "fit"
+        refit = self.folder.refit() if self.is_fit else None
+        is_the_winners = refit is not None and refit.is_done and any(map(refit.is_of, self.top(1)))
+        self.refit: Refit | None = refit if is_the_winners else None
 
     @property
     def sweep(self) -> Sweep:
         return Sweep(**self.record.sweep)
+
+    @property
+    def space(self) -> Space:
+        """The one that the trials came from."""
+        return searched_space(self.sweep, self.record.models) if self.is_fit else self.sweep.full_space
 
     def top(self, k: int = 5) -> list[Trial]:
         """The best trials, best first. A diverged or failed trial is never among them."""
@@ -77,19 +88,21 @@ class Results:
         """Every trial under its own number, in memory, for `optuna.visualization`."""
         from thawtune.search.scheduling.study import whole_study
 
-        return whole_study(self.trials, self.sweep.full_space, self.record.goal)
+        return whole_study(self.trials, self.space, self.record.goal)
 
     def verdict(self) -> "Verdict":
-        from thawtune.search.analysis.verdict import compare_with_recipes
+        from thawtune.search.analysis.verdict import compare_steps, compare_with_recipes
 
-        return compare_with_recipes(self.trials, self.record.goal, self.folder.files)
+        return (compare_steps if self.is_fit else compare_with_recipes)(
+            self.trials, self.record.goal, self.folder.files
+        )
 
-    def best_model(self) -> "ImageModel":
-        """The winner at its best epoch, on the CPU and in eval mode."""
+    def best_model(self, refit: bool = True) -> "ImageModel":
+        """A fit's refitted model, or else the winner at its best epoch; on the CPU and in eval mode."""
         trial = self.best_trial
-        return self.model_of(trial, self.weights(trial, trial.best))
+        return self.model_of(trial, self.weights(trial, (refit and self.refit) or trial.best))
 
-    def weights(self, trial: Trial, epoch: Epoch) -> "StateDict":
+    def weights(self, trial: Trial, epoch: Epoch | Refit) -> "StateDict":
         from thawtune.trainables.io.tensor_files import read_tree
 
         try:
@@ -99,14 +112,16 @@ class Results:
                 f"The weights of {trial.name} are gone or damaged. Load the sweep again if it is running; "
                 f"otherwise `thawtune resume {shlex.quote(self.folder.location)}` recomputes the best trials."
             ) from None
-        start = read_tree(self.folder.files, self.record.models[str(trial.config["model"])].weights_file)
+        start = read_tree(self.folder.files, self.record.models[trial.full_config.backbone].weights_file)
         return dict(start | changed)
 
     def card(self, trial: Trial) -> "ModelCard":
         from thawtune.search.setup.reopening import followed
 
         code_folder = followed(self.record.code_folder, self.record, self.folder)
-        return model_card(self.record, trial.drawn, trial.best.precision, trial.best.reshaped, code_folder)
+        return model_card(
+            self.record, trial.full_config, trial.best.precision, trial.best.reshaped, code_folder
+        )
 
     def model_of(self, trial: Trial, weights: "StateDict") -> "ImageModel":
         from thawtune.trainables.inference.image_model import ImageModel
@@ -128,12 +143,13 @@ class Results:
 
 
 def model_card(
-    record: SweepRecord, drawn: dict[str, Value], precision: str, reshaped: bool, code_folder: str | None
+    record: SweepRecord, config: Config, precision: str, reshaped: bool, code_folder: str | None
 ) -> "ModelCard":
     from thawtune.trainables.inference.image_model import ModelCard
 
-    info, data = record.models[str(drawn["model"])], record.sweep["data"]
+    info, data = record.models[config.backbone], record.sweep["data"]
     network = {"model": info.name, "classifier": info.layers.classifier, "classes": record.classes}
-    inputs = {"image_size": data["image_size"], "fit": data["fit"], "mean": info.mean, "std": info.std}
+    inputs = {"image_size": config.image_size or data["image_size"], "fit": info.fit(data["fit"])}
+    inputs |= {"mean": info.mean, "std": info.std, "architecture": info.architecture}
     code = {"code_folder": code_folder, "algorithms": record.sweep["algorithms"] if reshaped else None}
-    return ModelCard(**network, **inputs, **code, precision=precision, config=drawn)
+    return ModelCard(**network, **inputs, **code, precision=precision, config=config.flat())

@@ -1,7 +1,7 @@
 """Was the search worth it? Sets the best searched trial beside the standard recipes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from thawtune.trainables.inference.scores import METRICS, Scores
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
 from thawtune.trainables.io.storage import Folder
 
+STEPS = {"probe": "best probe", "recipe": "tuned recipe", "searched": "searched schedule"}
 _RESAMPLES = 400
 _Z = 1.96  # a 95% interval
 
@@ -22,10 +23,11 @@ class Contender:
     value: float
     error: float | None  # half the width of the 95% interval
     test_value: float | None
+    step: str = ""  # of a fit
 
     @property
     def name(self) -> str:
-        return self.trial.recipe or f"searched (trial {self.trial.trial})"
+        return self.step or self.trial.recipe or f"searched (trial {self.trial.trial})"
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,42 @@ def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = No
     return _Z * float(np.std(values))
 
 
-def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
+def _contenders(trials: Sequence[Trial], goal: Goal, folder: Folder) -> list[Contender]:
     metric = goal.metric.removeprefix("val_")
     contenders = []
     for trial in finalists(trials):
         error = sampling_error(metric, read_scores(folder, trial, "val"))
         test = trial.test.get(f"test_{metric}")
         contenders.append(Contender(trial, trial.best.metrics[goal.metric], error, test))
+    return contenders
+
+
+def compare_steps(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
+    """What each step of a fit gained over the best before it."""
+    contenders = [replace(c, step=STEPS[c.trial.role]) for c in _contenders(trials, goal, folder)]
+    by_step, sentences = {contender.step: contender for contender in contenders}, []
+    steps = [by_step[step] for step in STEPS.values() if step in by_step]
+    for place, step in list(enumerate(steps))[1:]:
+        best = max(steps[:place], key=lambda earlier: goal.merit(earlier.value))
+        lead = goal.merit(step.value) - goal.merit(best.value)
+        scores, rival = (read_scores(folder, contender.trial, "val") for contender in (step, best))
+        noise = None if rival is None else sampling_error(goal.metric.removeprefix("val_"), scores, rival)
+        if lead <= 0:
+            sentences.append(f"The {step.name} gains nothing over the {best.name}.")
+            continue
+        judged = (
+            ""
+            if noise is None
+            else f", {'more than' if lead > noise else 'within'} noise (95% margin {noise:.4f})"
+        )
+        sentences.append(f"The {step.name} gains {lead:.4f} over the {best.name}{judged}.")
+    if missing := [step for step in STEPS.values() if step not in by_step]:
+        sentences.append(f"No {' and no '.join(missing)} has a score.")
+    return Verdict(contenders, sentences)
+
+
+def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
+    metric, contenders = goal.metric.removeprefix("val_"), _contenders(trials, goal, folder)
     searched = next((c for c in contenders if c.trial.role == "searched"), None)
     recipe = next((c for c in contenders if c.trial.role == "recipe"), None)
     if searched is None or recipe is None:

@@ -25,7 +25,7 @@ FAILURES_ALIKE = 5
 class Task:
     trial: Trial
     plan: Plan
-    purpose: Purpose = "train"
+    purpose: Purpose | Literal["refit", "score refit"] = "train"  # a refit is of `trial`
 
 
 class Judge(Protocol):
@@ -37,7 +37,13 @@ class Judge(Protocol):
 
 class Coordinator:
     def __init__(
-        self, trials: TrialQueue, judge: Judge, recorder: Recorder, store: EpochStore, progress: Progress
+        self,
+        trials: TrialQueue,
+        judge: Judge,
+        recorder: Recorder,
+        store: EpochStore,
+        progress: Progress,
+        deadline: float | None = None,
     ) -> None:
         self.job = job = trials.job
         self._sweep, self._new_trials, self._judge = job.sweep, trials, judge
@@ -48,15 +54,22 @@ class Coordinator:
         self._failures: Counter[tuple[int, str]] = Counter()
         self._unreadable: dict[str, str] = {}
         self._phase: Literal["searching", "scoring"] = "searching"
-        self._deadline = float("inf") if budget is None else time.monotonic() + budget
+        self._deadline = deadline or (float("inf") if budget is None else time.monotonic() + budget)
         self.reports_reuse = False  # whether reused epochs pass through a worker, for Tune to see them
         self.active: set[Task] = set()
         self.error: BaseException | None = None  # once set, the sweep stops
-        progress.begin(earlier, len(earlier) + trials.left, self._deadline)
+        progress.begin(
+            earlier, None if job.sweep.search.is_fit else len(earlier) + trials.left, self._deadline
+        )
 
     @property
     def out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the epochs under way are to be given up."""
+        return False
 
     def tick(self) -> None:
         self._recorder.refresh()
@@ -70,7 +83,7 @@ class Coordinator:
                 break
             if task is None:
                 self._phase, self._queue = "scoring", deque(self._scoring_tasks())
-            elif task.purpose == "score" or self._reopen(task):
+            elif task.purpose != "train" or self._reopen(task):
                 self.active.add(task)
                 return task
         return None
@@ -106,14 +119,15 @@ class Coordinator:
     def assign(self, task: Task) -> Assignment:
         """For the worker that takes up the task now."""
         trial, reused = task.trial, tuple[Epoch, ...]()
-        if task.purpose == "score":
+        if task.purpose != "train":
             history = trial.history[: (trial.best_epoch or 0) + 1]
         else:
             self._commit(task)
             history = trial.history + (reused := tuple(self._store.ahead(trial, task.plan)))
         checkpoints = tuple(epoch.checkpoint for epoch in history)
         self._recorder.checkpoints.bring_start(checkpoints)
-        return Assignment(trial.drawn, checkpoints, reused, trial.microbatch, task.purpose)
+        purpose: Purpose = "train" if task.purpose == "train" else "score"
+        return Assignment(trial.drawn, checkpoints, reused, trial.microbatch, purpose)
 
     def received(self, task: Task, outcome: Report | Epoch | Failure) -> bool:
         """Returns whether the task goes on. After a failure, it then has to be assigned again."""
@@ -123,8 +137,8 @@ class Coordinator:
             if task.purpose == "train" and (metric := task.trial.goal.metric) not in outcome.metrics:
                 outcome = Failure("diverged", f"{metric} is not one finite number")
         if isinstance(outcome, Failure):
-            goes_on = self._may_retry(task, outcome) and (task.purpose == "score" or not self.out_of_time)
-        elif task.purpose == "score":
+            goes_on = self._may_retry(task, outcome) and (task.purpose != "train" or not self.out_of_time)
+        elif task.purpose != "train":
             goes_on, trial = False, task.trial
             best = trial.best.model_copy(update={"recomputed": trial.best.recomputed + outcome.recomputed})
             history = tuple(best if epoch is trial.best else epoch for epoch in trial.history)
@@ -134,7 +148,7 @@ class Coordinator:
             self._append(task, epoch)
             for kind in ATTEMPTS:
                 del self._failures[task.trial.trial, kind]
-            if task.trial.is_open and self.out_of_time:
+            if task.trial.is_open and self._lacks_time(task):
                 task.trial = task.trial.changed(status="interrupted", reason="the time budget is spent")
             self._commit(task)
             goes_on = task.trial.status == "running"
@@ -142,16 +156,23 @@ class Coordinator:
             self.active.discard(task)
         return goes_on
 
+    def _lacks_time(self, task: Task) -> bool:
+        """For the task's next epoch."""
+        return self.out_of_time
+
+    def _why_stop(self, trial: Trial) -> str | None:
+        return self._judge.judge(trial) if trial.role == "searched" else None
+
     def _append(self, task: Task, epoch: Epoch) -> None:
-        before, reason = task.trial.best_epoch, None
+        before = task.trial.best_epoch
         trial = task.trial = task.trial.changed(history=(*task.trial.history, epoch))
         if trial.best_epoch != before:
             task.trial = trial.changed(test={})
         self._new_trials.forks.reached(task.plan, trial)
         if trial.role == "searched":
             self._new_trials.proposer.reported(trial)
-            reason = self._judge.judge(trial)
-        if task.trial.is_open and trial.epochs == self._sweep.epochs:
+        reason = self._why_stop(trial)
+        if task.trial.is_open and trial.epochs == len(task.plan.stages):
             self.end(task, "completed")
         elif task.trial.is_open and reason:
             self.end(task, "pruned", reason)
@@ -196,7 +217,7 @@ class Coordinator:
             if kind == "lost":
                 note(f"{trial.name.capitalize()} lost its worker in epoch {trial.epochs} and goes on.")
             return True
-        elif task.purpose == "score":
+        elif task.purpose != "train":
             note(f"The best epoch of {trial.name} could not be scored again: {failure.message}")
         else:
             self.end(task, "diverged" if kind == "diverged" else "failed", failure.message, failure.traceback)
@@ -205,6 +226,11 @@ class Coordinator:
             if kind != "diverged" and len(ended) >= self._tolerated and len(kinds) == 1:
                 self.error = SweepError(f"The first {len(ended)} trials all failed alike. {task.trial.cause}")
         return False
+
+    def _why_unfinished(self) -> str:
+        trials = self._recorder.trials
+        has_more = self._new_trials.has_more(trials) or any(trial.is_open for trial in trials.values())
+        return "the time budget is spent" * has_more
 
     def close(self) -> None:
         """Records that the trials still under way were interrupted."""
@@ -215,7 +241,7 @@ class Coordinator:
         self._recorder.checkpoints.drop_strays(list(trials.values()))
         if self.error is not None:
             self._recorder.publish("stopped", str(self.error).partition("\n")[0] or "it was interrupted")
-        elif self._new_trials.has_more(trials) or any(trial.is_open for trial in trials.values()):
-            self._recorder.publish("stopped", reason)
+        elif why := self._why_unfinished():
+            self._recorder.publish("stopped", why)
         else:
             self._recorder.publish("finished", self._new_trials.why_exhausted)

@@ -4,11 +4,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from thawtune.spaces.config import DEFAULTS
+from thawtune.spaces.config import DEFAULTS, OPTIONAL_KEYS
 from thawtune.spaces.sweep import Search, Sweep
 
 # Between two trials that differ in another key, or in one of the user's own, the loss may tell nothing.
-_KEYS_THAT_LEAVE_THE_LOSS = DEFAULTS.keys() - {"model", "label_smoothing", "class_weights", "sampling"}
+_KEYS_THAT_LEAVE_THE_LOSS = DEFAULTS.keys() - {
+    *OPTIONAL_KEYS,
+    "model",
+    "label_smoothing",
+    "class_weights",
+    "sampling",
+}
 
 
 class Point(NamedTuple):

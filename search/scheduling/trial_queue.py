@@ -3,13 +3,20 @@
 import random
 from collections import deque
 from collections.abc import Container, Sequence
+from typing import Any
 
 from thawtune.search.scheduling.proposers import Proposer
 from thawtune.search.store.checkpoint_store import Forks
 from thawtune.search.store.records import Goal, Trial
+from thawtune.spaces.config import OPTIONAL_KEYS, Config
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.presets import recipes
 from thawtune.trainables.runtime.job import Job
+
+
+def recipes_of(job: Job) -> dict[str, Config]:
+    typical = job.sweep.full_space.typical(job.sweep.epochs)
+    return recipes(typical, job.sweep.epochs, job.models[typical.backbone].rates)
 
 
 class TrialQueue:
@@ -18,7 +25,7 @@ class TrialQueue:
     ) -> None:
         self.job, self._goal, self._space, self.proposer = job, goal, job.sweep.full_space, proposer
         sweep, searched = job.sweep, [trial for trial in earlier if trial.role == "searched"]
-        wanted = recipes(self._space, sweep.epochs) if sweep.search.runs_recipes else {}
+        wanted = recipes_of(job) if sweep.search.runs_recipes else {}
         begun = {trial.recipe for trial in earlier}
         self._recipes = deque((name, config) for name, config in wanted.items() if name not in begun)
         # Seeded by their place, so that a resume finds the same plans, and knows those that have run.
@@ -65,5 +72,6 @@ class TrialQueue:
         # A key that was never drawn has its default, which may lie outside its domain.
         domains = {} if recipe else self._space.tuned
         tuned = tuple(key for key, domain in domains.items() if key in active and domain.holds(active[key]))
-        trial = Trial(trial=number, goal=self._goal, config=active, tuned=tuned, drawn=drawn, recipe=recipe)
-        return trial, plan
+        own = tuple(key for key in OPTIONAL_KEYS if key in self._space.own)
+        keys: dict[str, Any] = {"config": active, "tuned": tuned, "drawn": drawn, "own_keys": own}
+        return Trial(trial=number, goal=self._goal, recipe=recipe, **keys), plan

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from thawtune.search.scheduling.costs import Means
 from thawtune.search.scheduling.rungs import Rungs
+from thawtune.search.setup.estimates import estimate
 from thawtune.search.setup.preparation import Prepared, prepare
 from thawtune.search.views.summary_text import aligned
 from thawtune.search.views.table import value_text
@@ -11,15 +13,20 @@ from thawtune.spaces.plan import Plan
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import size_text
 from thawtune.trainables.backend.hardware import Allocation, this_machine
+from thawtune.trainables.cache import allowance
+from thawtune.trainables.io.storage import Folder
 
 _SHOWN_CLASSES = 30
 
 
 def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
     prepared = prepare(sweep, code_folder)
-    catalog, space = prepared.catalog, sweep.full_space
+    sweep = prepared.sweep
+    catalog, space, machine = prepared.catalog, sweep.full_space, [this_machine()]
+    job = prepared.job("", Folder("."), Allocation.of(sweep.resources, machine))
+    expected = estimate(job, prepared.grid, prepared.networks, Means.of(sweep, machine, is_own=True))
     plan = prepared.grid[0] if prepared.grid else prepared.compile(space.typical(sweep.epochs))
-    layers = prepared.models[plan.config.model].layers
+    layers = prepared.models[plan.config.backbone].layers
     units = layers.units(plan.config.unfreeze_unit)
     sizes = {layer.name: layer.size for layer in layers.layers}
     limit = sweep.search.trial_limit
@@ -39,6 +46,8 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         "rungs": Rungs(sweep.search, sweep.epochs).shares(len(plan.trainable[0])),
         "space": {key: domain.plain() for key, domain in space.tuned.items()},
         "config": plan.config.active(sweep.epochs),
+        "estimate": {"seconds": round(expected.seconds), "text": str(expected)}
+        | {"run_folder_bytes": expected.run_folder, "cache_bytes": expected.node_cache},
         **_stages_and_cache(prepared, plan),
     }
 
@@ -47,23 +56,26 @@ def _stages_and_cache(prepared: Prepared, plan: Plan) -> dict[str, Any]:
     from thawtune.trainables.backend.numerics import Numerics
     from thawtune.trainables.cache import frozen_output
 
-    sweep, catalog, info = prepared.sweep, prepared.catalog, prepared.models[plan.config.model]
+    sweep, catalog, info = prepared.sweep, prepared.catalog, prepared.models[plan.config.backbone]
+    intake, backbone = sweep.intake(plan.config), plan.config.backbone
     allocation = Allocation.of(sweep.resources, [this_machine()])
     # fp16 and bf16 take the same room, and this machine need not be the one with the GPU.
     precision = Numerics.choose(sweep.precision.replace("fp16", "bf16"), allocation).precision
     numerics = Numerics("cpu", precision.replace("fp16", "bf16"), 1)
-    columns = frozen_output.choose_columns(prepared.networks[info.name], info, sweep, catalog, numerics)
+    rows, network = allowance.stored_rows(sweep, catalog, intake.limit), prepared.networks[backbone]
+    budget = allowance.share_of_budget(sweep, prepared.models, backbone)
+    columns = frozen_output.choose_columns(network, info.cuts, intake.image_size, numerics, budget, rows)
     stages = []
     for stage in plan.stages:
-        column = frozen_output.column_for(frozen_output.frozen_depth(stage, info.layers), columns)
+        column = frozen_output.column_for(allowance.frozen_depth(stage, info.layers), columns)
         shown = {"epoch": stage.epoch, "trainable": plan.trainable[stage.epoch]} | plan.shown(stage.epoch)
         shown |= {"head": stage.head and stage.head.mode, "lr": stage.training and shown["lr"]}
         stages.append(shown | {"starts_at": column and column.cut.block})
-    rows = frozen_output.stored_rows(sweep, catalog)
+    views = allowance.training_views(intake.augment, sweep.transform is not None)
     return {
         "stages": stages,
         "cached": {column.cut.block: column.size * rows for column in columns},
-        "cached_splits": ["train", "val"] if frozen_output.training_views(sweep) else ["val"],
+        "cached_splits": ["train", "val"] if views else ["val"],
     }
 
 
@@ -103,5 +115,6 @@ def overview_text(values: dict[str, Any]) -> str:
         f"Stages of one config: {shown}".rstrip(": "): aligned(
             [("epoch", "layers", "which", "head", "batch", "lr", "computed from"), *stages]
         ),
+        f"On this machine, expect {values['estimate']['text']}.": [],
     }
     return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())

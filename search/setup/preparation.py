@@ -7,16 +7,21 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from thawtune import __version__
+from thawtune.search.scheduling.costs import Means
 from thawtune.search.scheduling.proposers import grid_plans
+from thawtune.search.setup.backbones import Backbones
+from thawtune.search.setup.estimates import with_fit_defaults
 from thawtune.search.store.records import Goal, SweepRecord, now
 from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS
 from thawtune.spaces.plan import Plan, compile_plan
+from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.section import plain_word
-from thawtune.spaces.sweep import Search, Sweep
+from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.unfreezing import check_patterns
 from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.cache.allowance import frozen_depth
 from thawtune.trainables.data.catalog import Catalog, build_catalog
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.sources import list_data
@@ -44,12 +49,13 @@ class Prepared:
     goal: Goal
     warnings: list[str]
     networks: "dict[str, nn.Module]" = field(default_factory=dict)  # with their starting weights
+    is_reopened: bool = False
 
     def __post_init__(self) -> None:
         self.grid = grid_plans(self.sweep, self.compile) if self.sweep.search.algorithm == "grid" else None
 
     def compile(self, config: Config) -> Plan:
-        return compile_plan(config, self.sweep.epochs, self.models[config.model].layers)
+        return compile_plan(config, self.sweep.epochs, self.models[config.backbone].layers)
 
     def record(self, location: str) -> SweepRecord:
         return SweepRecord(
@@ -72,47 +78,66 @@ class Prepared:
         from thawtune.trainables.data.datasets import store_listing
         from thawtune.trainables.io.tensor_files import write_tree
 
-        for name, network in self.networks.items():
-            write_tree(folder, self.models[name].weights_file, dict(network.state_dict()))
-        self.networks = {}
-        if self.sweep.data.dataset is not None:
+        for file, network in {self.models[name].weights_file: n for name, n in self.networks.items()}.items():
+            write_tree(folder, file, dict(network.state_dict()))
+        if self.sweep.data.dataset is not None and not self.is_reopened:
             self.listing = store_listing(self.listing, folder)
             self.catalog = build_catalog(self.listing, self.sweep.data, self.sweep.seed)
 
     def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:
-        from thawtune.trainables.cache.frozen_output import frozen_depth
-
         depths = None
         if self.grid is not None:
-            stages = {stage.key: (stage, plan.config.model) for plan in self.grid for stage in plan.stages}
+            stages = {
+                (stage.key, plan.config.backbone): (stage, plan.config.backbone)
+                for plan in self.grid
+                for stage in plan.stages
+            }
             depths = frozenset(frozen_depth(stage, self.models[m].layers) for stage, m in stages.values())
         plain, code = Sweep(**self.sweep.plain()), ShippedCode.of(self.factories)
         return Job(plain, sweep_id, folder, self.catalog, self.models, code, allocation, depths)
 
 
-def prepare(sweep: Sweep, code_folder: str | None) -> Prepared:
-    listing = list_data(sweep.data)
+def prepare(sweep: Sweep, code_folder: str | None, means: Means | None = None) -> Prepared:
+    """A fit needs its `means`."""
+    if sweep.search.is_fit and means is None:
+        raise InputError("search.algorithm: for `fit`, use the command `thawtune fit` on this sweep.")
+    # A pack or a stored Dataset has to hold the largest size.
+    largest = max(size or sweep.data.image_size for size in sweep.full_space.extremes("image_size"))
+    listing = list_data(sweep.data.model_copy(update={"image_size": largest}))
+    if means is not None:
+        sweep = with_fit_defaults(sweep, listing, means)
     catalog = build_catalog(listing, sweep.data, sweep.seed)
     if min(map(len, catalog.splits.values())) < sweep.resources.workers:
         raise InputError(f"resources.workers: a split has fewer than {sweep.resources.workers} images.")
     factories = import_factories(sweep, code_folder)
-
-    from thawtune.trainables.models.starting import examine
-
-    models, networks = {}, {}
-    typical = sweep.full_space.typical(sweep.epochs)
+    backbones = Backbones(sweep, catalog, factories)
     with signal_handlers_kept():
-        for name in sweep.model_names:
-            config = typical.model_copy(update={"model": name})
-            models[name], networks[name] = examine(sweep, config, factories.get(name), len(catalog.classes))
-            _check_space(sweep, models[name])
+        if means is None:
+            backbones.add_all()
+        else:
+            backbones.add_candidates(means)
+        for info in backbones.models.values():
+            _check_space(sweep, info)
         if factories.keys() & set(FACTORY_KEYS):
             from thawtune.trainables.loop.extras import Extras
 
-            Extras.make(factories, TrialConfig(typical))
-    goal = _goal(sweep.search, list(models.values()))
-    warnings = catalog.warnings + _skew(catalog, goal) + _idle_keys(sweep) + _unsuited_rates(sweep)
-    return Prepared(sweep, code_folder, listing, catalog, factories, models, goal, warnings, networks)
+            Extras.make(factories, TrialConfig(sweep.full_space.typical(sweep.epochs)))
+    models = backbones.models
+    goal = _goal(sweep, list(models.values()))
+    warnings = catalog.warnings + backbones.notes + _skew(catalog, goal) + _idle_keys(sweep)
+    sweep = _with_rates(sweep, models)
+    return Prepared(
+        sweep, code_folder, listing, catalog, factories, models, goal, warnings, backbones.networks
+    )
+
+
+def _with_rates(sweep: Sweep, models: dict[str, ModelInfo]) -> Sweep:
+    space = sweep.space or default_space(sweep.epochs)
+    if sweep.search.is_fit:  # its own rates suit each backbone
+        return sweep
+    rates = {info.name: info.rates for info in models.values()}
+    asked = [float(str(config["lr"])) for config in sweep.start_with if "lr" in config]
+    return sweep.model_copy(update={"space": with_suited_rates(space, rates, asked)})
 
 
 def _check_space(sweep: Sweep, info: ModelInfo) -> None:
@@ -128,9 +153,12 @@ def _check_space(sweep: Sweep, info: ModelInfo) -> None:
             )
 
 
-def _goal(search: Search, models: list[ModelInfo]) -> Goal:
-    known: dict[str, bool | None] = dict(METRICS)
-    known |= {k: up for k, up in models[0].own_metrics.items() if all(k in m.own_metrics for m in models)}
+def _goal(sweep: Sweep, models: list[ModelInfo]) -> Goal:
+    search, known = sweep.search, dict[str, bool | None](METRICS)
+    if not search.is_fit and not any(
+        sweep.full_space.extremes("probe")
+    ):  # a probe has the built-in ones alone
+        known |= {k: up for k, up in models[0].own_metrics.items() if all(k in m.own_metrics for m in models)}
 
     def bare(name: str) -> str:
         return str(plain_word(name)).removeprefix("val_").replace("_", "").replace("top5accuracy", "top5")
@@ -141,6 +169,8 @@ def _goal(search: Search, models: list[ModelInfo]) -> Goal:
         hint = suggest(search.metric, [f"val_{name}" for name in known])
         raise InputError(f"search.metric: unknown metric '{search.metric}'. {hint}")
     maximise = known[name] if search.mode == "auto" else search.mode == "max"
+    if search.is_fit and maximise != known[name]:
+        raise InputError("search.mode: `fit` looks for the best model. Leave this key out.")
     if maximise is None:
         raise InputError(f"search.mode: {name} does not say whether higher is better. Set it to max or min.")
     return Goal(metric=f"val_{name}", maximise=maximise)
@@ -163,16 +193,6 @@ def _idle_keys(sweep: Sweep) -> list[str]:
     idle = set(space.tuned)
     for _ in range(500):
         idle -= space.build(lambda key, domain: domain.draw(rng), sweep.epochs).active(sweep.epochs).keys()
-        if not idle or sweep.space is None:
+        if not idle or sweep.space is None or sweep.search.is_fit:
             return []
     return [f"space.{k} has no effect beside the other keys, so it is not searched." for k in sorted(idle)]
-
-
-def _unsuited_rates(sweep: Sweep) -> list[str]:
-    others = [name for name in sweep.model_names if not name.startswith("resnet")]
-    if sweep.space is not None or sweep.weights == "none" or not others:
-        return []
-    return [
-        f"The default learning rates were chosen for timm's ResNets and may be far too high for {others[0]}. "
-        "To search lower ones, add --set space.lr='{min: 1e-5, max: 1e-3, log: true}'."
-    ]

@@ -56,7 +56,10 @@ def reopen(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any]) ->
     code_folder = followed(record.code_folder, record, folder)
     factories = import_factories(sweep, code_folder, given)
     update = {"sweep": sweep.plain(), "code_folder": code_folder, "location": folder.location}
-    prepared = Prepared(sweep, code_folder, listing, catalog, factories, record.models, record.goal, [])
+    models = dict(record.models)
+    prepared = Prepared(
+        sweep, code_folder, listing, catalog, factories, models, record.goal, [], is_reopened=True
+    )
     return prepared, record.model_copy(update=update)
 
 

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from thawtune.search.store.records import Trial, ranked
+from thawtune.search.store.records import Refit, Trial, ranked
 from thawtune.spaces.errors import DamagedFileError
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, Part, checkpoint_file
@@ -17,10 +17,10 @@ _RESUMABLE: tuple[Part, ...] = ("weights", "state")
 
 
 def finalists(trials: Iterable[Trial]) -> list[Trial]:
-    """The recipes and the best searched trial, best first: those that the verdict compares."""
+    """Those that the verdict compares, best first: the best of each role, and but for a fit all recipes."""
     order = ranked(trials)
-    best = next((trial for trial in order if trial.role == "searched"), None)
-    return [trial for trial in order if trial.role == "recipe" or trial is best]
+    best = {trial.role: trial for trial in reversed(order)}
+    return [t for t in order if t is best[t.role] or (t.role == "recipe" and "probe" not in best)]
 
 
 def _files(checkpoint: str, parts: Sequence[Part]) -> list[str]:
@@ -73,6 +73,7 @@ class CheckpointStore:
         self._folder, self._budget, self._epochs = folder, budget, epochs
         self._sizes = _sizes(folder)
         self._older = {name: old for old in older for name in _sizes(old)}
+        self.refit: Refit | None = None
 
     def add(self, files: dict[str, int]) -> None:
         self._sizes |= files
@@ -103,15 +104,22 @@ class CheckpointStore:
                 self.bring(names)
                 return
 
+    @property
+    def _refitted(self) -> tuple[str, ...]:
+        return self.refit.checkpoints[-1:] if self.refit else ()
+
     def _needed(self, trials: Sequence[Trial], order: list[Trial]) -> Iterator[str]:
         for trial in (*order[:KEPT_TRIALS], *finalists(order)):
             yield from _files(trial.best.checkpoint, _SCORED)
+        for checkpoint in self._refitted:
+            yield from _files(checkpoint, (*_SCORED, "state"))
         for trial in order[:1]:
             yield from (checkpoint_file(epoch.checkpoint, "weights") for epoch in trial.history[-SWA_EPOCHS:])
         for trial in (trial for trial in trials if trial.is_open and trial.history):
             yield from _files(trial.best.checkpoint, _SCORED)
             yield from _files(trial.history[-1].checkpoint, _RESUMABLE)
-            last = trial.history[max(0, self._epochs - SWA_EPOCHS) :]  # it may yet win
+            length = trial.full_config.length(self._epochs)
+            last = trial.history[max(0, length - SWA_EPOCHS) :]  # it may yet win
             yield from (checkpoint_file(epoch.checkpoint, "weights") for epoch in last)
 
     def bring_needed(self, trials: Sequence[Trial]) -> None:
@@ -144,7 +152,7 @@ class CheckpointStore:
 
     def drop_strays(self, trials: Sequence[Trial]) -> None:
         """Removes what workers wrote for epochs that were never committed."""
-        known = {epoch.checkpoint for trial in trials for epoch in trial.history}
+        known = {epoch.checkpoint for trial in trials for epoch in trial.history}.union(self._refitted)
         self._sizes = _sizes(self._folder)
         for name in list(self._sizes):
             if name.endswith(PARTIAL) or name.partition("/")[2].partition(".")[0] not in known:

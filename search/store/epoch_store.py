@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from thawtune.search.store.records import Epoch, Trial
+from thawtune.spaces.config import OPTIONAL_KEYS
 from thawtune.spaces.plan import Plan, digest
+from thawtune.trainables.cache.allowance import share_of_budget, stored_rows
 from thawtune.trainables.runtime.job import Job, Report
 
 
@@ -21,17 +24,23 @@ class EpochStore:
                 self._epochs.setdefault(epoch.key, epoch)
 
     def _origin(self, plan: Plan) -> str:
-        job, sweep, info = self._job, self._job.sweep, self._job.models[plan.config.model]
-        data = (job.catalog.key, sweep.data.image_size, sweep.data.augment)
+        job, sweep, info = self._job, self._job.sweep, self._job.models[plan.config.backbone]
+        intake = sweep.intake(plan.config)
+        data = (job.catalog.key, intake.image_size, intake.augment)
         # Which cuts are cached may change the last bits of a result.
-        cache = (int(sweep.budgets.frozen_output) // len(sweep.model), [cut.module for cut in info.cuts])
+        share = share_of_budget(sweep, job.models, plan.config.backbone)
+        cache: tuple[Any, ...] = (share, [cut.module for cut in info.cuts])
+        if any(map(sweep.full_space.has, OPTIONAL_KEYS)):
+            cache += (stored_rows(sweep, job.catalog, intake.limit),)
         own = job.sweep_id if sweep.runs_user_code else None  # such code may be edited between sweeps
-        model = (plan.start, info.digest, info.mean, info.std)
+        model: tuple[Any, ...] = (plan.start, info.digest, info.mean, info.std)
+        if info.architecture is not None:
+            model += (info.architecture.config,)
         return digest(data, model, sweep.seed, sweep.resources.workers, sweep.cache and cache, own)
 
     def _key(self, trial: Trial, plan: Plan, numerics: str) -> str:
         before = trial.history[-1].key if trial.history else self._origin(plan)
-        read = {key: trial.drawn[key] for key in self._keys_read}
+        read = {key: trial.drawn.get(key) for key in self._keys_read}
         return digest(before, plan.stages[trial.epochs].key, numerics, trial.microbatch, read)
 
     def ahead(self, trial: Trial, plan: Plan) -> Iterator[Epoch]:

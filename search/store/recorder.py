@@ -6,7 +6,7 @@ from typing import Literal
 
 from thawtune.search.store.checkpoint_store import CheckpointStore
 from thawtune.search.store.lease import Lease
-from thawtune.search.store.records import Summary, Trial, ranked
+from thawtune.search.store.records import Refit, Summary, Trial, ranked
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views.events import write_events
 from thawtune.spaces.sweep import Sweep
@@ -22,6 +22,7 @@ class Recorder:
         self.forks: Callable[[], Iterable[str]] = list
         self._stale = True
         self._due = 0.0
+        self.refit = self.checkpoints.refit = folder.refit()
         self.checkpoints.drop_strays(earlier := list(self.trials.values()))
         # If nothing worked, the user has presumably mended the cause before resuming.
         self.retried = [] if ranked(earlier) else [trial for trial in earlier if trial.status == "failed"]
@@ -36,6 +37,12 @@ class Recorder:
             write_events(self._events, trial, logged)
         self._folder.commit_trial(trial)
         self.trials[trial.trial] = trial
+        self._stale = True
+
+    def commit_refit(self, refit: Refit) -> None:
+        self._lease.check()
+        self._folder.commit_refit(refit)
+        self.refit = self.checkpoints.refit = refit
         self._stale = True
 
     def refresh(self) -> None:

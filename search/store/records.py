@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
-from thawtune.spaces.config import Config, Value
+from thawtune.spaces.config import OPTIONAL_KEYS, Config, Value
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.runtime.figures import EpochFigures
 
 Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted"]
+Role = Literal["probe", "recipe", "searched"]  # only a fit has probes in that role
 
 
 def now() -> str:
@@ -56,18 +57,27 @@ class Trial(Record):
     microbatch: int | None = None  # set after running out of memory
     test: dict[str, float] = {}  # of the best epoch
     finished_at: str | None = None
+    role: Role = "searched"
+    own_keys: tuple[str, ...] = ()  # the user's, where they have the names of optional built-in keys
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_what_format_1_implied(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        implied: dict[str, Any] = {"role": "searched" if values.get("recipe") is None else "recipe"}
+        if values.get("format") == 1:  # it had none of those built-in keys
+            implied["own_keys"] = [key for key in OPTIONAL_KEYS if key in values["drawn"]]
+        return implied | values
 
     @property
     def name(self) -> str:
-        return f"trial {self.trial}" if self.recipe is None else f"trial {self.trial} ({self.recipe})"
-
-    @property
-    def role(self) -> Literal["recipe", "searched"]:
-        return "searched" if self.recipe is None else "recipe"
+        kind = "probe" if self.role == "probe" else self.recipe
+        return f"trial {self.trial}" if kind is None else f"trial {self.trial} ({kind})"
 
     @property
     def full_config(self) -> Config:
-        return Config.from_flat(self.drawn)
+        return Config.from_flat(self.drawn, self.own_keys)
 
     @property
     def tuned_config(self) -> dict[str, Value]:
@@ -134,6 +144,32 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
     return sorted((t for t in trials if t.history and t.status not in ("diverged", "failed")), key=rank)
 
 
+class Refit(Record):
+    """The winner's plan, trained on the training and the validation images. It has no validation score."""
+
+    trial: int  # the winner
+    source: str  # the checkpoint of that trial's best epoch, when it was chosen
+    epochs: int
+    train_limit: int | None
+    images: int
+    microbatch: int | None = None
+    checkpoints: tuple[str, ...] = ()  # one for each finished epoch
+    seconds: float = 0.0
+    precision: str = ""
+    test: dict[str, float] = {}
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.checkpoints) == self.epochs
+
+    @property
+    def checkpoint(self) -> str:
+        return self.checkpoints[-1]
+
+    def is_of(self, trial: Trial) -> bool:
+        return (self.trial, self.source) == (trial.trial, trial.best.checkpoint)
+
+
 class SweepRecord(Record):
     id: str
     version: str  # of thawtune
@@ -145,9 +181,13 @@ class SweepRecord(Record):
     classes: list[str]
     images: dict[str, int]
     data_fingerprint: str
-    models: dict[str, ModelInfo]
+    models: dict[str, ModelInfo]  # by `Config.backbone`
     warnings: list[str]
     tune_parts: dict[str, str] = {}  # the classes of the user's scheduler and searcher, if any
+
+    @property
+    def model_names(self) -> str:
+        return " or ".join(dict.fromkeys(info.name for info in self.models.values()))
 
 
 class Summary(Record):

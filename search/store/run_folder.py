@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from thawtune.search.store import lease
-from thawtune.search.store.records import Record, Summary, SweepRecord, Trial
+from thawtune.search.store.records import Record, Refit, Summary, SweepRecord, Trial
 from thawtune.search.views.table import results_csv
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import PARTIAL, Folder, Location
 
 R = TypeVar("R", bound=Record)
-_SWEEP, _SUMMARY, _TRIALS = "sweep.json", "summary.json", "trials"
+_SWEEP, _SUMMARY, _TRIALS, _REFIT = "sweep.json", "summary.json", "trials", "refit.json"
 
 
 class DamagedRecordError(InputError):
@@ -63,6 +63,15 @@ class RunFolder:
 
     def commit_trial(self, trial: Trial) -> None:
         self._write(f"{_TRIALS}/{trial.trial:05}.json", trial)
+
+    def refit(self) -> Refit | None:
+        try:
+            return self._read(_REFIT, Refit)
+        except FileNotFoundError:
+            return None
+
+    def commit_refit(self, refit: Refit) -> None:
+        self._write(_REFIT, refit)
 
     def write_views(self, summary: Summary) -> None:
         self._write(_SUMMARY, summary)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import ray
 from ray import tune
 from ray.tune.callback import CallbackList
 from ray.tune.experiment import Trial as TuneTrial
@@ -110,10 +111,9 @@ class TaskScheduler(_Part, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
         link, task, outcome = self.dispatch.link, self.tasks[trial], result[OUTCOME]
         link.decision = TrialScheduler.CONTINUE
-        before = task.trial.epochs
         if not self.coordinator.received(task, outcome):
             return TrialScheduler.STOP
-        if task.trial.epochs == before:  # it failed, and tries again on the same actor
+        if isinstance(outcome, Failure):  # it tries again on the same actor
             self.dispatch.assign(trial)
         if link.decision == TrialScheduler.PAUSE:
             tune_controller.pause_trial(trial, should_checkpoint=False)  # the run folder has the checkpoint
@@ -186,7 +186,12 @@ class TaskStopper(_Part, tune.Stopper):
     @_guarded(True)
     def stop_all(self) -> bool:
         self.coordinator.tick()
-        if self.coordinator.out_of_time and self.tasks:
+        if self.coordinator.is_overdue and self.tasks:
+            for trial in self.tasks:  # Tune would wait for their epochs
+                if (actor := trial.temporary_state.ray_actor) is not None:
+                    ray.kill(actor)
+            self.gave_up = True
+        elif self.coordinator.out_of_time and self.tasks:
             # A trial that is paused, or still waits for a place, has no epoch to finish.
             self.gave_up |= all(
                 trial.status != TuneTrial.RUNNING and task.purpose == "train"

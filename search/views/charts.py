@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from thawtune.search.store.records import Goal, Trial, ranked
+from thawtune.search.store.records import Goal, SweepRecord, Trial, ranked
 from thawtune.spaces.plan import Plan
 
 # Users' names stay text: no formulas, and the browser's fonts draw every script.
@@ -119,6 +119,43 @@ def score_by_compute(trials: Sequence[Trial], goal: Goal) -> str:
     axes.step(minutes, best, where="post", color=_WINNER)
     axes.set(xlabel="minutes of training, summed over trials", ylabel=goal.metric)
     _focus(axes, values, goal)
+    return _image(axes)
+
+
+def score_by_latency(order: Sequence[Trial], record: SweepRecord, limit: float | None) -> str:
+    """Each backbone's best probe and best tuned trial. `order` has the best first."""
+    axes, goal = _axes(10, 4.2), record.goal
+    best = {(trial.full_config.backbone, trial.role == "probe"): trial for trial in reversed(order)}
+    colours = dict(
+        zip(dict.fromkeys(i.name for i in record.models.values()), itertools.cycle(_OTHERS), strict=False)
+    )
+    points, named = [], set()
+    for (backbone, is_probe), trial in sorted(best.items(), key=lambda item: order.index(item[1])):
+        info = record.models[backbone]
+        point, colour = (1000 * (info.latency or 0), trial.best.metrics[goal.metric]), colours[info.name]
+        axes.plot(*point, "o", color=colour, fillstyle="none" if is_probe else "full", markersize=8, zorder=3)
+        if backbone not in named:
+            axes.annotate(
+                f"{trial.config['image_size']} px", point, (0, 9), textcoords="offset points", ha="center"
+            )
+        named.add(backbone)
+        points.append(point)
+    times, values = zip(*sorted(points), strict=True)
+    axes.step(
+        times, list(itertools.accumulate(values, max if goal.maximise else min)), where="post", color=_GREY
+    )
+    used = {record.models[backbone].name for backbone in named}
+    keys = [(_short(name), colour, "full") for name, colour in colours.items() if name in used]
+    keys += [("probe", "#333", "none"), ("tuned", "#333", "full")]
+    fills: Any = [fill for *_, fill in keys]
+    lines = [
+        Line2D([], [], marker="o", linestyle="", color=c, label=n, fillstyle=f)
+        for (n, c, _), f in zip(keys, fills, strict=True)
+    ]
+    if limit is not None:
+        lines.append(axes.axvline(1000 * limit, color=_RED, linestyle=":", label="max_latency"))
+    axes.legend(handles=lines, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    axes.set(xlabel="milliseconds for one image", ylabel=goal.metric, xlim=(0, None), ymargin=0.15)
     return _image(axes)
 
 

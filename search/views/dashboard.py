@@ -42,7 +42,7 @@ class Mirror:
     """Event files and an Optuna study, built from the records. TensorBoard alone could not read a bucket."""
 
     def __init__(self, results: Results, events: Folder) -> None:
-        self._events, self._space = events, results.sweep.full_space
+        self._events, self._space = events, results.space
         self.storage = optuna.storages.InMemoryStorage()
         name = os.path.basename(results.folder.location)
         self._study = study.new_study(results.record.goal, storage=self.storage, study_name=name)
@@ -55,7 +55,11 @@ class Mirror:
             if trial.epochs > (logged := self._logged.get(trial.trial, 0)):
                 write_events(self._events, trial, logged)
                 self._logged[trial.trial] = trial.epochs
-            if not trial.is_open and trial.role == "searched" and trial.trial not in self._told:
+            if (
+                not trial.is_open
+                and (results.is_fit or trial.role == "searched")
+                and trial.trial not in self._told
+            ):
                 self._study.add_trial(study.frozen(trial, self._space.tuned))
                 self._told.add(trial.trial)
 

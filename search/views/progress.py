@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 class Progress:
-    def __init__(self, goal: Goal, epochs: int, quiet: bool) -> None:
+    def __init__(self, goal: Goal, epochs: int, quiet: bool, began: float | None = None) -> None:
         self._goal, self._epochs, self._quiet = goal, epochs, quiet
         console = Console(force_jupyter=False, highlight=False, soft_wrap=True)
         is_terminal = sys.stdout.isatty()
@@ -33,11 +33,14 @@ class Progress:
         self._ended = 0
         self._best: list[Trial] = []  # of those that have ended, if any
         self._notes: set[str] = set()
-        self._total, self._deadline = 0, math.inf
-        self._began = self._printed = self._drawn = time.monotonic()
+        self._total: int | None = 0
+        self._deadline = math.inf
+        self._printed = self._drawn = time.monotonic()
+        self._began = began or self._printed
         self._first: tuple[float, float] | None = None  # the time, and the trials done, as training began
 
-    def begin(self, trials: Iterable[Trial], total: int, deadline: float) -> None:
+    def begin(self, trials: Iterable[Trial], total: int | None, deadline: float) -> None:
+        """Without a `total`, it is the time that ends the sweep."""
         self._total, self._deadline = total, deadline
         for trial in trials:
             self._count(trial)
@@ -79,13 +82,15 @@ class Progress:
         self._drawn = time.monotonic()
         running = [trial for trial in self._open.values() if trial.status == "running"][:_SHOWN_TRIALS]
         lines = [Text(printable(self._line(t)), no_wrap=True, overflow="ellipsis") for t in running]
-        bar = ProgressBar(self._total, self._done(), width=40)
+        by_time = (self._deadline - self._began, self._drawn - self._began)
+        total, done = by_time if self._total is None else (self._total, self._done())
+        bar = ProgressBar(total, done, width=40)
         self._live.update(Group(Text(), *lines, bar, Text(), Text(self._overall(), "bold")), refresh=True)
 
     def _line(self, trial: Trial) -> str:
         value = "     -" if trial.best_value is None else f"{trial.best_value:.4f}"
         why = f"  {trial.reason}" if trial.status in ("failed", "diverged") else ""
-        where = f"{trial.epochs}/{self._epochs} epochs"
+        where = f"{trial.epochs}/{trial.full_config.length(self._epochs)} epochs"
         return f"trial {trial.trial:<3} {trial.status:<9} {where}  {value}  {settings_text(trial)}{why}"
 
     def _done(self) -> float:
@@ -93,11 +98,11 @@ class Progress:
 
     def _overall(self) -> str:
         now, done = time.monotonic(), self._done()
-        parts = [f"{self._ended}/{self._total} trials"]
+        parts = [f"{self._ended} trials" if self._total is None else f"{self._ended}/{self._total} trials"]
         for best in ranked([*self._best, *self._open.values()])[:1]:
             parts.append(f"best {self._goal.metric} {best.best_value:.4f}")
         parts.append(f"{duration_text(now - self._began)} gone")
         left = self._deadline - now
-        if self._first is not None and done - self._first[1] >= 0.5:
+        if self._total is not None and self._first is not None and done - self._first[1] >= 0.5:
             left = min(left, (now - self._first[0]) / (done - self._first[1]) * (self._total - done))
         return ", ".join(parts + ([f"about {duration_text(max(0, left))} left"] if left < math.inf else []))

@@ -15,7 +15,7 @@ from thawtune.search.analysis.verdict import read_scores
 from thawtune.search.scheduling import study
 from thawtune.search.store.records import now, why_no_result
 from thawtune.search.views import charts, table
-from thawtune.search.views.summary_text import state_line
+from thawtune.search.views.summary_text import refit_lines, state_line
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.plan import compile_plan
 from thawtune.spaces.units import duration_text
@@ -55,14 +55,16 @@ def _context(results: Results) -> dict[str, Any]:
         "written": now(),
         "trials": order + [trial for trial in results.trials if trial.trial not in placed],
         "leaders": _LEADERS,
-        "keys": list(results.sweep.full_space.tuned),
+        "keys": list(results.space.tuned),
+        "is_fit": results.is_fit,
+        "refit": " ".join(refit_lines(results)),
         "winner": order[0] if order else None,
     }
     if not order:
         return context | {"why": why_no_result(results.trials)}
     winner, goal = order[0], results.record.goal
     config = winner.full_config
-    layers = results.record.models[config.model].layers
+    layers = results.record.models[config.backbone].layers
     plan = compile_plan(config, results.sweep.epochs, layers)
     shares, scores = _importances(results), read_scores(results.folder.files, winner, "val")
     return context | {
@@ -71,6 +73,8 @@ def _context(results: Results) -> dict[str, Any]:
         "schedule": charts.schedule(plan, list(layers.units(config.unfreeze_unit)), winner.best_epoch or 0),
         "compute": charts.score_by_compute(results.trials, goal),
         "importances": shares and charts.importances(shares),
+        "latency": results.is_fit
+        and charts.score_by_latency(order, results.record, results.sweep.search.max_latency),
         "fewest": _FEWEST_FOR_IMPORTANCE,
         "confusion": scores and _confusion(scores, results.classes),
     }
@@ -82,7 +86,7 @@ def _importances(results: Results) -> dict[str, float]:
     if len(trials) < _FEWEST_FOR_IMPORTANCE or len({trial.best_value for trial in trials}) < 2:
         return {}
     distributions: dict[str, optuna.distributions.BaseDistribution] = {}
-    for key, domain in results.sweep.full_space.tuned.items():
+    for key, domain in results.space.tuned.items():
         values = {trial.tuned_config.get(key, "no effect") for trial in trials}
         if len(values) > 1 and "no effect" not in values:
             distributions[key] = study.distribution(domain)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from thawtune.search.analysis.results import Results
 from thawtune.search.views.table import settings_text, value_text
-from thawtune.spaces.units import duration_text
+from thawtune.spaces.units import duration_text, latency_text
 from thawtune.trainables.io.storage import is_remote
 
 
@@ -33,13 +33,41 @@ def state_line(results: Results) -> str:
     )
 
 
+def refit_lines(results: Results) -> list[str]:
+    if (refit := results.refit) is None:
+        return []
+    test = refit.test.get(name := results.metric.replace("val_", "test_", 1))
+    scored = "" if test is None else f" Its {name} is {test:.4f}."
+    return [
+        f"Trial {refit.trial} was refitted on {refit.images:,} training and validation images, and that "
+        f"is the model to export. It has no validation score.{scored}"
+    ]
+
+
+def _steps(results: Results) -> list[str]:
+    verdict = results.verdict()
+    rows: list[Sequence[object]] = [("", results.metric, "", "")]
+    for c in sorted(verdict.contenders, key=lambda c: ("probe", "recipe", "searched").index(c.trial.role)):
+        error = "" if c.error is None else f" +/- {c.error:.4f}"
+        backbone = f"{c.trial.config['model']} at {c.trial.config['image_size']} px"
+        latency = latency_text(results.record.models[c.trial.full_config.backbone].latency or 0)
+        rows.append(
+            (f"  {c.name}", f"{c.value:.4f}{error}", f"trial {c.trial.trial}", f"{backbone}, {latency}")
+        )
+    name = results.metric.replace("val_", "test_", 1)
+    test = results.best_trial.test.get(name) if results.refit is None else None
+    own = [] if test is None else [f"The winner's {name} is {test:.4f}."]
+    saved = f"The winner's plan is saved as {typed(results.folder.files / 'sweep.yaml')}."
+    return ["", *aligned(rows), *verdict.sentences, "", *refit_lines(results), *own, saved]
+
+
 def status_text(results: Results) -> str:
     rows: list[Sequence[object]] = [("trial", "status", "epochs", results.metric, "time", "settings")]
     for t in results.trials:
         value = "-" if t.best_value is None else f"{t.best_value:.4f}"
         why = f"  ({t.reason})" if t.reason else ""
         rows.append((t.trial, t.status, t.epochs, value, duration_text(t.seconds), settings_text(t) + why))
-    return "\n".join([*aligned(rows), "", state_line(results)])
+    return "\n".join([*aligned(rows), "", state_line(results), *refit_lines(results)])
 
 
 def best_text(results: Results, whole: bool) -> str:
@@ -50,8 +78,7 @@ def best_text(results: Results, whole: bool) -> str:
     return "\n".join([title, *settings])
 
 
-def closing_text(results: Results) -> str:
-    lines = ["", state_line(results), "", best_text(results, whole=False)]
+def _against_recipes(results: Results) -> list[str]:
     verdict = results.verdict()
     has_test = any(contender.test_value is not None for contender in verdict.contenders)
     if verdict.sentences or has_test:
@@ -60,10 +87,17 @@ def closing_text(results: Results) -> str:
             error = "" if contender.error is None else f" +/- {contender.error:.4f}"
             test = "" if contender.test_value is None else f"{contender.test_value:.4f}"
             rows.append((f"  {contender.name}", f"{contender.value:.4f}{error}", test))
-        lines += ["", *aligned(rows), *verdict.sentences]
+        return ["", *aligned(rows), *verdict.sentences]
+    return []
+
+
+def closing_text(results: Results) -> str:
+    lines = ["", state_line(results), "", best_text(results, whole=False)]
+    lines += _steps(results) if results.is_fit else _against_recipes(results)
     for trial in [trial for trial in results.trials if trial.status == "failed"][:1]:
         lines += ["", trial.cause]
     folder = typed(results.folder.location)
     commands = [f"thawtune resume {folder}"] if results.state == "stopped" else []
+    commands += [f"thawtune resume {folder} --time-budget TIME"] * (results.is_fit and not commands)
     commands += [f"thawtune report {folder}", f"thawtune export {folder} --to model"]
     return "\n".join([*lines, "", "Next:", *(f"  {command}" for command in commands)])

@@ -49,4 +49,10 @@ def value_text(value: Any) -> str:
 def settings_text(trial: Trial) -> str:
     """What sets a trial apart from the others."""
     tuned = " ".join(f"{key}={value_text(value)}" for key, value in trial.tuned_config.items())
-    return f"recipe: {trial.recipe}" if trial.recipe else tuned
+    if trial.role == "searched":
+        return tuned
+    if trial.role == "probe":
+        return f"probe: {tuned}"
+    # Only a fit's recipes have tuned keys.
+    varied = [key for key in ("model", "image_size", "augment", "train_epochs") if key in trial.tuned]
+    return " ".join([f"recipe: {trial.recipe}", *(f"{key}={trial.config[key]}" for key in varied)])

@@ -306,12 +306,3 @@ def test_skewed_classes_get_a_warning_unless_the_metric_allows_for_them(tmp_path
     )
     results = run(values, tmp_path / "b")
     assert not results.record.warnings and results.trials[0].train_loss != results.trials[1].train_loss
-
-
-@pytest.mark.parametrize(
-    ("changes", "warned"),
-    [({}, True), ({"weights": "none"}, False), ({"space": {"lr": 1e-4}}, False)],
-)
-def test_the_default_rates_get_a_warning_on_a_pretrained_model_of_another_kind(images, changes, warned):
-    prepared = prepare(*api.resolve(settings(images) | {"space": None, "search": {}} | changes))
-    assert any("too high for tiny:network" in warning for warning in prepared.warnings) == warned

@@ -49,7 +49,7 @@ def test_set_changes_one_key_and_keeps_the_default_space(tmp_path):
         ("data: x\nepochs: 3\nEpochs: 4", "epochs: this key is given twice"),
         ("data: x\nserch: {}", "Did you mean 'search'"),
         ("data: x\nlr: 0.1", "as space.lr"),
-        ("data: {path: x, augment: flips}", "data.augment: must be 'none', 'flip' or 'standard'"),
+        ("data: {path: x, augment: flips}", "data.augment: must be 'none', 'flip', 'standard', 'strong' or"),
         ("data: {path: 2024}", "data.path: reads as a number"),
         ("epochs: 3", "data: this key is required"),
         ("data: x\nepochs: 3\nspace: {head_epoch: [1, 3]}", "space.head_epoch: 3 is past the end"),

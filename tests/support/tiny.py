@@ -41,6 +41,13 @@ def wide(config, num_classes):
     return Network(num_classes, config.get("width", 24))
 
 
+def blind(config, num_classes):
+    """Its features are all zero until its neck has trained."""
+    model = Network(num_classes)
+    nn.init.zeros_(model.neck[2].weight)
+    return model
+
+
 def composer_model(config, num_classes):
     from composer.models import ComposerClassifier
     from torchmetrics import MetricCollection

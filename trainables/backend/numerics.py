@@ -28,6 +28,13 @@ def has_bf16(device: str) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
+def gains_by_bf16(device: str) -> bool:
+    """Intel's cores with AVX-512 FP16 are quick at bf16 only through AMX, which a hypervisor may hide."""
+    if device == "cpu" and torch.ops.mkldnn._is_mkldnn_fp16_supported():
+        return bool(torch.cpu._is_amx_tile_supported())
+    return has_bf16(device)
+
+
 @dataclass(frozen=True)
 class Numerics:
     device: str
@@ -38,7 +45,7 @@ class Numerics:
     def choose(cls, precision: str, allocation: Allocation) -> "Numerics":
         device = "cuda" if allocation.gpus and torch.cuda.is_available() else "cpu"
         if precision == "auto":
-            precision = "bf16" if has_bf16(device) else "fp16" if device == "cuda" else "fp32"
+            precision = "bf16" if gains_by_bf16(device) else "fp16" if device == "cuda" else "fp32"
         if precision == "fp16" and device == "cpu":
             raise InputError("precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
         return cls(device, precision, max(1, int(allocation.cpus)))

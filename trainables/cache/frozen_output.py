@@ -8,22 +8,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from thawtune.spaces.layers import Cut, LayerMap
-from thawtune.spaces.plan import Stage, digest
-from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.layers import Cut
+from thawtune.spaces.plan import digest
 from thawtune.trainables.backend.numerics import Numerics
-from thawtune.trainables.cache.node_cache import shared_rows
+from thawtune.trainables.cache.allowance import ROW_HEADER, fitting
+from thawtune.trainables.cache.node_cache import has_rows, shared_rows
 from thawtune.trainables.data import augmentation
-from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.data.loader import ImageFeed, Inputs, to_device
+from thawtune.trainables.data.loader import Feed, ImageFeed, Inputs, to_device
 from thawtune.trainables.io.tensor_files import tensors_digest
 from thawtune.trainables.models.cutting import capture
-from thawtune.trainables.models.info import ModelInfo
-from thawtune.trainables.models.starting import example_images
-from thawtune.trainables.models.tracing import evaluating
+from thawtune.trainables.models.tracing import evaluating, example_images
 
 _CHUNK = 32  # fixed, so that an image is always computed in the same company
-_ALIGN = 64  # bytes; a row opens with this many, of which the first says whether the image was readable
 
 
 @dataclass(frozen=True)
@@ -41,43 +37,21 @@ class Column:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-def training_views(sweep: Sweep) -> int:
-    """How many versions of a training image there are: 0 where they are endless."""
-    return 0 if sweep.transform is not None else {"none": 1, "flip": 2, "standard": 0}[sweep.data.augment]
-
-
-def stored_rows(sweep: Sweep, catalog: Catalog) -> int:
-    return len(catalog.splits["train"]) * training_views(sweep) + len(catalog.splits["val"])
-
-
 def choose_columns(
-    model: nn.Module, info: ModelInfo, sweep: Sweep, catalog: Catalog, numerics: Numerics
+    model: nn.Module, cuts: Sequence[Cut], image_size: int, numerics: Numerics, budget: int, rows: int
 ) -> list[Column]:
     """The deepest cuts that fit the budget together, shallowest first."""
-    if not (cuts := info.cuts) or not sweep.cache:
+    if not cuts:
         return []
     with evaluating(model), numerics.autocast():
-        inputs = capture(model, example_images(2, sweep.data.image_size).to(numerics.device), cuts)
-    room = sweep.budgets.frozen_output / len(sweep.model) / stored_rows(sweep, catalog) - _ALIGN
+        inputs = capture(model, example_images(2, image_size).to(numerics.device), cuts)
     columns: list[Column] = []
-    for cut, value in reversed(list(zip(cuts, inputs, strict=True))):
+    for cut, value in zip(cuts, inputs, strict=True):
         order = (0, *sorted(range(1, value.dim()), key=value.stride().__getitem__, reverse=True))
-        column = Column(cut, value.dtype, order, value.permute(order).shape[1:], tensors_digest({"": value}))
-        room -= column.size
-        if room < 0:
-            break
-        columns.insert(0, column)
-    return columns
-
-
-def frozen_depth(stage: Stage, layers: LayerMap) -> int:
-    """How many layers, from the input, have not changed since the start."""
-    if stage.training is None:
-        return len(layers.layers)
-    if stage.training.update_frozen_bn:
-        return 0
-    trainable = dict(stage.training.layers)
-    return next((i for i, layer in enumerate(layers.layers) if layer.name in trainable), len(layers.layers))
+        columns.append(
+            Column(cut, value.dtype, order, value.permute(order).shape[1:], tensors_digest({"": value}))
+        )
+    return columns[len(columns) - fitting([column.size for column in columns], budget, rows) :]
 
 
 def column_for(depth: int, columns: Sequence[Column]) -> Column | None:
@@ -90,44 +64,62 @@ def columns_used(depths: Iterable[int] | None, columns: Sequence[Column]) -> lis
 
 
 class FrozenOutput:
-    """One split's table. Every column comes from the same pass over the images, whichever are stored."""
+    """One split's table, of its images or of their mirror images.
+
+    Every column comes from the same pass over the images, whichever are stored.
+    """
 
     def __init__(
-        self, model: nn.Module, feed: ImageFeed, views: int, used: list[Column], numerics: Numerics, key: str
+        self,
+        model: nn.Module,
+        feed: ImageFeed,
+        mirrored: bool,
+        used: list[Column],
+        numerics: Numerics,
+        key: str,
     ) -> None:
-        self._samples, self._views, self._device = len(feed.reader.split), views, numerics.device
         cuts = [column.cut for column in used]
-        ends = np.cumsum([_ALIGN, *(column.size for column in used)]).tolist()
-        self._bytes = {column: slice(ends[i], ends[i + 1]) for i, column in enumerate(used)}
+        ends = np.cumsum([ROW_HEADER, *(column.size for column in used)]).tolist()
+        self.bytes = {column: slice(ends[i], ends[i + 1]) for i, column in enumerate(used)}
 
         def compute(start: int, stop: int) -> np.ndarray:
             rows = np.zeros((stop - start, ends[-1]), np.uint8)
-            first = start // views
-            ((ids, images),) = feed([np.arange(first, stop // views)], None)
-            for view in range(views if len(ids) else 0):
-                places = (ids - first) * views + view
+            ((ids, images),) = feed([np.arange(start, stop)], None)
+            if len(ids):
                 with evaluating(model), numerics.autocast():
-                    inputs = capture(model, images.flip(3) if view else images, cuts)
-                rows[places, 0] = 1
+                    inputs = capture(model, images.flip(3) if mirrored else images, cuts)
+                rows[ids - start, 0] = 1
                 for column, value in zip(used, inputs, strict=True):
                     flat = value.permute(column.order).reshape(len(ids), -1).to("cpu", column.dtype)
-                    rows[places, self._bytes[column]] = flat.contiguous().view(torch.uint8).numpy()
+                    rows[ids - start, self.bytes[column]] = flat.contiguous().view(torch.uint8).numpy()
             return rows
 
         layout = [(column.cut.module, column.probe) for column in used]
         source = (type(feed.reader).__name__, feed.reader.split.key)
-        name = f"frozen-{digest(key, numerics.key, source, views, layout)}"
-        self._table = shared_rows(name, self._samples * views, ends[-1], _CHUNK * views, compute)
-        for sample in np.flatnonzero(self._table[::views, 0] == 0):
+        name = f"frozen-{digest(key, numerics.key, source, mirrored, layout)}"
+        if torch.get_num_threads() != numerics.threads and not has_rows(name):
+            name += f"-{torch.get_num_threads()}"  # a refit's many threads may round otherwise
+        self.rows = shared_rows(name, len(feed.reader.split), ends[-1], _CHUNK, compute)
+        for sample in np.flatnonzero(self.rows[:, 0] == 0):
             feed.reader.unreadable.setdefault(feed.reader.split.entry(sample).name, "it cannot be decoded")
 
-    def feed(self, at: Column, batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
-        back = np.argsort(at.order).tolist()
+
+def frozen_feed(tables: Sequence[FrozenOutput], at: Column, device: str) -> Feed:
+    """From the table of the images and, where they are flipped at random, that of their mirror images."""
+    plain, back = tables[0], np.argsort(at.order).tolist()
+
+    def feed(batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
         for ids in batches:
-            rows = ids * self._views
-            if draws is not None and self._views == 2:
-                rows = rows + augmentation.is_flipped(draws[ids])
-            readable = self._table[rows, 0] == 1
-            content = torch.from_numpy(np.ascontiguousarray(self._table[rows[readable], self._bytes[at]]))
-            values = content.view(at.dtype).view(len(content), *at.shape)
-            yield ids[readable], to_device(values, self._device).permute(back)
+            ids = ids[plain.rows[ids, 0] == 1]
+            content = np.empty((len(ids), at.size), np.uint8)
+            views = (
+                np.zeros(len(ids), int)
+                if draws is None
+                else augmentation.is_flipped(draws[ids]) * (len(tables) - 1)
+            )
+            for row, sample, view in zip(content, ids.tolist(), views.tolist(), strict=True):
+                row[:] = tables[view].rows[sample, plain.bytes[at]]
+            values = torch.from_numpy(content).view(at.dtype).view(len(ids), *at.shape)
+            yield ids, to_device(values, device).permute(back)
+
+    return feed

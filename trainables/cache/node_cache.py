@@ -51,6 +51,10 @@ def make_room() -> None:
             Path(path).unlink(missing_ok=True)
 
 
+def has_rows(name: str) -> bool:
+    return (cache_folder() / f"{name}.rows").exists()
+
+
 def shared_rows(
     name: str, rows: int, width: int, chunk: int, compute: Callable[[int, int], np.ndarray]
 ) -> np.ndarray:

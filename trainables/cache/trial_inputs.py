@@ -1,71 +1,106 @@
 """Decides, stage by stage, whether a trial reads images or the cached output of its frozen front."""
 
-import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from torch import nn
 
 from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.plan import Stage
-from thawtune.trainables.cache.frozen_output import choose_columns, column_for, frozen_depth, training_views
-from thawtune.trainables.data.loader import Loader
+from thawtune.spaces.plan import Intake, Stage
+from thawtune.trainables.cache.allowance import frozen_depth, share_of_budget, stored_rows, training_views
+from thawtune.trainables.cache.frozen_output import Column, choose_columns, column_for, frozen_feed
+from thawtune.trainables.data.joining import JoinedReader, joined_feed
+from thawtune.trainables.data.loader import Feed, ImageFeed, Loader
 from thawtune.trainables.io.state_dicts import changed_tensors
-from thawtune.trainables.loop.extras import Extras
 from thawtune.trainables.models.cutting import Shortcut
-from thawtune.trainables.models.info import ModelInfo
-from thawtune.trainables.models.starting import example_images
-from thawtune.trainables.models.tracing import trace
+from thawtune.trainables.models.tracing import example_images, trace
 from thawtune.trainables.runtime.context import WorkerContext
+
+# A refit has no validation score. It still evaluates, on a few images, since that is where a divergence
+# shows and where an algorithm such as EMA puts its weights in place.
+_FEW = 8
 
 
 class TrialInputs:
     def __init__(
-        self, context: WorkerContext, info: ModelInfo, config: TrialConfig, network: nn.Module, extras: Extras
+        self,
+        context: WorkerContext,
+        backbone: str,
+        intake: Intake,
+        config: TrialConfig,
+        network: nn.Module,
+        transform: Callable[..., Any] | None = None,
+        cache_breakers: Sequence[str] = (),
     ) -> None:
-        """`network` still has its starting weights."""
-        self._context, self._info, self._config = context, info, config
-        self._network, self._extras = network, extras
+        """`network` still has its starting weights. `cache_breakers` may change it or its inputs."""
+        job, numerics = context.job, context.numerics
+        self._context, self._backbone, self._info = context, backbone, job.models[backbone]
+        self._intake, self._config, self._network, self._transform = intake, config, network, transform
         self.notes: set[str] = set()
-        sweep, numerics = context.job.sweep, context.numerics
-        self._obstacle = self._find_obstacle()
-        if not self._obstacle and (info.name in context.factories or info.name not in context.columns):
-            context.columns[info.name] = choose_columns(network, info, sweep, context.job.catalog, numerics)
-        self._columns = [] if self._obstacle else context.columns[info.name]
+        self._obstacle = self._find_obstacle(cache_breakers)
+        key = (backbone, intake.limit)
+        if not self._obstacle and (self._info.name in context.factories or key not in context.columns):
+            budget = share_of_budget(job.sweep, job.models, backbone)
+            rows = stored_rows(job.sweep, job.catalog, intake.limit)
+            context.columns[key] = choose_columns(
+                network, self._info.cuts, intake.image_size, numerics, budget, rows
+            )
+        self._columns = [] if self._obstacle else context.columns[key]
         if self._columns:
-            self._example = example_images(1, sweep.data.image_size).to(numerics.device)
+            self._example = example_images(1, intake.image_size).to(numerics.device)
             with numerics.autocast():
                 self._trace = trace(network, lambda: network(self._example))
         elif self._obstacle is None:
             self._obstacle = "no block's output fits budgets.frozen_output"
 
-    def _find_obstacle(self) -> str | None:
+    def _find_obstacle(self, cache_breakers: Sequence[str]) -> str | None:
         info = self._info
-        if self._extras.cache_breakers:
-            return f"{self._extras.cache_breakers[0]} may change the inputs or the model"
+        if cache_breakers:
+            return f"{cache_breakers[0]} may change the inputs or the model"
         if info.own_loss:
             return f"{info.name} is a ComposerModel, whose loss may look at the inputs"
         if not info.cuts:
             return f"{info.name} cannot be cut at a block boundary"
         if info.name in self._context.factories:
-            changed = changed_tensors(self._network.state_dict(), self._context.start(info.name))
+            changed = changed_tensors(self._network.state_dict(), self._context.start(info))
             if any(name.rpartition(".")[0] != info.layers.classifier for name in changed):
                 return f"the starting weights of {info.name} depend on the config"
         return None
 
-    def loader(self, split: str, batch_size: int = 1) -> Loader:
-        feed = self._context.images(split, self._info, self._extras.transform)
-        return Loader(feed.reader, feed, batch_size, self._context.rank, self._context.ranks)
+    def images(self, split: str) -> list[ImageFeed]:
+        """The parts of what this trial takes for the split."""
+        intake, context = self._intake, self._context
+        if split != "train":
+            limit = _FEW * context.ranks if split == "val" and intake.with_val else None
+            return [context.images(split, self._info, Intake(intake.image_size, "none", limit))]
+        parts = {"train": intake} | ({"val": intake._replace(limit=None)} if intake.with_val else {})
+        return [context.images(name, self._info, part, self._transform) for name, part in parts.items()]
+
+    def loader(self, split: str, batch_size: int = 1, shared: bool = True) -> Loader:
+        """`shared` says whether the ranks divide the images among them."""
+        feeds, context = self.images(split), self._context
+        reader = feeds[0].reader if len(feeds) == 1 else JoinedReader(feeds[0].reader, feeds[1].reader)
+        ranks = (context.rank, context.ranks) if shared else ()
+        return Loader(reader, self._feed(feeds, None, 0), batch_size, *ranks)
+
+    def _feed(self, images: list[ImageFeed], column: Column | None, views: int) -> Feed:
+        def cached(feed: ImageFeed, at: Column) -> Feed:
+            table = self._context.frozen_output
+            tables = [table(feed, self._backbone, self._config, self._columns, bool(v)) for v in range(views)]
+            return frozen_feed(tables, at, feed.device)
+
+        feeds = [feed if column is None else cached(feed, column) for feed in images]
+        return feeds[0] if len(feeds) == 1 else joined_feed(feeds[0], feeds[1], len(images[0].reader.split))
 
     def serve(self, loader: Loader, split: str, stage: Stage) -> Shortcut | None:
         """Points the loader at the deepest cut that the stage allows, and returns the way on from there."""
         column = column_for(frozen_depth(stage, self._info.layers), self._columns)
         if column is None:
             self._explain(stage)
-        if column is None or (split == "train" and not training_views(self._context.job.sweep)):
-            loader.feed = self._context.images(split, self._info, self._extras.transform)
-            return None
-        table = self._context.frozen_output(split, self._info, self._config, self._columns)
-        loader.feed = functools.partial(table.feed, column)
-        return Shortcut(self._network, column.cut, self._example, self._trace)
+        views = training_views(self._intake.augment, self._transform is not None) if split == "train" else 1
+        column = column if views else None
+        loader.feed = self._feed(self.images(split), column, views)
+        return None if column is None else Shortcut(self._network, column.cut, self._example, self._trace)
 
     def _explain(self, stage: Stage) -> None:
         layers = self._info.layers.layers

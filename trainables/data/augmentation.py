@@ -64,6 +64,14 @@ def sampled(images: torch.Tensor, boxes: np.ndarray, flips: np.ndarray, size: in
     return pixels.permute(0, 2, 3, 1)
 
 
+def distorted(images: torch.Tensor) -> torch.Tensor:
+    """torchvision's RandAugment on each of a uint8 batch, drawing from torch's global generator."""
+    from torchvision.transforms import v2
+
+    distort = v2.RandAugment(interpolation=v2.InterpolationMode.BILINEAR)
+    return torch.stack([distort(image.permute(2, 0, 1)).permute(1, 2, 0) for image in images])
+
+
 def normalised(images: torch.Tensor, mean: Sequence[float], std: Sequence[float]) -> torch.Tensor:
     """From sample, row, column, colour with values up to 255, to a model's input in channels_last."""
     count, height, width, _ = images.shape

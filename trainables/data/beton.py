@@ -141,7 +141,7 @@ class BetonReader(Reader):
         self._aspects = _aspects(file, images)[self._rows].astype(np.float32)
         has_own_shape = np.allclose(self._aspects, (images["width"] / images["height"])[self._rows])
         # FFCV can neither pad nor undo a squash, so then it gives whole pictures that are fitted here.
-        self._fits_here = split.view.fit == "pad" or (split.view.fit == "crop" and not has_own_shape)
+        self._fits_here = split.view.fit == "pad" or (split.view.fit != "squash" and not has_own_shape)
 
         from ffcv.fields.decoders import CenterCropRGBImageDecoder
         from ffcv.loader import Loader

@@ -1,9 +1,10 @@
 """The data of a sweep, checked and split: the same for every kind of source."""
 
 import functools
+import math
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,8 +43,10 @@ class Catalog:
     def counts(self, split: str) -> np.ndarray:
         return np.bincount(self.splits[split].labels, minlength=len(self.classes))
 
-    def open(self, split: str, threads: int) -> Reader:
-        return _READERS[self.reader](self.splits[split], threads)
+    def open(self, split: str, threads: int, view: View | None = None, limit: int | None = None) -> Reader:
+        """`view` and `limit` are those of a trial that has its own."""
+        whole = self.splits[split]
+        return _READERS[self.reader](replace(whole, view=view or whole.view).part(limit), threads)
 
 
 def build_catalog(listing: Listing, data: Data, seed: int) -> Catalog:
@@ -56,16 +59,19 @@ def build_catalog(listing: Listing, data: Data, seed: int) -> Catalog:
     for entry in sorted(listing.entries, key=lambda e: (index[e.label], e.member, composed(e.location))):
         parts[entry.split].append(entry)
     _check_groups(parts)
+    most = data.val_limit or math.inf
     if not parts["val"]:
-        parts["train"], parts["val"] = hold_out(parts["train"], data.val_fraction, seed)
+        fraction = min(data.val_fraction, most / len(parts["train"]))
+        parts["train"], parts["val"] = hold_out(parts["train"], fraction, seed)
+    elif len(parts["val"]) > most:
+        warnings.append(f"Validating on about {most:,} of {len(parts['val']):,} images (data.val_limit).")
+        parts["val"] = stratified_part(parts["val"], most / len(parts["val"]), seed)
     if data.train_fraction < 1:
         parts["train"] = stratified_part(parts["train"], data.train_fraction, seed)
 
     splits = {}
     for name, entries in parts.items():
-        view = View(data.image_size, data.fit)
-        if name == "train" and data.augment == "standard":
-            view = View.for_random_crops(*view)
+        view = View.for_training(data.image_size, data.fit, data.augment if name == "train" else "none")
         checkable = entries and listing.reader == "decoded"
         bad = undecodable(entries, view, min(16, os.cpu_count() or 1)) if checkable else {}
         skipped |= {entries[position].name: reason for position, reason in bad.items()}

@@ -41,8 +41,10 @@ class ImageFeed:
             if self.augment == "standard":
                 boxes = augmentation.crop_boxes(drawn, pixels.aspects)
                 images = augmentation.cropped(images, boxes, augmentation.is_flipped(drawn), self.image_size)
-            elif self.augment == "flip":
+            elif self.augment in ("flip", "strong"):
                 images = augmentation.flipped(images, augmentation.is_flipped(drawn))
+            if self.augment.startswith("strong"):
+                images = augmentation.distorted(images)
             if self.transform is not None:
                 images = torch.stack([_transformed(self.transform, image) for image in images])
         return augmentation.normalised(images, self.mean, self.std)

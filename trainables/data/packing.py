@@ -44,7 +44,7 @@ class _Samples:
             self.ids = np.concatenate([part.ids for part in catalog.open(name, 1).read(batches)]).astype(int)
         self.view = View(data.image_size, data.fit)
         if name == "train":
-            self.view = View.for_random_crops(*self.view)
+            self.view = View.for_training(*self.view, "standard")
         # For random crops it is stored as it is served, which spares FFCV a resize in every epoch.
         self._keeps_shape = self.view.fit == "squash" and data.augment != "standard"
 

@@ -30,10 +30,12 @@ class View(NamedTuple):
     """The square that a reader makes of each picture."""
 
     side: int
-    fit: str  # crop, pad, or squash: the whole picture, from which random crops are cut later
+    fit: str  # crop, floor_crop, pad, or squash: the whole picture, from which random crops are cut later
 
     @classmethod
-    def for_random_crops(cls, image_size: int, fit: str) -> "View":
+    def for_training(cls, image_size: int, fit: str, augment: str) -> "View":
+        if augment != "standard":
+            return cls(image_size, fit)
         return cls(math.ceil(image_size * _CROP_MARGIN), "pad" if fit == "pad" else "squash")
 
 
@@ -88,7 +90,8 @@ def fitted(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
         return np.asarray(canvas), 1.0
     # torchvision's Resize(side) and CenterCrop(side), in one step that skips what is cut off.
     wide, high = (int(side * length / min(image.size)) for length in image.size)
-    left, top = round((wide - side) / 2), round((high - side) / 2)
+    whole = math.floor if view.fit == "floor_crop" else round
+    left, top = whole((wide - side) / 2), whole((high - side) / 2)
     right, bottom = left + side, top + side
     box = (left * width / wide, top * height / high, right * width / wide, bottom * height / high)
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, box)), 1.0

@@ -27,6 +27,17 @@ class Split:
     def entry(self, sample: int) -> Entry:
         return self.entries[self.usable[sample]]
 
+    def part(self, limit: int | None) -> "Split":
+        """At most so many samples, with the classes in proportion. A larger part holds every smaller one."""
+        if limit is None or limit >= len(self):
+            return self
+        order = np.random.default_rng(0).permutation(len(self))
+        order = order[np.argsort(self.labels[order], kind="stable")]
+        counts, labels = np.bincount(self.labels), self.labels[order]
+        place = np.arange(len(self)) - (np.cumsum(counts) - counts)[labels]  # within its class
+        ids = np.sort(order[np.argsort(place / counts[labels], kind="stable")[:limit]])
+        return Split([self.entry(sample) for sample in ids], np.arange(limit), self.labels[ids], self.view)
+
     @functools.cached_property
     def key(self) -> str:
         return digest([self.entries[i].digest for i in self.usable], self.labels.tolist(), self.view)

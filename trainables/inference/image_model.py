@@ -11,7 +11,7 @@ from PIL import Image
 from pydantic import BaseModel
 from torch import nn
 
-from thawtune.spaces.config import Config, TrialConfig, Value
+from thawtune.spaces.config import OPTIONAL_KEYS, Config, TrialConfig, Value
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_factory
 from thawtune.trainables.backend.numerics import autocast, has_bf16, make_channels_last
@@ -21,6 +21,7 @@ from thawtune.trainables.data.listing import Entry
 from thawtune.trainables.data.pictures import UnreadableError, View, decode, fitted, upright_rgb
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.models import building
+from thawtune.trainables.models.info import Architecture
 from thawtune.trainables.patching import signal_handlers_kept
 from thawtune.trainables.user_code import import_factory
 
@@ -42,12 +43,20 @@ class ModelCard(BaseModel, frozen=True):
     config: dict[str, Value]
     code_folder: str | None = None
     algorithms: str | None = None  # the factory whose algorithms changed the architecture, if any did
+    architecture: Architecture | None = None  # of a model from the hub or a folder
+
+    @property
+    def library(self) -> str | None:
+        """The one that can load the model by itself, if any."""
+        if self.algorithms or is_factory(self.model) or building.is_torchvision(self.model):
+            return None
+        return self.architecture.library if self.architecture else "timm"
 
 
 class ImageModel(nn.Module):
     """Maps a batch of preprocessed images to logits, in the precision that it was scored in.
 
-    `network` is the plain timm, torchvision or user's module.
+    `network` is the plain timm, torchvision, transformers or user's module.
     """
 
     def __init__(self, card: ModelCard, weights: StateDict, factories: dict[str, Any] | None = None) -> None:
@@ -100,10 +109,12 @@ def _build(card: ModelCard, weights: StateDict, given: dict[str, Any]) -> nn.Mod
     def factory(key: str, name: str) -> Callable[..., Any]:
         return import_factory(key, given.get(name) or given.get(key) or name, card.code_folder)
 
-    config = TrialConfig(Config.from_flat(card.config))
+    config = TrialConfig(Config.from_flat(card.config, own=OPTIONAL_KEYS))
     with building.seeded(0), signal_handlers_kept():
         source = factory("model", card.model) if is_factory(card.model) else card.model
-        network = building.build(source, config, len(card.classes), card.image_size)
+        network = building.build(
+            source, config, len(card.classes), card.image_size, architecture=card.architecture
+        )
         classifier = building.fit_classifier(network, card.classifier, len(card.classes))
         if classifier.bias is None and f"{card.classifier}.bias" in weights:  # from a head that was folded in
             classifier.bias = nn.Parameter(torch.zeros(len(card.classes)))

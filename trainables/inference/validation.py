@@ -6,26 +6,35 @@ import numpy as np
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from thawtune.spaces.plan import Intake
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.loader import ImageFeed, Loader
+from thawtune.trainables.data.pictures import View
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.inference.scores import METRICS, Scores
-from thawtune.trainables.models.building import is_composer_model
+from thawtune.trainables.models.building import is_composer_model, seeded
 
 _BATCH = 64
 _MOST_BATCHES = 200  # for BatchNorm statistics, which have long settled by then
 
 
 class Validator:
-    def __init__(self, sweep: Sweep, catalog: Catalog, metric: str) -> None:
+    def __init__(self, sweep: Sweep, catalog: Catalog, metric: str, intake: Intake, fit: str) -> None:
+        self._intake = intake
         self._sweep, self._metric = sweep, metric.removeprefix("val_")
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._readers = {name: catalog.open(name, torch.get_num_threads()) for name in ("train", "val")}
+        size, threads = intake.image_size, torch.get_num_threads()
+        self._readers = {
+            "train": catalog.open(
+                "train", threads, View.for_training(size, fit, intake.augment), intake.limit
+            ),
+            "val": catalog.open("val", threads, View(size, fit)),
+        }
 
     def _loader(self, split: str, model: ImageModel) -> Loader:
-        reader, data, card = self._readers[split], self._sweep.data, model.card
-        feed = ImageFeed(reader, data.image_size, data.augment, card.mean, card.std, self._device)
+        reader, card = self._readers[split], model.card
+        feed = ImageFeed(reader, card.image_size, self._intake.augment, card.mean, card.std, self._device)
         return Loader(reader, feed, _BATCH)
 
     @torch.no_grad()
@@ -41,9 +50,10 @@ class Validator:
             norm.train()
         loader = self._loader("train", model)
         loader.shuffle(self._sweep.seed, self._sweep.epochs, sampling)
-        for _, (images, _) in zip(range(_MOST_BATCHES), loader, strict=False):
-            if len(images) > 1:
-                model(images)
+        with seeded(self._sweep.seed):  # for the strong augmentation
+            for _, (images, _) in zip(range(_MOST_BATCHES), loader, strict=False):
+                if len(images) > 1:
+                    model(images)
         model.eval()
 
     @torch.no_grad()

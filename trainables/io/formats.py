@@ -11,11 +11,11 @@ from thawtune.spaces.errors import InputError, ThawtuneError
 from thawtune.trainables.io.storage import Folder
 
 VERSIONS = {
-    "record": 1,
+    "record": 2,
     "tensors": 1,
     "scores": 1,
     "dataset": 1,
-    "export": 1,
+    "export": 2,
     "pack": 1,
     "shard index": 1,
     "node cache": 1,

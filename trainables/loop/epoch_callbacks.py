@@ -13,10 +13,7 @@ from thawtune.spaces.plan import LrCurve
 from thawtune.trainables.algorithms.ddp import unwrapped
 from thawtune.trainables.data.loader import Loader
 from thawtune.trainables.inference.scores import Scores
-
-
-class Diverged(Exception):
-    """The loss is not finite."""
+from thawtune.trainables.loop.loss import Diverged
 
 
 class StepMonitor(Callback):

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-import torch
 from composer import ComposerModel
 from torch import nn
 from torch.nn import functional
@@ -13,14 +11,6 @@ from thawtune.trainables.backend.numerics import Numerics
 from thawtune.trainables.data.loader import Batch
 from thawtune.trainables.models.building import is_composer_model
 from thawtune.trainables.models.cutting import Shortcut
-
-
-def class_weights(kind: str, counts: np.ndarray, device: str = "cpu") -> torch.Tensor | None:
-    """Scaled to a mean of 1 over the training images, so that they leave the size of the loss alone."""
-    if kind == "none":
-        return None
-    weights = np.maximum(counts, 1) ** (-1.0 if kind == "balanced" else -0.5)
-    return torch.tensor(weights * counts.sum() / (weights * counts).sum(), dtype=torch.float32, device=device)
 
 
 class TrialModel(ComposerModel):

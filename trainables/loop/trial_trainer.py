@@ -1,14 +1,16 @@
 """One trial's Composer Trainer, from any finished epoch onward."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from composer import DataSpec, Evaluator, Event, State, Timestamp, Trainer
 from composer.utils import reproducibility
 
 from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.plan import Stage, digest
+from thawtune.spaces.plan import Intake, Stage, digest
 from thawtune.trainables.algorithms.freezing import Freezing
 from thawtune.trainables.algorithms.head_surgery import HeadSurgery
 from thawtune.trainables.cache.trial_inputs import TrialInputs
@@ -16,11 +18,12 @@ from thawtune.trainables.data.loader import Loader, microbatches
 from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io import state_dicts
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
-from thawtune.trainables.loop.epoch_callbacks import Diverged, Scorer, StepMonitor
+from thawtune.trainables.loop.epoch_callbacks import Scorer, StepMonitor
 from thawtune.trainables.loop.extras import Extras
+from thawtune.trainables.loop.loss import Diverged, class_weights
 from thawtune.trainables.loop.optimizers import new_optimizer, regroup
 from thawtune.trainables.loop.stepping import Stepper
-from thawtune.trainables.loop.trial_model import TrialModel, class_weights
+from thawtune.trainables.loop.trial_model import TrialModel
 from thawtune.trainables.runtime.context import WorkerContext
 
 _EVAL_BATCH = 64
@@ -46,19 +49,23 @@ class TrialTrainer:
     def __init__(
         self,
         context: WorkerContext,
-        model: str,
+        backbone: str,
+        intake: Intake,
         config: TrialConfig,
-        first: Stage,
+        stages: Sequence[Stage],
         microbatch: int | None,
         name: str,
     ) -> None:
         job, numerics = context.job, context.numerics
-        self._context, self._info, self._limit = context, job.models[model], microbatch
+        self._context, self._info, self._limit = context, job.models[backbone], microbatch
+        first, self._epochs = stages[0], len(stages)
         self._stage, self.keys_read = first, config.keys_read
-        self.network = context.new_network(self._info, config)
+        self.network = context.new_network(self._info, config, intake.image_size)
         reproducibility.seed_all(job.sweep.seed)
-        self._extras = Extras.make(context.factories, config)
-        self.inputs = TrialInputs(context, self._info, config, self.network, self._extras)
+        self._extras = extras = Extras.make(context.factories, config)
+        self.inputs = TrialInputs(
+            context, backbone, intake, config, self.network, extras.transform, extras.cache_breakers
+        )
         self.train_loader, self._val = self.inputs.loader("train"), self.inputs.loader("val")
         self._model = TrialModel(self.network, numerics)
         self._freezing = Freezing(self.network, self._info.layers)
@@ -74,7 +81,7 @@ class TrialTrainer:
             loggers=self._extras.loggers,
             train_dataloader=DataSpec(self.train_loader, split_batch=microbatches),
             eval_dataloader=_evaluator("val", self._val),
-            max_duration=f"{job.sweep.epochs}ep",
+            max_duration=f"{self._epochs}ep",
             device="gpu" if on_gpu else "cpu",
             precision=f"amp_{numerics.precision}" if on_gpu and numerics.precision != "fp32" else "fp32",
             seed=job.sweep.seed,
@@ -82,7 +89,7 @@ class TrialTrainer:
             spin_dataloaders=False,
             progress_bar=False,
         )
-        self.stepper = Stepper(self.trainer, job.sweep.epochs)
+        self.stepper = Stepper(self.trainer, self._epochs)
         self.reshaped = repr(self.network) != architecture
         self._follow(first)
 
@@ -103,7 +110,9 @@ class TrialTrainer:
             self.watch.curve = settings.lr
             self._freezing.trainable = dict(settings.layers)
             self._freezing.update_bn = settings.update_frozen_bn
-            counts = context.job.catalog.counts("train")
+            counts = np.bincount(
+                self.train_loader.reader.split.labels, minlength=len(context.job.catalog.classes)
+            )
             weight = class_weights(settings.class_weights, counts, context.numerics.device)
             self._model.loss_settings = {"weight": weight, "label_smoothing": settings.label_smoothing}
             self.train_loader.batch_size = settings.batch_size
@@ -119,6 +128,14 @@ class TrialTrainer:
     def epochs_done(self) -> int:
         return int(self.trainer.state.timestamp.epoch)
 
+    @property
+    def pace(self) -> tuple[float, float]:
+        """The last epoch's training loss and images a second."""
+        return self.watch.loss, self.watch.samples / self.watch.seconds
+
+    def log(self, metrics: dict[str, Any]) -> None:
+        self.trainer.logger.log_metrics(metrics)
+
     def _at_epoch_start(self, state: State) -> None:
         head = self._stage.head
         replaced = head is not None and (head.mode, head.epoch) == ("replace", self._stage.epoch)
@@ -126,7 +143,7 @@ class TrialTrainer:
         self._extras.follow_plan(state, list(classifier.parameters()) if replaced else [])
 
     def _keep_scored_weights(self) -> None:
-        changed = changed_tensors(self.network.state_dict(), self._context.start(self._info.name))
+        changed = changed_tensors(self.network.state_dict(), self._context.start(self._info))
         copy = self._extras.may_swap_weights
         self.scored_weights = {name: tensor.clone() if copy else tensor for name, tensor in changed.items()}
 
@@ -145,7 +162,7 @@ class TrialTrainer:
                 self._surgery.operate(state)
             state.timestamp = state.timestamp.to_next_epoch()
             self.trainer.eval()
-        if self.epochs_done == sweep.epochs:
+        if self.epochs_done == self._epochs:
             self.stepper.end()
         scores, metrics = self._scored("val")
         if not math.isfinite(metrics["val_loss"]):
@@ -170,7 +187,7 @@ class TrialTrainer:
     def resumable_state(self) -> dict[str, Any]:
         """What the next epoch needs beyond `scored_weights`."""
         state, current = self.trainer.state, self.network.state_dict()
-        scored = self._context.start(self._info.name) | self.scored_weights
+        scored = self._context.start(self._info) | self.scored_weights
         return {
             "weights": changed_tensors(current, scored) if self._extras.may_swap_weights else {},
             "optimizer": state_dicts.optimizer_state(self.network, self.optimizer),
@@ -185,7 +202,7 @@ class TrialTrainer:
         state, epochs = self.trainer.state, stage.epoch + 1
         if self._surgery is not None:
             self._surgery.operate(state)
-        tensors = self._context.start(self._info.name) | weights | (rest["weights"] if rest else {})
+        tensors = self._context.start(self._info) | weights | (rest["weights"] if rest else {})
         self.network.load_state_dict({name: tensors[name] for name in self.network.state_dict()})
         progress = rest["progress"] if rest else {}
         state.timestamp = Timestamp(epoch=epochs, epoch_in_iteration=epochs, **progress)

@@ -1,6 +1,7 @@
-"""Builds timm's, torchvision's and users' models."""
+"""Builds timm's, torchvision's, Hugging Face's and users' models."""
 
 import contextlib
+import json
 import os
 import random
 from collections.abc import Callable, Iterator
@@ -12,8 +13,10 @@ import torch
 from torch import nn
 
 from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.errors import InputError, some, suggest
+from thawtune.spaces.errors import InputError, SizeError, some, suggest
+from thawtune.trainables.models import hub, hugging_face
 from thawtune.trainables.models.classifier import Classifier
+from thawtune.trainables.models.info import Architecture
 
 TORCHVISION = "torchvision/"
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -45,35 +48,84 @@ def forward_of(model: nn.Module) -> Callable[[torch.Tensor], Any]:
     return model
 
 
-def build(name: Any, config: TrialConfig, classes: int, size: int, pretrained: bool = False) -> nn.Module:
-    """From a model's name, or from a factory."""
+def build(
+    name: Any,
+    config: TrialConfig,
+    classes: int,
+    size: int,
+    pretrained: bool = False,
+    architecture: Architecture | None = None,
+) -> nn.Module:
+    """From a model's name, from a factory, or from the `architecture` that an earlier build had."""
     if callable(name):
         if not isinstance(model := name(config, classes), nn.Module):
             raise InputError(f"model: the factory must return an nn.Module; got {type(model).__name__}.")
         return model
-    library = _torchvision if name.lower().startswith(TORCHVISION) else _timm
+    library = _hub if hub.is_hub_model(name) else _torchvision if is_torchvision(name) else _timm
     try:
-        return library(name, classes, size, pretrained)
+        if architecture is None:
+            return library(name, classes, size, pretrained)
+        if architecture.library == "timm":
+            return hub.timm_model(None, architecture.config, classes, size)
+        return hugging_face.from_config(architecture.config, classes)
     except InputError:
         raise
     except Exception as error:  # the hubs' clients and the models' constructors share no base class
-        cause = str(error).strip().partition("\n")[0]
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        if isinstance(error, AssertionError | ValueError | RuntimeError) and not isinstance(error, OSError):
+            raise SizeError(f"model: {name} cannot be built for {size} pixels: {cause}.") from None
         fix = " If its weights cannot be fetched here, set `weights` to a file or to none." * pretrained
-        raise InputError(f"model: {name} cannot be built for {size} pixels: {cause}.{fix}") from None
+        raise InputError(f"model: {name} cannot be built: {cause}.{fix}") from None
+
+
+def is_torchvision(name: str) -> bool:
+    return name.lower().startswith(TORCHVISION)
+
+
+def architecture_of(name: str, model: Any) -> Architecture | None:
+    """For a model that its name alone does not build."""
+    if not hub.is_hub_model(name):
+        return None
+    found = hub.read_architecture(name)
+    return (
+        found
+        if found.library == "timm"
+        else found.model_copy(update={"config": json.loads(model.config.to_json_string(False))})
+    )
+
+
+def is_bound_to_size(name: str, model: nn.Module) -> bool:
+    """Whether a named model is built for one size. Those of transformers say so by refusing any other."""
+    if is_torchvision(name):
+        return "vit_" in name.lower()
+    return bool(getattr(model, "pretrained_cfg", {}).get("fixed_input_size"))
+
+
+def _hub(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
+    found, place = hub.read_architecture(name), hub.repository(name)
+    if found.library == "timm":
+        source = place if pretrained else None
+        return hub.cache_first(lambda: hub.timm_model(source, found.config, classes, image_size))
+    return hugging_face.load(place, found.config, classes, image_size, pretrained)
 
 
 def _timm(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
     import timm
 
-    name = name.lower().removeprefix("timm/")
+    given, name = name, name.lower().removeprefix("timm/")
     family, dot, _ = name.partition(".")
     if not timm.is_model(name) or (dot and name not in timm.list_pretrained(f"{family}.*")):
         hint = suggest(name, [*timm.list_models(), *timm.list_pretrained()])
-        hint = hint if hint.startswith("Did") else "Give a timm name, torchvision/NAME or module:function."
+        if not hint.startswith("Did") or os.path.isdir(given):
+            hint = (
+                "Give a timm name, OWNER/NAME on Hugging Face, ./FOLDER, torchvision/NAME or module:function."
+            )
         raise InputError(f"model: unknown model '{name}'. {hint}")
     settings = timm.models.get_pretrained_cfg(name)
     size: dict[str, Any] = {"img_size": image_size} if settings and settings.fixed_input_size else {}
-    return timm.create_model(name, pretrained=pretrained, num_classes=classes, **size)
+    return hub.cache_first(
+        lambda: timm.create_model(name, pretrained=pretrained, num_classes=classes, **size)
+    )
 
 
 def _torchvision(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
@@ -98,7 +150,7 @@ def fit_classifier(model: nn.Module, name: str, classes: int) -> Classifier:
 
 
 def normalisation(model: nn.Module) -> dict[str, tuple[float, ...]]:
-    """The mean and standard deviation that a timm model in it asks for, or else ImageNet's."""
+    """The mean and standard deviation that a model in it asks for, or else ImageNet's."""
     settings: Any = next(filter(None, (vars(m).get("pretrained_cfg") for m in model.modules())), {})
     return {key: tuple(settings.get(key, default)) for key, default in _IMAGENET.items()}
 

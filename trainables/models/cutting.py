@@ -6,7 +6,7 @@ swapped in at the cut. The stand-ins are NaN, so a path around the cut shows whe
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -79,10 +79,15 @@ def _candidates(layers: LayerMap, seen: Trace) -> Iterator[Cut]:
                 yield Cut(module, block, index)
 
 
-def find_cuts(model: nn.Module, layers: LayerMap, images: torch.Tensor) -> tuple[Cut, ...]:
-    """The block boundaries from which the model gives the same output as from `images`, a batch of two."""
+def find_cuts(
+    model: nn.Module, layers: LayerMap, images: torch.Tensor, blocks: Container[str] | None = None
+) -> tuple[Cut, ...]:
+    """The block boundaries from which the model gives the same output as from `images`, a batch of two.
+
+    `blocks` limits the search to the inputs of those.
+    """
     seen = trace(model, lambda: model(images[:1]))
-    candidates = list(_candidates(layers, seen))
+    candidates = [cut for cut in _candidates(layers, seen) if blocks is None or cut.block in blocks]
     if not candidates:
         return ()
     cuts = []

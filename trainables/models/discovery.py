@@ -34,6 +34,9 @@ def _mixes_channels(module: nn.Module) -> bool:
 def _is_row_of_blocks(module: nn.Module) -> bool:
     kinds = {type(child) for child in module.children() if _is_composite(child)}
     plain = any(issubclass(kind, _CONTAINERS) for kind in kinds)
+    if any(kind.__module__.startswith("transformers.") for kind in kinds):
+        # There a convolution and its norm have a class of their own, and a row of those lies in one block.
+        plain |= all(sum(map(_mixes_channels, child.modules())) <= 1 for child in module.children())
     return isinstance(module, _CONTAINERS) and len(kinds) == 1 and not plain
 
 

@@ -1,42 +1,61 @@
 """The network that every trial starts from: examined once on the driver, rebuilt wherever it is needed."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
 from thawtune.spaces.config import Config, TrialConfig
-from thawtune.spaces.errors import InputError
+from thawtune.spaces.errors import InputError, SizeError
+from thawtune.spaces.fit_space import tuning_depths
+from thawtune.spaces.layers import Cut, LayerMap
+from thawtune.spaces.presets import Rates
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.tensor_files import tensors_digest
 from thawtune.trainables.models import building
-from thawtune.trainables.models.cutting import find_cuts
+from thawtune.trainables.models.cutting import capture, find_cuts
 from thawtune.trainables.models.discovery import discover_layers, regrouped
 from thawtune.trainables.models.info import ModelInfo
-from thawtune.trainables.models.tracing import evaluating, trace
+from thawtune.trainables.models.measuring import multiply_adds, suited_rates
+from thawtune.trainables.models.tracing import Trace, evaluating, example_images, trace
 
 Factory = Callable[..., Any] | None  # None for a model that has a name
 
 
-def example_images(count: int, image_size: int) -> torch.Tensor:
-    images = torch.randn(count, image_size, image_size, 3, generator=torch.Generator().manual_seed(0))
-    return images.permute(0, 3, 1, 2)
+def _traced(model: nn.Module, name: str, images: torch.Tensor, is_named: bool) -> Trace:
+    try:
+        return trace(model, lambda: building.forward_of(model)(images))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        if not is_named:
+            raise
+        raise SizeError(f"image_size: {name} does not run on {images.shape[-1]} pixels: {error}") from None
+
+
+def _costs(model: nn.Module, layers: LayerMap, cuts: Sequence[Cut], images: torch.Tensor, seen: Trace) -> Any:
+    with evaluating(model):
+        values = tuple(value.numel() for value in capture(model, images[:1], cuts)) if cuts else ()
+    return {"multiply_adds": multiply_adds(model, layers, seen, len(images)), "cut_values": values}
+
+
+def at_size(info: ModelInfo, model: nn.Module, size: int) -> ModelInfo | None:
+    """For another image size, if the network takes that as it is."""
+    with contextlib.suppress(SizeError):
+        if info.any_size:
+            seen = _traced(model, info.name, images := example_images(1, size), is_named=True)
+            return info.model_copy(update=_costs(model, info.layers, info.cuts, images, seen))
+    return None
 
 
 def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tuple[ModelInfo, nn.Module]:
     """Builds the model that `config` names, with its starting weights, and finds its layers and cuts."""
-    size, pretrained = sweep.data.image_size, sweep.weights == "pretrained"
+    size, pretrained = sweep.intake(config).image_size, sweep.weights == "pretrained"
     with building.seeded(sweep.seed):
         model = building.build(factory or config.model, TrialConfig(config), classes, size, pretrained)
     forward, images = building.forward_of(model), example_images(2, size)
-    try:
-        seen = trace(model, lambda: forward(images))
-    except (RuntimeError, AssertionError, ValueError) as error:
-        if factory is not None:
-            raise
-        raise InputError(f"data.image_size: {config.model} does not run on {size} pixels: {error}") from None
+    seen = _traced(model, config.model, images, is_named=factory is None)
     layers = discover_layers(model, seen)
     if sweep.weights not in ("pretrained", "none"):
         building.load_weights_file(model, sweep.weights, layers.classifier)
@@ -50,23 +69,31 @@ def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tup
         )
     own_loss = building.is_composer_model(model)
     metrics = model.get_metrics(False) if own_loss else {}  # type: ignore[operator]
+    blocks = {layers.blocks[-depth] for depth in tuning_depths(layers)} if sweep.search.is_fit else None
+    # A ComposerModel's loss and metrics are handed the inputs too, so they must be the images.
+    cuts = () if own_loss or not sweep.cache else find_cuts(model, layers, images, blocks)
     info = ModelInfo(
         name=config.model,
         layers=layers if sweep.layers is None else regrouped(layers, sweep.layers),
-        # A ComposerModel's loss and metrics are handed the inputs too, so they must be the images.
-        cuts=() if own_loss or not sweep.cache else find_cuts(model, layers, images),
+        cuts=cuts,
         digest=tensors_digest(model.state_dict()),
         own_loss=own_loss,
         own_metrics={name: metric.higher_is_better for name, metric in metrics.items()},
+        architecture=None if factory else building.architecture_of(config.model, model),
+        any_size=factory is None and not building.is_bound_to_size(config.model, model),
+        rates=Rates() if sweep.weights == "none" else suited_rates(model, layers),
+        **_costs(model, layers, cuts, images, seen),
         **building.normalisation(model),
     )
     return info, model
 
 
-def rebuild(sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: Factory, classes: int) -> nn.Module:
+def rebuild(
+    sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: Factory, classes: int, size: int
+) -> nn.Module:
     """The same architecture, without any download of thawtune's. Its weights are yet to be loaded."""
     with building.seeded(sweep.seed):
-        model = building.build(factory or info.name, config, classes, sweep.data.image_size)
+        model = building.build(factory or info.name, config, classes, size, architecture=info.architecture)
     expected = {name for layer in info.layers.layers for name in layer.parameters}
     if different := expected ^ dict(model.named_parameters()).keys():
         raise InputError(

@@ -28,6 +28,11 @@ class Trace:
     first_use: dict[str, int] = field(default_factory=dict)
 
 
+def example_images(count: int, image_size: int) -> torch.Tensor:
+    images = torch.randn(count, image_size, image_size, 3, generator=torch.Generator().manual_seed(0))
+    return images.permute(0, 3, 1, 2)
+
+
 @contextlib.contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     modes = {module: module.training for module in model.modules()}

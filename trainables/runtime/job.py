@@ -15,8 +15,9 @@ from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.runtime.figures import EpochFigures
 from thawtune.trainables.user_code import ShippedCode
 
-# To score is to make sure of the last checkpoint's weights, and to run the test split through them.
-Purpose = Literal["train", "score"]
+# To restore is to make sure of the last checkpoint's weights. To score adds the test split.
+Purpose = Literal["train", "restore", "score"]
+MIRRORED_IMAGES = 300  # at most, of the validation images
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,13 @@ class Job:
     sweep_id: str
     folder: Folder
     catalog: Catalog
-    models: dict[str, ModelInfo]
+    models: dict[str, ModelInfo]  # by `Config.backbone`
     code: ShippedCode
     allocation: Allocation
     frozen_depths: frozenset[int] | None = None  # how many layers any stage has frozen in front, if known
 
     def plan(self, config: Config) -> Plan:
-        return compile_plan(config, self.sweep.epochs, self.models[config.model].layers)
+        return compile_plan(config, self.sweep.epochs, self.models[config.backbone].layers)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class Assignment:
     reused: tuple[EpochFigures, ...] = ()  # the last of those epochs, where they have yet to be reported
     microbatch: int | None = None  # a limit, after running out of memory
     purpose: Purpose = "train"
+    with_val: bool = False  # a refit, which trains on the validation images too
+    threads: int | None = None  # in place of the allocation's, for a task that has the machine to itself
+    mirrors: bool = False  # a probe also scores the mirrored validation images
 
 
 class Report(EpochFigures, frozen=True):

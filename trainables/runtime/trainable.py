@@ -4,7 +4,6 @@ from typing import Any
 
 from ray import tune
 
-from thawtune.spaces.config import Config
 from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.runtime.job import Assignment, Failure, Job
@@ -17,7 +16,8 @@ class ScheduleTrainable(tune.Trainable):
 
     def setup(self, config: dict[str, Any], job: Job) -> None:  # type: ignore[override]
         self.job, self.runner = job, self.new_runner(job)
-        self._typical = job.sweep.full_space.typical(job.sweep.epochs).flat()
+        self._space = job.sweep.full_space
+        self._typical = self._space.typical(job.sweep.epochs).flat()
         self.reset_config(config)
 
     def new_runner(self, job: Job) -> Any:
@@ -31,7 +31,8 @@ class ScheduleTrainable(tune.Trainable):
         return Worker(job)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._config = Config.from_flat(self._typical | new_config).flat()
+        config = self._space.config(self._typical | new_config)
+        self._config, self._epochs = config.flat(), config.length(self.job.sweep.epochs)
         self.assign(Assignment(self._config), by_driver=False)
         return True
 
@@ -54,7 +55,7 @@ class ScheduleTrainable(tune.Trainable):
         if self._iterations_since_restore:  # an older state is recomputed, should a scheduler go back to it
             self.job.folder.delete(checkpoint_file(self._checkpoints[-2], "state"))
         model = {"weights": outcome.checkpoint, "precision": outcome.precision, "reshaped": outcome.reshaped}
-        return outcome.result(epochs) | model | {"epochs": epochs, "done": epochs == self.job.sweep.epochs}
+        return outcome.result(epochs) | model | {"epochs": epochs, "done": epochs == self._epochs}
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any]:
         """Only points at the files in the folder."""

@@ -1,23 +1,27 @@
 """Carries out assignments in one process: restores, trains, scores and saves."""
 
 import gc
+import importlib
 import time
 import traceback
 import uuid
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-from thawtune.spaces.config import Config, TrialConfig
+from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.errors import DamagedFileError, StorageError, ThawtuneError
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree, write_tree
-from thawtune.trainables.loop.epoch_callbacks import Diverged
-from thawtune.trainables.loop.trial_trainer import TrialTrainer
+from thawtune.trainables.loop.loss import Diverged
+from thawtune.trainables.loop.probe import Probe
 from thawtune.trainables.runtime.context import WorkerContext
 from thawtune.trainables.runtime.job import Assignment, Failure, Job, Report
+
+if TYPE_CHECKING:
+    from thawtune.trainables.loop.trial_trainer import TrialTrainer
 
 
 def _kind(error: Exception, message: str) -> Literal["memory", "lost", "error"]:
@@ -28,9 +32,15 @@ def _kind(error: Exception, message: str) -> Literal["memory", "lost", "error"]:
     return "lost" if isinstance(error, torch.distributed.DistError) or "/gloo/" in message else "error"
 
 
-def new_trainer(context: WorkerContext, plan: Plan, microbatch: int | None = None) -> TrialTrainer:
-    config, name = plan.config, f"thawtune-{plan.key[:8]}"
-    return TrialTrainer(context, config.model, TrialConfig(config), plan.stages[0], microbatch, name)
+def new_trainer(
+    context: WorkerContext, plan: Plan, microbatch: int | None = None, with_val: bool = False
+) -> "TrialTrainer":
+    # Composer takes seconds to load, which a worker that only probes is spared.
+    from thawtune.trainables.loop.trial_trainer import TrialTrainer
+
+    config, name = plan.config, f"thawtune-{plan.key[:8]}" + "-refit" * with_val
+    intake = context.job.sweep.intake(config)._replace(with_val=with_val)
+    return TrialTrainer(context, config.backbone, intake, TrialConfig(config), plan.stages, microbatch, name)
 
 
 class Worker:
@@ -39,8 +49,8 @@ class Worker:
         self._context: WorkerContext | None = None
         self._assignment: Assignment | None = None
         self._files: dict[str, int] = {}
-        self._recomputed = 0
-        self.training: TrialTrainer | None = None
+        self._recomputed, self._has_composer = 0, False
+        self.training: TrialTrainer | Probe | None = None
 
     @property
     def context(self) -> WorkerContext:
@@ -48,7 +58,6 @@ class Worker:
         if self._context is None:
             self._context = WorkerContext(self._job)
             self._context.numerics.tune_process()
-            gc.freeze()  # the libraries' objects need not be searched after every trial
         return self._context
 
     def begin(self, assignment: Assignment) -> None:
@@ -57,7 +66,7 @@ class Worker:
 
     def end(self) -> None:
         training, self.training = self.training, None
-        if training is not None:
+        if training is not None and not isinstance(training, Probe):
             training.close()
             del training
             gc.collect()  # a Trainer is full of cycles
@@ -80,10 +89,11 @@ class Worker:
         assignment, began = self._assignment, time.perf_counter()
         assert assignment is not None
         self._files, self._recomputed = {}, 0
+        torch.set_num_threads(assignment.threads or self.context.numerics.threads)
         training = self.training or self._catch_up(assignment)
-        if assignment.purpose == "score":
+        if assignment.purpose != "train":
             checkpoint, metrics = assignment.checkpoints[-1], dict[str, float]()
-            if "test" in self._job.catalog.splits:
+            if assignment.purpose == "score" and "test" in self._job.catalog.splits:
                 scores, metrics = training.score_test()
                 self._save(checkpoint, "test", scores)
             trained = False
@@ -91,7 +101,8 @@ class Worker:
             checkpoint = uuid.uuid4().hex[:16]
             trained = self._plan.stages[training.epochs_done].training is not None
             metrics = self._run_epoch(training, checkpoint)
-        numerics, watch, notes = self.context.numerics, training.watch, set(training.inputs.notes)
+        numerics, notes = self.context.numerics, set(training.inputs.notes)
+        loss, speed = training.pace if trained else (None, None)
         if self._job.allocation.gpus and numerics.device == "cpu":
             notes.add("A trial was given a GPU, but PyTorch finds no CUDA device there, so it uses the CPU.")
         readers = self.context.readers.values()
@@ -100,8 +111,8 @@ class Worker:
             files=self._files,
             **self._plan.shown(training.epochs_done - 1),
             metrics=metrics,
-            train_loss=watch.loss if trained else None,
-            images_per_second=watch.samples / watch.seconds if trained else None,
+            train_loss=loss,
+            images_per_second=speed,
             seconds=time.perf_counter() - began,
             recomputed=self._recomputed,
             numerics=numerics.key,
@@ -112,15 +123,17 @@ class Worker:
             unreadable={name: why for reader in readers for name, why in reader.unreadable.items()},
         )
 
-    def _run_epoch(self, training: TrialTrainer, checkpoint: str) -> dict[str, float]:
+    def _run_epoch(self, training: "TrialTrainer | Probe", checkpoint: str) -> dict[str, float]:
         epoch = training.epochs_done
-        shown = self._plan.shown(epoch)
-        training.trainer.logger.log_metrics({key: shown[key] for key in ("trainable_layers", "batch_size")})
+        if not isinstance(training, Probe):
+            training.log({key: self._plan.shown(epoch)[key] for key in ("trainable_layers", "batch_size")})
         scores, metrics = training.run_epoch(self._plan.stages[epoch])
-        self._save(checkpoint, "val", scores)
         self._save(checkpoint, "weights", training.scored_weights)
-        if training.epochs_done < len(self._plan.stages):
+        if not isinstance(training, Probe) and training.epochs_done < len(self._plan.stages):
             self._save(checkpoint, "state", training.resumable_state())
+        if self._assignment is not None and self._assignment.with_val:
+            return {}  # it has trained on the images that it was scored on
+        self._save(checkpoint, "val", scores)
         return metrics
 
     def _save(self, checkpoint: str, part: Part, content: Any) -> None:
@@ -130,11 +143,22 @@ class Worker:
         elif self.context.rank == 0:
             self._files[name] = write_tree(folder, name, content)
 
-    def _catch_up(self, assignment: Assignment) -> TrialTrainer:
+    def _new_training(self, plan: Plan, assignment: Assignment) -> "TrialTrainer | Probe":
+        config, context = plan.config, self.context
+        if config.probe:
+            intake = self._job.sweep.intake(config)._replace(with_val=assignment.with_val)
+            return Probe(context, config.backbone, intake, TrialConfig(config), assignment.mirrors)
+        if not self._has_composer:
+            importlib.import_module("composer")
+            gc.freeze()  # the libraries' objects need not be searched after every trial
+            self._has_composer = True
+        return new_trainer(context, plan, assignment.microbatch, assignment.with_val)
+
+    def _catch_up(self, assignment: Assignment) -> "TrialTrainer | Probe":
         """Restores the latest checkpoint that is whole, and computes the epochs after it again."""
-        checkpoints, scores_only = assignment.checkpoints, assignment.purpose == "score"
-        plan = self._plan = self._job.plan(Config.from_flat(assignment.config))
-        self.training = training = new_trainer(self.context, plan, assignment.microbatch)
+        checkpoints, scores_only = assignment.checkpoints, assignment.purpose != "train"
+        plan = self._plan = self._job.plan(self._job.sweep.full_space.config(assignment.config))
+        self.training = training = self._new_training(plan, assignment)
         for epochs in range(len(checkpoints), 0, -1):
             trains_on = not (scores_only and epochs == len(checkpoints))
             weights = self._load(checkpoints[epochs - 1], "weights")

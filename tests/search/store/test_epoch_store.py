@@ -13,6 +13,11 @@ from thawtune.trainables.runtime.worker import Worker
 # A new config key needs an entry here.
 OTHER_VALUES = {
     "model": "tiny:wide",
+    "image_size": 24,
+    "train_limit": 10,
+    "probe": True,
+    "augment": "strong",
+    "train_epochs": 2,
     "unfreeze_from_epoch": 2,
     "unfreeze_layers_initial": 2,
     "unfreeze_layers_max": 1,
@@ -53,7 +58,8 @@ def train(tmp_path_factory):
     """Gives each epoch's key, report and weights, going on from the epochs that are passed."""
     folder = tmp_path_factory.mktemp("keys")
     skewed = write_folder(folder / "images", (12, 6, 4))
-    job = Rig(skewed, folder, model=["tiny:network", "tiny:wide"], search={"algorithm": "random"}).job
+    space, models = {"image_size": [None, 24]}, ["tiny:network", "tiny:wide"]
+    job = Rig(skewed, folder, space, model=models, search={"algorithm": "random"}).job
     worker, store = Worker(job), EpochStore(job, [])
 
     def train(keys, start=()):
@@ -61,7 +67,7 @@ def train(tmp_path_factory):
         worker.begin(
             Assignment(config=config.flat(), checkpoints=tuple(report.checkpoint for _, report, _ in start))
         )
-        while len(epochs) < job.sweep.epochs:
+        while len(epochs) < config.length(job.sweep.epochs):
             trial = trial_with(0, [0] * len(epochs), drawn=config.flat())
             history = [
                 e.model_copy(update={"key": k}) for e, (k, *_) in zip(trial.history, epochs, strict=True)
@@ -92,7 +98,7 @@ def test_a_config_key_that_changes_an_epoch_changes_its_key(key, train, bases):
     for name, base in bases.items():
         keys = BASES[name] | {key: OTHER_VALUES[key]}
         changed = train(keys)
-        shared = [ours for ours, theirs in zip(base, changed, strict=True) if ours[0] == theirs[0]]
+        shared = [ours for ours, theirs in zip(base, changed, strict=False) if ours[0] == theirs[0]]
         assert all(map(are_alike, shared, changed)), name
         if 0 < len(shared) < len(base):  # the other trial's checkpoint must serve this one
             assert are_alike(train(keys, shared)[-1], changed[-1]), name

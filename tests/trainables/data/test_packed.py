@@ -142,7 +142,7 @@ def test_30_pruned_trials_and_abandoned_epochs_leak_no_threads(beton, tmp_path):
     for _ in range(30):
         worker.begin(Assignment(config=rig.config.flat()))
         worker.step()
-        next(worker.context.readers["train"].read([np.arange(33)] * 100))
+        next(worker.training.train_loader.reader.read([np.arange(33)] * 100))
     assert (threading.active_count(), torch.get_num_threads()) == (before[0], before[2])
     assert psutil.Process().num_threads() <= before[1] + 1
 

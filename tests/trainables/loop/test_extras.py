@@ -30,7 +30,7 @@ def one_long_fit(rig, made):
     """A plain Trainer on the same batches and seeds. Returns its last scored and trained weights."""
     context, info, scored = WorkerContext(rig.job), rig.job.models["tiny:network"], []
     model = ComposerClassifier(
-        context.new_network(info, TrialConfig(rig.config)), 3, loss_fn=torch.nn.functional.cross_entropy
+        context.new_network(info, TrialConfig(rig.config), 16), 3, loss_fn=torch.nn.functional.cross_entropy
     )
     feeds = {split: context.images(split, info) for split in ("train", "val")}
     train, val = (Loader(feed.reader, feed, 8) for feed in feeds.values())

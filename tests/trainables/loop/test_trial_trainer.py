@@ -8,7 +8,7 @@ from thawtune.spaces.plan import LrCurve
 from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree
-from thawtune.trainables.loop.trial_model import class_weights
+from thawtune.trainables.loop.loss import class_weights
 
 
 class Spy(Callback):

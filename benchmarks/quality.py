@@ -1,0 +1,122 @@
+"""Test accuracy for a given time: `thawtune fit` against `thawtune run` and a probe of your own.
+
+    python benchmarks/quality.py SUITE [--tasks ...] [--contestants fit run probe] [--time-budget 6m]
+
+SUITE has a folder for each task, with class folders under train/, val/ and test/. A contestant runs with
+empty caches on a copy without test/, and its exported model is scored afterwards. The weights must be
+downloaded already. Each line of output is JSON.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import thawtune
+
+
+def accuracy(model: Any, folder: Path) -> float:
+    return statistics.mean(p["label"] == Path(p["path"]).parent.name for p in model.predict(folder))
+
+
+def steps(results: thawtune.Results, test: Path) -> dict[str, Any]:
+    """Validation and test accuracy of the best trial after each step of a fit, before any refit."""
+    order, scored, figures = results.top(len(results.trials)), {}, {}
+    for count, step in enumerate(roles := ("probe", "recipe", "searched"), 1):
+        trial = next(trial for trial in order if trial.role in roles[:count])
+        if trial.trial not in scored:
+            scored[trial.trial] = accuracy(results.model_of(trial, results.weights(trial, trial.best)), test)
+        figures[f"after_{step}"] = [round(trial.best_value, 4), round(scored[trial.trial], 4)]
+    return figures
+
+
+def with_thawtune(command: str, task: Path, scratch: Path, budget: str) -> dict[str, Any]:
+    for split in ("train", "val"):
+        shutil.copytree(task / split, scratch / "images" / split)
+    limit = ["--time-budget", budget] if command == "fit" else ["--set", f"search.time_budget={budget}"]
+    arguments = [sys.executable, "-m", "thawtune", command, "images", "--out", "run", *limit]
+    environment = os.environ | {"THAWTUNE_CACHE": str(scratch / "cache")}
+    began = time.monotonic()
+    subprocess.run(arguments, cwd=scratch, env=environment, stdout=sys.stderr, check=True)
+    seconds = time.monotonic() - began
+    results = thawtune.load(scratch / "run")
+    thawtune.export(results, scratch / "model")
+    winner = results.best_trial
+    return {
+        "accuracy": accuracy(thawtune.load_model(scratch / "model"), task / "test"),
+        "seconds": round(seconds),
+        "trials": len(results.trials),
+        "winner": f"{winner.name}: {winner.full_config.backbone}, {winner.epochs} epochs",
+        **({"refitted": results.refit is not None} | steps(results, task / "test") if results.is_fit else {}),
+    }
+
+
+def with_a_probe(task: Path) -> dict[str, Any]:
+    """DINOv2-small at 224 pixels, with C chosen on the validation images and then fitted on those too."""
+    import numpy as np
+    import torch
+    import transformers
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from torchvision.datasets import ImageFolder
+
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    processor = transformers.AutoImageProcessor.from_pretrained("facebook/dinov2-small")
+
+    @torch.inference_mode()
+    def features(split: str) -> tuple[np.ndarray, np.ndarray]:
+        images = ImageFolder(
+            task / split, lambda image: processor(image, return_tensors="pt").pixel_values[0]
+        )
+        outputs = (model(batch).last_hidden_state for batch, _ in torch.utils.data.DataLoader(images, 16))
+        # The class token and the mean patch, as its authors probe it.
+        rows = [torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1) for tokens in outputs]
+        return torch.cat(rows).numpy(), np.array(images.classes)[images.targets]
+
+    def fitted(c: float, *parts: tuple[np.ndarray, np.ndarray]) -> Any:
+        probe = make_pipeline(StandardScaler(), LogisticRegression(C=c, max_iter=1000))
+        return probe.fit(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    train, val = features("train"), features("val")
+    best = max((0.003, 0.01, 0.1, 1, 10), key=lambda c: fitted(c, train).score(*val))
+    return {"accuracy": fitted(best, train, val).score(*features("test"))}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("suite", type=Path)
+    parser.add_argument("--tasks", nargs="+")
+    parser.add_argument(
+        "--contestants", nargs="+", choices=("fit", "run", "probe"), default=["fit", "run", "probe"]
+    )
+    parser.add_argument("--time-budget", default="6m")
+    arguments = parser.parse_args()
+    tasks = arguments.tasks or sorted(path.parent.name for path in arguments.suite.glob("*/test"))
+    for contestant in arguments.contestants:
+        accuracies = []
+        for name in tasks:
+            task = arguments.suite.resolve() / name
+            with tempfile.TemporaryDirectory() as scratch:
+                if contestant == "probe":
+                    figures = with_a_probe(task)
+                else:
+                    figures = with_thawtune(contestant, task, Path(scratch), arguments.time_budget)
+            accuracies.append(figures["accuracy"])
+            print(json.dumps({"contestant": contestant, "task": name} | figures), flush=True)
+        print(
+            json.dumps({"contestant": contestant, "mean_accuracy": statistics.mean(accuracies)}), flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,202 @@
+"""How long a plan will take on one worker, from its multiply-adds and from the epochs that were timed."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from thawtune.search.store.records import Trial
+from thawtune.spaces.config import Config
+from thawtune.spaces.plan import Plan, Stage
+from thawtune.spaces.sweep import MAX_TRIALS, Sweep
+from thawtune.trainables.backend.hardware import Allocation, Node
+from thawtune.trainables.cache import allowance
+from thawtune.trainables.runtime.job import Job
+
+# Until something has been timed.
+MULTIPLY_ADDS_A_SECOND = {"cpu": 45e9, "cuda": 5e12}
+_EPOCH_SECONDS, _STEP_SECONDS, _TRIAL_SECONDS = 0.1, 0.01, 1.0  # beside the arithmetic
+_SECONDS_PER_TRAINED_PARAMETER = 3e-8  # to write it and its optimizer state in each epoch
+_TIMING_SECONDS = 1.0
+_DISTORTING_SECONDS = 5e-4  # RandAugment on one image
+COLD_SECONDS = 5.0  # for a worker to load Composer, or a model that is new to it
+_SERIAL = 0.17  # the share of a step that more threads do not speed up
+_MOST_THREADS = 16  # past which one trial gains little
+Table = tuple[str, int | None, str, bool]  # of frozen output: backbone, limit, split, and whether mirrored
+
+
+def _speed_up(threads: int) -> float:
+    return 1 / (_SERIAL + (1 - _SERIAL) / threads)
+
+
+@dataclass(frozen=True)
+class Means:
+    """What a sweep has to work with."""
+
+    device: str
+    workers: int  # trials at a time
+    threads: int  # of each
+    nodes: int = 1
+    spare_threads: int | None = None  # for a last task, where the machine is the sweep's own
+
+    @classmethod
+    def of(cls, sweep: Sweep, nodes: list[Node], is_own: bool) -> "Means":
+        """`is_own` says that nothing else runs on the nodes."""
+        given = Allocation.of(sweep.resources, nodes)
+        workers = max(1, min(given.trials_on(nodes), sweep.search.max_concurrent or MAX_TRIALS))
+        threads, may_spread = max(1, int(given.cpus)), is_own and not given.gpus and given.workers == 1
+        spare = min(_MOST_THREADS, int(workers * given.cpus)) if may_spread else 0
+        used = max(1, sum(given.workers_on(node) > 0 for node in nodes))
+        return cls(
+            "cuda" if given.gpus else "cpu", workers, threads, used, spare if spare > threads else None
+        )
+
+    @property
+    def speed(self) -> float:
+        """A worker's multiply-adds a second, at a guess."""
+        return MULTIPLY_ADDS_A_SECOND[self.device] * (_speed_up(self.threads) if self.device == "cpu" else 1)
+
+    @property
+    def last_speed_up(self) -> float:
+        return _speed_up(self.spare_threads or self.threads) / _speed_up(self.threads)
+
+
+class Costs:
+    def __init__(self, job: Job, means: Means, decoding: float = 0.0, value_bytes: int = 4) -> None:
+        """`decoding` is the time that one image file takes."""
+        self._job, self._means, self._decoding, self._value_bytes = job, means, decoding, value_bytes
+        self.forward_times: dict[str, float] = {}  # of one image, by backbone
+        self._ratios: dict[str, dict[str, float]] = defaultdict(
+            dict
+        )  # real to reckoned, by backbone and epoch
+        self._tables: set[Table] = set()
+        self._warmed: dict[tuple[str, bool], set[int]] = defaultdict(set)  # trials, by model and by probe
+        self._plans: dict[int, Plan] = {}
+
+    def plan_of(self, trial: Trial) -> Plan:
+        if trial.trial not in self._plans:
+            self._plans[trial.trial] = self._job.plan(trial.full_config)
+        return self._plans[trial.trial]
+
+    def learn(self, trials: Iterable[Trial]) -> None:
+        for trial in sorted((t for t in trials if t.history), key=lambda t: t.role != "probe"):
+            config = (plan := self.plan_of(trial)).config
+            if config.probe and (speed := trial.history[0].images_per_second):
+                self.forward_times[config.backbone] = 1 / speed
+            if self._means.nodes == 1 and not trial.history[0].reused:  # else the next may run elsewhere
+                self._tables |= self.tables(plan, False)
+            self._warmed[config.model, config.probe].add(trial.trial)
+            ratios = self._ratios[config.backbone]
+            for stage, epoch in list(zip(plan.stages, trial.history, strict=False))[1:]:  # the first sets up
+                if not (epoch.reused or epoch.recomputed or epoch.checkpoint in ratios):
+                    ratios[epoch.checkpoint] = epoch.seconds / self._reckoned(config, stage, False)
+
+    def _work(self, backbone: str) -> float:
+        return max(1, sum(self._job.models[backbone].multiply_adds))
+
+    def forward(self, backbone: str) -> float:
+        """One image. An untimed backbone goes by the largest timed one, of the same model if possible."""
+        if backbone in self.forward_times:
+            return self.forward_times[backbone]
+        models = self._job.models
+        like = max(
+            self.forward_times,
+            key=lambda b: (models[b].name == models[backbone].name, self._work(b)),
+            default=None,
+        )
+        speed = self._means.speed if like is None else self._work(like) / self.forward_times[like]
+        return self._work(backbone) / speed
+
+    def cached_cuts(self, config: Config) -> dict[int, int]:
+        """The bytes of an image at each cut that is kept, by the layers before it."""
+        job, info = self._job, self._job.models[config.backbone]
+        sizes = [values * self._value_bytes for values in info.cut_values] if job.sweep.cache else []
+        budget = allowance.share_of_budget(job.sweep, job.models, config.backbone)
+        kept = allowance.fitting(
+            sizes, budget, allowance.stored_rows(job.sweep, job.catalog, config.train_limit)
+        )
+        return dict(
+            [(cut.layers_before, size) for cut, size in zip(info.cuts, sizes, strict=False)][::-1][:kept]
+        )
+
+    def cached_bytes(self, config: Config) -> int:
+        """Of one image. A grid stores only the cuts that it uses."""
+        cuts, depths = self.cached_cuts(config), self._job.frozen_depths
+        used = (
+            cuts
+            if depths is None
+            else {max((at for at in cuts if at <= depth), default=0) for depth in depths}
+        )
+        return sum(cuts.get(at, 0) for at in used)
+
+    def _cut(self, config: Config, stage: Stage) -> int:
+        depth = allowance.frozen_depth(stage, self._job.models[config.backbone].layers)
+        return max((before for before in self.cached_cuts(config) if before <= depth), default=0)
+
+    def _views(self, config: Config) -> int:
+        sweep = self._job.sweep
+        has_transform = sweep.transform is not None and not config.probe
+        return allowance.training_views(sweep.intake(config).augment, has_transform)
+
+    def tables(self, plan: Plan, with_val: bool) -> set[Table]:
+        config = plan.config
+        if not self._cut(config, plan.stages[0]):
+            return set()
+        views, name = range(self._views(config)), config.backbone
+        trained = {(name, config.train_limit, "train", bool(view)) for view in views}
+        return trained | {
+            (name, config.train_limit, "val", bool(view)) for view in (views if with_val else [0])
+        }
+
+    def images(self, split: str, limit: int | None) -> int:
+        count = len(self._job.catalog.splits.get(split, ()))
+        return min(count, limit or count) if split == "train" else count
+
+    def _reckoned(self, config: Config, stage: Stage, with_val: bool) -> float:
+        info, cut, views = self._job.models[config.backbone], self._cut(config, stage), self._views(config)
+        each, work = self.forward(config.backbone) / self._work(config.backbone), info.multiply_adds
+        decoding = 0 if self._job.catalog.reader == "decoded" else self._decoding
+        val = self.images("val", None)
+        seconds = _EPOCH_SECONDS + (0 if with_val else val * (each * sum(work[cut:]) + decoding * (not cut)))
+        if stage.training is None:
+            return seconds
+        images, start = self.images("train", config.train_limit) + with_val * val, cut if views else 0
+        seconds += images * (each * sum(work[start:]) + decoding * (not start))
+        if config.probe:  # a few hundred passes over the features, and the timing
+            features = info.layers.layers[-1].size
+            return seconds + 600 * images * features / self._means.speed + _TIMING_SECONDS
+        trained = dict(stage.training.layers)
+        first = next((i for i, layer in enumerate(info.layers.layers) if layer.name in trained), len(work))
+        parameters = sum(layer.size for layer in info.layers.layers if layer.name in trained)
+        distorting = _DISTORTING_SECONDS * self._job.sweep.intake(config).augment.startswith("strong")
+        seconds += images * (
+            2 * each * sum(work[first:]) + distorting + _STEP_SECONDS / stage.training.batch_size
+        )
+        return seconds / self._job.allocation.workers + parameters * _SECONDS_PER_TRAINED_PARAMETER
+
+    def epoch(self, config: Config, stage: Stage, with_val: bool = False) -> float:
+        models, name = self._job.models, config.backbone
+        ratios = list(self._ratios[name].values()) or [
+            ratio
+            for b, own in self._ratios.items()
+            if models[b].name == config.model
+            for ratio in own.values()
+        ]
+        ratio = statistics.median(ratios[-20:]) if ratios and not config.probe else 1.0
+        return ratio * self._reckoned(config, stage, with_val)
+
+    def setup(self, plan: Plan, with_val: bool = False) -> float:
+        """Decoding at a new size, and the frozen output that no trial has left behind."""
+        is_cold = len(self._warmed[plan.config.model, plan.config.probe]) < self._means.workers
+        seconds = _TRIAL_SECONDS + COLD_SECONDS / 2 * (is_cold and not with_val)
+        for backbone, limit, split, mirrored in self.tables(plan, with_val) - self._tables:
+            seconds += self.images(split, limit) * (self.forward(backbone) + self._decoding * (not mirrored))
+        return seconds
+
+    def total(self, plan: Plan, with_val: bool = False, epochs: int | None = None) -> float:
+        stages = plan.stages[:epochs]
+        return self.setup(plan, with_val) + sum(self.epoch(plan.config, stage, with_val) for stage in stages)
+
+    def test(self, backbone: str) -> float:
+        count = self.images("test", None)
+        return count and _TRIAL_SECONDS + count * (self.forward(backbone) + self._decoding)

@@ -1,0 +1,109 @@
+"""What a fit tries on one backbone: a probe, recipes known to be good, and changes to the best config."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+from thawtune.spaces.config import Config
+from thawtune.spaces.fit_space import depth
+from thawtune.spaces.presets import warmup
+from thawtune.spaces.sweep import EPOCH_KEYS
+from thawtune.trainables.runtime.job import Job
+
+LAST_BLOCKS, DEEP = "last blocks", "deep"
+# The share of the model that trains, the epochs, and whether the images are augmented.
+_FORMS = {
+    DEEP: [(0.7, epochs, True) for epochs in (27, 22, 18, 14, 10, 7, 5)],
+    LAST_BLOCKS: [(0.2, 4, True), (0.2, 4, False), (0.2, 3, False), (0.2, 2, False)],
+}
+_DEPTHS = (0.2, 0.3, 0.5, 0.7, 1.0)
+
+
+class FitConfigs:
+    def __init__(self, job: Job, metric: str, train_limit: int | None, flips: bool) -> None:
+        self._job, self._pins, self._limit = job, job.sweep.full_space, train_limit
+        self._light, self._strong = ("flip", "strong") if flips else ("none", "strong_no_flip")
+        self._weights = "balanced" if metric in ("val_balanced_accuracy", "val_macro_f1") else "none"
+        # Smoothing buys accuracy at the price of the loss.
+        self._smoothing = 0.0 if metric == "val_loss" else 0.1
+
+    def _pinned(self, backbone: str, values: dict[str, Any]) -> Config | None:
+        """A value that the user's space does not hold gives way. None if the epochs then do not add up."""
+        info, pins, epochs = self._job.models[backbone], self._pins, self._job.sweep.epochs
+        values = values | {"model": info.name, "image_size": int(backbone.rpartition("@")[2])}
+        values = {"train_limit": self._limit, "class_weights": self._weights} | values
+        for key, domain in pins.domains.items():
+            own = dict(getattr(domain, "ranges", ())).get(info.name, domain)
+            if key not in ("model", "image_size", "probe") and not (key in values and own.holds(values[key])):
+                values[key] = own.typical
+        if not pins.has("warmup_epochs") and not values.get("probe"):
+            values["warmup_epochs"] = warmup(values["train_epochs"])
+        if (
+            pins.has("unfreeze_layers_initial")
+            and not pins.has("unfreeze_layers_max")
+            and not values.get("probe")
+        ):
+            ends = (values["unfreeze_layers_initial"], values["unfreeze_layers_max"])
+            values["unfreeze_layers_max"] = (
+                -1 if -1 in ends else max(ends)
+            )  # else the maximum would undo the pin
+        config = pins.config(values)
+        is_late = any((getattr(config, key) or 0) >= config.length(epochs) for key in EPOCH_KEYS)
+        is_short = config.batch_size < self._job.allocation.workers
+        return (
+            None if not config.probe and (is_late or is_short or config.length(epochs) > epochs) else config
+        )
+
+    def probe(self, backbone: str) -> Config:
+        config = self._pinned(backbone, {"probe": True})
+        assert config is not None
+        return config
+
+    def recipes(self, backbone: str, name: str) -> Iterator[Config]:
+        """From the form that is best to the one that is cheapest."""
+        info, workers = self._job.models[backbone], self._job.allocation.workers
+        values: dict[str, Any] = {"lr": info.rates.times(2.5), "label_smoothing": self._smoothing}
+        values["batch_size"] = (32 if name == DEEP else 16) * workers
+        # Pinned epochs may call for a longer trial.
+        fewest = 1 + int(max(epoch or 0 for key in EPOCH_KEYS for epoch in self._pins.extremes(key)))
+        for share, epochs, is_augmented in _FORMS[name]:
+            values |= dict.fromkeys(
+                ("unfreeze_layers_initial", "unfreeze_layers_max"), depth(info.layers, share)
+            )
+            values["augment"] = self._strong if name == DEEP else self._light if is_augmented else "none"
+            values["train_epochs"] = max(epochs, fewest + (fewest > 1))
+            if (config := self._pinned(backbone, values)) is not None:
+                yield config
+
+    def changed(self, best: Config, rng: random.Random, is_first: bool) -> Config | None:
+        """`best` with up to three of its choices made anew. Strong augmentation is first given more time."""
+        values: dict[str, Any] = best.flat()
+        epochs = best.length(self._job.sweep.epochs)
+        info = self._job.models[best.backbone]
+        depths = sorted({depth(info.layers, share) for share in _DEPTHS})
+        longer = is_first and str(best.augment).startswith("strong")
+        length = epochs
+        if longer or rng.random() < 0.5:
+            length = round(epochs * rng.choice((2, 1.5) if longer else (0.5, 0.75, 1.5, 2)))
+            length = values["train_epochs"] = min(max(2, length), self._job.sweep.epochs)
+            for key in ("head_epoch", "batch_multiplier_epoch"):
+                values[key] = values[key] and max(1, int(values[key]) * length // epochs)
+        most = rng.choice(depths)
+        changes: list[dict[str, Any]] = [
+            {"lr": float(f"{best.lr * rng.choice((0.5, 0.7, 1.4, 2)):.2g}")},
+            {"unfreeze_layers_initial": most, "unfreeze_layers_max": most},
+            {
+                "unfreeze_layers_initial": rng.choice([count for count in (1, *depths) if count <= most]),
+                "unfreeze_layers_max": most,
+                "unfreeze_layer_step": rng.choice((1, 2, -1)),
+            },
+            {"head_epoch": rng.choice((None, length // 3 or None, 2 * length // 3))},
+            {"batch_multiplier": rng.choice((1, 2)), "batch_multiplier_epoch": length // 2},
+            {"batch_size": rng.choice((16, 32)) * self._job.allocation.workers},
+            {"augment": rng.choice((self._light, self._strong))},
+            {"layer_lr_decay": rng.choice((0.8, 1.0))},
+            *({key: domain.draw(rng)} for key, domain in self._pins.tuned.items()),
+        ]
+        for change in () if longer else rng.sample(changes, rng.randint(1, 2)):
+            values |= change
+        return self._pinned(best.backbone, values | {"train_limit": self._limit})

@@ -1,0 +1,199 @@
+"""Chooses a fit's next trial from the records and the time left, so that a resume needs nothing more."""
+
+import math
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from thawtune.search.scheduling.fit_configs import DEEP, LAST_BLOCKS, FitConfigs
+from thawtune.search.scheduling.rungs import Point, Rungs
+from thawtune.search.scheduling.timetable import Timetable
+from thawtune.search.store.records import Goal, Role, Trial, ranked
+from thawtune.spaces.config import Config
+from thawtune.spaces.plan import Plan
+from thawtune.trainables.runtime.job import MIRRORED_IMAGES, Job
+
+# The most that one trial may take, as a share of the budget.
+_PROBE_SHARE, _AUGMENTED_SHARE = 0.3, 0.25
+_DRAWS = 60
+
+
+class Move(NamedTuple):
+    plan: Plan
+    role: Role
+    recipe: str | None = None
+
+
+def _error(trial: Trial) -> float:
+    value = trial.best.metrics[trial.goal.metric]
+    return 1 - value if trial.goal.maximise else value
+
+
+def _within(trial: Trial, leader: Trial, factor: float, images: int) -> bool:
+    """Whether its error is at most `factor` times the leader's, give or take the sampling error."""
+    error = _error(leader)
+    return _error(trial) <= factor * error + math.sqrt(max(error, 1 / images) / images)
+
+
+def flips_harm(trials: Iterable[Trial], images: int) -> bool | None:
+    """Whether mirroring cost the first probe more than chance would, by a sign test. None if unknown."""
+    for trial in trials:
+        if trial.history and "mirror_lost" in (metrics := trial.history[0].metrics):
+            lost, won = (metrics[key] * images for key in ("mirror_lost", "mirror_won"))
+            return lost - won > max(2.5 * math.sqrt(lost + won), 0.03 * images)
+    return None
+
+
+class Planner:
+    def __init__(self, job: Job, goal: Goal, timetable: Timetable) -> None:
+        self._job, self._goal, self._timetable, self._costs = job, goal, timetable, timetable.costs
+        self._val = len(job.catalog.splits["val"])
+        self._ladders: dict[str, list[str]] = {}  # each model's backbones, and the models, cheapest first
+        for backbone, info in sorted(job.models.items(), key=lambda item: sum(item[1].multiply_adds)):
+            self._ladders.setdefault(info.name, []).append(backbone)
+
+    def flips_harm(self, trials: Iterable[Trial]) -> bool | None:
+        return flips_harm(trials, min(self._val, MIRRORED_IMAGES))
+
+    def next(self, trials: Sequence[Trial]) -> Move | None:
+        """None if nothing that is worth trying fits into the time, or its choice waits for a result."""
+        self._costs.learn(trials)
+        self._trials, limit = trials, self._timetable.train_limit
+        self._configs = FitConfigs(self._job, self._goal.metric, limit, not self.flips_harm(trials))
+        # With more time there may be more images, on which all has to be tried again.
+        self._peers = [trial for trial in trials if self._config(trial).train_limit == limit]
+        self._order, self._seen = ranked(self._peers), {self._costs.plan_of(trial).key for trial in trials}
+        running = [trial for trial in trials if trial.status == "running"]
+        self._searching = self._timetable.for_searching([*ranked(trials)[:1], *running])
+        first = [self._probe(ladder[0]) for ladder in self._ladders.values()]
+        first = [move for move in first if move.plan.key not in self._seen]
+        if first and not running and not ranked(trials):
+            return first[0]  # however short the time, there has to be a result
+        moves = [move for move in (*self._probes(), *self._recipes()) if self._fits(move.plan)]
+        return min(moves, key=self._turn, default=None) or self._searched()
+
+    def _turn(self, move: Move) -> tuple[int, float]:
+        """First what the two cheapest models are owed, then the leading model's moves; the cheapest first."""
+        config, firsts = move.plan.config, [ladder[0] for ladder in self._ladders.values()]
+        is_owed = config.backbone in firsts[: 2 if move.role == "probe" else 1]
+        leaders = list(dict.fromkeys(self._config(trial).model for trial in self._order))
+        place = leaders.index(config.model) if config.model in leaders else 0
+        # A probe also leaves the frozen output that a recipe needs, and tells which size deserves one.
+        return -1 if is_owed else place, self._costs.total(move.plan) * (0.7 if config.probe else 1)
+
+    def _config(self, trial: Trial) -> Config:
+        return self._costs.plan_of(trial).config
+
+    def _fits(self, plan: Plan, share: float = 1.0) -> bool:
+        if plan.key in self._seen or self._costs.total(plan) > share * self._timetable.budget:
+            return False
+        return self._timetable.allows(plan, self._searching)
+
+    def _probe(self, backbone: str) -> Move:
+        return Move(self._job.plan(self._configs.probe(backbone)), "probe")
+
+    def _probed(self, model: str) -> dict[str, Trial]:
+        """The model's probes by backbone, best first."""
+        probes = (trial for trial in self._order if trial.role == "probe")
+        return {self._config(t).backbone: t for t in probes if self._config(t).model == model}
+
+    def _is_in_the_race(self, model: str) -> bool:
+        best = next((trial for trial in self._order if self._config(trial).model == model), None)
+        return best is not None and _within(best, self._order[0], 1.5, self._val)
+
+    def _probes(self) -> Iterator[Move]:
+        """The two cheapest models; a larger size while sizes gain; a larger model while probes tell."""
+        best_probe = next((trial for trial in self._order if trial.role == "probe"), None)
+        for place, (model, ladder) in enumerate(self._ladders.items()):
+            probed = self._probed(model)
+            if place < 2:
+                yield self._probe(ladder[0])
+            if probed:
+                top = max(map(ladder.index, probed))
+                still_gains = next(iter(probed)) == ladder[top] and self._is_in_the_race(model)
+                # A pinned list of sizes is there to be tried.
+                wanted = (
+                    ladder[top + 1 :][:1]
+                    if still_gains or self._job.sweep.full_space.has("image_size")
+                    else []
+                )
+            else:
+                is_near = best_probe is not None and _within(best_probe, self._order[0], 1.5, self._val)
+                wanted = ladder[:1] if is_near else []
+            yield from (move for move in map(self._probe, wanted) if self._fits(move.plan, _PROBE_SHARE))
+
+    def _recipes(self) -> Iterator[Move]:
+        """Probes mislead far from the pretraining data, so the cheapest model is tuned whatever its rank."""
+        probes = [trial for trial in self._order if trial.role == "probe"]
+        if self._job.sweep.full_space.has("probe") or not probes:
+            return
+        if self.flips_harm(self._trials) is None and self._trials[0].status == "running":
+            return
+        tried = {(self._config(trial).backbone, trial.recipe) for trial in self._peers}
+        for place, (model, ladder) in enumerate(self._ladders.items()):
+            if not (probed := self._probed(model)):
+                continue
+            is_near = self._is_in_the_race(model)
+            owed = place == 0 or (self._config(probes[0]).model == model and place == 1)
+            wanted = [ladder[0]] * (owed or is_near) + [next(iter(probed))] * is_near
+            has_batch_norm = any(layer.batch_norm for layer in self._job.models[ladder[0]].layers.layers)
+            for backbone in dict.fromkeys(wanted):
+                deep, light = (
+                    None if (backbone, n) in tried else self._recipe(backbone, n) for n in (DEEP, LAST_BLOCKS)
+                )
+                if has_batch_norm and (deep or (backbone, DEEP) in tried):
+                    light = None
+                elif not has_batch_norm and light:
+                    deep = None
+                yield from filter(None, (deep, light))
+
+    def _recipe(self, backbone: str, name: str) -> Move | None:
+        is_pinned = self._job.sweep.full_space.has("augment") and name != DEEP
+        for plan in map(self._job.plan, self._configs.recipes(backbone, name)):
+            is_plain = plan.config.augment == "none" and name != DEEP
+            if self._fits(plan, 1 if is_plain or is_pinned else _AUGMENTED_SHARE):
+                return Move(plan, "recipe", name)
+        return None
+
+    def _searched(self) -> Move | None:
+        """A change to the best tuned trial, or at times to that of a backbone which is as good."""
+        searched = [trial for trial in self._trials if trial.role == "searched"]
+        tuned = [trial for trial in self._order if trial.role != "probe" and trial.status != "running"]
+        if not tuned or len(searched) >= self._job.sweep.search.trial_limit:
+            return None
+        best = list({self._config(trial).backbone: trial for trial in reversed(tuned)}.values())
+        best = [trial for trial in ranked(best) if _within(trial, tuned[0], 1.1, self._val)]
+        # Failing those, the time is better spent on a backbone that is behind than not at all.
+        rest = [
+            trial for trial in tuned if trial not in best and self._is_in_the_race(self._config(trial).model)
+        ]
+        rng = random.Random(f"{self._job.sweep.seed} {len(self._trials)}")
+        if len(best) > 1 and len(searched) % 3 == 2:
+            best.insert(0, best.pop(rng.randrange(1, len(best))))
+        for parent in [self._config(trial) for trial in (*best, *rest[:1])]:
+            is_first = not any(self._config(trial).backbone == parent.backbone for trial in searched)
+            for draw in range(_DRAWS):
+                config = self._configs.changed(parent, rng, is_first and draw < 6)
+                if config is not None and self._fits(plan := self._job.plan(config)):
+                    return Move(plan, "searched")
+        return None
+
+    def why_stop(self, trial: Trial, trials: Sequence[Trial]) -> str | None:
+        """After an epoch of `trial`. Trials of one backbone and length meet at the default rungs."""
+        config, search = self._config(trial), self._job.sweep.search
+        length = config.length(self._job.sweep.epochs)
+        if search.pruner == "none" or trial.epochs >= length:
+            return None
+        for probe in ranked(other for other in trials if other.role == "probe")[:1]:
+            if trial.epochs >= max(2, length / 3) and not _within(trial, probe, 1.5, self._val):
+                return f"far behind the best probe after {trial.epochs} of {length} epochs"
+        if trial.role != "searched":
+            return None
+        rungs, reason = Rungs(search, length), None
+        others = [other for other in trials if other.trial != trial.trial and other.epochs >= trial.epochs]
+        for peer in (*others, trial):
+            if (self._config(peer).backbone, self._config(peer).train_epochs) == (config.backbone, length):
+                points = zip(map(self._goal.merit, peer.values), peer.history, strict=True)
+                curve = [Point(merit, e.metrics["val_loss"], e.trainable_layers) for merit, e in points]
+                reason = rungs.judge(curve[: trial.epochs])
+        return reason

@@ -1,0 +1,88 @@
+"""A fit's time: what is left for the search once the refit and the test split have theirs."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from thawtune.search.scheduling.costs import COLD_SECONDS, Costs, Means
+from thawtune.search.store.records import Trial
+from thawtune.spaces.config import Config
+from thawtune.spaces.plan import Plan
+from thawtune.trainables.runtime.job import Job
+
+_REFIT_SHARE = 0.35  # of the budget, at most, for images that the search left out
+_TEST_SHARE = 0.2
+_GRACE = 0.07  # by which an estimate may be wrong before work is given up
+
+
+def sample_size(seconds: float, means: Means, classes: int) -> int:
+    """The training images that a search of this length can afford. It doubles in steps."""
+    wanted, size = max(seconds * means.speed / 15e9, 20 * classes), 500
+    while 2 * size <= wanted:
+        size *= 2
+    return size
+
+
+def refit_epochs(trial: Trial) -> int:
+    """A finished plan is run to its end, where the rate is lowest; another, to the epoch that was chosen."""
+    return trial.epochs if trial.status == "completed" else (trial.best_epoch or 0) + 1
+
+
+class Timetable:
+    def __init__(
+        self, job: Job, means: Means, costs: Costs, end: float, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._job, self.means, self.costs, self.end, self._clock = job, means, costs, end, clock
+        self.budget = float(job.sweep.search.time_budget or 0)
+        size, count = (
+            sample_size(self.budget, means, len(job.catalog.classes)),
+            len(job.catalog.splits["train"]),
+        )
+        self.train_limit = size if count > 1.5 * size else None
+        if (pins := job.sweep.full_space).has("train_limit"):
+            self.train_limit = pins.extremes("train_limit")[0]
+
+    @property
+    def left(self) -> float:
+        return self.end - self._clock()
+
+    @property
+    def grace(self) -> float:
+        return _GRACE * self.budget
+
+    def refit_seconds(self, plan: Plan, epochs: int | None = None) -> float:
+        return self.costs.total(plan, True, epochs) / self.means.last_speed_up
+
+    def test_seconds(self, config: Config) -> float:
+        return self.costs.test(config.backbone) / self.means.last_speed_up
+
+    def refit_plan(self, plan: Plan, epochs: int | None, seconds: float) -> Plan:
+        """On as many of the images that the search left out as these seconds allow."""
+        count, limit = len(self._job.catalog.splits["train"]), plan.config.train_limit
+        if limit is None or self._job.sweep.full_space.has("train_limit"):
+            return plan
+        while count > 1.2 * limit:
+            whole = count == len(self._job.catalog.splits["train"])
+            wider = self._job.plan(plan.config.model_copy(update={"train_limit": None if whole else count}))
+            if self.refit_seconds(wider, epochs) <= seconds:
+                return wider
+            count = int(0.7 * count)
+        return plan
+
+    def reserve(self, plan: Plan, epochs: int | None = None) -> float:
+        """What has to be left when the search ends, should this plan win."""
+        seconds = min(self.test_seconds(plan.config), _TEST_SHARE * self.budget)
+        if self._job.sweep.search.refit:
+            seconds += self.refit_seconds(self.refit_plan(plan, epochs, _REFIT_SHARE * self.budget), epochs)
+        return seconds and seconds + COLD_SECONDS
+
+    def for_searching(self, leaders: Iterable[Trial]) -> float:
+        """The seconds until the search has to end, if one of these trials wins."""
+        reserves = (
+            self.reserve(self.costs.plan_of(t), None if t.status == "running" else refit_epochs(t))
+            for t in leaders
+        )
+        return self.left - max(reserves, default=0.0)
+
+    def allows(self, plan: Plan, searching: float) -> bool:
+        """Whether a new trial can run to its end, and still be refitted if it wins."""
+        return self.costs.total(plan) <= min(searching, self.left - self.reserve(plan))

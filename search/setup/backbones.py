@@ -1,0 +1,136 @@
+"""Examines each model of a sweep at each of its image sizes. For a fit, it chooses which are worth it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from thawtune.search.scheduling.costs import Means
+from thawtune.search.scheduling.timetable import sample_size
+from thawtune.spaces.config import backbone_name
+from thawtune.spaces.errors import InputError, SizeError
+from thawtune.spaces.fit_space import CANDIDATES, sizes_for
+from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.units import latency_text
+from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.user_code import Factories
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_FIRST_PROBE_SHARE = 0.25  # of the budget, on two workers
+_SMALLER = (0.75, 0.5)  # of a model's first size, should that be too slow to ship
+
+
+@dataclass
+class Backbones:
+    sweep: Sweep
+    catalog: Catalog
+    factories: Factories
+    models: dict[str, ModelInfo] = field(default_factory=dict)  # by `Config.backbone`
+    networks: "dict[str, nn.Module]" = field(default_factory=dict)  # of those just examined
+    notes: list[str] = field(default_factory=list)
+    _last: "tuple[ModelInfo, nn.Module] | None" = None
+
+    def _examined(self, model: str, size: int | None) -> "tuple[ModelInfo, nn.Module]":
+        from thawtune.trainables.models import starting
+
+        sweep, last = self.sweep, self._last
+        if (
+            last is not None
+            and last[0].name == model
+            and (info := starting.at_size(*last, size or sweep.data.image_size))
+        ):
+            return info, last[1]
+        config = sweep.full_space.typical(sweep.epochs).model_copy(
+            update={"model": model, "image_size": size}
+        )
+        self._last = starting.examine(sweep, config, self.factories.get(model), len(self.catalog.classes))
+        return self._last
+
+    def add_all(self) -> None:
+        for model in self.sweep.model_names:
+            for size in self.sweep.full_space.extremes("image_size"):
+                name = backbone_name(model, size)
+                self.models[name], self.networks[name] = self._examined(model, size)
+
+    def add_candidates(self, means: Means) -> None:
+        """Those that the time and the limits allow, beside the ones that it has."""
+        refusals: list[InputError] = []
+        for model in [
+            m for m in self.sweep.model_names if m not in {info.name for info in self.models.values()}
+        ]:
+            if model in CANDIDATES and not self._is_worth_fetching(model, means):
+                continue
+            try:
+                self._add_sizes(model)
+            except InputError as error:
+                if model not in CANDIDATES:
+                    raise
+                refusals.append(error)
+                self.notes.append(f"Skipping {model}, which cannot be fetched or built here.")
+        if not self.models:
+            limits = " ".join(self.notes)
+            raise (
+                refusals[0]
+                if len(refusals) == len(self.notes)
+                else InputError(f"No model is within the limits. {limits}")
+            )
+
+    def _is_worth_fetching(self, model: str, means: Means) -> bool:
+        sweep, candidate, splits = self.sweep, CANDIDATES[model], self.catalog.splits
+        if candidate.parameters > (sweep.search.max_params or candidate.parameters):
+            self.notes.append(f"{model} has {candidate.parameters / 1e6:.0f}M parameters, above max_params.")
+            return False
+        budget, have = sweep.search.time_budget or 0, len({info.name for info in self.models.values()})
+        images = min(len(splits["train"]), 1.5 * sample_size(budget, means, len(self.catalog.classes)))
+        pixels = (sizes_for(model, sweep.full_space)[0] / candidate.sizes[0]) ** 2
+        seconds = (images + len(splits["val"])) * pixels * candidate.multiply_adds / means.speed
+        share = 0.5 if have < 2 else min(0.5, _FIRST_PROBE_SHARE * (means.workers / 2) ** 0.5)
+        return not have or seconds <= share * budget
+
+    def _add_sizes(self, model: str) -> None:
+        search, pins = self.sweep.search, self.sweep.full_space
+        sizes, refusals, too_slow = sizes_for(model, pins), [], list[str]()
+        smaller = [] if pins.has("image_size") else [round(sizes[0] * share) for share in _SMALLER]
+        for size in [*sizes, *smaller]:
+            has_one = any(info.name == model for info in self.models.values())
+            if (size in smaller and (has_one or not too_slow)) or (size not in smaller and too_slow):
+                continue
+            try:
+                info, network = self._examined(model, size)
+            except SizeError as error:
+                refusals.append(error)
+                continue
+            if info.parameters > (search.max_params or info.parameters):
+                self.notes.append(f"{model} has {info.parameters:,} parameters, above max_params.")
+                return
+            latency = self._latency(network, size)
+            if latency > (search.max_latency or latency):
+                too_slow.append(f"{latency_text(latency)} at {size} pixels")
+                continue
+            name = backbone_name(model, size)
+            self.models[name], self.networks[name] = info.model_copy(update={"latency": latency}), network
+        if too_slow:
+            self.notes.append(f"{model} takes {' and '.join(too_slow)}, above max_latency.")
+        elif not any(info.name == model for info in self.models.values()):
+            raise refusals[0]
+
+    def _latency(self, network: "nn.Module", size: int) -> float:
+        """As `thawtune predict` would run it here."""
+        import copy
+
+        import torch
+
+        from thawtune.trainables.backend.hardware import Allocation
+        from thawtune.trainables.backend.numerics import Numerics, make_channels_last
+        from thawtune.trainables.models.measuring import forward_seconds
+        from thawtune.trainables.models.tracing import example_images
+
+        precision = (
+            self.sweep.precision
+            if torch.cuda.is_available()
+            else self.sweep.precision.replace("fp16", "fp32")
+        )
+        numerics, network = Numerics.choose(precision, Allocation(1, 1, None, 1)), copy.deepcopy(network)
+        make_channels_last(network.to(numerics.device))
+        return forward_seconds(network, example_images(1, size).to(numerics.device), numerics)

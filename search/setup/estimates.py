@@ -1,0 +1,160 @@
+"""What a sweep will take in time and disk, and what a fit takes when it is not told."""
+
+import random
+import statistics
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from thawtune.search.scheduling.costs import MULTIPLY_ADDS_A_SECOND, Costs, Means
+from thawtune.search.scheduling.rungs import Rungs
+from thawtune.search.scheduling.trial_queue import recipes_of
+from thawtune.spaces.config import backbone_name
+from thawtune.spaces.plan import Plan, Stage
+from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.units import duration_text, size_text
+from thawtune.trainables.cache.allowance import stored_rows
+from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.data.listing import Listing
+from thawtune.trainables.data.pictures import UnreadableError, View, decode, fitted
+from thawtune.trainables.runtime.job import Job
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_START_SECONDS = 20  # Ray, and a worker's imports
+_PLANS = 24  # that stand for all of a search
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    run_folder: int  # bytes
+    node_cache: int
+    is_timed: bool  # else a usual GPU is assumed
+
+    def __str__(self) -> str:
+        where = "" if self.is_timed else " on a usual GPU"
+        return (
+            f"about {duration_text(self.seconds)}{where}, {size_text(self.run_folder)} in the run folder and "
+            f"{size_text(self.node_cache)} in the cache"
+        )
+
+
+def with_fit_defaults(sweep: Sweep, listing: Listing, means: Means) -> Sweep:
+    """A time budget that grows with the images, and as many validation images as it can afford."""
+    speed, budget = means.speed / MULTIPLY_ADDS_A_SECOND["cpu"], sweep.search.time_budget
+    budget = budget or 60 * min(60, max(5, round(len(listing.entries) / speed / 150)))
+    limit = sweep.data.val_limit or int(
+        max(500, 2 * budget * speed, 5 * len({e.label for e in listing.entries}))
+    )
+    search, data = (
+        sweep.search.model_copy(update={"time_budget": budget}),
+        sweep.data.model_copy(update={"val_limit": limit}),
+    )
+    return sweep.model_copy(update={"search": search, "data": data})
+
+
+def decoding_seconds(catalog: Catalog) -> float:
+    """Of one image, at a usual size."""
+    split, times = catalog.splits["train"], []
+    for sample in range(0, len(split), -(-len(split) // 5)) if catalog.reader != "beton" else ():
+        try:
+            content, began = split.entry(sample).read(), time.perf_counter()
+            fitted(decode(content, 168), View(168, "crop"))
+        except UnreadableError:
+            continue
+        times.append(time.perf_counter() - began)
+    return statistics.median(times or [0.0])
+
+
+def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: Costs, means: Means) -> None:
+    """Each model at its smallest size, with a worker's threads."""
+    import copy
+
+    import torch
+
+    from thawtune.trainables.backend.numerics import Numerics, make_channels_last
+    from thawtune.trainables.models.measuring import image_seconds
+
+    numerics, threads = (
+        Numerics.choose(job.sweep.precision.replace("fp16", "fp32"), job.allocation),
+        torch.get_num_threads(),
+    )
+    sizes = job.sweep.full_space.extremes("image_size")
+    size = min(sizes, key=lambda size: size or job.sweep.data.image_size)
+    torch.set_num_threads(min(threads, means.threads))
+    try:
+        for name in (backbone_name(model, size) for model in job.sweep.model_names):
+            make_channels_last(network := copy.deepcopy(networks[name]))
+            work = sum(job.models[name].multiply_adds)
+            costs.forward_times[name] = image_seconds(
+                network, work, size or job.sweep.data.image_size, numerics
+            )
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _expected(job: Job, grid: list[Plan] | None) -> tuple[list[Plan], list[tuple[Plan, Stage, float]]]:
+    """Some of the plans, and their stages with how often each is likely to be trained."""
+    sweep, space, rng = job.sweep, job.sweep.full_space, random.Random(0)
+    count = int(min(sweep.search.trial_limit, len(grid) if grid else space.size))
+    if grid and count <= 50 * _PLANS:
+        plans = grid[:count]
+    else:
+        configs = (space.build(lambda key, domain: domain.draw(rng), sweep.epochs) for _ in range(_PLANS))
+        plans = [job.plan(config) for config in configs]
+    recipes = [job.plan(config) for config in recipes_of(job).values()] if sweep.search.runs_recipes else []
+    stages, rungs = (
+        [(plan, stage, 1.0) for plan in recipes for stage in plan.stages],
+        Rungs(sweep.search, sweep.epochs),
+    )
+    shared: set[int] = set()
+    for plan in plans:
+        alive, path, shares = float(count), hash(plan.start), rungs.shares(len(plan.trainable[0]))
+        for stage in plan.stages:
+            if stage.epoch in shares:  # the first to arrive have no rivals, so a few more go on
+                alive = min(alive, shares[stage.epoch] * alive + 1.5)
+            if (path := hash((path, stage.key))) not in shared:
+                stages.append((plan, stage, alive / len(plans)))
+            shared |= {path} if grid and sweep.cache else set()
+    return [*recipes, *plans], stages
+
+
+def estimate(job: Job, grid: list[Plan] | None, networks: "dict[str, nn.Module]", means: Means) -> Estimate:
+    from thawtune.trainables.backend.numerics import gains_by_bf16
+
+    sweep, catalog = job.sweep, job.catalog
+    is_half = sweep.precision in ("bf16", "fp16") or (
+        sweep.precision == "auto" and (means.device == "cuda" or gains_by_bf16("cpu"))
+    )
+    costs = Costs(job, means, decoding_seconds(catalog), 2 if is_half else 4)
+    if means.device == "cpu":
+        _time_networks(job, networks, costs, means)
+    plans, stages = _expected(job, grid)
+    seconds = [costs.epoch(plan.config, stage) * times for plan, stage, times in stages]
+    setups = {plan.config.backbone: costs.setup(plan) for plan in sorted(plans, key=costs.setup)}
+    longest = max(costs.total(plan) for plan in plans[:3])
+    wall = max(longest, (sum(seconds) + means.nodes * sum(setups.values())) / means.workers)
+
+    def trained_bytes(plan: Plan, stage: Stage) -> int:
+        trained = dict(stage.training.layers if stage.training else ())
+        return 4 * sum(
+            layer.size for layer in job.models[plan.config.backbone].layers.layers if layer.name in trained
+        )
+
+    written = sum(3 * trained_bytes(plan, stage) * times for plan, stage, times in stages)
+    # The best trials and the running ones keep their checkpoints, whatever the budget.
+    needed = (8 + 4 * means.workers) * max(trained_bytes(plan, stage) for plan, stage, _ in stages)
+    inputs = sum({info.digest: 4 * info.parameters for info in job.models.values()}.values())
+    cached = {plan.config.backbone: plan.config for plan in plans if costs.tables(plan, False)}.values()
+    frozen = sum(costs.cached_bytes(c) * stored_rows(sweep, catalog, c.train_limit) for c in cached)
+    sizes = {sweep.data.image_size, *(sweep.intake(plan.config).image_size for plan in plans)}
+    pixels = (
+        sum(3 * size**2 for size in sizes)
+        * sum(map(len, catalog.splits.values()))
+        * (catalog.reader == "decoded")
+    )
+    run_folder = inputs + int(min(written, max(needed, sweep.budgets.checkpoints)))
+    wall = _START_SECONDS + min(wall, sweep.search.time_budget or wall)
+    return Estimate(wall, run_folder, frozen + pixels, means.device == "cpu")

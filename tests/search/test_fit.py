@@ -1,0 +1,195 @@
+"""Whole fits with the real driver and Composer, in this process. A count of trials ends them, not a clock."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from samples import write_folder
+
+import thawtune
+from thawtune.cli import main
+from thawtune.search.scheduling.fit_coordinator import FitCoordinator
+from thawtune.spaces import fit_space
+
+pytestmark = pytest.mark.usefixtures("inline")
+TINY = {
+    "model": ["tiny:network", "tiny:wide"],
+    "modules": tiny.__file__.rpartition("/")[0],
+    "space": {"image_size": [16, 24], "train_epochs": 3},
+    "search": {"trials": 2},
+    "resources": {"cpus": 1, "gpus": 0},
+    "precision": "fp32",
+}
+
+
+def fit(data, out, time_budget="1h", **changes):
+    return thawtune.fit(data, out, time_budget, quiet=True, **TINY | changes)
+
+
+def accuracy(model, folder):
+    right = [p["label"] == Path(p["path"]).parent.name for p in model.predict(folder)]
+    return sum(right) / len(right)
+
+
+def same_weights(first, second):
+    return all(
+        torch.equal(a, b)
+        for a, b in zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    )
+
+
+@pytest.fixture(scope="module")
+def data(images, tmp_path_factory):
+    root = shutil.copytree(images, tmp_path_factory.mktemp("fit") / "images")
+    write_folder(root / "test", 9, seed=2)
+    return root
+
+
+@pytest.fixture(scope="module")
+def fitted(data, inline):
+    return fit(data, data.parent / "run")
+
+
+def test_it_probes_tunes_searches_and_refits(fitted):
+    assert (fitted.state, fitted.trials[0].role) == ("finished", "probe")
+    assert [sum(t.role == role for t in fitted.trials) for role in ("probe", "searched")] == [4, 2]
+    assert {t.config["train_epochs"] for t in fitted.trials if t.role != "probe"} == {3}
+    assert (fitted.refit.trial, fitted.refit.images) == (fitted.best_trial.trial, 33 + 18)
+    assert not same_weights(fitted.best_model(), fitted.best_model(refit=False))
+    assert {c.name for c in fitted.verdict().contenders} == {
+        "best probe",
+        "tuned recipe",
+        "searched schedule",
+    }
+
+
+def test_the_refit_alone_is_tested_and_its_export_borrows_no_score(fitted, data, tmp_path):
+    assert not any(trial.test for trial in fitted.trials)
+    assert "no validation score" in thawtune.export(fitted, tmp_path / "refit")
+    assert json.loads((tmp_path / "refit/model.json").read_text())["origin"]["value"] is None
+    assert (
+        accuracy(thawtune.load_model(tmp_path / "refit"), data / "test") == fitted.refit.test["test_accuracy"]
+    )
+    thawtune.export(fitted, tmp_path / "winner", refit=False)
+    assert accuracy(thawtune.load_model(tmp_path / "winner"), data / "val") == fitted.best_trial.best_value
+
+
+def test_the_saved_plan_trains_the_winner_again(fitted, tmp_path):
+    again = thawtune.run(fitted.folder.files / "sweep.yaml", tmp_path, quiet=True)
+    losses = [[epoch.metrics["val_loss"] for epoch in r.best_trial.history] for r in (again, fitted)]
+    assert losses[0][: len(losses[1])] == pytest.approx(losses[1], abs=1e-3)
+
+
+def test_the_views_read_it(fitted, capsys):
+    assert main(["status", fitted.folder.location, "--json"]) == 0
+    status = json.loads(capsys.readouterr().out)
+    assert (status["trials"][0]["role"], status["refit"]["test"]) == ("probe", fitted.refit.test)
+    page = Path(thawtune.report(fitted)).read_text()
+    assert 'id="latency"' in page and "It has no validation score" in page
+    assert fitted.study().best_trial.number == fitted.best_trial.trial
+
+
+def test_a_plain_resume_changes_nothing_and_one_with_more_goes_on(fitted, tmp_path, inline):
+    folder = shutil.copytree(fitted.folder.location, tmp_path / "copy")
+    inline.clear()
+    assert (thawtune.resume(folder, quiet=True).refit, inline) == (fitted.refit, [])
+    more = thawtune.resume(folder, trials=5, time_budget="2h", quiet=True)
+    assert more.trials[: len(fitted.trials)] == fitted.trials and len(more.trials) >= len(fitted.trials) + 3
+    assert more.refit.trial == more.best_trial.trial and more.refit.test
+
+
+def test_a_lost_refit_is_made_again(fitted, tmp_path):
+    folder = shutil.copytree(fitted.folder.location, tmp_path / "copy")
+    for path in (folder / "checkpoints").glob(f"{fitted.refit.checkpoint}.*"):
+        path.unlink()
+    assert same_weights(thawtune.resume(folder, quiet=True).best_model(), fitted.best_model())
+
+
+def test_an_interrupted_refit_goes_on_without_more_search(data, tmp_path, monkeypatch, inline):
+    received = FitCoordinator.received
+
+    def interrupting(self, task, outcome):
+        goes_on = received(self, task, outcome)
+        if task.purpose == "refit":
+            raise KeyboardInterrupt
+        return goes_on
+
+    # This model leaves a probe nothing to learn from, so a tuned trial wins.
+    changes = {
+        "model": "tiny:blind",
+        "space": {"image_size": 16, "train_epochs": 8, "lr": 0.05, "batch_size": 8},
+    }
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(FitCoordinator, "received", interrupting)
+        fit(data, tmp_path, **changes)
+    before = thawtune.load(tmp_path)
+    assert before.refit is None and before.best_trial.role != "probe"
+    inline.clear()
+    after = thawtune.resume(tmp_path, quiet=True)
+    assert after.trials == before.trials and len(inline) == after.refit.epochs - 1 + 1  # and the test split
+
+
+def test_without_a_refit_the_winner_is_tested(data, tmp_path):
+    results = fit(data, tmp_path, refit=False, space={"image_size": 16, "probe": True})
+    assert (results.refit, results.state, {t.role for t in results.trials}) == (None, "finished", {"probe"})
+    assert [t for t in results.trials if t.test] == [results.best_trial]
+    assert results.best_trial.test["test_accuracy"] == accuracy(results.best_model(), data / "test")
+
+
+def test_too_little_time_gives_a_probe_and_a_resume_finishes_it(data, tmp_path, capsys):
+    results = fit(data, tmp_path, "1ms")
+    assert ([t.role for t in results.trials], results.state, results.refit) == (["probe"], "stopped", None)
+    assert "No time is left to refit" in capsys.readouterr().err
+    results = thawtune.resume(tmp_path, quiet=True)
+    assert (len(results.trials), results.state) == (1, "finished") and results.refit.test
+
+
+def test_set_pins_keys_and_without_a_budget_it_says_what_it_took(data, tmp_path, capsys):
+    pins = ["model=tiny:network", f"modules={TINY['modules']}", "data.image_size=20", "data.augment=standard"]
+    pins += ["epochs=2", "space.lr=0.003", "space.batch_size=[5, 7]", "search.trials=3"]
+    assert main(["fit", str(data), "--out", str(tmp_path), *(f"--set={pin}" for pin in pins)]) == 0
+    printed = capsys.readouterr()
+    assert "this fit takes 5m00s" in printed.err and "best probe" in printed.out
+    tuned = [t.full_config for t in thawtune.load(tmp_path).trials if t.role != "probe"]
+    assert {(c.image_size, c.augment, c.train_epochs, c.lr) for c in tuned} == {(20, "standard", 2, 0.003)}
+    assert {config.batch_size for config in tuned} <= {5, 7}
+
+
+def test_limits_rule_out_models_and_a_size_that_does_not_run_is_left_out(data, tmp_path):
+    results = fit(data, tmp_path / "a", max_params="8k", space={"image_size": 16, "probe": True})
+    assert list(results.record.models) == ["tiny:network@16"]
+    space = {"image_size": [8, 64], "probe": True}
+    results = fit(data, tmp_path / "b", model="torchvision/googlenet", weights="none", space=space)
+    assert list(results.record.models) == ["torchvision/googlenet@64"]
+    with pytest.raises(thawtune.InputError, match=r"No model is within the limits.*above max_latency"):
+        fit(data, tmp_path / "c", max_latency="0.001ms")
+    assert not (tmp_path / "c").exists()
+
+
+def test_a_candidate_that_cannot_be_fetched_is_skipped_with_a_note(data, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(fit_space.CANDIDATES, "nobody/nothing", fit_space.Candidate((16,), 1, 1))
+    results = fit(
+        data, tmp_path, model=["nobody/nothing", "tiny:network"], space={"image_size": 16, "probe": True}
+    )
+    assert results.best_config["model"] == "tiny:network"
+    assert "Skipping nobody/nothing" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--max-latency", "20"], "search.max_latency: must be a time such as 20ms"),
+        (["--set", "search.max_latency=20"], "search.max_latency: needs a unit"),
+        (["--max-params", "25,000"], "search.max_params: must be a number such as 25M"),
+        (["--time-budget", "soon"], "search.time_budget: must be a time"),
+        (["--set", "search.algorithm=grid"], "search.algorithm: `fit` plans its own trials"),
+        (["--set", "weights=none"], "has to be told which model"),
+        (["--set", "data.image_size=[64, 96]"], "To search several, list them under `space`"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(data, tmp_path, capsys, flags, message):
+    assert main(["fit", str(data), "--out", str(tmp_path / "run"), *flags]) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "run").exists()

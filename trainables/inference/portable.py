@@ -1,0 +1,80 @@
+"""The files by which timm or transformers loads an export without thawtune."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from PIL import Image
+
+from thawtune.trainables.inference.image_model import ImageModel, ModelCard
+from thawtune.trainables.io.state_dicts import StateDict
+from thawtune.trainables.models.hugging_face import quiet_transformers
+
+WEIGHTS, CONFIG, PROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
+
+
+def model_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:
+    tensors = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
+    if card.library == "transformers":
+        return _transformers_files(card, tensors)
+    config = {CONFIG: _json(_timm_config(card))} if card.library == "timm" else {}
+    return {WEIGHTS: safetensors.torch.save(tensors, {"format": "pt"})} | config
+
+
+def _json(values: dict[str, Any]) -> bytes:
+    return json.dumps(values, indent=1).encode()
+
+
+def _timm_config(card: ModelCard) -> dict[str, Any]:
+    import timm
+
+    name = card.model.lower().removeprefix("timm/")
+    source: dict[str, Any]
+    if card.architecture is None:
+        source = {
+            "architecture": name.partition(".")[0],
+            "pretrained_cfg": vars(timm.get_pretrained_cfg(name)),
+        }
+    else:
+        source = card.architecture.config
+    old, size = source.get("pretrained_cfg", source), card.image_size
+    kept = {key: old[key] for key in ("first_conv", "classifier", "fixed_input_size") if key in old}
+    inputs = {"input_size": [3, size, size], "mean": card.mean, "std": card.std, "interpolation": "bilinear"}
+    crop = {"crop_pct": 1.0, "crop_mode": "border" if card.fit == "pad" else "center"}
+    arguments = (source.get("model_args") or {}) | {"num_classes": len(card.classes)}
+    return {
+        "architecture": source["architecture"],
+        "num_classes": len(card.classes),
+        "label_names": card.classes,
+        "model_args": arguments | ({"img_size": size} if old.get("fixed_input_size") else {}),
+        "pretrained_cfg": kept | inputs | crop | {"num_classes": len(card.classes)},
+    }
+
+
+def _transformers_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:
+    """Written by transformers, since the names in its files are not those of its modules."""
+    network: Any = ImageModel(card, weights).network
+    network.config.id2label = dict(enumerate(card.classes))
+    network.config.label2id = {name: index for index, name in enumerate(card.classes)}
+    with tempfile.TemporaryDirectory() as scratch, quiet_transformers() as transformers:
+        network.save_pretrained(scratch, state_dict=weights, max_shard_size="1000GB")
+        if card.fit != "pad":  # which no general processor does
+            # The plainest of those that scale the shorter side and crop the centre.
+            sizes = {"size": {"shortest_edge": card.image_size}, "crop_size": card.image_size}
+            colours = {"image_mean": list(card.mean), "image_std": list(card.std)}
+            processor = transformers.BitImageProcessor(**sizes, **colours, resample=Image.Resampling.BILINEAR)
+            processor.save_pretrained(scratch)
+        return {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
+
+
+def transformers_weights(files: dict[str, bytes]) -> StateDict:
+    """Under the names that the installed transformers gives its modules."""
+    with tempfile.TemporaryDirectory() as scratch, quiet_transformers() as transformers:
+        for name, content in files.items():
+            Path(scratch, name).write_bytes(content)
+        kind = transformers.AutoModelForImageClassification
+        model, loaded = kind.from_pretrained(scratch, trust_remote_code=False, output_loading_info=True)
+        state = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    return {name: tensor for name, tensor in state.items() if name not in loaded["missing_keys"]}

@@ -1,0 +1,99 @@
+"""A trial of one epoch that solves for the classifier on a frozen model's features. Needs no Composer."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from thawtune.spaces.config import TrialConfig
+from thawtune.spaces.plan import Intake, Stage
+from thawtune.trainables.cache.trial_inputs import TrialInputs
+from thawtune.trainables.data.loader import Loader
+from thawtune.trainables.inference.scores import Scores
+from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
+from thawtune.trainables.loop.loss import Diverged, class_weights
+from thawtune.trainables.loop.solving import solve
+from thawtune.trainables.models.building import forward_of
+from thawtune.trainables.models.measuring import image_seconds
+from thawtune.trainables.runtime.context import WorkerContext
+from thawtune.trainables.runtime.job import MIRRORED_IMAGES
+
+_BATCH = 32
+Run = Callable[[torch.Tensor], Any]
+
+
+class Probe:
+    """It stands in for a TrialTrainer. Under DDP each rank solves the whole problem."""
+
+    reshaped = False
+
+    def __init__(
+        self, context: WorkerContext, backbone: str, intake: Intake, config: TrialConfig, mirrors: bool
+    ) -> None:
+        self._context, self._info, self._size = context, context.job.models[backbone], intake.image_size
+        self.network = context.new_network(self._info, config, intake.image_size).eval().requires_grad_(False)
+        self.inputs = TrialInputs(context, backbone, intake, config, self.network)
+        self._mirrors, self.keys_read, self.epochs_done = mirrors, config.keys_read, 0
+        self.pace = (0.0, 0.0)  # the training loss, and the images a second of a forward pass
+        self.scored_weights: StateDict = {}
+
+    def _source(self, split: str, stage: Stage | None) -> tuple[Loader, Run]:
+        loader = self.inputs.loader(split, _BATCH, shared=False)
+        shortcut = stage and self.inputs.serve(loader, split, stage)
+        return loader, shortcut.run if shortcut else forward_of(self.network)
+
+    def _logits(self, loader: Loader, run: Run) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        for inputs, labels in loader:
+            with torch.no_grad(), self._context.numerics.autocast():
+                logits = run(inputs)
+            yield logits.float(), labels
+
+    def _scores(self, loader: Loader, run: Run) -> Scores:
+        batches = self._logits(loader, run)
+        return Scores.joined([Scores.of(loader.ids, y.cpu().numpy(), x.cpu().numpy()) for x, y in batches])
+
+    def run_epoch(self, stage: Stage) -> tuple[Scores, dict[str, float]]:
+        assert stage.training is not None
+        classifier: Any = self.network.get_submodule(self._info.layers.classifier)
+        numerics, parts = self._context.numerics, []
+        with classifier.register_forward_hook(lambda module, inputs, output: parts.append(inputs[0].clone())):
+            labels = torch.cat([labels for _, labels in self._logits(*self._source("train", stage))])
+        features = torch.cat(parts).float().reshape(len(labels), -1, classifier.in_features).mean(1)
+        counts = np.bincount(labels.cpu().numpy(), minlength=classifier.out_features)
+        weights = class_weights(stage.training.class_weights, counts, numerics.device)
+        weight, bias, loss = solve(
+            features, labels, features.new_ones(len(counts)) if weights is None else weights
+        )
+        classifier.weight.copy_(weight)
+        if classifier.bias is not None:
+            classifier.bias.copy_(bias)
+        self.scored_weights = changed_tensors(self.network.state_dict(), self._context.start(self._info))
+        # Timed apart, since the features may have come from the cache.
+        seconds = image_seconds(self.network, sum(self._info.multiply_adds), self._size, numerics)
+        self.pace, self.epochs_done = (loss, 1 / seconds), 1
+        scores = self._scores(*self._source("val", stage))
+        metrics = {f"val_{name}": value for name, value in scores.metrics().items()}
+        if not math.isfinite(metrics["val_loss"]):
+            raise Diverged(f"the validation loss became {metrics['val_loss']}")
+        return scores, metrics | (self._in_the_mirror() if self._mirrors else {})
+
+    def _in_the_mirror(self) -> dict[str, float]:
+        """The shares of the validation images that mirroring turns from right to wrong, and the other way."""
+        feed = self._context.images("val", self._info, Intake(self._size, "none", MIRRORED_IMAGES))
+        loader, forward = Loader(feed.reader, feed, _BATCH), forward_of(self.network)
+        both = self._scores(loader, forward), self._scores(loader, lambda images: forward(images.flip(3)))
+        plain, mirrored = (scores.predicted == scores.labels for scores in both)
+        return {
+            "mirror_lost": float((plain & ~mirrored).mean()),
+            "mirror_won": float((mirrored & ~plain).mean()),
+        }
+
+    def score_test(self) -> tuple[Scores, dict[str, float]]:
+        scores = self._scores(*self._source("test", None))
+        return scores, {f"test_{name}": value for name, value in scores.metrics().items()}
+
+    def restore(self, stage: Stage, weights: StateDict, rest: dict[str, Any] | None) -> None:
+        self.network.load_state_dict(self._context.start(self._info) | weights)
+        self.epochs_done = 1
