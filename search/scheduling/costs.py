@@ -1,5 +1,6 @@
 """How long a plan will take on one worker, from its multiply-adds and from the epochs that were timed."""
 
+import functools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
@@ -71,6 +72,7 @@ class Costs:
         )  # real to reckoned, by backbone and epoch
         self._tables: set[Table] = set()
         self._warmed: dict[tuple[str, bool], set[int]] = defaultdict(set)  # trials, by model and by probe
+        self._cuts = functools.cache(self._cached_cuts)
         self._plans: dict[int, Plan] = {}
 
     def plan_of(self, trial: Trial) -> Plan:
@@ -107,21 +109,18 @@ class Costs:
         speed = self._means.speed if like is None else self._work(like) / self.forward_times[like]
         return self._work(backbone) / speed
 
-    def cached_cuts(self, config: Config) -> dict[int, int]:
+    def _cached_cuts(self, backbone: str, limit: int | None) -> dict[int, int]:
         """The bytes of an image at each cut that is kept, by the layers before it."""
-        job, info = self._job, self._job.models[config.backbone]
+        job, info = self._job, self._job.models[backbone]
         sizes = [values * self._value_bytes for values in info.cut_values] if job.sweep.cache else []
-        budget = allowance.share_of_budget(job.sweep, job.models, config.backbone)
-        kept = allowance.fitting(
-            sizes, budget, allowance.stored_rows(job.sweep, job.catalog, config.train_limit)
-        )
-        return dict(
-            [(cut.layers_before, size) for cut, size in zip(info.cuts, sizes, strict=False)][::-1][:kept]
-        )
+        budget = allowance.share_of_budget(job.sweep, job.models, backbone)
+        kept = allowance.fitting(sizes, budget, allowance.stored_rows(job.sweep, job.catalog, limit))
+        cuts = [(cut.layers_before, size) for cut, size in zip(info.cuts, sizes, strict=False)]
+        return dict(cuts[len(cuts) - kept :])
 
     def cached_bytes(self, config: Config) -> int:
         """Of one image. A grid stores only the cuts that it uses."""
-        cuts, depths = self.cached_cuts(config), self._job.frozen_depths
+        cuts, depths = self._cuts(config.backbone, config.train_limit), self._job.frozen_depths
         used = (
             cuts
             if depths is None
@@ -131,7 +130,10 @@ class Costs:
 
     def _cut(self, config: Config, stage: Stage) -> int:
         depth = allowance.frozen_depth(stage, self._job.models[config.backbone].layers)
-        return max((before for before in self.cached_cuts(config) if before <= depth), default=0)
+        return max(
+            (before for before in self._cuts(config.backbone, config.train_limit) if before <= depth),
+            default=0,
+        )
 
     def _views(self, config: Config) -> int:
         sweep = self._job.sweep

@@ -78,10 +78,8 @@ class FitCoordinator(Coordinator):
     def _lacks_time(self, task: Task) -> bool:
         self._reckon()
         stage = task.plan.stages[task.trial.epochs]
-        return (
-            self._time.costs.epoch(task.plan.config, stage)
-            > self._time.left - self._reserve + self._time.grace / 2
-        )
+        room = self._time.left - self._reserve + self._time.grace / 2
+        return self._time.costs.epoch(task.plan.config, stage) > room
 
     def _why_stop(self, trial: Trial) -> str | None:
         return self._planner.why_stop(trial, self._trials())
@@ -95,8 +93,8 @@ class FitCoordinator(Coordinator):
             return None
         if self._queue:
             return self._queue.popleft()
-        state = {(task.trial.trial, task.trial.epochs) for task in self.active}
-        if state and state == self._stalled_at:  # Tune asks many times a second
+        state = {task.trial.trial for task in self.active}, [trial.trial for trial in self._leaders]
+        if self.active and state == self._stalled_at:  # Tune asks many times a second
             return None
         new = self._fit.planned(self._trials())
         self._stalled_at = None if new else state
@@ -105,9 +103,8 @@ class FitCoordinator(Coordinator):
     def _scoring_tasks(self) -> list[Task]:
         trials = self._recorder.trials.values()
         for trial in [trial for trial in trials if trial.status == "running"]:  # they were given up
-            self._recorder.commit(
-                stopped := trial.changed(status="interrupted", reason="the time budget is spent")
-            )
+            stopped = trial.changed(status="interrupted", reason="the time budget is spent")
+            self._recorder.commit(stopped)
             self.progress.changed(stopped)
         self._recorder.checkpoints.bring_needed(list(trials))
         self._reckon()
@@ -173,16 +170,12 @@ class FitCoordinator(Coordinator):
             return Assignment(config, refit.checkpoints, (), refit.microbatch, purpose, True, self._threads)
         assignment = super().assign(task)
         if task.purpose == "train":
-            is_first = task.trial.role == "probe" and task.trial.trial == min(self._mirror_candidates())
-            return dataclasses.replace(
-                assignment, mirrors=is_first and not self._sweep.full_space.has("augment")
-            )
+            first = next(trial for trial in self._trials() if trial.status not in ("failed", "diverged"))
+            mirrors = first is task.trial and not self._sweep.full_space.has("augment")
+            return dataclasses.replace(assignment, mirrors=mirrors)
         if task.purpose == "restore":  # with the threads of the first time
             return dataclasses.replace(assignment, purpose="restore")
         return dataclasses.replace(assignment, threads=self._threads)
-
-    def _mirror_candidates(self) -> list[int]:
-        return [trial.trial for trial in self._trials() if trial.status not in ("failed", "diverged")]
 
     def received(self, task: Task, outcome: Report | Epoch | Failure) -> bool:
         if task.purpose not in ("refit", "score refit"):
@@ -203,8 +196,8 @@ class FitCoordinator(Coordinator):
             done: dict[str, Any] = {
                 "checkpoints": (*refit.checkpoints, outcome.checkpoint),
                 "precision": outcome.precision,
+                "seconds": refit.seconds + outcome.seconds,
             }
-            done |= {"seconds": refit.seconds + outcome.seconds}
             refit = refit.model_copy(update=done if task.purpose == "refit" else {"test": outcome.metrics})
             self._recorder.commit_refit(refit)
             goes_on = not refit.is_done

@@ -15,7 +15,8 @@ from thawtune.trainables.runtime.job import MIRRORED_IMAGES, Job
 
 # The most that one trial may take, as a share of the budget.
 _PROBE_SHARE, _AUGMENTED_SHARE = 0.3, 0.25
-_DRAWS = 60
+_NEAR, _AS_GOOD = 1.5, 1.1  # times the leader's error
+_DRAWS = 40
 
 
 class Move(NamedTuple):
@@ -85,67 +86,58 @@ class Planner:
         return self._costs.plan_of(trial).config
 
     def _fits(self, plan: Plan, share: float = 1.0) -> bool:
-        if plan.key in self._seen or self._costs.total(plan) > share * self._timetable.budget:
-            return False
-        return self._timetable.allows(plan, self._searching)
+        most = min(self._searching, share * self._timetable.budget)
+        return plan.key not in self._seen and self._timetable.allows(plan, most)
 
     def _probe(self, backbone: str) -> Move:
         return Move(self._job.plan(self._configs.probe(backbone)), "probe")
 
-    def _probed(self, model: str) -> dict[str, Trial]:
-        """The model's probes by backbone, best first."""
-        probes = (trial for trial in self._order if trial.role == "probe")
-        return {self._config(t).backbone: t for t in probes if self._config(t).model == model}
+    def _probed(self, model: str) -> list[str]:
+        """The model's backbones that have a probe, best first: by loss, which is less noisy than a count."""
+        probes = [t for t in self._order if t.role == "probe" and self._config(t).model == model]
+        return [self._config(t).backbone for t in sorted(probes, key=lambda t: t.best.metrics["val_loss"])]
+
+    def _is_near_the_lead(self, trials: Iterable[Trial]) -> bool:
+        return any(_within(trial, self._order[0], _NEAR, self._val) for trial in trials)
 
     def _is_in_the_race(self, model: str) -> bool:
-        best = next((trial for trial in self._order if self._config(trial).model == model), None)
-        return best is not None and _within(best, self._order[0], 1.5, self._val)
+        return self._is_near_the_lead(trial for trial in self._order if self._config(trial).model == model)
 
     def _probes(self) -> Iterator[Move]:
         """The two cheapest models; a larger size while sizes gain; a larger model while probes tell."""
-        best_probe = next((trial for trial in self._order if trial.role == "probe"), None)
+        are_pinned = self._job.sweep.full_space.has("image_size")  # and so are there to be tried
         for place, (model, ladder) in enumerate(self._ladders.items()):
-            probed = self._probed(model)
-            if place < 2:
-                yield self._probe(ladder[0])
-            if probed:
-                top = max(map(ladder.index, probed))
-                still_gains = next(iter(probed)) == ladder[top] and self._is_in_the_race(model)
-                # A pinned list of sizes is there to be tried.
-                wanted = (
-                    ladder[top + 1 :][:1]
-                    if still_gains or self._job.sweep.full_space.has("image_size")
-                    else []
-                )
+            if probed := self._probed(model):
+                step = max(map(ladder.index, probed)) + 1
+                is_wanted = are_pinned or (probed[0] == ladder[step - 1] and self._is_in_the_race(model))
             else:
-                is_near = best_probe is not None and _within(best_probe, self._order[0], 1.5, self._val)
-                wanted = ladder[:1] if is_near else []
-            yield from (move for move in map(self._probe, wanted) if self._fits(move.plan, _PROBE_SHARE))
+                step, is_wanted = 0, self._is_near_the_lead(t for t in self._order if t.role == "probe")
+            if step == 0 and place < 2:
+                yield self._probe(ladder[0])
+            elif is_wanted and step < len(ladder):
+                move = self._probe(ladder[step])
+                yield from [move] * self._fits(move.plan, _PROBE_SHARE)
 
     def _recipes(self) -> Iterator[Move]:
         """Probes mislead far from the pretraining data, so the cheapest model is tuned whatever its rank."""
         probes = [trial for trial in self._order if trial.role == "probe"]
-        if self._job.sweep.full_space.has("probe") or not probes:
+        awaits_mirror = self.flips_harm(self._trials) is None and any(t.is_open for t in self._trials[:1])
+        if self._job.sweep.full_space.has("probe") or not probes or awaits_mirror:
             return
-        if self.flips_harm(self._trials) is None and self._trials[0].status == "running":
-            return
-        tried = {(self._config(trial).backbone, trial.recipe) for trial in self._peers}
         for place, (model, ladder) in enumerate(self._ladders.items()):
-            if not (probed := self._probed(model)):
-                continue
-            is_near = self._is_in_the_race(model)
-            owed = place == 0 or (self._config(probes[0]).model == model and place == 1)
-            wanted = [ladder[0]] * (owed or is_near) + [next(iter(probed))] * is_near
-            has_batch_norm = any(layer.batch_norm for layer in self._job.models[ladder[0]].layers.layers)
-            for backbone in dict.fromkeys(wanted):
-                deep, light = (
-                    None if (backbone, n) in tried else self._recipe(backbone, n) for n in (DEEP, LAST_BLOCKS)
-                )
-                if has_batch_norm and (deep or (backbone, DEEP) in tried):
-                    light = None
-                elif not has_batch_norm and light:
-                    deep = None
-                yield from filter(None, (deep, light))
+            if probed := self._probed(model):
+                is_near = self._is_in_the_race(model)
+                is_owed = place == 0 or (place == 1 and self._config(probes[0]).model == model)
+                for backbone in dict.fromkeys(ladder[:1] * (is_owed or is_near) + probed[:1] * is_near):
+                    yield from filter(None, [self._next_recipe(backbone)])
+
+    def _next_recipe(self, backbone: str) -> Move | None:
+        """With BatchNorm, the last blocks are tuned only where the deep recipe takes too long."""
+        tried = {trial.recipe for trial in self._peers if self._config(trial).backbone == backbone}
+        names = [LAST_BLOCKS, DEEP]
+        if any(layer.batch_norm for layer in self._job.models[backbone].layers.layers):
+            names = [] if DEEP in tried else [DEEP, LAST_BLOCKS]
+        return next(filter(None, (self._recipe(backbone, name) for name in names if name not in tried)), None)
 
     def _recipe(self, backbone: str, name: str) -> Move | None:
         is_pinned = self._job.sweep.full_space.has("augment") and name != DEEP
@@ -162,7 +154,7 @@ class Planner:
         if not tuned or len(searched) >= self._job.sweep.search.trial_limit:
             return None
         best = list({self._config(trial).backbone: trial for trial in reversed(tuned)}.values())
-        best = [trial for trial in ranked(best) if _within(trial, tuned[0], 1.1, self._val)]
+        best = [trial for trial in ranked(best) if _within(trial, tuned[0], _AS_GOOD, self._val)]
         # Failing those, the time is better spent on a backbone that is behind than not at all.
         rest = [
             trial for trial in tuned if trial not in best and self._is_in_the_race(self._config(trial).model)
@@ -185,7 +177,7 @@ class Planner:
         if search.pruner == "none" or trial.epochs >= length:
             return None
         for probe in ranked(other for other in trials if other.role == "probe")[:1]:
-            if trial.epochs >= max(2, length / 3) and not _within(trial, probe, 1.5, self._val):
+            if trial.epochs >= max(2, length / 3) and not _within(trial, probe, _NEAR, self._val):
                 return f"far behind the best probe after {trial.epochs} of {length} epochs"
         if trial.role != "searched":
             return None

@@ -83,6 +83,7 @@ class Timetable:
         )
         return self.left - max(reserves, default=0.0)
 
-    def allows(self, plan: Plan, searching: float) -> bool:
-        """Whether a new trial can run to its end, and still be refitted if it wins."""
-        return self.costs.total(plan) <= min(searching, self.left - self.reserve(plan))
+    def allows(self, plan: Plan, most: float) -> bool:
+        """Whether a new trial ends within `most` seconds, and can still be refitted if it wins."""
+        seconds = self.costs.total(plan)
+        return seconds <= most and seconds <= self.left - self.reserve(plan)

@@ -1,5 +1,6 @@
 """Reads and commits the records of a run folder. Only the driver commits."""
 
+import contextlib
 import json
 import os
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from thawtune.search.store.records import Record, Refit, Summary, SweepRecord, T
 from thawtune.search.views.table import results_csv
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.io.formats import if_damaged, read_json
-from thawtune.trainables.io.storage import PARTIAL, Folder, Location
+from thawtune.trainables.io.storage import PARTIAL, Folder, Location, is_remote
 
 R = TypeVar("R", bound=Record)
 _SWEEP, _SUMMARY, _TRIALS, _REFIT = "sweep.json", "summary.json", "trials", "refit.json"
@@ -28,6 +29,10 @@ class RunFolder:
 
     def _read(self, name: str, kind: type[R]) -> R:
         damaged = DamagedRecordError(f"{self.files / name} is damaged. Restore it, or delete that trial.")
+        # A bucket is asked for an object's size and then its bytes, and a driver may replace it in between.
+        for _ in range(3 if is_remote(self.location) else 0):
+            with contextlib.suppress(DamagedRecordError), if_damaged(damaged):
+                return kind.model_validate(read_json(self.files, name, "record"))
         with if_damaged(damaged):
             return kind.model_validate(read_json(self.files, name, "record"))
 

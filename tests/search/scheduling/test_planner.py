@@ -61,7 +61,8 @@ def simulate(job, score, budget, images=600, mirror_lost=0.0):
         history = [
             epoch.model_copy(
                 update={
-                    "metrics": epoch.metrics | {"mirror_lost": mirror_lost, "mirror_won": 0.0},
+                    "metrics": epoch.metrics
+                    | {"val_loss": 1 - score(plan.config), "mirror_lost": mirror_lost, "mirror_won": 0.0},
                     "seconds": costs.epoch(plan.config, stage),
                     "images_per_second": 1 / costs.forward(plan.config.backbone),
                 }
