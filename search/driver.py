@@ -20,7 +20,7 @@ from thawtune.search.setup.reopening import reopen
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
-from thawtune.search.store.records import Summary, SweepRecord, Trial, ranked, why_no_result
+from thawtune.search.store.records import SweepRecord, Trial, ranked, why_no_result
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune import ray_start
 from thawtune.search.views.progress import Progress
@@ -107,16 +107,12 @@ def run_sweep(
 
 
 def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any], launch: Launch) -> None:
-    folder.sweep()
-    summary = folder.summary()
+    has_chosen = _has_chosen(folder)
     with Lease(folder.files) as lease, contextlib.ExitStack() as stack:
         prepared, record = reopen(folder, changes, given)
         launch.check(prepared.sweep)
         _set_up_parts(launch, prepared)
         # A fit that has ended its search takes it up again only if it is given more.
-        has_chosen = (
-            summary.state == "finished" or summary.message == LAST_STEPS or _is_refitting(folder, summary)
-        )
         searches = not has_chosen or any(changes.get(key) is not None for key in ("time_budget", "trials"))
         if prepared.sweep.search.is_fit and searches:
             backbones = Backbones(prepared.sweep, prepared.catalog, prepared.factories, prepared.models)
@@ -127,9 +123,13 @@ def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, An
         _drive(prepared, record, folder, lease, launch, searches)
 
 
-def _is_refitting(folder: RunFolder, summary: Summary) -> bool:
-    refit = folder.refit()
-    return refit is not None and any(map(refit.is_of, ranked(summary.trials)[:1]))
+def _has_chosen(folder: RunFolder) -> bool:
+    """Whether it holds a fit whose search has ended."""
+    if not folder.sweep().is_fit:
+        return False
+    summary, refit = folder.summary(), folder.refit()
+    is_refitting = refit is not None and any(map(refit.is_of, ranked(summary.trials)[:1]))
+    return summary.state == "finished" or summary.message == LAST_STEPS or is_refitting
 
 
 def _set_up_parts(launch: Launch, prepared: Prepared) -> None:

@@ -34,7 +34,7 @@ class Results:
         self.state, self.message, self.trials = summary.state, summary.message, summary.trials
         self.metric, self.classes = self.record.goal.metric, self.record.classes
         self.factories = factories or {}
-        self.is_fit = self.record.sweep["search"]["algorithm"] == "fit"
+        self.is_fit = self.record.is_fit
         refit = self.folder.refit() if self.is_fit else None
         is_the_winners = refit is not None and refit.is_done and any(map(refit.is_of, self.top(1)))
         self.refit: Refit | None = refit if is_the_winners else None

@@ -18,12 +18,16 @@ from thawtune.trainables.runtime.job import Job
 MULTIPLY_ADDS_A_SECOND = {"cpu": 45e9, "cuda": 5e12}
 _EPOCH_SECONDS, _STEP_SECONDS, _TRIAL_SECONDS = 0.1, 0.01, 1.0  # beside the arithmetic
 _SECONDS_PER_TRAINED_PARAMETER = 3e-8  # to write it and its optimizer state in each epoch
-_TIMING_SECONDS = 1.0
+_TIMING_SECONDS = 1.0  # for a probe to time its model
 _DISTORTING_SECONDS = 5e-4  # RandAugment on one image
 COLD_SECONDS = 5.0  # for a worker to load Composer, or a model that is new to it
 _SERIAL = 0.17  # the share of a step that more threads do not speed up
 _MOST_THREADS = 16  # past which one trial gains little
 Table = tuple[str, int | None, str, bool]  # of frozen output: backbone, limit, split, and whether mirrored
+
+
+def _deepest(cuts: Iterable[int], frozen: int) -> int:
+    return max((layers_before for layers_before in cuts if layers_before <= frozen), default=0)
 
 
 def _speed_up(threads: int) -> float:
@@ -48,9 +52,8 @@ class Means:
         threads, may_spread = max(1, int(given.cpus)), is_own and not given.gpus and given.workers == 1
         spare = min(_MOST_THREADS, int(workers * given.cpus)) if may_spread else 0
         used = max(1, sum(given.workers_on(node) > 0 for node in nodes))
-        return cls(
-            "cuda" if given.gpus else "cpu", workers, threads, used, spare if spare > threads else None
-        )
+        device = "cuda" if given.gpus else "cpu"
+        return cls(device, workers, threads, used, spare if spare > threads else None)
 
     @property
     def speed(self) -> float:
@@ -67,10 +70,10 @@ class Costs:
         """`decoding` is the time that one image file takes."""
         self._job, self._means, self._decoding, self._value_bytes = job, means, decoding, value_bytes
         self.forward_times: dict[str, float] = {}  # of one image, by backbone
-        self._ratios: dict[str, dict[str, float]] = defaultdict(
-            dict
-        )  # real to reckoned, by backbone and epoch
+        # Real seconds over reckoned ones, by backbone and checkpoint.
+        self._ratios: dict[str, dict[str, float]] = defaultdict(dict)
         self._tables: set[Table] = set()
+        self._decoded: set[tuple[str, int | None, str]] = set()  # by backbone, limit and split
         self._warmed: dict[tuple[str, bool], set[int]] = defaultdict(set)  # trials, by model and by probe
         self._cuts = functools.cache(self._cached_cuts)
         self._plans: dict[int, Plan] = {}
@@ -87,6 +90,7 @@ class Costs:
                 self.forward_times[config.backbone] = 1 / speed
             if self._means.nodes == 1 and not trial.history[0].reused:  # else the next may run elsewhere
                 self._tables |= self.tables(plan, False)
+                self._decoded |= self._decodings(config)
             self._warmed[config.model, config.probe].add(trial.trial)
             ratios = self._ratios[config.backbone]
             for stage, epoch in list(zip(plan.stages, trial.history, strict=False))[1:]:  # the first sets up
@@ -121,19 +125,12 @@ class Costs:
     def cached_bytes(self, config: Config) -> int:
         """Of one image. A grid stores only the cuts that it uses."""
         cuts, depths = self._cuts(config.backbone, config.train_limit), self._job.frozen_depths
-        used = (
-            cuts
-            if depths is None
-            else {max((at for at in cuts if at <= depth), default=0) for depth in depths}
-        )
+        used = cuts if depths is None else {_deepest(cuts, depth) for depth in depths}
         return sum(cuts.get(at, 0) for at in used)
 
     def _cut(self, config: Config, stage: Stage) -> int:
         depth = allowance.frozen_depth(stage, self._job.models[config.backbone].layers)
-        return max(
-            (before for before in self._cuts(config.backbone, config.train_limit) if before <= depth),
-            default=0,
-        )
+        return _deepest(self._cuts(config.backbone, config.train_limit), depth)
 
     def _views(self, config: Config) -> int:
         sweep = self._job.sweep
@@ -145,10 +142,12 @@ class Costs:
         if not self._cut(config, plan.stages[0]):
             return set()
         views, name = range(self._views(config)), config.backbone
-        trained = {(name, config.train_limit, "train", bool(view)) for view in views}
-        return trained | {
-            (name, config.train_limit, "val", bool(view)) for view in (views if with_val else [0])
-        }
+        parts = [("train", view) for view in views] + [("val", view) for view in (views if with_val else [0])]
+        return {(name, config.train_limit, split, bool(view)) for split, view in parts}
+
+    @staticmethod
+    def _decodings(config: Config) -> set[tuple[str, int | None, str]]:
+        return {(config.backbone, config.train_limit, "train"), (config.backbone, None, "val")}
 
     def images(self, split: str, limit: int | None) -> int:
         count = len(self._job.catalog.splits.get(split, ()))
@@ -164,9 +163,9 @@ class Costs:
             return seconds
         images, start = self.images("train", config.train_limit) + with_val * val, cut if views else 0
         seconds += images * (each * sum(work[start:]) + decoding * (not start))
-        if config.probe:  # a few hundred passes over the features, and the timing
-            features = info.layers.layers[-1].size
-            return seconds + 600 * images * features / self._means.speed + _TIMING_SECONDS
+        if config.probe:  # the solver's passes: on a sample for each penalty, and then on all
+            rows = 120 * (4 * min(images, 5000) + images)
+            return seconds + rows * info.layers.layers[-1].size / self._means.speed + _TIMING_SECONDS
         trained = dict(stage.training.layers)
         first = next((i for i, layer in enumerate(info.layers.layers) if layer.name in trained), len(work))
         parameters = sum(layer.size for layer in info.layers.layers if layer.name in trained)
@@ -191,9 +190,10 @@ class Costs:
         """Decoding at a new size, and the frozen output that no trial has left behind."""
         is_cold = len(self._warmed[plan.config.model, plan.config.probe]) < self._means.workers
         seconds = _TRIAL_SECONDS + COLD_SECONDS / 2 * (is_cold and not with_val)
-        for backbone, limit, split, mirrored in self.tables(plan, with_val) - self._tables:
-            seconds += self.images(split, limit) * (self.forward(backbone) + self._decoding * (not mirrored))
-        return seconds
+        for backbone, limit, split, _ in self.tables(plan, with_val) - self._tables:
+            seconds += self.images(split, limit) * self.forward(backbone)
+        unseen = self._decodings(plan.config) - self._decoded
+        return seconds + self._decoding * sum(self.images(split, limit) for _, limit, split in unseen)
 
     def total(self, plan: Plan, with_val: bool = False, epochs: int | None = None) -> float:
         stages = plan.stages[:epochs]

@@ -36,23 +36,17 @@ class FitConfigs:
             own = dict(getattr(domain, "ranges", ())).get(info.name, domain)
             if key not in ("model", "image_size", "probe") and not (key in values and own.holds(values[key])):
                 values[key] = own.typical
-        if not pins.has("warmup_epochs") and not values.get("probe"):
+        if values.get("probe"):
+            return pins.config(values)
+        if not pins.has("warmup_epochs"):
             values["warmup_epochs"] = warmup(values["train_epochs"])
-        if (
-            pins.has("unfreeze_layers_initial")
-            and not pins.has("unfreeze_layers_max")
-            and not values.get("probe")
-        ):
+        if pins.has("unfreeze_layers_initial") and not pins.has("unfreeze_layers_max"):
+            # Our own maximum must not undo the pin.
             ends = (values["unfreeze_layers_initial"], values["unfreeze_layers_max"])
-            values["unfreeze_layers_max"] = (
-                -1 if -1 in ends else max(ends)
-            )  # else the maximum would undo the pin
+            values["unfreeze_layers_max"] = -1 if -1 in ends else max(ends)
         config = pins.config(values)
-        is_late = any((getattr(config, key) or 0) >= config.length(epochs) for key in EPOCH_KEYS)
-        is_short = config.batch_size < self._job.allocation.workers
-        return (
-            None if not config.probe and (is_late or is_short or config.length(epochs) > epochs) else config
-        )
+        latest = max(getattr(config, key) or 0 for key in EPOCH_KEYS)
+        return config if latest < config.length(epochs) <= epochs else None
 
     def probe(self, backbone: str) -> Config:
         config = self._pinned(backbone, {"probe": True})
@@ -67,9 +61,7 @@ class FitConfigs:
         # Pinned epochs may call for a longer trial.
         fewest = 1 + int(max(epoch or 0 for key in EPOCH_KEYS for epoch in self._pins.extremes(key)))
         for share, epochs, is_augmented in _FORMS[name]:
-            values |= dict.fromkeys(
-                ("unfreeze_layers_initial", "unfreeze_layers_max"), depth(info.layers, share)
-            )
+            values["unfreeze_layers_initial"] = values["unfreeze_layers_max"] = depth(info.layers, share)
             values["augment"] = self._strong if name == DEEP else self._light if is_augmented else "none"
             values["train_epochs"] = max(epochs, fewest + (fewest > 1))
             if (config := self._pinned(backbone, values)) is not None:

@@ -155,14 +155,13 @@ class Planner:
             return None
         best = list({self._config(trial).backbone: trial for trial in reversed(tuned)}.values())
         best = [trial for trial in ranked(best) if _within(trial, tuned[0], _AS_GOOD, self._val)]
-        # Failing those, the time is better spent on a backbone that is behind than not at all.
-        rest = [
-            trial for trial in tuned if trial not in best and self._is_in_the_race(self._config(trial).model)
-        ]
+        # Failing those, the last seconds go to the next best and then to the cheapest.
+        rest = [trial for trial in tuned if trial not in best][:1]
+        rest.append(min(tuned, key=lambda trial: self._costs.forward(self._config(trial).backbone)))
         rng = random.Random(f"{self._job.sweep.seed} {len(self._trials)}")
         if len(best) > 1 and len(searched) % 3 == 2:
             best.insert(0, best.pop(rng.randrange(1, len(best))))
-        for parent in [self._config(trial) for trial in (*best, *rest[:1])]:
+        for parent in [self._config(trial) for trial in (*best, *rest)]:
             is_first = not any(self._config(trial).backbone == parent.backbone for trial in searched)
             for draw in range(_DRAWS):
                 config = self._configs.changed(parent, rng, is_first and draw < 6)

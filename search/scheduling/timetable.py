@@ -3,15 +3,26 @@
 import time
 from collections.abc import Callable, Iterable
 
-from thawtune.search.scheduling.costs import COLD_SECONDS, Costs, Means
+from thawtune.search.scheduling.costs import COLD_SECONDS, MULTIPLY_ADDS_A_SECOND, Costs, Means
 from thawtune.search.store.records import Trial
 from thawtune.spaces.config import Config
 from thawtune.spaces.plan import Plan
+from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.runtime.job import Job
 
 _REFIT_SHARE = 0.35  # of the budget, at most, for images that the search left out
 _TEST_SHARE = 0.2
 _GRACE = 0.07  # by which an estimate may be wrong before work is given up
+
+
+def with_fit_defaults(sweep: Sweep, images: int, classes: int, means: Means) -> Sweep:
+    """A time budget that grows with the images, and as many validation images as it can afford."""
+    cores = means.speed / MULTIPLY_ADDS_A_SECOND["cpu"]  # that a worker is worth
+    budget = sweep.search.time_budget or 60 * min(60, max(5, round(images / cores / 150)))
+    limit = sweep.data.val_limit or int(max(500, 2 * budget * cores, 5 * classes))
+    search = sweep.search.model_copy(update={"time_budget": budget})
+    data = sweep.data.model_copy(update={"val_limit": limit})
+    return sweep.model_copy(update={"search": search, "data": data})
 
 
 def sample_size(seconds: float, means: Means, classes: int) -> int:

@@ -31,19 +31,20 @@ class Backbones:
     notes: list[str] = field(default_factory=list)
     _last: "tuple[ModelInfo, nn.Module] | None" = None
 
+    @property
+    def _names(self) -> set[str]:
+        return {info.name for info in self.models.values()}
+
     def _examined(self, model: str, size: int | None) -> "tuple[ModelInfo, nn.Module]":
         from thawtune.trainables.models import starting
 
-        sweep, last = self.sweep, self._last
-        if (
-            last is not None
-            and last[0].name == model
-            and (info := starting.at_size(*last, size or sweep.data.image_size))
-        ):
-            return info, last[1]
-        config = sweep.full_space.typical(sweep.epochs).model_copy(
-            update={"model": model, "image_size": size}
-        )
+        sweep = self.sweep
+        if self._last is not None and self._last[0].name == model:
+            first, network = self._last
+            if info := starting.at_size(first, network, size or sweep.data.image_size):
+                return info, network
+        typical = sweep.full_space.typical(sweep.epochs)
+        config = typical.model_copy(update={"model": model, "image_size": size})
         self._last = starting.examine(sweep, config, self.factories.get(model), len(self.catalog.classes))
         return self._last
 
@@ -56,10 +57,8 @@ class Backbones:
     def add_candidates(self, means: Means) -> None:
         """Those that the time and the limits allow, beside the ones that it has."""
         refusals: list[InputError] = []
-        for model in [
-            m for m in self.sweep.model_names if m not in {info.name for info in self.models.values()}
-        ]:
-            if model in CANDIDATES and not self._is_worth_fetching(model, means):
+        for model in self.sweep.model_names:
+            if model in self._names or (model in CANDIDATES and not self._is_worth_fetching(model, means)):
                 continue
             try:
                 self._add_sizes(model)
@@ -68,20 +67,17 @@ class Backbones:
                     raise
                 refusals.append(error)
                 self.notes.append(f"Skipping {model}, which cannot be fetched or built here.")
+        if not self.models and len(refusals) == len(self.notes):
+            raise refusals[0]
         if not self.models:
-            limits = " ".join(self.notes)
-            raise (
-                refusals[0]
-                if len(refusals) == len(self.notes)
-                else InputError(f"No model is within the limits. {limits}")
-            )
+            raise InputError(f"No model is within the limits. {' '.join(self.notes)}")
 
     def _is_worth_fetching(self, model: str, means: Means) -> bool:
         sweep, candidate, splits = self.sweep, CANDIDATES[model], self.catalog.splits
         if candidate.parameters > (sweep.search.max_params or candidate.parameters):
             self.notes.append(f"{model} has {candidate.parameters / 1e6:.0f}M parameters, above max_params.")
             return False
-        budget, have = sweep.search.time_budget or 0, len({info.name for info in self.models.values()})
+        budget, have = sweep.search.time_budget or 0, len(self._names)
         images = min(len(splits["train"]), 1.5 * sample_size(budget, means, len(self.catalog.classes)))
         pixels = (sizes_for(model, sweep.full_space)[0] / candidate.sizes[0]) ** 2
         seconds = (images + len(splits["val"])) * pixels * candidate.multiply_adds / means.speed
@@ -93,7 +89,7 @@ class Backbones:
         sizes, refusals, too_slow = sizes_for(model, pins), [], list[str]()
         smaller = [] if pins.has("image_size") else [round(sizes[0] * share) for share in _SMALLER]
         for size in [*sizes, *smaller]:
-            has_one = any(info.name == model for info in self.models.values())
+            has_one = model in self._names
             if (size in smaller and (has_one or not too_slow)) or (size not in smaller and too_slow):
                 continue
             try:
@@ -112,7 +108,7 @@ class Backbones:
             self.models[name], self.networks[name] = info.model_copy(update={"latency": latency}), network
         if too_slow:
             self.notes.append(f"{model} takes {' and '.join(too_slow)}, above max_latency.")
-        elif not any(info.name == model for info in self.models.values()):
+        elif model not in self._names:
             raise refusals[0]
 
     def _latency(self, network: "nn.Module", size: int) -> float:
@@ -126,11 +122,9 @@ class Backbones:
         from thawtune.trainables.models.measuring import forward_seconds
         from thawtune.trainables.models.tracing import example_images
 
-        precision = (
-            self.sweep.precision
-            if torch.cuda.is_available()
-            else self.sweep.precision.replace("fp16", "fp32")
-        )
+        precision = self.sweep.precision
+        if precision == "fp16" and not torch.cuda.is_available():  # the workers have the GPUs
+            precision = "fp32"
         numerics, network = Numerics.choose(precision, Allocation(1, 1, None, 1)), copy.deepcopy(network)
         make_channels_last(network.to(numerics.device))
         return forward_seconds(network, example_images(1, size).to(numerics.device), numerics)

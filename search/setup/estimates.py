@@ -1,4 +1,4 @@
-"""What a sweep will take in time and disk, and what a fit takes when it is not told."""
+"""What a sweep will take in time and disk."""
 
 import random
 import statistics
@@ -6,16 +6,14 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from thawtune.search.scheduling.costs import MULTIPLY_ADDS_A_SECOND, Costs, Means
+from thawtune.search.scheduling.costs import Costs, Means
 from thawtune.search.scheduling.rungs import Rungs
 from thawtune.search.scheduling.trial_queue import recipes_of
 from thawtune.spaces.config import backbone_name
 from thawtune.spaces.plan import Plan, Stage
-from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import duration_text, size_text
 from thawtune.trainables.cache.allowance import stored_rows
 from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.pictures import UnreadableError, View, decode, fitted
 from thawtune.trainables.runtime.job import Job
 
@@ -24,6 +22,7 @@ if TYPE_CHECKING:
 
 _START_SECONDS = 20  # Ray, and a worker's imports
 _PLANS = 24  # that stand for all of a search
+Expected = list[tuple[Plan, Stage, float]]  # with how often each is likely to be trained
 
 
 @dataclass(frozen=True)
@@ -39,20 +38,6 @@ class Estimate:
             f"about {duration_text(self.seconds)}{where}, {size_text(self.run_folder)} in the run folder and "
             f"{size_text(self.node_cache)} in the cache"
         )
-
-
-def with_fit_defaults(sweep: Sweep, listing: Listing, means: Means) -> Sweep:
-    """A time budget that grows with the images, and as many validation images as it can afford."""
-    speed, budget = means.speed / MULTIPLY_ADDS_A_SECOND["cpu"], sweep.search.time_budget
-    budget = budget or 60 * min(60, max(5, round(len(listing.entries) / speed / 150)))
-    limit = sweep.data.val_limit or int(
-        max(500, 2 * budget * speed, 5 * len({e.label for e in listing.entries}))
-    )
-    search, data = (
-        sweep.search.model_copy(update={"time_budget": budget}),
-        sweep.data.model_copy(update={"val_limit": limit}),
-    )
-    return sweep.model_copy(update={"search": search, "data": data})
 
 
 def decoding_seconds(catalog: Catalog) -> float:
@@ -77,10 +62,8 @@ def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: Costs, mea
     from thawtune.trainables.backend.numerics import Numerics, make_channels_last
     from thawtune.trainables.models.measuring import image_seconds
 
-    numerics, threads = (
-        Numerics.choose(job.sweep.precision.replace("fp16", "fp32"), job.allocation),
-        torch.get_num_threads(),
-    )
+    numerics = Numerics.choose(job.sweep.precision.replace("fp16", "fp32"), job.allocation)
+    threads = torch.get_num_threads()
     sizes = job.sweep.full_space.extremes("image_size")
     size = min(sizes, key=lambda size: size or job.sweep.data.image_size)
     torch.set_num_threads(min(threads, means.threads))
@@ -95,8 +78,8 @@ def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: Costs, mea
         torch.set_num_threads(threads)
 
 
-def _expected(job: Job, grid: list[Plan] | None) -> tuple[list[Plan], list[tuple[Plan, Stage, float]]]:
-    """Some of the plans, and their stages with how often each is likely to be trained."""
+def _expected(job: Job, grid: list[Plan] | None) -> tuple[list[Plan], Expected]:
+    """Some of the plans, and their stages."""
     sweep, space, rng = job.sweep, job.sweep.full_space, random.Random(0)
     count = int(min(sweep.search.trial_limit, len(grid) if grid else space.size))
     if grid and count <= 50 * _PLANS:
@@ -105,10 +88,8 @@ def _expected(job: Job, grid: list[Plan] | None) -> tuple[list[Plan], list[tuple
         configs = (space.build(lambda key, domain: domain.draw(rng), sweep.epochs) for _ in range(_PLANS))
         plans = [job.plan(config) for config in configs]
     recipes = [job.plan(config) for config in recipes_of(job).values()] if sweep.search.runs_recipes else []
-    stages, rungs = (
-        [(plan, stage, 1.0) for plan in recipes for stage in plan.stages],
-        Rungs(sweep.search, sweep.epochs),
-    )
+    stages = [(plan, stage, 1.0) for plan in recipes for stage in plan.stages]
+    rungs = Rungs(sweep.search, sweep.epochs)
     shared: set[int] = set()
     for plan in plans:
         alive, path, shares = float(count), hash(plan.start), rungs.shares(len(plan.trainable[0]))
@@ -121,40 +102,44 @@ def _expected(job: Job, grid: list[Plan] | None) -> tuple[list[Plan], list[tuple
     return [*recipes, *plans], stages
 
 
-def estimate(job: Job, grid: list[Plan] | None, networks: "dict[str, nn.Module]", means: Means) -> Estimate:
-    from thawtune.trainables.backend.numerics import gains_by_bf16
-
-    sweep, catalog = job.sweep, job.catalog
-    is_half = sweep.precision in ("bf16", "fp16") or (
-        sweep.precision == "auto" and (means.device == "cuda" or gains_by_bf16("cpu"))
-    )
-    costs = Costs(job, means, decoding_seconds(catalog), 2 if is_half else 4)
-    if means.device == "cpu":
-        _time_networks(job, networks, costs, means)
-    plans, stages = _expected(job, grid)
-    seconds = [costs.epoch(plan.config, stage) * times for plan, stage, times in stages]
-    setups = {plan.config.backbone: costs.setup(plan) for plan in sorted(plans, key=costs.setup)}
-    longest = max(costs.total(plan) for plan in plans[:3])
-    wall = max(longest, (sum(seconds) + means.nodes * sum(setups.values())) / means.workers)
-
+def _run_folder_bytes(job: Job, stages: Expected, workers: int) -> int:
     def trained_bytes(plan: Plan, stage: Stage) -> int:
         trained = dict(stage.training.layers if stage.training else ())
-        return 4 * sum(
-            layer.size for layer in job.models[plan.config.backbone].layers.layers if layer.name in trained
-        )
+        layers = job.models[plan.config.backbone].layers.layers
+        return 4 * sum(layer.size for layer in layers if layer.name in trained)
 
-    written = sum(3 * trained_bytes(plan, stage) * times for plan, stage, times in stages)
+    written = sum(
+        3 * trained_bytes(plan, stage) * times for plan, stage, times in stages
+    )  # with Adam's state
     # The best trials and the running ones keep their checkpoints, whatever the budget.
-    needed = (8 + 4 * means.workers) * max(trained_bytes(plan, stage) for plan, stage, _ in stages)
+    needed = (8 + 4 * workers) * max(trained_bytes(plan, stage) for plan, stage, _ in stages)
     inputs = sum({info.digest: 4 * info.parameters for info in job.models.values()}.values())
+    return inputs + int(min(written, max(needed, job.sweep.budgets.checkpoints)))
+
+
+def _cache_bytes(job: Job, plans: list[Plan], costs: Costs) -> int:
+    sweep, catalog = job.sweep, job.catalog
     cached = {plan.config.backbone: plan.config for plan in plans if costs.tables(plan, False)}.values()
     frozen = sum(costs.cached_bytes(c) * stored_rows(sweep, catalog, c.train_limit) for c in cached)
     sizes = {sweep.data.image_size, *(sweep.intake(plan.config).image_size for plan in plans)}
-    pixels = (
-        sum(3 * size**2 for size in sizes)
-        * sum(map(len, catalog.splits.values()))
-        * (catalog.reader == "decoded")
-    )
-    run_folder = inputs + int(min(written, max(needed, sweep.budgets.checkpoints)))
+    decoded = sum(map(len, catalog.splits.values())) if catalog.reader == "decoded" else 0
+    return frozen + decoded * sum(3 * size**2 for size in sizes)
+
+
+def estimate(job: Job, grid: list[Plan] | None, networks: "dict[str, nn.Module]", means: Means) -> Estimate:
+    from thawtune.trainables.backend.numerics import gains_by_bf16
+
+    sweep, is_cpu = job.sweep, means.device == "cpu"
+    is_full = sweep.precision == "fp32" or (sweep.precision == "auto" and is_cpu and not gains_by_bf16("cpu"))
+    costs = Costs(job, means, decoding_seconds(job.catalog), 4 if is_full else 2)
+    if is_cpu:
+        _time_networks(job, networks, costs, means)
+    plans, stages = _expected(job, grid)
+    work = sum(costs.epoch(plan.config, stage) * times for plan, stage, times in stages)
+    setups = {plan.config.backbone: costs.setup(plan) for plan in sorted(plans, key=costs.setup)}
+    longest = max(costs.total(plan) for plan in plans[:3])
+    wall = max(longest, (work + means.nodes * sum(setups.values())) / means.workers)
     wall = _START_SECONDS + min(wall, sweep.search.time_budget or wall)
-    return Estimate(wall, run_folder, frozen + pixels, means.device == "cpu")
+    return Estimate(
+        wall, _run_folder_bytes(job, stages, means.workers), _cache_bytes(job, plans, costs), is_cpu
+    )

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from thawtune import __version__
 from thawtune.search.scheduling.costs import Means
 from thawtune.search.scheduling.proposers import grid_plans
+from thawtune.search.scheduling.timetable import with_fit_defaults
 from thawtune.search.setup.backbones import Backbones
-from thawtune.search.setup.estimates import with_fit_defaults
 from thawtune.search.store.records import Goal, SweepRecord, now
 from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.errors import InputError, suggest
@@ -105,7 +105,8 @@ def prepare(sweep: Sweep, code_folder: str | None, means: Means | None = None) -
     largest = max(size or sweep.data.image_size for size in sweep.full_space.extremes("image_size"))
     listing = list_data(sweep.data.model_copy(update={"image_size": largest}))
     if means is not None:
-        sweep = with_fit_defaults(sweep, listing, means)
+        classes = len({entry.label for entry in listing.entries})
+        sweep = with_fit_defaults(sweep, len(listing.entries), classes, means)
     catalog = build_catalog(listing, sweep.data, sweep.seed)
     if min(map(len, catalog.splits.values())) < sweep.resources.workers:
         raise InputError(f"resources.workers: a split has fewer than {sweep.resources.workers} images.")

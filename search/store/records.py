@@ -186,6 +186,10 @@ class SweepRecord(Record):
     tune_parts: dict[str, str] = {}  # the classes of the user's scheduler and searcher, if any
 
     @property
+    def is_fit(self) -> bool:
+        return bool(self.sweep["search"]["algorithm"] == "fit")
+
+    @property
     def model_names(self) -> str:
         return " or ".join(dict.fromkeys(info.name for info in self.models.values()))
 

@@ -33,10 +33,8 @@ def _timm_config(card: ModelCard) -> dict[str, Any]:
     name = card.model.lower().removeprefix("timm/")
     source: dict[str, Any]
     if card.architecture is None:
-        source = {
-            "architecture": name.partition(".")[0],
-            "pretrained_cfg": vars(timm.get_pretrained_cfg(name)),
-        }
+        settings = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+        source = {"architecture": name.partition(".")[0], "pretrained_cfg": vars(settings)}
     else:
         source = card.architecture.config
     old, size = source.get("pretrained_cfg", source), card.image_size

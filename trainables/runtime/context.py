@@ -27,6 +27,7 @@ class WorkerContext:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.numerics = Numerics.choose(job.sweep.precision, job.allocation)
+        self.threads = self.numerics.threads  # more, for a task that has the machine to itself
         self.ranks = job.allocation.workers
         self.rank = int(os.environ["RANK"]) if self.ranks > 1 else 0
         self.factories = job.code.install()
@@ -61,7 +62,7 @@ class WorkerContext:
         size, augment, numerics = intake.image_size, intake.augment, self.numerics
         key = (split, View.for_training(size, info.fit(self.job.sweep.data.fit), augment), intake.limit)
         if key not in self.readers:
-            self.readers[key] = self.job.catalog.open(split, numerics.threads, *key[1:])
+            self.readers[key] = self.job.catalog.open(split, self.threads, *key[1:])
         return ImageFeed(self.readers[key], size, augment, info.mean, info.std, numerics.device, transform)
 
     def frozen_output(

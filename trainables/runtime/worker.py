@@ -89,7 +89,8 @@ class Worker:
         assignment, began = self._assignment, time.perf_counter()
         assert assignment is not None
         self._files, self._recomputed = {}, 0
-        torch.set_num_threads(assignment.threads or self.context.numerics.threads)
+        self.context.threads = assignment.threads or self.context.numerics.threads
+        torch.set_num_threads(self.context.threads)
         training = self.training or self._catch_up(assignment)
         if assignment.purpose != "train":
             checkpoint, metrics = assignment.checkpoints[-1], dict[str, float]()

@@ -82,7 +82,7 @@ def simulate(job, score, budget, images=600, mirror_lost=0.0):
 @pytest.mark.parametrize(("budget", "count"), [(120, 600), (600, 600), (2400, 600), (600, 60_000)])
 def test_it_uses_its_time_and_leaves_enough_for_the_refit(job, score, budget, count):
     trials, left = simulate(job, score, budget, count)
-    assert -1 < left < 0.25 * budget
+    assert -1 < left < 0.1 * budget
     assert len({str(trial.config) for trial in trials}) == len(trials)
     assert {trial.config.get("train_limit") for trial in trials} == {None if count == 600 else 1000}
 
