@@ -32,7 +32,9 @@ def one_long_fit(rig, made):
     model = ComposerClassifier(
         context.new_network(info, TrialConfig(rig.config), 16), 3, loss_fn=torch.nn.functional.cross_entropy
     )
-    feeds = {split: context.images(split, info) for split in ("train", "val")}
+    feeds = {
+        split: context.images(split, info, rig.job.sweep.intake(rig.config)) for split in ("train", "val")
+    }
     train, val = (Loader(feed.reader, feed, 8) for feed in feeds.values())
 
     class Seeds(Callback):
