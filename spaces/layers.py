@@ -37,6 +37,10 @@ class LayerMap:
     followers: tuple[tuple[str, str], ...] = ()  # a module without parameters, and the layer it freezes with
     has_unused: bool = False  # whether a forward pass leaves some parameter out
 
+    @property
+    def has_batch_norm(self) -> bool:
+        return any(layer.batch_norm for layer in self.layers)
+
     def units(self, unit: str) -> dict[str, tuple[str, ...]]:
         """The things that `unfreeze_unit` counts, each with its layers. The last one unfreezes first."""
         if unit == "layer":

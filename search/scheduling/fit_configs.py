@@ -8,6 +8,7 @@ from thawtune.spaces.config import Config
 from thawtune.spaces.fit_space import depth
 from thawtune.spaces.presets import warmup
 from thawtune.spaces.sweep import EPOCH_KEYS
+from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.runtime.job import Job
 
 LAST_BLOCKS, DEEP = "last blocks", "deep"
@@ -17,6 +18,14 @@ _FORMS = {
     LAST_BLOCKS: [(0.2, 4, True), (0.2, 4, False), (0.2, 3, False), (0.2, 2, False)],
 }
 _DEPTHS = (0.2, 0.3, 0.5, 0.7, 1.0)
+
+
+def _rate(info: ModelInfo, blocks: int) -> float:
+    """Without BatchNorm, the rate that suits the last blocks wrecks the earlier ones."""
+    if info.layers.has_batch_norm:
+        return info.rates.times(2.5)
+    share = blocks / len(info.layers.blocks)
+    return info.rates.times(5 if share < 0.4 else 2.5 if share < 0.6 else 1)
 
 
 class FitConfigs:
@@ -56,12 +65,13 @@ class FitConfigs:
     def recipes(self, backbone: str, name: str) -> Iterator[Config]:
         """From the form that is best to the one that is cheapest."""
         info, workers = self._job.models[backbone], self._job.allocation.workers
-        values: dict[str, Any] = {"lr": info.rates.times(2.5), "label_smoothing": self._smoothing}
+        values: dict[str, Any] = {"label_smoothing": self._smoothing}
         values["batch_size"] = (32 if name == DEEP else 16) * workers
         # Pinned epochs may call for a longer trial.
         fewest = 1 + int(max(epoch or 0 for key in EPOCH_KEYS for epoch in self._pins.extremes(key)))
         for share, epochs, is_augmented in _FORMS[name]:
             values["unfreeze_layers_initial"] = values["unfreeze_layers_max"] = depth(info.layers, share)
+            values["lr"] = _rate(info, values["unfreeze_layers_max"])
             values["augment"] = self._strong if name == DEEP else self._light if is_augmented else "none"
             values["train_epochs"] = max(epochs, fewest + (fewest > 1))
             if (config := self._pinned(backbone, values)) is not None:
@@ -81,13 +91,14 @@ class FitConfigs:
             for key in ("head_epoch", "batch_multiplier_epoch"):
                 values[key] = values[key] and max(1, int(values[key]) * length // epochs)
         most = rng.choice(depths)
+        deepened = {"unfreeze_layers_max": most, "lr": _rate(info, most)}
         changes: list[dict[str, Any]] = [
             {"lr": float(f"{best.lr * rng.choice((0.5, 0.7, 1.4, 2)):.2g}")},
-            {"unfreeze_layers_initial": most, "unfreeze_layers_max": most},
+            {"unfreeze_layers_initial": most, **deepened},
             {
                 "unfreeze_layers_initial": rng.choice([count for count in (1, *depths) if count <= most]),
-                "unfreeze_layers_max": most,
                 "unfreeze_layer_step": rng.choice((1, 2, -1)),
+                **deepened,
             },
             {"head_epoch": rng.choice((None, length // 3 or None, 2 * length // 3))},
             {"batch_multiplier": rng.choice((1, 2)), "batch_multiplier_epoch": length // 2},

@@ -135,7 +135,7 @@ class Planner:
         """With BatchNorm, the last blocks are tuned only where the deep recipe takes too long."""
         tried = {trial.recipe for trial in self._peers if self._config(trial).backbone == backbone}
         names = [LAST_BLOCKS, DEEP]
-        if any(layer.batch_norm for layer in self._job.models[backbone].layers.layers):
+        if self._job.models[backbone].layers.has_batch_norm:
             names = [] if DEEP in tried else [DEEP, LAST_BLOCKS]
         return next(filter(None, (self._recipe(backbone, name) for name in names if name not in tried)), None)
 

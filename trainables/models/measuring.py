@@ -14,7 +14,7 @@ from thawtune.trainables.models.building import forward_of
 from thawtune.trainables.models.tracing import Trace, evaluating, example_images
 
 _RESNET_WEIGHTS = 0.24  # their typical size in timm's ResNets, for which `Rates` has its defaults
-_WITHOUT_BATCH_NORM = Rates(full=8e-5, classifier=2e-3)
+_WITHOUT_BATCH_NORM = Rates(full=4e-5, classifier=2e-3)
 _TIMED_MULTIPLY_ADDS = {"cpu": 12e9, "cuda": 12e12}
 _TIMED_SECONDS, _MOST_RUNS = 0.1, 15
 
@@ -35,7 +35,7 @@ def suited_rates(model: nn.Module, layers: LayerMap) -> Rates:
 
     Without it, as in transformers, pretrained features survive only far smaller steps.
     """
-    if not any(layer.batch_norm for layer in layers.layers):
+    if not layers.has_batch_norm:
         return _WITHOUT_BATCH_NORM
     sizes = [float(p.detach().square().mean().sqrt()) for p in model.parameters() if p.dim() > 1]
     halvings = round(math.log2(_RESNET_WEIGHTS / max(statistics.median(sizes), 1e-3)))

@@ -8,6 +8,7 @@ from samples import settings
 
 from thawtune import api
 from thawtune.search.scheduling.costs import Costs, Means
+from thawtune.search.scheduling.fit_configs import DEEP, LAST_BLOCKS, FitConfigs
 from thawtune.search.scheduling.fit_coordinator import FitQueue
 from thawtune.search.scheduling.timetable import Timetable, refit_epochs
 from thawtune.search.setup.preparation import prepare
@@ -110,3 +111,9 @@ def test_images_are_flipped_only_where_that_suits_them(job, lost, allowed):
     trials, _ = simulate(job, letters, 1200, mirror_lost=lost)
     used = {trial.config["augment"] for trial in trials if trial.role != "probe"}
     assert used <= allowed and used - {"none"}
+
+
+def test_a_transformer_is_tuned_deeply_only_at_a_lower_rate(job):
+    configs = FitConfigs(job, GOAL.metric, None, flips=True)
+    light, deep = (next(configs.recipes(f"{STRONG}@64", name)) for name in (LAST_BLOCKS, DEEP))
+    assert light.lr == pytest.approx(5 * deep.lr)

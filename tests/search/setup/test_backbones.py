@@ -87,11 +87,11 @@ def test_the_default_space_and_the_recipes_follow_each_backbone(images):
     prepared = prepare(*api.resolve(settings(images, model=models) | {"space": None, "search": {}}))
     space, rng = Sweep(**prepared.sweep.plain()).full_space, random.Random(0)
     configs = [space.build(lambda key, domain: domain.draw(rng), 3) for _ in range(300)]
-    for name, low in zip(prepared.models, (8e-5, 2e-3, 2.5e-4), strict=True):
+    for name, low in zip(prepared.models, (4e-5, 2e-3, 2.5e-4), strict=True):
         rates = [config.lr for config in configs if config.model == name]
         assert low <= min(rates) < 1.2 * low and 4 * low < max(rates) <= 5 * low
     recipes = recipes_of(prepared.job("", Folder("."), Allocation(1, 0, None, 1)))
-    assert [config.lr for config in recipes.values()] == [2e-3, 8e-5, 1.2e-4]
+    assert [config.lr for config in recipes.values()] == [2e-3, 4e-5, 6e-5]
 
 
 def test_changing_one_key_of_the_default_space_keeps_the_suited_rates_and_a_start_widens_them(images):

@@ -130,7 +130,7 @@ def test_a_downloaded_model_serves_by_its_name(tmp_path, name):
     )
     results = thawtune.run(values, tmp_path / "run", quiet=True)
     (info,) = results.record.models.values()
-    assert (info.rates.full, info.std) == (8e-5 if "dino" in name else 2e-3, (0.229, 0.224, 0.225))
+    assert (info.rates.full, info.std) == (4e-5 if "dino" in name else 2e-3, (0.229, 0.224, 0.225))
     assert results.best_trial.status == "completed"
 
 
