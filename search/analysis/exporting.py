@@ -27,14 +27,13 @@ def export_model(results: Results, to: Location, soup: bool, swa: bool, refit: b
         what = f"the refit of trial {winner.trial}"
         score = "it has trained on the validation images, and so has no validation score."
     else:
-        averager = averaging.Averager(results) if soup or swa else None
-        average = (
-            averaging.single(results) if averager is None else averager.soup() if soup else averager.swa()
-        )
-        weights, ingredients = (
-            average.weights,
-            [{"trial": t, "epoch": epoch} for t, epoch in average.ingredients],
-        )
+        if soup or swa:
+            averager = averaging.Averager(results)
+            average = averager.soup() if soup else averager.swa()
+        else:
+            average = averaging.single(results)
+        weights = average.weights
+        ingredients = [{"trial": trial, "epoch": epoch} for trial, epoch in average.ingredients]
         origin |= {"value": average.value, "ingredients": ingredients}
         what = " + ".join(f"trial {trial} at epoch {epoch}" for trial, epoch in average.ingredients)
         score = f"{results.metric} {average.value:.4f}. {average.remark}"

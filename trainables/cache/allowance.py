@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from thawtune.spaces.layers import LayerMap
-from thawtune.spaces.plan import Intake, Stage
+from thawtune.spaces.plan import Stage
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.data.catalog import Catalog
 
@@ -15,18 +15,14 @@ def training_views(augment: str, has_transform: bool) -> int:
     return 0 if has_transform else {"none": 1, "flip": 2}.get(augment, 0)
 
 
-def training_images(catalog: Catalog, intake: Intake) -> int:
-    count = len(catalog.splits["train"])
-    return min(count, intake.limit or count) + intake.with_val * len(catalog.splits["val"])
-
-
 def stored_rows(sweep: Sweep, catalog: Catalog, limit: int | None = None) -> int:
     """The most that the trials of one backbone store, so that they can all share the same cuts."""
     space = sweep.full_space
     augments = [augment or sweep.data.augment for augment in space.extremes("augment")]
     views = max(training_views(augment, sweep.transform is not None) for augment in augments)
     views = 2 if sweep.search.is_fit else max(views, any(space.extremes("probe")))
-    return training_images(catalog, Intake(0, "", limit)) * views + len(catalog.splits["val"])
+    count = len(catalog.splits["train"])
+    return min(count, limit or count) * views + len(catalog.splits["val"])
 
 
 def share_of_budget(sweep: Sweep, backbones: Collection[str], backbone: str) -> int:

@@ -12,7 +12,7 @@ from thawtune.trainables.inference.image_model import ImageModel, ModelCard
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.models.hugging_face import quiet_transformers
 
-WEIGHTS, CONFIG, PROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
 
 
 def model_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:
