@@ -36,6 +36,7 @@ class LayerMap:
     classifier: str
     followers: tuple[tuple[str, str], ...] = ()  # a module without parameters, and the layer it freezes with
     has_unused: bool = False  # whether a forward pass leaves some parameter out
+    twins: tuple[str, ...] = ()  # further classifiers, whose logits the model averages with the last one's
 
     @property
     def has_batch_norm(self) -> bool:

@@ -99,7 +99,7 @@ class Data(Section):
     test: Source = None
     image_size: Annotated[ImageSize, BeforeValidator(_single)] = 224
     augment: Annotated[Augment, Word, BeforeValidator(_single)] = "flip"
-    fit: Annotated[Literal["crop", "pad"], Word] = "crop"
+    fit: Annotated[Literal["crop", "square", "pad"], Word] = "crop"
     val_fraction: Annotated[Real, Field(gt=0, lt=1)] = 0.2
     val_limit: CountOrNone = None
     train_fraction: Portion = 1.0
@@ -117,6 +117,11 @@ class Data(Section):
         if not self.path and (self.dataset is None or isinstance(self.dataset, str)) and not self.stored:
             raise InputError("data.path: this key is required. Give the folder that holds your images.")
         return self
+
+    @property
+    def shape(self) -> str:
+        """`fit`, apart from what a model asks for."""
+        return "pad" if self.fit == "pad" else "crop"
 
     @property
     def stored(self) -> bool:

@@ -39,9 +39,7 @@ class Averager:
         sweep, _, catalog = reopen_data(results.folder, results.record)
         config = self._winner.full_config
         info = results.record.models[config.backbone]
-        self._validator = Validator(
-            sweep, catalog, results.metric, sweep.intake(config), info.fit(sweep.data.fit)
-        )
+        self._validator = Validator(sweep, catalog, results.metric, sweep.intake(config), info)
         self._start = read_tree(results.folder.files, info.weights_file)
 
     def _average(self, parts: dict[tuple[int, int], StateDict]) -> Average:

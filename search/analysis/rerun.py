@@ -32,6 +32,8 @@ def rerun_settings(results: Results, trial: Trial) -> dict[str, Any]:
         space.pop("train_epochs", None)
     elif "train_epochs" in space:
         space["train_epochs"] = config.length(recorded["epochs"])
+    if recorded["data"]["fit"] == "crop" and results.record.is_literal:  # that is what `crop` did then
+        data["fit"] = "square"
     if config.custom:
         space["custom"] = config.custom
     if results.sweep.data.stored:

@@ -148,8 +148,13 @@ def model_card(
     from thawtune.trainables.inference.image_model import ModelCard
 
     info, data = record.models[config.backbone], record.sweep["data"]
-    network = {"model": info.name, "classifier": info.layers.classifier, "classes": record.classes}
+    network: dict[str, Any] = {
+        "model": info.name,
+        "classifier": info.layers.classifier,
+        "classes": record.classes,
+    }
     inputs = {"image_size": config.image_size or data["image_size"], "fit": info.fit(data["fit"])}
-    inputs |= {"mean": info.mean, "std": info.std, "architecture": info.architecture}
+    inputs |= {"mean": info.mean, "std": info.std, "framing": info.framing, "levels": record.levels}
+    network |= {"architecture": info.architecture, "epsilon": info.epsilon}
     code = {"code_folder": code_folder, "algorithms": record.sweep["algorithms"] if reshaped else None}
     return ModelCard(**network, **inputs, **code, precision=precision, config=config.flat())

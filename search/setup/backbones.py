@@ -8,6 +8,7 @@ from thawtune.search.scheduling.timetable import sample_size
 from thawtune.spaces.config import backbone_name
 from thawtune.spaces.errors import InputError, SizeError
 from thawtune.spaces.fit_space import CANDIDATES, sizes_for
+from thawtune.spaces.framing import PLAIN
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import latency_text
 from thawtune.trainables.data.catalog import Catalog
@@ -45,7 +46,11 @@ class Backbones:
                 return info, network
         typical = sweep.full_space.typical(sweep.epochs)
         config = typical.model_copy(update={"model": model, "image_size": size})
-        self._last = starting.examine(sweep, config, self.factories.get(model), len(self.catalog.classes))
+        info, network = starting.examine(sweep, config, self.factories.get(model), len(self.catalog.classes))
+        # FFCV resizes in its own way, and a pack's pictures are cut already.
+        if sweep.data.fit == "square" or self.catalog.reader == "beton":
+            info = info.model_copy(update={"framing": PLAIN})
+        self._last = info, network
         return self._last
 
     def add_all(self) -> None:

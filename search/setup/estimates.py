@@ -14,7 +14,7 @@ from thawtune.spaces.plan import Plan, Stage
 from thawtune.spaces.units import duration_text, size_text
 from thawtune.trainables.cache.allowance import stored_rows
 from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.data.pictures import UnreadableError, View, decode, fitted
+from thawtune.trainables.data.pictures import UnreadableError, View, viewed
 from thawtune.trainables.runtime.job import Job
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def decoding_seconds(catalog: Catalog) -> float:
     for sample in range(0, len(split), -(-len(split) // 5)) if catalog.reader != "beton" else ():
         try:
             content, began = split.entry(sample).read(), time.perf_counter()
-            fitted(decode(content, 168), View(168, "crop"))
+            viewed(content, View(168, "crop"))
         except UnreadableError:
             continue
         times.append(time.perf_counter() - began)

@@ -22,7 +22,7 @@ from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.unfreezing import check_patterns
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.cache.allowance import frozen_depth
-from thawtune.trainables.data.catalog import Catalog, build_catalog
+from thawtune.trainables.data.catalog import Catalog, build_catalog, checked_catalog, draft_catalog
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.sources import list_data
 from thawtune.trainables.inference.scores import METRICS
@@ -71,6 +71,8 @@ class Prepared:
             data_fingerprint=self.catalog.fingerprint,
             models=self.models,
             warnings=self.warnings,
+            levels=self.catalog.levels,
+            is_literal=False,
         )
 
     def store_inputs(self, folder: Folder) -> None:
@@ -82,7 +84,8 @@ class Prepared:
             write_tree(folder, file, dict(network.state_dict()))
         if self.sweep.data.dataset is not None and not self.is_reopened:
             self.listing = store_listing(self.listing, folder)
-            self.catalog = build_catalog(self.listing, self.sweep.data, self.sweep.seed)
+            first = next(iter(self.models.values()))
+            self.catalog = build_catalog(self.listing, self.sweep.data, self.sweep.seed, first)
 
     def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:
         depths = None
@@ -107,9 +110,7 @@ def prepare(sweep: Sweep, code_folder: str | None, means: Means | None = None) -
     if means is not None:
         classes = len({entry.label for entry in listing.entries})
         sweep = with_fit_defaults(sweep, len(listing.entries), classes, means)
-    catalog = build_catalog(listing, sweep.data, sweep.seed)
-    if min(map(len, catalog.splits.values())) < sweep.resources.workers:
-        raise InputError(f"resources.workers: a split has fewer than {sweep.resources.workers} images.")
+    catalog = draft_catalog(listing, sweep.data, sweep.seed)
     factories = import_factories(sweep, code_folder)
     backbones = Backbones(sweep, catalog, factories)
     with signal_handlers_kept():
@@ -124,6 +125,9 @@ def prepare(sweep: Sweep, code_folder: str | None, means: Means | None = None) -
 
             Extras.make(factories, TrialConfig(sweep.full_space.typical(sweep.epochs)))
     models = backbones.models
+    catalog = checked_catalog(catalog, listing, sweep.data, next(iter(models.values())))
+    if min(map(len, catalog.splits.values())) < sweep.resources.workers:
+        raise InputError(f"resources.workers: a split has fewer than {sweep.resources.workers} images.")
     goal = _goal(sweep, list(models.values()))
     warnings = catalog.warnings + backbones.notes + _skew(catalog, goal) + _idle_keys(sweep)
     sweep = _with_rates(sweep, models)

@@ -39,7 +39,8 @@ def reopen_data(folder: RunFolder, record: SweepRecord, **changes: Any) -> tuple
         data = _relocated(data, os.fspath(changes.pop("data")))
     sweep = Sweep(**values | {"data": data, "search": values["search"] | changes})
     listing = list_data(sweep.data) if sweep.data.dataset is None else stored_listing(folder.files)
-    catalog = build_catalog(listing, sweep.data, sweep.seed)
+    listing.is_literal = record.is_literal
+    catalog = build_catalog(listing, sweep.data, sweep.seed, next(iter(record.models.values())))
     if catalog.fingerprint != record.data_fingerprint:
         now = {name: len(split) for name, split in catalog.splits.items()}
         what = "images or labels differ" if now == record.images else f"it had {record.images}, now {now}"

@@ -6,9 +6,12 @@ from typing import Any
 
 from thawtune.search.store.records import Epoch, Trial
 from thawtune.spaces.config import OPTIONAL_KEYS
+from thawtune.spaces.framing import PLAIN
 from thawtune.spaces.plan import Plan, digest
 from thawtune.trainables.cache.allowance import share_of_budget, stored_rows
 from thawtune.trainables.runtime.job import Job, Report
+
+_USUAL_EPSILON = 1e-5
 
 
 class EpochStore:
@@ -36,6 +39,8 @@ class EpochStore:
         model: tuple[Any, ...] = (plan.start, info.digest, info.mean, info.std)
         if info.architecture is not None:
             model += (info.architecture.config,)
+        if info.framing != PLAIN or info.epsilon not in (None, _USUAL_EPSILON):
+            model += (info.framing, info.epsilon)
         return digest(data, model, sweep.seed, sweep.resources.workers, sweep.cache and cache, own)
 
     def _key(self, trial: Trial, plan: Plan, numerics: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from thawtune.spaces.config import OPTIONAL_KEYS, Config, Value
+from thawtune.spaces.framing import Levels
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.runtime.figures import EpochFigures
@@ -183,6 +184,8 @@ class SweepRecord(Record):
     data_fingerprint: str
     models: dict[str, ModelInfo]  # by `Config.backbone`
     warnings: list[str]
+    levels: Levels | None = None
+    is_literal: bool = True  # its data is listed as release 0.1.2 listed it
     tune_parts: dict[str, str] = {}  # the classes of the user's scheduler and searcher, if any
 
     @property

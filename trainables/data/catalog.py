@@ -9,17 +9,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thawtune.spaces.errors import InputError, some, suggest
+from thawtune.spaces.framing import Levels
 from thawtune.spaces.plan import digest
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.beton import BetonReader
-from thawtune.trainables.data.decoded import DecodedReader, undecodable
+from thawtune.trainables.data.decoded import DecodedReader, decoded_table, undecodable
+from thawtune.trainables.data.levels import measure_levels
 from thawtune.trainables.data.listing import Entry, Listing, composed
 from thawtune.trainables.data.pictures import View
 from thawtune.trainables.data.shards import ShardReader
 from thawtune.trainables.data.split import Reader, Split
 from thawtune.trainables.data.splitting import hold_out, stratified_part
+from thawtune.trainables.models.info import ModelInfo
 
 MAX_CLASSES = 50_000
+_TOO_FEW = "data.path: too few images to hold any out. A class needs two images or groups."
+_DARK = 32  # of 255
 _READERS = {"decoded": DecodedReader, "shards": ShardReader, "beton": BetonReader}
 
 
@@ -30,6 +35,7 @@ class Catalog:
     splits: dict[str, Split]  # train, val and perhaps test
     skipped: dict[str, str]
     warnings: list[str]
+    levels: Levels | None = None
 
     @functools.cached_property
     def key(self) -> str:
@@ -46,13 +52,18 @@ class Catalog:
     def open(self, split: str, threads: int, view: View | None = None, limit: int | None = None) -> Reader:
         """`view` and `limit` are those of a trial that has its own."""
         whole = self.splits[split]
-        return _READERS[self.reader](replace(whole, view=view or whole.view).part(limit), threads)
+        view = (view or whole.view)._replace(levels=self.levels)
+        return _READERS[self.reader](replace(whole, view=view).part(limit), threads)
 
 
-def build_catalog(listing: Listing, data: Data, seed: int) -> Catalog:
-    skipped, warnings = dict(listing.skipped), list(listing.warnings)
-    listed = len(listing.entries) + len(skipped)
-    check_skipped(skipped, listed, data.max_skipped)
+def build_catalog(listing: Listing, data: Data, seed: int, first: ModelInfo | None = None) -> Catalog:
+    return checked_catalog(draft_catalog(listing, data, seed), listing, data, first)
+
+
+def draft_catalog(listing: Listing, data: Data, seed: int) -> Catalog:
+    """It still holds the images that do not decode."""
+    warnings = list(listing.warnings)
+    check_skipped(listing.skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
     classes = _classes(listing, data)
     index = {name: position for position, name in enumerate(classes)}
     parts: dict[str, list[Entry]] = {"train": [], "val": [], "test": []}
@@ -66,25 +77,42 @@ def build_catalog(listing: Listing, data: Data, seed: int) -> Catalog:
     elif len(parts["val"]) > most:
         warnings.append(f"Validating on about {most:,} of {len(parts['val']):,} images (data.val_limit).")
         parts["val"] = stratified_part(parts["val"], most / len(parts["val"]), seed)
+    if not parts["val"]:
+        raise InputError(_TOO_FEW)
+    levels = None if listing.is_literal else listing.levels or measure_levels(parts["train"], listing.reader)
     if data.train_fraction < 1:
         parts["train"] = stratified_part(parts["train"], data.train_fraction, seed)
 
     splits = {}
     for name, entries in parts.items():
-        view = View.for_training(data.image_size, data.fit, data.augment if name == "train" else "none")
-        checkable = entries and listing.reader == "decoded"
-        bad = undecodable(entries, view, min(16, os.cpu_count() or 1)) if checkable else {}
-        skipped |= {entries[position].name: reason for position, reason in bad.items()}
-        usable = [position for position in range(len(entries)) if position not in bad]
-        if usable:
-            labels = np.array([index[entries[position].label] for position in usable])
-            splits[name] = Split(entries, np.array(usable), labels, view)
-    check_skipped(skipped, listed, data.max_skipped)
+        view = View.for_training(data.image_size, data.shape, data.augment if name == "train" else "none")
+        if entries:
+            labels = np.array([index[entry.label] for entry in entries])
+            splits[name] = Split(entries, np.arange(len(entries)), labels, view._replace(levels=levels))
+    return Catalog(listing.reader, classes, splits, dict(listing.skipped), warnings, levels)
+
+
+def checked_catalog(draft: Catalog, listing: Listing, data: Data, first: ModelInfo | None) -> Catalog:
+    """Decodes every image, in the form that the trials of the `first` model will then find in the cache."""
+    skipped, splits, warnings = dict(draft.skipped), dict(draft.splits), list(draft.warnings)
+    for name, split in draft.splits.items() if draft.reader == "decoded" else ():
+        view, augment = split.view, data.augment if name == "train" else "none"
+        if first is not None:
+            view = View.for_training(data.image_size, first.fit(data.fit), augment, first.framing)
+        view = view._replace(levels=draft.levels)
+        table = decoded_table(split.entries, view, min(16, os.cpu_count() or 1))
+        bad = undecodable(split.entries, view, table)
+        skipped |= {split.entries[position].name: reason for position, reason in bad.items()}
+        usable = np.setdiff1d(split.usable, list(bad)).astype(int)
+        splits[name] = replace(split, usable=usable, labels=split.labels[usable])
+        if name == "train" and table["pixels"][:: -(-len(table) // 64)].max() < _DARK:
+            warnings.append("The images are almost black. If they have 16-bit colour, save them with 8 bits.")
+    check_skipped(skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
+    splits = {name: split for name, split in splits.items() if len(split)}
     if not {"train", "val"} <= splits.keys():
-        raise InputError("data.path: too few images to hold any out. A class needs two images or groups.")
-    catalog = Catalog(listing.reader, classes, splits, skipped, warnings)
-    warnings += _concerns(catalog)
-    return catalog
+        raise InputError(_TOO_FEW)
+    catalog = replace(draft, splits=splits, skipped=skipped)
+    return replace(catalog, warnings=warnings + _concerns(catalog))
 
 
 def check_skipped(skipped: dict[str, str], total: int, most: float) -> None:
@@ -136,6 +164,11 @@ def _check_groups(parts: dict[str, list[Entry]]) -> None:
 
 def _concerns(catalog: Catalog) -> list[str]:
     concerns = []
+    if catalog.levels is not None:
+        black, white = catalog.levels
+        concerns.append(
+            f"In images of more than 8 bits, {black:g} is taken for black and {white:g} for white."
+        )
     if catalog.skipped:
         concerns.append(f"Skipping {len(catalog.skipped):,} unreadable: {describe_skipped(catalog.skipped)}.")
     for split, effect in (("train", "cannot be learnt"), ("val", "are not scored")):

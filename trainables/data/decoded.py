@@ -11,7 +11,7 @@ from thawtune.spaces.errors import StorageError
 from thawtune.spaces.plan import digest
 from thawtune.trainables.cache.node_cache import shared_rows
 from thawtune.trainables.data.listing import Entry, Ticker
-from thawtune.trainables.data.pictures import UnreadableError, View, decode, fitted
+from thawtune.trainables.data.pictures import UnreadableError, View, viewed
 from thawtune.trainables.data.split import Pixels, Reader, Split
 
 _CHUNK_BYTES = 2**24
@@ -38,7 +38,7 @@ def decoded_table(entries: list[Entry], view: View, threads: int) -> np.ndarray:
         def fill(first: int) -> None:
             for index in range(first, stop - start, threads):
                 try:
-                    rows[index] = fitted(decode(_content(entries[start + index]), view.side), view)
+                    rows[index] = viewed(_content(entries[start + index]), view)
                 except UnreadableError:
                     continue
 
@@ -47,18 +47,18 @@ def decoded_table(entries: list[Entry], view: View, threads: int) -> np.ndarray:
         ticker.at(stop)
         return rows.view(np.uint8)
 
-    name = f"images-{digest([entry.digest for entry in entries], view, PIL.__version__)}"
+    name = f"images-{digest([entry.digest for entry in entries], view.key, PIL.__version__)}"
     chunk = min(512, max(1, _CHUNK_BYTES // row.itemsize))
     return shared_rows(name, len(entries), row.itemsize, chunk, compute).view(row)[:, 0]
 
 
-def undecodable(entries: list[Entry], view: View, threads: int) -> dict[int, str]:
+def undecodable(entries: list[Entry], view: View, table: np.ndarray) -> dict[int, str]:
     """Why each entry that does not decode fails, by its position."""
     reasons = {}
-    for index in np.flatnonzero(decoded_table(entries, view, threads)["aspect"] == 0):
+    for index in np.flatnonzero(table["aspect"] == 0):
         reasons[int(index)] = "it cannot be decoded"
         try:
-            decode(_content(entries[index]), view.side)
+            viewed(_content(entries[index]), view)
         except UnreadableError as error:
             reasons[int(index)] = str(error)
     return reasons

@@ -6,6 +6,7 @@ import unicodedata
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from thawtune.spaces.framing import Levels
 from thawtune.trainables.data.pictures import MAX_FILE_BYTES, UnreadableError
 from thawtune.trainables.io.storage import PATIENCE_SECONDS, locate, patiently
 
@@ -60,6 +61,8 @@ class Listing:
     classes: list[str] | None = None  # where the source gives their order
     skipped: dict[str, str] = field(default_factory=dict)  # why, by name
     warnings: list[str] = field(default_factory=list)
+    levels: Levels | None = None  # with which a .beton pack's pixels were made
+    is_literal: bool = False  # it was read by the rules of an older run folder: see `list_data`
 
 
 def composed(text: str) -> str:

@@ -42,9 +42,10 @@ class _Samples:
         elif catalog.reader == "shards":  # their images have not been looked at yet
             batches = np.split(self.ids, range(256, len(split), 256))
             self.ids = np.concatenate([part.ids for part in catalog.open(name, 1).read(batches)]).astype(int)
-        self.view = View(data.image_size, data.fit)
+        self.view = View(data.image_size, data.shape)
         if name == "train":
-            self.view = View.for_training(*self.view, "standard")
+            self.view = View.for_training(data.image_size, data.shape, "standard")
+        self._levels = catalog.levels
         # For random crops it is stored as it is served, which spares FFCV a resize in every epoch.
         self._keeps_shape = self.view.fit == "squash" and data.augment != "standard"
 
@@ -53,7 +54,7 @@ class _Samples:
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int, float]:
         sample = int(self.ids[index])
-        image, label = decode(self.encoded(sample), self.view.side), int(self.labels[sample])
+        image, label = decode(self.encoded(sample), self.view.side, self._levels), int(self.labels[sample])
         if self._keeps_shape:
             pixels = np.asarray(shrunk(_trimmed(image), self.view.side))
             return pixels, label, pixels.shape[1] / pixels.shape[0]
@@ -84,7 +85,8 @@ def write_pack(catalog: Catalog, data: Data, to: Folder, ffcv: bool) -> None:
                     to.write(names[-1] + shard_index.INDEX_SUFFIX, json.dumps(index).encode())
                 os.unlink(path)
     manifest = {"format": VERSIONS["pack"], "reader": "beton" if ffcv else "shards", "files": files}
-    settings = {"classes": catalog.classes, "image_size": data.image_size, "fit": data.fit}
+    settings = {"classes": catalog.classes, "image_size": data.image_size, "fit": data.shape}
+    settings |= {"levels": catalog.levels} if ffcv and catalog.levels else {}
     to.write(MANIFEST, json.dumps({**manifest, **settings}, indent=1).encode())
 
 

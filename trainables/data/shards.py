@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from thawtune.trainables.data.listing import read_range
-from thawtune.trainables.data.pictures import UnreadableError, decode, fitted
+from thawtune.trainables.data.pictures import UnreadableError, viewed
 from thawtune.trainables.data.split import Pixels, Reader, Split
 
 _RUN = 16  # neighbours in a shard that are fetched with one read
@@ -67,7 +67,7 @@ class ShardReader(Reader):
         view, good = self.split.view, []
         for sample in ids.tolist():
             try:
-                good.append((sample, *fitted(decode(contents[sample], view.side), view)))
+                good.append((sample, *viewed(contents[sample], view)))
             except UnreadableError as error:
                 self.unreadable[self.split.entry(sample).name] = str(error)
         return good

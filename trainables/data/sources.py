@@ -89,11 +89,13 @@ def _manifest(path: str) -> dict | None:
 def _list_pack(path: str, manifest: dict, data: Data) -> Listing:
     folder, classes = Folder(path), manifest["classes"]
     listing, is_beton = Listing(manifest["reader"], classes=classes), manifest["reader"] == "beton"
-    if is_beton and (data.image_size > manifest["image_size"] or data.fit != manifest["fit"]):
+    if is_beton and (data.image_size > manifest["image_size"] or data.shape != manifest["fit"]):
         raise InputError(
             f"data.image_size: {path} was packed for image_size: {manifest['image_size']} and "
             f"fit: {manifest['fit']}. Use those, or pack it again."
         )
+    if levels := manifest.get("levels"):
+        listing.levels = (levels[0], levels[1])
     plain = Data(path=path)  # the fields of the source that was packed do not apply
     for split, names in manifest["files"].items():
         paths = [folder / name for name in names]

@@ -40,7 +40,7 @@ class Split:
 
     @functools.cached_property
     def key(self) -> str:
-        return digest([self.entries[i].digest for i in self.usable], self.labels.tolist(), self.view)
+        return digest([self.entries[i].digest for i in self.usable], self.labels.tolist(), self.view.key)
 
 
 class Pixels(NamedTuple):

@@ -19,7 +19,7 @@ def write_export(folder: Folder, card: ModelCard, weights: StateDict, origin: di
     for name, content in model_files(card, weights).items():
         folder.write(name, content)
     # Last, so that a folder with a card is whole.
-    values = {"format": VERSIONS["export"], **card.model_dump(), "interpolation": "bilinear"}
+    values = {"format": VERSIONS["export"], **card.model_dump(), "interpolation": card.framing.interpolation}
     folder.write(CARD, json.dumps(values | {"origin": origin}, indent=1).encode())
 
 

@@ -14,6 +14,7 @@ from torch import nn
 from thawtune.spaces.config import OPTIONAL_KEYS, Config, TrialConfig, Value
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_factory
+from thawtune.spaces.framing import PLAIN, Framing, Levels
 from thawtune.trainables.backend.numerics import autocast, has_bf16, make_channels_last
 from thawtune.trainables.data.augmentation import normalised
 from thawtune.trainables.data.folders import is_image_name, walk
@@ -44,6 +45,9 @@ class ModelCard(BaseModel, frozen=True):
     code_folder: str | None = None
     algorithms: str | None = None  # the factory whose algorithms changed the architecture, if any did
     architecture: Architecture | None = None  # of a model from the hub or a folder
+    framing: Framing = PLAIN
+    levels: Levels | None = None
+    epsilon: float | None = None  # of its BatchNorm layers
 
     @property
     def library(self) -> str | None:
@@ -73,13 +77,14 @@ class ImageModel(nn.Module):
 
     def preprocess(self, picture: Picture) -> torch.Tensor:
         """An image file or a PIL image as the model's input of 3 x size x size."""
+        card = self.card
         if not isinstance(picture, Image.Image):
             try:
-                picture = decode(Entry(os.fspath(picture), "").read(), self.card.image_size)
+                picture = decode(Entry(os.fspath(picture), "").read(), card.image_size, card.levels)
             except UnreadableError as error:
                 raise InputError(f"{picture}: {error}.") from None
-        pixels, _ = fitted(upright_rgb(picture), View(self.card.image_size, self.card.fit))
-        return normalised(torch.from_numpy(np.array(pixels[None])), self.card.mean, self.card.std)[0]
+        pixels, _ = fitted(upright_rgb(picture, card.levels), View(card.image_size, card.fit, card.framing))
+        return normalised(torch.from_numpy(np.array(pixels[None])), card.mean, card.std)[0]
 
     def predict(self, pictures: Picture | Iterable[Picture]) -> list[dict[str, Any]]:
         """`path`, `label` and `probability` for each image file, PIL image, or image below a folder."""
@@ -115,6 +120,7 @@ def _build(card: ModelCard, weights: StateDict, given: dict[str, Any]) -> nn.Mod
         network = building.build(
             source, config, len(card.classes), card.image_size, architecture=card.architecture
         )
+        building.set_batch_norm_epsilon(network, card.epsilon)
         classifier = building.fit_classifier(network, card.classifier, len(card.classes))
         if classifier.bias is None and f"{card.classifier}.bias" in weights:  # from a head that was folded in
             classifier.bias = nn.Parameter(torch.zeros(len(card.classes)))

@@ -11,6 +11,7 @@ from PIL import Image
 from thawtune.trainables.inference.image_model import ImageModel, ModelCard
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.models.hugging_face import quiet_transformers
+from thawtune.trainables.models.preprocessing import timm_settings
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
 
@@ -39,9 +40,11 @@ def _timm_config(card: ModelCard) -> dict[str, Any]:
         source = card.architecture.config
     old, size = source.get("pretrained_cfg", source), card.image_size
     kept = {key: old[key] for key in ("first_conv", "classifier", "fixed_input_size") if key in old}
-    inputs = {"input_size": [3, size, size], "mean": card.mean, "std": card.std, "interpolation": "bilinear"}
-    crop = {"crop_pct": 1.0, "crop_mode": "border" if card.fit == "pad" else "center"}
+    inputs = {"input_size": [3, size, size]} | timm_settings(card.mean, card.std, card.framing)
+    crop = {"crop_pct": 1.0, "crop_mode": "border"} if card.fit == "pad" else {}
     arguments = (source.get("model_args") or {}) | {"num_classes": len(card.classes)}
+    if source["architecture"] == "fbnetc_100":  # timm would choose another, as it does with any weights
+        arguments["bn_eps"] = card.epsilon or 1e-5
     return {
         "architecture": source["architecture"],
         "num_classes": len(card.classes),
@@ -60,9 +63,12 @@ def _transformers_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]
         network.save_pretrained(scratch, state_dict=weights, max_shard_size="1000GB")
         if card.fit != "pad":  # which no general processor does
             # The plainest of those that scale the shorter side and crop the centre.
-            sizes = {"size": {"shortest_edge": card.image_size}, "crop_size": card.image_size}
+            sides = ("height", "width") if card.framing.stretch else ("shortest_edge",)
+            resized = dict.fromkeys(sides, card.framing.resized(card.image_size))
+            sizes = {"size": resized, "crop_size": card.image_size}
+            method = Image.Resampling[card.framing.interpolation.upper()]
             colours = {"image_mean": list(card.mean), "image_std": list(card.std)}
-            processor = transformers.BitImageProcessor(**sizes, **colours, resample=Image.Resampling.BILINEAR)
+            processor = transformers.BitImageProcessor(**sizes, **colours, resample=method)
             processor.save_pretrained(scratch)
         return {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
 

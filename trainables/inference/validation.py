@@ -14,22 +14,22 @@ from thawtune.trainables.data.pictures import View
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.inference.scores import METRICS, Scores
 from thawtune.trainables.models.building import is_composer_model, seeded
+from thawtune.trainables.models.info import ModelInfo
 
 _BATCH = 64
 _MOST_BATCHES = 200  # for BatchNorm statistics, which have long settled by then
 
 
 class Validator:
-    def __init__(self, sweep: Sweep, catalog: Catalog, metric: str, intake: Intake, fit: str) -> None:
+    def __init__(self, sweep: Sweep, catalog: Catalog, metric: str, intake: Intake, info: ModelInfo) -> None:
         self._intake = intake
         self._sweep, self._metric = sweep, metric.removeprefix("val_")
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        size, threads = intake.image_size, torch.get_num_threads()
+        size, fit, threads = intake.image_size, info.fit(sweep.data.fit), torch.get_num_threads()
+        augmented = View.for_training(size, fit, intake.augment, info.framing)
         self._readers = {
-            "train": catalog.open(
-                "train", threads, View.for_training(size, fit, intake.augment), intake.limit
-            ),
-            "val": catalog.open("val", threads, View(size, fit)),
+            "train": catalog.open("train", threads, augmented, intake.limit),
+            "val": catalog.open("val", threads, View(size, fit, info.framing)),
         }
 
     def _loader(self, split: str, model: ImageModel) -> Loader:

@@ -63,12 +63,14 @@ class Probe:
         features = torch.cat(parts).float().reshape(len(labels), -1, classifier.in_features).mean(1)
         counts = np.bincount(labels.cpu().numpy(), minlength=classifier.out_features)
         weights = class_weights(stage.training.class_weights, counts, numerics.device)
-        weight, bias, loss = solve(
-            features, labels, features.new_ones(len(counts)) if weights is None else weights
-        )
-        classifier.weight.copy_(weight)
+        weights = features.new_ones(len(counts)) if weights is None else weights
+        weight, bias, loss = solve(features, labels, weights)
+        twins = self._info.layers.twins
+        for parameter in (p for name in twins for p in self.network.get_submodule(name).parameters()):
+            parameter.zero_()
+        classifier.weight.copy_(weight * (1 + len(twins)))
         if classifier.bias is not None:
-            classifier.bias.copy_(bias)
+            classifier.bias.copy_(bias * (1 + len(twins)))
         self.scored_weights = changed_tensors(self.network.state_dict(), self._context.start(self._info))
         # Timed apart, since the features may have come from the cache.
         seconds = image_seconds(self.network, sum(self._info.multiply_adds), self._size, numerics)

@@ -8,18 +8,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.errors import InputError, SizeError, some, suggest
-from thawtune.trainables.models import hub, hugging_face
+from thawtune.spaces.errors import InputError, SizeError, suggest
+from thawtune.trainables.models import hub, hugging_face, preprocessing
 from thawtune.trainables.models.classifier import Classifier
 from thawtune.trainables.models.info import Architecture
 
 TORCHVISION = "torchvision/"
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 @contextlib.contextmanager
@@ -140,6 +139,7 @@ def _torchvision(name: str, classes: int, image_size: int, pretrained: bool) -> 
         if hasattr(model, auxiliary):
             setattr(model, auxiliary, None)
             model.aux_logits = False
+    model.pretrained_cfg = preprocessing.of_torchvision(model, models.get_model_weights(name).DEFAULT)
     return model
 
 
@@ -149,30 +149,13 @@ def fit_classifier(model: nn.Module, name: str, classes: int) -> Classifier:
     return classifier
 
 
-def normalisation(model: nn.Module) -> dict[str, tuple[float, ...]]:
-    """The mean and standard deviation that a model in it asks for, or else ImageNet's."""
-    settings: Any = next(filter(None, (vars(m).get("pretrained_cfg") for m in model.modules())), {})
-    return {key: tuple(settings.get(key, default)) for key, default in _IMAGENET.items()}
+def batch_norm_epsilon(model: nn.Module) -> float | None:
+    """The one that all its BatchNorm layers have. A library may set it only together with the weights."""
+    found = {module.eps for module in model.modules() if isinstance(module, _BatchNorm)}
+    return found.pop() if len(found) == 1 else None
 
 
-def load_weights_file(model: nn.Module, path: str, classifier: str) -> None:
-    """Loads everything but the classifier."""
-    if not os.path.isfile(path):
-        raise InputError(f"weights: {path} does not exist. Give pretrained, none or a file.")
-    state: Any
-    try:
-        if path.lower().endswith(".safetensors"):
-            state = safetensors.torch.load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        state = next((state[k] for k in ("state_dict", "model") if isinstance(state.get(k), dict)), state)
-    except Exception:  # torch.load raises many kinds
-        raise InputError(f"weights: {path} is neither safetensors nor a plain PyTorch state dict.") from None
-    own = {key: value for key, value in model.state_dict().items() if key.rpartition(".")[0] != classifier}
-    # DDP and ComposerClassifier each put `module.` before the names.
-    bare = {str(key).removeprefix("module."): value for key, value in state.items()}
-    found = {key: bare.get(key.removeprefix("module.")) for key in own}
-    wrong = [key for key in own if getattr(found[key], "shape", None) != own[key].shape]
-    if wrong := [key for key in wrong if not key.endswith("num_batches_tracked")]:
-        raise InputError(f"weights: {path} does not fit the model. Missing or misshapen: {some(wrong)}.")
-    model.load_state_dict({key: value for key, value in found.items() if value is not None}, strict=False)
+def set_batch_norm_epsilon(model: nn.Module, epsilon: float | None) -> None:
+    for module in model.modules():
+        if epsilon is not None and isinstance(module, _BatchNorm):
+            module.eps = epsilon

@@ -1,6 +1,7 @@
 """Divides any model into layers and blocks, from its structure and one traced forward pass."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 
 from torch import nn
@@ -40,6 +41,14 @@ def _is_row_of_blocks(module: nn.Module) -> bool:
     return isinstance(module, _CONTAINERS) and len(kinds) == 1 and not plain
 
 
+def _is_numbered_stage(module: nn.Module) -> bool:
+    """A row of blocks that is no container, as in a RegNet, whose stages hold b1, b2 and so on."""
+    children = dict(module.named_children())
+    is_numbered = all(re.fullmatch(r"[a-z_]+\d+", name) for name in children)
+    are_blocks = all(sum(map(_mixes_channels, child.modules())) > 2 for child in children.values())
+    return is_numbered and are_blocks and len({type(child) for child in children.values()}) == 1
+
+
 def _block_modules(module: nn.Module, prefix: str, classifier: str) -> Iterator[str]:
     """Goes down through containers and stages, and stops at anything that stands as one piece."""
     for child_name, child in module.named_children():
@@ -50,7 +59,7 @@ def _block_modules(module: nn.Module, prefix: str, classifier: str) -> Iterator[
             is_nested = any(map(_is_composite, child.children()))
             opens = is_nested or sum(map(_mixes_channels, child.modules())) > 1
         else:
-            opens = any(map(_is_row_of_blocks, child.children()))
+            opens = any(map(_is_row_of_blocks, child.children())) or _is_numbered_stage(child)
         if opens or within(classifier, name) or _wraps(module, child):
             yield from _block_modules(child, f"{name}.", classifier)
         else:
@@ -86,6 +95,9 @@ class _Divider:
         if not linears:
             raise InputError("model: it must end in an nn.Linear, which thawtune replaces by a classifier.")
         self.classifier = linears[-1]
+        # A distilled model has a second classifier, of the same shape.
+        shapes = [(self.modules[name].in_features, self.modules[name].out_features) for name in linears[-2:]]
+        self.twins = linears[-2:-1] if shapes[0] == shapes[-1] and len(set(shapes[0])) == 2 else []
         self.block_modules = list(_block_modules(model, "", self.classifier))
 
     def block_module(self, name: str) -> str | None:
@@ -106,7 +118,8 @@ class _Divider:
             if module or current is None or _mixes_channels(self.modules[layer]):
                 current = module or layer
             blocks[layer] = current
-        return blocks
+        joined = {blocks[twin] for twin in self.twins}
+        return {layer: blocks[self.classifier] if name in joined else name for layer, name in blocks.items()}
 
 
 def discover_layers(model: nn.Module, seen: Trace) -> LayerMap:
@@ -139,7 +152,8 @@ def discover_layers(model: nn.Module, seen: Trace) -> LayerMap:
             else:
                 followers.setdefault(call.module, divider.neighbour(call.module, call.start))
     has_unused = min(divider.used.values()) < 0
-    return LayerMap(layers, tuple(names.values()), divider.classifier, tuple(followers.items()), has_unused)
+    order, twins = tuple(names.values()), tuple(divider.twins)
+    return LayerMap(layers, order, divider.classifier, tuple(followers.items()), has_unused, twins)
 
 
 def regrouped(layers: LayerMap, order: Sequence[str]) -> LayerMap:

@@ -13,6 +13,7 @@ from thawtune.trainables.patching import patched
 
 T = TypeVar("T")
 _PREFIXES = ("hf-hub:", "hf_hub:")
+_INPUT_KEYS = ("mean", "std", "input_size", "fixed_input_size", "interpolation", "crop_pct", "crop_mode")
 _downloads: list[float] = []
 
 
@@ -75,7 +76,5 @@ def timm_model(source: str | None, config: dict[str, Any], classes: int, size: i
     if source is not None:
         scheme = "local-dir" if os.path.isabs(source) else "hf-hub"
         return timm.create_model(f"{scheme}:{source}", pretrained=True, **arguments)
-    inputs = {
-        key: settings[key] for key in ("mean", "std", "input_size", "fixed_input_size") if key in settings
-    }
+    inputs = {key: settings[key] for key in _INPUT_KEYS if key in settings}
     return timm.create_model(config["architecture"], pretrained_cfg_overlay=inputs, **arguments)

@@ -2,17 +2,17 @@
 
 import contextlib
 import copy
-import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from thawtune.spaces.errors import InputError, some
 from thawtune.trainables.models.hub import cache_first
+from thawtune.trainables.models.preprocessing import of_processor
 from thawtune.trainables.models.tracing import evaluating
+from thawtune.trainables.models.weights_file import are_other_positions, resampled
 from thawtune.trainables.patching import environment
 
 _MOST_MISSING = 0.02  # of the parameters: a pooling norm may be new, a backbone may not
@@ -92,7 +92,7 @@ def load(place: str, values: dict[str, Any], classes: int, size: int, pretrained
         model = _for_size(model, classes, size)
         with contextlib.suppress(OSError):  # without a preprocessor, it gets ImageNet's figures
             processor = cache_first(lambda: transformers.AutoImageProcessor.from_pretrained(repo, **source))
-            model.pretrained_cfg = _normalisation(processor)
+            model.pretrained_cfg = of_processor(processor)
     return model
 
 
@@ -104,16 +104,6 @@ def _check_loaded(model: Any, missing: list[str], place: str) -> None:
         )
 
 
-def _normalisation(processor: Any) -> dict[str, tuple[float, ...]]:
-    """From what it makes of a black and a white picture, since each processor has its own settings."""
-    pictures = [np.full((256, 256, 3), value, np.uint8) for value in (0, 255)]
-    black, white = processor(pictures, return_tensors="pt")["pixel_values"].double().mean((2, 3))
-    figures = {"mean": -black / (white - black), "std": 1 / (white - black)}
-    return {
-        name: tuple(round(value, 5) + 0.0 for value in values.tolist()) for name, values in figures.items()
-    }
-
-
 def _for_size(model: Any, classes: int, size: int) -> Any:
     """A model that is bound to its size is built for the new one, so that it needs no special call later."""
     with contextlib.suppress(ValueError, RuntimeError), evaluating(model):
@@ -123,16 +113,7 @@ def _for_size(model: Any, classes: int, size: int) -> Any:
     values.get("vision_config", values)["image_size"] = size
     resized, state = from_config(values, classes), model.state_dict()
     for name, tensor in resized.state_dict().items():
-        if "position_embedding" in name and tensor.shape != state[name].shape:
-            state[name] = _resampled(state[name], tensor.shape[-2]).view(tensor.shape)
+        if are_other_positions(name, state.get(name), tensor):
+            state[name] = resampled(state[name], tensor)
     resized.load_state_dict(state)
     return resized
-
-
-def _resampled(positions: torch.Tensor, count: int) -> torch.Tensor:
-    from timm.layers import resample_abs_pos_embed
-
-    positions = positions.reshape(1, *positions.shape[-2:])
-    special = positions.shape[1] - math.isqrt(positions.shape[1]) ** 2  # such as the class token
-    side = math.isqrt(count - special)
-    return resample_abs_pos_embed(positions, [side, side], num_prefix_tokens=special).contiguous()

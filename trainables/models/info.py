@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from thawtune.spaces.framing import PLAIN, Framing
 from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.spaces.presets import Rates
 
@@ -24,6 +25,8 @@ class ModelInfo(BaseModel, frozen=True):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     digest: str  # of the starting weights
+    framing: Framing = PLAIN
+    epsilon: float | None = None  # of a named model's BatchNorm layers
     own_loss: bool = False  # it is a ComposerModel
     own_metrics: dict[str, bool | None] = {}  # whether higher is better, where the metric says
     architecture: Architecture | None = None  # of a model from the hub or a folder
@@ -40,7 +43,7 @@ class ModelInfo(BaseModel, frozen=True):
     def fit(self, wanted: str) -> str:
         """`data.fit` for this model. The processors of transformers round a crop's corner down."""
         is_theirs = self.architecture is not None and self.architecture.library == "transformers"
-        return "floor_crop" if wanted == "crop" and is_theirs else wanted
+        return "pad" if wanted == "pad" else "floor_crop" if is_theirs else "crop"
 
     @property
     def weights_file(self) -> str:

@@ -20,7 +20,9 @@ from thawtune.trainables.models.cutting import capture, find_cuts
 from thawtune.trainables.models.discovery import discover_layers, regrouped
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.models.measuring import multiply_adds, suited_rates
+from thawtune.trainables.models.preprocessing import wanted_input
 from thawtune.trainables.models.tracing import Trace, evaluating, example_images, trace
+from thawtune.trainables.models.weights_file import load_weights_file
 
 Factory = Callable[..., Any] | None  # None for a model that has a name
 
@@ -58,7 +60,7 @@ def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tup
     seen = _traced(model, config.model, images, is_named=factory is None)
     layers = discover_layers(model, seen)
     if sweep.weights not in ("pretrained", "none"):
-        building.load_weights_file(model, sweep.weights, layers.classifier)
+        load_weights_file(model, sweep.weights, layers)
     with building.seeded(sweep.seed), evaluating(model):
         building.fit_classifier(model, layers.classifier, classes)
         logits = forward(images)
@@ -67,6 +69,7 @@ def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tup
             f"model: {config.model} must return the logits of its last nn.Linear ({layers.classifier}), "
             f"one tensor of batch x {classes}."
         )
+    layers = discover_layers(model, seen)  # again, for the size of the new classifier
     own_loss = building.is_composer_model(model)
     metrics = model.get_metrics(False) if own_loss else {}  # type: ignore[operator]
     blocks = {layers.blocks[-depth] for depth in tuning_depths(layers)} if sweep.search.is_fit else None
@@ -83,7 +86,8 @@ def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tup
         any_size=factory is None and not building.is_bound_to_size(config.model, model),
         rates=Rates() if sweep.weights == "none" else suited_rates(model, layers),
         **_costs(model, layers, cuts, images, seen),
-        **building.normalisation(model),
+        epsilon=None if factory else building.batch_norm_epsilon(model),
+        **wanted_input(model),
     )
     return info, model
 
@@ -94,6 +98,7 @@ def rebuild(
     """The same architecture, without any download of thawtune's. Its weights are yet to be loaded."""
     with building.seeded(sweep.seed):
         model = building.build(factory or info.name, config, classes, size, architecture=info.architecture)
+    building.set_batch_norm_epsilon(model, info.epsilon)
     expected = {name for layer in info.layers.layers for name in layer.parameters}
     if different := expected ^ dict(model.named_parameters()).keys():
         raise InputError(

@@ -60,7 +60,8 @@ class WorkerContext:
         self, split: str, info: ModelInfo, intake: Intake, transform: Callable[..., Any] | None = None
     ) -> ImageFeed:
         size, augment, numerics = intake.image_size, intake.augment, self.numerics
-        key = (split, View.for_training(size, info.fit(self.job.sweep.data.fit), augment), intake.limit)
+        view = View.for_training(size, info.fit(self.job.sweep.data.fit), augment, info.framing)
+        key = (split, view, intake.limit)
         if key not in self.readers:
             self.readers[key] = self.job.catalog.open(split, self.threads, *key[1:])
         return ImageFeed(self.readers[key], size, augment, info.mean, info.std, numerics.device, transform)

@@ -40,7 +40,8 @@ def saved(kind, folder):
         timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
     else:
         transformers.AutoModelForImageClassification.from_config(CONFIGS[kind]()).save_pretrained(folder)
-        transformers.ViTImageProcessor(image_mean=MEAN, image_std=STD).save_pretrained(folder)
+        processor = transformers.ViTImageProcessor if kind == "vit" else transformers.BitImageProcessor
+        processor(image_mean=MEAN, image_std=STD).save_pretrained(folder)
     return str(folder)
 
 
@@ -72,7 +73,8 @@ def test_a_folders_model_trains_at_another_size_and_its_own_library_loads_the_ex
     picture = Image.effect_noise((63, 48), 80).convert("RGB")
     classes, theirs = plain_probabilities(tmp_path / "model", picture)
     assert classes == results.classes
-    assert torch.allclose(theirs, ours(ours.preprocess(picture)[None]).softmax(1)[0], atol=1e-5)
+    rounding = 5e-4 if kind == "vit" else 1e-5  # it stretches the picture, with torchvision in Pillow's place
+    assert torch.allclose(theirs, ours(ours.preprocess(picture)[None]).softmax(1)[0], atol=rounding)
 
 
 @pytest.mark.parametrize("kind", ["dinov2", "vit", "resnet"])

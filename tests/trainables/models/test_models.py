@@ -92,3 +92,16 @@ def test_a_weights_file_loads_all_but_the_classifier(tmp_path):
     safetensors.torch.save_file(tiny.Network(3, width=8).state_dict(), tmp_path / "other.safetensors")
     with pytest.raises(InputError, match="does not fit the model"):
         examined(factory=tiny.network, weights=str(tmp_path / "other.safetensors"))
+
+
+def test_a_regnets_stages_open_into_their_blocks():
+    assert len(examined("regnety_016", cache=False)[0].layers.blocks) == 27 + 2
+
+
+def test_both_classifiers_of_a_distilled_model_are_its_last_block():
+    layers = examined("deit_tiny_distilled_patch16_224", cache=False)[0].layers
+    assert layers.units("block")[layers.blocks[-1]] == ("head", "head_dist")
+
+
+def test_a_classifiers_size_is_that_for_the_sweeps_classes():
+    assert examined("torchvision/mobilenet_v3_small", cache=False)[0].layers.layers[-1].size == 1025 * 3
