@@ -105,6 +105,7 @@ class Data(Section):
     train_fraction: Portion = 1.0
     max_skipped: Annotated[Real, Field(ge=0, lt=1)] = 0.05
     classes: tuple[Text, ...] | None = None
+    class_level: Annotated[Annotated[Positive, Field(le=32)] | None, Nullable] = None
     images: Text | None = None
     image_field: Text | None = None
     label_field: Text | None = None
@@ -139,6 +140,7 @@ class Search(Section):
     metric: Text = "val_accuracy"
     mode: Annotated[Literal["auto", "max", "min"], Word] = "auto"
     time_budget: Annotated[Seconds | None, Nullable] = None
+    epoch_timeout: Annotated[Seconds | None, Nullable] = None
     max_concurrent: Annotated[Positive | None, Nullable] = None
     baselines: bool = True
     start_with: Annotated[tuple[dict[Any, Any], ...], BeforeValidator(_configs)] = ()

@@ -18,7 +18,7 @@ from thawtune.spaces.sweep import STORED_DATASET, Sweep
 MAX_BYTES = 256_000
 MAX_NESTING = 12
 MAX_ALIASES = 20
-_DATA_SUFFIXES = (".csv", ".tsv", ".tar", ".beton")
+_DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".zip", ".tar", ".beton")
 
 
 def read_sweep(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> tuple[Sweep, Path]:

@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     fit = command("fit", "find the best model for some images in a given time", "")
-    _flag(fit, "data DATA", "a folder of images, a table, shards, or a sweep file that names them")
+    _flag(fit, "data DATA", "a folder or zip of images, a table, shards, or a sweep file that names them")
     _flag(fit, "--time-budget TIME", "for the whole command, such as 6m; by default it goes by the data")
     _flag(fit, "--max-latency TIME", "for one image on this machine, such as 20ms")
     _flag(fit, "--max-params COUNT", "such as 25M")

@@ -8,6 +8,7 @@ from thawtune.search.store.records import SweepRecord
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.data.archives import archive_of
 from thawtune.trainables.data.catalog import Catalog, build_catalog
 from thawtune.trainables.data.datasets import stored_listing
 from thawtune.trainables.data.listing import Listing
@@ -23,7 +24,7 @@ def followed(path: Any, record: SweepRecord, folder: RunFolder) -> Any:
 
     def exists(path: str) -> bool:
         is_pattern = set(os.path.basename(path)) & set("*{")
-        return os.path.exists(os.path.dirname(path) if is_pattern else path)
+        return os.path.exists(archive_of(path) or (os.path.dirname(path) if is_pattern else path))
 
     if not isinstance(path, str) or not os.path.isabs(path) or exists(path) or is_remote(folder.location):
         return path
@@ -38,7 +39,8 @@ def reopen_data(folder: RunFolder, record: SweepRecord, **changes: Any) -> tuple
     if "data" in changes:
         data = _relocated(data, os.fspath(changes.pop("data")))
     sweep = Sweep(**values | {"data": data, "search": values["search"] | changes})
-    listing = list_data(sweep.data) if sweep.data.dataset is None else stored_listing(folder.files)
+    is_stored = sweep.data.dataset is not None
+    listing = stored_listing(folder.files) if is_stored else list_data(sweep.data, record.is_literal)
     listing.is_literal = record.is_literal
     catalog = build_catalog(listing, sweep.data, sweep.seed, next(iter(record.models.values())))
     if catalog.fingerprint != record.data_fingerprint:

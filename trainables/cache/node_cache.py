@@ -26,6 +26,11 @@ def cache_folder() -> Path:
     return root.expanduser().absolute() / f"v{VERSIONS['node cache']}"
 
 
+def stamp(status: os.stat_result) -> str:
+    # The change time too, because `cp -p` and rsync can bring back a modification time.
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
 def recall(name: str) -> Any:
     """What `remember` stored, or None."""
     try:

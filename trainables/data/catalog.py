@@ -69,7 +69,7 @@ def draft_catalog(listing: Listing, data: Data, seed: int) -> Catalog:
     parts: dict[str, list[Entry]] = {"train": [], "val": [], "test": []}
     for entry in sorted(listing.entries, key=lambda e: (index[e.label], e.member, composed(e.location))):
         parts[entry.split].append(entry)
-    _check_groups(parts)
+    warnings += _check_groups(parts, listing.has_guessed_groups)
     most = data.val_limit or math.inf
     if not parts["val"]:
         fraction = min(data.val_fraction, most / len(parts["train"]))
@@ -151,15 +151,18 @@ def _classes(listing: Listing, data: Data) -> list[str]:
     return listing.classes
 
 
-def _check_groups(parts: dict[str, list[Entry]]) -> None:
+def _check_groups(parts: dict[str, list[Entry]], are_guessed: bool) -> list[str]:
     homes: dict[str, str] = {}
     for split, entries in parts.items():
         for entry in entries:
             if entry.group and homes.setdefault(entry.group, split) != split:
-                raise InputError(
-                    f"data: the group '{entry.group}' is in both the {homes[entry.group]} and the {split} "
-                    "split. Move it to one, or remove the split column."
+                problem = (
+                    f"the group '{entry.group}' is in both the {homes[entry.group]} and the {split} split"
                 )
+                if are_guessed:
+                    return [f"The score may flatter, as {problem}."]
+                raise InputError(f"data: {problem}. Move it to one, or remove the split column.")
+    return []
 
 
 def _concerns(catalog: Catalog) -> list[str]:

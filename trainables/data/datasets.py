@@ -16,6 +16,7 @@ from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.plan import digest
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.cache.node_cache import cache_folder, make_room
+from thawtune.trainables.data.labels import NUMERIC_TARGETS, SEVERAL_LABELS
 from thawtune.trainables.data.listing import MAX_IMAGES, Entry, Listing, Ticker
 from thawtune.trainables.data.pictures import is_deep, shrunk, upright_rgb
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
@@ -87,7 +88,8 @@ def class_name(label: Any, names: Any, where: str) -> str:
     if isinstance(value, str):
         return value
     if not isinstance(value, int | float) or not float(value).is_integer():
-        raise InputError(f"{where} needs one whole number or name as its label; got {str(label)[:60]}.")
+        why = NUMERIC_TARGETS if isinstance(value, float) else SEVERAL_LABELS
+        raise InputError(f"{where} needs one whole number or name as its label; got {str(label)[:60]}. {why}")
     if names is not None and not 0 <= value < len(names):
         raise InputError(f"{where} has the label {value}, but {len(names)} classes are named.")
     return str(int(value)) if names is None else str(names[int(value)])
@@ -153,4 +155,10 @@ def stored_listing(folder: Folder) -> Listing:
     except FileNotFoundError as error:
         raise InputError(f"data.path: {error} does not exist.") from None
     location = folder / _STORED_IMAGES
-    return Listing("decoded", [Entry(location, *rest) for rest in index["entries"]], index["classes"])
+    entries = [Entry(location, *rest) for rest in index["entries"]]
+    if (
+        folder.sizes("inputs").get(os.path.basename(_STORED_IMAGES), 0)
+        < entries[-1].offset + entries[-1].size
+    ):
+        raise InputError(f"{location} is missing or cut short. Copy the run folder's inputs/ again.")
+    return Listing("decoded", entries, index["classes"])

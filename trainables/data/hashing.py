@@ -6,14 +6,9 @@ import stat
 import xxhash
 
 from thawtune.spaces.plan import digest
-from thawtune.trainables.cache.node_cache import recall, remember
+from thawtune.trainables.cache.node_cache import recall, remember, stamp
 from thawtune.trainables.data.listing import Entry, Listing, Ticker
 from thawtune.trainables.data.pictures import UnreadableError, open_image
-
-
-def stamp(status: os.stat_result) -> str:
-    # The change time too, because `cp -p` and rsync can bring back a modification time.
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def hash_files(listing: Listing, source: str) -> None:
@@ -23,8 +18,8 @@ def hash_files(listing: Listing, source: str) -> None:
     ticker = Ticker("Checking images", len(listing.entries))
     for done, entry in enumerate(listing.entries):
         try:
-            current[entry.location] = _hashed(entry, known.get(entry.location))
-            usable.append(entry._replace(digest=current[entry.location][1]))
+            current[entry.name] = _hashed(entry, known.get(entry.name))
+            usable.append(entry._replace(digest=current[entry.name][1]))
         except UnreadableError as error:
             listing.skipped[entry.name] = str(error)
         ticker.at(done)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from thawtune.spaces.framing import Levels
+from thawtune.trainables.data.containers import read_zipped, unpacked_column
 from thawtune.trainables.data.pictures import MAX_FILE_BYTES, UnreadableError
 from thawtune.trainables.io.storage import PATIENCE_SECONDS, locate, patiently
 
@@ -33,6 +34,10 @@ class Entry(NamedTuple):
         return f"{self.location}#{self.member}" if self.member else self.location
 
     def read(self) -> bytes:
+        if self.member and self.location.lower().endswith(".zip"):
+            return read_zipped(self.location, self.member)
+        if self.member and self.location.lower().endswith(".parquet"):
+            return read_range(unpacked_column(self.location, self.member), self.offset, self.size)
         if self.member:
             return read_range(self.location, self.offset, self.size)
         try:
@@ -63,6 +68,15 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
     levels: Levels | None = None  # with which a .beton pack's pixels were made
     is_literal: bool = False  # it was read by the rules of an older run folder: see `list_data`
+    has_guessed_groups: bool = False
+
+    def take(self, other: "Listing", split: str | None) -> None:
+        """Adds another's entries, in this split or else in their own."""
+        self.entries += [entry._replace(split=split or entry.split) for entry in other.entries]
+        self.classes = self.classes or other.classes
+        self.skipped |= other.skipped
+        self.warnings = list(dict.fromkeys(self.warnings + other.warnings))
+        self.has_guessed_groups |= other.has_guessed_groups
 
 
 def composed(text: str) -> str:

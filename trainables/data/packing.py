@@ -71,8 +71,6 @@ def _trimmed(image: Image.Image) -> Image.Image:
 def write_pack(catalog: Catalog, data: Data, to: Folder, ffcv: bool) -> None:
     if ffcv and is_remote(to.location):
         raise InputError("--to: FFCV maps its files into memory, so they must be on a disk.")
-    if to.sizes():
-        raise InputError(f"--to: {to.location} is not empty. Choose a new folder.")
     files: dict[str, list[str]] = {split: [] for split in catalog.splits}
     with tempfile.TemporaryDirectory() as scratch:
         for split, names in files.items():

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import os
+import re
 import tarfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ from thawtune.trainables.io.storage import Folder, is_remote, locate, patiently
 MAX_SHARDS = 100_000
 INDEX_SUFFIX = ".index.json"
 _LABEL_FIELDS = ("cls", "class", "label", "cls.txt", "label.txt")
+_NO_SAMPLE = re.compile(r"\..*|__.*__")  # hidden files, and what WebDataset keeps for its own notes
 _MAX_LABEL_BYTES = 10**6
 Row = list[Any]  # key, label, group, offset, size, digest; or a key and why it is of no use
 
@@ -80,7 +82,7 @@ def _index(location: str, data: Data) -> list[Row]:
     if not info.is_file:
         raise InputError(f"No shard is at {location}.")
     fields = (data.image_field, data.label_field, data.group_field)
-    memo = f"shard-{digest(location, info.size, info.mtime_ns, fields)}"
+    memo = f"samples-{digest(location, info.size, info.mtime_ns, fields)}"
     rows = recall(memo)
     if rows is None:
         rows = None if any(fields) or not is_remote(location) else _packed_index(location, info.size)
@@ -122,7 +124,7 @@ def _samples(tar: tarfile.TarFile) -> Iterator[tuple[str, dict[str, tarfile.TarI
         folder, slash, name = member.name.rpartition("/")
         return folder + slash + name.partition(".")[0]
 
-    files = (m for m in tar if m.isfile() and not os.path.basename(m.name).startswith((".", "__")))
+    files = (m for m in tar if m.isfile() and not _NO_SAMPLE.fullmatch(os.path.basename(m.name)))
     for name, members in itertools.groupby(files, key):
         yield name, {member.name[len(name) + 1 :].lower(): member for member in members}
 

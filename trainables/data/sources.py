@@ -1,47 +1,54 @@
 """Tells what kind of source a sweep's `data` is, and lists it."""
 
+import glob
 import os
 
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Data
-from thawtune.trainables.data import tables
+from thawtune.trainables.data.archives import list_through_archives
 from thawtune.trainables.data.beton import list_beton
 from thawtune.trainables.data.datasets import STORED_INDEX, list_datasets, stored_listing
-from thawtune.trainables.data.folders import list_folder
+from thawtune.trainables.data.folders import list_literally
 from thawtune.trainables.data.hashing import hash_files
+from thawtune.trainables.data.labels import check_labels, name_labels
+from thawtune.trainables.data.layouts import list_layout
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.shard_index import list_shards, shard_paths
+from thawtune.trainables.data.table_files import TABLE_SUFFIXES
+from thawtune.trainables.data.tables import list_table, list_tables
 from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import Folder, is_remote
 
 MANIFEST = "thawtune-pack.json"
 
 
-def list_data(data: Data) -> Listing:
+def list_data(data: Data, literal: bool = False) -> Listing:
+    """A run folder of release 0.1.2 finds its data as it was read then: `literal`ly, with no guesses."""
     if data.stored:
         raise InputError("data.dataset: this sweep read a Dataset object. Pass it again from Python.")
     if data.dataset is not None:
         return list_datasets(data)
     assert data.path is not None
-    listing = _list(data.path, "data.path", data)
+    listing = _list(data.path, "data.path", data, None, literal)
     for split in ("val", "test"):
         source, field = getattr(data, split), f"data.{split}"
         if source is None:
             continue
-        extra = _list(source, field, data, listing.classes) if isinstance(source, str) else None
+        extra = _list(source, field, data, listing.classes, literal) if isinstance(source, str) else None
         if extra is None or extra.reader != listing.reader:
             raise InputError(f"{field}: must be the same kind of source as data.path.")
         if any(entry.split == split for entry in listing.entries):
             raise InputError(f"{field}: data.path already has a {split} split. Keep one of the two.")
         if len({entry.split for entry in extra.entries}) > 1:
             raise InputError(f"{field}: {source} holds several splits. Give the {split} images alone.")
-        listing.entries += [entry._replace(split=split) for entry in extra.entries]
-        listing.skipped |= extra.skipped
-        listing.warnings += extra.warnings
+        listing.take(extra, split)
+    listing.is_literal = literal
+    if listing.reader == "decoded" and not data.path.endswith(f"/{STORED_INDEX}"):
+        name_labels(listing, data.classes)
     return listing
 
 
-def _list(path: str, field: str, data: Data, classes: list[str] | None = None) -> Listing:
+def _list(path: str, field: str, data: Data, classes: list[str] | None, literal: bool) -> Listing:
     if path.endswith(f"/{STORED_INDEX}"):  # the Dataset that an earlier sweep read
         return stored_listing(Folder(path.removesuffix(STORED_INDEX)))
     suffix = os.path.splitext(path)[1].lower()
@@ -56,25 +63,37 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None = None) -
         beside = _manifest(os.path.dirname(path)) or {}
         names = data.classes or classes or beside.get("classes")
         if is_shards:
-            return list_shards(shard_paths(path, field), data, names)
+            return _checked_shards(list_shards(shard_paths(path, field), data, names), path, literal)
         if os.path.isfile(path):
             return list_beton(path, data, names)
-    if is_folder:
-        if data.group_field:
-            raise InputError("data.group_field: class folders have no columns. List the images in a CSV.")
-        listing = list_folder(path, field)
-    elif not os.path.isfile(path):
-        raise InputError(f"{field}: {path} does not exist. Relative paths start at the sweep file's folder.")
-    elif suffix in tables.TABLE_SUFFIXES:
-        listing = tables.list_table(path, data)
-    else:
-        raise InputError(f"{field}: {path} must be a folder, or a .csv, .tsv, .tar or .beton file.")
+
+    def listed(place: str, images: str | None) -> Listing:
+        return _list_files(place, field, data.model_copy(update={"images": images}), literal)
+
+    listing = list_through_archives(path, data.images, listed)
     hash_files(listing, path)
-    if data.classes:
-        listing.classes = list(data.classes)
-        by_index = {str(i): name for i, name in enumerate(data.classes) if str(i) not in data.classes}
-        listing.entries = [e._replace(label=by_index.get(e.label, e.label)) for e in listing.entries]
     return listing
+
+
+def _checked_shards(listing: Listing, path: str, literal: bool) -> Listing:
+    if literal:
+        listing.entries = [e for e in listing.entries if not os.path.basename(e.member).startswith("__")]
+    else:
+        listing.warnings += check_labels(path, (entry.label for entry in listing.entries), listing.classes)
+    return listing
+
+
+def _list_files(path: str, field: str, data: Data, literal: bool) -> Listing:
+    if os.path.isdir(path):
+        return list_literally(path, field) if literal else list_layout(path, field, data)
+    if not os.path.isfile(path):
+        if path.lower().endswith(".parquet") and (paths := sorted(glob.glob(path))):
+            return list_tables(paths, data)
+        raise InputError(f"{field}: {path} does not exist. Relative paths start at the sweep file's folder.")
+    if not path.lower().endswith(TABLE_SUFFIXES):
+        kinds = ", ".join((*TABLE_SUFFIXES, ".zip", ".tar"))
+        raise InputError(f"{field}: {path} must be a folder, or a {kinds} or .beton file.")
+    return list_table(path, data, literal)
 
 
 def _manifest(path: str) -> dict | None:
@@ -100,6 +119,5 @@ def _list_pack(path: str, manifest: dict, data: Data) -> Listing:
     for split, names in manifest["files"].items():
         paths = [folder / name for name in names]
         part = list_beton(paths[0], plain, classes) if is_beton else list_shards(paths, plain, classes)
-        listing.entries += [entry._replace(split=split) for entry in part.entries]
-        listing.skipped |= part.skipped
+        listing.take(part, split)
     return listing

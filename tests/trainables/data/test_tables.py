@@ -99,3 +99,99 @@ def test_columns_that_only_look_like_a_split_or_a_group_can_be_ignored(folder, t
     assert_same_samples(
         from_text(folder, tmp_path, text, split_field="none", group_field="None"), catalog_of(folder)
     )
+
+
+def relabelled(labels, header="path,label"):
+    return (
+        header + "\n" + "".join(f'{path},"{labels[n % len(labels)]}"\n' for n, (path, _) in enumerate(ROWS))
+    )
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["oak", "elm", "oak elm"], "Several labels per image"),
+        (["oak|wet", "elm|wet"], "Several labels per image"),
+        (["['oak', 'elm']", "['oak']", "['ash']"], "Several labels per image"),
+        (
+            ["clear oak", "hazy oak", "clear oak road", "hazy oak road", "clear road"],
+            "Several labels per image",
+        ),
+        (["0.1", "0.2", "1"], "Numeric targets"),
+        (["0,5", "1,5"], "Numeric targets"),
+        ([str(1000 + 37 * n) for n in range(30)], "Numeric targets"),
+        (["1", "2", "NA"], "'NA' stands for no label"),
+    ],
+)
+def test_labels_that_are_no_classes_are_refused_by_name_unless_they_are_listed(
+    folder, tmp_path, labels, message
+):
+    with pytest.raises(InputError, match=f"{message}.*data.classes"):
+        from_text(folder, tmp_path, relabelled(labels))
+    if len(labels) < 10:
+        assert from_text(folder, tmp_path, relabelled(labels), classes=labels).classes == labels
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["red fox", "red panda", "fox"],
+        ["tench, Tinca tinca", "crane"],
+        ["red apple", "green apple", "red pear", "green pear"],
+        ["001", "002"],
+    ],
+)
+def test_names_of_several_words_are_classes(folder, tmp_path, labels):
+    assert from_text(folder, tmp_path, relabelled(labels)).classes == sorted(labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [("012", list("123")), ("123", list("123")), (["0", "1", "2", "00", "001", "02"], None)],
+)
+def test_numbers_are_all_names_or_all_indexes(folder, tmp_path, labels, classes):
+    catalog = from_text(folder, tmp_path, relabelled(labels), classes=classes)
+    assert (catalog.counts("train") + catalog.counts("val")).tolist() == [10, 10, 10]
+
+
+def test_numbers_that_are_neither_are_refused(folder, tmp_path):
+    with pytest.raises(InputError, match="neither all among its names nor all indexes"):
+        from_text(folder, tmp_path, relabelled("013"), classes=list("123"))
+
+
+@pytest.mark.parametrize("name", ["fold", "KFold", "is_valid", "patient_id"])
+def test_a_column_that_is_plainly_no_label_is_not_taken_for_one(folder, tmp_path, name):
+    with pytest.raises(InputError, match=r"set data\.label_field"):
+        from_text(folder, tmp_path, relabelled("012", f"path,{name}"))
+
+
+def test_a_patients_images_stay_on_one_side_and_other_repeated_ids_get_a_warning(folder, tmp_path):
+    rows = lines("{},{},{}\n", [(*row, n // 2) for n, row in enumerate(ROWS)])
+    catalog = from_text(folder, tmp_path, "path,label,PatientID\n" + rows)
+    train, val = ({entry.group for entry in catalog.splits[split].entries} for split in ("train", "val"))
+    assert not train & val and len(train | val) == 15 and "PatientID" in catalog.warnings[0]
+    assert "tree_id" in from_text(folder, tmp_path, "path,label,tree_id\n" + rows).warnings[0]
+    assert from_text(folder, tmp_path, "path,label,PatientID\n" + rows, group_field="none").warnings == []
+
+
+def test_one_hot_columns_allow_one_tick_and_one_of_them_alone_gets_a_warning(folder, tmp_path):
+    text = "image,blue,green,red\n" + "".join(
+        f"{p},{','.join(str(int(c == own)) for c in CLASSES)}\n" for p, own in ROWS
+    )
+    assert "one-hot columns for 3 classes" in from_text(folder, tmp_path, text, label_field="red").warnings[0]
+    with pytest.raises(InputError, match=r"line 2: it has a 1 for blue, red\. Several labels"):
+        from_text(folder, tmp_path, text.replace("1,0,0", "1,0,1", 1))
+
+
+def test_a_missing_file_is_not_replaced_by_its_namesake_in_another_folder(folder, tmp_path):
+    catalog = from_text(folder, tmp_path, FORMS["clean"] + "gone/000.png,red\n")
+    assert list(catalog.skipped) == [f"{folder}/gone/000.png"]
+
+
+def test_names_that_repeat_in_class_folders_go_by_the_label_or_are_refused(folder, tmp_path):
+    rows = [(path.partition("/")[2], label) for path, label in ROWS]
+    assert_same_samples(
+        from_text(folder, tmp_path, "file,label\n" + lines("{},{}\n", rows)), catalog_of(folder)
+    )
+    with pytest.raises(InputError, match=r"'000\.png' could be"):
+        from_text(folder, tmp_path, "file,label\n" + lines("{},is {}\n", rows))

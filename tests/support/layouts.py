@@ -1,0 +1,181 @@
+"""Writes one data set in each layout that thawtune reads. Each writer returns the keys under `data`."""
+
+import csv
+import io
+import json
+import shutil
+import tarfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+SPELLINGS = [
+    {"train": "train", "val": "val", "test": "test"},
+    {"train": "Training", "val": "VALID", "test": "Testing"},
+]
+FOLDER_SPELLINGS = [
+    *SPELLINGS,
+    {"train": "training_set", "val": "validation_set", "test": "test_set"},
+    {"train": "seg_train", "val": "seg_val", "test": "seg_test"},
+    {"train": "TrainImages", "val": "ValImages", "test": "TestImages"},
+]
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def by_split(samples):
+    return {
+        split: [s for s in samples if s.split == split] for split in dict.fromkeys(s.split for s in samples)
+    }
+
+
+def class_folders(root, samples, rng):
+    spelt = rng.choice(FOLDER_SPELLINGS)
+    shape = rng.choice(
+        [
+            "{split}/{label}",
+            "wrapped/{split}/{split}/{label}",
+            "{split}/images/{label}",
+            "{split}/{label}/images",
+        ]
+    )
+    for s in samples:
+        put(root / shape.format(split=spelt[s.split], label=s.label) / s.name, s.content)
+    return {"path": root}
+
+
+def splits_within_classes(root, samples, rng):
+    spelt = rng.choice(SPELLINGS)
+    for s in samples:
+        put(root / s.label / spelt[s.split] / s.name, s.content)
+    return {"path": root}
+
+
+def with_masks(root, samples, rng):
+    photo, mask = rng.choice([("images/{}.png", "masks/{}.png"), ("{}.png", "{}_mask.png")])
+    for s in samples:
+        for pattern, content in ((photo, s.content), (mask, samples[0].content)):
+            put(root / s.split / s.label / pattern.format(s.name.removesuffix(".png")), content)
+    return {"path": root}
+
+
+def _csv(path, header, rows, rng):
+    text = io.StringIO()
+    dialect = {"delimiter": rng.choice(",;\t"), "lineterminator": rng.choice(["\n", "\r\n", "\n\n"])}
+    csv.writer(text, **dialect).writerows([header, *rng.sample(rows, len(rows))])
+    return put(path, rng.choice(["", "\ufeff"]) + text.getvalue())
+
+
+def _cells(root, samples, rng):
+    """Writes the images, and names them in one of the usual ways."""
+    folder = rng.choice(["images", "part {}", "media/upload/1"])
+    pattern = rng.choice(
+        ["{folder}/{name}", "{name}", "{stem}", "/data/elsewhere/{name}", "C:\\photos\\{name}"]
+    )
+    cells = []
+    for place, s in enumerate(samples):
+        own = folder.format(2 * place // len(samples))
+        put(root / own / s.name, s.content)
+        cells.append(pattern.format(folder=own, name=s.name, stem=s.name.removesuffix(".png")))
+    return cells
+
+
+def table(root, samples, rng):
+    header, spelt = (
+        rng.choice([("path", "label", "split"), ("Image ID", "Class", "SET")]),
+        rng.choice(SPELLINGS),
+    )
+    rows = [
+        (cell, s.label, spelt[s.split]) for cell, s in zip(_cells(root, samples, rng), samples, strict=True)
+    ]
+    return {"path": _csv(root / "table.csv", header, rows, rng)}
+
+
+def indexes(root, samples, rng):
+    classes, forms = sorted({s.label for s in samples}), ["{}", "{}.0", "{:03}"]
+    cells = zip(_cells(root, samples, rng), samples, strict=True)
+    rows = [(cell, rng.choice(forms).format(classes.index(s.label)), s.split) for cell, s in cells]
+    return {"path": _csv(root / "table.csv", ("file", "target", "split"), rows, rng), "classes": classes}
+
+
+def one_hot(root, samples, rng):
+    classes, marks = (
+        list(dict.fromkeys(s.label for s in samples)),
+        rng.choice([(0, 1), (0.0, 1.0), (False, True)]),
+    )
+    cells = zip(_cells(root, samples, rng), samples, strict=True)
+    rows = [(cell, s.split, *(marks[name == s.label] for name in classes)) for cell, s in cells]
+    return {"path": _csv(root / "table.csv", ("image", "split", *classes), rows, rng)}
+
+
+def metadata(root, samples, rng):
+    spelt = rng.choice(FOLDER_SPELLINGS)
+    for split, own in by_split(samples).items():
+        lines = [
+            json.dumps({"file_name": put(root / spelt[split] / s.name, s.content).name, "label": s.label})
+            for s in own
+        ]
+        put(root / spelt[split] / "metadata.jsonl", "\n".join(lines) + rng.choice(["", "\n\n"]))
+    return {"path": root}
+
+
+def zipped(root, samples, rng):
+    keys = rng.choice([class_folders, metadata, table, one_hot])(root / "loose", samples, rng)
+    archive = shutil.make_archive(str(root / "archive"), "zip", root / "loose")
+    shutil.rmtree(root / "loose")
+    return {"path": str(keys["path"]).replace(str(root / "loose"), archive)}
+
+
+def parquet(root, samples, rng):
+    classes, by_index = sorted({s.label for s in samples}), rng.random() < 0.5
+    features = {"info": {"features": {"label": {"names": classes, "_type": "ClassLabel"}}}}
+    for split, own in by_split(samples).items():
+        rows = [
+            {
+                "img": {"bytes": s.content, "path": s.name},
+                "label": classes.index(s.label) if by_index else s.label,
+            }
+            for s in rng.sample(own, len(own))
+        ]
+        for number, part in enumerate(filter(None, (rows[::2], rows[1::2]))):
+            stored = pa.Table.from_pylist(
+                part, metadata={"huggingface": json.dumps(features)} if by_index else None
+            )
+            pq.write_table(
+                stored, put(root / f"data/{split}-{number:05}-of-00002.parquet", ""), row_group_size=3
+            )
+    return {"path": rng.choice([root, root / "data/*.parquet"])}
+
+
+def shards(root, samples, rng):
+    prefix, keys = rng.choice(["", "__", "folder/"]), {}
+    for split, own in by_split(samples).items():
+        keys["path" if split == "train" else split] = path = put(root / f"{split}.tar", "")
+        with tarfile.open(path, "w") as tar:
+            for s in own:
+                for name, content in (
+                    (s.name, s.content),
+                    (s.name.replace(".png", ".cls"), s.label.encode()),
+                ):
+                    member = tarfile.TarInfo(prefix + name)
+                    member.size = len(content)
+                    tar.addfile(member, io.BytesIO(content))
+    return keys
+
+
+WRITERS = [
+    class_folders,
+    splits_within_classes,
+    with_masks,
+    table,
+    indexes,
+    one_hot,
+    metadata,
+    zipped,
+    parquet,
+    shards,
+]
