@@ -18,13 +18,14 @@ from thawtune.search.setup.backbones import Backbones
 from thawtune.search.setup.preparation import Prepared, prepare
 from thawtune.search.setup.reopening import reopen
 from thawtune.search.store.epoch_store import EpochStore
+from thawtune.search.store.integrity import check_whole
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import SweepRecord, Trial, ranked, why_no_result
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune import ray_start
 from thawtune.search.views.progress import Progress
-from thawtune.spaces.errors import InputError, StorageError, SweepError
+from thawtune.spaces.errors import InputError, StorageError, SweepError, some
 from thawtune.spaces.section import listed
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import duration_text
@@ -107,6 +108,7 @@ def run_sweep(
 
 
 def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any], launch: Launch) -> None:
+    check_whole(folder)
     has_chosen = _has_chosen(folder)
     with Lease(folder.files) as lease, contextlib.ExitStack() as stack:
         prepared, record = reopen(folder, changes, given)
@@ -173,7 +175,11 @@ def _drive(
         prepared.networks = {}
 
         older = [RunFolder(old) for old in launch.reuse]
-        recorder = Recorder(folder, lease, sweep, [old.files for old in older])
+        recorder = Recorder(folder, lease, job, [old.files for old in older])
+        if recorder.rebuilt:
+            progress.note(
+                f"Missing or damaged records were rebuilt from the summary: trial {some(recorder.rebuilt)}."
+            )
         earlier, store = list(recorder.trials.values()), EpochStore(job, numerics)
         for trials in (earlier, *(old.summary().trials for old in older)):
             store.learn(trials)
@@ -225,7 +231,7 @@ def _proposer(
         return SearcherLink(job, searched, launch.searcher, progress)
     if prepared.sweep.search.algorithm == "optuna":
         return OptunaProposer(job, searched, prepared.goal)
-    return Proposer(job, searched, prepared.grid)
+    return Proposer(job, searched)
 
 
 def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Allocation, list[str]]:

@@ -1,4 +1,3 @@
-import contextlib
 import os
 
 import pytest
@@ -48,28 +47,7 @@ def shared_ray():
 
 @pytest.fixture(scope="module")
 def inline():
-    """Sweeps train in this process, with the real driver and Composer but no Ray. Yields the steps."""
-    from thawtune.search.tune import ray_start, tuning
-    from thawtune.trainables.runtime.job import Failure
-    from thawtune.trainables.runtime.worker import Worker
+    from inline import without_ray
 
-    steps = []
-
-    def run_tasks(coordinator, link, callbacks, may_grow):
-        worker, (task,) = Worker(coordinator.job), coordinator.active
-        while task is not None:
-            worker.begin(coordinator.assign(task))
-            while coordinator.error is None:
-                steps.append(outcome := worker.attempt())
-                if not coordinator.received(task, outcome):
-                    break
-                if isinstance(outcome, Failure):
-                    worker.begin(coordinator.assign(task))
-            coordinator.tick()
-            task = coordinator.next_task()
-        worker.end()
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tuning, "run_tasks", run_tasks)
-        patch.setattr(ray_start, "connected", lambda *arguments: contextlib.nullcontext())
+    with without_ray() as steps:
         yield steps

@@ -12,7 +12,7 @@ import psutil
 
 from thawtune import api
 from thawtune.search.analysis.results import Results
-from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.store.run_folder import RunFolder, new_folder
 from thawtune.search.views import summary_text, table
 from thawtune.search.views.progress import printable
 from thawtune.spaces.errors import StorageError, ThawtuneError
@@ -32,7 +32,8 @@ def _offering_resume(folder: str) -> Iterator[None]:
         yield
     except (KeyboardInterrupt, StorageError):
         with contextlib.suppress(ThawtuneError):
-            location = summary_text.typed(RunFolder(folder).sweep().location)
+            (run_folder := RunFolder(folder)).sweep()  # without one, there is nothing to go on with
+            location = summary_text.typed(run_folder.location)
             print(f"Finished epochs are kept. To go on: thawtune resume {location}", file=sys.stderr)
         raise
 
@@ -102,6 +103,7 @@ def best(arguments: Namespace) -> None:
     values = {name: getattr(trial, name) for name in ("trial", "config", "tuned", "recipe")}
     values |= {"metric": results.metric, "value": trial.best_value, "epoch": trial.best_epoch}
     values["metrics"] = trial.best.metrics | trial.test
+    values |= {"rescored": trial.best.rescored} if trial.best.rescored else {}
     text = "\n".join([summary_text.best_text(results, whole=True), *summary_text.refit_lines(results)])
     _show(arguments, values | _refit(results), text)
 
@@ -135,11 +137,10 @@ def pack(arguments: Namespace) -> None:
     from thawtune.trainables.data.catalog import build_catalog
     from thawtune.trainables.data.packing import write_pack
     from thawtune.trainables.data.sources import list_data
-    from thawtune.trainables.io.storage import Folder
 
     # The sweep that trains from the pack takes its own part.
     sweep, _ = api.resolve(arguments.sweep, [*arguments.set, "data.train_fraction=1"])
-    catalog, to = build_catalog(list_data(sweep.data), sweep.data, sweep.seed), Folder(arguments.to)
+    to, catalog = new_folder(arguments.to), build_catalog(list_data(sweep.data), sweep.data, sweep.seed)
     for warning in catalog.warnings:
         print(printable(f"Note: {warning}"), file=sys.stderr)
     write_pack(catalog, sweep.data, to, ffcv=arguments.format == "ffcv")

@@ -25,6 +25,14 @@ MAX_SOURCE_BYTES = 20 * 10**6
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
+def _put_on_path(folder: str) -> None:
+    """Before installed packages, but behind the standard library, which a `random.py` there would hide."""
+    library = Path(sysconfig.get_path("stdlib"))
+    own = [place for place, entry in enumerate(sys.path) if Path(entry) in (library, library / "lib-dynload")]
+    if folder not in sys.path[: (behind := max(own, default=-1) + 2)]:
+        sys.path.insert(behind - 1, folder)
+
+
 def import_factory(key: str, factory: Any, folder: str | None) -> Callable[..., Any]:
     if not isinstance(factory, str):
         return factory
@@ -33,8 +41,8 @@ def import_factory(key: str, factory: Any, folder: str | None) -> Callable[..., 
             f"{key}: the factory {factory} was passed as a callable that cannot be imported. Pass it again "
             f"from Python, as in thawtune.resume(folder, {key}=...) or thawtune.load(folder, {key}=...)."
         )
-    if folder is not None and folder not in sys.path:
-        sys.path.insert(0, folder)
+    if folder is not None:
+        _put_on_path(folder)
     importlib.invalidate_caches()
     module, _, function = factory.partition(":")
     with signal_handlers_kept():
@@ -48,6 +56,8 @@ def import_factory(key: str, factory: Any, folder: str | None) -> Callable[..., 
         found = pkgutil.resolve_name(factory)
     except AttributeError:
         found = None
+    if not callable(found) and module.partition(".")[0] in sys.stdlib_module_names:
+        raise InputError(f"{key}: '{module}' is a module of Python's own. Give yours another name.")
     if not callable(found):
         raise InputError(f"{key}: the module '{module}' has no function '{function}'.")
     return found
@@ -114,8 +124,7 @@ class ShippedCode:
                 root = str(cache_folder() / f"code-{digest({n: c.hex() for n, c in files.items()})}")
                 for name, content in files.items():
                     Folder(root).write(name, content)
-            if root not in sys.path:
-                sys.path.insert(0, root)
+            _put_on_path(root)
         importlib.invalidate_caches()
         return dict(cloudpickle.loads(self.pickled))
 

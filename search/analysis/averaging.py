@@ -8,10 +8,11 @@ from thawtune.search.analysis.results import Results
 from thawtune.search.setup.reopening import reopen_data
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS, SWA_EPOCHS
 from thawtune.search.store.records import Trial
+from thawtune.search.views.summary_text import rescored_lines
 from thawtune.spaces.errors import SweepError
 from thawtune.trainables.inference.validation import Validator
 from thawtune.trainables.io.state_dicts import StateDict, average_state_dicts, changed_tensors
-from thawtune.trainables.io.tensor_files import read_tree
+from thawtune.trainables.io.tensor_files import read_start
 from thawtune.trainables.models.classifier import folded
 
 
@@ -29,8 +30,13 @@ def _folded_weights(results: Results, trial: Trial, epoch: int) -> StateDict:
 
 def single(results: Results) -> Average:
     winner = results.best_trial
-    epoch = winner.best_epoch or 0
-    return Average(_folded_weights(results, winner, epoch), winner.values[epoch], [(winner.trial, epoch)])
+    epoch, value = winner.best_epoch or 0, (winner.best.rescored or winner.best.metrics)[results.metric]
+    return Average(
+        _folded_weights(results, winner, epoch),
+        value,
+        [(winner.trial, epoch)],
+        " ".join(rescored_lines(results)),
+    )
 
 
 class Averager:
@@ -40,7 +46,7 @@ class Averager:
         config = self._winner.full_config
         info = results.record.models[config.backbone]
         self._validator = Validator(sweep, catalog, results.metric, sweep.intake(config), info)
-        self._start = read_tree(results.folder.files, info.weights_file)
+        self._start = read_start(results.folder.files, info.weights_file)
 
     def _average(self, parts: dict[tuple[int, int], StateDict]) -> Average:
         weights = average_state_dicts(list(parts.values()))

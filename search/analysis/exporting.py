@@ -1,24 +1,22 @@
 """Writes a sweep's winner as a model to ship, with a sweep file that trains it again."""
 
-import os
 from typing import Any
 
 from thawtune.search.analysis import averaging
 from thawtune.search.analysis.rerun import SWEEP_FILE, rerun_settings
 from thawtune.search.analysis.results import Results
+from thawtune.search.store.run_folder import new_folder
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep_file import yaml_text
 from thawtune.trainables.inference.exported import write_export
-from thawtune.trainables.io.storage import Folder, Location
+from thawtune.trainables.io.storage import Location
 from thawtune.trainables.models.classifier import folded
 
 
 def export_model(results: Results, to: Location, soup: bool, swa: bool, refit: bool) -> str:
-    folder, winner = Folder(to), results.best_trial
+    folder, winner = new_folder(to), results.best_trial
     if soup and swa:
         raise InputError("Choose one of soup and swa.")
-    if os.path.isfile(folder.location) or folder.sizes():
-        raise InputError(f"--to: {folder.location} is not empty. Choose a new folder.")
     card, origin = results.card(winner), dict[str, Any](metric=results.metric)
     if refit and not (soup or swa) and (refitted := results.refit) is not None:
         weights = folded(results.weights(winner, refitted), card.classifier)

@@ -103,7 +103,7 @@ class Results:
         return self.model_of(trial, self.weights(trial, (refit and self.refit) or trial.best))
 
     def weights(self, trial: Trial, epoch: Epoch | Refit) -> "StateDict":
-        from thawtune.trainables.io.tensor_files import read_tree
+        from thawtune.trainables.io.tensor_files import read_start, read_tree
 
         try:
             changed = read_tree(self.folder.files, checkpoint_file(epoch.checkpoint, "weights"))
@@ -112,7 +112,7 @@ class Results:
                 f"The weights of {trial.name} are gone or damaged. Load the sweep again if it is running; "
                 f"otherwise `thawtune resume {shlex.quote(self.folder.location)}` recomputes the best trials."
             ) from None
-        start = read_tree(self.folder.files, self.record.models[trial.full_config.backbone].weights_file)
+        start = read_start(self.folder.files, self.record.models[trial.full_config.backbone].weights_file)
         return dict(start | changed)
 
     def card(self, trial: Trial) -> "ModelCard":

@@ -63,6 +63,15 @@ def _contenders(trials: Sequence[Trial], goal: Goal, folder: Folder) -> list[Con
     return contenders
 
 
+def _absent(trials: Sequence[Trial]) -> list[str]:
+    """The rivals that ended without a score."""
+    return [
+        f"{trial.name.capitalize()} {trial.status}, so this verdict is without it."
+        for trial in trials
+        if trial.role != "searched" and trial.status in ("failed", "diverged")
+    ]
+
+
 def compare_steps(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
     """What each step of a fit gained over the best before it."""
     contenders = [replace(c, step=STEPS[c.trial.role]) for c in _contenders(trials, goal, folder)]
@@ -84,30 +93,36 @@ def compare_steps(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdic
         sentences.append(f"The {step.name} gains {lead:.4f} over the {best.name}{judged}.")
     if missing := [step for step in STEPS.values() if step not in by_step]:
         sentences.append(f"No {' and no '.join(missing)} has a score.")
-    return Verdict(contenders, sentences)
+    return Verdict(contenders, sentences + _absent(trials))
 
 
 def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
     metric, contenders = goal.metric.removeprefix("val_"), _contenders(trials, goal, folder)
     searched = next((c for c in contenders if c.trial.role == "searched"), None)
     recipe = next((c for c in contenders if c.trial.role == "recipe"), None)
+    absent = _absent(trials) + [
+        f"{trial.name.capitalize()} has no score yet, so this verdict is without it."
+        for trial in trials
+        if trial.recipe and trial.is_open and not trial.history
+    ]
     if searched is None or recipe is None:
-        return Verdict(contenders, [])
+        return Verdict(contenders, absent if searched else [])
+    best = f"the best {'remaining ' * bool(absent)}recipe ({recipe.name})"
 
     def compared(part: Part, ours: float, theirs: float) -> str:
         scores, rival = (read_scores(folder, contender.trial, part) for contender in (searched, recipe))
         noise = None if rival is None else sampling_error(metric, scores, rival)
         lead = goal.merit(ours) - goal.merit(theirs)
         where = "On the validation images" if part == "val" else "On the test images"
-        outcome = f"{'beats' if lead > 0 else 'trails'} the best recipe ({recipe.name}) by {abs(lead):.4f}"
+        outcome = f"{'beats' if lead > 0 else 'trails'} {best} by {abs(lead):.4f}"
         if lead == 0:
-            return f"{where} the search ties with the best recipe ({recipe.name})."
+            return f"{where} the search ties with {best}."
         if noise is None:
             return f"{where} the search {outcome}; the sampling error of this metric is not known."
         judged = "more than noise" if abs(lead) > noise else "within noise"
         return f"{where} the search {outcome}. That is {judged} (95% margin {noise:.4f})."
 
-    sentences = [compared("val", searched.value, recipe.value)]
+    sentences = [*absent, compared("val", searched.value, recipe.value)]
     if searched.test_value is not None and recipe.test_value is not None:
         sentences.append(compared("test", searched.test_value, recipe.test_value))
     else:

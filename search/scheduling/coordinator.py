@@ -2,9 +2,10 @@
 
 import time
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from thawtune.search.scheduling.patience import Patience, Step
 from thawtune.search.scheduling.trial_queue import TrialQueue
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS, finalists
 from thawtune.search.store.epoch_store import EpochStore
@@ -14,6 +15,7 @@ from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped
+from thawtune.trainables.io.checkpoint_names import owner_name
 from thawtune.trainables.runtime.job import Assignment, Failure, Purpose, Report
 
 # How often a trial may fail in a row, without finishing an epoch in between.
@@ -26,6 +28,8 @@ class Task:
     trial: Trial
     plan: Plan
     purpose: Purpose | Literal["refit", "score refit"] = "train"  # a refit is of `trial`
+    lacks_memory: bool = False
+    step: Step = field(default_factory=Step)  # its next
 
 
 class Judge(Protocol):
@@ -55,6 +59,7 @@ class Coordinator:
         self._unreadable: dict[str, str] = {}
         self._phase: Literal["searching", "scoring"] = "searching"
         self._deadline = deadline or (float("inf") if budget is None else time.monotonic() + budget)
+        self._patience = Patience(job, self._deadline, earlier)
         self.reports_reuse = False  # whether reused epochs pass through a worker, for Tune to see them
         self.active: set[Task] = set()
         self.error: BaseException | None = None  # once set, the sweep stops
@@ -70,6 +75,19 @@ class Coordinator:
     def is_overdue(self) -> bool:
         """Whether the epochs under way are to be given up."""
         return False
+
+    def verdict_on(self, task: Task, seconds: float) -> Failure | None:
+        """Why a step that has taken so long is given up, if it is."""
+        if self._patience.is_unusual(seconds) and self._sweep.search.epoch_timeout is None:
+            self.progress.note(
+                f"{task.trial.name.capitalize()} has been in one epoch for a long time. If trials hang, "
+                "set search.epoch_timeout."
+            )
+        return self._patience.verdict(task.step, seconds, self._expected(task))
+
+    def _expected(self, task: Task) -> float:
+        """The seconds that a step is known to deserve, whatever the budget."""
+        return 0.0
 
     def tick(self) -> None:
         self._recorder.refresh()
@@ -125,15 +143,22 @@ class Coordinator:
             self._commit(task)
             history = trial.history + (reused := tuple(self._store.ahead(trial, task.plan)))
         checkpoints = tuple(epoch.checkpoint for epoch in history)
-        self._recorder.checkpoints.bring_start(checkpoints)
+        lost = self._recorder.checkpoints.bring_start(checkpoints, task.purpose == "train")
+        task.step = Step(max(1, lost + (task.purpose == "train")), task.purpose == "score")
+        if task.lacks_memory:  # the microbatches that these had may not fit any more
+            history = tuple(epoch.model_copy(update={"microbatch": trial.microbatch}) for epoch in history)
         purpose: Purpose = "train" if task.purpose == "train" else "score"
-        return Assignment(trial.drawn, checkpoints, reused, trial.microbatch, purpose)
+        owner = owner_name(self.job.sweep_id, trial.trial)
+        return Assignment(
+            trial.drawn, checkpoints, reused, trial.microbatch, purpose, owner=owner, recorded=history
+        )
 
     def received(self, task: Task, outcome: Report | Epoch | Failure) -> bool:
         """Returns whether the task goes on. After a failure, it then has to be assigned again."""
         if isinstance(outcome, Report):
             self._recorder.checkpoints.add(outcome.files)
             self._note(outcome)
+            self._enter_replaced(task, outcome)
             if task.purpose == "train" and (metric := task.trial.goal.metric) not in outcome.metrics:
                 outcome = Failure("diverged", f"{metric} is not one finite number")
         if isinstance(outcome, Failure):
@@ -145,6 +170,7 @@ class Coordinator:
             self._recorder.commit(trial.changed(test=trial.test or outcome.metrics, history=history))
         else:
             epoch = outcome if isinstance(outcome, Epoch) else self._store.add(task.trial, task.plan, outcome)
+            task.step = task.step if isinstance(outcome, Epoch) else Step(is_first=False)
             self._append(task, epoch)
             for kind in ATTEMPTS:
                 del self._failures[task.trial.trial, kind]
@@ -155,6 +181,20 @@ class Coordinator:
         if not goes_on:
             self.active.discard(task)
         return goes_on
+
+    def _enter_replaced(self, task: Task, report: Report) -> None:
+        """An epoch keeps the figures by which it was chosen. Beside them stand those of its new weights."""
+        if not report.replaced:
+            return
+        history = []
+        for epoch in task.trial.history:
+            name, metrics = report.replaced.get(epoch.checkpoint, (epoch.checkpoint, epoch.rescored))
+            history.append(epoch.model_copy(update={"checkpoint": name, "rescored": metrics}))
+        test = {} if task.trial.best.checkpoint in report.replaced else task.trial.test
+        task.trial = task.trial.changed(history=tuple(history), test=test)
+        self.progress.note(
+            f"Lost epochs of {task.trial.name} were computed again, with other scores than before."
+        )
 
     def _lacks_time(self, task: Task) -> bool:
         """For the task's next epoch."""
@@ -191,6 +231,7 @@ class Coordinator:
             self.progress.changed(task.trial)
 
     def _note(self, report: Report) -> None:
+        self._patience.longest = max(self._patience.longest, report.seconds)
         for note in report.notes:
             self.progress.note(note)
         if new := {name: why for name, why in report.unreadable.items() if name not in self._unreadable}:
@@ -210,15 +251,22 @@ class Coordinator:
         if kind == "storage":
             self.error = StorageError(failure.message)
         elif kind == "memory" and microbatch > 1:
-            task.trial = trial.changed(microbatch=microbatch // 2)
+            task.trial, task.lacks_memory = trial.changed(microbatch=microbatch // 2), True
             note(f"Out of memory: {trial.name} goes on with microbatches of {microbatch // 2}.")
             return True
         elif self._failures[trial.trial, kind] < ATTEMPTS.get(kind, 1):
             if kind == "lost":
-                note(f"{trial.name.capitalize()} lost its worker in epoch {trial.epochs} and goes on.")
+                note(
+                    f"{trial.name.capitalize()} lost its worker in epoch {trial.epochs} and goes on "
+                    f"({failure.message})."
+                )
             return True
         elif task.purpose != "train":
             note(f"The best epoch of {trial.name} could not be scored again: {failure.message}")
+        elif kind == "overdue":
+            note(f"{trial.name.capitalize()} was stopped: {failure.message}.")
+            task.trial = trial.changed(status="interrupted", reason=failure.message)
+            self._commit(task)
         else:
             self.end(task, "diverged" if kind == "diverged" else "failed", failure.message, failure.traceback)
             ended = [trial for trial in self._recorder.trials.values() if not trial.is_open or trial.history]
@@ -238,7 +286,7 @@ class Coordinator:
         trials = self._recorder.trials
         for trial in [trial for trial in trials.values() if trial.status == "running"]:
             self._recorder.commit(trial.changed(status="interrupted", reason=reason))
-        self._recorder.checkpoints.drop_strays(list(trials.values()))
+        self._recorder.drop_strays(trials.values())
         if self.error is not None:
             self._recorder.publish("stopped", str(self.error).partition("\n")[0] or "it was interrupted")
         elif why := self._why_unfinished():

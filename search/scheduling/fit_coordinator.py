@@ -1,10 +1,12 @@
 """Runs a fit: trials from the planner while the time lasts, then the refit, then the test split."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from thawtune.search.scheduling.coordinator import ATTEMPTS, Coordinator, Judge, Task
+from thawtune.search.scheduling.patience import Step
 from thawtune.search.scheduling.planner import Planner
 from thawtune.search.scheduling.proposers import Proposer
 from thawtune.search.scheduling.timetable import Timetable, refit_epochs
@@ -17,6 +19,7 @@ from thawtune.spaces.errors import StorageError
 from thawtune.spaces.fit_space import searched_space
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.units import duration_text
+from thawtune.trainables.io.checkpoint_names import owner_name
 from thawtune.trainables.runtime.job import Assignment, Failure, Job, Purpose, Report
 
 LAST_STEPS = "the refit or the test score is still to come"
@@ -74,6 +77,9 @@ class FitCoordinator(Coordinator):
             return bool(self._leaders) and self._time.left <= self._reserve - self._time.grace
         # A plain resume is how the user asks for these steps, however long they take.
         return self._searches and self._time.left <= -self._time.grace
+
+    def _expected(self, task: Task) -> float:
+        return 2 * self._time.costs.total(task.plan) if self._searches else math.inf
 
     def _lacks_time(self, task: Task) -> bool:
         self._reckon()
@@ -167,7 +173,12 @@ class FitCoordinator(Coordinator):
         if task.purpose in ("refit", "score refit") and (refit := self._recorder.refit) is not None:
             purpose: Purpose = "train" if task.purpose == "refit" else "score"
             config = task.plan.config.model_copy(update={"train_limit": refit.train_limit}).flat()
-            return Assignment(config, refit.checkpoints, (), refit.microbatch, purpose, True, self._threads)
+            larger = refit.images / self._time.costs.images("train", self._time.train_limit)
+            task.step = Step(larger * (1 + len(refit.checkpoints)), purpose == "score")
+            owner = owner_name(self.job.sweep_id, None)
+            return Assignment(
+                config, refit.checkpoints, (), refit.microbatch, purpose, True, self._threads, owner=owner
+            )
         assignment = super().assign(task)
         if task.purpose == "train":
             first = next(trial for trial in self._trials() if trial.status not in ("failed", "diverged"))
@@ -181,6 +192,11 @@ class FitCoordinator(Coordinator):
         if task.purpose not in ("refit", "score refit"):
             known = self._planner.flips_harm(self._recorder.trials.values())
             goes_on = super().received(task, outcome)
+            refit = self._recorder.refit
+            if isinstance(outcome, Report) and refit is not None and refit.source in outcome.replaced:
+                self._recorder.commit_refit(
+                    refit.model_copy(update={"source": outcome.replaced[refit.source][0]})
+                )
             if known is None and (harm := self._planner.flips_harm([task.trial])) is not None:
                 self.progress.say(f"Mirrored images {'do not suit' if harm else 'suit'} this data.")
             self._reckon()

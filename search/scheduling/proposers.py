@@ -3,42 +3,18 @@
 import functools
 import itertools
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import optuna
 
 from thawtune.search.scheduling import study
 from thawtune.search.store.records import Goal, Trial
-from thawtune.spaces.config import Config
 from thawtune.spaces.plan import Plan
-from thawtune.spaces.sweep import MAX_TRIALS, Sweep
+from thawtune.spaces.sweep import MAX_TRIALS
 from thawtune.trainables.runtime.job import Job
 
 GUIDED_TRIES = 8  # after so many plans that were tried before, a random draw takes over
 _RANDOM_TRIES = 200
-
-
-def grid_plans(sweep: Sweep, compile: Callable[[Config], Plan]) -> list[Plan]:
-    """The distinct plans, ordered so that neighbours part early and later ones find their start finished."""
-    plans: dict[str, Plan] = {}
-    for config in sweep.full_space.grid(sweep.epochs):
-        plan = compile(config)
-        plans.setdefault(plan.key, plan)
-    return _interleaved(list(plans.values()), 0)
-
-
-def _interleaved(plans: list[Plan], epoch: int) -> list[Plan]:
-    while len(plans) > 1:
-        branches: dict[tuple[str, str], list[Plan]] = {}
-        for plan in plans:
-            branches.setdefault((plan.start, plan.stages[epoch].key), []).append(plan)
-        epoch += 1
-        if len(branches) > 1:
-            # Small branches first: this fork's checkpoint can then go before a later fork's needs the room.
-            ordered = sorted(branches.values(), key=len)
-            rounds = itertools.zip_longest(*(_interleaved(branch, epoch) for branch in ordered))
-            return [plan for turn in rounds for plan in turn if plan is not None]
-    return plans
 
 
 class Proposer:
@@ -47,10 +23,14 @@ class Proposer:
     is_waiting = False  # for results, before it proposes more
     why_none = "every distinct plan of the space was tried"
 
-    def __init__(self, job: Job, earlier: Iterable[Trial], grid: list[Plan] | None = None) -> None:
+    def __init__(self, job: Job, earlier: Iterable[Trial]) -> None:
         self._sweep, self._space, self._compile = job.sweep, job.sweep.full_space, job.plan
         self._seen = {job.plan(trial.full_config).key for trial in earlier}
-        self._walk: Iterator[Plan] | None = None if grid is None else iter(grid)
+        self._walk: Iterator[Plan] | None = None
+
+    def walk(self, plans: Iterator[Plan]) -> None:
+        """Proposes these in turn, and draws none."""
+        self._walk = itertools.chain(plans)  # a bare generator would be closed with `_candidates`
 
     def first_new(self, plans: Iterator[Plan]) -> Plan | None:
         plan = next((plan for plan in plans if plan.key not in self._seen), None)

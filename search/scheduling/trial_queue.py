@@ -1,10 +1,12 @@
 """The trials that a sweep has yet to begin: the recipes, `search.start_with`, then what is proposed."""
 
+import itertools
 import random
 from collections import deque
 from collections.abc import Container, Sequence
 from typing import Any
 
+from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.proposers import Proposer
 from thawtune.search.store.checkpoint_store import Forks
 from thawtune.search.store.records import Goal, Trial
@@ -21,7 +23,7 @@ def recipes_of(job: Job) -> dict[str, Config]:
 
 class TrialQueue:
     def __init__(
-        self, job: Job, goal: Goal, proposer: Proposer, grid: list[Plan] | None, earlier: Sequence[Trial]
+        self, job: Job, goal: Goal, proposer: Proposer, grid: Grid | None, earlier: Sequence[Trial]
     ) -> None:
         self.job, self._goal, self._space, self.proposer = job, goal, job.sweep.full_space, proposer
         sweep, searched = job.sweep, [trial for trial in earlier if trial.role == "searched"]
@@ -35,9 +37,13 @@ class TrialQueue:
         )
         limit = min(sweep.search.trial_limit, len(grid)) if grid else sweep.search.trial_limit
         self._searches = max(0, limit - len(searched))
-        self._numbers = range(first := max((trial.trial for trial in earlier), default=-1) + 1, first)
+        taken = {trial.trial for trial in earlier}
+        self._free = (number for number in itertools.count() if number not in taken)
+        self._number, self._drawn = next(self._free), list[int]()
         self.why_exhausted = ""
-        self.forks = Forks(grid if grid and sweep.cache else ())
+        self.forks = Forks(grid.first if grid and sweep.cache else ())
+        if grid:
+            proposer.walk(grid.plans(self.forks.add) if sweep.cache else grid.plans())
         for trial in searched if grid else ():
             self.forks.started(plan := job.plan(trial.full_config))
             self.forks.reached(plan, trial)
@@ -48,7 +54,7 @@ class TrialQueue:
 
     def has_more(self, recorded: Container[int]) -> bool:
         """A trial that never got a worker has no record, and a resume draws it again."""
-        return self.left > 0 or any(number not in recorded for number in self._numbers)
+        return self.left > 0 or any(number not in recorded for number in self._drawn)
 
     def next(self, may_wait: bool) -> tuple[Trial, Plan] | None:
         """`may_wait` says whether results are still to come, for a searcher that wants to see them first."""
@@ -57,7 +63,7 @@ class TrialQueue:
             return self._numbered(self.job.plan(config), recipe)
         if not self._searches:
             return None
-        plan = self.proposer.first_new(self._first) or self.proposer.propose(self._numbers.stop)
+        plan = self.proposer.first_new(self._first) or self.proposer.propose(self._number)
         if plan is not None:
             self._searches -= 1
             self.forks.started(plan)
@@ -67,8 +73,9 @@ class TrialQueue:
         return None
 
     def _numbered(self, plan: Plan, recipe: str | None) -> tuple[Trial, Plan]:
-        active, drawn, number = plan.config.active(len(plan.stages)), plan.config.flat(), self._numbers.stop
-        self._numbers = range(self._numbers.start, number + 1)
+        active, drawn, number = plan.config.active(len(plan.stages)), plan.config.flat(), self._number
+        self._drawn.append(number)
+        self._number = next(self._free)
         # A key that was never drawn has its default, which may lie outside its domain.
         domains = {} if recipe else self._space.tuned
         tuned = tuple(key for key, domain in domains.items() if key in active and domain.holds(active[key]))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from thawtune.search.scheduling.costs import Costs, Means
+from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.rungs import Rungs
 from thawtune.search.scheduling.trial_queue import recipes_of
 from thawtune.spaces.config import backbone_name
@@ -78,12 +79,12 @@ def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: Costs, mea
         torch.set_num_threads(threads)
 
 
-def _expected(job: Job, grid: list[Plan] | None) -> tuple[list[Plan], Expected]:
+def _expected(job: Job, grid: Grid | None) -> tuple[list[Plan], Expected]:
     """Some of the plans, and their stages."""
     sweep, space, rng = job.sweep, job.sweep.full_space, random.Random(0)
     count = int(min(sweep.search.trial_limit, len(grid) if grid else space.size))
     if grid and count <= 50 * _PLANS:
-        plans = grid[:count]
+        plans = grid.first[:count]
     else:
         configs = (space.build(lambda key, domain: domain.draw(rng), sweep.epochs) for _ in range(_PLANS))
         plans = [job.plan(config) for config in configs]
@@ -126,7 +127,7 @@ def _cache_bytes(job: Job, plans: list[Plan], costs: Costs) -> int:
     return frozen + decoded * sum(3 * size**2 for size in sizes)
 
 
-def estimate(job: Job, grid: list[Plan] | None, networks: "dict[str, nn.Module]", means: Means) -> Estimate:
+def estimate(job: Job, grid: Grid | None, networks: "dict[str, nn.Module]", means: Means) -> Estimate:
     from thawtune.trainables.backend.numerics import gains_by_bf16
 
     sweep, is_cpu = job.sweep, means.device == "cpu"

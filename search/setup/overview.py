@@ -8,11 +8,11 @@ from thawtune.search.setup.estimates import estimate
 from thawtune.search.setup.preparation import Prepared, prepare
 from thawtune.search.views.summary_text import aligned
 from thawtune.search.views.table import value_text
-from thawtune.spaces.errors import some
+from thawtune.spaces.errors import InputError, some
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import size_text
-from thawtune.trainables.backend.hardware import Allocation, this_machine
+from thawtune.trainables.backend.hardware import Allocation, check_fits, this_machine
 from thawtune.trainables.cache import allowance
 from thawtune.trainables.io.storage import Folder
 
@@ -24,8 +24,12 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
     sweep = prepared.sweep
     catalog, space, machine = prepared.catalog, sweep.full_space, [this_machine()]
     job = prepared.job("", Folder("."), Allocation.of(sweep.resources, machine))
+    try:
+        check_fits(job.allocation, machine[0])
+    except InputError as error:  # the plan may be for a cluster
+        prepared.warnings.append(str(error))
     expected = estimate(job, prepared.grid, prepared.networks, Means.of(sweep, machine, is_own=True))
-    plan = prepared.grid[0] if prepared.grid else prepared.compile(space.typical(sweep.epochs))
+    plan = prepared.grid.first[0] if prepared.grid else prepared.compile(space.typical(sweep.epochs))
     layers = prepared.models[plan.config.backbone].layers
     units = layers.units(plan.config.unfreeze_unit)
     sizes = {layer.name: layer.size for layer in layers.layers}

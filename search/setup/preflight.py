@@ -16,6 +16,8 @@ from thawtune.trainables.backend.hardware import Allocation, Node
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.io.storage import Folder
 
+PROBE_SECONDS = 180
+
 
 def live_nodes() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -80,7 +82,11 @@ def check_nodes(sweep: Sweep, catalog: Catalog, folder: Folder, allocation: Allo
         for node, call in zip(nodes, calls, strict=True):
             name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, id {node['NodeID'][:8]})"
             try:
-                problem, key = ray.get(call)
+                problem, key = ray.get(call, timeout=PROBE_SECONDS)
+            except ray.exceptions.GetTimeoutError:
+                ray.cancel(call)
+                fix = "See raylet.err there. Ray cannot start one from a Python with a space in its path"
+                problem, key = f"has not answered from a worker in {PROBE_SECONDS} s. {fix}", ""
             except ray.exceptions.RayTaskError as error:
                 problem, key = f"cannot load thawtune ({error.cause}). Install it there as on the driver", ""
             except ray.exceptions.RayError:

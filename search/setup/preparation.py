@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from thawtune import __version__
 from thawtune.search.scheduling.costs import Means
-from thawtune.search.scheduling.proposers import grid_plans
+from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.timetable import with_fit_defaults
 from thawtune.search.setup.backbones import Backbones
 from thawtune.search.store.records import Goal, SweepRecord, now
 from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.errors import InputError, suggest
-from thawtune.spaces.factories import FACTORY_KEYS
+from thawtune.spaces.factories import FACTORY_KEYS, is_factory
 from thawtune.spaces.plan import Plan, compile_plan
 from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.section import plain_word
@@ -52,7 +52,7 @@ class Prepared:
     is_reopened: bool = False
 
     def __post_init__(self) -> None:
-        self.grid = grid_plans(self.sweep, self.compile) if self.sweep.search.algorithm == "grid" else None
+        self.grid = Grid(self.sweep, self.compile) if self.sweep.search.algorithm == "grid" else None
 
     def compile(self, config: Config) -> Plan:
         return compile_plan(config, self.sweep.epochs, self.models[config.backbone].layers)
@@ -89,10 +89,10 @@ class Prepared:
 
     def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:
         depths = None
-        if self.grid is not None:
+        if self.grid is not None and self.grid.is_one_batch:
             stages = {
                 (stage.key, plan.config.backbone): (stage, plan.config.backbone)
-                for plan in self.grid
+                for plan in self.grid.first
                 for stage in plan.stages
             }
             depths = frozenset(frozen_depth(stage, self.models[m].layers) for stage, m in stages.values())
@@ -195,6 +195,10 @@ def _skew(catalog: Catalog, goal: Goal) -> list[str]:
 def _idle_keys(sweep: Sweep) -> list[str]:
     """Warns of searched keys that have no effect in any of many draws."""
     space, rng = sweep.full_space, random.Random(0)
+    if space.own and not sweep.hooks and not any(map(is_factory, sweep.model_names)):
+        return [
+            f"Nothing reads space.custom.{key}, as the sweep has no factory." for key in sorted(space.own)
+        ]
     idle = set(space.tuned)
     for _ in range(500):
         idle -= space.build(lambda key, domain: domain.draw(rng), sweep.epochs).active(sweep.epochs).keys()

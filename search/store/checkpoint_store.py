@@ -2,12 +2,12 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from thawtune.search.store.records import Refit, Trial, ranked
 from thawtune.spaces.errors import DamagedFileError
 from thawtune.spaces.plan import Plan
-from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, Part, checkpoint_file
+from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, Part, checkpoint_file, checkpoint_of
 from thawtune.trainables.io.storage import PARTIAL, Folder
 
 KEPT_TRIALS = 3
@@ -36,14 +36,18 @@ class Forks:
 
     def __init__(self, plans: Iterable[Plan]) -> None:
         self._waiting: Counter[int] = Counter()
+        self._forks: set[int] = set()
+        self._reached: dict[int, tuple[float, str]] = {}  # the seconds up to there, and the checkpoint
+        self.add(plans)
+
+    def add(self, plans: Iterable[Plan]) -> None:
         ways: dict[int, set[int]] = {}
         for plan in plans:
             path = self._path(plan)
             self._waiting.update(path)
             for here, there in itertools.pairwise(path):
                 ways.setdefault(here, set()).add(there)
-        self._forks = {here for here, onward in ways.items() if len(onward) > 1}
-        self._reached: dict[int, tuple[float, str]] = {}  # the seconds up to there, and the checkpoint
+        self._forks |= {here for here, onward in ways.items() if len(onward) > 1}
 
     @staticmethod
     def _path(plan: Plan) -> list[int]:
@@ -73,6 +77,7 @@ class CheckpointStore:
         self._folder, self._budget, self._epochs = folder, budget, epochs
         self._sizes = _sizes(folder)
         self._older = {name: old for old in older for name in _sizes(old)}
+        self._spared: set[str] = set()  # what no record accounts for
         self.refit: Refit | None = None
 
     def add(self, files: dict[str, int]) -> None:
@@ -96,13 +101,14 @@ class CheckpointStore:
                 self._folder.upload(name, old / name)
                 self._sizes[name] = size
 
-    def bring_start(self, checkpoints: Sequence[str]) -> None:
-        """Brings the latest of a trial's checkpoints that it can go on from."""
-        for checkpoint in reversed(checkpoints):
-            names = _files(checkpoint, _RESUMABLE)
+    def bring_start(self, checkpoints: Sequence[str], trains_on: bool) -> int:
+        """Brings the latest of a trial's checkpoints that it can go on from. Returns how many follow that."""
+        for later, checkpoint in enumerate(reversed(checkpoints)):
+            names = _files(checkpoint, _RESUMABLE if trains_on or later else ("weights",))
             if all(name in self._sizes or name in self._older for name in names):
                 self.bring(names)
-                return
+                return later
+        return len(checkpoints)
 
     @property
     def _refitted(self) -> tuple[str, ...]:
@@ -130,30 +136,37 @@ class CheckpointStore:
         """Keeps what is needed, and within the budget: forks, the next best trials, then small files."""
         if sum(self._sizes.values()) <= self._budget:
             return
-        order = ranked(trials)
-        kept = self._sizes.keys() & self._needed(trials, order)
-        room = self._budget - sum(self._sizes[name] for name in kept)
+        order, known = ranked(trials), self._known(trials).union(self.refit.checkpoints if self.refit else ())
+        sizes = {name: size for name, size in self._sizes.items() if checkpoint_of(name) in known}
+        kept = sizes.keys() & self._needed(trials, order)
+        room = self._budget - sum(sizes[name] for name in kept)
         # A fork's weights and state are of use only together.
         wanted = [_files(checkpoint, _RESUMABLE) for checkpoint in forks]
-        wanted = [names for names in wanted if all(name in self._sizes for name in names)]
+        wanted = [names for names in wanted if all(name in sizes for name in names)]
         wanted += [_files(trial.best.checkpoint, _SCORED) for trial in order[KEPT_TRIALS : 4 * KEPT_TRIALS]]
-        wanted += [[name] for name in sorted(self._sizes, key=self._sizes.__getitem__)]
+        wanted += [[name] for name in sorted(sizes, key=sizes.__getitem__)]
         for names in wanted:
-            size = sum(self._sizes.get(name, 0) for name in names if name not in kept)
+            size = sum(sizes.get(name, 0) for name in names if name not in kept)
             if size <= room:
                 room -= size
                 kept.update(names)
-        for name in self._sizes.keys() - kept:
+        for name in sizes.keys() - kept:
             self._drop(name)
 
     def _drop(self, name: str) -> None:
         self._folder.delete(name)
         del self._sizes[name]
 
-    def drop_strays(self, trials: Sequence[Trial]) -> None:
-        """Removes what workers wrote for epochs that were never committed."""
-        known = {epoch.checkpoint for trial in trials for epoch in trial.history}.union(self._refitted)
-        self._sizes = _sizes(self._folder)
-        for name in list(self._sizes):
-            if name.endswith(PARTIAL) or name.partition("/")[2].partition(".")[0] not in known:
+    def _known(self, trials: Sequence[Trial]) -> set[str]:
+        return {epoch.checkpoint for trial in trials for epoch in trial.history}.union(self._refitted)
+
+    def drop_strays(self, trials: Sequence[Trial], owners: Container[str]) -> None:
+        """Removes what these owners' workers wrote for epochs that no record has. Any other file stays."""
+        self._sizes, known = _sizes(self._folder), self._known(trials)
+        for name in self._sizes.keys() - self._spared:
+            checkpoint = checkpoint_of(name)
+            if name.endswith(PARTIAL) or (
+                checkpoint not in known and checkpoint.rpartition("-")[0] in owners
+            ):
                 self._drop(name)
+        self._spared = {name for name in self._sizes if checkpoint_of(name) not in known}

@@ -45,8 +45,11 @@ def _machine() -> str:
 def holders(folder: Folder) -> dict[str, Holder]:
     found = {}
     for name in (f"{LEASES}/{name}" for name in folder.sizes(LEASES) if name.endswith(".json")):
-        with contextlib.suppress(FileNotFoundError, DamagedFileError), if_damaged(DamagedFileError()):
-            found[name] = Holder.model_validate(read_json(folder, name, "record"))
+        # A bucket is asked for an object's size and then its bytes, and its holder may renew it in between.
+        for _ in range(3):
+            with contextlib.suppress(FileNotFoundError, DamagedFileError), if_damaged(DamagedFileError()):
+                found[name] = Holder.model_validate(read_json(folder, name, "record"))
+                break
     return found
 
 
@@ -66,17 +69,12 @@ class Lease:
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
     def __enter__(self) -> "Lease":
-        self._write()
-        for name, holder in holders(self._folder).items():
-            if name != self._name and holder.is_alive:
-                self._folder.delete(self._name)
-                wait = f" If it has died, try again in {max(1, holder.expires - time.time()):.0f} s."
-                raise InputError(
-                    f"{self._folder.location} is in use by process {holder.pid} on {holder.host}."
-                    + (wait if holder.machine != _machine() else "")
-                )
-            if name != self._name:
-                self._folder.delete(name)
+        if (holder := self._claim()) is not None:
+            wait = f" If it has died, try again in {max(1, holder.expires - time.time()):.0f} s."
+            raise InputError(
+                f"{self._folder.location} is in use by process {holder.pid} on {holder.host}."
+                + (wait if holder.machine != _machine() else "")
+            )
         self._renewer.start()
         return self
 
@@ -94,12 +92,28 @@ class Lease:
         self._folder.write(self._name, holder.model_dump_json().encode())
         self._expires = expires
 
+    @staticmethod
+    def _is_near(expires: float) -> bool:
+        return time.time() > expires - LEASE_SECONDS / 4  # clocks differ
+
+    def _claim(self) -> Holder | None:
+        """Returns whoever holds the folder instead."""
+        self._write()
+        others = {name: holder for name, holder in holders(self._folder).items() if name != self._name}
+        rival = next((holder for holder in others.values() if holder.is_alive), None)
+        for name in others if rival is None else [self._name]:
+            self._folder.delete(name)
+        return rival
+
     def _renew(self) -> None:
         with self._lock:
             # Whoever takes over an expired lease deletes it.
             self._lost = self._lost or self._name not in holders(self._folder)
             if not self._lost:
+                expired = self._expires
                 self._write()
+                # Another driver may have found it expired just before that write, which then revived it.
+                self._lost = self._is_near(expired) and self._claim() is not None
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 4):
@@ -108,7 +122,7 @@ class Lease:
 
     def check(self) -> None:
         """To be called before each commit."""
-        if time.time() > self._expires - LEASE_SECONDS / 4:
+        if self._is_near(self._expires):
             self._renew()
         if self._lost:
             raise StorageError(f"{self._folder.location} was moved, or taken over by another process")

@@ -7,32 +7,49 @@ from typing import Literal
 from thawtune.search.store.checkpoint_store import CheckpointStore
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.records import Refit, Summary, Trial, ranked
-from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.store.run_folder import EVENTS, RunFolder
 from thawtune.search.views.events import write_events
-from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.io.checkpoint_names import owner_name
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.runtime.job import Job
 
 
 class Recorder:
-    def __init__(self, folder: RunFolder, lease: Lease, sweep: Sweep, older: Sequence[Folder]) -> None:
-        self._folder, self._lease = folder, lease
+    def __init__(self, folder: RunFolder, lease: Lease, job: Job, older: Sequence[Folder]) -> None:
+        self._folder, self._lease, self._sweep_id, sweep = folder, lease, job.sweep_id, job.sweep
         self.checkpoints = CheckpointStore(folder.files, sweep.budgets.checkpoints, sweep.epochs, older)
-        self._events = Folder(folder.files / "tensorboard")
-        self.trials = {trial.trial: trial for trial in folder.trials()}
+        self._events = Folder(folder.files / EVENTS)
+        recorded, rebuilt = folder.recorded_and_rebuilt()
+        earlier = sorted(recorded + rebuilt, key=lambda trial: trial.trial)
+        self.trials, self.rebuilt = (
+            {trial.trial: trial for trial in earlier},
+            [trial.trial for trial in rebuilt],
+        )
         self.forks: Callable[[], Iterable[str]] = list
         self._stale = True
         self._due = 0.0
         self.refit = self.checkpoints.refit = folder.refit()
-        self.checkpoints.drop_strays(earlier := list(self.trials.values()))
+        self.drop_strays(recorded)  # a summary may lag, so it tells nothing about later files
+        for trial in rebuilt:
+            folder.commit_trial(trial)
         # If nothing worked, the user has presumably mended the cause before resuming.
         self.retried = [] if ranked(earlier) else [trial for trial in earlier if trial.status == "failed"]
         for trial in self.retried:
             self.commit(trial.changed(status="interrupted", reason="", traceback="", finished_at=None))
 
+    def drop_strays(self, of: Iterable[Trial]) -> None:
+        numbers = [trial.trial for trial in of] + [None] * (self.refit is not None)
+        owners = {owner_name(self._sweep_id, number) for number in numbers}
+        self.checkpoints.drop_strays(list(self.trials.values()), owners)
+
     def commit(self, trial: Trial) -> None:
         self._lease.check()
         before = self.trials.get(trial.trial)
         logged = 0 if before is None else before.epochs
+        if before is None and trial.history:  # no view may know of a trial that has no record
+            self._folder.commit_trial(
+                trial.changed(history=(), status="running", reason="", finished_at=None)
+            )
         if trial.epochs > logged:  # first, so that after a crash the same file is written again
             write_events(self._events, trial, logged)
         self._folder.commit_trial(trial)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -11,15 +12,38 @@ from thawtune.search.store import lease
 from thawtune.search.store.records import Record, Refit, Summary, SweepRecord, Trial
 from thawtune.search.views.table import results_csv
 from thawtune.spaces.errors import InputError
+from thawtune.trainables.io.checkpoint_names import CHECKPOINTS
 from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import PARTIAL, Folder, Location, is_remote
 
 R = TypeVar("R", bound=Record)
 _SWEEP, _SUMMARY, _TRIALS, _REFIT = "sweep.json", "summary.json", "trials", "refit.json"
+EVENTS, RESULTS = "tensorboard", "results.csv"
+_OWN = (_SWEEP, _SUMMARY, _TRIALS, _REFIT, EVENTS, RESULTS, CHECKPOINTS, lease.LEASES, "inputs", "sweep.yaml")
 
 
 class DamagedRecordError(InputError):
     pass
+
+
+def check_is_no_record(location: str) -> None:
+    """Refuses an output at a place that belongs to a run folder, even if nothing is there yet."""
+    parts = (location if is_remote(location) else os.path.realpath(location)).split("/")
+    for depth in range(3 if is_remote(location) else 1, len(parts)):
+        if parts[depth].lower() in _OWN:
+            with contextlib.suppress(FileNotFoundError):
+                if _SWEEP in Folder("/".join(parts[:depth]) or "/").sizes():
+                    raise InputError(
+                        f"--to: {location} belongs to a run folder's records. Choose another place."
+                    )
+
+
+def new_folder(location: Location) -> Folder:
+    """For an output of several files."""
+    check_is_no_record((folder := Folder(location)).location)
+    if os.path.isfile(folder.location) or folder.sizes():
+        raise InputError(f"--to: {folder.location} is not empty. Choose a new folder.")
+    return folder
 
 
 class RunFolder:
@@ -28,7 +52,7 @@ class RunFolder:
         self.location = self.files.location
 
     def _read(self, name: str, kind: type[R]) -> R:
-        damaged = DamagedRecordError(f"{self.files / name} is damaged. Restore it, or delete that trial.")
+        damaged = DamagedRecordError(f"{self.files / name} is damaged. Restore it from a copy.")
         # A bucket is asked for an object's size and then its bytes, and a driver may replace it in between.
         for _ in range(3 if is_remote(self.location) else 0):
             with contextlib.suppress(DamagedRecordError), if_damaged(damaged):
@@ -61,10 +85,28 @@ class RunFolder:
         self._write(_SWEEP, record)
 
     def trials(self) -> list[Trial]:
-        names = [f"{_TRIALS}/{name}" for name in self.files.sizes(_TRIALS) if name.endswith(".json")]
+        recorded, rebuilt = self.recorded_and_rebuilt()
+        return sorted(recorded + rebuilt, key=lambda trial: trial.trial)
+
+    def recorded_and_rebuilt(self) -> tuple[list[Trial], list[Trial]]:
+        """The trials that have a whole record, and those for which the summary has to stand in."""
+        try:
+            spare = {trial.trial: trial for trial in self._read(_SUMMARY, Summary).trials}
+        except (FileNotFoundError, DamagedRecordError):
+            spare = {}
+
+        def read(name: str) -> Trial | None:
+            try:
+                return self._read(f"{_TRIALS}/{name}", Trial)
+            except DamagedRecordError:
+                if int(name.partition(".")[0]) in spare:
+                    return None
+                raise
+
+        names = [name for name in self.files.sizes(_TRIALS) if re.fullmatch(r"\d+\.json", name)]
         with ThreadPoolExecutor(16) as pool:
-            trials = pool.map(lambda name: self._read(name, Trial), [n for n in names if "/." not in n])
-            return sorted(trials, key=lambda trial: trial.trial)
+            recorded = {trial.trial: trial for trial in pool.map(read, names) if trial is not None}
+        return list(recorded.values()), [trial for number, trial in spare.items() if number not in recorded]
 
     def commit_trial(self, trial: Trial) -> None:
         self._write(f"{_TRIALS}/{trial.trial:05}.json", trial)
@@ -80,7 +122,7 @@ class RunFolder:
 
     def write_views(self, summary: Summary) -> None:
         self._write(_SUMMARY, summary)
-        self.files.write("results.csv", results_csv(summary.trials))
+        self.files.write(RESULTS, results_csv(summary.trials))
 
     def summary(self) -> Summary:
         """One file, unless the driver died: then it may lag, and the trials' own records are read."""

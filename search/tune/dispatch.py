@@ -4,6 +4,7 @@ import functools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -17,6 +18,7 @@ from thawtune.search.scheduling.coordinator import Coordinator, Task
 from thawtune.search.setup.preflight import live_nodes
 from thawtune.search.tune.scheduler_link import SchedulerLink
 from thawtune.search.tune.user_parts import tune_id
+from thawtune.search.tune.watchdog import Watchdog
 from thawtune.trainables.runtime.job import Failure
 from thawtune.trainables.runtime.trainable import OUTCOME
 
@@ -32,6 +34,9 @@ class Dispatch:
     tasks: dict[TuneTrial, Task] = field(default_factory=dict)
     _limit: int = 1
     _counted: float = -1.0
+
+    def __post_init__(self) -> None:
+        self.watchdog = Watchdog(self.coordinator, self.tasks, self.may_grow)
 
     @property
     def has_room(self) -> bool:
@@ -52,6 +57,17 @@ class Dispatch:
         """An actor takes its calls in order, so this comes before the next step."""
         actor: Any = trial.temporary_state.ray_actor
         actor.assign.remote(self.coordinator.assign(self.tasks[trial]))
+        self.watchdog.stepped(trial)
+
+
+def _death(trial: TuneTrial) -> Failure:
+    """From Tune's local file. `trial.get_error()` looks where that has not been copied yet."""
+    error = Path(trial.error_file).read_text(errors="replace").strip() if trial.error_file else ""
+    last = error.rpartition("\n")[2].strip() or "Ray gives no cause"
+    cause = last.partition("Worker exit detail: ")[2] or last
+    if "connection error code" in cause:  # all that Ray knows of a process that has vanished
+        cause = "the process was killed, as for want of memory, or it crashed"
+    return Failure("lost", f"its worker died: {cause[:300]}", error)
 
 
 def _guarded(otherwise: Any = None) -> Callable[[Callable[..., Any]], Any]:
@@ -111,6 +127,7 @@ class TaskScheduler(_Part, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
         link, task, outcome = self.dispatch.link, self.tasks[trial], result[OUTCOME]
         link.decision = TrialScheduler.CONTINUE
+        self.dispatch.watchdog.stepped(trial)
         if not self.coordinator.received(task, outcome):
             return TrialScheduler.STOP
         if isinstance(outcome, Failure):  # it tries again on the same actor
@@ -167,9 +184,8 @@ class TaskCallback(_Part, CallbackList):
 
     @_guarded()
     def on_trial_error(self, trial: TuneTrial, **info: Any) -> None:
-        task, error = self.tasks.pop(trial), str(trial.get_error())
-        last_line = next((line.strip() for line in reversed(error.splitlines()) if line.strip()), "")
-        if self.coordinator.received(task, Failure("lost", f"its worker died: {last_line[:300]}", error)):
+        failure = self.dispatch.watchdog.killed.pop(trial, None) or _death(trial)
+        if self.coordinator.received(task := self.tasks.pop(trial), failure):
             self.dispatch.ready.append(task)
         self._pass_on("on_trial_error", trial, info)
 
@@ -186,6 +202,7 @@ class TaskStopper(_Part, tune.Stopper):
     @_guarded(True)
     def stop_all(self) -> bool:
         self.coordinator.tick()
+        self.dispatch.watchdog.check()
         if self.coordinator.is_overdue and self.tasks:
             for trial in self.tasks:  # Tune would wait for their epochs
                 if (actor := trial.temporary_state.ray_actor) is not None:

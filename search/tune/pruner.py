@@ -1,6 +1,7 @@
 """thawtune's rungs as a Ray Tune scheduler: a sweep's default, and a part for a user's own Tuner."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ class Pruner(FIFOScheduler):
 
     `rungs` and `keep` are as in a sweep file. The default rungs also read a result's `val_loss` and
     `trainable_layers`, where it has them. Pass `same_loss=False` if the trials differ in what they minimise.
+    By default a metric is minimised if it is called a loss or an error, or if the Tuner says so.
     `reasons` says, by trial id, why each was stopped.
     """
 
@@ -23,7 +25,7 @@ class Pruner(FIFOScheduler):
         self,
         epochs: int,
         metric: str = "val_accuracy",
-        mode: str = "max",
+        mode: str = "auto",
         rungs: Sequence[int] | None = None,
         keep: float | Sequence[float] | None = None,
         same_loss: bool = True,
@@ -31,10 +33,16 @@ class Pruner(FIFOScheduler):
         super().__init__()
         search = Search(mode=mode, rungs=rungs, keep=keep)
         search.check_rungs(epochs)
-        self.goal = Goal(metric=metric, maximise=search.mode != "min")
+        self._is_auto, is_a_cost = search.mode == "auto", re.search("loss|error", metric, re.IGNORECASE)
+        self.goal = Goal(metric=metric, maximise=not is_a_cost if self._is_auto else search.mode == "max")
         self._rungs = Rungs(search, epochs, metric, same_loss)
         self._curves: dict[str, list[Point]] = {}
         self.reasons: dict[str, str] = {}
+
+    def set_search_properties(self, metric: str | None, mode: str | None, **spec: Any) -> bool:
+        if self._is_auto and mode is not None and metric == self.goal.metric:
+            self.goal = Goal(metric=metric, maximise=mode == "max")
+        return bool(super().set_search_properties(metric, mode, **spec))
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         merit = self.goal.merit(result[self.goal.metric])

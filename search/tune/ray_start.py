@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import os
+import pkgutil
 import secrets
+import shlex
 import socket
 import sys
 import tempfile
@@ -11,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from thawtune.spaces.errors import InputError
+from thawtune.spaces.errors import InputError, SweepError
 from thawtune.trainables.patching import environment, patched
 
 _QUIET = {
@@ -22,13 +24,54 @@ _QUIET = {
 
 
 @contextlib.contextmanager
+def _plain_interpreter() -> Iterator[None]:
+    """Ray starts a worker through a shell without quoting the interpreter's path, so it is given a link."""
+    python = Path(sys.executable)
+    with contextlib.ExitStack() as stack:
+        if shlex.quote(str(python)) != str(python):
+            # To the whole environment, or Python would not find its packages.
+            link = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "environment")
+            link.symlink_to(python.parents[1])
+            stack.enter_context(patched(sys, executable=str(link / python.parent.name / python.name)))
+        yield
+
+
+def _without_shadows() -> contextlib.AbstractContextManager[None]:
+    """Ray puts the driver's folder first on its workers' path, where a `random.py` would hide Python's."""
+    from ray.job_config import JobConfig
+
+    serialize = JobConfig._serialize
+
+    def hides(folder: str) -> bool:
+        return any(module.name in sys.stdlib_module_names for module in pkgutil.iter_modules([folder]))
+
+    def filtered(config: JobConfig) -> Any:
+        config._py_driver_sys_path = [folder for folder in config._py_driver_sys_path if not hides(folder)]
+        return serialize(config)
+
+    return patched(JobConfig, _serialize=filtered)
+
+
+def last_complaint() -> str:
+    """The last line that this node's Ray has written about its workers, and where to read on."""
+    from ray._private.worker import global_worker
+
+    logs = Path(global_worker.node.get_logs_dir_path())
+    with contextlib.suppress(OSError):
+        for line in reversed((logs / "raylet.err").read_text(errors="replace").splitlines()):
+            if line.strip() and not line.startswith("["):  # those are Ray's own, and say only that it waits
+                return f"Its log ends with: {line[:300]} (see {logs})"
+    return f"See {logs}."
+
+
+@contextlib.contextmanager
 def quiet_head() -> Iterator[None]:
     """Any Ray head or node that this process starts in the block stays on loopback.
 
     A head's API server asks the cloud metadata addresses for its provider, and no setting stops that. So it
     is not started; or, for the dashboard, is given a HOME with a launcher file that names a provider.
     """
-    with environment(**_QUIET), tempfile.TemporaryDirectory() as home:
+    with environment(**_QUIET), _plain_interpreter(), tempfile.TemporaryDirectory() as home:
         from ray._private import node, ray_constants
 
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -101,12 +144,16 @@ def connected(address: str | None, dashboard: bool = False) -> Iterator[str | No
 
         # Under `uv run`, Ray would upload the working directory. It reads its variable only on import.
         stack.enter_context(patched(ray_constants, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False))
+        stack.enter_context(_without_shadows())
         stack.callback(ray.shutdown)
         try:
             context = ray.init(address or "local", logging_level=logging.CRITICAL, **settings)
-        except (ConnectionError, RuntimeError, ray.exceptions.AuthenticationError) as error:
+        except Exception as error:  # its start-up timeout is a bare one
             if address is None:
-                raise
+                raise SweepError(
+                    f"Ray did not start: {' '.join(str(error).split())[:400]} The machine may be too busy, "
+                    "or short of memory or of room in /tmp/ray, which has the logs."
+                ) from None
             raise InputError(f"--address: cannot join {address}: {error}") from None
         yield context.dashboard_url
 

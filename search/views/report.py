@@ -1,5 +1,6 @@
 """Writes a sweep's report: one HTML file with no script and no outside reference."""
 
+import contextlib
 import importlib.resources
 import os
 from typing import Any
@@ -14,31 +15,42 @@ from thawtune.search.analysis.results import Results
 from thawtune.search.analysis.verdict import read_scores
 from thawtune.search.scheduling import study
 from thawtune.search.store.records import now, why_no_result
+from thawtune.search.store.run_folder import check_is_no_record
 from thawtune.search.views import charts, table
-from thawtune.search.views.summary_text import refit_lines, state_line
+from thawtune.search.views.summary_text import refit_lines, rescored_lines, state_line
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.plan import compile_plan
 from thawtune.spaces.units import duration_text
+from thawtune.trainables.data.listing import read_range
 from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.storage import Folder, Location
 
 _FEWEST_FOR_IMPORTANCE = 8
 _MOST_CLASSES = 30  # in the confusion matrix
 _LEADERS = 10
+_MARK = " · thawtune</title>".encode()
 
 
 def write_report(results: Results, to: Location | None) -> str:
     if to is not None and os.path.isdir(to):
         raise InputError(f"--to: {to} is a folder. Give a file name.")
     place, name = os.path.split(os.fspath(to or results.folder.files / "report.html"))
+    _check_is_free(folder := Folder(place or "."), name)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"value": table.value_text, "duration": duration_text, "score": _score}
     template = importlib.resources.files("thawtune.search.views").joinpath("report.html").read_text("utf-8")
     with matplotlib.rc_context(charts.STYLE):
         page = environment.from_string(template).render(_context(results))
-    folder = Folder(place or ".")
     folder.write(name, page.encode(errors="replace"))
     return folder / name
+
+
+def _check_is_free(folder: Folder, name: str) -> None:
+    """A report replaces nothing but an earlier one."""
+    check_is_no_record(folder / name)
+    with contextlib.suppress(FileNotFoundError):
+        if folder.sizes().get(name) != 0 and _MARK not in read_range(folder / name, 0, 2000):
+            raise InputError(f"--to: {folder / name} exists and is no report. Choose another name.")
 
 
 def _score(value: float | None) -> str:
@@ -57,7 +69,7 @@ def _context(results: Results) -> dict[str, Any]:
         "leaders": _LEADERS,
         "keys": list(results.space.tuned),
         "is_fit": results.is_fit,
-        "refit": " ".join(refit_lines(results)),
+        "refit": " ".join(rescored_lines(results) + refit_lines(results)),
         "winner": order[0] if order else None,
     }
     if not order:

@@ -33,6 +33,16 @@ def state_line(results: Results) -> str:
     )
 
 
+def rescored_lines(results: Results) -> list[str]:
+    return [
+        f"The weights of {trial.name} were lost. Computed again, they do not reproduce its "
+        f"{results.metric} of {trial.best_value:.4f} exactly: "
+        f"they score {trial.best.rescored[results.metric]:.4f}."
+        for trial in results.top(1)
+        if trial.best.rescored
+    ]
+
+
 def refit_lines(results: Results) -> list[str]:
     if (refit := results.refit) is None:
         return []
@@ -67,7 +77,9 @@ def status_text(results: Results) -> str:
         value = "-" if t.best_value is None else f"{t.best_value:.4f}"
         why = f"  ({t.reason})" if t.reason else ""
         rows.append((t.trial, t.status, t.epochs, value, duration_text(t.seconds), settings_text(t) + why))
-    return "\n".join([*aligned(rows), "", state_line(results), *refit_lines(results)])
+    return "\n".join(
+        [*aligned(rows), "", state_line(results), *rescored_lines(results), *refit_lines(results)]
+    )
 
 
 def best_text(results: Results, whole: bool) -> str:
@@ -75,7 +87,7 @@ def best_text(results: Results, whole: bool) -> str:
     shown = best.config if whole else best.tuned_config
     settings = aligned([(f"  {key}:", value_text(value)) for key, value in shown.items() if value != ""])
     title = f"Best: {best.name}, {results.metric} {best.best_value:.4f} at epoch {best.best_epoch}"
-    return "\n".join([title, *settings])
+    return "\n".join([title, *settings, *rescored_lines(results)])
 
 
 def _against_recipes(results: Results) -> list[str]:

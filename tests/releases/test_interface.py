@@ -31,10 +31,19 @@ def takes_every_call(old, new):
     )
 
 
+# Defaults that gave wrong results: a Pruner maximised a loss.
+CORRECTED = {("Pruner.__init__", "mode"): {"default": "'auto'"}}
+
+
+def corrected(name, arguments):
+    return arguments and [argument | CORRECTED.get((name, argument["name"]), {}) for argument in arguments]
+
+
 def test_every_public_name_takes_the_arguments_that_it_took(released):
     now = interface.names(RETURNED)
     assert not released["names"].keys() - now.keys()
-    assert not [name for name, old in released["names"].items() if not takes_every_call(old, now[name])]
+    olds = {name: corrected(name, old) for name, old in released["names"].items()}
+    assert not [name for name, old in olds.items() if not takes_every_call(old, now[name])]
 
 
 @pytest.mark.parametrize("kind", ["flags", "sweep_keys"])

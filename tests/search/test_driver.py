@@ -80,7 +80,7 @@ def test_epochs_whose_checkpoint_is_gone_are_counted_as_recomputed(images, tmp_p
 
 
 def test_a_grid_is_done_with_an_early_fork_before_it_reaches_a_later_one(images):
-    grid = prepare(*api.resolve(settings(images, FORKING))).grid
+    grid = prepare(*api.resolve(settings(images, FORKING))).grid.first
     assert [plan.config.head_epoch for plan in grid] == [1, 1, None, 2, 2]
 
 

@@ -10,3 +10,12 @@ Part = Literal["weights", "state", "val", "test"]
 
 def checkpoint_file(checkpoint: str, part: Part) -> str:
     return f"{CHECKPOINTS}/{checkpoint}.{part}.safetensors"
+
+
+def owner_name(sweep_id: str, trial: int | None) -> str:
+    """With which the names of a trial's new checkpoints begin; with None, those of the refit."""
+    return f"{sweep_id[:8]}-{'refit' if trial is None else format(trial, '05')}"
+
+
+def checkpoint_of(file: str) -> str:
+    return file.partition("/")[2].partition(".")[0]

@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import os
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from thawtune.spaces.errors import InputError, StorageError
@@ -30,7 +32,11 @@ def _bucket(name: str) -> "pyarrow.fs.FileSystem":
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     # Left to itself pyarrow asks Amazon for the region, even of a bucket at another endpoint.
-    region = region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(name))
+    try:
+        region = (region or "us-east-1") if endpoint else pyarrow.fs.resolve_s3_region(name)
+    except OSError:  # as in Amazon's separate partitions, or behind a regional gateway
+        if region is None:
+            raise
     return pyarrow.fs.S3FileSystem(endpoint_override=endpoint, region=region, request_timeout=60)
 
 
@@ -61,6 +67,12 @@ def patiently(action: Callable[[], T], location: str, patience: float) -> T:
             time.sleep(1)
 
 
+def _write_stream(fs: "pyarrow.fs.FileSystem", path: str, pieces: Iterable[Any]) -> None:
+    with fs.open_output_stream(path, compression=None) as stream:
+        for piece in pieces:
+            stream.write(piece)
+
+
 class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         name = os.fspath(location)
@@ -83,21 +95,31 @@ class Folder:
 
         return self._do(name, read)
 
-    def write(self, name: str, content: bytes) -> None:
-        self.write_pieces(name, lambda: [content])
+    def write(self, name: str, content: Any) -> None:
+        """`content` is bytes or another buffer."""
+        if not is_remote(self.location):
+            return self.write_pieces(name, lambda: [content])
+
+        def put(fs: "pyarrow.fs.FileSystem", path: str) -> None:
+            # pyarrow cannot abandon an upload: however its stream is left, the object is published.
+            # So nothing may raise while it is open, and Ctrl-C raises in the main thread alone.
+            with ThreadPoolExecutor(1) as aside:
+                aside.submit(_write_stream, fs, path, [content]).result()
+
+        self._do(name, put)
 
     def write_pieces(self, name: str, pieces: Callable[[], Iterable[Any]]) -> None:
         """Writes the buffers that `pieces()` yields as one file."""
+        if not is_remote(self.location):
+            return self.write_local(name, lambda path: _write_stream(*locate(path), pieces()))
+        import pyarrow
 
-        def put(fs: "pyarrow.fs.FileSystem", path: str) -> None:
-            with fs.open_output_stream(path, compression=None) as stream:
-                for piece in pieces():
-                    stream.write(piece)
-
-        if is_remote(self.location):
-            self._do(name, put)
-        else:
-            self.write_local(name, lambda path: put(*locate(path)))
+        with tempfile.TemporaryDirectory() as scratch:  # whole on a disk first
+            patiently(
+                lambda: _write_stream(*locate(f"{scratch}/whole"), pieces()), self / name, self._patience
+            )
+            with pyarrow.memory_map(f"{scratch}/whole") as whole:
+                self.write(name, whole.read_buffer())
 
     def write_local(self, name: str, writer: Callable[[str], None]) -> None:
         """For a folder on a disk: `writer` fills a file of another name, which is then renamed."""

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 import xxhash
 
-from thawtune.spaces.errors import DamagedFileError
+from thawtune.spaces.errors import DamagedFileError, InputError
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_safetensors
 from thawtune.trainables.io.storage import Folder, is_remote
 
@@ -51,6 +51,16 @@ def read_tree(folder: Folder, name: str) -> Any:
         if metadata["checksum"] != tensors_digest(tensors):
             raise damaged
         return _unpack(json.loads(metadata["tree"]), tensors)
+
+
+def read_start(folder: Folder, name: str) -> dict[str, torch.Tensor]:
+    """A model's starting weights, without which no checkpoint is of use."""
+    try:
+        return dict(read_tree(folder, name))
+    except (FileNotFoundError, DamagedFileError):
+        raise InputError(
+            f"{folder / name} is missing or damaged. Copy the run folder's inputs/ again."
+        ) from None
 
 
 def _pack(node: Any, tensors: dict[str, torch.Tensor], storages: set[int]) -> Any:

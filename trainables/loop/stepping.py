@@ -17,6 +17,18 @@ class Stepper:
         self._started = self._ended = False
         self._run_event = trainer.engine.run_event
         vars(trainer.engine)["run_event"] = self._filtered
+        self._log, self._logged = trainer.logger.log_hyperparameters, dict[str, Any]()
+        vars(trainer.logger)["log_hyperparameters"] = self._log_once
+
+    def _log_once(self, values: dict[str, Any]) -> None:
+        """Each `fit` logs them again, for which MLflow rejects the whole batch with its metrics."""
+        if new := {
+            key: value
+            for key, value in values.items()
+            if key not in self._logged or self._logged[key] is not value
+        }:
+            self._logged |= new
+            self._log(new)
 
     def _filtered(self, event: Event) -> Any:
         state = self._trainer.state
@@ -40,7 +52,8 @@ class Stepper:
 
     def close(self) -> None:
         """Not `Trainer.close`, which would wait for a rank that has failed."""
-        engine = self._trainer.engine
+        if "run_event" not in vars(engine := self._trainer.engine):
+            return
         try:
             self.end()
         finally:

@@ -20,6 +20,7 @@ from thawtune.trainables.io import state_dicts
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
 from thawtune.trainables.loop.epoch_callbacks import Scorer, StepMonitor
 from thawtune.trainables.loop.extras import Extras
+from thawtune.trainables.loop.logger_watch import LoggerWatch
 from thawtune.trainables.loop.loss import Diverged, class_weights
 from thawtune.trainables.loop.optimizers import new_optimizer, regroup
 from thawtune.trainables.loop.stepping import Stepper
@@ -57,12 +58,13 @@ class TrialTrainer:
         name: str,
     ) -> None:
         job, numerics = context.job, context.numerics
-        self._context, self._info, self._limit = context, job.models[backbone], microbatch
+        self._context, self._info, self.limit = context, job.models[backbone], microbatch
         first, self._epochs = stages[0], len(stages)
         self._stage, self.keys_read = first, config.keys_read
         self.network = context.new_network(self._info, config, intake.image_size)
         reproducibility.seed_all(job.sweep.seed)
         self._extras = extras = Extras.make(context.factories, config)
+        self._loggers = LoggerWatch(extras.loggers)
         self.inputs = TrialInputs(
             context, backbone, intake, config, self.network, extras.transform, extras.cache_breakers
         )
@@ -101,7 +103,7 @@ class TrialTrainer:
             classifier = f"module.{self._info.layers.classifier}"
             self._surgery = HeadSurgery(epoch, head_mode=mode, head_init=init, classifier=classifier)
             state.algorithms = [self._surgery, *state.algorithms]
-        microbatch = self._limit or (-(-settings.microbatch // context.ranks) if settings else _EVAL_BATCH)
+        microbatch = self.limit or (-(-settings.microbatch // context.ranks) if settings else _EVAL_BATCH)
         self._val.batch_size = min(_EVAL_BATCH, 2 * microbatch) * context.ranks
         if settings is not None:
             if self._stage.training is None:
@@ -135,6 +137,12 @@ class TrialTrainer:
 
     def log(self, metrics: dict[str, Any]) -> None:
         self.trainer.logger.log_metrics(metrics)
+
+    def logger_notes(self) -> list[str]:
+        """After the last epoch, they include what goes wrong as the loggers are closed."""
+        if self._extras.loggers and self.epochs_done == self._epochs:
+            self.close()
+        return self._loggers.notes()
 
     def _at_epoch_start(self, state: State) -> None:
         head = self._stage.head

@@ -15,7 +15,7 @@ from thawtune.trainables.data.loader import ImageFeed
 from thawtune.trainables.data.pictures import View
 from thawtune.trainables.data.split import Reader
 from thawtune.trainables.io.state_dicts import StateDict
-from thawtune.trainables.io.tensor_files import read_tree
+from thawtune.trainables.io.tensor_files import read_start
 from thawtune.trainables.models import starting
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.runtime.job import Job
@@ -40,7 +40,7 @@ class WorkerContext:
 
     def start(self, info: ModelInfo) -> StateDict:
         if info.digest not in self._starts:
-            start = read_tree(self.job.folder, info.weights_file)
+            start = read_start(self.job.folder, info.weights_file)
             self._starts[info.digest] = {name: channels_last(tensor) for name, tensor in start.items()}
         return self._starts[info.digest]
 

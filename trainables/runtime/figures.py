@@ -21,6 +21,10 @@ class EpochFigures(BaseModel, frozen=True):
     reshaped: bool  # a user's algorithm changed the architecture
     reused: bool = False
     recomputed: int = 0  # earlier epochs that were trained again for it, their checkpoints being gone
+    microbatch: int | None = None  # the limit that it was trained under
+    rescored: dict[str, float] | None = (
+        None  # the metrics of its weights, where they were lost and came out otherwise
+    )
 
     @property
     def scalars(self) -> dict[str, Any]:

@@ -47,12 +47,16 @@ class Assignment:
     with_val: bool = False  # a refit, which trains on the validation images too
     threads: int | None = None  # in place of the allocation's, for a task that has the machine to itself
     mirrors: bool = False  # a probe also scores the mirrored validation images
+    owner: str = ""  # with which the names of new checkpoints begin
+    recorded: tuple[EpochFigures, ...] = ()  # for each of `checkpoints`, what computing it again has to give
 
 
 class Report(EpochFigures, frozen=True):
     """The outcome of one step of an assignment."""
 
     files: dict[str, int]  # the size of each file written
+    # For each checkpoint that came out otherwise when it was computed again: its new name and its metrics.
+    replaced: dict[str, tuple[str, dict[str, float]]] = Field(default_factory=dict)
     numerics: str = ""
     keys_read: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -61,6 +65,6 @@ class Report(EpochFigures, frozen=True):
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal["diverged", "memory", "storage", "error", "lost"]
+    kind: Literal["diverged", "memory", "storage", "error", "lost", "timeout", "overdue"]
     message: str
     traceback: str = ""

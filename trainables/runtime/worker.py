@@ -1,7 +1,9 @@
 """Carries out assignments in one process: restores, trains, scores and saves."""
 
+import dataclasses
 import gc
 import importlib
+import math
 import time
 import traceback
 import uuid
@@ -11,7 +13,7 @@ import torch
 
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.errors import DamagedFileError, StorageError, ThawtuneError
-from thawtune.spaces.plan import Plan
+from thawtune.spaces.plan import Plan, digest
 from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree, write_tree
@@ -32,6 +34,10 @@ def _kind(error: Exception, message: str) -> Literal["memory", "lost", "error"]:
     return "lost" if isinstance(error, torch.distributed.DistError) or "/gloo/" in message else "error"
 
 
+def _agree(recorded: dict[str, float], found: dict[str, float]) -> bool:
+    return all(math.isclose(recorded[k], found[k], rel_tol=1e-5) for k in recorded.keys() & found.keys())
+
+
 def new_trainer(
     context: WorkerContext, plan: Plan, microbatch: int | None = None, with_val: bool = False
 ) -> "TrialTrainer":
@@ -49,6 +55,7 @@ class Worker:
         self._context: WorkerContext | None = None
         self._assignment: Assignment | None = None
         self._files: dict[str, int] = {}
+        self._replaced: dict[str, tuple[str, dict[str, float]]] = {}
         self._recomputed, self._has_composer = 0, False
         self.training: TrialTrainer | Probe | None = None
 
@@ -88,21 +95,24 @@ class Worker:
     def step(self) -> Report:
         assignment, began = self._assignment, time.perf_counter()
         assert assignment is not None
-        self._files, self._recomputed = {}, 0
+        self._files, self._replaced, self._recomputed = {}, {}, 0
         self.context.threads = assignment.threads or self.context.numerics.threads
         torch.set_num_threads(self.context.threads)
         training = self.training or self._catch_up(assignment)
         if assignment.purpose != "train":
-            checkpoint, metrics = assignment.checkpoints[-1], dict[str, float]()
+            checkpoint, metrics = self._current(assignment.checkpoints[-1]), dict[str, float]()
             if assignment.purpose == "score" and "test" in self._job.catalog.splits:
-                scores, metrics = training.score_test()
-                self._save(checkpoint, "test", scores)
+                tested, metrics = training.score_test()
+                self._save(checkpoint, "test", tested)
             trained = False
         else:
-            checkpoint = uuid.uuid4().hex[:16]
+            checkpoint = f"{assignment.owner}-{uuid.uuid4().hex[:12]}".lstrip("-")
             trained = self._plan.stages[training.epochs_done].training is not None
-            metrics = self._run_epoch(training, checkpoint)
+            scores, metrics = self._run_epoch(training, assignment.microbatch)
+            self._save_epoch(training, checkpoint, scores)
         numerics, notes = self.context.numerics, set(training.inputs.notes)
+        if not isinstance(training, Probe):
+            notes.update(training.logger_notes())
         loss, speed = training.pace if trained else (None, None)
         if self._job.allocation.gpus and numerics.device == "cpu":
             notes.add("A trial was given a GPU, but PyTorch finds no CUDA device there, so it uses the CPU.")
@@ -116,6 +126,8 @@ class Worker:
             images_per_second=speed,
             seconds=time.perf_counter() - began,
             recomputed=self._recomputed,
+            replaced=self._replaced,
+            microbatch=assignment.microbatch,
             numerics=numerics.key,
             precision=numerics.precision,
             reshaped=training.reshaped,
@@ -124,18 +136,23 @@ class Worker:
             unreadable={name: why for reader in readers for name, why in reader.unreadable.items()},
         )
 
-    def _run_epoch(self, training: "TrialTrainer | Probe", checkpoint: str) -> dict[str, float]:
+    def _run_epoch(
+        self, training: "TrialTrainer | Probe", microbatch: int | None
+    ) -> tuple[Scores | None, dict[str, float]]:
         epoch = training.epochs_done
         if not isinstance(training, Probe):
+            training.limit = microbatch
             training.log({key: self._plan.shown(epoch)[key] for key in ("trainable_layers", "batch_size")})
         scores, metrics = training.run_epoch(self._plan.stages[epoch])
+        # A refit has trained on the images that it was scored on.
+        return (None, {}) if self._assignment is not None and self._assignment.with_val else (scores, metrics)
+
+    def _save_epoch(self, training: "TrialTrainer | Probe", checkpoint: str, scores: Scores | None) -> None:
         self._save(checkpoint, "weights", training.scored_weights)
         if not isinstance(training, Probe) and training.epochs_done < len(self._plan.stages):
             self._save(checkpoint, "state", training.resumable_state())
-        if self._assignment is not None and self._assignment.with_val:
-            return {}  # it has trained on the images that it was scored on
-        self._save(checkpoint, "val", scores)
-        return metrics
+        if scores is not None:
+            self._save(checkpoint, "val", scores)
 
     def _save(self, checkpoint: str, part: Part, content: Any) -> None:
         name, folder = checkpoint_file(checkpoint, part), self._job.folder
@@ -160,21 +177,38 @@ class Worker:
         checkpoints, scores_only = assignment.checkpoints, assignment.purpose != "train"
         plan = self._plan = self._job.plan(self._job.sweep.full_space.config(assignment.config))
         self.training = training = self._new_training(plan, assignment)
+        whole = set()
         for epochs in range(len(checkpoints), 0, -1):
             trains_on = not (scores_only and epochs == len(checkpoints))
-            weights = self._load(checkpoints[epochs - 1], "weights")
-            rest = self._load(checkpoints[epochs - 1], "state") if trains_on and weights is not None else None
-            if weights is not None and (rest is not None or not trains_on):
+            if (weights := self._load(checkpoints[epochs - 1], "weights")) is None:
+                continue
+            whole.add(checkpoints[epochs - 1])
+            rest = self._load(checkpoints[epochs - 1], "state") if trains_on else None
+            if rest is not None or not trains_on:
                 training.restore(plan.stages[epochs - 1], weights, rest)
                 break
         missing = len(checkpoints) - training.epochs_done
         self._recomputed += missing
         while training.epochs_done < len(checkpoints):
-            self._run_epoch(training, checkpoints[training.epochs_done])
+            self._recompute(training, assignment, whole)
         if missing and scores_only:  # afresh, so that just the weights that were scored are in place
             self.end()
-            return self._catch_up(assignment)
+            names = tuple(map(self._current, checkpoints))
+            return self._catch_up(dataclasses.replace(assignment, checkpoints=names))
         return training
+
+    def _recompute(self, training: "TrialTrainer | Probe", assignment: Assignment, whole: set[str]) -> None:
+        """The next epoch. It gets its old name back only if it gives the old figures."""
+        name = assignment.checkpoints[epoch := training.epochs_done]
+        recorded = assignment.recorded[epoch] if assignment.recorded else None
+        scores, metrics = self._run_epoch(training, (recorded or assignment).microbatch)
+        if recorded is not None and not _agree(recorded.rescored or recorded.metrics, metrics):
+            self._replaced[name] = (f"{assignment.owner}-{digest(name, metrics)[:12]}", metrics)
+        if recorded is not None or name not in whole:
+            self._save_epoch(training, self._current(name), scores)
+
+    def _current(self, checkpoint: str) -> str:
+        return self._replaced[checkpoint][0] if checkpoint in self._replaced else checkpoint
 
     def _load(self, checkpoint: str, part: Part) -> Any:
         """None, on every rank, if any rank cannot read it."""

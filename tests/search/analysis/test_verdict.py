@@ -28,3 +28,12 @@ def test_the_verdict_weighs_the_lead_against_sampling_error(tmp_path, right, wor
     assert words in verdict.sentences[0] and "optimistic" in verdict.sentences[1]
     (recipe,) = (contender for contender in verdict.contenders if contender.trial.recipe)
     assert recipe.error == pytest.approx(1.96 * (0.75 * 0.25 / 400) ** 0.5, rel=0.1)
+
+
+def test_the_verdict_names_a_recipe_that_failed_before_it_claims_anything(tmp_path):
+    failed, searched = trial_with(0, [0.9], "failed", recipe="full"), trial_with(2, [0.9])
+    missing = "Trial 0 (full) failed, so this verdict is without it."
+    trials = [failed, trial_with(1, [0.5], recipe="plain"), searched]
+    first, second, _ = compare_with_recipes(trials, GOAL, Folder(tmp_path)).sentences
+    assert first == missing and "beats the best remaining recipe (plain)" in second
+    assert compare_with_recipes([failed, searched], GOAL, Folder(tmp_path)).sentences == [missing]

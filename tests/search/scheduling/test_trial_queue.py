@@ -2,6 +2,8 @@ import pytest
 from samples import settings
 
 import thawtune
+from thawtune.search.scheduling import grid
+from thawtune.search.setup import preparation
 
 pytestmark = pytest.mark.usefixtures("inline")
 SPACE = {"lr": [0.01, 0.02, 0.03], "head_epoch": [None, 1], "batch_multiplier": [1, 2]}
@@ -25,3 +27,24 @@ def test_a_resume_does_not_draw_the_left_out_keys_afresh(images, tmp_path):
     thawtune.run(settings(images, space, epochs=1, search=search), tmp_path, quiet=True)
     trials = thawtune.resume(tmp_path, trials=3, quiet=True).trials
     assert [trial.trial for trial in trials if trial.config["lr"] == 0.005] == [3]  # after the recipes
+
+
+def test_a_large_grid_compiles_only_its_first_batch_before_it_starts(images, tmp_path, monkeypatch):
+    compiled, compile_plan = [], preparation.compile_plan
+    monkeypatch.setattr(
+        preparation, "compile_plan", lambda *given: compiled.append(1) or compile_plan(*given)
+    )
+    space = {"lr": [n / 1e4 for n in range(1, 1001)], "weight_decay": [n / 100 for n in range(100)]}
+    results = thawtune.run(settings(images, space, epochs=1, search={"trials": 2}), tmp_path, quiet=True)
+    assert (len(results.trials), len(compiled)) == (2, grid.BATCH)
+
+
+def test_a_grid_of_several_batches_tries_each_plan_once(images, tmp_path, monkeypatch):
+    monkeypatch.setattr(grid, "BATCH", 2)
+    thawtune.run(settings(images, SPACE, epochs=2, search={"trials": 3}), tmp_path, quiet=True)
+    results = thawtune.resume(tmp_path, trials=20, quiet=True)
+    assert (len(results.trials), len({str(trial.config) for trial in results.trials}), results.state) == (
+        9,
+        9,
+        "finished",
+    )

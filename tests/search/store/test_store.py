@@ -112,3 +112,22 @@ def test_another_machines_lease_holds_until_it_expires_and_its_holder_then_stops
         with pytest.raises(StorageError, match="taken over"):
             first.check()
     first.__exit__()
+
+
+def test_a_holder_that_revives_its_lease_just_after_a_takeover_stops(tmp_path, monkeypatch):
+    def taken_over_first():
+        monkeypatch.setattr(first, "_write", write)
+        second.__enter__()
+        write()
+
+    monkeypatch.setattr(lease.Holder, "is_alive", property(lambda holder: time.time() < holder.expires))
+    first, second = lease.Lease(Folder(tmp_path)).__enter__(), lease.Lease(Folder(tmp_path))
+    write, later = first._write, time.time() + lease.LEASE_SECONDS + 1
+    monkeypatch.setattr(lease.time, "time", lambda: later)
+    monkeypatch.setattr(first, "_write", taken_over_first)
+    with pytest.raises(StorageError, match="taken over"):
+        first.check()
+    second.check()
+    assert len(lease.holders(Folder(tmp_path))) == 1
+    for driver in (first, second):
+        driver.__exit__()

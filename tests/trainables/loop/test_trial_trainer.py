@@ -81,7 +81,7 @@ def test_frozen_layers_stay_identical_and_cached_output_agrees_with_uncached(ima
     rig, uncached = (Rig(images, tmp_path, space, cache=cache, **options) for cache in (True, False))
     start = read_tree(rig.folder, rig.job.models[model].weights_file)
     worker = rig.begin()
-    for blocks, (plain, weights) in zip(rig.prepared.grid[0].trainable, uncached.train(), strict=True):
+    for blocks, (plain, weights) in zip(rig.prepared.grid.first[0].trainable, uncached.train(), strict=True):
         report, network = worker.step(), worker.training.network
         assert all(worker.training.trainer.state.model.shortcuts.values())
         trainable = {

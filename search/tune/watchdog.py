@@ -1,0 +1,60 @@
+"""Notices where nothing happens: a step that does not end, or a sweep in which no trial runs."""
+
+import time
+from collections.abc import Mapping
+
+import ray
+from ray.tune.experiment import Trial as TuneTrial
+
+from thawtune.search.scheduling.coordinator import Coordinator, Task
+from thawtune.search.tune.ray_start import last_complaint
+from thawtune.spaces.errors import SweepError
+from thawtune.spaces.units import duration_text
+from thawtune.trainables.runtime.job import Failure
+
+NOTE_SECONDS, GIVE_UP_SECONDS = 45.0, 300.0  # without any running trial
+
+
+class Watchdog:
+    def __init__(self, coordinator: Coordinator, tasks: Mapping[TuneTrial, Task], may_grow: bool) -> None:
+        self._coordinator, self._tasks, self._may_grow = coordinator, tasks, may_grow
+        self._began: dict[TuneTrial, float] = {}  # each one's step
+        self._last_active = time.monotonic()
+        self._has_spoken = False
+        self.killed: dict[TuneTrial, Failure] = {}
+
+    def stepped(self, trial: TuneTrial) -> None:
+        self._began[trial] = self._last_active = time.monotonic()
+
+    def check(self) -> None:
+        self._began = {trial: began for trial, began in self._began.items() if trial in self._tasks}
+        now, running = time.monotonic(), [t for t in self._began if t.status == TuneTrial.RUNNING]
+        for trial in running:
+            failure = self._coordinator.verdict_on(self._tasks[trial], now - self._began[trial])
+            actor = trial.temporary_state.ray_actor
+            if failure is not None and actor is not None and trial not in self.killed:
+                self.killed[trial] = failure
+                ray.kill(actor)
+        if running or not self._tasks:
+            self._last_active, self._has_spoken = now, False
+            return
+        idle, are_paused = now - self._last_active, all(t.status == TuneTrial.PAUSED for t in self._tasks)
+        # On a cluster, a place may yet come free or be added.
+        if idle > GIVE_UP_SECONDS and (are_paused or not self._may_grow):
+            raise SweepError(f"No trial has run for {duration_text(idle)}. {self._cause(are_paused)}")
+        if idle > NOTE_SECONDS and not self._has_spoken:
+            self._has_spoken = True
+            self._coordinator.progress.note(
+                f"No trial has run for {duration_text(NOTE_SECONDS)}. {self._cause(are_paused)}"
+            )
+
+    def _cause(self, are_paused: bool) -> str:
+        if are_paused:
+            return "The scheduler has paused every trial and resumes none."
+        if not self._may_grow:
+            return f"Ray starts no worker. {last_complaint()}"
+        free = ray.available_resources()
+        return (
+            f"Ray has started no worker with {self._coordinator.job.allocation}. Of the cluster, "
+            f"{free.get('CPU', 0):g} CPUs and {free.get('GPU', 0):g} GPUs are free. {last_complaint()}"
+        )

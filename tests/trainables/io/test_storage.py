@@ -1,0 +1,57 @@
+import os
+import signal
+
+import pyarrow.fs
+import pytest
+import servers
+
+from thawtune.trainables.io import storage
+from thawtune.trainables.io.storage import Folder
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with servers.s3() as started:
+        yield Folder(f"{started.address}/run")
+
+
+@pytest.mark.slow
+def test_a_write_that_raises_half_way_publishes_nothing(bucket):
+    def pieces():
+        yield b"half"
+        raise ValueError
+
+    bucket.write_pieces("old", lambda: [b"who", b"le"])
+    bucket.write_pieces("empty", list)
+    for name in ("old", "new"):
+        with pytest.raises(ValueError):
+            bucket.write_pieces(name, pieces)
+    assert (bucket.sizes(), bucket.read("old")) == ({"old": 5, "empty": 0}, b"whole")
+
+
+@pytest.mark.slow
+def test_ctrl_c_during_a_write_leaves_a_whole_object(bucket, monkeypatch):
+    def interrupted(fs, path, pieces):
+        write(fs, path, (os.kill(os.getpid(), signal.SIGINT) or piece for piece in pieces))
+
+    write, before = storage._write_stream, signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(storage, "_write_stream", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Folder(f"{bucket.location}2").write("record", b"whole")
+    signal.signal(signal.SIGINT, before)
+    assert Folder(f"{bucket.location}2").read("record") == b"whole"
+
+
+@pytest.mark.parametrize(("found", "used"), [("ap-south-1", "ap-south-1"), (None, "eu-west-1")])
+def test_a_buckets_own_region_goes_before_the_environments(monkeypatch, found, used):
+    def resolve(name):
+        if found is None:
+            raise OSError("no answer")
+        return found
+
+    for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    monkeypatch.setattr(pyarrow.fs, "resolve_s3_region", resolve)
+    monkeypatch.setattr(pyarrow.fs, "S3FileSystem", lambda **settings: settings["region"])
+    assert storage._bucket.__wrapped__("photos") == used
