@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from thawtune.spaces.errors import InputError, some, suggest
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.labels import SEVERAL_LABELS
-from thawtune.trainables.data.vocabulary import words
+from thawtune.trainables.data.listing import SPLIT_NAMES
+from thawtune.trainables.data.vocabulary import ORIGINS, words
 
 if TYPE_CHECKING:
     from thawtune.trainables.data.table_files import Table
@@ -18,40 +19,29 @@ _USUAL_NAMES = {
         "filename file image imagename imagefile img",
         "imageid idcode id",
     ),
-    "label": ("label labels", "class classname category target species breed diagnosis"),
+    "label": ("label labels", "class classname category target species breed diagnosis", "classid labelid"),
     "split": ("split", "set subset dataset"),
     "group": ("group groupid",),
 }
-# The widest first. Images that share one of these are too alike to stand on both sides of a split.
-_ORIGINS = ("patient", "subject", "participant", "person", "case", "lesion", "study", "slide", "video")
 _NO_LABELS = {
     *("fold", "folds", "kfold", "cv", "split", "partition", "train", "valid", "test", "index", "unnamed"),
-    *("width", "height", "size", "date", "time", "timestamp", "url", "caption", "text", "mask", *_ORIGINS),
+    *("width", "height", "size", "date", "time", "timestamp", "url", "caption", "text", "mask", *ORIGINS),
 }
-_TICKS = {
-    "1": True,
-    "1.0": True,
-    "1,0": True,
-    "true": True,
-    "0": False,
-    "0.0": False,
-    "0,0": False,
-    "false": False,
-}
+_TICKS = dict.fromkeys(("1", "1.0", "1,0", "true"), True) | dict.fromkeys(("0", "0.0", "0,0", "false"), False)
 
 
 class NoLabelsError(InputError):
     """A table lists images without labels."""
 
 
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def named(header: list[str], role: str, data: Data) -> list[int]:
     given = getattr(data, f"{role}_field")
-    for names in [[_bare(given)]] if given else [tier.split() for tier in _USUAL_NAMES[role]]:
-        if found := [index for index, name in enumerate(header) if _bare(name) in names]:
+    for names in [[bare(given)]] if given else [tier.split() for tier in _USUAL_NAMES[role]]:
+        if found := [index for index, name in enumerate(header) if bare(name) in names]:
             return found
     return []
 
@@ -88,7 +78,7 @@ def _lacking(table: "Table", role: str) -> str:
     )
 
 
-def _spare(table: "Table", places: dict[str, int]) -> list[int]:
+def spare_columns(table: "Table", places: dict[str, int]) -> list[int]:
     return [place for place, name in enumerate(table.header) if name and place not in places.values()]
 
 
@@ -96,7 +86,7 @@ def read_labels(
     table: "Table", places: dict[str, int], data: Data, warnings: list[str], literal: bool
 ) -> list[str]:
     """From the label's column, from the only other one, which it enters in `places`, or from one-hot ones."""
-    spare, header = _spare(table, places), table.header
+    spare, header = spare_columns(table, places), table.header
     ticked = [p for p in spare if all(cells[p].lower() in _TICKS for _, cells in table.rows)]
     if "label" in places:
         together = [*ticked, places["label"]]
@@ -130,29 +120,18 @@ def _ticks(cells: list[str], places: list[int]) -> list[int]:
     return [place for place in places if _TICKS.get(cells[place].lower())]
 
 
-def likely_group(table: "Table", places: dict[str, int], classes: int, warnings: list[str]) -> int | None:
-    """A column such as `patient_id`, if it has enough values to split by. Other ids may get a warning."""
-    origins, doubtful = {}, []
-    for place in _spare(table, places):
-        name = _bare(table.header[place])
-        found = re.fullmatch(rf"({'|'.join(_ORIGINS)})(id|no|nr|num|number|name|code|(instance)?uid)?", name)
-        if found or words(table.header[place])[-1:] == ["id"]:
-            values = [cell for cell in table.column(place) if cell]
-            count = len(set(values))
-            if found and 2 * classes <= count < len(values):
-                origins[place] = _ORIGINS.index(found[1])
-            elif (1 if found else 2 * classes) < count < len(values):
-                doubtful.append(table.header[place])
-    if origins:
-        place = min(origins, key=origins.__getitem__)
-        name = table.header[place]
-        warnings.append(
-            f"Images with the same '{name}' count as a group. `data.group_field: none` ignores it."
-        )
-        return place
-    for name in doubtful[:1]:
-        warnings.append(
-            f"Several rows of {table.path} share a '{name}'. If their images are alike, set data.group_field "
-            "to it, so that they stay on one side of the split; otherwise to none."
-        )
-    return None
+def split_names(column: str) -> dict[str, str]:
+    """By what its cells may say. One such as `is_valid` has ticks."""
+    ticked = next((SPLIT_NAMES[word] for word in words(column) if word in SPLIT_NAMES), None)
+    other = "val" if ticked == "train" else "train"
+    return SPLIT_NAMES | {cell: ticked if tick else other for cell, tick in _TICKS.items() if ticked}
+
+
+def unused_splits(table: "Table", places: dict[str, int], labels: set[str]) -> list[str]:
+    """Warnings. A one-hot column may be called train."""
+    return [
+        f"The column '{name}' of {table.path} is not used. If it is the split, set data.split_field to it."
+        for place in spare_columns(table, places)
+        for name, cells in [(table.header[place], {cell.lower() for cell in table.column(place)})]
+        if len(cells) > 1 and cells <= split_names(name).keys() and name not in labels
+    ]

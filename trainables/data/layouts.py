@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from thawtune.spaces.errors import InputError, some
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data import columns, folders, vocabulary
+from thawtune.trainables.data.grouping import group_by_names
 from thawtune.trainables.data.listing import SPLIT_NAMES, Entry, Listing
 from thawtune.trainables.data.nesting import settle_nesting
 from thawtune.trainables.data.table_files import TABLE_SUFFIXES, read_table
@@ -39,11 +40,13 @@ def list_layout(root: str, field: str, data: Data) -> Listing:
         else:
             listing.warnings.append(f"Not used, as it has neither class folders nor a table: {given}.")
     if in_folders:
-        if data.group_field:
+        if (data.group_field or "none").lower() != "none":
             raise InputError("data.group_field: class folders have no columns. List the images in a CSV.")
         for table in _tables(passed)[:_MOST_TABLES] if data.class_level is None else ():
             _compare(table, [entry for _, entry in in_folders], field, data, listing)
         listing.entries += settle_nesting(in_folders, field, data.class_level, listing.warnings)
+        if data.group_field is None and not any(e.group for e in listing.entries):
+            group_by_names(listing, root)
     return listing
 
 

@@ -1,6 +1,7 @@
 """What the folders within class folders are: more of the class, masks, splits, or the true classes."""
 
 import os
+import re
 from collections import Counter
 
 from thawtune.spaces.errors import InputError, some
@@ -23,6 +24,7 @@ def settle_nesting(
     has_splits = splits.keys() == inner and "train" in splits.values() and (level or 1) == 1
     if level is None:
         _check_outermost(placed, field, 3 if has_splits else 2)
+        warnings += _doubts(placed, set() if has_splits else inner)
     if has_splits and all(entry.split == "train" for _, entry in placed):
         return [entry._replace(split=splits[parts[1]]) for parts, entry in placed]
     if level is None:
@@ -81,3 +83,17 @@ def _check_outermost(placed: list[Placed], field: str, first_level: int) -> None
             f"{field}: the folders {some(outer, 3)} look like parts of a data set, not like classes. "
             f"Set {field} to the table that has the labels; if they are the classes, {keep}."
         )
+
+
+def _doubts(placed: list[Placed], inner: set[str]) -> list[str]:
+    """Warnings about outermost folders that are probably the classes. `inner` has the names in those."""
+    outer, keep = {parts[0] for parts, _ in placed}, "To confirm that, set data.class_level: 1."
+    if odd := sorted(name for name in outer if vocabulary.is_filler(name) or name.lower() == "all"):
+        return [f"Taken for a class, whatever the name suggests: {some(odd)}. {keep}"]
+    kinds = {tuple(vocabulary.words(name)) for name in inner}
+    if "" in inner or len(kinds) < 2 * len(outer) or any(re.search(r"\d", name) for name in inner):
+        return []
+    return [
+        f"The classes are the folders {some(sorted(outer), 3)}. For those within, such as {min(inner)}, "
+        "set data.class_level: 2."
+    ]

@@ -10,6 +10,7 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data import columns
 from thawtune.trainables.data.containers import embedded_member
 from thawtune.trainables.data.finding import ImageFinder
+from thawtune.trainables.data.grouping import likely_group
 from thawtune.trainables.data.labels import SEVERAL_LABELS, check_labels
 from thawtune.trainables.data.listing import SPLIT_NAMES, Entry, Listing, composed
 from thawtune.trainables.data.table_files import Table, read_table
@@ -46,9 +47,11 @@ def list_table(path: str, data: Data, literal: bool = False) -> Listing:
     if "label" in places and (names := table.classes.get(table.header[places["label"]])):
         listing.classes = [composed(_whole(name)) for name in names]
     if not literal and "group" not in places and data.group_field is None:
-        group = columns.likely_group(table, places, len(set(labels)), listing.warnings)
+        group = likely_group(table, places, len(set(labels)), listing.warnings)
         if group is not None:
             places["group"], listing.has_guessed_groups = group, True
+    if "split" not in places and data.split_field is None:
+        listing.warnings += columns.unused_splits(table, places, set(labels))
     seen: dict[str, tuple[int, Entry]] = {}
     entries = _entries(table, places, labels, data, literal)
     for (line, cells), entry in zip(table.rows, entries, strict=True):
@@ -76,11 +79,12 @@ def _entries(
 ) -> list[Entry]:
     column, entries = table.header[places["image"]], []
     sizes = table.embedded.get(column)
+    splits = columns.split_names(table.header[places["split"]] if "split" in places else "")
     starts = [0, *itertools.accumulate(sizes or ())]
     finder = None if sizes else ImageFinder(table.path, data.images, table.column(places["image"]), literal)
     for row, ((line, cells), label) in enumerate(zip(table.rows, labels, strict=True)):
         where, given = f"{table.path}, line {line}", {role: cells[place] for role, place in places.items()}
-        image, split = given["image"], SPLIT_NAMES.get(plain_word(given.get("split", "train")))
+        image, split = given["image"], splits.get(plain_word(given.get("split", "train")))
         if not (image or sizes) or not label:
             raise InputError(f"{where}: the row needs an image and a label. Fill it in or remove it.")
         if {"\n", "\0"} & set(image + label):

@@ -7,24 +7,14 @@ from collections.abc import Collection
 
 from thawtune.trainables.data.listing import SPLIT_NAMES
 
-_FILLERS = {
-    "set",
-    "data",
-    "dataset",
-    "split",
-    "images",
-    "image",
-    "imgs",
-    "img",
-    "pictures",
-    "photos",
-    "files",
-}
-_NO_CLASS = {"unlabeled", "unlabelled", "jpeg", "jpg", "png", "jpegimages"}
+# The widest first. Images that share one of these are too alike to stand on both sides of a split.
+ORIGINS = ("patient", "subject", "participant", "person", "case", "lesion", "study", "slide", "video")
+_FILLERS = {"set", "files", "data", "dataset", "images", "image", "imgs", "img", "photos", "pictures"}
+_NO_CLASS = {"split", "unlabeled", "unlabelled", "unsorted", "jpeg", "jpg", "png", "jpegimages"}
 _PARTS = {"fold", "part", "batch", "shard", "chunk", "split", "images"}
 _MASKS = {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "groundtruth"}
 _BESIDE_PHOTOS = {*_MASKS, "truth", "labels", "annotations", "thumbnails", "thumbs"}
-_MASK_ENDING = re.compile(rf"[\W_]+(?:{'|'.join(_MASKS)})(?:[\W_]*\d{{1,2}})?$", re.IGNORECASE)
+_MASK_ENDING = re.compile(rf"[\s._-]+(?:{'|'.join(_MASKS)})(?:[\s._-]*\d{{1,2}})?$", re.IGNORECASE)
 
 
 def words(name: str) -> list[str]:
@@ -45,7 +35,10 @@ def splits_named(names: Collection[str]) -> dict[str, str]:
     for name in names:
         splits = [SPLIT_NAMES[word] for word in words(name) if word in SPLIT_NAMES]
         if len(splits) == 1:
-            found[name] = (splits[0], tuple(w for w in words(name) if w not in SPLIT_NAMES.keys() | _FILLERS))
+            found[name] = (
+                splits[0],
+                tuple(w for w in words(name) if w not in {*SPLIT_NAMES, *_FILLERS, "split"}),
+            )
     pairs = set(found.values())
     return {
         name: split
@@ -63,7 +56,7 @@ def are_parts(names: Collection[str]) -> bool:
     """Such as `images_part_1` and `images_part_2`, or `images` and `masks`."""
     if are_numbered(names) and _PARTS & set(words(min(names))):
         return True
-    return any(map(is_filler, names)) and all(is_filler(n) or is_beside_photos(n) for n in names)
+    return any(map(is_filler, names)) and all(is_filler(n) or _BESIDE_PHOTOS & set(words(n)) for n in names)
 
 
 @functools.lru_cache(4096)

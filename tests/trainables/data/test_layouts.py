@@ -1,6 +1,7 @@
 import io
 import json
 import random
+import re
 import tempfile
 import zipfile
 from collections import namedtuple
@@ -76,6 +77,41 @@ def test_a_competitions_folder_points_to_its_table(tmp_path, others):
     with pytest.raises(InputError, match=r"train\.csv"):
         catalog_of(tmp_path)
     assert catalog_of(tmp_path / "train.csv").classes == ["a", "b"]
+
+
+@pytest.mark.parametrize("pattern", ["{label}/Patient_{third}/{n}.png", "{label}/person{third}_scan_{n}.png"])
+def test_a_patient_that_paths_name_stays_on_one_side(tmp_path, pattern):
+    catalog = catalog_of(filed(tmp_path, pattern))
+    train, val = (
+        {int(re.search(r"(\d+)\.png", e.name)[1]) % 3 for e in s.entries} for s in catalog.splits.values()
+    )
+    assert (len(train), len(val), train & val) == (2, 1, set()) and "count as a group" in catalog.warnings[0]
+    assert catalog_of(tmp_path, group_field="none").warnings == []
+
+
+@pytest.mark.parametrize("pattern", ["person_{half}/{n}.png", "{label}/case_{n}.png"])
+def test_persons_that_are_the_classes_and_numbered_images_are_no_groups(tmp_path, pattern):
+    assert catalog_of(filed(tmp_path, pattern)).warnings == []
+
+
+def test_folders_that_could_be_finer_classes_or_none_get_a_warning(tmp_path):
+    for pattern in ("dog/{label} hound/{n}.png", "cat/{label} tabby/{n}.png"):
+        filed(tmp_path / "finer", pattern)
+    assert "set data.class_level: 2" in catalog_of(tmp_path / "finer").warnings[0]
+    assert len(catalog_of(tmp_path / "finer", class_level=2).classes) == 4
+    filed(filed(tmp_path / "none", "{label}/{n}.png"), "Unlabeled/{n}.png")
+    assert "suggests: Unlabeled" in catalog_of(tmp_path / "none").warnings[0]
+
+
+def test_masks_are_found_beside_photos_with_brackets_in_their_names(tmp_path):
+    for ending in ("", "_mask", "_mask_1"):
+        filed(tmp_path, "{label}/scan ({n})" + ending + ".png")
+    assert sum(map(len, catalog_of(tmp_path).splits.values())) == 12
+
+
+def test_photos_and_their_segmentations_are_no_classes(tmp_path):
+    with pytest.raises(InputError, match="look like parts of a data set"):
+        catalog_of(filed(filed(tmp_path, "JPEGImages/{n}.png"), "SegmentationClass/{n}.png"))
 
 
 def test_parts_are_no_classes(tmp_path):

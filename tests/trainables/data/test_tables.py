@@ -195,3 +195,14 @@ def test_names_that_repeat_in_class_folders_go_by_the_label_or_are_refused(folde
     )
     with pytest.raises(InputError, match=r"'000\.png' could be"):
         from_text(folder, tmp_path, "file,label\n" + lines("{},is {}\n", rows))
+
+
+@pytest.mark.parametrize(
+    ("name", "train", "val"), [("partition", "Train", "Valid"), ("is_valid", False, True), ("is_train", 1, 0)]
+)
+def test_a_split_column_of_another_name_gets_a_warning_and_can_be_named(folder, tmp_path, name, train, val):
+    rows = [(*row, val if n % 2 else train) for n, row in enumerate(ROWS)]
+    text = f"path,label,{name}\n" + lines("{},{},{}\n", rows)
+    assert f"'{name}'" in from_text(folder, tmp_path, text).warnings[0]
+    held = from_text(folder, tmp_path, text, split_field=name).splits["val"].entries
+    assert [entry.location for entry in held] == [str(folder / path) for path, _ in ROWS[1::2]]
