@@ -96,7 +96,7 @@ def table(root, samples, rng):
 
 
 def indexes(root, samples, rng):
-    classes, forms = sorted({s.label for s in samples}), ["{}", "{}.0", "{:03}"]
+    classes, forms = sorted({s.label for s in samples}), ["{}", "{}.0", "{:03}", "{:.18e}"]
     cells = zip(_cells(root, samples, rng), samples, strict=True)
     rows = [(cell, rng.choice(forms).format(classes.index(s.label)), s.split) for cell, s in cells]
     return {"path": _csv(root / "table.csv", ("file", "target", "split"), rows, rng), "classes": classes}
@@ -105,7 +105,7 @@ def indexes(root, samples, rng):
 def one_hot(root, samples, rng):
     classes, marks = (
         list(dict.fromkeys(s.label for s in samples)),
-        rng.choice([(0, 1), (0.0, 1.0), (False, True)]),
+        rng.choice([(0, 1), (0.0, 1.0), ("0E+00", "1E+00"), (False, True)]),
     )
     cells = zip(_cells(root, samples, rng), samples, strict=True)
     rows = [(cell, s.split, *(marks[name == s.label] for name in classes)) for cell, s in cells]

@@ -1,11 +1,12 @@
 """Which column of a table has the image, the label, the split and the group."""
 
+import functools
 import re
 from typing import TYPE_CHECKING
 
 from thawtune.spaces.errors import InputError, some, suggest
 from thawtune.spaces.sweep import Data
-from thawtune.trainables.data.labels import SEVERAL_LABELS
+from thawtune.trainables.data.labels import SEVERAL_LABELS, whole
 from thawtune.trainables.data.listing import SPLIT_NAMES
 from thawtune.trainables.data.vocabulary import ORIGINS, words
 
@@ -27,7 +28,7 @@ _NO_LABELS = {
     *("fold", "folds", "kfold", "cv", "split", "partition", "train", "valid", "test", "index", "unnamed"),
     *("width", "height", "size", "date", "time", "timestamp", "url", "caption", "text", "mask", *ORIGINS),
 }
-_TICKS = dict.fromkeys(("1", "1.0", "1,0", "true"), True) | dict.fromkeys(("0", "0.0", "0,0", "false"), False)
+_TICKS = {"1": True, "true": True, "0": False, "false": False}
 
 
 class NoLabelsError(InputError):
@@ -87,7 +88,7 @@ def read_labels(
 ) -> list[str]:
     """From the label's column, from the only other one, which it enters in `places`, or from one-hot ones."""
     spare, header = spare_columns(table, places), table.header
-    ticked = [p for p in spare if all(cells[p].lower() in _TICKS for _, cells in table.rows)]
+    ticked = [p for p in spare if all(_tick(cells[p]) is not None for _, cells in table.rows)]
     if "label" in places:
         together = [*ticked, places["label"]]
         if len(ticked) > 1 and all(len(_ticks(cells, together)) == 1 for _, cells in table.rows):
@@ -103,10 +104,12 @@ def read_labels(
     ticked = [place for place in ticked if not {"fold", "valid", "train"} & set(words(header[place])[1:])]
     ticked = [place for place in ticked if header[place] in (data.classes or ())] or ticked
     if len(ticked) < 2:
+        _check_ticks(table, spare)
         raise NoLabelsError(_lacking(table, "label"))
     labels = []
     for line, cells in table.rows:
         if len(names := [header[place] for place in _ticks(cells, ticked)]) != 1:
+            _check_ticks(table, [] if names else spare)
             raise InputError(
                 f"{table.path}, line {line}: "
                 + (f"it has a 1 for {some(names)}. {SEVERAL_LABELS}" if names else "it has a 1 for no class.")
@@ -116,8 +119,24 @@ def read_labels(
     return labels
 
 
+@functools.lru_cache(256)
+def _tick(cell: str) -> bool | None:
+    return _TICKS.get(whole(cell).lower())
+
+
+def _check_ticks(table: "Table", spare: list[int]) -> None:
+    """Names the stray cell of a column that is one-hot otherwise."""
+    for place in spare:
+        strays = [(line, cells[place]) for line, cells in table.rows if _tick(cells[place]) is None]
+        if 0 < 10 * len(strays) < len(table.rows):
+            line, cell = strays[0]
+            raise InputError(
+                f"{table.path}, line {line}: '{table.header[place]}' must be 0 or 1; got '{cell}'."
+            )
+
+
 def _ticks(cells: list[str], places: list[int]) -> list[int]:
-    return [place for place in places if _TICKS.get(cells[place].lower())]
+    return [place for place in places if _tick(cells[place])]
 
 
 def split_names(column: str) -> dict[str, str]:

@@ -12,8 +12,16 @@ NUMERIC_TARGETS = "Numeric targets are not supported yet."
 _AS_THEY_ARE = "If each is one class, list them under data.classes."
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _WHOLE = re.compile(r"-?\d{1,18}")
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?e\+0\d", re.IGNORECASE)
 _MISSING = ("na", "null", "n/a", "nan", "#n/a")  # the first two are also names
 _FEW_NUMBERS = 20
+
+
+def whole(cell: str, literal: bool = False) -> str:
+    """A spreadsheet, pandas or NumPy may have turned the number 3 into 3.0 or 3.00e+00."""
+    if not literal and _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
 
 
 def check_labels(where: str, labels: Iterable[str], classes: Sequence[str] | None) -> list[str]:

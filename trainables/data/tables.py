@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.section import plain_word
@@ -11,7 +10,7 @@ from thawtune.trainables.data import columns
 from thawtune.trainables.data.containers import embedded_member
 from thawtune.trainables.data.finding import ImageFinder
 from thawtune.trainables.data.grouping import likely_group
-from thawtune.trainables.data.labels import SEVERAL_LABELS, check_labels
+from thawtune.trainables.data.labels import SEVERAL_LABELS, check_labels, whole
 from thawtune.trainables.data.listing import SPLIT_NAMES, Entry, Listing, composed
 from thawtune.trainables.data.table_files import Table, read_table
 from thawtune.trainables.data.vocabulary import words
@@ -39,13 +38,13 @@ def list_table(path: str, data: Data, literal: bool = False) -> Listing:
     table, listing = read_table(path, data), Listing("decoded")
     places = columns.find_columns(table, data)
     labels = [
-        composed(_whole(label))
+        composed(whole(label, literal))
         for label in columns.read_labels(table, places, data, listing.warnings, literal)
     ]
     if not any(labels):
         raise columns.NoLabelsError(f"{path}: no row has a label.")
     if "label" in places and (names := table.classes.get(table.header[places["label"]])):
-        listing.classes = [composed(_whole(name)) for name in names]
+        listing.classes = [composed(whole(name)) for name in names]
     if not literal and "group" not in places and data.group_field is None:
         group = likely_group(table, places, len(set(labels)), listing.warnings)
         if group is not None:
@@ -69,11 +68,6 @@ def list_table(path: str, data: Data, literal: bool = False) -> Listing:
     return listing
 
 
-def _whole(cell: str) -> str:
-    """A spreadsheet or pandas may have turned the number 3 into 3.0."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
-
-
 def _entries(
     table: Table, places: dict[str, int], labels: list[str], data: Data, literal: bool
 ) -> list[Entry]:
@@ -94,7 +88,7 @@ def _entries(
                 f"{where}: the split must be train, val or test; got '{given['split']}'. "
                 "If that column is no split, set data.split_field: none."
             )
-        group = composed(_whole(given.get("group", ""))).casefold()
+        group = composed(whole(given.get("group", ""))).casefold()
         if finder is not None:
             entries.append(Entry(finder.find(image, (label, given.get("split", ""))), label, split, group))
         else:

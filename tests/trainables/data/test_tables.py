@@ -181,6 +181,8 @@ def test_one_hot_columns_allow_one_tick_and_one_of_them_alone_gets_a_warning(fol
     assert "one-hot columns for 3 classes" in from_text(folder, tmp_path, text, label_field="red").warnings[0]
     with pytest.raises(InputError, match=r"line 2: it has a 1 for blue, red\. Several labels"):
         from_text(folder, tmp_path, text.replace("1,0,0", "1,0,1", 1))
+    with pytest.raises(InputError, match="line 2: 'green' must be 0 or 1; got 'n/a'"):
+        from_text(folder, tmp_path, text.replace("1,0,0", "1,n/a,0", 1))
 
 
 def test_a_missing_file_is_not_replaced_by_its_namesake_in_another_folder(folder, tmp_path):
