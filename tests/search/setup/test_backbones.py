@@ -5,6 +5,7 @@ import random
 
 import pytest
 import tiny
+import torch
 from samples import curves, settings, sweep_file
 from torch import nn
 
@@ -118,3 +119,22 @@ def test_the_estimate_grows_with_the_work_and_foresees_the_disk(images, tmp_path
         assert 0.6 < small[key] / used < 1.6, key
     assert estimate("epochs=900")["seconds"] > 2 * small["seconds"]
     assert estimate("epochs=900", "search.time_budget=10s")["seconds"] <= 30
+
+
+def test_plan_warns_of_resources_that_run_refuses_and_of_a_key_that_nothing_reads(images, tmp_path, capsys):
+    values = settings(images, {"custom": {"zoom": [1, 2]}}, model="test_resnet", weights="none")
+    values["resources"] = {"cpus": 999}
+    assert main(["plan", str(sweep_file(tmp_path, values))]) == 0
+    printed = capsys.readouterr().out
+    assert "a trial asks for 999 CPU" in printed and "Nothing reads space.custom.zoom" in printed
+
+
+def test_a_probe_of_a_distilled_model_scores_as_its_exported_model_does(images, tmp_path, inline):
+    model = "deit_tiny_distilled_patch16_224"
+    values = settings(images, {"probe": True}, model=model, weights="none", epochs=1)
+    values["data"]["image_size"] = 32
+    results = thawtune.run(values, tmp_path, quiet=True)
+    network, paths = results.best_model(), sorted(images.glob("val/*/*"))
+    labels = torch.tensor([results.classes.index(path.parent.name) for path in paths])
+    loss = nn.functional.cross_entropy(network(torch.stack(list(map(network.preprocess, paths)))), labels)
+    assert results.best_trial.best.metrics["val_loss"] == pytest.approx(loss.item(), rel=0.02)
