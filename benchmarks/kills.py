@@ -70,14 +70,17 @@ def kill(process: multiprocessing.process.BaseProcess) -> None:
     process.join()
 
 
-def results_of(out: Path) -> Any:
+def results_of(out: Path) -> dict[str, Any]:
     results = thawtune.load(out)
-    trials = {
-        json.dumps(trial.config): (trial.status, [epoch.metrics for epoch in trial.history], trial.test)
-        for trial in results.trials
+    trials = sorted(results.trials, key=lambda trial: json.dumps(trial.config))
+    return {
+        "state": results.state,
+        "trials": [(trial.config, trial.status) for trial in trials],
+        "curves": [[epoch.metrics for epoch in trial.history] for trial in trials],
+        "test scores": [trial.test for trial in trials],
+        "winner": results.best_config,
+        "weights": tensors_digest(results.best_model().state_dict()),
     }
-    weights = tensors_digest(results.best_model().state_dict())
-    return results.state, len(results.trials), trials, results.best_config, weights
 
 
 def contents(out: Path) -> dict[Path, bytes]:
@@ -85,8 +88,9 @@ def contents(out: Path) -> dict[Path, bytes]:
 
 
 def harm(out: Path, rng: random.Random) -> str:
-    """Each entry of the folder is as likely to suffer, however many files it has."""
-    entry = rng.choice(sorted(out.iterdir()))
+    """Checkpoints and trials' records suffer most often."""
+    entries = sorted(out.iterdir())
+    (entry,) = rng.choices(entries, [4 if path.name in ("checkpoints", "trials") else 1 for path in entries])
     files = sorted(path for path in entry.rglob("*") if path.is_file()) if entry.is_dir() else [entry]
     if not files or (entry.is_dir() and rng.random() < 0.25):
         shutil.rmtree(entry)
@@ -110,7 +114,8 @@ def one_kill(file: Path, seconds: float, expected: Any, rng: random.Random, on_r
     harmed = harm(out, rng) if has_begun and rng.random() < 0.5 else "nothing" if has_begun else "not begun"
     before, status = contents(out), status_of(["resume", out] if has_begun else anew, log, on_ray)
     if status == 0:
-        return harmed, "unbroken" if results_of(out) == expected else "WRONG: other results"
+        differing = [key for key, value in results_of(out).items() if value != expected[key]]
+        return harmed, f"WRONG: other {', '.join(differing)}" if differing else "unbroken"
     if status == 2 and ":" in harmed and "Traceback" not in log.read_text():
         return harmed, "refused" if contents(out) == before else "WRONG: refused, with changes"
     return harmed, f"WRONG: status {status}: {log.read_text()[-500:]}"

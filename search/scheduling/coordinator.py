@@ -118,9 +118,13 @@ class Coordinator:
         """Scores the test split, now that the choice is made, and recomputes best weights that are gone."""
         trials, checkpoints = list(self._recorder.trials.values()), self._recorder.checkpoints
         checkpoints.bring_needed(trials)
-        chosen = [t for t in finalists(trials) if "test" in self.job.catalog.splits and not t.test]
-        chosen += [t for t in ranked(trials)[:KEPT_TRIALS] if not checkpoints.is_whole(t.best.checkpoint)]
-        return [Task(t, self.job.plan(t.full_config), "score") for t in {t.trial: t for t in chosen}.values()]
+        lost = [t for t in ranked(trials)[:KEPT_TRIALS] if not checkpoints.is_whole(t.best.checkpoint)]
+        tested = {t.trial for t in finalists(trials) if "test" in self.job.catalog.splits}
+        chosen = {t.trial: t for t in [*(t for t in trials if t.trial in tested and not t.test), *lost]}
+        return [
+            Task(trial, self.job.plan(trial.full_config), "score" if number in tested else "restore")
+            for number, trial in chosen.items()
+        ]
 
     def _reopen(self, task: Task) -> bool:
         """Takes the epochs that other trials have trained. Returns whether there is more to do."""
@@ -147,7 +151,7 @@ class Coordinator:
         task.step = Step(max(1, lost + (task.purpose == "train")), task.purpose == "score")
         if task.lacks_memory:  # the microbatches that these had may not fit any more
             history = tuple(epoch.model_copy(update={"microbatch": trial.microbatch}) for epoch in history)
-        purpose: Purpose = "train" if task.purpose == "train" else "score"
+        purpose: Purpose = "score" if task.purpose in ("refit", "score refit") else task.purpose
         owner = owner_name(self.job.sweep_id, trial.trial)
         return Assignment(
             trial.drawn, checkpoints, reused, trial.microbatch, purpose, owner=owner, recorded=history

@@ -185,7 +185,7 @@ class FitCoordinator(Coordinator):
             mirrors = first is task.trial and not self._sweep.full_space.has("augment")
             return dataclasses.replace(assignment, mirrors=mirrors)
         if task.purpose == "restore":  # with the threads of the first time
-            return dataclasses.replace(assignment, purpose="restore")
+            return assignment
         return dataclasses.replace(assignment, threads=self._threads)
 
     def received(self, task: Task, outcome: Report | Epoch | Failure) -> bool:

@@ -203,6 +203,8 @@ class Worker:
         recorded = assignment.recorded[epoch] if assignment.recorded else None
         scores, metrics = self._run_epoch(training, (recorded or assignment).microbatch)
         if recorded is not None and not _agree(recorded.rescored or recorded.metrics, metrics):
+            if name in whole:  # the weights that earned them are still there
+                return
             self._replaced[name] = (f"{assignment.owner}-{digest(name, metrics)[:12]}", metrics)
         if recorded is not None or name not in whole:
             self._save_epoch(training, self._current(name), scores)

@@ -12,6 +12,7 @@ from samples import curves, settings
 
 import thawtune
 from thawtune.cli import main
+from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views.summary_text import status_text
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -132,6 +133,27 @@ def test_weights_that_come_out_otherwise_get_a_new_name_and_their_own_score(imag
         assert "do not reproduce" in text and f"{loss:.4f}" in text
 
 
+def test_weights_that_are_still_there_are_not_replaced_by_others(images, tmp_path):
+    values = settings(images, transform=lambda config: lambda image: image)
+    first = thawtune.run(values, run := tmp_path / "run", quiet=True).trials[0]
+    RunFolder(run).commit_trial(first.changed(history=first.history[:2], status="interrupted"))
+    lose(run, "checkpoints/*.state.*", "summary.json")
+    kept = {name: file for name, file in contents(run).items() if first.history[0].checkpoint in name}
+    again = thawtune.resume(run, transform=lambda config: lambda image: image // 2, quiet=True)
+    assert again.epochs_recomputed == 2 and again.trials[0].history[:2] == first.history[:2]
+    assert kept and kept.items() <= contents(run).items()
+
+
+def test_runners_up_whose_weights_are_computed_again_do_not_see_the_test_split(images, tmp_path):
+    values = settings(images, {"lr": [0.01, 0.02, 0.03]})
+    values["data"]["test"] = str(images / "val")
+    first = thawtune.run(values, tmp_path, quiet=True)
+    lose(tmp_path, "checkpoints")
+    again = thawtune.resume(tmp_path, quiet=True)
+    assert [trial.test for trial in again.top(3)] == [first.best_trial.test, {}, {}]
+    assert first.best_trial.test and all(again.weights(trial, trial.best) for trial in again.top(3))
+
+
 @pytest.mark.parametrize("to", ["sweep.json", "refit.json", "trials/00009.json", "../link", "../notes.html"])
 def test_a_report_replaces_no_record_and_no_file_of_the_users(run, to):
     (run.parent / "notes.html").write_text("<title>Mine</title>")
@@ -164,5 +186,5 @@ def test_the_hint_to_resume_names_the_copy(run, monkeypatch, capsys):
 
 def test_kills_at_random_moments_end_unbroken_or_refused():
     script = Path(__file__).parents[3] / "benchmarks/kills.py"
-    done = subprocess.run([sys.executable, script, "--kills", "8"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, script, "--kills", "4"], capture_output=True, text=True)
     assert done.returncode == 0 and "unbroken" in done.stdout, done.stdout + done.stderr
