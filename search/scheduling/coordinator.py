@@ -83,7 +83,8 @@ class Coordinator:
                 f"{task.trial.name.capitalize()} has been in one epoch for a long time. If trials hang, "
                 "set search.epoch_timeout."
             )
-        return self._patience.verdict(task.step, seconds, self._expected(task))
+        expected = self._expected(task) if time.monotonic() > self._deadline else 0.0  # of no use before
+        return self._patience.verdict(task.step, seconds, expected)
 
     def _expected(self, task: Task) -> float:
         """The seconds that a step is known to deserve, whatever the budget."""

@@ -21,10 +21,8 @@ class Recorder:
         self._events = Folder(folder.files / EVENTS)
         recorded, rebuilt = folder.recorded_and_rebuilt()
         earlier = sorted(recorded + rebuilt, key=lambda trial: trial.trial)
-        self.trials, self.rebuilt = (
-            {trial.trial: trial for trial in earlier},
-            [trial.trial for trial in rebuilt],
-        )
+        self.trials = {trial.trial: trial for trial in earlier}
+        self.rebuilt = [trial.trial for trial in rebuilt]
         self.forks: Callable[[], Iterable[str]] = list
         self._stale = True
         self._due = 0.0

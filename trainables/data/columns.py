@@ -148,9 +148,12 @@ def split_names(column: str) -> dict[str, str]:
 
 def unused_splits(table: "Table", places: dict[str, int], labels: set[str]) -> list[str]:
     """Warnings. A one-hot column may be called train."""
-    return [
-        f"The column '{name}' of {table.path} is not used. If it is the split, set data.split_field to it."
-        for place in spare_columns(table, places)
-        for name, cells in [(table.header[place], {cell.lower() for cell in table.column(place)})]
-        if len(cells) > 1 and cells <= split_names(name).keys() and name not in labels
-    ]
+    warnings = []
+    for place in spare_columns(table, places):
+        name, cells = table.header[place], {cell.lower() for cell in table.column(place)}
+        if len(cells) > 1 and cells <= split_names(name).keys() and name not in labels:
+            warnings.append(
+                f"The column '{name}' of {table.path} is not used. "
+                "If it is the split, set data.split_field to it."
+            )
+    return warnings

@@ -24,11 +24,12 @@ def list_tables(paths: list[str], data: Data) -> Listing:
             SPLIT_NAMES[w] for name in path.split(os.sep)[:-3:-1] for w in words(name) if w in SPLIT_NAMES
         )
         splits[path] = next(named, "train")
+    are_several = len(set(splits.values())) > 1
     for path, split in splits.items():
         try:
-            listing.take(list_table(path, data), split if len(set(splits.values())) > 1 else None)
+            listing.take(list_table(path, data), split if are_several else None)
         except columns.NoLabelsError:
-            if split != "test" or len(set(splits.values())) == 1:
+            if split != "test" or not are_several:
                 raise
             listing.warnings.append(f"Not used, as it has no labels: {path}.")
     return listing
