@@ -21,7 +21,7 @@ from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.integrity import check_whole
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
-from thawtune.search.store.records import SweepRecord, Trial, ranked, why_no_result
+from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, why_no_result
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune import ray_start
 from thawtune.search.views.progress import Progress
@@ -200,6 +200,14 @@ def _drive(
             )
             recorder.forks = queue.forks.wanted
             coordinator = Coordinator(queue, link, recorder, store, progress)
+        began = launch.began - folder.summary().seconds
+        recorder.pace = lambda: Pace(
+            at=time.time(),
+            seconds=time.monotonic() - began,
+            left=progress.left,
+            trials=progress.total,
+            phase=coordinator.phase,
+        )
         recorder.publish("running")
         coordinator.reports_reuse = bool(launch.scheduler or launch.tune_callbacks)
         try:
@@ -218,7 +226,8 @@ def _drive(
     if coordinator.error is not None:
         raise coordinator.error
     if not ranked(recorder.trials.values()):
-        advice = "\nThe time budget is spent; `thawtune resume` goes on." * coordinator.out_of_time
+        why = coordinator.why_ending
+        advice = why and f"\n{why.capitalize()}; `thawtune resume` goes on."
         raise SweepError(why_no_result(list(recorder.trials.values())) + advice)
 
 

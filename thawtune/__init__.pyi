@@ -7,6 +7,7 @@ from .api import load_model as load_model
 from .api import report as report
 from .api import resume as resume
 from .api import run as run
+from .api import stop as stop
 from .api import tuner_parts as tuner_parts
 from .search.analysis.results import Results as Results
 from .search.store.records import Trial as Trial

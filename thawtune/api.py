@@ -1,5 +1,6 @@
 """The Python front door. Each function imports what it needs, so that reading a sweep stays quick."""
 
+import numbers
 import os
 import sys
 import time
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from thawtune.search.analysis.results import Results
 from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.store.stop_requests import request_stop
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import IMPORTABLE, name_of
@@ -169,6 +171,17 @@ def resume(
     changes = {"trials": trials, "time_budget": time_budget, "data": data}
     resume_sweep(RunFolder(folder), changes, factories, launch)
     return closing(folder, factories, quiet)
+
+
+def stop(folder: Location, trial: int | None = None) -> str:
+    """Asks the sweep's driver, wherever it runs, to stop after the current epochs. It does not wait.
+
+    `resume` continues the sweep. With `trial`, that trial alone ends, for good, and counts as pruned.
+    Returns a sentence on what will happen.
+    """
+    if trial is not None and (isinstance(trial, bool) or not isinstance(trial, numbers.Integral)):
+        raise InputError(f"trial: give a trial's number; got {trial!r}.")
+    return request_stop(RunFolder(folder), trial)
 
 
 def load(folder: Location, **factories: Any) -> Results:

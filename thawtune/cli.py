@@ -55,6 +55,8 @@ def _parser() -> argparse.ArgumentParser:
         _flag(sub, "--reuse OLD_DIR", "take over an earlier sweep's epochs", action="append")
         _flag(sub, "--ray-dashboard", "serve the embedded Ray's dashboard")
         _flag(sub, "--quiet", "print only notes and errors")
+    stop = command("stop", "end a sweep after its current epochs, and leave it resumable", "folder")
+    _flag(stop, "--trial N", "end only this trial, for good", type=int)
     command("plan", "check a sweep and show its data, layers and stages", "sweep", json=True)
     command("status", "list a sweep's trials", "folder", json=True)
     command("best", "show the best trial and its config", "folder", json=True)

@@ -72,6 +72,10 @@ def resume(arguments: Namespace) -> None:
         api.resume(arguments.folder, **changes, **_launch(arguments))
 
 
+def stop(arguments: Namespace) -> None:
+    print(printable(api.stop(arguments.folder, arguments.trial)))
+
+
 def plan(arguments: Namespace) -> None:
     from thawtune.search.setup.overview import overview, overview_text
 

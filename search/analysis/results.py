@@ -31,6 +31,7 @@ class Results:
         self.folder = RunFolder(location)
         self.record = self.folder.sweep()
         summary = self.folder.summary()
+        self.seconds, self.pace = summary.seconds, summary.pace
         self.state, self.message, self.trials = summary.state, summary.message, summary.trials
         self.metric, self.classes = self.record.goal.metric, self.record.classes
         self.factories = factories or {}

@@ -69,6 +69,10 @@ def _absent(trials: Sequence[Trial]) -> list[str]:
         f"{trial.name.capitalize()} {trial.status}, so this verdict is without it."
         for trial in trials
         if trial.role != "searched" and trial.status in ("failed", "diverged")
+    ] + [
+        f"{trial.name.capitalize()} was stopped without a score, so this verdict is without it."
+        for trial in trials
+        if trial.role != "searched" and trial.status == "pruned" and not trial.history
     ]
 
 
@@ -129,6 +133,6 @@ def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) ->
         sentences.append(
             "That margin is optimistic, since the same images chose the winner. Test scores would tell."
         )
-    if any(contender.trial.is_open for contender in contenders if contender.trial.recipe):
+    if any(contender.trial.status != "completed" for contender in contenders if contender.trial.recipe):
         sentences.append("Not every recipe has run to its end.")
     return Verdict(contenders, sentences)

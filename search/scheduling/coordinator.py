@@ -10,7 +10,8 @@ from thawtune.search.scheduling.trial_queue import TrialQueue
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS, finalists
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.recorder import Recorder
-from thawtune.search.store.records import Epoch, Status, Trial, now, ranked
+from thawtune.search.store.records import Epoch, Phase, Status, Trial, now, ranked
+from thawtune.search.store.stop_requests import ASKED
 from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError
 from thawtune.spaces.plan import Plan
@@ -21,6 +22,7 @@ from thawtune.trainables.runtime.job import Assignment, Failure, Purpose, Report
 # How often a trial may fail in a row, without finishing an epoch in between.
 ATTEMPTS = {"error": 2, "lost": 5}
 FAILURES_ALIKE = 5
+SPENT = "the time budget is spent"
 
 
 @dataclass(eq=False)
@@ -57,7 +59,8 @@ class Coordinator:
         self._tolerated = len(recorder.retried) + FAILURES_ALIKE
         self._failures: Counter[tuple[int, str]] = Counter()
         self._unreadable: dict[str, str] = {}
-        self._phase: Literal["searching", "scoring"] = "searching"
+        self.phase: Phase = "searching"
+        self.stops = recorder.stops
         self._deadline = deadline or (float("inf") if budget is None else time.monotonic() + budget)
         self._patience = Patience(job, self._deadline, earlier)
         self.reports_reuse = False  # whether reused epochs pass through a worker, for Tune to see them
@@ -72,12 +75,20 @@ class Coordinator:
         return time.monotonic() >= self._deadline
 
     @property
+    def why_ending(self) -> str:
+        """Why no further epoch of a trial may begin, if none may."""
+        return ASKED if self.stops.for_sweep else SPENT * self.out_of_time
+
+    @property
     def is_overdue(self) -> bool:
         """Whether the epochs under way are to be given up."""
         return False
 
     def verdict_on(self, task: Task, seconds: float) -> Failure | None:
         """Why a step that has taken so long is given up, if it is."""
+        is_asked = self.stops.for_sweep or task.purpose == "train"
+        if is_asked and self._patience.is_unusual(min(seconds, self.stops.waited(task.trial))):
+            return Failure("overdue", f"its epoch had not ended long after {ASKED}")
         if self._patience.is_unusual(seconds) and self._sweep.search.epoch_timeout is None:
             self.progress.note(
                 f"{task.trial.name.capitalize()} has been in one epoch for a long time. If trials hang, "
@@ -91,6 +102,7 @@ class Coordinator:
         return 0.0
 
     def tick(self) -> None:
+        self.stops.listen_if_due()
         self._recorder.refresh()
         self.progress.tick()
 
@@ -98,21 +110,21 @@ class Coordinator:
         """None when there is nothing to start now. With no active task either, the sweep is over."""
         while self.error is None:
             task = self._waiting_task()
-            if task is None and (self.active or self._phase == "scoring"):
+            if task is None and (self.active or self.phase == "scoring" or self.stops.for_sweep):
                 break
             if task is None:
-                self._phase, self._queue = "scoring", deque(self._scoring_tasks())
+                self.phase, self._queue = "scoring", deque(self._scoring_tasks())
             elif task.purpose != "train" or self._reopen(task):
                 self.active.add(task)
                 return task
         return None
 
     def _waiting_task(self) -> Task | None:
-        if self._phase == "searching" and self.out_of_time:
+        if self.stops.for_sweep or (self.phase == "searching" and self.out_of_time):
             return None
         if self._queue:
             return self._queue.popleft()
-        new = self._new_trials.next(may_wait=bool(self.active)) if self._phase == "searching" else None
+        new = self._new_trials.next(may_wait=bool(self.active)) if self.phase == "searching" else None
         return new and Task(*new)
 
     def _scoring_tasks(self) -> list[Task]:
@@ -132,6 +144,8 @@ class Coordinator:
         trial = task.trial = task.trial.changed(status="running", reason="")
         if trial.role == "searched":
             self._new_trials.proposer.started(trial)
+        if self.stops.for_trial(trial):
+            self.end(task, "pruned", ASKED)
         for epoch in () if self.reports_reuse else self._store.ahead(trial, task.plan):
             if task.trial.is_open:
                 self._append(task, epoch)
@@ -160,6 +174,7 @@ class Coordinator:
 
     def received(self, task: Task, outcome: Report | Epoch | Failure) -> bool:
         """Returns whether the task goes on. After a failure, it then has to be assigned again."""
+        self.stops.listen()
         if isinstance(outcome, Report):
             self._recorder.checkpoints.add(outcome.files)
             self._note(outcome)
@@ -167,7 +182,7 @@ class Coordinator:
             if task.purpose == "train" and (metric := task.trial.goal.metric) not in outcome.metrics:
                 outcome = Failure("diverged", f"{metric} is not one finite number")
         if isinstance(outcome, Failure):
-            goes_on = self._may_retry(task, outcome) and (task.purpose != "train" or not self.out_of_time)
+            goes_on = self._may_retry(task, outcome) and (task.purpose != "train" or not self.why_ending)
         elif task.purpose != "train":
             goes_on, trial = False, task.trial
             best = trial.best.model_copy(update={"recomputed": trial.best.recomputed + outcome.recomputed})
@@ -179,8 +194,8 @@ class Coordinator:
             self._append(task, epoch)
             for kind in ATTEMPTS:
                 del self._failures[task.trial.trial, kind]
-            if task.trial.is_open and self._lacks_time(task):
-                task.trial = task.trial.changed(status="interrupted", reason="the time budget is spent")
+            if task.trial.is_open and (self.stops.for_sweep or self._lacks_time(task)):
+                task.trial = task.trial.changed(status="interrupted", reason=self.why_ending or SPENT)
             self._commit(task)
             goes_on = task.trial.status == "running"
         if not goes_on:
@@ -216,7 +231,7 @@ class Coordinator:
         self._new_trials.forks.reached(task.plan, trial)
         if trial.role == "searched":
             self._new_trials.proposer.reported(trial)
-        reason = self._why_stop(trial)
+        reason = self._why_stop(trial) or ASKED * self.stops.for_trial(trial)
         if task.trial.is_open and trial.epochs == len(task.plan.stages):
             self.end(task, "completed")
         elif task.trial.is_open and reason:
@@ -255,6 +270,8 @@ class Coordinator:
         self._failures[trial.trial, kind] += 1
         if kind == "storage":
             self.error = StorageError(failure.message)
+        elif task.purpose == "train" and kind != "diverged" and self.stops.for_trial(trial):
+            self.end(task, "pruned", ASKED)
         elif kind == "memory" and microbatch > 1:
             task.trial, task.lacks_memory = trial.changed(microbatch=microbatch // 2), True
             note(f"Out of memory: {trial.name} goes on with microbatches of {microbatch // 2}.")
@@ -283,15 +300,18 @@ class Coordinator:
     def _why_unfinished(self) -> str:
         trials = self._recorder.trials
         has_more = self._new_trials.has_more(trials) or any(trial.is_open for trial in trials.values())
-        return "the time budget is spent" * has_more
+        if self.stops.for_sweep and (has_more or self._scoring_tasks()):
+            return ASKED
+        return SPENT * has_more
 
     def close(self) -> None:
         """Records that the trials still under way were interrupted."""
-        reason = "the time budget is spent" if self.error is None else "the sweep was stopped"
+        reason = (self.why_ending or SPENT) if self.error is None else "the sweep was stopped"
         trials = self._recorder.trials
         for trial in [trial for trial in trials.values() if trial.status == "running"]:
             self._recorder.commit(trial.changed(status="interrupted", reason=reason))
         self._recorder.drop_strays(trials.values())
+        self.stops.clear(trials)
         if self.error is not None:
             self._recorder.publish("stopped", str(self.error).partition("\n")[0] or "it was interrupted")
         elif why := self._why_unfinished():

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from thawtune.search.scheduling.coordinator import ATTEMPTS, Coordinator, Judge, Task
+from thawtune.search.scheduling.coordinator import ATTEMPTS, SPENT, Coordinator, Judge, Task
 from thawtune.search.scheduling.patience import Step
 from thawtune.search.scheduling.planner import Planner
 from thawtune.search.scheduling.proposers import Proposer
@@ -14,6 +14,7 @@ from thawtune.search.scheduling.trial_queue import TrialQueue
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Epoch, Goal, Refit, Trial, ranked
+from thawtune.search.store.stop_requests import ASKED
 from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import StorageError
 from thawtune.spaces.fit_space import searched_space
@@ -73,7 +74,7 @@ class FitCoordinator(Coordinator):
 
     @property
     def is_overdue(self) -> bool:
-        if self._phase == "searching":
+        if self.phase == "searching":
             return bool(self._leaders) and self._time.left <= self._reserve - self._time.grace
         # A plain resume is how the user asks for these steps, however long they take.
         return self._searches and self._time.left <= -self._time.grace
@@ -91,11 +92,11 @@ class FitCoordinator(Coordinator):
         return self._planner.why_stop(trial, self._trials())
 
     def _waiting_task(self) -> Task | None:
-        if self._phase == "scoring":
+        if self.phase == "scoring":
             return None if self.active else self._closing_task()
         if not self.active:
             self._reckon()
-        if self._leaders and (not self._searches or self.out_of_time):
+        if self.why_ending or (self._leaders and not self._searches):
             return None
         if self._queue:
             return self._queue.popleft()
@@ -109,7 +110,7 @@ class FitCoordinator(Coordinator):
     def _scoring_tasks(self) -> list[Task]:
         trials = self._recorder.trials.values()
         for trial in [trial for trial in trials if trial.status == "running"]:  # they were given up
-            stopped = trial.changed(status="interrupted", reason="the time budget is spent")
+            stopped = trial.changed(status="interrupted", reason=SPENT)
             self._recorder.commit(stopped)
             self.progress.changed(stopped)
         self._recorder.checkpoints.bring_needed(list(trials))
@@ -117,7 +118,7 @@ class FitCoordinator(Coordinator):
         return []
 
     def _begins(self, step: str, seconds: float, what: str) -> bool:
-        if step in self._closing:
+        if step in self._closing or self.stops.for_sweep:
             return False
         self._closing.append(step)
         if self._searches and seconds > self._time.left + self._time.grace:
@@ -203,6 +204,7 @@ class FitCoordinator(Coordinator):
             return goes_on
         refit = self._recorder.refit
         assert refit is not None
+        self.stops.listen()
         if isinstance(outcome, Failure):
             goes_on = self._may_retry_refit(task, refit, outcome)
         else:
@@ -217,6 +219,7 @@ class FitCoordinator(Coordinator):
             refit = refit.model_copy(update=done if task.purpose == "refit" else {"test": outcome.metrics})
             self._recorder.commit_refit(refit)
             goes_on = not refit.is_done
+        goes_on &= not self.stops.for_sweep
         if not goes_on:
             self.active.discard(task)
         return goes_on
@@ -238,4 +241,6 @@ class FitCoordinator(Coordinator):
         return False
 
     def _why_unfinished(self) -> str:
+        if self.stops.for_sweep and self.phase == "searching":
+            return ASKED if self._searches else LAST_STEPS
         return LAST_STEPS * self._unfinished if self._leaders else "no trial has succeeded"

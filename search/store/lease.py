@@ -53,15 +53,19 @@ def holders(folder: Folder) -> dict[str, Holder]:
     return found
 
 
+def live_holders(folder: Folder) -> dict[str, Holder]:
+    return {name: holder for name, holder in holders(folder).items() if holder.is_alive}
+
+
 def is_held(folder: Folder) -> bool:
-    return any(holder.is_alive for holder in holders(folder).values())
+    return bool(live_holders(folder))
 
 
 class Lease:
     """Each claimant writes a file of its own and then looks for others, so at most one finds none."""
 
     def __init__(self, folder: Folder) -> None:
-        self._folder, self._name = folder, f"{LEASES}/{uuid.uuid4().hex}.json"
+        self._folder, self.name = folder, f"{LEASES}/{uuid.uuid4().hex}.json"
         self._expires = 0.0
         self._lost = False
         self._released = threading.Event()
@@ -82,14 +86,14 @@ class Lease:
         self._released.set()
         self._renewer.join()
         with contextlib.suppress(StorageError):
-            self._folder.delete(self._name)
+            self._folder.delete(self.name)
 
     def _write(self) -> None:
         expires = time.time() + LEASE_SECONDS
         started = psutil.Process().create_time()
         host, pid = socket.gethostname(), os.getpid()
         holder = Holder(host=host, machine=_machine(), pid=pid, started=started, expires=expires)
-        self._folder.write(self._name, holder.model_dump_json().encode())
+        self._folder.write(self.name, holder.model_dump_json().encode())
         self._expires = expires
 
     @staticmethod
@@ -99,16 +103,16 @@ class Lease:
     def _claim(self) -> Holder | None:
         """Returns whoever holds the folder instead."""
         self._write()
-        others = {name: holder for name, holder in holders(self._folder).items() if name != self._name}
+        others = {name: holder for name, holder in holders(self._folder).items() if name != self.name}
         rival = next((holder for holder in others.values() if holder.is_alive), None)
-        for name in others if rival is None else [self._name]:
+        for name in others if rival is None else [self.name]:
             self._folder.delete(name)
         return rival
 
     def _renew(self) -> None:
         with self._lock:
             # Whoever takes over an expired lease deletes it.
-            self._lost = self._lost or self._name not in holders(self._folder)
+            self._lost = self._lost or self.name not in holders(self._folder)
             if not self._lost:
                 expired = self._expires
                 self._write()

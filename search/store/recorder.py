@@ -6,8 +6,9 @@ from typing import Literal
 
 from thawtune.search.store.checkpoint_store import CheckpointStore
 from thawtune.search.store.lease import Lease
-from thawtune.search.store.records import Refit, Summary, Trial, ranked
+from thawtune.search.store.records import Pace, Refit, Summary, Trial, ranked
 from thawtune.search.store.run_folder import EVENTS, RunFolder
+from thawtune.search.store.stop_requests import StopRequests
 from thawtune.search.views.events import write_events
 from thawtune.trainables.io.checkpoint_names import owner_name
 from thawtune.trainables.io.storage import Folder
@@ -24,6 +25,8 @@ class Recorder:
         self.trials = {trial.trial: trial for trial in earlier}
         self.rebuilt = [trial.trial for trial in rebuilt]
         self.forks: Callable[[], Iterable[str]] = list
+        self.pace: Callable[[], Pace] | None = None
+        self.stops = StopRequests(folder.files, lease.name)
         self._stale = True
         self._due = 0.0
         self.refit = self.checkpoints.refit = folder.refit()
@@ -69,7 +72,8 @@ class Recorder:
         trials = [self.trials[number] for number in sorted(self.trials)]
         self.checkpoints.bring_needed(trials)
         began = time.thread_time()
-        self._folder.write_views(Summary(state=state, message=message, trials=trials))
+        pace = None if self.pace is None else self.pace()
+        self._folder.write_views(Summary(state=state, message=message, trials=trials, pace=pace))
         self._stale = False
         # Only now, so that the summary never names a winner whose weights are gone.
         self.checkpoints.tidy(trials, self.forks())

@@ -15,6 +15,7 @@ from thawtune.trainables.runtime.figures import EpochFigures
 
 Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted"]
 Role = Literal["probe", "recipe", "searched"]  # only a fit has probes in that role
+Phase = Literal["searching", "scoring"]
 
 
 def now() -> str:
@@ -197,12 +198,34 @@ class SweepRecord(Record):
         return " or ".join(dict.fromkeys(info.name for info in self.models.values()))
 
 
+class Pace(BaseModel, frozen=True):
+    """Where a sweep stood when its summary was written."""
+
+    at: float  # since 1970
+    seconds: float  # that its drivers had run, over all resumes
+    left: float | None  # seconds, by the budget or else by the trials so far
+    trials: int | None  # in all, unless the time decides that
+    phase: Phase
+
+
 class Summary(Record):
     """A view of the trial records in one file, so that reading a sweep takes one request."""
 
     state: Literal["running", "finished", "stopped"]
     message: str = ""
     trials: list[Trial]
+    pace: Pace | None = None
+
+    @property
+    def seconds(self) -> float:
+        """Spent so far. Of a summary from before `pace`, the time in which epochs were being trained."""
+        if self.pace is not None:
+            return self.pace.seconds
+        epochs = (epoch for trial in self.trials for epoch in trial.history if not epoch.reused)
+        total = reached = 0.0
+        for start, end in sorted((epoch.finished_at - epoch.seconds, epoch.finished_at) for epoch in epochs):
+            total, reached = total + max(0.0, end - max(start, reached)), max(reached, end)
+        return total
 
 
 def why_no_result(trials: Sequence[Trial]) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -18,8 +18,10 @@ from thawtune.trainables.io.storage import PARTIAL, Folder, Location, is_remote
 
 R = TypeVar("R", bound=Record)
 _SWEEP, _SUMMARY, _TRIALS, _REFIT = "sweep.json", "summary.json", "trials", "refit.json"
-EVENTS, RESULTS = "tensorboard", "results.csv"
-_OWN = (_SWEEP, _SUMMARY, _TRIALS, _REFIT, EVENTS, RESULTS, CHECKPOINTS, lease.LEASES, "inputs", "sweep.yaml")
+EVENTS, RESULTS, STOPS = "tensorboard", "results.csv", "stop"
+_OWN = {_SWEEP, _SUMMARY, _TRIALS, _REFIT, EVENTS, RESULTS, STOPS}
+_OWN |= {CHECKPOINTS, lease.LEASES, "inputs", "sweep.yaml"}
+DIED = "its driver has died"
 
 
 class DamagedRecordError(InputError):
@@ -94,19 +96,33 @@ class RunFolder:
             spare = {trial.trial: trial for trial in self._read(_SUMMARY, Summary).trials}
         except (FileNotFoundError, DamagedRecordError):
             spare = {}
+        recorded = self.read_trials(self.trial_sizes(), spare)
+        return list(recorded.values()), [trial for number, trial in spare.items() if number not in recorded]
 
-        def read(name: str) -> Trial | None:
+    def trial_sizes(self) -> dict[int, int]:
+        """Of each record, by the trial's number."""
+        sizes = self.files.sizes(_TRIALS)
+        return {int(name[:-5]): size for name, size in sizes.items() if re.fullmatch(r"\d+\.json", name)}
+
+    def read_trials(self, numbers: Iterable[int], spare: Container[int]) -> dict[int, Trial]:
+        """A damaged record is passed over if its trial is among the `spare` ones."""
+
+        def read(number: int) -> Trial | None:
             try:
-                return self._read(f"{_TRIALS}/{name}", Trial)
+                return self.trial(number)
             except DamagedRecordError:
-                if int(name.partition(".")[0]) in spare:
+                if number in spare:
                     return None
                 raise
 
-        names = [name for name in self.files.sizes(_TRIALS) if re.fullmatch(r"\d+\.json", name)]
         with ThreadPoolExecutor(16) as pool:
-            recorded = {trial.trial: trial for trial in pool.map(read, names) if trial is not None}
-        return list(recorded.values()), [trial for number, trial in spare.items() if number not in recorded]
+            return {trial.trial: trial for trial in pool.map(read, numbers) if trial is not None}
+
+    def trial(self, number: int) -> Trial | None:
+        try:
+            return self._read(f"{_TRIALS}/{number:05}.json", Trial)
+        except FileNotFoundError:
+            return None
 
     def commit_trial(self, trial: Trial) -> None:
         self._write(f"{_TRIALS}/{trial.trial:05}.json", trial)
@@ -126,15 +142,16 @@ class RunFolder:
 
     def summary(self) -> Summary:
         """One file, unless the driver died: then it may lag, and the trials' own records are read."""
-        held = lease.is_held(self.files)
+        held, pace = lease.is_held(self.files), None
         try:
             summary = self._read(_SUMMARY, Summary)
             if held or summary.state != "running":
                 return summary
+            pace = summary.pace
         except (FileNotFoundError, DamagedRecordError):
             pass
         trials: Sequence[Trial] = self.trials()
         if held:
             return Summary(state="running", trials=list(trials))
         stopped = [t.changed(status="interrupted") if t.status == "running" else t for t in trials]
-        return Summary(state="stopped", message="its driver has died", trials=stopped)
+        return Summary(state="stopped", message=DIED, trials=stopped, pace=pace)

@@ -141,7 +141,7 @@ class TaskScheduler(_Part, FIFOScheduler):
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         """Only for paused trials: Tune starts pending ones by itself, and a search visits all that ended."""
         any_paused = any(trial.status == TuneTrial.PAUSED for trial in self.tasks)
-        if any_paused and self.dispatch.has_room and not self.coordinator.out_of_time:
+        if any_paused and self.dispatch.has_room and not self.coordinator.why_ending:
             return self.dispatch.link.scheduler.choose_trial_to_run(tune_controller)
         return None
 
@@ -208,10 +208,11 @@ class TaskStopper(_Part, tune.Stopper):
                 if (actor := trial.temporary_state.ray_actor) is not None:
                     ray.kill(actor)
             self.gave_up = True
-        elif self.coordinator.out_of_time and self.tasks:
+        elif self.coordinator.why_ending and self.tasks:
             # A trial that is paused, or still waits for a place, has no epoch to finish.
+            is_stopped = self.coordinator.stops.for_sweep
             self.gave_up |= all(
-                trial.status != TuneTrial.RUNNING and task.purpose == "train"
+                trial.status != TuneTrial.RUNNING and (is_stopped or task.purpose == "train")
                 for trial, task in self.tasks.items()
             )
         return self.gave_up

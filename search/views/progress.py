@@ -33,7 +33,7 @@ class Progress:
         self._ended = 0
         self._best: list[Trial] = []  # of those that have ended, if any
         self._notes: set[str] = set()
-        self._total: int | None = 0
+        self.total: int | None = 0
         self._deadline = math.inf
         self._printed = self._drawn = time.monotonic()
         self._began = began or self._printed
@@ -41,7 +41,7 @@ class Progress:
 
     def begin(self, trials: Iterable[Trial], total: int | None, deadline: float) -> None:
         """Without a `total`, it is the time that ends the sweep."""
-        self._total, self._deadline = total, deadline
+        self.total, self._deadline = total, deadline
         for trial in trials:
             self._count(trial)
         if self._live is not None and not self._quiet:
@@ -83,7 +83,7 @@ class Progress:
         running = [trial for trial in self._open.values() if trial.status == "running"][:_SHOWN_TRIALS]
         lines = [Text(printable(self._line(t)), no_wrap=True, overflow="ellipsis") for t in running]
         by_time = (self._deadline - self._began, self._drawn - self._began)
-        total, done = by_time if self._total is None else (self._total, self._done())
+        total, done = by_time if self.total is None else (self.total, self._done())
         bar = ProgressBar(total, done, width=40)
         self._live.update(Group(Text(), *lines, bar, Text(), Text(self._overall(), "bold")), refresh=True)
 
@@ -97,12 +97,19 @@ class Progress:
         return self._ended + sum(trial.epochs for trial in self._open.values()) / self._epochs
 
     def _overall(self) -> str:
-        now, done = time.monotonic(), self._done()
-        parts = [f"{self._ended} trials" if self._total is None else f"{self._ended}/{self._total} trials"]
+        parts = [f"{self._ended} trials" if self.total is None else f"{self._ended}/{self.total} trials"]
         for best in ranked([*self._best, *self._open.values()])[:1]:
             parts.append(f"best {self._goal.metric} {best.best_value:.4f}")
-        parts.append(f"{duration_text(now - self._began)} gone")
+        parts.append(f"{duration_text(time.monotonic() - self._began)} gone")
+        return ", ".join(
+            parts + ([] if (left := self.left) is None else [f"about {duration_text(left)} left"])
+        )
+
+    @property
+    def left(self) -> float | None:
+        """In seconds, if that can be told yet."""
+        now, done = time.monotonic(), self._done()
         left = self._deadline - now
-        if self._total is not None and self._first is not None and done - self._first[1] >= 0.5:
-            left = min(left, (now - self._first[0]) / (done - self._first[1]) * (self._total - done))
-        return ", ".join(parts + ([f"about {duration_text(max(0, left))} left"] if left < math.inf else []))
+        if self.total is not None and self._first is not None and done - self._first[1] >= 0.5:
+            left = min(left, (now - self._first[0]) / (done - self._first[1]) * (self.total - done))
+        return max(0.0, left) if left < math.inf else None

@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from ray import tune
 from ray.tune import schedulers
 from samples import settings
 from tune_parts import run
@@ -50,3 +51,19 @@ def test_a_scheduler_that_resumes_nothing_is_named(images, tmp_path, monkeypatch
     with pytest.raises(thawtune.SweepError, match="The scheduler has paused every trial"):
         run(settings(images), tmp_path, scheduler=Parking())
     assert [(trial.status, trial.epochs) for trial in thawtune.load(tmp_path).trials] == [("interrupted", 1)]
+
+
+def test_stop_ends_a_trial_that_hangs_and_then_the_sweep(images, tmp_path, monkeypatch):
+    monkeypatch.setattr(patience.Patience, "is_unusual", lambda self, seconds: seconds > 2)
+
+    class Stopping(tune.Callback):
+        def on_trial_result(self, iteration, trials, trial, result, **info):
+            if str(trial) == "trial 0":
+                thawtune.stop(tmp_path / "run", 0)  # whose next epoch hangs
+            elif result["training_iteration"] == 1:
+                thawtune.stop(tmp_path / "run")
+
+    values = hanging(images, tmp_path, ["wait", "none", "die"])
+    results = run(values, tmp_path / "run", tune_callbacks=[Stopping()])
+    assert [(trial.status, trial.epochs) for trial in results.trials] == [("pruned", 1), ("interrupted", 2)]
+    assert results.state == "stopped"

@@ -1,0 +1,90 @@
+"""Requests to stop a sweep or a trial: the only files that others than the driver put into a run folder."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping
+
+from thawtune.search.store import lease
+from thawtune.search.store.records import Record, Trial
+from thawtune.search.store.run_folder import STOPS, RunFolder
+from thawtune.spaces.errors import InputError
+from thawtune.trainables.io.storage import Folder, is_remote
+
+ASKED = "`thawtune stop` was called"
+
+
+def _for_driver(lease_name: str) -> str:
+    """Addressed to one driver, so that a request which it never saw does not stop the next resume."""
+    return f"sweep-{os.path.basename(lease_name)}"
+
+
+def _trial_of(name: str) -> int | None:
+    found = re.fullmatch(r"trial-(\d+)\.json", name)
+    return int(found[1]) if found else None
+
+
+def requested(names: Iterable[str], leases: Iterable[str]) -> tuple[bool, set[int]]:
+    """From the names in `stop/`: whether a driver with one of these leases is to stop, and which trials."""
+    trials = {number for number in map(_trial_of, names) if number is not None}
+    return not set(names).isdisjoint(map(_for_driver, leases)), trials
+
+
+def request_stop(folder: RunFolder, number: int | None) -> str:
+    """Returns a sentence on what will happen."""
+    folder.sweep()
+    drivers = lease.live_holders(folder.files)
+    for old in (holder for holder in drivers.values() if holder.format < 2):
+        raise InputError(f"An older thawtune drives this sweep. End process {old.pid} on {old.host}.")
+    content = Record().model_dump_json().encode()
+    if number is None:
+        for name in drivers:
+            folder.files.write(f"{STOPS}/{_for_driver(name)}", content)
+        return "The sweep stops after its current epochs." if drivers else "The sweep is not running."
+    if (trial := folder.trial(number)) is None:
+        raise InputError(f"--trial: the sweep has no trial {number}. `thawtune status` lists its trials.")
+    if not trial.is_open:
+        return f"{trial.name.capitalize()} has already ended: {trial.status}."
+    folder.files.write(f"{STOPS}/trial-{number}.json", content)
+    if drivers and trial.status == "running":
+        return f"{trial.name.capitalize()} stops after its current epoch."
+    return f"{trial.name.capitalize()} is not running, and will not go on."
+
+
+class StopRequests:
+    """Those that a driver has heard."""
+
+    def __init__(self, folder: Folder, lease_name: str) -> None:
+        self._folder, self._lease_name = folder, lease_name
+        self._pause = 2.0 if is_remote(folder.location) else 0.25
+        self._heard: dict[int | None, float] = {}  # when, by trial; None stands for the sweep
+        self.listen()
+
+    def listen(self) -> None:
+        self._due = time.monotonic() + self._pause
+        is_stopped, trials = requested(self._folder.sizes(STOPS), [self._lease_name])
+        for target in [*trials, *[None] * is_stopped]:
+            self._heard.setdefault(target, time.monotonic())
+
+    def listen_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self.listen()
+
+    @property
+    def for_sweep(self) -> bool:
+        return None in self._heard
+
+    def for_trial(self, trial: Trial) -> bool:
+        return trial.trial in self._heard
+
+    def waited(self, trial: Trial) -> float:
+        """The seconds since the trial or the whole sweep was asked to stop, or 0."""
+        now = time.monotonic()
+        return now - min(self._heard.get(target, now) for target in (None, trial.trial))
+
+    def clear(self, trials: Mapping[int, Trial]) -> None:
+        """A request for a trial that is still open is left for the next driver."""
+        for name in self._folder.sizes(STOPS):
+            number = _trial_of(name)
+            if number is None or number not in trials or not trials[number].is_open:
+                self._folder.delete(f"{STOPS}/{name}")
