@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -51,3 +52,13 @@ def inline():
 
     with without_ray() as steps:
         yield steps
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromedriver"):
+        pytest.skip("needs chromium and chromedriver")
+    from browsing import Browser
+
+    with Browser() as chromium:
+        yield chromium

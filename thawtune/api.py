@@ -208,11 +208,14 @@ def load_model(path: Location, **factories: Any) -> "ImageModel":
     return read_export(path, factories)
 
 
-def report(folder: Location | Results, to: Location | None = None) -> str:
-    """Writes one self-contained HTML file, by default in the run folder, and returns its place."""
-    from thawtune.search.views.report import write_report
+def report(folder: Location | Results, to: Location | None = None, *, images: bool = True) -> str:
+    """Writes one self-contained HTML file, by default in the run folder, and returns its place.
 
-    return write_report(folder if isinstance(folder, Results) else Results(folder), to)
+    Unless `images` is False, it holds thumbnails of the winner's wrong images, with their file names.
+    """
+    from thawtune.search.page.report import write_report
+
+    return write_report(folder if isinstance(folder, Results) else Results(folder), to, images)
 
 
 def tuner_parts(sweep: SweepLike, out: Location) -> "TunerParts":

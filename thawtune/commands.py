@@ -113,13 +113,13 @@ def best(arguments: Namespace) -> None:
 
 
 def dashboard(arguments: Namespace) -> None:
-    from thawtune.search.views.dashboard import serve
+    from thawtune.search.dashboard.command import serve
 
-    serve(arguments.folder, arguments.tensorboard_port, arguments.optuna_port)
+    serve(arguments.folder, arguments.port, arguments.tensorboard_port, arguments.optuna_port)
 
 
 def report(arguments: Namespace) -> None:
-    print(api.report(arguments.folder, arguments.to))
+    print(api.report(arguments.folder, arguments.to, images=not arguments.no_images))
 
 
 def export(arguments: Namespace) -> None:

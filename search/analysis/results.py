@@ -37,8 +37,9 @@ class Results:
         self.factories = factories or {}
         self.is_fit = self.record.is_fit
         refit = self.folder.refit() if self.is_fit else None
-        is_the_winners = refit is not None and refit.is_done and any(map(refit.is_of, self.top(1)))
-        self.refit: Refit | None = refit if is_the_winners else None
+        is_the_winners = refit is not None and any(map(refit.is_of, self.top(1)))
+        self.latest_refit: Refit | None = refit if is_the_winners else None  # it may be under way
+        self.refit: Refit | None = self.latest_refit if refit is not None and refit.is_done else None
 
     @property
     def sweep(self) -> Sweep:
@@ -87,9 +88,9 @@ class Results:
 
     def study(self) -> "optuna.Study":
         """Every trial under its own number, in memory, for `optuna.visualization`."""
-        from thawtune.search.scheduling.study import whole_study
+        from thawtune.search.scheduling.study import WinnerStorage, whole_study
 
-        return whole_study(self.trials, self.space, self.record.goal)
+        return whole_study(self.trials, self.space, self.record.goal, WinnerStorage())
 
     def verdict(self) -> "Verdict":
         from thawtune.search.analysis.verdict import compare_steps, compare_with_recipes

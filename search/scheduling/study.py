@@ -58,7 +58,7 @@ def frozen(trial: Trial, domains: Mapping[str, Domain]) -> FrozenTrial:
     return told
 
 
-class _Storage(optuna.storages.InMemoryStorage):
+class WinnerStorage(optuna.storages.InMemoryStorage):
     """Among equal scores Optuna takes the earliest, and thawtune the one with the lowest loss."""
 
     winner = 0
@@ -76,13 +76,15 @@ def _widened(domain: Domain, values: list[Any]) -> Domain:
     return Range(min(ends), max(ends), domain.log and min(ends) > 0)
 
 
-def whole_study(trials: Sequence[Trial], space: Space, goal: Goal) -> optuna.Study:
+def whole_study(
+    trials: Sequence[Trial], space: Space, goal: Goal, storage: WinnerStorage, name: str | None = None
+) -> optuna.Study:
     """Every trial, under the sweep's own numbers."""
     domains = {
         key: _widened(domain, [trial.config[key] for trial in trials if key in trial.config])
         for key, domain in space.tuned.items()
     }
-    whole, winners = new_study(goal, storage=(storage := _Storage())), ranked(trials)[:1]
+    whole, winners = new_study(goal, storage=storage, study_name=name), ranked(trials)[:1]
     by_number = {trial.trial: trial for trial in trials}
     for number in range(max(by_number, default=-1) + 1):
         if (trial := by_number.get(number)) is None:  # it never got a worker, and still takes up its number

@@ -9,7 +9,7 @@ from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.data.archives import archive_of
-from thawtune.trainables.data.catalog import Catalog, build_catalog
+from thawtune.trainables.data.catalog import Catalog, checked_catalog, draft_catalog
 from thawtune.trainables.data.datasets import stored_listing
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.sources import list_data
@@ -32,8 +32,13 @@ def followed(path: Any, record: SweepRecord, folder: RunFolder) -> Any:
     return moved if exists(moved) else path
 
 
-def reopen_data(folder: RunFolder, record: SweepRecord, **changes: Any) -> tuple[Sweep, Listing, Catalog]:
-    """`changes` may hold a new `data` path and new values for keys of `search`."""
+def reopen_data(
+    folder: RunFolder, record: SweepRecord, decodes: bool = True, **changes: Any
+) -> tuple[Sweep, Listing, Catalog]:
+    """`changes` may hold a new `data` path and new values for keys of `search`.
+
+    Unless it `decodes`, images are decoded only where the sweep has evidently left some out.
+    """
     values, changes = dict(record.sweep), {key: value for key, value in changes.items() if value is not None}
     data = values["data"] | {key: followed(values["data"][key], record, folder) for key in _PATHS}
     if "data" in changes:
@@ -42,7 +47,10 @@ def reopen_data(folder: RunFolder, record: SweepRecord, **changes: Any) -> tuple
     is_stored = sweep.data.dataset is not None
     listing = stored_listing(folder.files) if is_stored else list_data(sweep.data, record.is_literal)
     listing.is_literal = record.is_literal
-    catalog = build_catalog(listing, sweep.data, sweep.seed, next(iter(record.models.values())))
+    catalog = draft_catalog(listing, sweep.data, sweep.seed)
+    counts = {name: len(split) for name, split in catalog.splits.items()}
+    if decodes or counts != record.images:
+        catalog = checked_catalog(catalog, listing, sweep.data, next(iter(record.models.values())))
     if catalog.fingerprint != record.data_fingerprint:
         now = {name: len(split) for name, split in catalog.splits.items()}
         what = "images or labels differ" if now == record.images else f"it had {record.images}, now {now}"

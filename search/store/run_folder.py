@@ -77,6 +77,11 @@ class RunFolder:
         if is_foreign or names - {lease.LEASES, "inputs"}:
             raise InputError(f"--out: {self.location} is not empty. Give a new folder.")
 
+    @staticmethod
+    def has_sweep(names: Container[str]) -> bool:
+        """By the names in a folder."""
+        return _SWEEP in names
+
     def sweep(self) -> SweepRecord:
         try:
             return self._read(_SWEEP, SweepRecord)

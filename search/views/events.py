@@ -29,7 +29,10 @@ def write_events(folder: Folder, trial: Trial, first: int) -> None:
         summary = hparams_pb(settings | {"recipe": trial.recipe or "none"}, trial_id=run_name(trial))
         writer.write(Event(wall_time=time.time(), summary=summary).SerializeToString())
     for step, epoch in enumerate(trial.history[first:], first):
-        values = [Summary.Value(tag=k, simple_value=v) for k, v in epoch.scalars.items() if v is not None]
+        # The HParams tab shows each tag's last value, which for this one is the trial's score.
+        best = {f"best_{trial.goal.metric}": max(trial.values[: step + 1], key=trial.goal.merit)}
+        scalars = best | epoch.scalars
+        values = [Summary.Value(tag=k, simple_value=v) for k, v in scalars.items() if v is not None]
         event = Event(wall_time=epoch.finished_at, step=step, summary=Summary(value=values))
         writer.write(event.SerializeToString())
     folder.write(f"{run_name(trial)}/events.out.tfevents.{first:04}", content.getvalue())

@@ -87,9 +87,22 @@ def test_the_views_read_it(fitted, capsys):
     assert main(["status", fitted.folder.location, "--json"]) == 0
     status = json.loads(capsys.readouterr().out)
     assert (status["trials"][0]["role"], status["refit"]["test"]) == ("probe", fitted.refit.test)
-    page = Path(thawtune.report(fitted)).read_text()
-    assert 'id="latency"' in page and "It has no validation score" in page
     assert fitted.study().best_trial.number == fitted.best_trial.trial
+
+
+def test_its_page_has_the_phases_the_scouting_and_the_latencies(fitted, browser):
+    browser.visit(f"file://{thawtune.report(fitted)}")
+    assert browser.texts("#phases b") == ["Scout", "Tune recipes", "Search", "Refit", "Test"]
+    assert browser.texts("#phases .state") == ["done"] * 5
+    assert f"test_accuracy {fitted.refit.test['test_accuracy']:.4f}" in browser.one("#phases").text
+    assert "It has no validation score" in browser.one("#verdict").text
+    rows = zip(*(browser.texts(f"#scouting td:nth-child({place})") for place in (1, 2, 3)), strict=True)
+    probes = [trial for trial in fitted.trials if trial.role == "probe"]
+    assert set(rows) == {
+        (t.config["model"], str(t.config["image_size"]), f"{t.best_value:.4f}") for t in probes
+    }
+    latencies = {1000 * info.latency for info in fitted.record.models.values()}
+    assert set(browser.traces("latency-chart")[1]["x"]) == latencies and browser.get_log("browser") == []
 
 
 def test_a_plain_resume_changes_nothing_and_one_with_more_goes_on(fitted, tmp_path, inline):

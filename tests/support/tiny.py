@@ -93,6 +93,20 @@ def once(kind, marks, name):
         time.sleep(0.05)
 
 
+def holds(config):
+    """Waits before an epoch for as long as `marks` has a file named after the trial's rate and that epoch."""
+    from composer import Callback
+
+    class Hold(Callback):
+        def epoch_start(self, state, logger):
+            deadline = time.monotonic() + 180
+            while Path(config.marks, f"{config.lr} {int(state.timestamp.epoch)}").exists():
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
+
+    return [Hold()]
+
+
 def rank_digests(config):
     """Every rank writes a hash of its weights after each epoch."""
     from composer import Callback

@@ -1,0 +1,1 @@
+"""What keeps the page live, with TensorBoard and Optuna Dashboard beside it."""

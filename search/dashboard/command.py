@@ -1,0 +1,55 @@
+"""`thawtune dashboard`: the live page, TensorBoard and Optuna Dashboard, each on a port of its own."""
+
+import contextlib
+import os
+import signal
+import tempfile
+import threading
+import warnings
+
+from thawtune.search.dashboard.feed import Feed
+from thawtune.search.dashboard.mirrors import OptunaMirror, TensorBoardMirror
+from thawtune.search.dashboard.page_app import page_app
+from thawtune.search.dashboard.serving import HOST, serving
+from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.views.progress import printable
+from thawtune.search.views.summary_text import typed
+from thawtune.spaces.errors import InputError
+
+
+def _is_awaited(folder: RunFolder) -> bool:
+    """Whether a sweep may yet begin there. A folder that has none and can take none is refused."""
+    try:
+        folder.check_is_new()
+    except InputError:
+        folder.sweep()
+        return False
+    return True
+
+
+def serve(location: str, port: int | None, tensorboard_port: int | None, optuna_port: int | None) -> None:
+    """Until Ctrl-C or SIGTERM."""
+    folder = RunFolder(location)
+    is_awaited, feed = _is_awaited(folder), Feed(folder)
+    # Optuna's warnings are meant for programmers, and some name this package as their source.
+    warnings.filterwarnings("ignore", module=r"optuna|thawtune\.search\.dashboard")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        board = TensorBoardMirror(feed.results, scratch)
+        tools = {
+            "TensorBoard": stack.enter_context(serving(board, "--tensorboard-port", tensorboard_port, 6006)),
+            "Optuna Dashboard": stack.enter_context(
+                serving(OptunaMirror(feed.results), "--optuna-port", optuna_port, 8080)
+            ),
+        }
+        app = page_app(
+            feed, os.path.basename(folder.location), {"tools": tools, "folder": typed(folder.location)}
+        )
+        ports = {"Dashboard": stack.enter_context(serving(app, "--port", port, 8400))} | tools
+        for name, number in ports.items():
+            print(f"{name + ':':<18}http://{HOST}:{number}/")
+        if is_awaited:
+            print(printable(f"Waiting for a sweep to begin in {folder.location}"))
+        print("Press Ctrl-C to stop.", flush=True)
+        threading.Event().wait()

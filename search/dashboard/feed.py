@@ -1,0 +1,115 @@
+"""Keeps the page's parts current for as long as somebody asks, and gives each reader those that are new."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from thawtune.search.analysis.results import Results
+from thawtune.search.dashboard.follower import Follower
+from thawtune.search.page.parts import Parts
+from thawtune.search.store.run_folder import RunFolder
+from thawtune.spaces.errors import ThawtuneError
+
+_REST_SECONDS = 0.5
+_ANSWER_SECONDS = 3.0  # after which a reader gets what there is
+_SILENT_SECONDS = 10.0
+
+
+class _Errand:
+    """Work in a thread of its own, so that a bucket which is away holds up no answer."""
+
+    def __init__(self, work: Callable[[], None], rest_factor: float) -> None:
+        """It rests for `rest_factor` times the processor time that it took: the sweep may need the cores."""
+        self._work, self._rest_factor = work, rest_factor
+        self._lock, self._thread = threading.Lock(), threading.Thread()
+        self._began = self._due = 0.0
+
+    def _run(self) -> None:
+        self._work()
+        self._due = time.monotonic() + max(_REST_SECONDS, self._rest_factor * time.thread_time())
+
+    def start_if_due(self, wait: float = 0.0) -> None:
+        with self._lock:
+            if not self._thread.is_alive() and time.monotonic() >= self._due:
+                self._began, self._thread = time.monotonic(), threading.Thread(target=self._run, daemon=True)
+                self._thread.start()
+        self._thread.join(wait)
+
+    @property
+    def busy_seconds(self) -> float:
+        return time.monotonic() - self._began if self._thread.is_alive() else 0.0
+
+
+class _Edition:
+    """The parts of one sweep, each with the revision that last changed it."""
+
+    def __init__(self, source: Parts | None = None, sweep_id: str | None = None) -> None:
+        self.source, self.sweep_id = source, sweep_id
+        self.parts: dict[str, Any] = {}
+        self._name, self._revision = uuid.uuid4().hex, 0
+        self._changed: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def enter(self, parts: dict[str, Any]) -> None:
+        with self._lock:
+            self._revision += 1
+            for name, part in parts.items():
+                if name not in self.parts or (part is not self.parts[name] and part != self.parts[name]):
+                    self.parts[name], self._changed[name] = part, self._revision
+
+    def since(self, token: str) -> dict[str, Any]:
+        edition, _, revision = token.partition("-")
+        seen = int(revision) if edition == self._name and revision.isdecimal() and len(revision) < 19 else 0
+        with self._lock:
+            parts = {name: part for name, part in self.parts.items() if self._changed[name] > seen}
+            return {"token": f"{self._name}-{self._revision}", "is_whole": not seen, "parts": parts}
+
+
+class Feed:
+    def __init__(self, folder: RunFolder) -> None:
+        self._follower, self._edition, self._trouble = Follower(folder), _Edition(), ""
+        self._results: Results | None = None
+        self._looking = _Errand(self._look, 1)
+        self._slow = [_Errand(self._draw_images, 1), _Errand(self._weigh_keys, 10)]
+
+    def _look(self) -> None:
+        try:
+            if (sight := self._follower.look()) is None:
+                self._edition, self._results = _Edition(), None
+            else:
+                results, edition = sight.results, self._edition
+                if edition.source is None or edition.sweep_id != results.record.id:
+                    edition = _Edition(Parts(results), results.record.id)
+                assert edition.source is not None
+                edition.enter(edition.source.quick(sight))
+                self._edition, self._results = edition, results
+            self._trouble = ""
+        except ThawtuneError as error:
+            self._trouble = str(error)
+
+    def _draw_images(self) -> None:
+        if (edition := self._edition).source is not None:
+            edition.enter(edition.source.images(edition.parts["mistakes"]))
+
+    def _weigh_keys(self) -> None:
+        edition, results = self._edition, self._results
+        if edition.source is not None and results is not None and results.record.id == edition.sweep_id:
+            edition.enter(edition.source.importance(results))
+
+    def results(self) -> Results | None:
+        """None while there is no sweep."""
+        self._looking.start_if_due(wait=_ANSWER_SECONDS if self._results else _SILENT_SECONDS)
+        return self._results
+
+    def news(self, token: str) -> dict[str, Any]:
+        """For a reader whose last answer had this token."""
+        self.results()
+        trouble = self._trouble
+        if (seconds := self._looking.busy_seconds) >= _SILENT_SECONDS:
+            trouble = f"The run folder has not answered for {seconds:.0f} s."
+        news = self._edition.since(token) | {"trouble": trouble}
+        for errand in self._slow:
+            errand.start_if_due()
+        return news

@@ -1,0 +1,1 @@
+"""The one page that is both the report and the dashboard."""

@@ -1,0 +1,121 @@
+"""The page's data, as named parts. Each is computed again only when what it rests on has changed."""
+
+import os
+import time
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+from typing import Any
+
+from thawtune.search.analysis import importance
+from thawtune.search.analysis.results import Results
+from thawtune.search.page.thumbnails import Thumbnails
+from thawtune.search.page.trial_parts import trial_parts
+from thawtune.search.page.winner_parts import mistakes_part, verdict_part
+from thawtune.search.store.checkpoint_store import finalists
+from thawtune.search.store.records import ranked
+from thawtune.search.store.run_folder import DIED
+
+
+@dataclass(frozen=True)
+class Sight:
+    """A sweep at one moment, with what only a live view knows."""
+
+    results: Results
+    is_starting: bool = False  # a resume holds the folder, and has yet to write a summary
+    is_stopping: bool = False
+    stopping_trials: Set[int] = frozenset()
+
+    @property
+    def state(self) -> str:
+        if self.is_starting:
+            return "starting"
+        if self.results.state == "running":
+            return "stopping" if self.is_stopping else "running"
+        return "dead" if self.results.message == DIED else self.results.state
+
+
+def _sweep_part(results: Results) -> dict[str, Any]:
+    record, search = results.record, results.sweep.search
+    return {
+        "title": os.path.basename(results.folder.location),
+        "metric": results.metric,
+        "maximise": record.goal.maximise,
+        "is_fit": results.is_fit,
+        "refits": results.is_fit and search.refit,
+        "max_latency": search.max_latency,
+        "models": record.model_names,
+        "backbones": {
+            backbone: {"model": info.name, "latency": info.latency, "parameters": info.parameters}
+            for backbone, info in record.models.items()
+        },
+        "classes": record.classes,
+        "images": record.images,
+        "keys": list(results.space.tuned),
+        "warnings": record.warnings,
+    }
+
+
+def _status_part(sight: Sight) -> dict[str, Any]:
+    results, pace, refit = sight.results, sight.results.pace, sight.results.latest_refit
+    is_under_way = pace is not None and sight.state in ("running", "stopping")
+    since, left = (max(0.0, time.time() - pace.at), pace.left) if pace and is_under_way else (0.0, None)
+    shown = {"trial", "epochs", "images", "seconds", "test"}
+    return {
+        "state": sight.state,
+        "message": "" if sight.is_starting else results.message,
+        "at": time.time(),
+        "spent": results.seconds + since,
+        "left": None if left is None or sight.is_stopping else max(0.0, left - since),
+        "planned": pace and pace.trials,
+        "is_scoring": pace is not None and pace.phase == "scoring",
+        "stopping_trials": sorted(sight.stopping_trials),
+        "refit": refit and refit.model_dump(include=shown) | {"done": len(refit.checkpoints)},
+    }
+
+
+class Parts:
+    """Of one sweep. A part that has not changed stays the same object."""
+
+    def __init__(self, results: Results, images: bool = True) -> None:
+        self._thumbnails = Thumbnails(results.folder, results.record) if images else None
+        self._epochs = results.sweep.epochs
+        self._kept: dict[str | int, tuple[Any, Any]] = {}
+
+    def _once(self, name: str | int, grounds: Any, compute: Callable[..., Any], *arguments: Any) -> Any:
+        if name not in self._kept or self._kept[name][0] != grounds:
+            self._kept[name] = grounds, compute(*arguments)
+        return self._kept[name][1]
+
+    def quick(self, sight: Sight) -> dict[str, Any]:
+        results = sight.results
+        parts = self._once("results", results, self._of_results, results)
+        return dict(parts, status=_status_part(sight))
+
+    def _of_results(self, results: Results) -> dict[str, Any]:
+        order = ranked(results.trials)
+        parts = {"sweep": self._once("sweep", results.record, _sweep_part, results)}
+        parts["order"] = [trial.trial for trial in order]
+        for trial in results.trials:
+            parts |= self._once(trial.trial, trial, trial_parts, trial, results.record, self._epochs)
+        winner = order[0] if order else None
+        rivals = [trial.status for trial in results.trials if trial.role != "searched" or not order]
+        scores = [(trial.trial, trial.best, trial.test) for trial in finalists(order)]
+        grounds = results.state, results.refit, rivals, scores
+        parts["verdict"] = self._once("verdict", grounds, verdict_part, results, winner)
+        parts["mistakes"] = self._once("mistakes", grounds, mistakes_part, results, winner)
+        return parts
+
+    def images(self, mistakes: dict[str, Any] | None) -> dict[str, Any]:
+        """It may have to list the whole data set."""
+        if self._thumbnails is None:
+            return {"images": {"by_id": {}, "note": "The images were left out of this report."}}
+        samples = [sample for pair in (mistakes["pairs"] if mistakes else ()) for sample in pair["samples"]]
+        return {"images": self._once("images", samples, self._thumbnails.part, samples)}
+
+    def importance(self, results: Results) -> dict[str, Any]:
+        """It takes a second for 2,000 trials."""
+        arguments = results.trials, results.space, results.record.goal
+        shares = self._once(
+            "importance", len(importance.judged(results.trials)), importance.importances, *arguments
+        )
+        return {"importance": {"shares": list(shares.items())}}

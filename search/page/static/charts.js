@@ -1,0 +1,175 @@
+// The charts that set trials side by side.
+
+/** A trial's curve, by a metric's name or `train_loss`. */
+function curve(trial, metric) {
+  return trial.history.map((epoch, x) => {
+    const y = (metric === "train_loss" ? epoch.train_loss : epoch.metrics[metric]) ?? null;
+    const text = `<b>${plain(trial.name)}</b><br>epoch ${x}: ${scoreText(y)}<br>${trial.status}`;
+    return { x, y, text, trial: trial.trial };
+  });
+}
+
+/** Plotly hovers on points alone, so an unseen trace has some along each line. */
+function hoverTrace(trials, metric, epochs) {
+  const count = sum(trials.map((trial) => trial.history.length));
+  const steps = Math.min(Math.ceil(60 / epochs), Math.floor(10000 / count));
+  const shares = Array.from({ length: Math.max(0, steps - 1) }, (_, step) => (step + 1) / steps);
+  const between = (a, b) =>
+    shares.map((share) => ({ ...(share < 0.5 ? a : b), x: a.x + share, y: a.y + share * (b.y - a.y) }));
+  const points = (shares.length ? trials : []).flatMap((trial) =>
+    curve(trial, metric).flatMap((point, place, all) =>
+      place && point.y !== null && all[place - 1].y !== null ? between(all[place - 1], point) : [],
+    ),
+  );
+  return trace(points, { mode: "lines", opacity: 0 });
+}
+
+function scorePoint(trial, x) {
+  return { x, y: trial.best, trial: trial.trial, text: `<b>${plain(trial.name)}</b><br>${scoreText(trial.best)}` };
+}
+
+function metricMenu(trials, name, chosen) {
+  const names = new Set(trials.flatMap((trial) => Object.keys(trial.history.at(-1)?.metrics ?? {})));
+  const shown = [...names, "train_loss"].filter((metric) => !metric.startsWith("mirror_"));
+  return menu("Show", name, shown.map((metric) => [metric, metric]), chosen);
+}
+
+/** A few hopeless scores must not flatten the rest. */
+function scoreAxis(sweep, values, metric = sweep.metric) {
+  const sorted = Float64Array.from(values.filter((value) => value !== null)).sort();
+  const isRising = metric === sweep.metric ? sweep.maximise : !metric.endsWith("loss");
+  const cut = Math.floor(0.04 * sorted.length);
+  const [low, high] = isRising ? [sorted[cut], sorted.at(-1)] : [sorted[0], sorted.at(-1 - cut)];
+  const margin = 0.06 * (high - low);
+  return axis(metric, sorted.length > 150 && margin ? { range: [low - margin, high + margin] } : {});
+}
+
+function dots(points, winner) {
+  const opacity = Math.max(0.25, Math.min(0.9, 100 / points.length));
+  const best = points.filter((point) => point.trial === winner?.trial);
+  return [
+    trace(points, { mode: "markers", marker: { color: colour("faint"), size: 7, opacity } }),
+    trace(best, { mode: "markers", marker: { color: colour("accent"), size: 11 } }),
+  ];
+}
+
+/** A line through the best score up to each x. */
+function frontier(sweep, points) {
+  const [better, steps] = [sweep.maximise ? Math.max : Math.min, []];
+  for (const { x, y } of [...points].sort((a, b) => a.x - b.x)) steps.push({ x, y: better(y, steps.at(-1)?.y ?? y) });
+  return trace(steps, { mode: "lines", line: { shape: "hv", color: colour("accent"), width: 1.5 }, hoverinfo: "skip" });
+}
+
+/** A triangle where more layers train than before, and a square where a head is added. */
+function stageMarks(trial) {
+  const symbol = trial.history.map((epoch, place) => {
+    const before = trial.history[place - 1];
+    if (epoch.head && !before?.head) return "square";
+    return epoch.layers > (before?.layers ?? Infinity) ? "triangle-up" : "circle";
+  });
+  return { symbol, size: symbol.map((name) => (name === "circle" && symbol.length > 1 ? 6 : 11)) };
+}
+
+function stageKeys() {
+  return [["▲", colour("soft"), "layers unfrozen"], ["■", colour("soft"), "new head"]];
+}
+
+function curvesSection({ sweep, ranked, winner, revision }, shown, choices) {
+  const metric = choices.metric ?? sweep.metric;
+  const [trials, isShown] = [shown.filter((trial) => trial.history.length), new Set(shown)];
+  const order = ranked.filter((trial) => isShown.has(trial));
+  const others = order.slice(3).filter((trial) => trial.status === "running" || (trial.recipe && !sweep.is_fit));
+  const named = [...order.slice(0, 3), ...others].slice(0, 6);
+  const tint = (trial) => (trial === winner ? colour("accent") : seriesColour(named.indexOf(trial)));
+  const make = () => {
+    const rest = trials.filter((trial) => !named.includes(trial));
+    const curves = rest.map((trial) => curve(trial, metric));
+    const opacity = Math.max(0.3, Math.min(0.7, 30 / trials.length));
+    // Without a mark, a curve of one epoch would not be seen.
+    const ends = (test) => curves.filter((_, place) => test(rest[place])).map((points) => points.at(-1));
+    const isPruned = (trial) => trial.status === "pruned";
+    const traces = [
+      // One trace for all, as a trace for each takes seconds with a thousand trials.
+      trace(curves.flatMap((points) => [...points, null]), {
+        mode: "lines", opacity, line: { color: colour("faint"), width: trials.length > 200 ? 0.5 : 1 },
+      }),
+      trace(ends((trial) => !isPruned(trial) && trial.history.length === 1), {
+        mode: "markers", marker: { color: colour("faint"), size: 6 },
+      }),
+      trace(ends(isPruned), { mode: "markers", opacity, marker: { color: colour("bad"), symbol: "x", size: 7 } }),
+      ...[...named].reverse().map((trial) =>
+        trace(curve(trial, metric), {
+          mode: "lines+markers",
+          line: { color: tint(trial), width: trial === winner ? 3 : 1.8, dash: trial.recipe ? "dash" : "solid" },
+          marker: { color: tint(trial), opacity: 1, ...stageMarks(trial) },
+        }),
+      ),
+    ];
+    const epochs = trials.reduce((most, trial) => Math.max(most, trial.history.length), 1);
+    const y = scoreAxis(sweep, traces.flatMap((one) => one.y), metric);
+    return { traces: [hoverTrace(trials, metric, epochs), ...traces], x: epochAxis(epochs), y, view: metric };
+  };
+  const keys = named.map((trial) => ["●", tint(trial), trialLink(trial)]);
+  const all = shown.isFiltered ? `The ${countText(trials.length, "trial")} that the leaderboard's filters leave.` : "";
+  return section(
+    "curves", "Learning curves",
+    h("div", { class: "controls" }, metricMenu(ranked, "metric", metric), hint(all)),
+    chart("curves-chart", "Each trial's score in each epoch", [revision, metric, shown.filters], make),
+    legend([...keys, ...stageKeys(), ["✕", colour("bad"), "pruned"]]),
+  );
+}
+
+function computeSection({ sweep, trials, winner, revision }) {
+  const make = () => {
+    let minutes = 0;
+    const points = trials.flatMap((trial) => {
+      minutes += trial.seconds / 60;
+      return trial.rank ? [scorePoint(trial, minutes)] : [];
+    });
+    return {
+      traces: [frontier(sweep, points), ...dots(points, winner)],
+      x: axis("minutes of training, summed over trials", { rangemode: "tozero" }),
+      y: scoreAxis(sweep, points.map(({ y }) => y)),
+    };
+  };
+  return section(
+    "compute", "Best score against compute",
+    hint("Each dot is a trial, in the order in which they began. A line that has gone flat says that more trials gain little."),
+    chart("compute-chart", "The best score so far against the time spent training", revision, make),
+  );
+}
+
+function keySection({ sweep, ranked, winner, importance, keys, revision }, choices) {
+  const key = choices.key ?? importance?.shares[0]?.[0] ?? keys[0];
+  const make = () => {
+    const trials = ranked.filter((trial) => Object.hasOwn(trial.config, key));
+    const values = [...new Set(trials.map((trial) => trial.config[key]))].sort(compare);
+    const isScale = values.length > 6 && values.every((value) => typeof value === "number");
+    const points = trials.map((trial) => {
+      const point = scorePoint(trial, isScale ? trial.config[key] : values.indexOf(trial.config[key]));
+      return { ...point, text: `${point.text}<br>${plain(shortText(valueText(trial.config[key]), 40))}` };
+    });
+    const type = values[0] > 0 && values.at(-1) > 10 * values[0] ? "log" : "linear";
+    const ticktext = values.map((value) => plain(shortText(valueText(value), 18)));
+    const listed = { type: "linear", tickvals: [...values.keys()], ticktext, range: [-0.5, values.length - 0.5] };
+    const x = axis(key, isScale ? { type, exponentformat: "e", dtick: type === "log" ? "D2" : null, minorloglabels: "complete" } : listed);
+    return { traces: dots(points, winner), x, y: scoreAxis(sweep, points.map(({ y }) => y)), view: key };
+  };
+  return section(
+    "by-key", "Score by key",
+    h("div", { class: "controls" }, menu("Key", "key", keys.map((name) => [name, name]), key)),
+    chart("key-chart", "Each trial's score against the value of one key", [revision, key], make),
+  );
+}
+
+function importanceSection({ importance }) {
+  const rows = importance.shares.map(([key, share]) =>
+    row(null, wrapping(key), `${Math.round(100 * share)}%`, h("td", { style: "width: 35%" }, bar(share))),
+  );
+  return section(
+    "importance", "Which keys mattered",
+    hint("How far a key's values among the best quarter of the trials differ from those among all. ",
+      "With a few dozen trials it is a rough guide."),
+    table("Importance of the keys", ["key", "share", ""], rows, true),
+  );
+}

@@ -1,0 +1,34 @@
+// The order of the sections, and the parts in the form that they read.
+
+/** `revision` changes whenever a trial does. */
+function arranged(parts, revision) {
+  const own = Object.keys(parts).filter((name) => name.startsWith("trial/"));
+  const trials = own.map((name) => ({ ...parts[name] })).sort((a, b) => a.trial - b.trial);
+  const byNumber = new Map(trials.map((trial) => [trial.trial, trial]));
+  const ranked = parts.order.map((number, place) => Object.assign(byNumber.get(number), { rank: place + 1 }));
+  const keys = parts.sweep.keys.filter((key) => trials.some((trial) => Object.hasOwn(trial.config, key)));
+  const { sweep, status, verdict, mistakes, images, importance } = parts;
+  const winner = ranked[0];
+  return { sweep, status, verdict, mistakes, images, importance, parts, revision, trials, byNumber, ranked, winner, keys };
+}
+
+function overview(data, choices, server) {
+  const { sweep, status, winner, mistakes, trials, keys } = data;
+  const pair = (id, ...sections) => h("div", { id, class: "pair" }, sections);
+  const shown = filtered(data, choices);
+  return [
+    topSection(data, server),
+    isUnderWay(status) && runningSection(data),
+    sweep.is_fit && phasesSection(data),
+    sweep.is_fit && trials.length > 0 && pair("backbones", scoutingSection(data), winner && latencySection(data)),
+    winner && curvesSection(data, shown, choices),
+    trials.length > 0 && leaderboardSection(data, shown, choices),
+    winner && pair("winner", contendersSection(data), scheduleSection("schedule", "The winner's schedule", data, winner)),
+    mistakes && [confusionsSection(data), pair("by-class", recallSection(data), mistakes.matrix && matrixSection(data))],
+    winner && pair("search",
+      data.importance?.shares.length > 0 && importanceSection(data),
+      keys.length > 0 && keySection(data, choices),
+      computeSection(data)),
+    sweep.warnings.length > 0 && section("notes", "Notes on the data and the space", sweep.warnings.map((note) => hint(note))),
+  ];
+}

@@ -1,0 +1,45 @@
+// Figures as the commands print them.
+
+const NONE = "–";
+
+function scoreText(value) {
+  return value?.toFixed(4) ?? NONE;
+}
+
+function countText(count, word, words = `${word}s`) {
+  return `${count.toLocaleString("en")} ${count === 1 ? word : words}`;
+}
+
+function durationText(seconds) {
+  const whole = Math.round(seconds);
+  const [hours, minutes] = [Math.floor(whole / 3600), Math.floor(whole / 60) % 60];
+  const two = (number) => String(number).padStart(2, "0");
+  if (hours) return `${hours}h${two(minutes)}m`;
+  return minutes ? `${minutes}m${two(whole % 60)}s` : `${whole}s`;
+}
+
+function valueText(value) {
+  if (value === undefined) return "";
+  return String(typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(3)) : value);
+}
+
+function speedText(epoch) {
+  return epoch?.speed ? Math.round(epoch.speed).toLocaleString("en") : NONE;
+}
+
+function latencyText(seconds) {
+  return seconds === null ? NONE : `${(1000 * seconds).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
+}
+
+function settingsText(trial) {
+  return trial.tuned.map((key) => `${key}=${valueText(trial.config[key])}`).join(" ");
+}
+
+function shortText(text, most) {
+  const letters = [...text];
+  return letters.length > most ? `…${letters.slice(1 - most).join("")}` : text;
+}
+
+function sum(values) {
+  return values.reduce((total, value) => total + value, 0);
+}

@@ -1,0 +1,50 @@
+"""Small pictures of validation images, where the sweep's data is still at hand."""
+
+import base64
+import contextlib
+import functools
+import io
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from thawtune.search.setup.reopening import reopen_data
+from thawtune.search.store.records import SweepRecord
+from thawtune.search.store.run_folder import RunFolder
+from thawtune.spaces.errors import ThawtuneError
+from thawtune.trainables.data.beton import encoded_images
+from thawtune.trainables.data.pictures import UnreadableError, decode
+from thawtune.trainables.data.split import Split
+
+_SIDE = 160
+
+
+class Thumbnails:
+    def __init__(self, folder: RunFolder, record: SweepRecord) -> None:
+        self._folder, self._record = folder, record
+
+    @functools.cached_property
+    def _source(self) -> tuple[Split, Callable[[int], bytes]]:
+        """Refused if any image or label has changed, as an id might then stand for another picture."""
+        catalog = reopen_data(self._folder, self._record, decodes=False)[2]
+        split = catalog.splits["val"]
+        return split, encoded_images(split) if catalog.reader == "beton" else lambda i: split.entry(i).read()
+
+    def _one(self, sample: int) -> dict[str, str]:
+        split, read = self._source
+        image, content = decode(read(sample), _SIDE, self._record.levels), io.BytesIO()
+        image.thumbnail((_SIDE, _SIDE))
+        image.info.clear()  # Pillow would copy a comment
+        image.save(content, "JPEG", quality=80)
+        address = "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
+        return {"src": address, "name": split.entry(sample).name}
+
+    def part(self, samples: Iterable[int]) -> dict[str, Any]:
+        found = {}
+        try:
+            for sample in samples:
+                with contextlib.suppress(UnreadableError):
+                    found[sample] = self._one(sample)
+        except (ThawtuneError, OSError) as error:
+            cause = str(error).removeprefix("data.path: ").partition(". ")[0].rstrip(".")
+            return {"by_id": {}, "note": f"The images are not at hand: {cause}."}
+        return {"by_id": found, "note": ""}
