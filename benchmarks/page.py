@@ -42,7 +42,7 @@ def large_run(root: Path, trials: int, classes: int) -> thawtune.Results:
     copies = list(many_like(real.trials[0], trials))
     for trial in copies:
         real.folder.commit_trial(trial)
-    real.folder.write_views(Summary(state="running", trials=copies, pace=real.pace))
+    real.folder.write_views(Summary(state="running", trials=copies))
     return thawtune.load(root / "run")
 
 

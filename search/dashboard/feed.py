@@ -88,6 +88,8 @@ class Feed:
             self._trouble = ""
         except ThawtuneError as error:
             self._trouble = str(error)
+        except Exception as error:  # or the page would pass for current
+            self._trouble = f"The run folder cannot be shown: {error!r}."
 
     def _draw_images(self) -> None:
         if (edition := self._edition).source is not None:

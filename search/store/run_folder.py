@@ -1,4 +1,4 @@
-"""Reads and commits the records of a run folder. Only the driver commits."""
+"""Reads and commits the records of a run folder. Only the driver commits them."""
 
 import contextlib
 import json

@@ -112,3 +112,16 @@ def test_a_saved_checkpoint_loads():
     assert thawtune.load_checkpoint("checkpoint.safetensors", model, optimizer) == {"epoch": 1}
     momentum = optimizer.state[model.fc.bias]["momentum_buffer"]
     assert {"fc.bias": model.fc.bias.tolist(), "momentum": momentum.tolist()} == EXPECTED["checkpoint"]
+
+
+@pytest.mark.parametrize(
+    ("name", "state"), [("finished", "finished"), ("interrupted", "dead"), ("from_dataset", "finished")]
+)
+def test_the_page_shows_it_with_its_images(name, state, browser):
+    results = thawtune.load(name)
+    browser.visit(f"file://{thawtune.report(results)}")
+    assert browser.one("#state").text == state and browser.get_log("browser") == []
+    assert len(browser.texts("#leaderboard tbody tr")) == len(results.trials)
+    wrong = (1 - results.best_trial.best.metrics["val_accuracy"]) * results.record.images["val"]
+    assert len(browser.texts("#confusions figure")) == round(wrong)
+    assert 0 < results.seconds <= sum(trial.seconds for trial in results.trials) + 1e-3

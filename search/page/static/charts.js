@@ -25,13 +25,23 @@ function hoverTrace(trials, metric, epochs) {
 }
 
 function scorePoint(trial, x) {
-  return { x, y: trial.best, trial: trial.trial, text: `<b>${plain(trial.name)}</b><br>${scoreText(trial.best)}` };
+  return {
+    x,
+    y: trial.best,
+    trial: trial.trial,
+    text: `<b>${plain(trial.name)}</b><br>${scoreText(trial.best)}`,
+  };
 }
 
 function metricMenu(trials, name, chosen) {
   const names = new Set(trials.flatMap((trial) => Object.keys(trial.history.at(-1)?.metrics ?? {})));
   const shown = [...names, "train_loss"].filter((metric) => !metric.startsWith("mirror_"));
-  return menu("Show", name, shown.map((metric) => [metric, metric]), chosen);
+  return menu(
+    "Show",
+    name,
+    shown.map((metric) => [metric, metric]),
+    chosen,
+  );
 }
 
 /** A few hopeless scores must not flatten the rest. */
@@ -56,8 +66,13 @@ function dots(points, winner) {
 /** A line through the best score up to each x. */
 function frontier(sweep, points) {
   const [better, steps] = [sweep.maximise ? Math.max : Math.min, []];
-  for (const { x, y } of [...points].sort((a, b) => a.x - b.x)) steps.push({ x, y: better(y, steps.at(-1)?.y ?? y) });
-  return trace(steps, { mode: "lines", line: { shape: "hv", color: colour("accent"), width: 1.5 }, hoverinfo: "skip" });
+  for (const { x, y } of [...points].sort((a, b) => a.x - b.x))
+    steps.push({ x, y: better(y, steps.at(-1)?.y ?? y) });
+  return trace(steps, {
+    mode: "lines",
+    line: { shape: "hv", color: colour("accent"), width: 1.5 },
+    hoverinfo: "skip",
+  });
 }
 
 /** A triangle where more layers train than before, and a square where a head is added. */
@@ -71,14 +86,19 @@ function stageMarks(trial) {
 }
 
 function stageKeys() {
-  return [["▲", colour("soft"), "layers unfrozen"], ["■", colour("soft"), "new head"]];
+  return [
+    ["▲", colour("soft"), "layers unfrozen"],
+    ["■", colour("soft"), "new head"],
+  ];
 }
 
 function curvesSection({ sweep, ranked, winner, revision }, shown, choices) {
   const metric = choices.metric ?? sweep.metric;
   const [trials, isShown] = [shown.filter((trial) => trial.history.length), new Set(shown)];
   const order = ranked.filter((trial) => isShown.has(trial));
-  const others = order.slice(3).filter((trial) => trial.status === "running" || (trial.recipe && !sweep.is_fit));
+  const others = order
+    .slice(3)
+    .filter((trial) => trial.status === "running" || (trial.recipe && !sweep.is_fit));
   const named = [...order.slice(0, 3), ...others].slice(0, 6);
   const tint = (trial) => (trial === winner ? colour("accent") : seriesColour(named.indexOf(trial)));
   const make = () => {
@@ -90,29 +110,53 @@ function curvesSection({ sweep, ranked, winner, revision }, shown, choices) {
     const isPruned = (trial) => trial.status === "pruned";
     const traces = [
       // One trace for all, as a trace for each takes seconds with a thousand trials.
-      trace(curves.flatMap((points) => [...points, null]), {
-        mode: "lines", opacity, line: { color: colour("faint"), width: trials.length > 200 ? 0.5 : 1 },
+      trace(
+        curves.flatMap((points) => [...points, null]),
+        {
+          mode: "lines",
+          opacity,
+          line: { color: colour("faint"), width: trials.length > 200 ? 0.5 : 1 },
+        },
+      ),
+      trace(
+        ends((trial) => !isPruned(trial) && trial.history.length === 1),
+        {
+          mode: "markers",
+          marker: { color: colour("faint"), size: 6 },
+        },
+      ),
+      trace(ends(isPruned), {
+        mode: "markers",
+        opacity,
+        marker: { color: colour("bad"), symbol: "x", size: 7 },
       }),
-      trace(ends((trial) => !isPruned(trial) && trial.history.length === 1), {
-        mode: "markers", marker: { color: colour("faint"), size: 6 },
-      }),
-      trace(ends(isPruned), { mode: "markers", opacity, marker: { color: colour("bad"), symbol: "x", size: 7 } }),
       ...[...named].reverse().map((trial) =>
         trace(curve(trial, metric), {
           mode: "lines+markers",
-          line: { color: tint(trial), width: trial === winner ? 3 : 1.8, dash: trial.recipe ? "dash" : "solid" },
+          line: {
+            color: tint(trial),
+            width: trial === winner ? 3 : 1.8,
+            dash: trial.recipe ? "dash" : "solid",
+          },
           marker: { color: tint(trial), opacity: 1, ...stageMarks(trial) },
         }),
       ),
     ];
     const epochs = trials.reduce((most, trial) => Math.max(most, trial.history.length), 1);
-    const y = scoreAxis(sweep, traces.flatMap((one) => one.y), metric);
+    const y = scoreAxis(
+      sweep,
+      traces.flatMap((one) => one.y),
+      metric,
+    );
     return { traces: [hoverTrace(trials, metric, epochs), ...traces], x: epochAxis(epochs), y, view: metric };
   };
   const keys = named.map((trial) => ["●", tint(trial), trialLink(trial)]);
-  const all = shown.isFiltered ? `The ${countText(trials.length, "trial")} that the leaderboard's filters leave.` : "";
+  const all = shown.isFiltered
+    ? `The ${countText(trials.length, "trial")} that the leaderboard's filters leave.`
+    : "";
   return section(
-    "curves", "Learning curves",
+    "curves",
+    "Learning curves",
     h("div", { class: "controls" }, metricMenu(ranked, "metric", metric), hint(all)),
     chart("curves-chart", "Each trial's score in each epoch", [revision, metric, shown.filters], make),
     legend([...keys, ...stageKeys(), ["✕", colour("bad"), "pruned"]]),
@@ -129,12 +173,18 @@ function computeSection({ sweep, trials, winner, revision }) {
     return {
       traces: [frontier(sweep, points), ...dots(points, winner)],
       x: axis("minutes of training, summed over trials", { rangemode: "tozero" }),
-      y: scoreAxis(sweep, points.map(({ y }) => y)),
+      y: scoreAxis(
+        sweep,
+        points.map(({ y }) => y),
+      ),
     };
   };
   return section(
-    "compute", "Best score against compute",
-    hint("Each dot is a trial, in the order in which they began. A line that has gone flat says that more trials gain little."),
+    "compute",
+    "Best score against compute",
+    hint(
+      "Each dot is a trial, in the order in which they began. A line that has gone flat says that more trials gain little.",
+    ),
     chart("compute-chart", "The best score so far against the time spent training", revision, make),
   );
 }
@@ -151,13 +201,41 @@ function keySection({ sweep, ranked, winner, importance, keys, revision }, choic
     });
     const type = values[0] > 0 && values.at(-1) > 10 * values[0] ? "log" : "linear";
     const ticktext = values.map((value) => plain(shortText(valueText(value), 18)));
-    const listed = { type: "linear", tickvals: [...values.keys()], ticktext, range: [-0.5, values.length - 0.5] };
-    const x = axis(key, isScale ? { type, exponentformat: "e", dtick: type === "log" ? "D2" : null, minorloglabels: "complete" } : listed);
-    return { traces: dots(points, winner), x, y: scoreAxis(sweep, points.map(({ y }) => y)), view: key };
+    const listed = {
+      type: "linear",
+      tickvals: [...values.keys()],
+      ticktext,
+      range: [-0.5, values.length - 0.5],
+    };
+    const x = axis(
+      key,
+      isScale
+        ? { type, exponentformat: "e", dtick: type === "log" ? "D2" : null, minorloglabels: "complete" }
+        : listed,
+    );
+    return {
+      traces: dots(points, winner),
+      x,
+      y: scoreAxis(
+        sweep,
+        points.map(({ y }) => y),
+      ),
+      view: key,
+    };
   };
   return section(
-    "by-key", "Score by key",
-    h("div", { class: "controls" }, menu("Key", "key", keys.map((name) => [name, name]), key)),
+    "by-key",
+    "Score by key",
+    h(
+      "div",
+      { class: "controls" },
+      menu(
+        "Key",
+        "key",
+        keys.map((name) => [name, name]),
+        key,
+      ),
+    ),
     chart("key-chart", "Each trial's score against the value of one key", [revision, key], make),
   );
 }
@@ -167,9 +245,12 @@ function importanceSection({ importance }) {
     row(null, wrapping(key), `${Math.round(100 * share)}%`, h("td", { style: "width: 35%" }, bar(share))),
   );
   return section(
-    "importance", "Which keys mattered",
-    hint("How far a key's values among the best quarter of the trials differ from those among all. ",
-      "With a few dozen trials it is a rough guide."),
+    "importance",
+    "Which keys mattered",
+    hint(
+      "How far a key's values among the best quarter of the trials differ from those among all. ",
+      "With a few dozen trials it is a rough guide.",
+    ),
     table("Importance of the keys", ["key", "share", ""], rows, true),
   );
 }

@@ -63,7 +63,11 @@ function table(label, heads, rows, isShort = false) {
 
 /** A cell is text, an element or a whole `td`. */
 function row(attributes, ...cells) {
-  return h("tr", attributes, cells.flat().map((cell) => (cell?.tagName === "TD" ? cell : h("td", null, cell))));
+  return h(
+    "tr",
+    attributes,
+    cells.flat().map((cell) => (cell?.tagName === "TD" ? cell : h("td", null, cell))),
+  );
 }
 
 function wrapping(...children) {
@@ -92,6 +96,7 @@ function figures(entries) {
 
 /** A menu that sets `choices[name]`. Each option is a value and its text. */
 function menu(label, name, options, chosen) {
-  const one = ([value, text]) => h("option", { id: `${name}-${value}`, value, selected: value === chosen }, text);
+  const one = ([value, text]) =>
+    h("option", { id: `${name}-${value}`, value, selected: value === chosen }, text);
   return h("label", null, `${label} `, h("select", { id: `choose-${name}`, name }, options.map(one)));
 }

@@ -21,10 +21,21 @@ function phasesSection({ sweep, status, trials, ranked, winner }) {
   if (sweep.images.test) {
     const name = sweep.metric.replace("val_", "test_");
     const value = (isRefitted ? refit : winner)?.test[name];
-    stages.push(["Test", last(value !== undefined, isRefitted || !sweep.refits), value !== undefined && `${name} ${scoreText(value)}`]);
+    stages.push([
+      "Test",
+      last(value !== undefined, isRefitted || !sweep.refits),
+      value !== undefined && `${name} ${scoreText(value)}`,
+    ]);
   }
   const one = ([name, state, ...lines]) =>
-    h("li", { class: state }, h("b", null, name), " ", stateWord(state), lines.filter(Boolean).map((line) => hint(line)));
+    h(
+      "li",
+      { class: state },
+      h("b", null, name),
+      " ",
+      stateWord(state),
+      lines.filter(Boolean).map((line) => hint(line)),
+    );
   return section("phases", "Phases", h("ol", { class: "rows" }, stages.map(one)));
 }
 
@@ -40,16 +51,25 @@ function scouted({ sweep, trials, ranked }) {
 }
 
 function scoutingSection(data) {
-  const outcome = (trial) => (trial ? trialLink(trial, trial.rank ? scoreText(trial.best) : trial.status) : NONE);
+  const outcome = (trial) =>
+    trial ? trialLink(trial, trial.rank ? scoreText(trial.best) : trial.status) : NONE;
   const rows = scouted(data).map(({ model, size, latency, parameters, probe, tuned }) =>
     row(
       { class: data.winner !== undefined && [probe, tuned].includes(data.winner) && "winner" },
-      wrapping(model), size, outcome(probe), outcome(tuned), latencyText(latency), `${(parameters / 1e6).toFixed(1)}M`,
+      wrapping(model),
+      size,
+      outcome(probe),
+      outcome(tuned),
+      latencyText(latency),
+      `${(parameters / 1e6).toFixed(1)}M`,
     ),
   );
   return section(
-    "scouting", "Scouting",
-    hint(`The best ${data.sweep.metric} of each model and image size: frozen under a linear probe, and tuned.`),
+    "scouting",
+    "Scouting",
+    hint(
+      `The best ${data.sweep.metric} of each model and image size: frozen under a linear probe, and tuned.`,
+    ),
     table("Scouting", ["model", "pixels", "probe", "tuned", "latency", "params"], rows, true),
   );
 }
@@ -61,15 +81,35 @@ function latencySection(data) {
   const tint = (model) => seriesColour(models.indexOf(model));
   const make = () => {
     const points = entries.flatMap((entry) =>
-      [entry.probe, entry.tuned].filter((trial) => trial?.rank).map((trial) => {
-        const point = scorePoint(trial, 1000 * entry.latency);
-        const text = `${point.text}<br>${plain(shortText(entry.model, 30))} at ${entry.size} px`;
-        return { ...point, text, tint: tint(entry.model), symbol: trial.role === "probe" ? "circle-open" : "circle" };
-      }),
+      [entry.probe, entry.tuned]
+        .filter((trial) => trial?.rank)
+        .map((trial) => {
+          const point = scorePoint(trial, 1000 * entry.latency);
+          const text = `${point.text}<br>${plain(shortText(entry.model, 30))} at ${entry.size} px`;
+          return {
+            ...point,
+            text,
+            tint: tint(entry.model),
+            symbol: trial.role === "probe" ? "circle-open" : "circle",
+          };
+        }),
     );
-    const marker = { size: 11, color: points.map((p) => p.tint), symbol: points.map((p) => p.symbol), line: { width: 2 } };
+    const marker = {
+      size: 11,
+      color: points.map((p) => p.tint),
+      symbol: points.map((p) => p.symbol),
+      line: { width: 2 },
+    };
     const at = 1000 * sweep.max_latency;
-    const limit = { type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 1, line: { color: colour("bad"), dash: "dot" } };
+    const limit = {
+      type: "line",
+      x0: at,
+      x1: at,
+      yref: "paper",
+      y0: 0,
+      y1: 1,
+      line: { color: colour("bad"), dash: "dot" },
+    };
     return {
       traces: [frontier(sweep, points), trace(points, { mode: "markers", marker })],
       x: axis("milliseconds for one image", { rangemode: "tozero" }),
@@ -79,7 +119,8 @@ function latencySection(data) {
   };
   const keys = [...models.map((model) => ["●", tint(model), model]), ["○", colour("soft"), "probe"]];
   return section(
-    "latency", "Score against latency",
+    "latency",
+    "Score against latency",
     hint("On the machine that started the fit. The line joins the best score at each latency."),
     chart("latency-chart", "Each backbone's best scores against its latency", revision, make),
     legend(sweep.max_latency ? [...keys, ["┆", colour("bad"), "max_latency"]] : keys),

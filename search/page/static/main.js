@@ -15,7 +15,15 @@ function openTrial() {
 
 function content() {
   if (!parts.sweep) {
-    return server && h("section", { id: "waiting" }, h("h1", null, "Waiting for the sweep"), hint(`None has begun in ${server.folder} yet.`));
+    return (
+      server &&
+      h(
+        "section",
+        { id: "waiting" },
+        h("h1", null, "Waiting for the sweep"),
+        hint(`None has begun in ${server.folder} yet.`),
+      )
+    );
   }
   const [data, number] = [arranged(parts, revision), openTrial()];
   const title = `${number === null ? "" : `trial ${number} · `}${data.sweep.title} · thawtune`;
@@ -23,15 +31,21 @@ function content() {
   return [
     pageHeader(data, server),
     // The overview stays while it is hidden, and with it what the reader has opened, typed or zoomed.
-    h("main", null,
+    h(
+      "main",
+      null,
       h("div", { id: "overview", hidden: number !== null }, overview(data, choices, server)),
-      number !== null && h("div", { id: "trial" }, trialView(data, number, choices))),
+      number !== null && h("div", { id: "trial" }, trialView(data, number, choices)),
+    ),
   ];
 }
 
 function render() {
   const focus = document.activeElement;
-  morph(document.getElementById("page"), h("div", { id: "page" }, h("p", { id: "trouble", role: "alert" }, trouble), content()));
+  morph(
+    document.getElementById("page"),
+    h("div", { id: "page" }, h("p", { id: "trouble", role: "alert" }, trouble), content()),
+  );
   if (focus !== document.activeElement && focus.isConnected) focus.focus({ preventScroll: true }); // its row has moved
   drawPlots();
 }
@@ -47,7 +61,8 @@ async function poll() {
     } catch {
       trouble = "The dashboard's server does not answer.";
     }
-    if (trouble && parts.status) trouble += ` This is the sweep as of ${new Date(1000 * parts.status.at).toLocaleTimeString()}.`;
+    if (trouble && parts.status)
+      trouble += ` This is the sweep as of ${new Date(1000 * parts.status.at).toLocaleTimeString()}.`;
     setTimeout(render);
   }
   setTimeout(poll, POLL_MILLISECONDS);
@@ -64,7 +79,8 @@ for (const event of ["input", "change"]) addEventListener(event, choose);
 
 addEventListener("click", ({ target }) => {
   const { sort, page } = target.closest("button")?.dataset ?? {};
-  if (sort) Object.assign(choices, { sort, isReversed: sort === choices.sort && !choices.isReversed, page: 0 });
+  if (sort)
+    Object.assign(choices, { sort, isReversed: sort === choices.sort && !choices.isReversed, page: 0 });
   if (page) choices.page = Number(page);
   if (sort || page) render();
 });

@@ -9,7 +9,21 @@ function arranged(parts, revision) {
   const keys = parts.sweep.keys.filter((key) => trials.some((trial) => Object.hasOwn(trial.config, key)));
   const { sweep, status, verdict, mistakes, images, importance } = parts;
   const winner = ranked[0];
-  return { sweep, status, verdict, mistakes, images, importance, parts, revision, trials, byNumber, ranked, winner, keys };
+  return {
+    sweep,
+    status,
+    verdict,
+    mistakes,
+    images,
+    importance,
+    parts,
+    revision,
+    trials,
+    byNumber,
+    ranked,
+    winner,
+    keys,
+  };
 }
 
 function overview(data, choices, server) {
@@ -20,15 +34,33 @@ function overview(data, choices, server) {
     topSection(data, server),
     isUnderWay(status) && runningSection(data),
     sweep.is_fit && phasesSection(data),
-    sweep.is_fit && trials.length > 0 && pair("backbones", scoutingSection(data), winner && latencySection(data)),
+    sweep.is_fit &&
+      trials.length > 0 &&
+      pair("backbones", scoutingSection(data), winner && latencySection(data)),
     winner && curvesSection(data, shown, choices),
     trials.length > 0 && leaderboardSection(data, shown, choices),
-    winner && pair("winner", contendersSection(data), scheduleSection("schedule", "The winner's schedule", data, winner)),
-    mistakes && [confusionsSection(data), pair("by-class", recallSection(data), mistakes.matrix && matrixSection(data))],
-    winner && pair("search",
-      data.importance?.shares.length > 0 && importanceSection(data),
-      keys.length > 0 && keySection(data, choices),
-      computeSection(data)),
-    sweep.warnings.length > 0 && section("notes", "Notes on the data and the space", sweep.warnings.map((note) => hint(note))),
+    winner &&
+      pair(
+        "winner",
+        contendersSection(data),
+        scheduleSection("schedule", "The winner's schedule", data, winner),
+      ),
+    mistakes && [
+      confusionsSection(data),
+      pair("by-class", recallSection(data), mistakes.matrix && matrixSection(data)),
+    ],
+    winner &&
+      pair(
+        "search",
+        data.importance?.shares.length > 0 && importanceSection(data),
+        keys.length > 0 && keySection(data, choices),
+        computeSection(data),
+      ),
+    sweep.warnings.length > 0 &&
+      section(
+        "notes",
+        "Notes on the data and the space",
+        sweep.warnings.map((note) => hint(note)),
+      ),
   ];
 }

@@ -44,7 +44,12 @@ function axis(title, settings) {
 }
 
 function epochAxis(count) {
-  return axis("epoch", { dtick: Math.ceil(count / 10), tick0: 0, range: [-0.5, count - 0.5], showgrid: false });
+  return axis("epoch", {
+    dtick: Math.ceil(count / 10),
+    tick0: 0,
+    range: [-0.5, count - 0.5],
+    showgrid: false,
+  });
 }
 
 function drawPlot(element, { traces, x, y, shapes = [], view = "" }) {

@@ -7,11 +7,18 @@ function isUnderWay(status) {
 function pageHeader({ sweep, status }, server) {
   const tool = ([name, port]) =>
     h("a", { href: `http://${location.hostname}:${port}/`, target: "_blank", rel: "noreferrer" }, name);
-  const images = Object.entries(sweep.images).map(([split, count]) => `${count.toLocaleString("en")} ${split}`);
-  const about = [sweep.models, countText(sweep.classes.length, "class", "classes"), `${images.join(", ")} images`];
+  const images = Object.entries(sweep.images).map(
+    ([split, count]) => `${count.toLocaleString("en")} ${split}`,
+  );
+  const about = [
+    sweep.models,
+    countText(sweep.classes.length, "class", "classes"),
+    `${images.join(", ")} images`,
+  ];
   if (!server) about.push(`as of ${new Date(1000 * status.at).toLocaleString()}`);
   return h(
-    "header", null,
+    "header",
+    null,
     h("h1", null, sweep.title),
     h("span", { id: "state", role: "status" }, stateWord(status.state)),
     server && h("nav", { "aria-label": "Other tools" }, Object.entries(server.tools).map(tool)),
@@ -43,23 +50,41 @@ function topSection({ sweep, status, verdict, trials, winner }, server) {
   const epochs = trials.flatMap((trial) => trial.history);
   const reused = epochs.filter((epoch) => epoch.reused).length;
   const begun = sum(trials.filter(isOpen).map((trial) => trial.history.length / trial.length));
-  const share = status.left === null ? (ended + begun) / planned : status.spent / (status.spent + status.left);
+  const share =
+    status.left === null ? (ended + begun) / planned : status.spent / (status.spent + status.left);
   const sentence = stateSentence(status, server);
   return h(
-    "section", { id: "top" },
+    "section",
+    { id: "top" },
     figures([
       [`Best ${sweep.metric}`, scoreText(winner?.best), winner && trialLink(winner)],
       ["Time spent", durationText(status.spent)],
-      isUnderWay(status) && ["Time left", status.left === null ? NONE : durationText(status.left),
-        status.left === null ? "not known yet" : "estimated"],
-      ["Trials ended", planned ? `${ended} of ${planned}` : ended,
-        statusCounts(trials).map(([name, count]) => `${count} ${name}`).join(", ")],
-      ["Epochs trained", (epochs.length - reused).toLocaleString("en"), reused > 0 && `and ${reused.toLocaleString("en")} reused`],
+      isUnderWay(status) && [
+        "Time left",
+        status.left === null ? NONE : durationText(status.left),
+        status.left === null ? "not known yet" : "estimated",
+      ],
+      [
+        "Trials ended",
+        planned ? `${ended} of ${planned}` : ended,
+        statusCounts(trials)
+          .map(([name, count]) => `${count} ${name}`)
+          .join(", "),
+      ],
+      [
+        "Epochs trained",
+        (epochs.length - reused).toLocaleString("en"),
+        reused > 0 && `and ${reused.toLocaleString("en")} reused`,
+      ],
     ]),
     isUnderWay(status) && bar(planned || status.left !== null ? share : 0),
     sentence ? h("p", { id: "why", style: "margin-top: 12px" }, sentence) : null,
-    h("div", { id: "verdict", class: "verdict" },
-      h("p", null, h("b", null, verdict.headline)), h("p", null, verdict.sentences.join(" "))),
+    h(
+      "div",
+      { id: "verdict", class: "verdict" },
+      h("p", null, h("b", null, verdict.headline)),
+      h("p", null, verdict.sentences.join(" ")),
+    ),
   );
 }
 
@@ -68,8 +93,14 @@ function runningSection({ status, trials, byNumber }) {
     const done = trial.history.length;
     const last = trial.history.at(-1);
     return h(
-      "li", { id: `running-${trial.trial}` },
-      h("span", null, trialLink(trial), status.stopping_trials.includes(trial.trial) && [" ", stateWord("stopping")]),
+      "li",
+      { id: `running-${trial.trial}` },
+      h(
+        "span",
+        null,
+        trialLink(trial),
+        status.stopping_trials.includes(trial.trial) && [" ", stateWord("stopping")],
+      ),
       h("span", null, `${done} of ${countText(trial.length, "epoch")} done`),
       h("span", null, last ? `${speedText(last)} images/s` : "in its first epoch"),
       h("span", null, last && `best ${scoreText(trial.best)}`),
@@ -80,12 +111,24 @@ function runningSection({ status, trials, byNumber }) {
   const rows = trials.filter((trial) => trial.status === "running").map(one);
   const { refit } = status;
   if (status.is_scoring && refit && refit.done < refit.epochs) {
-    const speed = refit.seconds ? `${speedText({ speed: (refit.done * refit.images) / refit.seconds })} images/s` : "";
+    const speed = refit.seconds
+      ? `${speedText({ speed: (refit.done * refit.images) / refit.seconds })} images/s`
+      : "";
     const cells = [`${refit.done} of ${countText(refit.epochs, "epoch")} done`, speed, ""];
     const name = h("span", null, "refit of ", trialLink(byNumber.get(refit.trial)));
-    rows.push(h("li", null, name, cells.map((cell) => h("span", null, cell)), bar(refit.done / refit.epochs)));
+    rows.push(
+      h(
+        "li",
+        null,
+        name,
+        cells.map((cell) => h("span", null, cell)),
+        bar(refit.done / refit.epochs),
+      ),
+    );
   }
-  const idle = status.is_scoring ? "The search has ended, and the last scores are being taken." : "Waiting for a worker.";
+  const idle = status.is_scoring
+    ? "The search has ended, and the last scores are being taken."
+    : "Waiting for a worker.";
   return section("running", "Running now", rows.length ? h("ul", { class: "rows" }, rows) : hint(idle));
 }
 
@@ -94,13 +137,23 @@ function contendersSection({ sweep, verdict, byNumber, winner }) {
   const one = ({ name, trial: number, error, test }) => {
     const trial = byNumber.get(number);
     const cells = [scoreText(trial.best), error === null ? NONE : `± ${scoreText(error)}`];
-    return row({ class: trial === winner && "winner" }, wrapping(trialLink(trial, name)), cells, isTested ? [scoreText(test)] : []);
+    return row(
+      { class: trial === winner && "winner" },
+      wrapping(trialLink(trial, name)),
+      cells,
+      isTested ? [scoreText(test)] : [],
+    );
   };
+  const rivalry = sweep.is_fit ? "What each step gained" : "Against the recipes";
   const heads = ["", sweep.metric, "95% sampling error", ...(isTested ? ["test"] : [])];
   return section(
-    "contenders", sweep.is_fit ? "What each step gained" : "Against the recipes",
+    "contenders",
+    verdict.contenders.length > 1 ? rivalry : "The winner",
     table("The best trial of each kind", heads, verdict.contenders.map(one)),
     h("h3", null, "The winner's settings"),
-    settingsTable(winner, winner.tuned.length ? winner.tuned : sweep.keys.filter((key) => Object.hasOwn(winner.config, key))),
+    settingsTable(
+      winner,
+      winner.tuned.length ? winner.tuned : sweep.keys.filter((key) => Object.hasOwn(winner.config, key)),
+    ),
   );
 }

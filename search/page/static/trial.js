@@ -2,7 +2,9 @@
 
 function settingsTable(trial, keys, isExact = false) {
   const text = (key) => (isExact ? String(trial.config[key]) : valueText(trial.config[key]));
-  const rows = keys.map((key) => row({ class: isExact && trial.tuned.includes(key) && "winner" }, wrapping(key), wrapping(text(key))));
+  const rows = keys.map((key) =>
+    row({ class: isExact && trial.tuned.includes(key) && "winner" }, wrapping(key), wrapping(text(key))),
+  );
   return table(`Settings of ${trial.name}`, ["key", "value"], rows, !isExact);
 }
 
@@ -16,7 +18,10 @@ function scheduleRemark(trial) {
       epoch.head && !before?.head && `${head} at epoch ${place}`,
     ];
   });
-  const ran = trial.history.length < trial.length ? `${trial.history.length} of ${trial.length} planned epochs ran` : "All epochs ran";
+  const ran =
+    trial.history.length < trial.length
+      ? `${trial.history.length} of ${trial.length} planned epochs ran`
+      : "All epochs ran";
   return `${ran}, with ${changes.filter(Boolean).join(", ")}.`;
 }
 
@@ -32,26 +37,61 @@ function scheduleSection(id, title, { parts, revision }, trial) {
     const z = names.map((_, place) => trial.history.map((epoch) => trains(place, epoch)));
     const idle = (place) => (hasHead && place === names.length - 1 ? "not added yet" : "frozen");
     const hovertext = z.map((line, place) =>
-      line.map((value, epoch) => `${plain(names[place])}<br>epoch ${epoch}: ${value ? "trains" : idle(place)}`),
+      line.map(
+        (value, epoch) => `${plain(names[place])}<br>epoch ${epoch}: ${value ? "trains" : idle(place)}`,
+      ),
     );
-    const colorscale = [[0, colour("line")], [0.5, colour("accent")], [1, seriesColour(0)]];
+    const colorscale = [
+      [0, colour("line")],
+      [0.5, colour("accent")],
+      [1, seriesColour(0)],
+    ];
     const gaps = { xgap: Number(trial.history.length <= 45), ygap: Number(names.length <= 45) };
-    const tickvals = [...names.keys()].filter((place) => (names.length - 1 - place) % Math.ceil(names.length / 17) === 0);
+    const tickvals = [...names.keys()].filter(
+      (place) => (names.length - 1 - place) % Math.ceil(names.length / 17) === 0,
+    );
     const ticktext = tickvals.map((place) => plain(shortText(names[place], 18)));
     const at = trial.best_epoch;
     return {
-      traces: [{ type: "heatmap", z, zmin: 0, zmax: 2, colorscale, showscale: false, hovertext, hoverinfo: "text", ...gaps }],
+      traces: [
+        {
+          type: "heatmap",
+          z,
+          zmin: 0,
+          zmax: 2,
+          colorscale,
+          showscale: false,
+          hovertext,
+          hoverinfo: "text",
+          ...gaps,
+        },
+      ],
       x: epochAxis(trial.history.length),
       y: axis("", { tickvals, ticktext, showgrid: false }),
-      shapes: [{ type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 1, line: { color: colour("ink"), dash: "dot", width: 1.5 } }],
+      shapes: [
+        {
+          type: "line",
+          x0: at,
+          x1: at,
+          yref: "paper",
+          y0: 0,
+          y1: 1,
+          line: { color: colour("ink"), dash: "dot", width: 1.5 },
+        },
+      ],
       view: trial.trial,
     };
   };
   return section(
-    id, title,
+    id,
+    title,
     hint(scheduleRemark(trial)),
     chart(`${id}-chart`, "The layers that trained in each epoch", [revision, trial.trial], make),
-    legend([["■", colour("accent"), "trains"], ["■", colour("line"), "frozen"], ["┆", colour("ink"), "best epoch"]]),
+    legend([
+      ["■", colour("accent"), "trains"],
+      ["■", colour("line"), "frozen"],
+      ["┆", colour("ink"), "best epoch"],
+    ]),
   );
 }
 
@@ -60,14 +100,19 @@ function trialCurveSection({ sweep, winner, revision }, trial, choices) {
   const rivals = winner && winner !== trial ? [winner] : [];
   const make = () => {
     const line = (own, tint) =>
-      trace(curve(own, metric), { mode: "lines+markers", line: { color: tint }, marker: { opacity: 1, ...stageMarks(own) } });
+      trace(curve(own, metric), {
+        mode: "lines+markers",
+        line: { color: tint },
+        marker: { opacity: 1, ...stageMarks(own) },
+      });
     const epochs = Math.max(...[trial, ...rivals].map(({ history }) => history.length));
     const traces = [...rivals.map((rival) => line(rival, colour("faint"))), line(trial, colour("accent"))];
     return { traces, x: epochAxis(epochs), y: axis(metric), view: `${trial.trial} ${metric}` };
   };
   const keys = rivals.map((rival) => ["●", colour("faint"), trialLink(rival, `the best: ${rival.name}`)]);
   return section(
-    "trial-curve", "Learning curve",
+    "trial-curve",
+    "Learning curve",
     h("div", { class: "controls" }, metricMenu([trial, ...rivals], "trialMetric", metric)),
     chart("trial-curve-chart", "The trial's score in each epoch", [revision, trial.trial, metric], make),
     legend([["●", colour("accent"), trial.name], ...keys, ...stageKeys()]),
@@ -79,8 +124,14 @@ function epochsSection({ sweep }, trial) {
   const rows = trial.history.map((epoch, place) =>
     row(
       { class: place === trial.best_epoch && "winner" },
-      place, metrics.map((name) => scoreText(epoch.metrics[name])), scoreText(epoch.train_loss), valueText(epoch.lr),
-      epoch.layers, epoch.batch || NONE, speedText(epoch), epoch.reused ? "reused" : `${epoch.seconds.toFixed(1)}s`,
+      place,
+      metrics.map((name) => scoreText(epoch.metrics[name])),
+      scoreText(epoch.train_loss),
+      valueText(epoch.lr),
+      epoch.layers,
+      epoch.batch || NONE,
+      speedText(epoch),
+      epoch.reused ? "reused" : `${epoch.seconds.toFixed(1)}s`,
     ),
   );
   const heads = ["epoch", ...metrics, "train_loss", "lr", "layers", "batch", "images/s", "time"];
@@ -97,7 +148,9 @@ function trialView(data, number, choices) {
   const test = sweep.metric.replace("val_", "test_");
   return [
     back,
-    h("section", { id: "outcome" },
+    h(
+      "section",
+      { id: "outcome" },
       title(`T${trial.name.slice(1)} `, stateWord(trial.status)),
       trial.reason && h("p", { id: "reason", class: "verdict", style: "margin: 0 0 12px" }, trial.reason),
       figures([
@@ -106,12 +159,22 @@ function trialView(data, number, choices) {
         ["Rank", trial.rank ? `${trial.rank} of ${ranked.length}` : NONE],
         ["Epochs", `${trial.history.length} of ${trial.length}`],
         ["Time", durationText(trial.seconds)],
-      ])),
+      ]),
+    ),
     trial.traceback && section("traceback", "Traceback", h("pre", null, trial.traceback)),
-    hasRun && h("div", { id: "trial-charts", class: "pair" },
-      trialCurveSection(data, trial, choices), scheduleSection("trial-schedule", "Schedule", data, trial)),
+    hasRun &&
+      h(
+        "div",
+        { id: "trial-charts", class: "pair" },
+        trialCurveSection(data, trial, choices),
+        scheduleSection("trial-schedule", "Schedule", data, trial),
+      ),
     hasRun && epochsSection(data, trial),
-    section("config", "Config", hint("The keys that have an effect. Searched ones are bold."),
-      settingsTable(trial, Object.keys(trial.config), true)),
+    section(
+      "config",
+      "Config",
+      hint("The keys that have an effect. Searched ones are bold."),
+      settingsTable(trial, Object.keys(trial.config), true),
+    ),
   ];
 }

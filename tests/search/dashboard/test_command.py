@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import socket
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
@@ -21,6 +22,15 @@ from thawtune.cli import main
 EVERY_TEXT = """const all = node => [...node.childNodes, ...(node.shadowRoot ? [node.shadowRoot] : [])]
     .map(child => child.nodeType == 3 ? child.data : all(child)).join(' ');
     return all(document.body)"""
+
+
+@pytest.fixture(scope="module")
+def images(images, tmp_path_factory):
+    """With validation images that are labelled wrongly, so that there are mistakes and the loss rises."""
+    root = shutil.copytree(images, tmp_path_factory.mktemp("noisy") / "images")
+    for path in (root / "val/red").glob("00[0-3].png"):
+        path.rename(root / "val/blue" / f"red {path.name}")
+    return root
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +112,8 @@ def test_tensorboard_has_each_trials_best_score_under_its_number(results, addres
     board = addresses[1]
     assert any(trial.best_value != trial.last_value for trial in results.trials)
     query = {"allowedStatuses": ["STATUS_UNKNOWN"], "startIndex": 0, "sliceSize": 99}
-    groups = json.load(urlopen(f"{board}data/plugin/hparams/session_groups", json.dumps(query).encode()))
+    address, as_text = f"{board}data/plugin/hparams/session_groups", {"Content-Type": "text/plain"}
+    groups = json.load(urlopen(Request(address, json.dumps(query).encode(), as_text)))
     scores = {
         int(group["name"][:3]): metric["value"]
         for group in groups["sessionGroups"]
