@@ -100,21 +100,11 @@ function latencySection(data) {
       symbol: points.map((p) => p.symbol),
       line: { width: 2 },
     };
-    const at = 1000 * sweep.max_latency;
-    const limit = {
-      type: "line",
-      x0: at,
-      x1: at,
-      yref: "paper",
-      y0: 0,
-      y1: 1,
-      line: { color: colour("bad"), dash: "dot" },
-    };
     return {
       traces: [frontier(sweep, points), trace(points, { mode: "markers", marker })],
       x: axis("milliseconds for one image", { rangemode: "tozero" }),
       y: axis(sweep.metric),
-      shapes: at ? [limit] : [],
+      shapes: sweep.max_latency ? [dottedLine(1000 * sweep.max_latency, "bad")] : [],
     };
   };
   const keys = [...models.map((model) => ["●", tint(model), model]), ["○", colour("soft"), "probe"]];

@@ -52,6 +52,11 @@ function epochAxis(count) {
   });
 }
 
+function dottedLine(x, tint) {
+  const line = { color: colour(tint), dash: "dot", width: 1.5 };
+  return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line };
+}
+
 function drawPlot(element, { traces, x, y, shapes = [], view = "" }) {
   const isTouched = matchMedia("(pointer: coarse)").matches; // there a drag has to scroll the page
   const layout = {

@@ -51,7 +51,6 @@ function scheduleSection(id, title, { parts, revision }, trial) {
       (place) => (names.length - 1 - place) % Math.ceil(names.length / 17) === 0,
     );
     const ticktext = tickvals.map((place) => plain(shortText(names[place], 18)));
-    const at = trial.best_epoch;
     return {
       traces: [
         {
@@ -68,17 +67,7 @@ function scheduleSection(id, title, { parts, revision }, trial) {
       ],
       x: epochAxis(trial.history.length),
       y: axis("", { tickvals, ticktext, showgrid: false }),
-      shapes: [
-        {
-          type: "line",
-          x0: at,
-          x1: at,
-          yref: "paper",
-          y0: 0,
-          y1: 1,
-          line: { color: colour("ink"), dash: "dot", width: 1.5 },
-        },
-      ],
+      shapes: [dottedLine(trial.best_epoch, "ink")],
       view: trial.trial,
     };
   };
