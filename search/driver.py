@@ -1,6 +1,7 @@
 """Runs or resumes a sweep from start to end."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.integrity import check_whole
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
-from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, why_no_result
+from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seconds_spent, why_no_result
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune import ray_start
 from thawtune.search.views.progress import Progress
@@ -200,18 +201,13 @@ def _drive(
             )
             recorder.forks = queue.forks.wanted
             coordinator = Coordinator(queue, link, recorder, store, progress)
-        began = launch.began - folder.summary().seconds
-        recorder.pace = lambda: Pace(
-            at=time.time(),
-            seconds=time.monotonic() - began,
-            left=progress.left,
-            trials=progress.total,
-            phase=coordinator.phase,
-        )
         recorder.publish("running")
         coordinator.reports_reuse = bool(launch.scheduler or launch.tune_callbacks)
         try:
             if coordinator.next_task() is not None:  # a sweep whose epochs are all known starts no Ray
+                began = launch.began - seconds_spent(folder.pace(), earlier)
+                recorder.pace = functools.partial(_pace, coordinator, began)
+                folder.write_pace(recorder.pace())
                 if embedded and (url := stack.enter_context(ray_start.connected(None, launch.ray_dashboard))):
                     progress.say(f"Ray dashboard: http://{url}")
                 tuning.run_tasks(coordinator, link, launch.tune_callbacks, may_grow=not embedded)
@@ -229,6 +225,13 @@ def _drive(
         why = coordinator.why_ending
         advice = why and f"\n{why.capitalize()}; `thawtune resume` goes on."
         raise SweepError(why_no_result(list(recorder.trials.values())) + advice)
+
+
+def _pace(coordinator: Coordinator, began: float) -> Pace:
+    seconds, progress = time.monotonic() - began, coordinator.progress
+    return Pace(
+        at=time.time(), seconds=seconds, left=progress.left, trials=progress.total, phase=coordinator.phase
+    )
 
 
 def _proposer(

@@ -4,7 +4,15 @@ import html
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from thawtune.search.store.records import Epoch, Refit, SweepRecord, Trial, ranked, why_no_result
+from thawtune.search.store.records import (
+    Epoch,
+    Refit,
+    SweepRecord,
+    Trial,
+    ranked,
+    seconds_spent,
+    why_no_result,
+)
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views import table
 from thawtune.spaces.config import Config, Value
@@ -31,7 +39,7 @@ class Results:
         self.folder = RunFolder(location)
         self.record = self.folder.sweep()
         summary = self.folder.summary()
-        self.seconds, self.pace = summary.seconds, summary.pace
+        self.pace = self.folder.pace()
         self.state, self.message, self.trials = summary.state, summary.message, summary.trials
         self.metric, self.classes = self.record.goal.metric, self.record.classes
         self.factories = factories or {}
@@ -68,6 +76,11 @@ class Results:
         return dict(self.best_trial.config)
 
     @property
+    def seconds(self) -> float:
+        """That the sweep has taken so far, over all resumes."""
+        return seconds_spent(self.pace, self.trials)
+
+    @property
     def epochs_trained(self) -> int:
         return sum(not epoch.reused for trial in self.trials for epoch in trial.history)
 
@@ -88,9 +101,9 @@ class Results:
 
     def study(self) -> "optuna.Study":
         """Every trial under its own number, in memory, for `optuna.visualization`."""
-        from thawtune.search.scheduling.study import WinnerStorage, whole_study
+        from thawtune.search.scheduling.study import whole_study
 
-        return whole_study(self.trials, self.space, self.record.goal, WinnerStorage())
+        return whole_study(self.trials, self.space, self.record.goal)
 
     def verdict(self) -> "Verdict":
         from thawtune.search.analysis.verdict import compare_steps, compare_with_recipes

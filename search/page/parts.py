@@ -21,7 +21,7 @@ class Sight:
     """A sweep at one moment, with what only a live view knows."""
 
     results: Results
-    is_starting: bool = False  # a resume holds the folder, and has yet to write a summary
+    is_starting: bool = False  # a resume holds the folder, and has yet to begin
     is_stopping: bool = False
     stopping_trials: Set[int] = frozenset()
 

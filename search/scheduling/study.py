@@ -77,9 +77,14 @@ def _widened(domain: Domain, values: list[Any]) -> Domain:
 
 
 def whole_study(
-    trials: Sequence[Trial], space: Space, goal: Goal, storage: WinnerStorage, name: str | None = None
+    trials: Sequence[Trial],
+    space: Space,
+    goal: Goal,
+    storage: WinnerStorage | None = None,
+    name: str | None = None,
 ) -> optuna.Study:
     """Every trial, under the sweep's own numbers."""
+    storage = storage or WinnerStorage()
     domains = {
         key: _widened(domain, [trial.config[key] for trial in trials if key in trial.config])
         for key, domain in space.tuned.items()

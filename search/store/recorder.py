@@ -72,8 +72,9 @@ class Recorder:
         trials = [self.trials[number] for number in sorted(self.trials)]
         self.checkpoints.bring_needed(trials)
         began = time.thread_time()
-        pace = None if self.pace is None else self.pace()
-        self._folder.write_views(Summary(state=state, message=message, trials=trials, pace=pace))
+        if self.pace is not None:
+            self._folder.write_pace(self.pace())
+        self._folder.write_views(Summary(state=state, message=message, trials=trials))
         self._stale = False
         # Only now, so that the summary never names a winner whose weights are gone.
         self.checkpoints.tidy(trials, self.forks())

@@ -198,8 +198,8 @@ class SweepRecord(Record):
         return " or ".join(dict.fromkeys(info.name for info in self.models.values()))
 
 
-class Pace(BaseModel, frozen=True):
-    """Where a sweep stood when its summary was written."""
+class Pace(Record):
+    """A driver's clock. It is written with the summary, and nothing but the page depends on it."""
 
     at: float  # since 1970
     seconds: float  # that its drivers had run, over all resumes
@@ -214,18 +214,17 @@ class Summary(Record):
     state: Literal["running", "finished", "stopped"]
     message: str = ""
     trials: list[Trial]
-    pace: Pace | None = None
 
-    @property
-    def seconds(self) -> float:
-        """Spent so far. Of a summary from before `pace`, the time in which epochs were being trained."""
-        if self.pace is not None:
-            return self.pace.seconds
-        epochs = (epoch for trial in self.trials for epoch in trial.history if not epoch.reused)
-        total = reached = 0.0
-        for start, end in sorted((epoch.finished_at - epoch.seconds, epoch.finished_at) for epoch in epochs):
-            total, reached = total + max(0.0, end - max(start, reached)), max(reached, end)
-        return total
+
+def seconds_spent(pace: Pace | None, trials: Iterable[Trial]) -> float:
+    """Without a `pace`, as in older run folders, the time in which epochs were being trained."""
+    if pace is not None:
+        return pace.seconds
+    epochs = (epoch for trial in trials for epoch in trial.history if not epoch.reused)
+    total = reached = 0.0
+    for start, end in sorted((epoch.finished_at - epoch.seconds, epoch.finished_at) for epoch in epochs):
+        total, reached = total + max(0.0, end - max(start, reached)), max(reached, end)
+    return total
 
 
 def why_no_result(trials: Sequence[Trial]) -> str:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from thawtune.search.store import lease
-from thawtune.search.store.records import Record, Refit, Summary, SweepRecord, Trial
+from thawtune.search.store.records import Pace, Record, Refit, Summary, SweepRecord, Trial
 from thawtune.search.views.table import results_csv
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS
@@ -18,8 +18,8 @@ from thawtune.trainables.io.storage import PARTIAL, Folder, Location, is_remote
 
 R = TypeVar("R", bound=Record)
 _SWEEP, _SUMMARY, _TRIALS, _REFIT = "sweep.json", "summary.json", "trials", "refit.json"
-EVENTS, RESULTS, STOPS = "tensorboard", "results.csv", "stop"
-_OWN = {_SWEEP, _SUMMARY, _TRIALS, _REFIT, EVENTS, RESULTS, STOPS}
+EVENTS, RESULTS, STOPS, _PACE = "tensorboard", "results.csv", "stop", "pace.json"
+_OWN = {_SWEEP, _SUMMARY, _TRIALS, _REFIT, EVENTS, RESULTS, STOPS, _PACE}
 _OWN |= {CHECKPOINTS, lease.LEASES, "inputs", "sweep.yaml"}
 DIED = "its driver has died"
 
@@ -141,22 +141,30 @@ class RunFolder:
     def commit_refit(self, refit: Refit) -> None:
         self._write(_REFIT, refit)
 
+    def pace(self) -> Pace | None:
+        try:
+            return self._read(_PACE, Pace)
+        except (FileNotFoundError, DamagedRecordError):
+            return None
+
+    def write_pace(self, pace: Pace) -> None:
+        self._write(_PACE, pace)
+
     def write_views(self, summary: Summary) -> None:
         self._write(_SUMMARY, summary)
         self.files.write(RESULTS, results_csv(summary.trials))
 
     def summary(self) -> Summary:
         """One file, unless the driver died: then it may lag, and the trials' own records are read."""
-        held, pace = lease.is_held(self.files), None
+        held = lease.is_held(self.files)
         try:
             summary = self._read(_SUMMARY, Summary)
             if held or summary.state != "running":
                 return summary
-            pace = summary.pace
         except (FileNotFoundError, DamagedRecordError):
             pass
         trials: Sequence[Trial] = self.trials()
         if held:
             return Summary(state="running", trials=list(trials))
         stopped = [t.changed(status="interrupted") if t.status == "running" else t for t in trials]
-        return Summary(state="stopped", message=DIED, trials=stopped, pace=pace)
+        return Summary(state="stopped", message=DIED, trials=stopped)

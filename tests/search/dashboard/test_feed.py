@@ -31,7 +31,7 @@ def test_a_reader_gets_only_what_changed_and_need_not_wait_for_the_summary(resul
     begun = second.changed(status="running", history=second.history[:1])
     with Lease(folder.files):
         folder.commit_trial(begun)
-        folder.write_views(Summary(state="running", trials=[first, begun], pace=results.pace))
+        folder.write_views(Summary(state="running", trials=[first, begun]))
         feed = feeding.Feed(folder)
         whole = feed.news("")
         assert whole["is_whole"] and whole["parts"]["status"]["state"] == "running"
@@ -45,8 +45,8 @@ def test_a_reader_gets_only_what_changed_and_need_not_wait_for_the_summary(resul
 
 
 def test_a_resume_that_has_written_no_summary_yet_is_starting(results):
-    before = results.pace.model_copy(update={"at": 1.0})
-    results.folder.write_views(Summary(state="running", trials=results.trials, pace=before))
+    results.folder.write_pace(results.pace.model_copy(update={"at": 1.0}))
+    results.folder.write_views(Summary(state="running", trials=results.trials))
     with Lease(results.folder.files):
         status = feeding.Feed(results.folder).news("")["parts"]["status"]
     assert (status["state"], status["spent"]) == ("starting", results.seconds)
