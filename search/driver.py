@@ -24,6 +24,7 @@ from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seconds_spent, why_no_result
 from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.store.validation_list import ValidationList
 from thawtune.search.tune import ray_start
 from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError, some
@@ -166,6 +167,7 @@ def _drive(
         allocation, numerics = _survey(prepared, folder, embedded)
         job = prepared.job(record.id, folder.files, allocation)
         update = {"tune_parts": record.tune_parts | parts, "format": VERSIONS["record"]}
+        ValidationList.of(job.catalog.splits["val"]).store(folder.files)
         folder.commit_sweep(record.model_copy(update=update))
         images = ", ".join(f"{count:,} {split}" for split, count in record.images.items())
         progress.say(

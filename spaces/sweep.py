@@ -34,6 +34,14 @@ def _source(value: Any) -> Any:
     raise ValueError("must be a path, a name or a map-style Dataset")
 
 
+def _exclusions(value: Any) -> Any:
+    if value is None or isinstance(value, str | os.PathLike):
+        return (value and os.fspath(value)) or None
+    if isinstance(value, list | tuple | set) and all(isinstance(path, str | os.PathLike) for path in value):
+        return tuple(sorted(map(os.fspath, value)))
+    raise ValueError("must be a file that lists images, or a list of their paths")
+
+
 def _configs(value: Any) -> Any:
     configs = listed(value)
     if len(configs) > MAX_CHOICES or not all(isinstance(config, Mapping) and config for config in configs):
@@ -112,6 +120,7 @@ class Data(Section):
     split_field: Text | None = None
     group_field: Text | None = None
     download: bool = False
+    exclude: Annotated[str | tuple[str, ...] | None, PlainValidator(_exclusions)] = None
 
     @model_validator(mode="after")
     def _has_a_source(self) -> "Data":

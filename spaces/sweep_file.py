@@ -27,10 +27,16 @@ def read_sweep(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> t
     return anchored(Sweep(**overridden(values, overrides)), base), base
 
 
+def names_data(path: str | os.PathLike[str]) -> bool:
+    """As opposed to a sweep file."""
+    file = Path(path).expanduser()
+    return "://" in os.fspath(path) or file.is_dir() or file.suffix.lower() in _DATA_SUFFIXES
+
+
 def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Path]:
     name = os.fspath(path)
     file = Path(name).expanduser()
-    if "://" in name or file.is_dir() or file.suffix.lower() in _DATA_SUFFIXES:
+    if names_data(name):
         values: Any = {"data": {"path": name}}
         base = Path.cwd()
     else:
@@ -122,7 +128,7 @@ def anchored(sweep: Sweep, base: Path) -> Sweep:
         is_there = "/" in folder and os.path.isfile(os.path.join(absolute(folder), "config.json"))
         return absolute(folder) if folder and (is_path or is_there) else name
 
-    paths = {key: absolute(getattr(sweep.data, key)) for key in ("path", "val", "test", "images")}
+    paths = {key: absolute(getattr(sweep.data, key)) for key in ("path", "val", "test", "images", "exclude")}
     weights = sweep.weights if sweep.weights in ("pretrained", "none") else absolute(sweep.weights)
     data = sweep.data.model_copy(update=paths)
     moved = {"data": data, "weights": weights, "modules": absolute(sweep.modules)}

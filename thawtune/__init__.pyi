@@ -1,5 +1,7 @@
 # The public names. `__init__.py` reads them from here.
 
+from .api import audit as audit
+from .api import compare as compare
 from .api import export as export
 from .api import fit as fit
 from .api import load as load

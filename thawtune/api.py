@@ -14,7 +14,7 @@ from thawtune.search.store.stop_requests import request_stop
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import IMPORTABLE, name_of
-from thawtune.spaces.section import plain_keys
+from thawtune.spaces.section import listed, plain_keys
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.storage import Location
 
@@ -189,16 +189,57 @@ def load(folder: Location, **factories: Any) -> Results:
     return Results(folder, factories)
 
 
+def _results(folder: Location | Results) -> Results:
+    return folder if isinstance(folder, Results) else Results(folder)
+
+
 def export(
-    folder: Location | Results, to: Location, *, soup: bool = False, swa: bool = False, refit: bool = True
+    folder: Location | Results,
+    to: Location,
+    *,
+    soup: bool = False,
+    swa: bool = False,
+    refit: bool = True,
+    trial: int | None = None,
+    onnx: bool = False,
+    calibrate: bool = True,
+    precision: float | str = 0.95,
 ) -> str:
-    """Writes the winner to the new folder `to`, and returns a sentence on what went into it.
+    """Writes the winner, or else `trial`, to the new folder `to`, and says what went into it.
 
     Of a fit it writes the refitted model, unless `refit` is False or it is to average validated ones.
+    It finds the probability above which the share `precision` of the predictions is right.
     """
-    from thawtune.search.analysis.exporting import export_model
+    from thawtune.search.analysis.exporting import ExportOptions, export_model
 
-    return export_model(folder if isinstance(folder, Results) else Results(folder), to, soup, swa, refit)
+    return export_model(
+        _results(folder), to, ExportOptions(trial, soup, swa, refit, onnx, calibrate, precision)
+    )
+
+
+def compare(*folders: Location | Results | Iterable[Location | Results]) -> dict[str, Any]:
+    """The winners of several sweeps, with paired margins where they share validation images."""
+    from thawtune.search.analysis.comparing import compare_runs
+
+    return compare_runs([_results(folder) for given in folders for folder in listed(given)])
+
+
+def audit(
+    data: Any,
+    to: Location | None = None,
+    *,
+    model: str | Location | None = None,
+    image_size: int | None = None,
+    overrides: Iterable[str] = (),
+) -> dict[str, Any]:
+    """Ranks likely wrong labels and finds near-duplicates, in a path, a Dataset, a `Data` or a sweep file.
+
+    The new folder `to` gets a CSV and a page of thumbnails. `overrides` are as in "data.label_field=kind".
+    """
+    from thawtune.search.analysis.auditing import audit_data
+    from thawtune.spaces.data_source import data_source
+
+    return audit_data(data_source(data, overrides).data, to, model, image_size)
 
 
 def load_model(path: Location, **factories: Any) -> "ImageModel":
@@ -215,7 +256,7 @@ def report(folder: Location | Results, to: Location | None = None, *, images: bo
     """
     from thawtune.search.page.report import write_report
 
-    return write_report(folder if isinstance(folder, Results) else Results(folder), to, images)
+    return write_report(_results(folder), to, images)
 
 
 def tuner_parts(sweep: SweepLike, out: Location) -> "TunerParts":

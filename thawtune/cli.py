@@ -10,6 +10,8 @@ from typing import Any
 from thawtune import __version__
 from thawtune.spaces.errors import InputError, ThawtuneError
 
+_DATA = "a folder or zip of images, a table, shards, or a sweep file that names them"
+
 
 def _flag(parser: Any, usage: str, text: str, **settings: Any) -> None:
     """`usage` is as in "--out DIR". A flag that is shown without a value is a switch."""
@@ -36,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     fit = command("fit", "find the best model for some images in a given time", "")
-    _flag(fit, "data DATA", "a folder or zip of images, a table, shards, or a sweep file that names them")
+    _flag(fit, "data DATA", _DATA)
     _flag(fit, "--time-budget TIME", "for the whole command, such as 6m; by default it goes by the data")
     _flag(fit, "--max-latency TIME", "for one image on this machine, such as 20ms")
     _flag(fit, "--max-params COUNT", "such as 25M")
@@ -73,9 +75,32 @@ def _parser() -> argparse.ArgumentParser:
     averaging = export.add_mutually_exclusive_group()
     _flag(averaging, "--soup", "average the best trials, where that helps")
     _flag(averaging, "--swa", "average the winner's last epochs, if that helps")
+    _flag(averaging, "--trial N", "take this trial in place of the winner", type=int)
+    _flag(export, "--onnx", "add model.onnx, checked against PyTorch")
+    _flag(export, "--no-calibration", "leave the probabilities as they were trained")
+    errors = command("errors", "list the winner's wrong validation images", "folder", json=True)
+    _flag(errors, "--trial N", "those of this trial", type=int)
+    compare = command("compare", "set the winners of several sweeps side by side", "", json=True)
+    _flag(compare, "folders DIR", "two run folders or more", nargs="+")
+    evaluate = command("evaluate", "score an exported model on labelled images", "", json=True)
+    _flag(evaluate, "model MODEL", "what `export` wrote")
+    audit = command("audit", "find likely wrong labels and near-duplicates", "", json=True)
+    for sub in (evaluate, audit):
+        _flag(sub, "data DATA", _DATA)
+        _flag(
+            sub, "--set KEY=VALUE", "a key of data, as in data.label_field=kind", action="append", default=[]
+        )
+    _flag(evaluate, "--split NAME", "train, val, test or all; by default val, else test, else all")
+    for sub in (export, evaluate):
+        _flag(sub, "--precision SHARE", "find the probability above which so many are right", default="95%")
+    _flag(audit, "--to DIR", "a new folder for the CSV and the page; default: audit")
+    _flag(audit, "--model NAME", "whose features to go by; default: facebook/dinov2-small")
+    _flag(audit, "--image-size PIXELS", "default: 168", type=int)
     predict = command("predict", "classify images with an exported model", "", json=True)
     _flag(predict, "model MODEL", "what `export` wrote")
     _flag(predict, "paths PATH", "image files or folders", nargs="+")
+    _flag(predict, "--csv FILE", "write the predictions there")
+    _flag(predict, "--top K", "give the K likeliest classes", type=int)
     pack = command("pack", "write a sweep's data as WebDataset shards or FFCV files", "sweep")
     _flag(pack, "--to DIR", "a new folder", required=True)
     pack.add_argument("--format", type=str.lower, choices=("webdataset", "ffcv"), default="webdataset")

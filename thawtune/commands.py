@@ -1,21 +1,25 @@
 """What each command does and prints."""
 
+import collections
 import contextlib
 import json
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from thawtune import api
 from thawtune.search.analysis.results import Results
 from thawtune.search.store.run_folder import RunFolder, new_folder
-from thawtune.search.views import summary_text, table
+from thawtune.search.views import model_text, summary_text, table
 from thawtune.search.views.progress import printable
 from thawtune.spaces.errors import StorageError, ThawtuneError
+
+if TYPE_CHECKING:
+    from thawtune.trainables.inference.image_model import ImageModel
 
 
 def _show(arguments: Namespace, values: Any, text: str) -> None:
@@ -123,18 +127,64 @@ def report(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    kind = {"soup": arguments.soup, "swa": arguments.swa, "refit": not arguments.no_refit}
-    print(printable(api.export(arguments.folder, arguments.to, **kind)))
+    options = {name: getattr(arguments, name) for name in ("soup", "swa", "trial", "onnx", "precision")}
+    options |= {"refit": not arguments.no_refit, "calibrate": not arguments.no_calibration}
+    print(printable(api.export(arguments.folder, arguments.to, **options)))
     print(f"Next: thawtune predict {summary_text.typed(arguments.to)} IMAGE_OR_FOLDER")
 
 
-def predict(arguments: Namespace) -> None:
+def errors(arguments: Namespace) -> None:
+    results = api.load(arguments.folder)
+    wrong = results.errors(arguments.trial)
+    _show(arguments, wrong, model_text.errors_text(results, arguments.trial, wrong))
+
+
+def compare(arguments: Namespace) -> None:
+    values = api.compare(arguments.folders)
+    _show(arguments, values, model_text.comparison_text(values))
+
+
+def audit(arguments: Namespace) -> None:
+    from thawtune.search.views.audit_files import audit_text, unused_name
+
+    options = {"model": arguments.model, "image_size": arguments.image_size, "overrides": arguments.set}
+    values = api.audit(arguments.data, arguments.to or unused_name(), **options)
+    _show(arguments, values, audit_text(values))
+
+
+def _model(arguments: Namespace) -> "ImageModel":
     import torch
 
-    model = api.load_model(arguments.model).to("cuda" if torch.cuda.is_available() else "cpu")
-    predictions = model.predict(arguments.paths)
-    lines = summary_text.aligned([(p["path"], p["label"], f"{p['probability']:.3f}") for p in predictions])
-    _show(arguments, predictions, "\n".join(lines))
+    return api.load_model(arguments.model).to("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def evaluate(arguments: Namespace) -> None:
+    values = _model(arguments).evaluate(arguments.data, arguments.split, arguments.precision, arguments.set)
+    _show(arguments, values, model_text.evaluation_text(values))
+
+
+def predict(arguments: Namespace) -> None:
+    from thawtune.search.views.predictions import PredictionsFile, print_lines, printed_as_json
+
+    skipped = 0
+
+    def skip(path: str, cause: str) -> None:
+        nonlocal skipped
+        skipped += 1
+        print(printable(f"Skipping {path}: {cause}."), file=sys.stderr)
+
+    file, model = arguments.csv and PredictionsFile(arguments.csv), _model(arguments)
+    predictions = model.stream(arguments.paths, arguments.top, skip)
+    predictions = printed_as_json(predictions) if arguments.json else predictions
+    if file:
+        file.write(predictions, min(arguments.top or 1, len(model.classes)))
+        print(printable(f"Wrote {file.rows:,} predictions to {file.location}"), file=sys.stderr)
+    elif arguments.json:
+        collections.deque(predictions, maxlen=0)
+    else:
+        print_lines(predictions)
+    if skipped:
+        print(f"Unreadable and skipped: {skipped:,}.", file=sys.stderr)
 
 
 def pack(arguments: Namespace) -> None:

@@ -10,6 +10,7 @@ from thawtune.search.store.checkpoint_store import KEPT_TRIALS, SWA_EPOCHS
 from thawtune.search.store.records import Trial
 from thawtune.search.views.summary_text import rescored_lines
 from thawtune.spaces.errors import SweepError
+from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.inference.validation import Validator
 from thawtune.trainables.io.state_dicts import StateDict, average_state_dicts, changed_tensors
 from thawtune.trainables.io.tensor_files import read_start
@@ -28,15 +29,10 @@ def _folded_weights(results: Results, trial: Trial, epoch: int) -> StateDict:
     return folded(results.weights(trial, trial.history[epoch]), results.card(trial).classifier)
 
 
-def single(results: Results) -> Average:
-    winner = results.best_trial
-    epoch, value = winner.best_epoch or 0, (winner.best.rescored or winner.best.metrics)[results.metric]
-    return Average(
-        _folded_weights(results, winner, epoch),
-        value,
-        [(winner.trial, epoch)],
-        " ".join(rescored_lines(results)),
-    )
+def single(results: Results, trial: Trial) -> Average:
+    epoch, value = trial.best_epoch or 0, (trial.best.rescored or trial.best.metrics)[results.metric]
+    remark = " ".join(rescored_lines(results, trial))
+    return Average(_folded_weights(results, trial, epoch), value, [(trial.trial, epoch)], remark)
 
 
 class Averager:
@@ -57,6 +53,9 @@ class Averager:
         value = self._validator.value(model)
         return Average(dict(model.cpu().network.state_dict()), value, list(parts))
 
+    def scores(self, average: Average) -> Scores:
+        return self._validator.scores(self._results.model_of(self._winner, average.weights))
+
     def _rivals(self, like: StateDict) -> Iterator[tuple[tuple[int, int], StateDict]]:
         """The next best trials whose weights are still there and have the winner's shape."""
         shapes, winner = {name: tensor.shape for name, tensor in like.items()}, self._winner
@@ -73,7 +72,7 @@ class Averager:
                         yield (trial.trial, trial.best_epoch or 0), weights
 
     def soup(self) -> Average:
-        best = single(self._results)
+        best = single(self._results, self._winner)
         parts, tried = {best.ingredients[0]: best.weights}, 0
         for name, weights in self._rivals(best.weights):
             average, tried = self._average(parts | {name: weights}), tried + 1
@@ -83,7 +82,7 @@ class Averager:
         return replace(best, remark=remark)
 
     def swa(self) -> Average:
-        best, winner, parts = single(self._results), self._winner, {}
+        best, winner, parts = single(self._results, self._winner), self._winner, {}
         for epoch in range(max(0, winner.epochs - SWA_EPOCHS), winner.epochs):
             with contextlib.suppress(SweepError):
                 parts[winner.trial, epoch] = _folded_weights(self._results, winner, epoch)

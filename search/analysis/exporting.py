@@ -1,42 +1,152 @@
-"""Writes a sweep's winner as a model to ship, with a sweep file that trains it again."""
+"""Writes a trial as a model to ship, with its card and a sweep file that trains it again."""
 
+import os
+from dataclasses import dataclass
 from typing import Any
 
+from thawtune import __version__
 from thawtune.search.analysis import averaging
 from thawtune.search.analysis.rerun import SWEEP_FILE, rerun_settings
 from thawtune.search.analysis.results import Results
+from thawtune.search.analysis.verdict import read_scores
+from thawtune.search.store.records import Trial
 from thawtune.search.store.run_folder import new_folder
 from thawtune.spaces.errors import InputError
+from thawtune.spaces.factories import is_factory, is_placeholder
 from thawtune.spaces.sweep_file import yaml_text
+from thawtune.trainables.inference import onnx_file
+from thawtune.trainables.inference.calibration import Calibration, calibrate, wanted_precision
+from thawtune.trainables.inference.card import ModelCard
 from thawtune.trainables.inference.exported import write_export
+from thawtune.trainables.inference.image_model import ImageModel
+from thawtune.trainables.inference.readme import README, readme
+from thawtune.trainables.inference.scores import Scores
+from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Location
-from thawtune.trainables.models.classifier import folded
+from thawtune.trainables.models.classifier import folded, rescaled
+from thawtune.trainables.user_code import matched_factories
 
 
-def export_model(results: Results, to: Location, soup: bool, swa: bool, refit: bool) -> str:
-    folder, winner = new_folder(to), results.best_trial
-    if soup and swa:
-        raise InputError("Choose one of soup and swa.")
-    card, origin = results.card(winner), dict[str, Any](metric=results.metric)
-    if refit and not (soup or swa) and (refitted := results.refit) is not None:
-        weights = folded(results.weights(winner, refitted), card.classifier)
-        card = card.model_copy(update={"precision": refitted.precision})
-        origin |= {"value": None, "refit": {"trial": winner.trial, "images": refitted.images}}
-        what = f"the refit of trial {winner.trial}"
+@dataclass(frozen=True)
+class ExportOptions:
+    trial: int | None
+    soup: bool
+    swa: bool
+    refit: bool
+    onnx: bool
+    calibrate: bool
+    precision: float | str
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    card: ModelCard
+    weights: StateDict  # with any stacked head folded in
+    what: str
+    score: str  # in words
+    origin: dict[str, Any]
+    scores: Scores | None  # to calibrate by
+    validation: dict[str, float]
+    test: dict[str, float]
+
+
+def _choose(results: Results, trial: Trial, options: ExportOptions) -> _Chosen:
+    scores, is_average = read_scores(results.folder.files, trial, "val"), options.soup or options.swa
+    if options.refit and options.trial is None and not is_average and (refit := results.refit) is not None:
+        card, what = results.card(trial, refit), f"the refit of trial {trial.trial}"
+        weights = folded(results.weights(trial, refit), card.classifier)
+        origin: dict[str, Any] = {"value": None, "refit": {"trial": trial.trial, "images": refit.images}}
         score = "it has trained on the validation images, and so has no validation score."
+        return _Chosen(card, weights, what, score, origin, scores, {}, refit.test)
+    validation, test = trial.best.rescored or trial.best.metrics, trial.test
+    if is_average:
+        averager = averaging.Averager(results)
+        average = averager.soup() if options.soup else averager.swa()
+        if len(average.ingredients) > 1:
+            scores, test = averager.scores(average), {}
+            validation = {f"val_{k}": v for k, v in scores.metrics().items()} | {
+                results.metric: average.value
+            }
     else:
-        if soup or swa:
-            averager = averaging.Averager(results)
-            average = averager.soup() if soup else averager.swa()
-        else:
-            average = averaging.single(results)
-        weights = average.weights
-        ingredients = [{"trial": trial, "epoch": epoch} for trial, epoch in average.ingredients]
-        origin |= {"value": average.value, "ingredients": ingredients}
-        what = " + ".join(f"trial {trial} at epoch {epoch}" for trial, epoch in average.ingredients)
-        score = f"{results.metric} {average.value:.4f}. {average.remark}"
-    folder.write(SWEEP_FILE, yaml_text(rerun_settings(results, winner)).encode())
+        average = averaging.single(results, trial)
+    ingredients = [{"trial": number, "epoch": epoch} for number, epoch in average.ingredients]
+    origin = {"value": average.value, "ingredients": ingredients}
+    what = " + ".join(f"trial {number} at epoch {epoch}" for number, epoch in average.ingredients)
+    score = f"{results.metric} {average.value:.4f}. {average.remark}".rstrip()
+    return _Chosen(results.card(trial), average.weights, what, score, origin, scores, validation, test)
+
+
+def _calibration_sentences(found: Calibration | None, options: ExportOptions, is_refit: bool) -> list[str]:
+    if found is None:
+        return [
+            "Its probabilities are not calibrated, as the run folder has no logits of its validation images. "
+            "They were dropped, or the sweep is from an older release."
+        ]
+    plain = f"Its probabilities are not calibrated. Their calibration error is {found.error_before:.4f}."
+    borrowed = ["That was measured before the refit; `thawtune evaluate` on new images tells for this model."]
+    return [found.sentence if options.calibrate else plain, found.threshold.sentence, *borrowed * is_refit]
+
+
+def _code_needed(card: ModelCard) -> str:
+    named = {"model": card.model if is_factory(card.model) else None, "algorithms": card.algorithms}
+    return ", and ".join(
+        f"the {key} factory `{name}`, which must be passed again as `load_model(folder, {key}=...)`"
+        if is_placeholder(name)
+        else f"the {key} factory `{name}`, with all that it imports, on Python's path"
+        for key, name in named.items()
+        if name is not None
+    )
+
+
+def _facts(results: Results, trial: Trial, chosen: _Chosen) -> dict[str, Any]:
+    record, words = results.record, {"train": "training", "val": "validation", "test": "test"}
+    data = record.sweep["data"]
+    return {
+        "version": __version__,
+        "what": chosen.what,
+        "images": {words[split]: count for split, count in record.images.items()},
+        "source": None if results.sweep.data.stored else data["dataset"] or os.path.basename(data["path"]),
+        "validation": {
+            k.removeprefix("val_"): v for k, v in chosen.validation.items() if k.startswith("val_")
+        },
+        "test": {name.removeprefix("test_"): value for name, value in chosen.test.items()},
+        "weights": record.sweep["weights"],
+        "takes_batch": record.models[trial.full_config.backbone].own_loss,
+        "code_needed": _code_needed(chosen.card),
+    }
+
+
+def export_model(results: Results, to: Location, options: ExportOptions) -> str:
+    folder, precision = new_folder(to), wanted_precision(options.precision)
+    if options.soup + options.swa + (options.trial is not None) > 1:
+        raise InputError("Choose one of soup, swa and trial.")
+    if options.onnx:
+        onnx_file.import_onnx()
+    trial = results.scored_trial(options.trial)
+    chosen, found = _choose(results, trial, options), None
+    if chosen.scores is not None and chosen.scores.ranked is not None:
+        found = calibrate(chosen.scores, len(results.classes), precision, options.calibrate)
+    # In fp32, so that it gives the same probabilities on any machine, in its own library and as ONNX.
+    card = chosen.card.model_copy(
+        update={"precision": "fp32", "temperature": found.temperature if found else 1.0}
+    )
+    layers = results.record.models[trial.full_config.backbone].layers
+    weights = rescaled(chosen.weights, (layers.classifier, *layers.twins), card.divisor / card.temperature)
+    calibration = _calibration_sentences(found, options, "refit" in chosen.origin)
+    lines = [f"Exported {chosen.what} to {folder.location}: {chosen.score}", *calibration]
+    facts = _facts(results, trial, chosen) | {"onnx": options.onnx, "calibration": calibration}
+    files = {SWEEP_FILE: yaml_text(rerun_settings(results, trial)).encode(), README: readme(card, facts)}
+    if options.onnx:
+        model = ImageModel(card, weights, matched_factories(results.sweep, results.factories))
+        files |= (checked := onnx_file.onnx_files(model)).files
+        lines.append(f"{onnx_file.ONNX} gives PyTorch's probabilities to within {checked.difference:.0e}.")
+    if card.needs_code:
+        spared = "model.onnx needs none." if options.onnx else "With --onnx it would need none."
+        lines.append(f"In PyTorch it needs your code: {facts['code_needed']}. {spared}")
+    if (card.library, card.fit) == ("transformers", "pad"):
+        lines.append("transformers has no processor for `fit: pad`, so none was written.")
+    for name, content in files.items():
+        folder.write(name, content)
+    origin = {"metric": results.metric, **chosen.origin, "calibration": found and found.model_dump()}
     write_export(folder, card, weights, origin)
-    lacks_processor = (card.library, card.fit) == ("transformers", "pad")
-    remark = " transformers has no processor for `fit: pad`, so none was written." * lacks_processor
-    return f"Exported {what} to {folder.location}: {score}".rstrip() + remark
+    return "\n".join(lines)

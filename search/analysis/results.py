@@ -1,9 +1,12 @@
 """A sweep as its run folder records it. Reading one imports no code that it names."""
 
 import html
+import numbers
 import shlex
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from thawtune.search.store.checkpoint_store import KEPT_TRIALS
 from thawtune.search.store.records import (
     Epoch,
     Refit,
@@ -16,11 +19,11 @@ from thawtune.search.store.records import (
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views import table
 from thawtune.spaces.config import Config, Value
-from thawtune.spaces.errors import DamagedFileError, InputError, SweepError
+from thawtune.spaces.errors import DamagedFileError, InputError, SweepError, some
 from thawtune.spaces.fit_space import searched_space
 from thawtune.spaces.space import Space
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.io.checkpoint_names import checkpoint_file
+from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, checkpoint_file
 from thawtune.trainables.io.storage import Location
 
 if TYPE_CHECKING:
@@ -28,8 +31,11 @@ if TYPE_CHECKING:
     import pandas
 
     from thawtune.search.analysis.verdict import Verdict
-    from thawtune.trainables.inference.image_model import ImageModel, ModelCard
+    from thawtune.trainables.inference.card import ModelCard
+    from thawtune.trainables.inference.image_model import ImageModel
     from thawtune.trainables.io.state_dicts import StateDict
+
+_WIDTH = 120  # of a line of its repr
 
 
 class Results:
@@ -48,6 +54,33 @@ class Results:
         is_the_winners = refit is not None and any(map(refit.is_of, self.top(1)))
         self.latest_refit: Refit | None = refit if is_the_winners else None  # it may be under way
         self.refit: Refit | None = self.latest_refit if refit is not None and refit.is_done else None
+
+    def __len__(self) -> int:
+        return len(self.trials)
+
+    def __bool__(self) -> bool:
+        return True  # also before its first trial
+
+    def __iter__(self) -> Iterator[Trial]:
+        return iter(self.trials)
+
+    def __getitem__(self, number: int) -> Trial:
+        if isinstance(number, numbers.Integral) and not isinstance(number, bool):
+            for trial in self.trials:
+                if trial.trial == number:
+                    return trial
+        known = f"from 0 to {self.trials[-1].trial}" if self.trials else "none yet"
+        raise IndexError(f"There is no trial {number!r}. The sweep has {known}.")
+
+    def scored_trial(self, number: int | None) -> Trial:
+        """By its number, or else the winner."""
+        try:
+            trial = self.best_trial if number is None else self[number]
+        except IndexError as error:
+            raise InputError(str(error)) from None
+        if not trial.history:
+            raise InputError(f"{trial.name.capitalize()} has finished no epoch; it is {trial.status}.")
+        return trial
 
     @property
     def sweep(self) -> Sweep:
@@ -99,6 +132,19 @@ class Results:
 
         return pandas.DataFrame(map(table.row, self.trials), columns=table.columns(self.trials))
 
+    def epoch_dataframe(self) -> "pandas.DataFrame":
+        """A row for each epoch of each trial."""
+        import pandas
+
+        rows = [row for trial in self.trials for row in table.epoch_rows(trial)]
+        return pandas.DataFrame(rows, columns=None if rows else ["trial", "epoch", self.metric])
+
+    def errors(self, trial: int | None = None) -> list[dict[str, Any]]:
+        """The winner's or a trial's wrong validation images, the most confident first."""
+        from thawtune.search.analysis.wrong_images import wrong_images
+
+        return wrong_images(self, self.scored_trial(trial))
+
     def study(self) -> "optuna.Study":
         """Every trial under its own number, in memory, for `optuna.visualization`."""
         from thawtune.search.scheduling.study import whole_study
@@ -114,8 +160,20 @@ class Results:
 
     def best_model(self, refit: bool = True) -> "ImageModel":
         """A fit's refitted model, or else the winner at its best epoch; on the CPU and in eval mode."""
-        trial = self.best_trial
-        return self.model_of(trial, self.weights(trial, (refit and self.refit) or trial.best))
+        trial, refitted = self.best_trial, self.refit if refit else None
+        return self.model_of(trial, self.weights(trial, refitted or trial.best), refitted)
+
+    def model(self, trial: int) -> "ImageModel":
+        """Of any trial whose weights are kept, at its best epoch."""
+        found = self.scored_trial(trial)
+        return self.model_of(found, self.weights(found, found.best))
+
+    def kept_trials(self) -> list[int]:
+        """The numbers of those whose best weights are kept, best first."""
+        files = {f"{CHECKPOINTS}/{name}" for name in self.folder.files.sizes(CHECKPOINTS)}
+        return [
+            t.trial for t in ranked(self.trials) if checkpoint_file(t.best.checkpoint, "weights") in files
+        ]
 
     def weights(self, trial: Trial, epoch: Epoch | Refit) -> "StateDict":
         from thawtune.trainables.io.tensor_files import read_start, read_tree
@@ -124,43 +182,63 @@ class Results:
             changed = read_tree(self.folder.files, checkpoint_file(epoch.checkpoint, "weights"))
         except (FileNotFoundError, DamagedFileError):
             raise SweepError(
-                f"The weights of {trial.name} are gone or damaged. Load the sweep again if it is running; "
-                f"otherwise `thawtune resume {shlex.quote(self.folder.location)}` recomputes the best trials."
+                f"The weights of {trial.name} are gone or damaged. {self._remedy(trial)}"
             ) from None
         start = read_start(self.folder.files, self.record.models[trial.full_config.backbone].weights_file)
         return dict(start | changed)
 
-    def card(self, trial: Trial) -> "ModelCard":
-        from thawtune.search.setup.reopening import followed
-
-        code_folder = followed(self.record.code_folder, self.record, self.folder)
-        return model_card(
-            self.record, trial.full_config, trial.best.precision, trial.best.reshaped, code_folder
+    def _remedy(self, trial: Trial) -> str:
+        if trial in self.top(KEPT_TRIALS):
+            resume = f"thawtune resume {shlex.quote(self.folder.location)}"
+            return f"Load the sweep again if it is running; otherwise `{resume}` recomputes the best trials."
+        return (
+            f"Within budgets.checkpoints, the sweep has kept those of trial {some(self.kept_trials(), 12)}."
         )
 
-    def model_of(self, trial: Trial, weights: "StateDict") -> "ImageModel":
+    def card(self, trial: Trial, refit: Refit | None = None) -> "ModelCard":
+        code_folder = self.folder.followed(self.record.code_folder, self.record)
+        precision, reshaped = (refit or trial.best).precision, trial.best.reshaped
+        return model_card(self.record, trial.full_config, precision, reshaped, code_folder, refit is not None)
+
+    def model_of(self, trial: Trial, weights: "StateDict", refit: Refit | None = None) -> "ImageModel":
         from thawtune.trainables.inference.image_model import ImageModel
         from thawtune.trainables.user_code import matched_factories
 
-        return ImageModel(self.card(trial), weights, matched_factories(self.sweep, self.factories))
+        return ImageModel(self.card(trial, refit), weights, matched_factories(self.sweep, self.factories))
+
+    @property
+    def _headline(self) -> str:
+        best = "".join(f", best {self.metric} {trial.best_value:.4f}" for trial in self.top(1))
+        return f"Results of {self.folder.location}: {self.state}, {len(self.trials)} trials{best}"
 
     def __repr__(self) -> str:
-        best = "".join(f", best {self.metric} {trial.best_value:.4f}" for trial in self.top(1))
-        return f"<Results of {self.folder.location}: {self.state}, {len(self.trials)} trials{best}>"
+        best = [
+            f"  trial {t.trial}: {t.best_value:.4f}  {table.settings_text(t)}".rstrip() for t in self.top(3)
+        ]
+        refit = (
+            [f"  trial {self.refit.trial} was refitted on {self.refit.images:,} images"] if self.refit else []
+        )
+        lines = (line if len(line) <= _WIDTH else f"{line[: _WIDTH - 3]}..." for line in best + refit)
+        return "<" + "\n".join([self._headline, *lines]) + ">"
 
     def _repr_html_(self) -> str:
         best = self.top(20)
         tuned = dict.fromkeys(key for trial in best for key in trial.tuned)
-        numbers = [trial.trial for trial in best]
+        shown = [trial.trial for trial in best]
         header = ["trial", "status", "epochs", "best_epoch", "best_value", *tuned, "recipe"]
-        frame = self.dataframe().set_index("trial", drop=False).reindex(index=numbers, columns=header)
-        return f"<p>{html.escape(repr(self)[1:-1])}</p>{frame.to_html(index=False, na_rep='')}"
+        frame = self.dataframe().set_index("trial", drop=False).reindex(index=shown, columns=header)
+        return f"<p>{html.escape(self._headline)}</p>{frame.to_html(index=False, na_rep='')}"
 
 
 def model_card(
-    record: SweepRecord, config: Config, precision: str, reshaped: bool, code_folder: str | None
+    record: SweepRecord,
+    config: Config,
+    precision: str,
+    reshaped: bool,
+    code_folder: str | None,
+    refitted: bool = False,
 ) -> "ModelCard":
-    from thawtune.trainables.inference.image_model import ModelCard
+    from thawtune.trainables.inference.card import ModelCard, Seen
 
     info, data = record.models[config.backbone], record.sweep["data"]
     network: dict[str, Any] = {
@@ -172,4 +250,5 @@ def model_card(
     inputs |= {"mean": info.mean, "std": info.std, "framing": info.framing, "levels": record.levels}
     network |= {"architecture": info.architecture, "epsilon": info.epsilon}
     code = {"code_folder": code_folder, "algorithms": record.sweep["algorithms"] if reshaped else None}
-    return ModelCard(**network, **inputs, **code, precision=precision, config=config.flat())
+    seen = Seen(path=data["path"], validation=record.validation_hash, precision=precision, refitted=refitted)
+    return ModelCard(**network, **inputs, **code, precision=precision, config=config.flat(), seen=seen)

@@ -47,6 +47,7 @@ def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = No
     """By resampling the images: of one model's metric, or of its lead over a rival on the same images."""
     if metric not in METRICS or scores is None or (rival is not None and len(rival.ids) != len(scores.ids)):
         return None
+    scores, rival = replace(scores, ranked=None), rival and replace(rival, ranked=None)  # quicker to draw
     rng, size = np.random.default_rng(0), len(scores.ids)
     draws = (rng.integers(size, size=size) for _ in range(_RESAMPLES))
     values = [scores.take(d).metric(metric) - (rival.take(d).metric(metric) if rival else 0) for d in draws]

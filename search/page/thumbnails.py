@@ -1,9 +1,7 @@
 """Small pictures of validation images, where the sweep's data is still at hand."""
 
-import base64
 import contextlib
 import functools
-import io
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,10 +10,8 @@ from thawtune.search.store.records import SweepRecord
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.data.beton import encoded_images
-from thawtune.trainables.data.pictures import UnreadableError, decode
+from thawtune.trainables.data.pictures import UnreadableError, thumbnail_address
 from thawtune.trainables.data.split import Split
-
-_SIDE = 160
 
 
 class Thumbnails:
@@ -31,12 +27,7 @@ class Thumbnails:
 
     def _one(self, sample: int) -> dict[str, str]:
         split, read = self._source
-        image, content = decode(read(sample), _SIDE, self._record.levels), io.BytesIO()
-        image.thumbnail((_SIDE, _SIDE))
-        image.info.clear()  # Pillow would copy a comment
-        image.save(content, "JPEG", quality=80)
-        address = "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
-        return {"src": address, "name": split.entry(sample).name}
+        return {"src": thumbnail_address(read(sample), self._record.levels), "name": split.entry(sample).name}
 
     def part(self, samples: Iterable[int]) -> dict[str, Any]:
         found = {}

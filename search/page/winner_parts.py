@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from thawtune.search.analysis.mistakes import Confusion, confusions
 from thawtune.search.analysis.results import Results
 from thawtune.search.analysis.verdict import read_scores
 from thawtune.search.page.trial_parts import score
 from thawtune.search.store.records import Trial, why_no_result
-from thawtune.search.views.summary_text import refit_lines, rescored_lines
+from thawtune.search.views.summary_text import findings_lines, refit_lines, rescored_lines
+from thawtune.trainables.inference.mistakes import Confusion, confusions
 
 _PAIRS, _IMAGES_A_PAIR = 40, 8
 _MOST_IN_A_MATRIX = 15  # classes
@@ -32,7 +32,10 @@ def verdict_part(results: Results, winner: Trial | None) -> dict[str, Any]:
     return {
         "headline": f"{best} is {winner.name}, with {results.metric} {winner.best_value:.4f} "
         f"at epoch {winner.best_epoch}.",
-        "sentences": verdict.sentences + rescored_lines(results) + refit_lines(results),
+        "sentences": verdict.sentences
+        + rescored_lines(results)
+        + refit_lines(results)
+        + findings_lines(results, names_files=False),
         "contenders": contenders,
     }
 

@@ -117,19 +117,13 @@ class Backbones:
             raise refusals[0]
 
     def _latency(self, network: "nn.Module", size: int) -> float:
-        """As `thawtune predict` would run it here."""
+        """As `thawtune predict` would run its export here."""
         import copy
 
         import torch
 
-        from thawtune.trainables.backend.hardware import Allocation
-        from thawtune.trainables.backend.numerics import Numerics, make_channels_last
         from thawtune.trainables.models.measuring import forward_seconds
         from thawtune.trainables.models.tracing import example_images
 
-        precision = self.sweep.precision
-        if precision == "fp16" and not torch.cuda.is_available():  # the workers have the GPUs
-            precision = "fp32"
-        numerics, network = Numerics.choose(precision, Allocation(1, 1, None, 1)), copy.deepcopy(network)
-        make_channels_last(network.to(numerics.device))
-        return forward_seconds(network, example_images(1, size).to(numerics.device), numerics)
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        return forward_seconds(copy.deepcopy(network).to(device), example_images(1, size).to(device), None)

@@ -25,6 +25,7 @@ from thawtune.trainables.cache.allowance import frozen_depth
 from thawtune.trainables.data.catalog import Catalog, build_catalog, checked_catalog, draft_catalog
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.data.split import images_hash
 from thawtune.trainables.inference.scores import METRICS
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.models.info import ModelInfo
@@ -72,6 +73,7 @@ class Prepared:
             models=self.models,
             warnings=self.warnings,
             levels=self.catalog.levels,
+            validation_hash=images_hash(entry.digest for entry in self.catalog.splits["val"].entries),
             is_literal=False,
         )
 

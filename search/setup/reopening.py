@@ -8,7 +8,6 @@ from thawtune.search.store.records import SweepRecord
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.data.archives import archive_of
 from thawtune.trainables.data.catalog import Catalog, checked_catalog, draft_catalog
 from thawtune.trainables.data.datasets import stored_listing
 from thawtune.trainables.data.listing import Listing
@@ -16,20 +15,7 @@ from thawtune.trainables.data.sources import list_data
 from thawtune.trainables.io.storage import is_remote
 from thawtune.trainables.user_code import import_factories
 
-_PATHS = ("path", "val", "test", "images")
-
-
-def followed(path: Any, record: SweepRecord, folder: RunFolder) -> Any:
-    """A path that is gone may have moved together with the run folder."""
-
-    def exists(path: str) -> bool:
-        is_pattern = set(os.path.basename(path)) & set("*{")
-        return os.path.exists(archive_of(path) or (os.path.dirname(path) if is_pattern else path))
-
-    if not isinstance(path, str) or not os.path.isabs(path) or exists(path) or is_remote(folder.location):
-        return path
-    moved = os.path.normpath(os.path.join(folder.location, os.path.relpath(path, record.location)))
-    return moved if exists(moved) else path
+_PATHS = ("path", "val", "test", "images", "exclude")
 
 
 def reopen_data(
@@ -40,7 +26,7 @@ def reopen_data(
     Unless it `decodes`, images are decoded only where the sweep has evidently left some out.
     """
     values, changes = dict(record.sweep), {key: value for key, value in changes.items() if value is not None}
-    data = values["data"] | {key: followed(values["data"][key], record, folder) for key in _PATHS}
+    data = values["data"] | {key: folder.followed(values["data"].get(key), record) for key in _PATHS}
     if "data" in changes:
         data = _relocated(data, os.fspath(changes.pop("data")))
     sweep = Sweep(**values | {"data": data, "search": values["search"] | changes})
@@ -64,7 +50,7 @@ def reopen_data(
 def reopen(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any]) -> tuple[Prepared, SweepRecord]:
     record = folder.sweep()
     sweep, listing, catalog = reopen_data(folder, record, **changes)
-    code_folder = followed(record.code_folder, record, folder)
+    code_folder = folder.followed(record.code_folder, record)
     factories = import_factories(sweep, code_folder, given)
     update = {"sweep": sweep.plain(), "code_folder": code_folder, "location": folder.location}
     models = dict(record.models)

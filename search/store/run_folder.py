@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Container, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from thawtune.search.store import lease
 from thawtune.search.store.records import Pace, Record, Refit, Summary, SweepRecord, Trial
@@ -28,7 +28,7 @@ class DamagedRecordError(InputError):
     pass
 
 
-def check_is_no_record(location: str) -> None:
+def check_is_no_record(location: str, flag: str = "--to") -> None:
     """Refuses an output at a place that belongs to a run folder, even if nothing is there yet."""
     parts = (location if is_remote(location) else os.path.realpath(location)).split("/")
     for depth in range(3 if is_remote(location) else 1, len(parts)):
@@ -36,7 +36,7 @@ def check_is_no_record(location: str) -> None:
             with contextlib.suppress(FileNotFoundError):
                 if _SWEEP in Folder("/".join(parts[:depth]) or "/").sizes():
                     raise InputError(
-                        f"--to: {location} belongs to a run folder's records. Choose another place."
+                        f"{flag}: {location} belongs to a run folder's records. Choose another place."
                     )
 
 
@@ -65,6 +65,21 @@ class RunFolder:
     def _write(self, name: str, record: Record) -> None:
         # Not pydantic's own JSON, which refuses a file name that is not valid UTF-8.
         self.files.write(name, json.dumps(record.model_dump()).encode())
+
+    def followed(self, path: Any, record: SweepRecord) -> Any:
+        """A path that is gone may have moved together with the run folder."""
+
+        def exists(path: str) -> bool:
+            from thawtune.trainables.data.archives import archive_of
+
+            is_pattern = set(os.path.basename(path)) & set("*{")
+            whole = archive_of(path) or (os.path.dirname(path) if is_pattern else path)
+            return os.path.exists(whole) or os.path.isfile(path.partition("#")[0])
+
+        if not isinstance(path, str) or not os.path.isabs(path) or is_remote(self.location) or exists(path):
+            return path
+        moved = os.path.normpath(os.path.join(self.location, os.path.relpath(path, record.location)))
+        return moved if exists(moved) else path
 
     def check_is_new(self) -> None:
         if os.path.isfile(self.location):

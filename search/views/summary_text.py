@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from thawtune.search.analysis.results import Results
+from thawtune.search.store.records import Trial
 from thawtune.search.views.table import settings_text, value_text
 from thawtune.spaces.units import duration_text, latency_text
 from thawtune.trainables.io.storage import is_remote
@@ -33,12 +34,12 @@ def state_line(results: Results) -> str:
     )
 
 
-def rescored_lines(results: Results) -> list[str]:
+def rescored_lines(results: Results, of: Trial | None = None) -> list[str]:
     return [
         f"The weights of {trial.name} were lost. Computed again, they do not reproduce its "
         f"{results.metric} of {trial.best_value:.4f} exactly: "
         f"they score {trial.best.rescored[results.metric]:.4f}."
-        for trial in results.top(1)
+        for trial in ([of] if of else results.top(1))
         if trial.best.rescored
     ]
 
@@ -52,6 +53,19 @@ def refit_lines(results: Results) -> list[str]:
         f"Trial {refit.trial} was refitted on {refit.images:,} training and validation images, and that "
         f"is the model to export. It has no validation score.{scored}"
     ]
+
+
+def findings_lines(results: Results, names_files: bool = True) -> list[str]:
+    """What the best probe of a fit has seen."""
+    found = next(filter(None, (trial.best.findings for trial in results.top(len(results)))), None)
+    if found is None or not (found.suspect_labels or found.near_duplicates):
+        return []
+    first = f", above all {found.most_suspect}" * names_files
+    across = f", {found.across_splits:,} of them across training and validation" * bool(found.across_splits)
+    seen = [f"{found.suspect_labels:,} that may be labelled wrongly{first}"] * bool(found.suspect_labels)
+    seen += [f"{found.near_duplicates:,} that nearly duplicate another{across}"] * bool(found.near_duplicates)
+    advice = "`thawtune audit` shows such images."
+    return [f"Among {found.images:,} images, the best probe saw {'; and '.join(seen)}. {advice}"]
 
 
 def _steps(results: Results) -> list[str]:
@@ -68,7 +82,16 @@ def _steps(results: Results) -> list[str]:
     test = results.best_trial.test.get(name) if results.refit is None else None
     own = [] if test is None else [f"The winner's {name} is {test:.4f}."]
     saved = f"The winner's plan is saved as {typed(results.folder.files / 'sweep.yaml')}."
-    return ["", *aligned(rows), *verdict.sentences, "", *refit_lines(results), *own, saved]
+    return [
+        "",
+        *aligned(rows),
+        *verdict.sentences,
+        "",
+        *refit_lines(results),
+        *own,
+        saved,
+        *findings_lines(results),
+    ]
 
 
 def status_text(results: Results) -> str:
@@ -111,5 +134,9 @@ def closing_text(results: Results) -> str:
     folder = typed(results.folder.location)
     commands = [f"thawtune resume {folder}"] if results.state == "stopped" else []
     commands += [f"thawtune resume {folder} --time-budget TIME"] * (results.is_fit and not commands)
-    commands += [f"thawtune report {folder}", f"thawtune export {folder} --to model"]
+    commands += [
+        f"thawtune report {folder}",
+        f"thawtune errors {folder}",
+        f"thawtune export {folder} --to model",
+    ]
     return "\n".join([*lines, "", "Next:", *(f"  {command}" for command in commands)])

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from thawtune.search.store.records import Trial
@@ -24,12 +25,18 @@ def row(trial: Trial) -> dict[str, Any]:
     return outcome(trial) | trial.config | {"recipe": trial.recipe}
 
 
+def epoch_rows(trial: Trial) -> Iterator[dict[str, Any]]:
+    for index, epoch in enumerate(trial.history):
+        more = {name: getattr(epoch, name) for name in ("head", "seconds", "reused")}
+        yield {"trial": trial.trial, "epoch": index} | epoch.scalars | more
+
+
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
 
     def cell(value: Any) -> Any:
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if is_formula else value
+        return f"'{value}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", value) else value
 
     text = io.StringIO()
     csv.writer(text).writerows([cell(value) for value in values] for values in rows)

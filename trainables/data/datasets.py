@@ -16,6 +16,7 @@ from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.plan import digest
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.cache.node_cache import cache_folder, make_room
+from thawtune.trainables.data.arrays import as_image
 from thawtune.trainables.data.labels import NUMERIC_TARGETS, SEVERAL_LABELS
 from thawtune.trainables.data.listing import MAX_IMAGES, Entry, Listing, Ticker
 from thawtune.trainables.data.pictures import is_deep, shrunk, upright_rgb
@@ -108,34 +109,13 @@ def _samples(split: str, dataset: Any, data: Data) -> Iterator[tuple[int, bytes,
         except (KeyError, IndexError, TypeError):
             raise InputError(f"{where} must be (image, label), or a dict with those keys.") from None
         content = io.BytesIO()
-        image, side = _as_image(picture, where), max(256, 2 * data.image_size)
+        image, side = as_image(picture, where), max(256, 2 * data.image_size)
         if is_deep(image):  # its scale is that of the whole data set
             shrunk(Image.fromarray(np.asarray(image, np.float32)), side).save(content, "TIFF")
         else:
             shrunk(upright_rgb(image), side).save(content, "PNG", compress_level=1)
         yield index, content.getvalue(), label
         ticker.at(index)
-
-
-def _as_image(picture: Any, where: str) -> Image.Image:
-    if isinstance(picture, Image.Image):
-        return picture
-    is_tensor = hasattr(picture, "detach")
-    pixels = np.asarray(picture.detach().cpu() if is_tensor else picture)
-    if pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and (is_tensor or pixels.shape[2] not in (1, 3, 4)):
-        pixels = pixels.transpose(1, 2, 0)
-    if pixels.ndim == 3 and pixels.shape[2] == 1:
-        pixels = pixels[:, :, 0]
-    if pixels.ndim == 2 and pixels.dtype.kind in "iu" and pixels.dtype.itemsize in (2, 4):
-        return Image.fromarray(pixels.astype(np.int32))
-    if pixels.dtype.kind == "f" and pixels.size and pixels.min() >= 0 and pixels.max() <= 1.001:
-        pixels = np.rint(pixels * 255).astype(np.uint8)
-    if pixels.dtype != np.uint8 or not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))):
-        raise InputError(
-            f"{where} must hold a PIL image, uint8 pixels or floats from 0 to 1; got {pixels.dtype} of shape "
-            f"{pixels.shape}. Leave out Normalize: thawtune normalises for each model."
-        )
-    return Image.fromarray(pixels)
 
 
 def store_listing(listing: Listing, folder: Folder) -> Listing:

@@ -33,6 +33,11 @@ class Entry(NamedTuple):
     def name(self) -> str:
         return f"{self.location}#{self.member}" if self.member else self.location
 
+    @property
+    def shown(self) -> str:
+        """Its name for users. A Dataset's item has no file of theirs, and goes by its split and index."""
+        return self.member if self.member and self.location.endswith(".images") else self.name
+
     def read(self) -> bytes:
         if self.member and self.location.lower().endswith(".zip"):
             return read_zipped(self.location, self.member)

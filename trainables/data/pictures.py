@@ -1,5 +1,6 @@
 """Turns an image file into upright RGB pixels of the size that a sweep trains on."""
 
+import base64
 import io
 import math
 import warnings
@@ -18,6 +19,7 @@ SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS)
 UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng", ".cr2", ".nef", ".arw")
 PAD_COLOUR = (124, 116, 104)  # ImageNet's mean
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_THUMBNAIL = 160
 _PANORAMA = 4  # times the shorter side
 _CROP_MARGIN = 1.25  # random crops are cut from a picture this much larger than the result
 
@@ -125,3 +127,12 @@ def shrunk(image: Image.Image, side: int) -> Image.Image:
     scale = side / min(image.size)
     size = (round(image.width * scale), round(image.height * scale))
     return image.resize(size, Image.Resampling.BILINEAR) if scale < 1 else image
+
+
+def thumbnail_address(content: bytes, levels: Levels | None) -> str:
+    """A small JPEG of the picture, for a page to hold."""
+    image, small = decode(content, _THUMBNAIL, levels), io.BytesIO()
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.info.clear()  # Pillow would copy a comment
+    image.save(small, "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(small.getvalue()).decode()

@@ -8,6 +8,7 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.archives import list_through_archives
 from thawtune.trainables.data.beton import list_beton
 from thawtune.trainables.data.datasets import STORED_INDEX, list_datasets, stored_listing
+from thawtune.trainables.data.excluding import exclude
 from thawtune.trainables.data.folders import list_literally
 from thawtune.trainables.data.hashing import hash_files
 from thawtune.trainables.data.labels import check_labels, name_labels
@@ -24,6 +25,12 @@ MANIFEST = "thawtune-pack.json"
 
 def list_data(data: Data, literal: bool = False) -> Listing:
     """A run folder of release 0.1.2 finds its data as it was read then: `literal`ly, with no guesses."""
+    listing = _list_all(data, literal)
+    exclude(listing, data)
+    return listing
+
+
+def _list_all(data: Data, literal: bool) -> Listing:
     if data.stored:
         raise InputError("data.dataset: this sweep read a Dataset object. Pass it again from Python.")
     if data.dataset is not None:

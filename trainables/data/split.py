@@ -1,7 +1,7 @@
 """One split of the data, and what any reader of its pixels offers."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,11 @@ import numpy as np
 from thawtune.spaces.plan import digest
 from thawtune.trainables.data.listing import Entry
 from thawtune.trainables.data.pictures import View
+
+
+def images_hash(digests: Iterable[str]) -> str:
+    """Of a set of images, in any order."""
+    return digest(sorted(digests))
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def read_table(path: str, data: Data, most: int = MAX_IMAGES + 1) -> Table:
     return table
 
 
-def _rows(path: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def filled_rows(path: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     with open(path, encoding="utf-8-sig", newline="") as file:
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
         for row in reader:
@@ -60,13 +60,13 @@ def _delimited(path: str, data: Data, most: int) -> Table:
     candidates = [
         (delimiter, line, row)
         for delimiter in ",\t;|"
-        for line, row in itertools.islice(_rows(path, delimiter), _HEADER_WITHIN)
+        for line, row in itertools.islice(filled_rows(path, delimiter), _HEADER_WITHIN)
         if sum(map(bool, row)) > 1
     ]
     if not candidates:
         raise columns.NoLabelsError(f"{path}: a table needs a column of image paths and a column of labels.")
     delimiter, first, header = max(candidates, key=lambda c: (columns.roles_named(c[2], data), -c[1]))
-    below = ((line, row) for line, row in _rows(path, delimiter) if line > first and row != header)
+    below = ((line, row) for line, row in filled_rows(path, delimiter) if line > first and row != header)
     table, width = Table(path, header, []), len(header)
     for line, row in itertools.islice(below, most):
         if any(row[width:]):

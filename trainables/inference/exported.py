@@ -6,7 +6,8 @@ from typing import Any
 import safetensors.torch
 
 from thawtune.spaces.errors import InputError
-from thawtune.trainables.inference.image_model import ImageModel, ModelCard
+from thawtune.trainables.inference.card import ModelCard
+from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.inference.portable import CONFIG, WEIGHTS, model_files, transformers_weights
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.state_dicts import StateDict

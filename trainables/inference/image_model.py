@@ -1,64 +1,42 @@
 """A trained classifier that knows its classes and its preprocessing. Needs neither Ray nor Composer."""
 
-import itertools
-import os
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
-from pydantic import BaseModel
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
-from thawtune.spaces.config import OPTIONAL_KEYS, Config, TrialConfig, Value
 from thawtune.spaces.errors import InputError
-from thawtune.spaces.factories import is_factory
-from thawtune.spaces.framing import PLAIN, Framing, Levels
-from thawtune.trainables.backend.numerics import autocast, has_bf16, make_channels_last
+from thawtune.trainables.backend.numerics import autocast, has_bf16
 from thawtune.trainables.data.augmentation import normalised
-from thawtune.trainables.data.folders import is_image_name, walk
-from thawtune.trainables.data.listing import Entry
-from thawtune.trainables.data.pictures import UnreadableError, View, decode, fitted, upright_rgb
+from thawtune.trainables.data.loader import to_device
+from thawtune.trainables.data.pictures import UnreadableError
+from thawtune.trainables.inference import predicting
+from thawtune.trainables.inference.card import ModelCard
+from thawtune.trainables.inference.plain_network import logits_of, plain_network
+from thawtune.trainables.inference.predicting import OnUnreadable, Picture
 from thawtune.trainables.io.state_dicts import StateDict
-from thawtune.trainables.models import building
-from thawtune.trainables.models.info import Architecture
-from thawtune.trainables.patching import signal_handlers_kept
-from thawtune.trainables.user_code import import_factory
-
-Picture = str | os.PathLike[str] | Image.Image
-_BATCH = 64
 
 
-class ModelCard(BaseModel, frozen=True):
-    """All that it takes, beside the weights, to build the model and feed it."""
+class _ExactClassifier(TorchFunctionMode):
+    """Keeps one linear layer in full precision, as it was in its trial."""
 
-    model: str
-    classes: list[str]
-    image_size: int
-    fit: str
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    precision: str  # that it was scored in
-    classifier: str
-    config: dict[str, Value]
-    code_folder: str | None = None
-    algorithms: str | None = None  # the factory whose algorithms changed the architecture, if any did
-    architecture: Architecture | None = None  # of a model from the hub or a folder
-    framing: Framing = PLAIN
-    levels: Levels | None = None
-    epsilon: float | None = None  # of its BatchNorm layers
+    def __init__(self, weight: torch.Tensor) -> None:
+        super().__init__()
+        self._weight = weight
 
-    @property
-    def library(self) -> str | None:
-        """The one that can load the model by itself, if any."""
-        if self.algorithms or is_factory(self.model) or building.is_torchvision(self.model):
-            return None
-        return self.architecture.library if self.architecture else "timm"
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.linear and len(args) == 3 and args[1] is self._weight:
+            with torch.autocast(self._weight.device.type, enabled=False):
+                return func(args[0].to(self._weight.dtype), *args[1:])
+        return func(*args, **(kwargs or {}))
 
 
 class ImageModel(nn.Module):
-    """Maps a batch of preprocessed images to logits, in the precision that it was scored in.
+    """Maps a batch of preprocessed images to logits.
 
     `network` is the plain timm, torchvision, transformers or user's module.
     """
@@ -66,72 +44,67 @@ class ImageModel(nn.Module):
     def __init__(self, card: ModelCard, weights: StateDict, factories: dict[str, Any] | None = None) -> None:
         super().__init__()
         self.card, self.classes = card, card.classes
-        self.network = _build(card, weights, factories or {})
+        self.network, classifier = plain_network(card, weights, factories or {})
+        self._classifier = (classifier,)  # in a tuple, which keeps it out of the state dict
         self.eval()
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        device, precision = images.device.type, self.card.precision
+        return self._logits(images, self.card.precision)
+
+    def _logits(self, images: torch.Tensor, precision: str) -> torch.Tensor:
+        device = images.device.type
         is_native = has_bf16(device) if precision == "bf16" else device == "cuda"
-        with autocast(device, precision if is_native else "fp32"):
-            return building.forward_of(self.network)(images.to(memory_format=torch.channels_last))
+        with contextlib.ExitStack() as stack:
+            if is_native and precision != "fp32":
+                stack.enter_context(autocast(device, precision))
+                stack.enter_context(_ExactClassifier(self._classifier[0].weight))
+            return logits_of(self.network, self.card, images.to(memory_format=torch.channels_last))
+
+    def _score(self, pixels: np.ndarray, precision: str | None = None) -> torch.Tensor:
+        """Logits on the CPU, for a batch of uint8 pictures of the model's size."""
+        device = next(self.parameters()).device
+        with torch.no_grad():
+            images = normalised(
+                to_device(torch.from_numpy(pixels), str(device)), self.card.mean, self.card.std
+            )
+            return self._logits(images, precision or self.card.precision).float().cpu()
 
     def preprocess(self, picture: Picture) -> torch.Tensor:
-        """An image file or a PIL image as the model's input of 3 x size x size."""
-        card = self.card
-        if not isinstance(picture, Image.Image):
-            try:
-                picture = decode(Entry(os.fspath(picture), "").read(), card.image_size, card.levels)
-            except UnreadableError as error:
-                raise InputError(f"{picture}: {error}.") from None
-        pixels, _ = fitted(upright_rgb(picture, card.levels), View(card.image_size, card.fit, card.framing))
-        return normalised(torch.from_numpy(np.array(pixels[None])), card.mean, card.std)[0]
+        """An image file, a PIL image, an array or a tensor as the model's input of 3 x size x size."""
+        try:
+            pixels = predicting.pixels_of(picture, self.card.view)
+        except UnreadableError as error:
+            raise InputError(f"{picture}: {error}.") from None
+        return normalised(torch.from_numpy(np.array(pixels[None])), self.card.mean, self.card.std)[0]
 
-    def predict(self, pictures: Picture | Iterable[Picture]) -> list[dict[str, Any]]:
-        """`path`, `label` and `probability` for each image file, PIL image, or image below a folder."""
-        given = [pictures] if isinstance(pictures, str | os.PathLike | Image.Image) else pictures
-        waiting = (picture for item in given for picture in _expanded(item))
-        device, predictions = next(self.parameters()).device, []
-        while batch := list(itertools.islice(waiting, _BATCH)):
-            with torch.no_grad():
-                logits = self(torch.stack([self.preprocess(picture) for picture in batch]).to(device))
-            rows, winners = logits.softmax(1).tolist(), logits.argmax(1).tolist()
-            for picture, row, best in zip(batch, rows, winners, strict=True):
-                path = None if isinstance(picture, Image.Image) else os.fspath(picture)
-                predictions.append({"path": path, "label": self.classes[best], "probability": row[best]})
-        return predictions
+    def stream(
+        self,
+        pictures: Picture | Iterable[Picture],
+        top: int | None = None,
+        on_unreadable: OnUnreadable = predicting.warn,
+    ) -> Iterator[dict[str, Any]]:
+        """As `predict`, in level memory. `on_unreadable` gets each skipped path and the cause."""
+        return predicting.stream(pictures, self.card, self._score, top, on_unreadable)
 
+    def predict(self, pictures: Picture | Iterable[Picture], top: int | None = None) -> list[dict[str, Any]]:
+        """`path`, `label` and `probability` for each file, image below a folder, PIL image, array or tensor.
 
-def _expanded(item: Picture) -> Iterable[Picture]:
-    if isinstance(item, Image.Image) or not os.path.isdir(item):
-        return [item]
-    found = [path for path in walk(os.fspath(item)) if is_image_name(path)]
-    if not found:
-        raise InputError(f"{item}: this folder holds no images.")
-    return found
+        `top` adds a list of so many classes. A file that cannot be read is skipped with a warning.
+        """
+        return list(self.stream(pictures, top))
 
+    def evaluate(
+        self,
+        data: Any,
+        split: str | None = None,
+        precision: float | str = 0.95,
+        overrides: Iterable[str] = (),
+    ) -> dict[str, Any]:
+        """Scores labelled images: a path, a Dataset, a `Data` or a sweep file.
 
-def _build(card: ModelCard, weights: StateDict, given: dict[str, Any]) -> nn.Module:
-    def factory(key: str, name: str) -> Callable[..., Any]:
-        return import_factory(key, given.get(name) or given.get(key) or name, card.code_folder)
+        `split` is train, val, test or all; by default val, else test, else all. A threshold is sought for
+        `precision`. `overrides` are keys of `data`, as in "data.label_field=kind".
+        """
+        from thawtune.trainables.inference.evaluation import evaluate
 
-    config = TrialConfig(Config.from_flat(card.config, own=OPTIONAL_KEYS))
-    with building.seeded(0), signal_handlers_kept():
-        source = factory("model", card.model) if is_factory(card.model) else card.model
-        network = building.build(
-            source, config, len(card.classes), card.image_size, architecture=card.architecture
-        )
-        building.set_batch_norm_epsilon(network, card.epsilon)
-        classifier = building.fit_classifier(network, card.classifier, len(card.classes))
-        if classifier.bias is None and f"{card.classifier}.bias" in weights:  # from a head that was folded in
-            classifier.bias = nn.Parameter(torch.zeros(len(card.classes)))
-        if f"{card.classifier}.head.weight" in weights:
-            classifier.stack(len(card.classes), identity=True, detached=False)
-        if card.algorithms is not None:
-            from thawtune.trainables.loop.extras import redo_surgery
-
-            redo_surgery(network, factory("algorithms", card.algorithms), config)
-    if missing := network.state_dict().keys() - weights.keys():
-        raise InputError(f"model: {card.model} has changed since it was trained: it now has {min(missing)}.")
-    network.load_state_dict({name: weights[name] for name in network.state_dict()})
-    make_channels_last(network)
-    return network
+        return evaluate(self.card, self._score, data, split, precision, overrides)

@@ -8,7 +8,8 @@ from typing import Any
 import safetensors.torch
 from PIL import Image
 
-from thawtune.trainables.inference.image_model import ImageModel, ModelCard
+from thawtune.trainables.inference.card import ModelCard
+from thawtune.trainables.inference.plain_network import plain_network
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.models.hugging_face import quiet_transformers
 from thawtune.trainables.models.preprocessing import timm_settings
@@ -56,9 +57,7 @@ def _timm_config(card: ModelCard) -> dict[str, Any]:
 
 def _transformers_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:
     """Written by transformers, since the names in its files are not those of its modules."""
-    network: Any = ImageModel(card, weights).network
-    network.config.id2label = dict(enumerate(card.classes))
-    network.config.label2id = {name: index for index, name in enumerate(card.classes)}
+    network: Any = plain_network(card, weights, {})[0]
     with tempfile.TemporaryDirectory() as scratch, quiet_transformers() as transformers:
         network.save_pretrained(scratch, state_dict=weights, max_shard_size="1000GB")
         if card.fit != "pad":  # which no general processor does

@@ -11,6 +11,13 @@ from thawtune.trainables.io.storage import Folder
 
 # Whether a higher value is better.
 METRICS = {"accuracy": True, "top5": True, "balanced_accuracy": True, "macro_f1": True, "loss": False}
+_EXACT = 16  # of an image's highest logits. The others are pooled in as many groups.
+
+
+def _group_sizes(classes: int) -> np.ndarray:
+    """Of the ranked logits, highest first."""
+    pooled = np.geomspace(_EXACT, max(classes, _EXACT), _EXACT + 1).round().astype(int)
+    return np.diff(np.unique(np.minimum([*range(_EXACT), *pooled], classes)))
 
 
 @dataclass(frozen=True)
@@ -22,16 +29,21 @@ class Scores:
     predicted: np.ndarray
     in_top5: np.ndarray
     loss: np.ndarray
+    # Its logits less the highest, in falling order and 32 at most. Version 1 has none.
+    ranked: np.ndarray | None = None
 
     @classmethod
     def of(cls, ids: np.ndarray, labels: np.ndarray, logits: np.ndarray) -> "Scores":
         with np.errstate(all="ignore"):
             shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
             own = np.take_along_axis(shifted, labels[:, None], axis=1)
-            loss = np.log(np.exp(shifted).sum(axis=1)) - own[:, 0]
+            masses, sizes = np.exp(shifted), _group_sizes(logits.shape[1])
+            loss = np.log(masses.sum(axis=1)) - own[:, 0]
+            groups = np.add.reduceat(-np.sort(-masses), np.cumsum(sizes) - sizes, axis=1)
+            ranked = np.log(np.maximum(groups / sizes, 1e-300)).astype(np.float32)
         # Ties go to the lower index, as in argmax.
         ahead = (shifted > own) | ((shifted == own) & (np.arange(logits.shape[1]) < labels[:, None]))
-        return cls(ids, labels, logits.argmax(axis=1), ahead.sum(axis=1) < 5, loss)
+        return cls(ids, labels, logits.argmax(axis=1), ahead.sum(axis=1) < 5, loss, ranked)
 
     @classmethod
     def joined(cls, parts: "list[Scores]") -> "Scores":
@@ -39,14 +51,29 @@ class Scores:
         return whole.take(np.argsort(whole.ids))
 
     def take(self, positions: np.ndarray) -> "Scores":
-        return Scores(*(getattr(self, f.name)[positions] for f in fields(self)))
+        return Scores(
+            **{name: values[positions] for name, values in vars(self).items() if values is not None}
+        )
+
+    @property
+    def right(self) -> np.ndarray:
+        return np.asarray(self.predicted == self.labels)
+
+    def log_mass(self, classes: int, temperature: float = 1.0) -> np.ndarray:
+        """The logarithm of the softmax's denominator, where the highest logit is 0."""
+        assert self.ranked is not None
+        return np.asarray(np.log(np.exp(self.ranked.astype(float) / temperature) @ _group_sizes(classes)))
+
+    def confidence(self, classes: int, temperature: float = 1.0) -> np.ndarray:
+        """The predicted class's probability."""
+        return np.asarray(np.exp(-self.log_mass(classes, temperature)))
 
     def metric(self, name: str) -> float:
         if name == "loss":
             return float(self.loss.mean())
         if name == "top5":
             return float(self.in_top5.mean())
-        right = self.predicted == self.labels
+        right = self.right
         if name == "accuracy":
             return float(right.mean())
         size = int(max(self.labels.max(), self.predicted.max())) + 1

@@ -1,6 +1,7 @@
 """Scores weights that no trial has scored, such as an average, without Ray or Composer."""
 
 from collections.abc import Container
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,16 +58,21 @@ class Validator:
         model.eval()
 
     @torch.no_grad()
-    def value(self, model: ImageModel) -> float:
-        """The sweep's metric on the validation images."""
+    def scores(self, model: ImageModel, own: Any = None) -> Scores:
+        """On the validation images, with which a ComposerModel's `own` metric is updated too."""
         loader, parts = self._loader("val", model.to(self._device)), []
-        own = None
-        if self._metric not in METRICS and is_composer_model(model.network):
-            own = model.network.get_metrics(False)[self._metric]  # type: ignore[operator]
-            own.reset()
         for images, labels in loader:
             logits = model(images)
             parts.append(Scores.of(loader.ids, np.asarray(labels.cpu()), logits.float().cpu().numpy()))
             if own is not None:
                 model.network.update_metric((images, labels), logits, own)  # type: ignore[operator]
-        return Scores.joined(parts).metric(self._metric) if own is None else float(own.compute())
+        return Scores.joined(parts)
+
+    def value(self, model: ImageModel) -> float:
+        """The sweep's metric on the validation images."""
+        if self._metric in METRICS or not is_composer_model(model.network):
+            return self.scores(model).metric(self._metric)
+        own = model.to(self._device).network.get_metrics(False)[self._metric]  # type: ignore[operator]
+        own.reset()
+        self.scores(model, own)
+        return float(own.compute())

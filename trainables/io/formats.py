@@ -13,9 +13,10 @@ from thawtune.trainables.io.storage import Folder
 VERSIONS = {
     "record": 2,
     "tensors": 1,
-    "scores": 1,
+    "scores": 2,
+    "validation list": 1,
     "dataset": 1,
-    "export": 2,
+    "export": 3,
     "pack": 1,
     "shard index": 1,
     "node cache": 1,

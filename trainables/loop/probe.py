@@ -9,6 +9,7 @@ import torch
 
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.plan import Intake, Stage
+from thawtune.trainables.audit.glance import Probed, glance
 from thawtune.trainables.cache.trial_inputs import TrialInputs
 from thawtune.trainables.data.loader import Loader
 from thawtune.trainables.inference.scores import Scores
@@ -18,6 +19,7 @@ from thawtune.trainables.loop.solving import solve
 from thawtune.trainables.models.building import forward_of
 from thawtune.trainables.models.measuring import image_seconds
 from thawtune.trainables.runtime.context import WorkerContext
+from thawtune.trainables.runtime.figures import Findings
 from thawtune.trainables.runtime.job import MIRRORED_IMAGES
 
 _BATCH = 32
@@ -38,6 +40,8 @@ class Probe:
         self._mirrors, self.keys_read, self.epochs_done = mirrors, config.keys_read, 0
         self.pace = (0.0, 0.0)  # the training loss, and the images a second of a forward pass
         self.scored_weights: StateDict = {}
+        self._audits = context.job.sweep.search.is_fit and not intake.with_val
+        self.findings: Findings | None = None
 
     def _source(self, split: str, stage: Stage | None) -> tuple[Loader, Run]:
         loader = self.inputs.loader(split, _BATCH, shared=False)
@@ -54,13 +58,24 @@ class Probe:
         batches = self._logits(loader, run)
         return Scores.joined([Scores.of(loader.ids, y.cpu().numpy(), x.cpu().numpy()) for x, y in batches])
 
+    def _probed(self, split: str, stage: Stage) -> tuple[Probed, Scores]:
+        """The classifier's input for each image, and the scores of its output."""
+        classifier: Any = self.network.get_submodule(self._info.layers.classifier)
+        (loader, run), inputs, parts = self._source(split, stage), [], []
+        with classifier.register_forward_hook(lambda module, given, output: inputs.append(given[0].clone())):
+            for logits, labels in self._logits(loader, run):
+                parts.append(Scores.of(loader.ids, labels.cpu().numpy(), logits.cpu().numpy()))
+        ids = np.concatenate([part.ids for part in parts])
+        features = torch.cat(inputs).float().reshape(len(ids), -1, classifier.in_features).mean(1)
+        return Probed(loader.reader, ids, features.cpu().numpy()), Scores.joined(parts)
+
     def run_epoch(self, stage: Stage) -> tuple[Scores, dict[str, float]]:
         assert stage.training is not None
         classifier: Any = self.network.get_submodule(self._info.layers.classifier)
-        numerics, parts = self._context.numerics, []
-        with classifier.register_forward_hook(lambda module, inputs, output: parts.append(inputs[0].clone())):
-            labels = torch.cat([labels for _, labels in self._logits(*self._source("train", stage))])
-        features = torch.cat(parts).float().reshape(len(labels), -1, classifier.in_features).mean(1)
+        numerics = self._context.numerics
+        trained_on, _ = self._probed("train", stage)
+        features = torch.from_numpy(trained_on.features).to(numerics.device)
+        labels = torch.from_numpy(trained_on.reader.split.labels[trained_on.ids]).to(numerics.device)
         counts = np.bincount(labels.cpu().numpy(), minlength=classifier.out_features)
         weights = class_weights(stage.training.class_weights, counts, numerics.device)
         weights = features.new_ones(len(counts)) if weights is None else weights
@@ -75,10 +90,11 @@ class Probe:
         # Timed apart, since the features may have come from the cache.
         seconds = image_seconds(self.network, sum(self._info.multiply_adds), self._size, numerics)
         self.pace, self.epochs_done = (loss, 1 / seconds), 1
-        scores = self._scores(*self._source("val", stage))
+        validated, scores = self._probed("val", stage)
         metrics = {f"val_{name}": value for name, value in scores.metrics().items()}
         if not math.isfinite(metrics["val_loss"]):
             raise Diverged(f"the validation loss became {metrics['val_loss']}")
+        self.findings = glance([trained_on, validated]) if self._audits else None
         return scores, metrics | (self._in_the_mirror() if self._mirrors else {})
 
     def _in_the_mirror(self) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """A network's last linear layer, and the surgery on it."""
 
+from collections.abc import Iterable
 from typing import cast
 
 import torch
@@ -67,6 +68,14 @@ def folded(state: dict[str, torch.Tensor], classifier: str) -> dict[str, torch.T
         state[f"{classifier}.weight"] = (weight @ state[f"{classifier}.weight"].double()).float()
         state[f"{classifier}.bias"] = bias.float()
     return state
+
+
+def rescaled(
+    state: dict[str, torch.Tensor], linears: Iterable[str], factor: float
+) -> dict[str, torch.Tensor]:
+    """The state dict with the output of these layers multiplied by `factor`."""
+    names = {f"{linear}.{part}" for linear in linears for part in ("weight", "bias")}
+    return {name: tensor * factor if name in names else tensor for name, tensor in state.items()}
 
 
 def last_linear(model: nn.Module) -> str:

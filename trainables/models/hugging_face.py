@@ -39,16 +39,20 @@ def _logits(model: nn.Module, inputs: Any, output: Any) -> Any:
     return output.logits
 
 
-def from_config(values: dict[str, Any], classes: int) -> Any:
+def plain_from_config(values: dict[str, Any], classes: int) -> Any:
     """With weights that are yet to be loaded or drawn."""
     with quiet_transformers() as transformers:
         from transformers.initialization import no_init_weights
 
         config = _config(transformers, values, classes)
         with no_init_weights():
-            model = transformers.AutoModelForImageClassification.from_config(
+            return transformers.AutoModelForImageClassification.from_config(
                 config, trust_remote_code=False, dtype=torch.float32
             )
+
+
+def from_config(values: dict[str, Any], classes: int) -> Any:
+    model = plain_from_config(values, classes)
     model.register_forward_hook(_logits)
     return model
 

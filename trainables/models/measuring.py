@@ -1,5 +1,6 @@
 """What a network costs to run, and the learning rates that suit its weights."""
 
+import contextlib
 import math
 import statistics
 import time
@@ -48,10 +49,10 @@ def image_seconds(model: nn.Module, work: int, size: int, numerics: Numerics) ->
     return forward_seconds(model, example_images(count, size).to(numerics.device), numerics) / count
 
 
-def forward_seconds(model: nn.Module, images: torch.Tensor, numerics: Numerics) -> float:
-    """The median time of a pass, after one to warm up."""
+def forward_seconds(model: nn.Module, images: torch.Tensor, numerics: Numerics | None) -> float:
+    """The median time of a pass, after one to warm up. Without `numerics`, in plain fp32."""
     times: list[float] = []
-    with evaluating(model), numerics.autocast():
+    with evaluating(model), numerics.autocast() if numerics else contextlib.nullcontext():
         while len(times) < 2 or (sum(times[1:]) < _TIMED_SECONDS and len(times) < _MOST_RUNS):
             began = time.perf_counter()
             forward_of(model)(images).cpu()  # the copy waits for a GPU

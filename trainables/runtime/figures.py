@@ -7,6 +7,16 @@ from pydantic import BaseModel
 _IN_A_RESULT = ("train_loss", "lr", "trainable_layers", "batch_size", "images_per_second")
 
 
+class Findings(BaseModel, frozen=True):
+    """What a fit's probe has seen in the data."""
+
+    images: int
+    suspect_labels: int  # the likely ones
+    most_suspect: str | None
+    near_duplicates: int
+    across_splits: int
+
+
 class EpochFigures(BaseModel, frozen=True):
     checkpoint: str
     metrics: dict[str, float]
@@ -21,6 +31,7 @@ class EpochFigures(BaseModel, frozen=True):
     reshaped: bool  # a user's algorithm changed the architecture
     reused: bool = False
     recomputed: int = 0  # earlier epochs that were trained again for it, their checkpoints being gone
+    findings: Findings | None = None
     microbatch: int | None = None  # the limit that it was trained under
     rescored: dict[str, float] | None = (
         None  # the metrics of its weights, where they were lost and came out otherwise

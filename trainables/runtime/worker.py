@@ -131,6 +131,7 @@ class Worker:
             numerics=numerics.key,
             precision=numerics.precision,
             reshaped=training.reshaped,
+            findings=training.findings if isinstance(training, Probe) else None,
             keys_read=tuple(sorted(training.keys_read)),
             notes=tuple(sorted(notes)),
             unreadable={name: why for reader in readers for name, why in reader.unreadable.items()},

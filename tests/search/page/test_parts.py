@@ -14,7 +14,7 @@ from samples import settings, write_folder
 
 import thawtune
 from thawtune.cli import main
-from thawtune.search.analysis.mistakes import confusions
+from thawtune.trainables.inference.mistakes import confusions
 from thawtune.trainables.inference.scores import Scores
 
 pytestmark = pytest.mark.usefixtures("inline")

@@ -1,0 +1,100 @@
+"""Audits a data set's labels and copies, with no sweep."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thawtune.search.store.run_folder import new_folder
+from thawtune.search.views.audit_files import write_audit
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.sweep import Data, Sweep
+from thawtune.spaces.sweep_file import anchored
+from thawtune.trainables.audit.duplicates import find_duplicates
+from thawtune.trainables.audit.features import describe
+from thawtune.trainables.audit.suspects import find_suspects
+from thawtune.trainables.data.catalog import MAX_CLASSES, check_skipped, describe_skipped
+from thawtune.trainables.data.levels import measure_levels
+from thawtune.trainables.data.listing import Entry
+from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.io.storage import Folder, Location
+
+_MODEL, _IMAGE_SIZE = "facebook/dinov2-small", 168
+_MOST_IMAGES = 500_000  # with some 12 kB of memory each
+_KEPT_FIRST = {"test": 0, "val": 1, "train": 2}  # so that leaving out copies keeps scores comparable
+_FEW = 10  # images a class
+
+
+def _outside(to: Location, data: Data) -> Folder:
+    folder = new_folder(to)
+    for source in (data.path, data.val, data.test, data.images):
+        if isinstance(source, str) and Path(folder.location).resolve().is_relative_to(
+            os.path.realpath(source)
+        ):
+            raise InputError(f"--to: {folder.location} lies within the data. Choose a folder outside it.")
+    return folder
+
+
+def _image(entry: Entry) -> dict[str, str]:
+    return {"path": entry.shown, "split": entry.split, "label": entry.label}
+
+
+def audit_data(data: Data, to: Location | None, model: Any, image_size: int | None) -> dict[str, Any]:
+    folder = None if to is None else _outside(to, data)
+    size = Data(path=".", image_size=_IMAGE_SIZE if image_size is None else image_size).image_size
+    sweep = Sweep(
+        data=data.model_copy(update={"image_size": size}), model=[model or _MODEL], space={}, cache=False
+    )
+    sweep = anchored(sweep, Path.cwd())
+    listing = list_data(sweep.data)
+    total, classes = len(listing.entries) + len(listing.skipped), sorted({e.label for e in listing.entries})
+    if total > _MOST_IMAGES or len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"data: an audit takes {_MOST_IMAGES:,} images in {MAX_CLASSES:,} classes. Give a part."
+        )
+    check_skipped(listing.skipped, total, data.max_skipped)
+    levels = listing.levels or (measure_levels(listing.entries, listing.reader) if listing.entries else None)
+    described = describe(sweep, os.getcwd(), listing, levels)
+    check_skipped(listing.skipped, total, data.max_skipped)
+    if not (entries := [listing.entries[place] for place in described.places]):
+        raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
+    labels = np.searchsorted(classes, [entry.label for entry in entries])
+    suspects = find_suspects(described.features, labels)
+    copies = find_duplicates(
+        described.features, described.outlines, np.array([_KEPT_FIRST[e.split] for e in entries])
+    )
+    copies.sort(key=lambda copy: entries[copy.image].split == entries[copy.original].split)
+    notes = list(listing.warnings)
+    if listing.skipped:
+        notes.append(f"Skipped {len(listing.skipped):,} unreadable: {describe_skipped(listing.skipped)}.")
+    if small := int((np.bincount(labels) < _FEW).sum()):
+        notes.append(
+            f"{small:,} of the classes have under {_FEW} images, too few to judge their labels well."
+        )
+    if len(classes) < 2:
+        notes.append("With one class, no label can be judged.")
+    values = {
+        "images": len(entries),
+        "classes": len(classes),
+        "model": sweep.model_names[0],
+        "image_size": size,
+        "suspect_labels": [
+            _image(entries[s.image])
+            | {"suggested": classes[s.suggested], "probability": s.probability}
+            | {"label_probability": s.label_probability, "likely": s.is_likely}
+            for s in suspects
+        ],
+        "near_duplicates": [
+            _image(entries[copy.image])
+            | {f"original_{key}": value for key, value in _image(entries[copy.original]).items()}
+            | {
+                "similarity": copy.similarity,
+                "across_splits": entries[copy.image].split != entries[copy.original].split,
+            }
+            for copy in copies
+        ],
+        "skipped": listing.skipped,
+        "notes": notes,
+    }
+    return values | (write_audit(folder, values, listing.reader, entries, levels) if folder else {})

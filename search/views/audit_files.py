@@ -1,0 +1,100 @@
+"""An audit as a CSV that `data.exclude` takes, as a page of thumbnails, and in words."""
+
+import contextlib
+import importlib.resources
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from thawtune.search.views.summary_text import aligned, typed
+from thawtune.search.views.table import csv_text
+from thawtune.spaces.framing import Levels
+from thawtune.trainables.data.beton import encoded_images
+from thawtune.trainables.data.listing import Entry
+from thawtune.trainables.data.pictures import UnreadableError, View, thumbnail_address
+from thawtune.trainables.data.split import Split
+from thawtune.trainables.io.storage import Folder
+
+_CSV, _PAGE = "audit.csv", "audit.html"
+_ON_THE_PAGE, _PRINTED = 200, 5  # of each kind
+_COLUMNS = ("path", "exclude", "problem", "split", "label", "suggested", "probability", "label_probability")
+_OF_COPIES = ("original_path", "original_split", "original_label", "similarity")
+
+
+def unused_name() -> str:
+    """An earlier audit may hold the user's decisions."""
+    names = itertools.chain(["audit"], (f"audit-{number}" for number in itertools.count(2)))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _rows(values: dict[str, Any]) -> Iterator[list[Any]]:
+    labels = (
+        one | {"problem": "label", "exclude": "yes" if one["likely"] else "no"}
+        for one in values["suspect_labels"]
+    )
+    copies = (one | {"problem": "duplicate", "exclude": "yes"} for one in values["near_duplicates"])
+    yield (header := [*_COLUMNS, *_OF_COPIES])
+    for row in itertools.chain(labels, copies):
+        yield [f"{cell:.4f}" if isinstance(cell, float) else cell for cell in map(row.get, header)]
+
+
+def _thumbnails(reader: str, entries: list[Entry], levels: Levels | None) -> dict[str, str]:
+    found = {}
+    for _, run in itertools.groupby(entries, lambda entry: entry.location):
+        ids = np.arange(len(part := list(run)))
+        encoded = encoded_images(Split(part, ids, ids, View(1, "crop"))) if reader == "beton" else None
+        for place, entry in enumerate(part):
+            with contextlib.suppress(UnreadableError):
+                found[entry.shown] = thumbnail_address(encoded(place) if encoded else entry.read(), levels)
+    return found
+
+
+def _headlines(values: dict[str, Any]) -> tuple[str, str]:
+    suspects, copies = values["suspect_labels"], values["near_duplicates"]
+    likely, across = sum(one["likely"] for one in suspects), sum(one["across_splits"] for one in copies)
+    return (
+        f"Labels: {likely:,} likely wrong, and {len(suspects) - likely:,} more in doubt.",
+        f"Near-duplicates: {len(copies):,}"
+        + (f", of which {across:,} across splits, where they flatter a score." if across else "."),
+    )
+
+
+def write_audit(
+    folder: Folder, values: dict[str, Any], reader: str, entries: list[Entry], levels: Levels | None
+) -> dict[str, str]:
+    suspects, copies = (values[key][:_ON_THE_PAGE] for key in ("suspect_labels", "near_duplicates"))
+    wanted = {one["path"] for one in suspects + copies} | {one["original_path"] for one in copies}
+    pictures = _thumbnails(reader, [entry for entry in entries if entry.shown in wanted], levels)
+    places = [os.path.dirname(entry.shown) for entry in entries]
+    root = os.path.commonpath(places) if all(map(os.path.isabs, places)) else ""
+    template = (importlib.resources.files("thawtune.search.views") / "audit.html.jinja").read_text("utf-8")
+    page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template)
+    shown = {"suspects": suspects, "copies": copies, "pictures": pictures, "root": root, "csv": _CSV}
+    folder.write(_CSV, csv_text(_rows(values)).encode(errors="backslashreplace"))
+    folder.write(_PAGE, page.render(values | shown, headlines=_headlines(values)).encode(errors="replace"))
+    return {"csv": folder / _CSV, "page": folder / _PAGE}
+
+
+def audit_text(values: dict[str, Any]) -> str:
+    suspects = [
+        (f"  {one['path']}", f"{one['label']}, but looks like {one['suggested']}")
+        for one in values["suspect_labels"][:_PRINTED]
+    ]
+    copies = [f"  {one['path']} ~ {one['original_path']}" for one in values["near_duplicates"][:_PRINTED]]
+    labels, duplicates = _headlines(values)
+    lines = [
+        f"{values['images']:,} images in {values['classes']:,} classes, as {values['model']} sees them.",
+        "",
+    ]
+    lines += [labels, *aligned(suspects), duplicates, *copies, *(f"Note: {note}" for note in values["notes"])]
+    lines += [
+        "",
+        f"Look through {typed(values['page'])}, and settle the column `exclude` of {typed(values['csv'])}.",
+    ]
+    return "\n".join(
+        [*lines, f"To train without those images, add --set data.exclude={typed(values['csv'])}"]
+    )

@@ -1,0 +1,1 @@
+"""Looks for faults in a data set, through a backbone's features."""

@@ -1,0 +1,103 @@
+"""Finds pictures that are far closer to one another than to their other neighbours.
+
+No fixed distance would do: two handwritten letters can be more alike than a photograph and its copy.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+_SIDE, _BLUR = 32, 5
+_NEIGHBOURS = 10  # the last of which sets an image's scale of distance
+_RATIO = 0.2  # of that scale
+_LEAST_SIMILARITY = 0.7
+_ALIKE = (0.98, 0.9)  # in outline and in features: copies too many to stand out among their neighbours
+_SAME_FEATURES = 0.9995  # which finds pictures that have no outline
+_LEAF, _TREES = 4096, 8
+
+
+class Duplicate(NamedTuple):
+    image: int
+    original: int
+    similarity: float
+
+
+def outlines(pixels: np.ndarray) -> np.ndarray:
+    """The coarse detail of each uint8 picture, as a unit vector. Resizing hardly changes it."""
+    grey = functional.adaptive_avg_pool2d(
+        torch.from_numpy(pixels).sum(3, dtype=torch.float32)[:, None], _SIDE
+    )
+    detail = grey - functional.avg_pool2d(grey, _BLUR, 1, _BLUR // 2, count_include_pad=False)
+    return functional.normalize(detail.flatten(1), eps=1.0).half().numpy()
+
+
+def _mirrored(outline: torch.Tensor) -> torch.Tensor:
+    return outline.view(-1, _SIDE, _SIDE).flip(2).flatten(1)
+
+
+def _leaves(vectors: np.ndarray, are_outlines: bool) -> Iterator[np.ndarray]:
+    """Groups in which close vectors are likely to meet, so that not every pair has to be compared."""
+    if len(vectors) <= _LEAF:
+        yield np.arange(len(vectors))
+        return
+    rng, depth = np.random.default_rng(0), int(np.ceil(np.log2(len(vectors) / _LEAF)))
+    directions = torch.from_numpy(rng.standard_normal((_TREES * depth, vectors.shape[1]), np.float32))
+    directions = directions + _mirrored(directions) if are_outlines else directions
+    chunks = torch.from_numpy(vectors).split(_LEAF)
+    for tree in (
+        torch.cat([chunk.float() @ directions.T for chunk in chunks]).numpy().T.reshape(_TREES, depth, -1)
+    ):
+        groups = [np.arange(len(vectors))]
+        for heights in tree:
+            groups = [half for ids in groups for half in np.array_split(ids[np.argsort(heights[ids])], 2)]
+        yield from groups
+
+
+def _neighbours(vectors: np.ndarray, are_outlines: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Close pairs, their similarities, and whether each stands out."""
+    scales, found = np.full(len(vectors), np.inf), []
+    for ids in _leaves(vectors, are_outlines):
+        own = torch.from_numpy(vectors[ids]).float()
+        similar = torch.maximum(own @ own.T, own @ _mirrored(own).T) if are_outlines else own @ own.T
+        nearest = similar.fill_diagonal_(-1).topk(min(_NEIGHBOURS, len(ids) - 1))
+        values, others = nearest.values.numpy(), nearest.indices.numpy()
+        scales[ids] = np.minimum(scales[ids], 1 - values[:, -1])
+        rows, ranks = np.nonzero((values >= _ALIKE[1]) | (1 - values < _RATIO * (1 - values[:, -1:])))
+        found.append((np.stack([ids[rows], ids[others[rows, ranks]]], 1), values[rows, ranks]))
+    pairs, values = (np.concatenate(column) for column in zip(*found, strict=True))
+    return pairs, values, (values >= _LEAST_SIMILARITY) & (1 - values < _RATIO * scales[pairs].min(1))
+
+
+def _similarities(vectors: np.ndarray, pairs: np.ndarray, are_outlines: bool) -> np.ndarray:
+    parts = []
+    for some in np.split(pairs, range(_LEAF, len(pairs), _LEAF)):
+        one, other = (torch.from_numpy(vectors[ids]).float() for ids in some.T)
+        plain = (one * other).sum(1)
+        parts.append(torch.maximum(plain, (one * _mirrored(other)).sum(1)) if are_outlines else plain)
+    return torch.cat(parts).numpy()
+
+
+def find_duplicates(features: np.ndarray, outline: np.ndarray, rank: np.ndarray) -> list[Duplicate]:
+    """In each group of copies, every image but the original: the first of those with the lowest `rank`."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    if (count := len(features)) < 2:
+        return []
+    centre = torch.from_numpy(features.mean(0, np.float32))
+    chunks = torch.from_numpy(features).split(_LEAF)
+    units = torch.cat([functional.normalize(chunk - centre).half() for chunk in chunks]).numpy()
+    drawn, alike, stands_out = _neighbours(outline, are_outlines=True)
+    stands_out |= (alike >= _ALIKE[0]) & (_similarities(units, drawn, False) >= _ALIKE[1])
+    meant, alike, is_close = _neighbours(units, are_outlines=False)
+    pairs = np.concatenate([drawn[stands_out], meant[is_close | (alike >= _SAME_FEATURES)]])
+    groups = connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count)), False)[1]
+    order = np.argsort(rank, kind="stable")
+    originals = order[np.unique(groups[order], return_index=True)[1]][groups]
+    pairs = np.stack([np.arange(count), originals], 1)[originals != np.arange(count)]
+    similar = np.maximum(_similarities(outline, pairs, True), _similarities(units, pairs, False)).clip(max=1)
+    found = map(Duplicate, *pairs.T.tolist(), similar.tolist())
+    return sorted(found, key=lambda duplicate: -duplicate.similarity)

@@ -1,0 +1,83 @@
+"""Ranks labels by how strongly a classifier that has not seen them disagrees."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from thawtune.trainables.inference.scores import Scores
+
+_FOLDS = 10
+_SHRINKAGE = 0.5  # of the covariance, towards a sphere
+_MOST_LEARNT = 20_000  # images, from which the covariance and the temperature are taken
+_NOISE = 0.05  # the share of wrong labels that the temperature allows for
+_LIKELY_ODDS = 100
+_ROWS = 4096
+
+
+class Suspect(NamedTuple):
+    image: int
+    suggested: int
+    probability: float  # of the suggested class
+    label_probability: float
+    is_likely: bool
+
+
+def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> Scores:
+    """By linear discriminants, which one wrong label hardly moves. All classes are held equally likely.
+
+    They rank as well as a logistic regression, and are quick enough to run within every probe of a fit.
+    """
+    step = -(-len(labels) // _MOST_LEARNT)
+    centre, scale = features[::step].mean(0, np.float32), features[::step].astype(np.float32).std(0) + 1e-6
+    order, parts = np.argsort(labels, kind="stable"), []
+
+    def standard(ids: np.ndarray) -> np.ndarray:
+        return np.asarray((features[ids] - centre) / scale)
+
+    folds = [order[fold::_FOLDS] for fold in range(min(_FOLDS, len(labels)))]
+    sums = np.zeros((len(folds), classes, features.shape[1]), np.float32)
+    for own, ids in zip(sums, folds, strict=True):
+        np.add.at(own, labels[ids], standard(ids))
+    for fold, held in enumerate(folds):
+        rest = np.setdiff1d(order, held)
+        counts = np.bincount(labels[rest], minlength=classes)
+        means = (sums.sum(0) - sums[fold]) / np.maximum(counts, 1, dtype=np.float32)[:, None]
+        spread = standard(rest[::step]) - means[labels[rest[::step]]]
+        covariance = (1 - _SHRINKAGE) * (spread.T @ spread) / len(spread)
+        covariance[np.diag_indices(len(covariance))] += _SHRINKAGE * spread.var() + 1e-3
+        weights = np.linalg.solve(covariance, means.T)
+        bias = np.where(counts > 0, -0.5 * (means.T * weights).sum(0), -np.inf)
+        held = held[counts[labels[held]] > 0]  # the only image of its class cannot be judged
+        for ids in np.split(held, range(_ROWS, len(held), _ROWS)) if len(held) else ():
+            # Scaled down, so that no probability is lost to rounding before a temperature is found.
+            parts.append(Scores.of(ids, labels[ids], (standard(ids) @ weights + bias) / len(weights) ** 0.5))
+    return Scores.joined(parts)
+
+
+def find_suspects(features: np.ndarray, labels: np.ndarray) -> list[Suspect]:
+    """The images for which another class is likelier than their own, the most suspect first."""
+    classes = int(labels.max()) + 1
+    if (np.bincount(labels) > 1).sum() < 2:
+        return []
+    scores = _held_out_scores(features, labels, classes)
+    behind = scores.loss - scores.log_mass(classes)  # the label's logit, below the highest
+    sample = scores.take(some := np.arange(0, len(behind), -(-len(behind) // _MOST_LEARNT)))
+
+    def loss(temperature: float) -> float:
+        own = np.exp(-behind[some] / temperature - sample.log_mass(classes, temperature))
+        return float(-np.log((1 - _NOISE) * own + _NOISE / classes).mean())
+
+    temperature = min(np.geomspace(0.01, 100, 60).tolist(), key=loss)
+    wrong = np.flatnonzero(~scores.right)
+    wrong = wrong[np.argsort(-behind[wrong], kind="stable")]
+    found = scores.take(wrong)
+    columns = (
+        found.ids,
+        found.predicted,
+        found.confidence(classes, temperature),
+        np.exp(-behind[wrong] / temperature),
+    )
+    return [
+        Suspect(image, suggested, sure, sure * odds, odds * _LIKELY_ODDS < 1)
+        for image, suggested, sure, odds in zip(*(column.tolist() for column in columns), strict=True)
+    ]

@@ -1,0 +1,61 @@
+"""What an export's model.json says of its model."""
+
+from pydantic import BaseModel
+
+from thawtune.spaces.config import Value
+from thawtune.spaces.factories import is_factory
+from thawtune.spaces.framing import PLAIN, Framing, Levels
+from thawtune.trainables.data.pictures import View
+from thawtune.trainables.models.building import is_torchvision
+from thawtune.trainables.models.info import Architecture
+
+
+class Seen(BaseModel, frozen=True):
+    """By which `evaluate` knows the images that have shaped a model."""
+
+    path: str | None  # the sweep's data.path
+    validation: str | None  # a hash of its validation images
+    precision: str  # that those were scored in
+    refitted: bool = False
+
+
+class ModelCard(BaseModel, frozen=True):
+    """All that it takes, beside the weights, to build the model and feed it."""
+
+    model: str
+    classes: list[str]
+    image_size: int
+    fit: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    precision: str  # that it computes in
+    classifier: str
+    config: dict[str, Value]
+    code_folder: str | None = None
+    algorithms: str | None = None  # the factory whose algorithms changed the architecture, if any did
+    architecture: Architecture | None = None  # of a model from the hub or a folder
+    framing: Framing = PLAIN
+    levels: Levels | None = None
+    epsilon: float | None = None  # of its BatchNorm layers
+    temperature: float = 1.0  # by which the trained logits are divided
+    seen: Seen | None = None
+
+    @property
+    def needs_code(self) -> bool:
+        return self.algorithms is not None or is_factory(self.model)
+
+    @property
+    def divisor(self) -> float:
+        """Of the network's output. Elsewhere the temperature is in the classifier, which runs last."""
+        return self.temperature if self.needs_code else 1.0
+
+    @property
+    def library(self) -> str | None:
+        """The one that can load the model by itself, if any."""
+        if self.needs_code or is_torchvision(self.model):
+            return None
+        return self.architecture.library if self.architecture else "timm"
+
+    @property
+    def view(self) -> View:
+        return View(self.image_size, self.fit, self.framing, self.levels)

@@ -1,0 +1,58 @@
+"""Builds a trained network as its library or its factory makes it, with nothing of thawtune's in it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from thawtune.spaces.config import OPTIONAL_KEYS, Config, TrialConfig
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.factories import is_factory
+from thawtune.trainables.inference.card import ModelCard
+from thawtune.trainables.io.state_dicts import StateDict
+from thawtune.trainables.models import building, hugging_face
+from thawtune.trainables.models.classifier import folded
+from thawtune.trainables.patching import signal_handlers_kept
+from thawtune.trainables.user_code import import_factory
+
+
+def is_of_transformers(card: ModelCard) -> bool:
+    return card.architecture is not None and card.architecture.library == "transformers"
+
+
+def logits_of(network: nn.Module, card: ModelCard, images: torch.Tensor) -> torch.Tensor:
+    output = building.forward_of(network)(images)
+    logits: torch.Tensor = output if isinstance(output, torch.Tensor) else output.logits
+    return logits if card.divisor == 1 else logits / card.divisor
+
+
+def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) -> tuple[nn.Module, nn.Linear]:
+    """With its classifier, into which any stacked head is folded. `given` has factories passed again."""
+
+    def factory(key: str, name: str) -> Callable[..., Any]:
+        return import_factory(key, given.get(name) or given.get(key) or name, card.code_folder)
+
+    config, count = TrialConfig(Config.from_flat(card.config, own=OPTIONAL_KEYS)), len(card.classes)
+    weights = folded(weights, card.classifier)
+    with building.seeded(0), signal_handlers_kept():
+        if card.architecture is not None and is_of_transformers(card):
+            network = hugging_face.plain_from_config(card.architecture.config, count)
+            network.config.id2label = dict(enumerate(card.classes))
+            network.config.label2id = {name: index for index, name in enumerate(card.classes)}
+        else:
+            source = factory("model", card.model) if is_factory(card.model) else card.model
+            network = building.build(source, config, count, card.image_size, architecture=card.architecture)
+        building.set_batch_norm_epsilon(network, card.epsilon)
+        classifier: nn.Linear = building.fit_classifier(network, card.classifier, count)
+        classifier.__class__ = nn.Linear
+        if classifier.bias is None and f"{card.classifier}.bias" in weights:  # from a head that was folded in
+            classifier.bias = nn.Parameter(torch.zeros(count))
+        if card.algorithms is not None:
+            from thawtune.trainables.loop.extras import redo_surgery
+
+            redo_surgery(network, factory("algorithms", card.algorithms), config)
+    if missing := network.state_dict().keys() - weights.keys():
+        raise InputError(f"model: {card.model} has changed since it was trained: it now has {min(missing)}.")
+    network.load_state_dict({name: weights[name] for name in network.state_dict()})
+    return network.eval(), classifier

@@ -1,0 +1,62 @@
+"""An export's model card: what it was trained on, how it scored, and code that runs it without thawtune."""
+
+import importlib.resources
+import re
+from typing import Any
+
+import jinja2
+
+from thawtune.spaces.factories import is_factory, is_placeholder
+from thawtune.spaces.framing import PLAIN
+from thawtune.trainables.data.pictures import PAD_COLOUR
+from thawtune.trainables.inference.card import ModelCard
+from thawtune.trainables.inference.onnx_file import preprocessing
+from thawtune.trainables.models import hub
+from thawtune.trainables.models.building import TORCHVISION, is_torchvision
+from thawtune.trainables.models.licences import licence_of
+
+README = "README.md"
+
+
+def _code(text: object) -> str:
+    """As a span of code, within which Markdown leaves users' text alone."""
+    flat = "".join(c if c.isprintable() else " " for c in str(text))
+    fence = "`" * (1 + max(map(len, re.findall("`+", flat)), default=0))
+    return f"{fence} {flat} {fence}" if "`" in flat else f"`{flat}`"
+
+
+def _loader(card: ModelCard) -> str | None:
+    if card.algorithms is not None or is_placeholder(card.model):
+        return None
+    return card.library or ("factory" if is_factory(card.model) else "torchvision")
+
+
+def _base(card: ModelCard, weights: str) -> dict[str, Any]:
+    place = hub.repository(card.model) if card.architecture else ""
+    is_folder, is_pretrained = place.startswith("/"), weights == "pretrained"
+    return {
+        "name": place.rpartition("/")[2] if is_folder else card.model,
+        "weights": weights.rpartition("/")[2],
+        "licence": licence_of(card.model) if is_pretrained else None,
+        "page": f"https://huggingface.co/{place.partition('@')[0]}" if place and not is_folder else None,
+        "is_factory": is_factory(card.model),
+    }
+
+
+def readme(card: ModelCard, facts: dict[str, Any]) -> bytes:
+    """`facts` has what the run folder knows. The template names its keys."""
+    folder = importlib.resources.files("thawtune.trainables.inference") / "templates"
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text("utf-8")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["code"] = _code
+    inputs = preprocessing(card) | {"is_plain": card.framing == PLAIN, "pad_colour": PAD_COLOUR}
+    name = card.model[len(TORCHVISION) :].lower() if is_torchvision(card.model) else None
+    values = {"card": card, "inputs": inputs, "loader": _loader(card), "torchvision_name": name}
+    text = environment.get_template("card.md.jinja").render(
+        facts | values, base=_base(card, facts["weights"])
+    )
+    return (text.rstrip() + "\n").encode(errors="backslashreplace")

@@ -1,0 +1,47 @@
+"""The licence that a model's publisher states for its weights."""
+
+import os
+from pathlib import Path
+
+from thawtune.spaces.factories import is_factory
+from thawtune.spaces.fit_space import CANDIDATES
+from thawtune.trainables.models import hub
+from thawtune.trainables.models.building import is_torchvision
+
+_CARD, _SECONDS = "README.md", 3
+
+
+def licence_of(name: str) -> str | None:
+    if name in CANDIDATES:
+        return "apache-2.0"
+    if is_factory(name) or is_torchvision(name):  # torchvision states none for its weights
+        return None
+    if hub.is_hub_model(name):
+        return _stated(hub.repository(name))
+    import timm
+
+    settings = timm.get_pretrained_cfg(name.lower().removeprefix("timm/"))
+    return settings.license if settings else None
+
+
+def _stated(place: str) -> str | None:
+    import huggingface_hub as client
+    from huggingface_hub.repocard import metadata_load
+
+    repo, _, revision = place.partition("@")
+    try:
+        if os.path.isabs(place):
+            file = os.path.join(place, _CARD)
+        elif isinstance(cached := client.try_to_load_from_cache(repo, _CARD, revision=revision or None), str):
+            file = cached
+        else:
+            # One quick try first, since without a network a download keeps trying for a long time.
+            client.get_hf_file_metadata(
+                client.hf_hub_url(repo, _CARD, revision=revision or None), timeout=_SECONDS
+            )
+            file = client.hf_hub_download(repo, _CARD, revision=revision or None)
+        stated = metadata_load(Path(file)) or {}
+    except Exception:  # the hub's client raises many kinds
+        return None
+    licence = stated.get("license_name") or stated.get("license")
+    return ", ".join(map(str, licence)) if isinstance(licence, list) else licence and str(licence)
