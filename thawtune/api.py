@@ -14,7 +14,7 @@ from thawtune.search.store.stop_requests import request_stop
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import IMPORTABLE, name_of
-from thawtune.spaces.section import listed, plain_keys
+from thawtune.spaces.section import plain_keys
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.storage import Location
 
@@ -221,7 +221,8 @@ def compare(*folders: Location | Results | Iterable[Location | Results]) -> dict
     """The winners of several sweeps, with paired margins where they share validation images."""
     from thawtune.search.analysis.comparing import compare_runs
 
-    return compare_runs([_results(folder) for given in folders for folder in listed(given)])
+    groups = ([given] if isinstance(given, str | os.PathLike | Results) else given for given in folders)
+    return compare_runs([_results(folder) for group in groups for folder in group])
 
 
 def audit(

@@ -69,7 +69,7 @@ class Results:
             for trial in self.trials:
                 if trial.trial == number:
                     return trial
-        known = f"from 0 to {self.trials[-1].trial}" if self.trials else "none yet"
+        known = f"trials 0 to {self.trials[-1].trial}" if self.trials else "none yet"
         raise IndexError(f"There is no trial {number!r}. The sweep has {known}.")
 
     def scored_trial(self, number: int | None) -> Trial:
@@ -250,5 +250,5 @@ def model_card(
     inputs |= {"mean": info.mean, "std": info.std, "framing": info.framing, "levels": record.levels}
     network |= {"architecture": info.architecture, "epsilon": info.epsilon}
     code = {"code_folder": code_folder, "algorithms": record.sweep["algorithms"] if reshaped else None}
-    seen = Seen(path=data["path"], validation=record.validation_hash, precision=precision, refitted=refitted)
+    seen = Seen(path=data["path"], splits=record.image_hashes, precision=precision, refitted=refitted)
     return ModelCard(**network, **inputs, **code, precision=precision, config=config.flat(), seen=seen)

@@ -73,7 +73,7 @@ class Prepared:
             models=self.models,
             warnings=self.warnings,
             levels=self.catalog.levels,
-            validation_hash=images_hash(entry.digest for entry in self.catalog.splits["val"].entries),
+            image_hashes={name: images_hash(split.entries) for name, split in self.catalog.splits.items()},
             is_literal=False,
         )
 

@@ -186,7 +186,7 @@ class SweepRecord(Record):
     models: dict[str, ModelInfo]  # by `Config.backbone`
     warnings: list[str]
     levels: Levels | None = None
-    validation_hash: str | None = None
+    image_hashes: dict[str, str] = {}  # by split, of its images alone
     is_literal: bool = True  # its data is listed as release 0.1.2 listed it
     tune_parts: dict[str, str] = {}  # the classes of the user's scheduler and searcher, if any
 

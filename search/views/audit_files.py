@@ -57,7 +57,7 @@ def _headlines(values: dict[str, Any]) -> tuple[str, str]:
     suspects, copies = values["suspect_labels"], values["near_duplicates"]
     likely, across = sum(one["likely"] for one in suspects), sum(one["across_splits"] for one in copies)
     return (
-        f"Labels: {likely:,} likely wrong, and {len(suspects) - likely:,} more in doubt.",
+        f"Labels: {likely:,} very suspect, and {len(suspects) - likely:,} more in doubt.",
         f"Near-duplicates: {len(copies):,}"
         + (f", of which {across:,} across splits, where they flatter a score." if across else "."),
     )

@@ -21,6 +21,10 @@ FILES_AND_READERS = {
     "scores": ("finished/checkpoints/*.val.*", lambda: thawtune.load("finished").verdict()),
     "dataset": ("from_dataset/inputs/dataset.json", lambda: stored_listing(Folder("from_dataset"))),
     "export": ("export/model.json", lambda: thawtune.load_model("export")),
+    "validation list": (
+        "../0.4.0/run/inputs/validation.json",
+        lambda: thawtune.load("../0.4.0/run").errors(),
+    ),
     "pack": ("pack/thawtune-pack.json", lambda: list_data(thawtune.Data(path="pack"))),
 }
 
@@ -29,6 +33,7 @@ FILES_AND_READERS = {
 @pytest.mark.parametrize("kind", sorted(VERSIONS.keys() - {"node cache", "shard index"}))
 def test_a_newer_file_asks_for_an_upgrade(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("0.1.2"), tmp_path / "release"))
+    shutil.copytree(Path(__file__).with_name("0.4.0"), tmp_path / "0.4.0")
     pattern, read = FILES_AND_READERS[kind]
     for path in Path().glob(pattern):
         if path.suffix == ".json":

@@ -1,6 +1,7 @@
 """What earlier releases stored opens whole."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -125,3 +126,12 @@ def test_the_page_shows_it_with_its_images(name, state, browser):
     wrong = (1 - results.best_trial.best.metrics["val_accuracy"]) * results.record.images["val"]
     assert len(browser.texts("#confusions figure")) == round(wrong)
     assert 0 < results.seconds <= sum(trial.seconds for trial in results.trials) + 1e-3
+
+
+def test_its_sweeps_list_their_errors_and_compare_and_its_export_evaluates():
+    results = thawtune.load("finished")
+    wrong = {p["path"] for p in EXPECTED["predictions"] if p["label"] != Path(p["path"]).parent.name}
+    assert {os.path.relpath(error["path"]) for error in results.errors()} == wrong
+    assert thawtune.compare("finished", "interrupted")["pairs"][0]["images"] == 12
+    assert thawtune.load_model("export").evaluate("images")["accuracy"] == 1 - len(wrong) / 12
+    assert "not calibrated" in thawtune.export(results, "again")

@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from PIL import Image
 from samples import write_folder
 
 import thawtune
 from thawtune.cli import main
 from thawtune.search.scheduling.fit_coordinator import FitCoordinator
+from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces import fit_space
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -206,3 +208,30 @@ def test_a_candidate_that_cannot_be_fetched_is_skipped_with_a_note(data, tmp_pat
 def test_bad_input_is_refused_before_anything_is_written(data, tmp_path, capsys, flags, message):
     assert main(["fit", str(data), "--out", str(tmp_path / "run"), *flags]) == 2
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_the_refits_export_says_where_its_temperature_comes_from(fitted, data, tmp_path):
+    assert "measured before the refit" in thawtune.export(fitted, tmp_path / "refit")
+    assert (
+        "refit"
+        not in thawtune.export(fitted, tmp_path / "winner", trial=fitted.best_trial.trial).partition(": ")[2]
+    )
+    refit, winner = (thawtune.load_model(tmp_path / name) for name in ("refit", "winner"))
+    assert refit.card.temperature == winner.card.temperature
+    assert "| Validation |" not in (tmp_path / "refit/README.md").read_text()
+    assert "has trained on these images" in " ".join(refit.evaluate(data)["notes"])
+    assert winner.evaluate(data)["accuracy"] == fitted.best_trial.best_value
+
+
+def test_it_mentions_a_wrong_label_and_a_copy_that_its_probe_saw(tmp_path):
+    root = tmp_path / "images"
+    for seed, split in enumerate(("train", "val")):
+        write_folder(root / split, 30, seed, tint=55)
+    (root / "train/red/000.png").rename(root / "train/blue/stray.png")
+    Image.open(root / "train/green/001.png").resize((60, 48)).save(root / "val/green/copy.jpg", quality=70)
+    results = fit(root, tmp_path / "run", model="tiny:colours", space={"image_size": 16, "probe": True})
+    said = closing_text(results)
+    assert f"labelled wrongly, above all {root}/train/blue/stray.png" in said
+    assert "1 that nearly duplicate another, 1 of them across training and validation" in said
+    page = Path(thawtune.report(results, images=False)).read_text()
+    assert "labelled wrongly" in page and "stray.png" not in page

@@ -12,20 +12,20 @@ CLASSES = ("blue", "green", "red")
 COMMAND = (sys.executable, "-m", "thawtune")
 
 
-def picture(label, rng, size=(40, 32)):
+def picture(label, rng, size=(40, 32), tint=25):
     """Smooth noise with a faint tint, so that the classes can be learnt but not at once."""
     coarse = rng.integers(30, 200, (4, 5, 3))
-    coarse[:, :, 2 - label % 3] += 25
+    coarse[:, :, 2 - label % 3] += tint
     return Image.fromarray(coarse.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
 
 
-def write_folder(root, per_class, seed=0, classes=CLASSES):
+def write_folder(root, per_class, seed=0, classes=CLASSES, tint=25):
     rng = np.random.default_rng(seed)
     counts = per_class if isinstance(per_class, tuple) else (per_class,) * len(classes)
     for label, (name, count) in enumerate(zip(classes, counts, strict=True)):
         (root / name).mkdir(parents=True)
         for index in range(count):
-            picture(label, rng).save(root / name / f"{index:03}.png")
+            picture(label, rng, tint=tint).save(root / name / f"{index:03}.png")
     return root
 
 

@@ -120,3 +120,29 @@ def rank_digests(config):
             (Path(config.marks) / name).write_text(tensors_digest(state.model.state_dict()))
 
     return [*mishaps(config), Digests()]
+
+
+class Moody(Network):
+    """It asks how large its batch is, which a traced graph cannot."""
+
+    def forward(self, x):
+        return super().forward(x) * (1 if len(x) == 2 else 3)
+
+
+def moody(config, num_classes):
+    return Moody(num_classes)
+
+
+class Colours(nn.Module):
+    """Its features are the mean colours of the quarters of a picture."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.pool, self.fc = nn.AdaptiveAvgPool2d(2), nn.Linear(12, classes)
+
+    def forward(self, x):
+        return self.fc(self.pool(x).flatten(1))
+
+
+def colours(config, num_classes):
+    return Colours(num_classes)

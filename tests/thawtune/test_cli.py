@@ -43,7 +43,7 @@ def test_bad_input_exits_2_with_one_line_and_leaves_no_folder(images, tmp_path, 
     assert words in line and not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("command", ["status", "best", "resume", "report", "stop"])
+@pytest.mark.parametrize("command", ["status", "best", "resume", "report", "stop", "errors"])
 def test_a_folder_without_a_sweep_exits_2(tmp_path, capsys, command):
     assert main([command, str(tmp_path)]) == 2
     assert "is not a run folder" in capsys.readouterr().err and not os.listdir(tmp_path)

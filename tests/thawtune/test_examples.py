@@ -39,3 +39,19 @@ def test_the_cluster_launcher_file_fits_rays_schema():
 
     config = parse_yaml((EXAMPLES / "cluster/aws.yaml").read_bytes(), "aws.yaml")
     validate_config(config | {"cluster_synced_files": []})  # a default that `ray up` fills in
+
+
+@pytest.mark.slow
+def test_the_notebook_goes_from_a_folder_to_an_onnx_file(tmp_path):
+    import nbclient
+    import nbformat
+
+    hub = pytest.importorskip("huggingface_hub")
+    for name in ("timm/resnet18.a1_in1k", "facebook/dinov2-small"):
+        if not isinstance(hub.try_to_load_from_cache(name, "config.json"), str):
+            pytest.skip(f"{name} has not been downloaded")
+    notebook = nbformat.read(EXAMPLES / "folder_to_onnx.ipynb", 4)
+    check = "assert label == prediction['label'] and abs(probability - prediction['probability']) < 1e-4"
+    notebook.cells.append(nbformat.v4.new_code_cell(f"{check}\nassert scores['accuracy'] > 0.8"))
+    nbclient.execute(notebook, cwd=tmp_path, timeout=300)
+    assert len(list(tmp_path.rglob("model.onnx"))) == 1

@@ -1,5 +1,6 @@
 """Traces each way in which a Ray head starts, in a network namespace of its own."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 from samples import COMMAND, finished, settings, sweep_file
+
+import thawtune
 
 pytestmark = pytest.mark.slow
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -46,3 +49,15 @@ def test_ray_binds_and_contacts_only_loopback(images, tmp_path, start):
         for call in calls
         if not re.search(r'"(::1|(::ffff:)?127\.0\.0\.1)"', call) or "htons(53)" in call
     ] == []
+
+
+def test_an_onnx_export_contacts_nobody_and_leaves_no_trace(images, tmp_path, inline):
+    if not shutil.which("strace") or subprocess.run([*ISOLATED, "true"], check=False).returncode:
+        pytest.skip("needs strace, iproute2 and a network namespace")
+    thawtune.run(settings(images, epochs=1), tmp_path / "run", quiet=True)
+    (home := tmp_path / "home").mkdir()
+    kept = {name: os.environ[name] for name in ("PATH", "THAWTUNE_CACHE")}
+    command = [*ISOLATED, *STRACE, *COMMAND, "export", "run", "--to", "model", "--onnx"]
+    subprocess.run(command, cwd=tmp_path, env=kept | {"HOME": str(home)}, check=True)
+    assert "htons(53)" not in (tmp_path / "trace").read_text()
+    assert not list(home.iterdir())  # where onnxruntime would keep what it has yet to report

@@ -27,9 +27,8 @@ class Duplicate(NamedTuple):
 
 def outlines(pixels: np.ndarray) -> np.ndarray:
     """The coarse detail of each uint8 picture, as a unit vector. Resizing hardly changes it."""
-    grey = functional.adaptive_avg_pool2d(
-        torch.from_numpy(pixels).sum(3, dtype=torch.float32)[:, None], _SIDE
-    )
+    colours = torch.from_numpy(pixels).permute(0, 3, 1, 2).float()
+    grey = functional.adaptive_avg_pool2d(colours, _SIDE).contiguous().sum(1, keepdim=True)
     detail = grey - functional.avg_pool2d(grey, _BLUR, 1, _BLUR // 2, count_include_pad=False)
     return functional.normalize(detail.flatten(1), eps=1.0).half().numpy()
 

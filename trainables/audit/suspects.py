@@ -11,7 +11,7 @@ _SHRINKAGE = 0.5  # of the covariance, towards a sphere
 _MOST_LEARNT = 20_000  # images, from which the covariance and the temperature are taken
 _NOISE = 0.05  # the share of wrong labels that the temperature allows for
 _LIKELY_ODDS = 100
-_ROWS = 4096
+_ROWS, _WIDEST = 4096, 1024
 
 
 class Suspect(NamedTuple):
@@ -20,6 +20,14 @@ class Suspect(NamedTuple):
     probability: float  # of the suggested class
     label_probability: float
     is_likely: bool
+
+
+def _narrowed(features: np.ndarray) -> np.ndarray:
+    """By a random projection, since the work grows with the cube of the width."""
+    if features.shape[1] <= _WIDEST:
+        return features
+    directions = np.random.default_rng(0).standard_normal((features.shape[1], _WIDEST), np.float32)
+    return np.asarray(features @ directions)
 
 
 def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> Scores:
@@ -59,7 +67,7 @@ def find_suspects(features: np.ndarray, labels: np.ndarray) -> list[Suspect]:
     classes = int(labels.max()) + 1
     if (np.bincount(labels) > 1).sum() < 2:
         return []
-    scores = _held_out_scores(features, labels, classes)
+    scores = _held_out_scores(_narrowed(features), labels, classes)
     behind = scores.loss - scores.log_mass(classes)  # the label's logit, below the highest
     sample = scores.take(some := np.arange(0, len(behind), -(-len(behind) // _MOST_LEARNT)))
 

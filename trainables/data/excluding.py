@@ -80,7 +80,8 @@ def _matched(names: list[str], known: set[str], data: Data) -> dict[str, str]:
 
     found = {name: path for name in names if (path := find(name))}
     # Data that has moved is found by the longest ends of the paths, as long as those have a folder.
-    gone = {n: n.split("/") for n in names if os.path.isabs(n) and not os.path.exists(n.partition("#")[0])}
+    homes = {name: os.path.dirname(name.partition("#")[0]) for name in names if os.path.isabs(name)}
+    gone = {} if found else {name: name.split("/") for name, home in homes.items() if not os.path.isdir(home)}
     for cut in range(2, max(map(len, gone.values()), default=0)):
         ends = {
             name: "/".join(parts[cut:]) for name, parts in gone.items() if len(parts) > cut + 1 or "#" in name
@@ -104,9 +105,7 @@ def exclude(listing: Listing, data: Data) -> None:
     if not listing.entries:
         raise InputError("data.exclude: it leaves no image.")
     held = counts.total() - counts["train"]
-    scored = f" Without the {held:,} validation and test images among them, scores may be higher." * bool(
-        held
-    )
+    scored = f" Of those, {held:,} would have been scored, so scores may be higher." * bool(held)
     listing.warnings.append(f"Leaving out {len(dropped):,} images (data.exclude).{scored}")
     if missing := [name for name in names if name not in found]:
         listing.warnings.append(f"data.exclude also lists what is not among the images: {some(missing, 3)}.")

@@ -12,9 +12,9 @@ from thawtune.trainables.data.listing import Entry
 from thawtune.trainables.data.pictures import View
 
 
-def images_hash(digests: Iterable[str]) -> str:
+def images_hash(entries: Iterable[Entry]) -> str:
     """Of a set of images, in any order."""
-    return digest(sorted(digests))
+    return digest(sorted(entry.digest for entry in entries))
 
 
 @dataclass(frozen=True)

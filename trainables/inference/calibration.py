@@ -24,7 +24,7 @@ class Threshold(BaseModel, frozen=True):
     def sentence(self) -> str:
         wanted = f"{100 * self.precision:g}%"
         if self.probability is None:
-            return f"These images assure a precision of {wanted} at no probability."
+            return f"No probability assures that {wanted} are right: too few images, or too many mistakes."
         return (
             f"At a probability of {self.probability:.{_DECIMALS}f} or more, at least {wanted} of the "
             f"predictions are right. That covers {self.coverage:.0%} of the images."

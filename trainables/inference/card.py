@@ -14,8 +14,8 @@ class Seen(BaseModel, frozen=True):
     """By which `evaluate` knows the images that have shaped a model."""
 
     path: str | None  # the sweep's data.path
-    validation: str | None  # a hash of its validation images
-    precision: str  # that those were scored in
+    splits: dict[str, str]  # a hash of each one's images
+    precision: str  # that they were scored in
     refitted: bool = False
 
 

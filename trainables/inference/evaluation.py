@@ -23,7 +23,7 @@ Score = Callable[[np.ndarray, str], torch.Tensor]  # from pixels and a precision
 
 
 def _chosen(listing: Listing, source: DataSource, asked: str | None) -> tuple[str, list[Entry], list[str]]:
-    """The split's name, its entries, and the names of the other splits."""
+    """The split's name, its entries, and notes on the choice."""
     split = None if asked is None else (SPLIT_NAMES | {"all": "all"}).get(plain_word(asked), "")
     if split == "":
         raise InputError(f"split: give train, val, test or all; got {asked!r}.")
@@ -39,7 +39,10 @@ def _chosen(listing: Listing, source: DataSource, asked: str | None) -> tuple[st
         raise InputError(f"split: this data has no {split} split. It has: {some(sorted(parts))}.")
     if split == "all":
         return split, listing.entries, []
-    return split, parts[split], sorted(parts.keys() - {split})
+    others = " and ".join(sorted(parts.keys() - {split}))
+    notes = [f"The data also has {others} images; choose with --split."] * bool(others)
+    held = f"The data has no val split, so these are what a sweep with seed {source.seed} would hold out."
+    return split, parts[split], [held] if holds_out and not source.is_sweep else notes
 
 
 def _indexes(labels: set[str], classes: list[str]) -> dict[str, int]:
@@ -60,23 +63,22 @@ def _indexes(labels: set[str], classes: list[str]) -> dict[str, int]:
     return {label: indexes[0] for label, indexes in found.items()}
 
 
-def _cautions(card: ModelCard, source: DataSource, entries: list[Entry], are_validation: bool) -> list[str]:
-    seen, notes = card.seen, []
-    if seen is None:
+def _cautions(card: ModelCard, source: DataSource, entries: list[Entry], known: str | None) -> list[str]:
+    """`known` is the split of the model's own sweep that these images are, if any."""
+    if (seen := card.seen) is None:
         return []
-    is_same_data = seen.path is not None and seen.path == source.data.path
-    if (are_validation and seen.refitted) or (
-        is_same_data and not are_validation and any(entry.split == "train" for entry in entries)
-    ):
-        notes.append("The model has trained on these images or on many of them, so the figures flatter it.")
-    elif are_validation:
-        notes.append("These validation images chose the model, so the figures are a little high.")
-        if seen.precision != card.precision:
-            notes.append(
-                f"They are scored in {seen.precision}, as in the sweep. In {card.precision}, which `predict` "
-                "uses, a borderline image may change sides."
-            )
-    return notes
+    is_same_data = known is None and seen.path is not None and seen.path == source.data.path
+    has_trained = known == "train" or (known == "val" and seen.refitted)
+    if has_trained or (is_same_data and any(entry.split == "train" for entry in entries)):
+        return ["The model has trained on these images or on many of them, so the figures flatter it."]
+    if known != "val":
+        return []
+    rounding = (
+        f"They are scored in {seen.precision}, as in the sweep. In {card.precision}, which `predict` uses, "
+        "a borderline image may change sides."
+    )
+    chosen = "These validation images chose the model, so the figures are a little high."
+    return [chosen, rounding] if seen.precision != card.precision else [chosen]
 
 
 def evaluate(
@@ -84,12 +86,12 @@ def evaluate(
 ) -> dict[str, Any]:
     precision, source = wanted_precision(precision), data_source(data, overrides)
     listing = list_data(source.data.model_copy(update={"image_size": card.image_size}))
-    split, entries, others = _chosen(listing, source, split)
+    split, entries, on_split = _chosen(listing, source, split)
     if not entries:
         raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
     index, seen = _indexes({entry.label for entry in entries}, card.classes), card.seen
-    are_validation = seen is not None and seen.validation == images_hash(entry.digest for entry in entries)
-    numerics = seen.precision if seen is not None and are_validation else card.precision
+    known = {hashed: name for name, hashed in seen.splits.items()}.get(images_hash(entries)) if seen else None
+    numerics = seen.precision if seen and known == "val" and not seen.refitted else card.precision
     logits, read = np.empty((len(entries), len(card.classes)), np.float32), np.zeros(len(entries), bool)
     skipped = dict(listing.skipped)
     for places, pixels in read_once(listing.reader, entries, card.view, skipped, "Scoring images"):
@@ -97,9 +99,8 @@ def evaluate(
     check_skipped(skipped, len(listing.entries) + len(listing.skipped), source.data.max_skipped)
     if not read.any():
         raise InputError(f"data: no image can be read: {describe_skipped(skipped)}.")
-    notes = listing.warnings + _cautions(card, source, entries, are_validation)
+    notes = listing.warnings + _cautions(card, source, entries, known)
     notes += [f"Skipped {len(skipped):,} unreadable: {describe_skipped(skipped)}."] * bool(skipped)
-    notes += [f"The data also has {' and '.join(others)} images; choose with --split."] * bool(others)
     labels = np.array([index[entry.label] for entry in entries])[read]
     values = figures(labels, logits[read], card.classes, card.temperature, precision)
-    return {"split": split} | values | {"skipped": skipped, "notes": notes}
+    return {"split": split} | values | {"skipped": skipped, "notes": notes + on_split}

@@ -81,10 +81,10 @@ class ImageModel(nn.Module):
         self,
         pictures: Picture | Iterable[Picture],
         top: int | None = None,
-        on_unreadable: OnUnreadable = predicting.warn,
+        on_unreadable: OnUnreadable | None = None,
     ) -> Iterator[dict[str, Any]]:
         """As `predict`, in level memory. `on_unreadable` gets each skipped path and the cause."""
-        return predicting.stream(pictures, self.card, self._score, top, on_unreadable)
+        return predicting.stream(pictures, self.card, self._score, top, on_unreadable or predicting.warn)
 
     def predict(self, pictures: Picture | Iterable[Picture], top: int | None = None) -> list[dict[str, Any]]:
         """`path`, `label` and `probability` for each file, image below a folder, PIL image, array or tensor.

@@ -15,7 +15,7 @@ from PIL import Image
 
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.data.arrays import as_image
-from thawtune.trainables.data.folders import is_image_name, walk
+from thawtune.trainables.data.folders import has_images, is_image_name, walk
 from thawtune.trainables.data.listing import Entry, Ticker
 from thawtune.trainables.data.pictures import UnreadableError, View, fitted, upright_rgb, viewed
 from thawtune.trainables.data.streaming import batch_size, one_ahead
@@ -41,20 +41,25 @@ def pixels_of(picture: Picture, view: View) -> np.ndarray:
     return fitted(upright_rgb(as_image(picture, "A picture", view.levels), view.levels), view)[0]
 
 
+def _check_folder(path: str | None) -> None:
+    if path is not None and os.path.isdir(path) and not has_images(path):
+        raise InputError(f"{path}: this folder holds no images.")
+
+
 def _each(given: Any, may_nest: bool = True) -> Iterator[Picture]:
     is_array = isinstance(given, torch.Tensor) or (
         isinstance(given, np.ndarray) and given.dtype.kind in "biuf"
     )
     if (path := _path(given)) is not None and os.path.isdir(path):
-        found = filter(is_image_name, walk(path))
-        if (first := next(found, None)) is None:
-            raise InputError(f"{path}: this folder holds no images.")
-        yield from itertools.chain([first], found)
+        _check_folder(path)
+        yield from filter(is_image_name, walk(path))
     elif is_array and given.ndim == 4:
         yield from given
     elif is_array or path is not None or isinstance(given, Image.Image):
         yield given
     elif may_nest and isinstance(given, Iterable) and not isinstance(given, bytes):
+        for item in given if isinstance(given, list | tuple) else ():  # before any work is done
+            _check_folder(_path(item))
         for item in given:
             yield from _each(item, may_nest=False)
     else:

@@ -8,6 +8,7 @@ from samples import settings
 from trials import differing
 
 import thawtune
+from thawtune.cli import main
 from thawtune.search.analysis.averaging import Averager
 from thawtune.trainables.inference.validation import Validator
 
@@ -50,7 +51,7 @@ def python(code, *arguments):
 def test_plain_libraries_load_an_export_with_its_head_folded_in(images, tmp_path, name):
     space = {"head_epoch": 0, "head_init": "random", "unfreeze_from_epoch": -1}
     results = thawtune.run(settings(images, space, model=name, weights="none"), tmp_path / "run", quiet=True)
-    thawtune.export(results, tmp_path / "model")
+    thawtune.export(results, tmp_path / "model", calibrate=False)
     probabilities, imported = python(PLAIN_LOAD, tmp_path / "model", images / "val")
     unfolded = [prediction["probability"] for prediction in results.best_model().predict(images / "val")]
     assert probabilities == pytest.approx(unfolded, abs=5e-3) and not imported
@@ -85,9 +86,10 @@ def test_an_average_never_validates_below_the_winner_and_says_what_went_in(resul
     paths = sorted((images / "val").rglob("*.png"))
     labels = torch.tensor([model.classes.index(path.parent.name) for path in paths])
     loss = torch.nn.functional.cross_entropy(
-        model(torch.stack([model.preprocess(path) for path in paths])), labels
+        model(torch.stack([model.preprocess(path) for path in paths])) * model.card.temperature, labels
     )
-    assert loss.item() == pytest.approx(origin["value"], abs=1e-3)
+    assert loss.item() == pytest.approx(origin["value"], abs=5e-3)  # which was scored in bf16
+    assert origin["calibration"]["temperature"] == model.card.temperature != 1
     assert origin["value"] <= results.best_trial.best_value
     assert all(f"trial {part['trial']} at epoch {part['epoch']}" in said for part in origin["ingredients"])
 
@@ -105,3 +107,32 @@ def test_an_average_gets_new_batch_norm_statistics_in_trained_layers_alone(resul
     changed = {name for name in differing(average.weights, mean) if not name.startswith("fc")}
     statistics = ("running_mean", "running_var", "num_batches_tracked")
     assert changed == {f"{norm}.{name}" for norm in ("neck.2", "blocks.1.bn") for name in statistics}
+
+
+def test_any_trial_with_weights_is_exported_and_trains_again(results, images, tmp_path, capsys):
+    worst = results.top(9)[-1]
+    assert main(["export", results.folder.location, "--to", str(tmp_path), "--trial", str(worst.trial)]) == 0
+    assert f"Exported trial {worst.trial} at epoch {worst.best_epoch}" in capsys.readouterr().out
+    loss = thawtune.load_model(tmp_path).evaluate(images)["uncalibrated_loss"]
+    assert loss == pytest.approx(worst.best_value, abs=5e-3) != results.best_trial.best_value
+    assert thawtune.run(tmp_path / "sweep.yaml", tmp_path / "again", quiet=True)[0].values == worst.values
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"trial": 6}, "There is no trial 6. The sweep has trials 0 to 5"),
+        ({"trial": 1, "soup": True}, "Choose one of"),
+        ({"precision": 95}, "such as 0.95 or 95%"),
+    ],
+)
+def test_a_bad_option_writes_nothing(results, tmp_path, options, words):
+    with pytest.raises(thawtune.InputError, match=words):
+        thawtune.export(results, tmp_path / "model", **options)
+    assert not (tmp_path / "model").exists()
+
+
+def test_without_the_extra_onnx_is_refused_with_the_command_that_installs_it(results, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(thawtune.InputError, match=r"pip install '.\[onnx\]'"):
+        thawtune.export(results, tmp_path, onnx=True)

@@ -1,0 +1,112 @@
+import csv
+import itertools
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import thawtune
+from thawtune.cli import main
+
+FORMS = {
+    "PIL": lambda pixels: Image.fromarray(pixels),
+    "array": lambda pixels: pixels,
+    "floats": lambda pixels: pixels / 255,
+    "channels first": lambda pixels: pixels.transpose(2, 0, 1),
+    "tensor": lambda pixels: torch.tensor(pixels).permute(2, 0, 1),
+    "float tensor": lambda pixels: torch.tensor(pixels).permute(2, 0, 1).div(255).requires_grad_(),
+}
+
+
+def probabilities(predictions):
+    return pytest.approx([prediction["probability"] for prediction in predictions], abs=1e-6)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_picture_in_any_form_gives_what_its_file_gives(model, images, form):
+    paths = sorted(images.glob("val/*/000.png"))
+    given, expected = [FORMS[form](np.array(Image.open(path))) for path in paths], model.predict(paths)
+    assert probabilities(model.predict(given)) == [p["probability"] for p in expected]
+    assert model.predict(given[0]) == [pytest.approx(expected[0] | {"path": None}, abs=1e-6)]
+    if form != "PIL":
+        batch = torch.stack(given) if "tensor" in form else np.stack(given)
+        assert probabilities(model.predict(batch)) == [p["probability"] for p in expected]
+
+
+def test_an_array_that_is_filled_again_and_again_is_read_each_time(model, images):
+    paths, frame = sorted(images.glob("val/*/*")), np.empty((32, 40, 3), np.uint8)
+
+    def camera():
+        for path in paths:
+            frame[:] = Image.open(path)
+            yield frame
+
+    assert [p["probability"] for p in model.predict(camera())] == probabilities(
+        model.predict(np.array(paths))
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        (torch.randn(3, 16, 16), "Leave out Normalize"),
+        (np.zeros(5), "of shape"),
+        (7, "Give paths"),
+        (b"x", "Give paths"),
+    ],
+)
+def test_what_is_no_picture_is_refused(model, given, words):
+    with pytest.raises(thawtune.InputError, match=words):
+        model.predict(given)
+
+
+def test_an_endless_source_is_streamed(model, images):
+    drawn = itertools.count()
+    stream = model.stream(images / "val/red/000.png" for _ in drawn)
+    assert len(list(itertools.islice(stream, 500))) == 500
+    assert next(drawn) <= 500 + 2 * 64
+
+
+def test_unreadable_files_are_named_and_skipped(model, exported, images, tmp_path, capsys):
+    root = shutil.copytree(images / "val/red", tmp_path / "photos")
+    (root / "002.png").write_text("no picture")
+    os.mkfifo(root / "pipe.png")
+    with pytest.warns(UserWarning, match=r"Skipping .*(002|pipe)\.png"):
+        assert len(model.predict(root)) == 5
+    assert main(["predict", str(exported), str(root), "gone.jpg"]) == 0
+    out, err = capsys.readouterr()
+    assert len(out.splitlines()) == 5 and all(name in err for name in ("002.png", "pipe.png", "gone.jpg"))
+    assert main(["predict", str(exported), str(root / "002.png"), "--csv", str(tmp_path / "out.csv")]) == 2
+    assert os.listdir(tmp_path) == ["photos"]
+
+
+def test_the_csv_has_the_top_classes_and_keeps_text_as_text(exported, images, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = ["=1+1.png", 'a,"b"\n.png']
+    for name in names:
+        shutil.copy(images / "val/red/000.png", name)
+    assert main(["predict", str(exported), *names, "--csv", "out.csv", "--top", "9", "--json"]) == 0
+    with open("out.csv", newline="") as file:
+        rows, (printed, _) = list(csv.DictReader(file)), json.loads(capsys.readouterr().out)
+    assert [row["path"] for row in rows] == ["'=1+1.png", names[1]]
+    assert [rows[0][f"label{rank}"] for rank in ("", "_2", "_3")] == [one["label"] for one in printed["top"]]
+    shares = [float(rows[0][f"probability{rank}"]) for rank in ("", "_2", "_3")]
+    assert shares == sorted(shares, reverse=True) and sum(shares) == pytest.approx(1, abs=1e-5)
+    assert len(rows[0]) == 7 and main(["predict", str(exported), names[0], "--csv", "out.csv"]) == 0
+
+
+def test_the_csv_replaces_no_labels_image_or_record(results, exported, images, tmp_path, capsys):
+    (tmp_path / "labels.csv").write_text("path,label\r\na.png,red\r\n")
+    image = shutil.copy(images / "val/red/000.png", tmp_path)
+    for target in (tmp_path / "labels.csv", image, results.folder.files / "results.csv", tmp_path):
+        assert main(["predict", str(exported), image, "--csv", str(target)]) == 2
+        assert capsys.readouterr().err.startswith("Error: --csv: ")
+
+
+def test_an_empty_folder_is_refused_before_any_prediction(model, images, tmp_path):
+    with pytest.raises(thawtune.InputError, match="holds no images"):
+        next(model.stream([images] * 9 + [tmp_path]))

@@ -1,0 +1,186 @@
+"""The card's scripts and the ONNX file, as somebody without thawtune runs them."""
+
+import json
+import pickle
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import tiny
+import torch
+import transformers
+from PIL import Image
+from samples import picture, settings, write_folder
+
+import thawtune
+from thawtune.trainables.models.licences import licence_of
+
+pytestmark = pytest.mark.usefixtures("inline")
+VIT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8, "image_size": 32}
+WITHOUT = "import runpy, sys; sys.modules.update(dict.fromkeys({!r})); runpy.run_path('script.py')"
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("awkward"), np.random.default_rng(0)
+    noise = Image.fromarray(rng.integers(0, 255, (47, 63, 3), np.uint8))
+    noise.save(root / "odd.png")
+    noise.quantize(9).save(root / "palette.png", transparency=0)
+    picture(0, rng, (1400, 900)).save(root / "large.jpg")
+    (exif := Image.Exif())[274] = 6
+    picture(1, rng, (70, 41)).save(root / "turned.jpg", exif=exif)
+    picture(2, rng, (9, 14)).convert("L").save(root / "small.png")
+    return sorted(map(str, root.iterdir()))
+
+
+def shipped(images, folder, space=None, onnx=True, **changes):
+    values = settings(images, space or {"probe": True}, **{"epochs": 1} | changes)
+    said = thawtune.export(thawtune.run(values, folder / "run", quiet=True), folder / "model", onnx=onnx)
+    return folder / "model", said
+
+
+def scripts(folder):
+    return re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+
+
+def assert_as_predicted(printed, folder, paths):
+    rows = [line.split("\t") for line in printed.splitlines()]
+    assert [{"path": path, "label": label, "probability": float(share)} for path, label, share in rows] == [
+        pytest.approx(prediction, abs=1e-4) for prediction in thawtune.load_model(folder).predict(paths)
+    ]
+
+
+@pytest.fixture
+def check_scripts(monkeypatch, capsys):
+    def check(folder, paths):
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr(sys, "argv", ["script.py", *paths])
+        for script in scripts(folder):
+            assert "thawtune" not in script
+            Path("script.py").write_text(script)
+            capsys.readouterr()
+            runpy.run_path("script.py")
+            assert_as_predicted(capsys.readouterr().out, folder, paths)
+        return len(scripts(folder))
+
+    return check
+
+
+def source(name, folder):
+    configs = {
+        "hf vit": lambda: transformers.ViTConfig(**VIT, intermediate_size=32),
+        "hf dinov2": lambda: transformers.Dinov2Config(**VIT),
+        "hf resnet": lambda: transformers.ResNetConfig(
+            embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1]
+        ),
+    }
+    if name not in configs:
+        return {"model": name} | ({} if ":" in name else {"weights": "none"})
+    transformers.AutoModelForImageClassification.from_config(configs[name]()).save_pretrained(folder)
+    (
+        transformers.ViTImageProcessor if name == "hf vit" else transformers.BitImageProcessor
+    )().save_pretrained(folder)
+    (folder / "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
+    return {"model": str(folder)}
+
+
+@pytest.mark.parametrize(
+    ("name", "fit"),
+    [
+        ("test_resnet", "crop"),
+        ("test_vit", "square"),
+        ("hf vit", "crop"),
+        ("hf dinov2", "crop"),
+        ("hf resnet", "pad"),
+        ("torchvision/shufflenet_v2_x0_5", "crop"),
+        ("tiny:wide", "crop"),
+        ("tiny:composer_model", "pad"),
+    ],
+)
+def test_the_cards_scripts_give_what_predict_gives(images, awkward, tmp_path, check_scripts, name, fit):
+    space, data = {"head_epoch": 0, "head_init": "random"}, {"image_size": 48, "fit": fit}
+    folder, said = shipped(images, tmp_path, space, data=data, **source(name, tmp_path / "source"))
+    assert check_scripts(folder, awkward) == 2
+    card, model = (folder / "README.md").read_text(), thawtune.load_model(folder)
+    assert model.card.temperature != 1 and "calibration error from" in said
+    assert ("needs your code" in card) == ("needs your code" in said) == name.startswith("tiny:")
+    assert ("`cc-by-nc-4.0`" in card) == name.startswith("hf") and str(tmp_path) not in card
+    safetensors.torch.save(model.network.state_dict())  # which refuses weights in another memory layout
+    assert name == "tiny:composer_model" or b"thawtune" not in pickle.dumps(model.network)
+
+
+def test_the_scripts_run_without_thawtune_and_the_onnx_one_without_torch_or_the_factory(
+    images, awkward, tmp_path
+):
+    folder, _ = shipped(images, tmp_path)
+    barred = (["thawtune"], ["thawtune", "torch", "tiny"])
+    for script, names in zip(scripts(folder), barred, strict=True):
+        (folder / "script.py").write_text(script)
+        command = [sys.executable, "-c", WITHOUT.format(names), *awkward]
+        path = {"PYTHONPATH": str(Path(tiny.__file__).parent)}
+        printed = subprocess.run(command, cwd=folder, env=path, stdout=subprocess.PIPE, text=True, check=True)
+        assert_as_predicted(printed.stdout, folder, awkward)
+
+    import onnxruntime
+
+    session, model = onnxruntime.InferenceSession(folder / "model.onnx"), thawtune.load_model(folder)
+    assert session.get_outputs()[0].shape == ["batch", 3]
+    assert json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["image_size"] == 16
+    batch = torch.randn(7, 3, 16, 16)
+    assert session.run(None, {"images": batch.numpy()})[0] == pytest.approx(
+        model(batch).detach().numpy(), abs=1e-3
+    )
+
+
+def test_deep_images_keep_their_scale_and_class_names_stay_text(tmp_path, check_scripts):
+    root = write_folder(tmp_path / "images", 5, classes=("```<b>", "a\ab"))
+    for path in root.glob("*/*"):
+        Image.fromarray(np.asarray(Image.open(path).convert("L"), np.uint16) * 16).save(path)
+    folder, _ = shipped(root, tmp_path, onnx=False)
+    assert "Classes: ```` ```<b> ````, `a b`." in (folder / "README.md").read_text()
+    model, paths = thawtune.load_model(folder), sorted(map(str, root.glob("`*/*")))
+    assert model.predict(np.asarray(Image.open(paths[0]), float))[0] == model.predict(paths[0])[0] | {
+        "path": None
+    }
+    assert check_scripts(folder, paths) == 1
+
+
+def test_the_temperature_reaches_both_heads_of_a_distilled_model(images, tmp_path):
+    named = {"model": "deit_tiny_distilled_patch16_224", "weights": "none", "data": {"image_size": 16}}
+    folder, _ = shipped(images, tmp_path, {"unfreeze_layers_max": 1}, onnx=False, **named)
+    model, batch = thawtune.load_model(folder), torch.randn(2, 3, 16, 16)
+    trained = thawtune.load(tmp_path / "run").best_model()(batch)
+    assert model.card.temperature != 1 and torch.allclose(
+        model(batch) * model.card.temperature, trained, atol=1e-4
+    )
+
+
+def test_a_graph_that_computes_otherwise_is_refused_and_nothing_is_written(images, tmp_path):
+    with pytest.raises(thawtune.ThawtuneError, match="onnxruntime gives other logits than PyTorch"):
+        shipped(images, tmp_path, {"lr": 0.01}, model="tiny:moody")
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_factory_that_cannot_be_imported_ships_as_onnx(images, awkward, tmp_path):
+    folder, said = shipped(images, tmp_path, model=lambda config, classes: tiny.Network(classes))
+    assert "load_model(folder, model=...)" in said
+    (script,) = scripts(folder)
+    assert "onnxruntime" in script
+
+
+@pytest.mark.parametrize(
+    ("name", "licence"),
+    [
+        ("facebook/dinov2-small", "apache-2.0"),
+        ("convnextv2_atto.fcmae_ft_in1k", "cc-by-nc-4.0"),
+        ("torchvision/resnet18", None),
+        ("nobody/nothing", None),
+    ],
+)
+def test_a_licence_is_the_publishers_or_unknown(name, licence):
+    assert licence_of(name) == licence
