@@ -91,7 +91,10 @@ def _matched(names: list[str], known: set[str], data: Data) -> dict[str, str]:
 
 
 def exclude(listing: Listing, data: Data) -> None:
-    if data.exclude is None or not (names := list(dict.fromkeys(_names(data.exclude)))):
+    if not data.exclude:
+        return
+    if not (names := list(dict.fromkeys(_names(data.exclude)))):
+        listing.warnings.append(f"data.exclude: {data.exclude} asks to leave out no image.")
         return
     known = [composed(entry.shown) for entry in listing.entries]
     found = _matched(names, {*known, *map(composed, listing.skipped)}, data)

@@ -47,6 +47,13 @@ def test_a_name_that_matches_nothing_is_named(images):
     assert gone == {A} and warnings[1].endswith("not among the images: 000.png.")
 
 
+@pytest.mark.parametrize("text", ["", "path,exclude\n", f"path,exclude\n{A},\n"])
+def test_a_list_that_leaves_out_nothing_gets_a_note(images, tmp_path, text):
+    (tmp_path / "list.csv").write_text(text)
+    gone, warnings = left_out(images, tmp_path / "list.csv")
+    assert not gone and warnings[0].endswith("list.csv asks to leave out no image.")
+
+
 def test_an_image_of_another_folder_is_not_taken_for_its_namesake(images):
     for name in (B, "val/blue/009.png"):  # the second is not there, as if it had been deleted
         with pytest.raises(InputError, match="is among the images"):
