@@ -78,16 +78,18 @@ def _matched(names: list[str], known: set[str], data: Data) -> dict[str, str]:
         paths = (os.path.normpath(os.path.join(root, name.replace("\\", "/"))) for root in roots)
         return next((path for path in map(composed, (name, *paths)) if path in known), None)
 
-    found = {name: path for name in names if (path := find(name))}
+    if found := {name: path for name in names if (path := find(name))}:
+        return found
     # Data that has moved is found by the longest ends of the paths, as long as those have a folder.
     homes = {name: os.path.dirname(name.partition("#")[0]) for name in names if os.path.isabs(name)}
-    gone = {} if found else {name: name.split("/") for name, home in homes.items() if not os.path.isdir(home)}
+    gone = {name: name.split("/") for name, home in homes.items() if not os.path.isdir(home)}
     for cut in range(2, max(map(len, gone.values()), default=0)):
         ends = {
             name: "/".join(parts[cut:]) for name, parts in gone.items() if len(parts) > cut + 1 or "#" in name
         }
-        found = found or {name: path for name, end in ends.items() if (path := find(end))}
-    return found
+        if found := {name: path for name, end in ends.items() if (path := find(end))}:
+            return found
+    return {}
 
 
 def exclude(listing: Listing, data: Data) -> None:
