@@ -10,7 +10,6 @@ reported counts as found, or else as one that was not planted. Each line of outp
 import argparse
 import json
 import os
-import shutil
 import statistics
 import tempfile
 import time
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
+from quality import copy_without_test
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -50,8 +50,7 @@ ALTERATIONS = {
 
 def with_copies(task: Path, root: Path) -> dict[str, tuple[str, str]]:
     """Each copy's source and alteration."""
-    for split in ("train", "val"):
-        shutil.copytree(task / split, root / split)
+    copy_without_test(task, root)
     paths, planted = sorted(root.glob("*/*/*")), {}
     for turn, place in enumerate(np.random.default_rng(1).permutation(len(paths))[:COPIES]):
         source, kind = paths[place], list(ALTERATIONS)[turn % len(ALTERATIONS)]

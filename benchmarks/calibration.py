@@ -8,7 +8,6 @@ validated and as it was refitted. Each line of output is JSON.
 
 import argparse
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from quality import copy_without_test
 
 import thawtune
 from thawtune.trainables.inference.calibration import calibration_error
@@ -54,8 +54,7 @@ def main() -> None:
     for name in arguments.tasks or sorted(path.parent.name for path in arguments.suite.glob("*/test")):
         with tempfile.TemporaryDirectory() as place:
             scratch, task = Path(place), arguments.suite / name
-            for split in ("train", "val"):
-                shutil.copytree(task / split, scratch / "images" / split)
+            copy_without_test(task, scratch / "images")
             fit = ["fit", "images", "--out", "run", "--quiet", "--time-budget", arguments.time_budget]
             fit += [f"--set={pin}" for pin in arguments.set]
             subprocess.run([sys.executable, "-m", "thawtune", *fit], cwd=scratch, check=True)

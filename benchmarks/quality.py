@@ -37,9 +37,13 @@ def steps(results: thawtune.Results, test: Path) -> dict[str, Any]:
     return figures
 
 
-def with_thawtune(command: str, task: Path, scratch: Path, budget: str) -> dict[str, Any]:
+def copy_without_test(task: Path, to: Path) -> None:
     for split in ("train", "val"):
-        shutil.copytree(task / split, scratch / "images" / split)
+        shutil.copytree(task / split, to / split)
+
+
+def with_thawtune(command: str, task: Path, scratch: Path, budget: str) -> dict[str, Any]:
+    copy_without_test(task, scratch / "images")
     limit = ["--time-budget", budget] if command == "fit" else ["--set", f"search.time_budget={budget}"]
     arguments = [sys.executable, "-m", "thawtune", command, "images", "--out", "run", *limit]
     environment = os.environ | {"THAWTUNE_CACHE": str(scratch / "cache")}
