@@ -6,10 +6,18 @@ import sys
 import time
 
 import numpy as np
+import pytest
 from PIL import Image
 
 CLASSES = ("blue", "green", "red")
 COMMAND = (sys.executable, "-m", "thawtune")
+
+
+def skip_unless_downloaded(*names):
+    hub = pytest.importorskip("huggingface_hub")
+    for name in names:
+        if not isinstance(hub.try_to_load_from_cache(name.removeprefix("hf-hub:"), "config.json"), str):
+            pytest.skip(f"{name} has not been downloaded")
 
 
 def picture(label, rng, size=(40, 32), tint=25):

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from samples import skip_unless_downloaded
 
 import thawtune
 from thawtune.spaces.sweep_file import parse_yaml, read_sweep
@@ -46,10 +47,7 @@ def test_the_notebook_goes_from_a_folder_to_an_onnx_file(tmp_path):
     import nbclient
     import nbformat
 
-    hub = pytest.importorskip("huggingface_hub")
-    for name in ("timm/resnet18.a1_in1k", "facebook/dinov2-small"):
-        if not isinstance(hub.try_to_load_from_cache(name, "config.json"), str):
-            pytest.skip(f"{name} has not been downloaded")
+    skip_unless_downloaded("timm/resnet18.a1_in1k", "facebook/dinov2-small")
     notebook = nbformat.read(EXAMPLES / "folder_to_onnx.ipynb", 4)
     check = "assert label == prediction['label'] and abs(probability - prediction['probability']) < 1e-4"
     notebook.cells.append(nbformat.v4.new_code_cell(f"{check}\nassert scores['accuracy'] > 0.8"))

@@ -33,10 +33,14 @@ STARTS = {
 }
 
 
-@pytest.mark.parametrize("start", STARTS)
-def test_ray_binds_and_contacts_only_loopback(images, tmp_path, start):
+@pytest.fixture(autouse=True)
+def _can_trace():
     if not shutil.which("strace") or subprocess.run([*ISOLATED, "true"], check=False).returncode:
         pytest.skip("needs strace, iproute2 and a network namespace")
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_ray_binds_and_contacts_only_loopback(images, tmp_path, start):
     sweep_file(tmp_path, settings(images, epochs=1))
     command = [*ISOLATED, *STRACE, *STARTS[start]]
     finished(
@@ -52,8 +56,6 @@ def test_ray_binds_and_contacts_only_loopback(images, tmp_path, start):
 
 
 def test_an_onnx_export_contacts_nobody_and_leaves_no_trace(images, tmp_path, inline):
-    if not shutil.which("strace") or subprocess.run([*ISOLATED, "true"], check=False).returncode:
-        pytest.skip("needs strace, iproute2 and a network namespace")
     thawtune.run(settings(images, epochs=1), tmp_path / "run", quiet=True)
     (home := tmp_path / "home").mkdir()
     kept = {name: os.environ[name] for name in ("PATH", "THAWTUNE_CACHE")}

@@ -89,6 +89,7 @@ def test_an_average_never_validates_below_the_winner_and_says_what_went_in(resul
         model(torch.stack([model.preprocess(path) for path in paths])) * model.card.temperature, labels
     )
     assert loss.item() == pytest.approx(origin["value"], abs=5e-3)  # which was scored in bf16
+    assert model.evaluate(images)["uncalibrated_loss"] == pytest.approx(origin["value"], abs=1e-3)
     assert origin["calibration"]["temperature"] == model.card.temperature != 1
     assert origin["value"] <= results.best_trial.best_value
     assert all(f"trial {part['trial']} at epoch {part['epoch']}" in said for part in origin["ingredients"])

@@ -8,7 +8,7 @@ import timm
 import torch
 import transformers
 from PIL import Image
-from samples import settings, write_folder
+from samples import settings, skip_unless_downloaded, write_folder
 from trials import Rig
 
 import thawtune
@@ -124,9 +124,7 @@ def test_a_folder_that_cannot_serve_is_refused_and_none_of_its_code_runs(images,
 
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "hf-hub:timm/resnet18.a1_in1k"])
 def test_a_downloaded_model_serves_by_its_name(tmp_path, name):
-    hub = pytest.importorskip("huggingface_hub")
-    if not isinstance(hub.try_to_load_from_cache(name.removeprefix("hf-hub:"), "config.json"), str):
-        pytest.skip(f"{name} has not been downloaded")
+    skip_unless_downloaded(name)
     values = settings(
         write_folder(tmp_path / "images", 5), {"probe": True}, model=name, data={"image_size": 42}
     )
