@@ -37,7 +37,10 @@ def _bucket(name: str) -> "pyarrow.fs.FileSystem":
     except OSError:  # as in Amazon's separate partitions, or behind a regional gateway
         if region is None:
             raise
-    return pyarrow.fs.S3FileSystem(endpoint_override=endpoint, region=region, request_timeout=60)
+    # Unless its opening is delayed, the smallest file is an upload in parts, which takes three requests.
+    return pyarrow.fs.S3FileSystem(
+        endpoint_override=endpoint, region=region, request_timeout=60, allow_delayed_open=True
+    )
 
 
 def locate(location: str) -> "tuple[pyarrow.fs.FileSystem, str]":

@@ -1,10 +1,12 @@
 import os
+import re
 import signal
 
 import pyarrow.fs
 import pytest
 import servers
 
+from thawtune import StorageError
 from thawtune.trainables.io import storage
 from thawtune.trainables.io.storage import Folder
 
@@ -40,6 +42,19 @@ def test_ctrl_c_during_a_write_leaves_a_whole_object(bucket, monkeypatch):
         Folder(f"{bucket.location}2").write("record", b"whole")
     signal.signal(signal.SIGINT, before)
     assert Folder(f"{bucket.location}2").read("record") == b"whole"
+
+
+@pytest.mark.slow
+def test_a_write_is_one_request(bucket, caplog):
+    with caplog.at_level("INFO", "werkzeug"):
+        Folder(f"{bucket.location}3").write("record", b"whole")
+    assert [re.search("GET|HEAD|PUT|POST", message)[0] for message in caplog.messages] == ["PUT"]
+
+
+@pytest.mark.slow
+def test_a_write_to_no_bucket_fails(bucket):
+    with pytest.raises(StorageError, match="no-such-bucket"):
+        Folder("s3://no-such-bucket/run").write("record", b"whole")
 
 
 @pytest.mark.parametrize(("found", "used"), [("ap-south-1", "ap-south-1"), (None, "eu-west-1")])
