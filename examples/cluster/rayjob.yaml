@@ -1,4 +1,4 @@
-# A KubeRay RayJob. NOT RUN: no Kubernetes cluster was at hand.
+# A RayJob for KubeRay 1.6 or later. NOT RUN: no Kubernetes cluster was at hand.
 #
 # MY_IMAGE is Ray 2.61 with thawtune installed and your sweep.yaml and modules in /sweep.
 # The secret holds AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_DEFAULT_REGION.
@@ -12,6 +12,8 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token} # Ray does not start without a token; KubeRay makes one and hands it to each pod
+    enableInTreeAutoscaling: true # or minReplicas and maxReplicas have no effect
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:
@@ -23,8 +25,8 @@ spec:
               resources: {limits: {cpu: "2", memory: 8Gi}}
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 4
-        minReplicas: 1
+        replicas: 1
+        minReplicas: 0
         maxReplicas: 4
         rayStartParams: {}
         template:
