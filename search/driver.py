@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -26,17 +27,26 @@ from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seco
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.store.validation_list import ValidationList
 from thawtune.search.tune import ray_start
+from thawtune.search.tune.warming import warm_ray
 from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, StorageError, SweepError, some
 from thawtune.spaces.section import listed
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import duration_text
-from thawtune.trainables.backend.hardware import Allocation, check_fits, this_machine
+from thawtune.trainables.backend.hardware import (
+    Allocation,
+    check_fits,
+    check_precision,
+    free_card_bytes,
+    this_machine,
+)
+from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.models import hub
 from thawtune.trainables.runtime.job import Job
 
 _CLOSING_SECONDS = 4  # to stop Ray, print the summary and exit
+_DECODED_IN_A_SECOND = 2000  # small images
 
 
 @dataclass
@@ -51,18 +61,16 @@ class Launch:
     searcher: Any = None
     tune_callbacks: Any = None
     began: float = field(default_factory=time.monotonic)  # from when a fit's time counts
+    dashboard_url: str | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.reuse, self.tune_callbacks = listed(self.reuse, Iterable), listed(self.tune_callbacks, Iterable)
         self._downloads = hub.download_seconds()
+        self.is_embedded = ray_start.cluster_address(self.address) is None and not ray_start.is_running()
 
     def end(self, budget: float) -> float:
         """When a fit's last task has to be done. Downloads do not count."""
         return self.began + hub.download_seconds() - self._downloads + budget - _CLOSING_SECONDS
-
-    @property
-    def is_embedded(self) -> bool:
-        return ray_start.cluster_address(self.address) is None and not ray_start.is_running()
 
     def check(self, sweep: Sweep) -> None:
         if self.reuse and not sweep.cache:
@@ -73,8 +81,34 @@ class Launch:
             machine = this_machine()
             allocation = Allocation.of(sweep.resources, [machine])
             check_fits(allocation, machine)
-            if sweep.precision == "fp16" and not allocation.gpus:
-                raise InputError("precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
+            check_precision(sweep.precision, has_gpu=bool(allocation.gpus))
+            if allocation.gpus:
+                from thawtune.trainables.backend.cuda_build import best_device
+
+                best_device()  # which refuses a card that PyTorch cannot drive
+
+
+def _join(launch: Launch, stack: contextlib.ExitStack, sweep: Sweep) -> None:
+    """Or starts the embedded Ray, unless that is done."""
+    if not launch.is_embedded:
+        stack.enter_context(ray_start.connected(ray_start.cluster_address(launch.address)))
+    elif not ray_start.is_running():
+        launch.dashboard_url = stack.enter_context(warm_ray(sweep, launch.ray_dashboard))
+
+
+def _head_start(launch: Launch, stack: contextlib.ExitStack, sweep: Sweep, catalog: Catalog) -> None:
+    """Starts the embedded Ray and its first workers, if the driver has enough to do meanwhile."""
+    is_slow = "timm" not in sys.modules or len(catalog.splits["train"]) > _DECODED_IN_A_SECOND
+    # Reused epochs may need no Ray at all, and a fit measures latencies, for which the machine must be idle.
+    if not launch.is_embedded or not is_slow or launch.reuse or sweep.search.is_fit:
+        return
+    _join(launch, stack, sweep)
+    import torch
+
+    # Threads that have to share their cores with the workers would spend their time waiting for each other.
+    stack.callback(torch.set_num_threads, threads := torch.get_num_threads())
+    means = Means.of(sweep, [this_machine()], is_own=True)
+    torch.set_num_threads(min(threads, max(means.threads, threads - means.workers)))
 
 
 def _means(sweep: Sweep, launch: Launch, stack: contextlib.ExitStack) -> Means:
@@ -83,7 +117,7 @@ def _means(sweep: Sweep, launch: Launch, stack: contextlib.ExitStack) -> Means:
         return Means.of(sweep, [this_machine()], is_own=True)
     from thawtune.search.setup.preflight import live_nodes
 
-    stack.enter_context(ray_start.connected(ray_start.cluster_address(launch.address)))
+    _join(launch, stack, sweep)
     return Means.of(sweep, live_nodes(), is_own=False)
 
 
@@ -93,7 +127,8 @@ def run_sweep(
     folder.check_is_new()
     launch.check(sweep)
     with contextlib.ExitStack() as stack:
-        prepared = prepare(sweep, code_folder, _means(sweep, launch, stack) if fits else None)
+        means = _means(sweep, launch, stack) if fits else None
+        prepared = prepare(sweep, code_folder, means, functools.partial(_head_start, launch, stack))
         _set_up_parts(launch, prepared)
         try:
             lease = stack.enter_context(Lease(folder.files))
@@ -163,8 +198,9 @@ def _drive(
     for key in record.tune_parts.keys() - parts.keys():
         progress.note(f"The sweep ran with {key}={record.tune_parts[key]}, and goes on with the default.")
     with contextlib.ExitStack() as stack:
-        means = _means(sweep, launch, stack)
-        allocation, numerics = _survey(prepared, folder, embedded)
+        if not embedded:
+            _join(launch, stack, sweep)
+        allocation, means, numerics = _survey(prepared, folder, embedded)
         job = prepared.job(record.id, folder.files, allocation)
         update = {"tune_parts": record.tune_parts | parts, "format": VERSIONS["record"]}
         ValidationList.of(job.catalog.splits["val"]).store(folder.files)
@@ -210,8 +246,9 @@ def _drive(
                 began = launch.began - seconds_spent(folder.pace(), earlier)
                 recorder.pace = functools.partial(_pace, coordinator, began)
                 folder.write_pace(recorder.pace())
-                if embedded and (url := stack.enter_context(ray_start.connected(None, launch.ray_dashboard))):
-                    progress.say(f"Ray dashboard: http://{url}")
+                _join(launch, stack, sweep)
+                if launch.dashboard_url:
+                    progress.say(f"Ray dashboard: http://{launch.dashboard_url}")
                 tuning.run_tasks(coordinator, link, launch.tune_callbacks, may_grow=not embedded)
         except (KeyboardInterrupt, Exception) as error:
             coordinator.error = coordinator.error or error
@@ -248,16 +285,19 @@ def _proposer(
     return Proposer(job, searched)
 
 
-def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Allocation, list[str]]:
-    """What a trial gets, and the keys of the numerics that the workers will have."""
+def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Allocation, Means, list[str]]:
+    """What a trial gets, what the sweep has, and the keys of the numerics that the workers will have."""
     sweep = prepared.sweep
     if embedded:
         from thawtune.trainables.backend.numerics import Numerics
 
-        allocation = Allocation.of(sweep.resources, [this_machine()])
-        return allocation, [Numerics.choose(sweep.precision, allocation).key]
+        allocation = prepared.allocation(nodes := [this_machine()], free_card_bytes())
+        keys = [Numerics.of(sweep, allocation).key]
+    else:
+        from thawtune.search.setup.preflight import check_nodes, live_nodes
 
-    from thawtune.search.setup.preflight import check_nodes, live_nodes
-
-    allocation = Allocation.of(sweep.resources, live_nodes())
-    return allocation, check_nodes(sweep, prepared.catalog, folder.files, allocation)
+        whole = Allocation.of(sweep.resources, nodes := live_nodes())
+        found = check_nodes(sweep, prepared.catalog, folder.files, whole)
+        allocation = prepared.allocation(nodes, min((free for _, free in found), default=0))
+        keys = [key for key, _ in found]
+    return allocation, Means.of(sweep, nodes, embedded, allocation), keys

@@ -194,6 +194,11 @@ class Budgets(Section):
     frozen_output: Bytes = ByteSize(4 * 10**9)
     checkpoints: Bytes = ByteSize(800 * 10**6)
 
+    @property
+    def may_grow(self) -> bool:
+        """Whether `checkpoints` was left out, and so is only the least that the sweep gets."""
+        return "checkpoints" not in self.model_fields_set
+
 
 class Sweep(Section):
     data: Annotated[Data, BeforeValidator(_data)]
@@ -205,7 +210,8 @@ class Sweep(Section):
     search: Annotated[Search, OrDefaults] = Search()
     resources: Annotated[Resources, OrDefaults] = Resources()
     budgets: Annotated[Budgets, OrDefaults] = Budgets()
-    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], Word] = "auto"
+    precision: Annotated[Literal["auto", "fp32", "tf32", "bf16", "fp16"], Word] = "auto"
+    own_convolutions: bool = True
     cache: bool = True
     seed: Annotated[Whole, Field(ge=0, lt=2**31)] = 0
     modules: Text | None = None
@@ -261,7 +267,9 @@ class Sweep(Section):
         }
         named = {key: name_of(hook) for key, hook in self.hooks.items()}
         unset = {"start_with", *(() if self.search.is_fit else _FIT_KEYS)}
-        rest = self.model_dump(mode="json", exclude=objects | {"search": unset})
+        growing = {"checkpoints"} if self.budgets.may_grow else set()
+        usual = {"own_convolutions": True} if self.own_convolutions else {}
+        rest = self.model_dump(mode="json", exclude=objects | usual | {"search": unset, "budgets": growing})
         rest["search"] |= {"start_with": self.start_with} if self.search.start_with else {}
         return {"data": data, "model": self.model_names, "space": self.full_space.plain(), **rest, **named}
 

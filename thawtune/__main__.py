@@ -4,6 +4,6 @@ import sys
 if sys.path[0] == os.getcwd():  # where a `random.py` would hide the standard library's
     sys.path.append(sys.path.pop(0))
 
-from thawtune.cli import main
+from thawtune.cli import script
 
-sys.exit(main())
+script()

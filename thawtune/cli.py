@@ -1,11 +1,13 @@
 """The command line: its arguments, and how errors become exit statuses."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from thawtune import __version__
 from thawtune.spaces.errors import InputError, ThawtuneError
@@ -106,6 +108,23 @@ def _parser() -> argparse.ArgumentParser:
     pack.add_argument("--format", type=str.lower, choices=("webdataset", "ffcv"), default="webdataset")
     command("profile", "tell whether the data or the model limits a trial", "sweep", json=True)
     return parser
+
+
+def script() -> NoReturn:
+    """`main` as a whole process. A sweep's libraries make a million objects, of which none is garbage."""
+    statuses: list[int] = []
+
+    def leave() -> None:  # Python would take two seconds more to dismantle them
+        for status in statuses:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    if sys.argv[1:2] in (["fit"], ["run"], ["resume"]):
+        gc.set_threshold(200_000)
+        atexit.register(leave)  # before the libraries register theirs, so it runs after those
+    statuses.append(main())
+    sys.exit(statuses[0])
 
 
 def main(argv: Sequence[str] | None = None) -> int:

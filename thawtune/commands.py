@@ -153,9 +153,9 @@ def audit(arguments: Namespace) -> None:
 
 
 def _model(arguments: Namespace) -> "ImageModel":
-    import torch
+    from thawtune.trainables.backend.cuda_build import best_device
 
-    return api.load_model(arguments.model).to("cuda" if torch.cuda.is_available() else "cpu")
+    return api.load_model(arguments.model).to(best_device())
 
 
 def evaluate(arguments: Namespace) -> None:

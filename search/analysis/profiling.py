@@ -27,7 +27,7 @@ SECONDS = 3.0
 _WARM_UP_BATCHES = 2
 _DATA_SHARE = 0.3  # of a step, from which the data is worth working on
 _DATA_ADVICE = {
-    "shards": "Shards are decoded every epoch. Raise resources.cpus, train from a folder, or pack for FFCV.",
+    "shards": "Shards this large are decoded every epoch. Raise resources.cpus, or pack for FFCV.",
     "beton": "Raise resources.cpus, or train from a folder, which is decoded only once.",
     "decoded": "Use augment: flip, a lighter transform or more CPUs; put THAWTUNE_CACHE on an SSD.",
 }
@@ -38,7 +38,10 @@ class _Enough(Exception):
 
 
 class _Stopwatch(Callback):
-    """Times whole epochs, or as much of one as fits, leaving out validation."""
+    """Times whole epochs, or as much of one as fits, leaving out validation.
+
+    As a callback it has Composer read each step's loss, so a GPU has finished when it looks at the clock.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._limit, self._batches, self._last = seconds, 0, 0.0
@@ -110,7 +113,8 @@ def profile_sweep(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         parts = {"loader": (True, False), "model": (False, True), "both": (True, True)}
         rates = {name: images_per_second(job, config, *used, SECONDS) for name, used in parts.items()}
     share = (1 / rates["loader"]) / (1 / rates["loader"] + 1 / rates["model"])
-    advice = _DATA_ADVICE[job.catalog.reader]
+    is_decoded = job.catalog.decodes_once(job.sweep.intake(config).image_size)
+    advice = _DATA_ADVICE["decoded" if is_decoded else job.catalog.reader]
     if share < _DATA_SHARE:
         faster = "use a GPU" if numerics.device == "cpu" else "raise batch_size"
         advice = f"Lower data.image_size, choose a smaller model, unfreeze fewer layers, or {faster}."

@@ -251,4 +251,5 @@ def model_card(
     network |= {"architecture": info.architecture, "epsilon": info.epsilon}
     code = {"code_folder": code_folder, "algorithms": record.sweep["algorithms"] if reshaped else None}
     seen = Seen(path=data["path"], splits=record.image_hashes, precision=precision, refitted=refitted)
-    return ModelCard(**network, **inputs, **code, precision=precision, config=config.flat(), seen=seen)
+    numerics = {"precision": precision, "own_convolutions": record.sweep.get("own_convolutions", True)}
+    return ModelCard(**network, **inputs, **code, **numerics, config=config.flat(), seen=seen)

@@ -1,7 +1,9 @@
 """Decides what runs next and what becomes of each outcome. It knows nothing of Ray."""
 
+import itertools
 import time
 from collections import Counter, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -110,6 +112,8 @@ class Coordinator:
         """None when there is nothing to start now. With no active task either, the sweep is over."""
         while self.error is None:
             task = self._waiting_task()
+            if task is None and not self.active:
+                self._recorder.await_files(lambda: self.error is not None)
             if task is None and (self.active or self.phase == "scoring" or self.stops.for_sweep):
                 break
             if task is None:
@@ -139,6 +143,11 @@ class Coordinator:
             for number, trial in chosen.items()
         ]
 
+    def _known_epochs(self, trial: Trial, plan: Plan) -> Iterator[Epoch]:
+        self._recorder.take_arrivals()
+        awaited = self._recorder.awaited
+        return itertools.takewhile(lambda e: e.checkpoint not in awaited, self._store.ahead(trial, plan))
+
     def _reopen(self, task: Task) -> bool:
         """Takes the epochs that other trials have trained. Returns whether there is more to do."""
         trial = task.trial = task.trial.changed(status="running", reason="")
@@ -146,7 +155,7 @@ class Coordinator:
             self._new_trials.proposer.started(trial)
         if self.stops.for_trial(trial):
             self.end(task, "pruned", ASKED)
-        for epoch in () if self.reports_reuse else self._store.ahead(trial, task.plan):
+        for epoch in () if self.reports_reuse else self._known_epochs(trial, task.plan):
             if task.trial.is_open:
                 self._append(task, epoch)
         if task.trial is not trial:
@@ -160,7 +169,7 @@ class Coordinator:
             history = trial.history[: (trial.best_epoch or 0) + 1]
         else:
             self._commit(task)
-            history = trial.history + (reused := tuple(self._store.ahead(trial, task.plan)))
+            history = trial.history + (reused := tuple(self._known_epochs(trial, task.plan)))
         checkpoints = tuple(epoch.checkpoint for epoch in history)
         lost = self._recorder.checkpoints.bring_start(checkpoints, task.purpose == "train")
         task.step = Step(max(1, lost + (task.purpose == "train")), task.purpose == "score")
@@ -169,7 +178,10 @@ class Coordinator:
         purpose: Purpose = "score" if task.purpose in ("refit", "score refit") else task.purpose
         owner = owner_name(self.job.sweep_id, trial.trial)
         return Assignment(
-            trial.drawn, checkpoints, reused, trial.microbatch, purpose, owner=owner, recorded=history
+            *(trial.drawn, checkpoints, reused, trial.microbatch, purpose),
+            owner=owner,
+            recorded=history,
+            writes_behind=bool(self.job.allocation.gpus),  # a CPU has no time to spare for it
         )
 
     def received(self, task: Task, outcome: Report | Epoch | Failure) -> bool:
@@ -177,6 +189,7 @@ class Coordinator:
         self.stops.listen()
         if isinstance(outcome, Report):
             self._recorder.checkpoints.add(outcome.files)
+            self._recorder.awaited.expect(outcome.awaited)
             self._note(outcome)
             self._enter_replaced(task, outcome)
             if task.purpose == "train" and (metric := task.trial.goal.metric) not in outcome.metrics:
@@ -307,6 +320,7 @@ class Coordinator:
     def close(self) -> None:
         """Records that the trials still under way were interrupted."""
         reason = (self.why_ending or SPENT) if self.error is None else "the sweep was stopped"
+        self._recorder.forget_awaited()
         trials = self._recorder.trials
         for trial in [trial for trial in trials.values() if trial.status == "running"]:
             self._recorder.commit(trial.changed(status="interrupted", reason=reason))

@@ -43,22 +43,24 @@ class Means:
     threads: int  # of each
     nodes: int = 1
     spare_threads: int | None = None  # for a last task, where the machine is the sweep's own
+    card_share: float = 1.0
 
     @classmethod
-    def of(cls, sweep: Sweep, nodes: list[Node], is_own: bool) -> "Means":
+    def of(cls, sweep: Sweep, nodes: list[Node], is_own: bool, given: Allocation | None = None) -> "Means":
         """`is_own` says that nothing else runs on the nodes."""
-        given = Allocation.of(sweep.resources, nodes)
+        given = given or Allocation.of(sweep.resources, nodes)
         workers = max(1, min(given.trials_on(nodes), sweep.search.max_concurrent or MAX_TRIALS))
         threads, may_spread = max(1, int(given.cpus)), is_own and not given.gpus and given.workers == 1
         spare = min(_MOST_THREADS, int(workers * given.cpus)) if may_spread else 0
         used = max(1, sum(given.workers_on(node) > 0 for node in nodes))
         device = "cuda" if given.gpus else "cpu"
-        return cls(device, workers, threads, used, spare if spare > threads else None)
+        return cls(device, workers, threads, used, spare if spare > threads else None, given.gpus or 1.0)
 
     @property
     def speed(self) -> float:
         """A worker's multiply-adds a second, at a guess."""
-        return MULTIPLY_ADDS_A_SECOND[self.device] * (_speed_up(self.threads) if self.device == "cpu" else 1)
+        part = _speed_up(self.threads) if self.device == "cpu" else self.card_share
+        return MULTIPLY_ADDS_A_SECOND[self.device] * part
 
     @property
     def last_speed_up(self) -> float:
@@ -116,10 +118,12 @@ class Costs:
     def _cached_cuts(self, backbone: str, limit: int | None) -> dict[int, int]:
         """The bytes of an image at each cut that is kept, by the layers before it."""
         job, info = self._job, self._job.models[backbone]
-        sizes = [values * self._value_bytes for values in info.cut_values] if job.sweep.cache else []
+        paying = job.cuts(backbone, limit) if job.sweep.cache else ()
+        values = zip(info.cuts, info.cut_values, strict=False)
+        cuts = [(cut.layers_before, count * self._value_bytes) for cut, count in values if cut in paying]
         budget = allowance.share_of_budget(job.sweep, job.models, backbone)
-        kept = allowance.fitting(sizes, budget, allowance.stored_rows(job.sweep, job.catalog, limit))
-        cuts = [(cut.layers_before, size) for cut, size in zip(info.cuts, sizes, strict=False)]
+        rows = allowance.stored_rows(job.sweep, job.catalog, limit)
+        kept = allowance.fitting([size for _, size in cuts], budget, rows)
         return dict(cuts[len(cuts) - kept :])
 
     def cached_bytes(self, config: Config) -> int:
@@ -156,7 +160,8 @@ class Costs:
     def _reckoned(self, config: Config, stage: Stage, with_val: bool) -> float:
         info, cut, views = self._job.models[config.backbone], self._cut(config, stage), self._views(config)
         each, work = self.forward(config.backbone) / self._work(config.backbone), info.multiply_adds
-        decoding = 0 if self._job.catalog.reader == "decoded" else self._decoding
+        is_decoded = self._job.catalog.decodes_once(self._job.sweep.intake(config).image_size)
+        decoding = 0 if is_decoded else self._decoding
         val = self.images("val", None)
         seconds = _EPOCH_SECONDS + (0 if with_val else val * (each * sum(work[cut:]) + decoding * (not cut)))
         if stage.training is None:

@@ -120,10 +120,9 @@ class Backbones:
         """As `thawtune predict` would run its export here."""
         import copy
 
-        import torch
-
+        from thawtune.trainables.backend.cuda_build import best_device
         from thawtune.trainables.models.measuring import forward_seconds
         from thawtune.trainables.models.tracing import example_images
 
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = best_device()
         return forward_seconds(copy.deepcopy(network).to(device), example_images(1, size).to(device), None)

@@ -10,9 +10,11 @@ from thawtune.search.scheduling.costs import Costs, Means
 from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.rungs import Rungs
 from thawtune.search.scheduling.trial_queue import recipes_of
+from thawtune.search.store.checkpoint_store import checkpoint_budget
 from thawtune.spaces.config import backbone_name
 from thawtune.spaces.plan import Plan, Stage
 from thawtune.spaces.units import duration_text, size_text
+from thawtune.trainables.backend.hardware import ON_A_CPU
 from thawtune.trainables.cache.allowance import stored_rows
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.pictures import UnreadableError, View, viewed
@@ -63,7 +65,7 @@ def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: Costs, mea
     from thawtune.trainables.backend.numerics import Numerics, make_channels_last
     from thawtune.trainables.models.measuring import image_seconds
 
-    numerics = Numerics.choose(job.sweep.precision.replace("fp16", "fp32"), job.allocation)
+    numerics = Numerics.choose(ON_A_CPU.get(job.sweep.precision, job.sweep.precision), job.allocation)
     threads = torch.get_num_threads()
     sizes = job.sweep.full_space.extremes("image_size")
     size = min(sizes, key=lambda size: size or job.sweep.data.image_size)
@@ -115,7 +117,7 @@ def _run_folder_bytes(job: Job, stages: Expected, workers: int) -> int:
     # The best trials and the running ones keep their checkpoints, whatever the budget.
     needed = (8 + 4 * workers) * max(trained_bytes(plan, stage) for plan, stage, _ in stages)
     inputs = sum({info.digest: 4 * info.parameters for info in job.models.values()}.values())
-    return inputs + int(min(written, max(needed, job.sweep.budgets.checkpoints)))
+    return inputs + int(min(written, max(needed, checkpoint_budget(job, workers))))
 
 
 def _cache_bytes(job: Job, plans: list[Plan], costs: Costs) -> int:
@@ -123,15 +125,16 @@ def _cache_bytes(job: Job, plans: list[Plan], costs: Costs) -> int:
     cached = {plan.config.backbone: plan.config for plan in plans if costs.tables(plan, False)}.values()
     frozen = sum(costs.cached_bytes(c) * stored_rows(sweep, catalog, c.train_limit) for c in cached)
     sizes = {sweep.data.image_size, *(sweep.intake(plan.config).image_size for plan in plans)}
-    decoded = sum(map(len, catalog.splits.values())) if catalog.reader == "decoded" else 0
-    return frozen + decoded * sum(3 * size**2 for size in sizes)
+    images = sum(map(len, catalog.splits.values()))
+    return frozen + images * sum(3 * size**2 for size in sizes if catalog.decodes_once(size))
 
 
 def estimate(job: Job, grid: Grid | None, networks: "dict[str, nn.Module]", means: Means) -> Estimate:
     from thawtune.trainables.backend.numerics import gains_by_bf16
 
     sweep, is_cpu = job.sweep, means.device == "cpu"
-    is_full = sweep.precision == "fp32" or (sweep.precision == "auto" and is_cpu and not gains_by_bf16("cpu"))
+    is_full = sweep.precision in ("fp32", "tf32")
+    is_full |= sweep.precision == "auto" and is_cpu and not gains_by_bf16("cpu")
     costs = Costs(job, means, decoding_seconds(job.catalog), 4 if is_full else 2)
     if is_cpu:
         _time_networks(job, networks, costs, means)

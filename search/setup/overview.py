@@ -12,9 +12,10 @@ from thawtune.spaces.errors import InputError, some
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import size_text
-from thawtune.trainables.backend.hardware import Allocation, check_fits, this_machine
+from thawtune.trainables.backend.hardware import ON_A_CPU, check_fits, free_card_bytes, this_machine
 from thawtune.trainables.cache import allowance
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.runtime.job import Job
 
 _SHOWN_CLASSES = 30
 
@@ -23,12 +24,13 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
     prepared = prepare(sweep, code_folder)
     sweep = prepared.sweep
     catalog, space, machine = prepared.catalog, sweep.full_space, [this_machine()]
-    job = prepared.job("", Folder("."), Allocation.of(sweep.resources, machine))
+    job = prepared.job("", Folder("."), prepared.allocation(machine, free_card_bytes()))
     try:
         check_fits(job.allocation, machine[0])
     except InputError as error:  # the plan may be for a cluster
         prepared.warnings.append(str(error))
-    expected = estimate(job, prepared.grid, prepared.networks, Means.of(sweep, machine, is_own=True))
+    means = Means.of(sweep, machine, is_own=True, given=job.allocation)
+    expected = estimate(job, prepared.grid, prepared.networks, means)
     plan = prepared.grid.first[0] if prepared.grid else prepared.compile(space.typical(sweep.epochs))
     layers = prepared.models[plan.config.backbone].layers
     units = layers.units(plan.config.unfreeze_unit)
@@ -52,23 +54,23 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         "config": plan.config.active(sweep.epochs),
         "estimate": {"seconds": round(expected.seconds), "text": str(expected)}
         | {"run_folder_bytes": expected.run_folder, "cache_bytes": expected.node_cache},
-        **_stages_and_cache(prepared, plan),
+        **_stages_and_cache(prepared, job, plan),
     }
 
 
-def _stages_and_cache(prepared: Prepared, plan: Plan) -> dict[str, Any]:
+def _stages_and_cache(prepared: Prepared, job: Job, plan: Plan) -> dict[str, Any]:
     from thawtune.trainables.backend.numerics import Numerics
     from thawtune.trainables.cache import frozen_output
 
     sweep, catalog, info = prepared.sweep, prepared.catalog, prepared.models[plan.config.backbone]
     intake, backbone = sweep.intake(plan.config), plan.config.backbone
-    allocation = Allocation.of(sweep.resources, [this_machine()])
-    # fp16 and bf16 take the same room, and this machine need not be the one with the GPU.
-    precision = Numerics.choose(sweep.precision.replace("fp16", "bf16"), allocation).precision
-    numerics = Numerics("cpu", precision.replace("fp16", "bf16"), 1)
+    # This machine need not be the one with the GPU.
+    precision = Numerics.choose(ON_A_CPU.get(sweep.precision, sweep.precision), job.allocation).precision
+    numerics = Numerics("cpu", ON_A_CPU.get(precision, precision), 1)
     rows, network = allowance.stored_rows(sweep, catalog, intake.limit), prepared.networks[backbone]
     budget = allowance.share_of_budget(sweep, prepared.models, backbone)
-    columns = frozen_output.choose_columns(network, info.cuts, intake.image_size, numerics, budget, rows)
+    cuts = job.cuts(backbone, intake.limit)
+    columns = frozen_output.choose_columns(network, cuts, intake.image_size, numerics, budget, rows)
     stages = []
     for stage in plan.stages:
         column = frozen_output.column_for(allowance.frozen_depth(stage, info.layers), columns)

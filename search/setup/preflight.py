@@ -23,10 +23,10 @@ def live_nodes() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def _probe() -> Callable[..., tuple[str, str]]:
+def _probe() -> Callable[..., Any]:
     # A local function travels by value, so it also runs where thawtune is not installed.
-    def probe(version: str, files: list[str], out: str, mark: str, precision: str, *given: Any) -> Any:
-        """A problem, or the key of the node's numerics."""
+    def probe(version: str, files: list[str], out: str, mark: str, numerics: Any, *given: Any) -> Any:
+        """A problem, or the key of the node's numerics and the free memory of its GPUs."""
         import importlib.metadata
         import os
 
@@ -37,7 +37,7 @@ def _probe() -> Callable[..., tuple[str, str]]:
             del os.environ["CUDA_VISIBLE_DEVICES"]
 
         from thawtune.spaces.errors import ThawtuneError
-        from thawtune.trainables.backend.hardware import Allocation
+        from thawtune.trainables.backend.hardware import Allocation, free_card_bytes
         from thawtune.trainables.backend.numerics import Numerics
         from thawtune.trainables.io.storage import Folder, locate
 
@@ -59,41 +59,47 @@ def _probe() -> Callable[..., tuple[str, str]]:
             fix = "Give --out a shared mount, or an s3:// address for which the node has credentials"
             return f"cannot write to the run folder {out}. {fix}", ""
         try:
-            return "", Numerics.choose(precision, Allocation(*given)).key
+            return "", (Numerics.choose(allocation=Allocation(*given), **numerics).key, free_card_bytes())
         except ThawtuneError as error:
             return f"cannot train: {error}", ""
 
     return probe
 
 
-def check_nodes(sweep: Sweep, catalog: Catalog, folder: Folder, allocation: Allocation) -> list[str]:
-    """Returns the keys of the numerics of the nodes that can hold a worker."""
+def check_nodes(
+    sweep: Sweep, catalog: Catalog, folder: Folder, allocation: Allocation
+) -> list[tuple[str, int]]:
+    """For each node that can hold a worker: the key of its numerics, and what its fullest GPU has free."""
     nodes = [node for node in ray.nodes() if node["Alive"] and allocation.workers_on(node["Resources"])]
     files = list({split.entries[end].location for split in catalog.splits.values() for end in (0, -1)})
     mark = f"{lease.LEASES}/{uuid.uuid4().hex}.probe"
     version = importlib.metadata.version("thawtune")
-    arguments = (version, files, folder.location, mark, sweep.precision, *astuple(allocation))
+    numerics = {"precision": sweep.precision, "own_convolutions": sweep.own_convolutions}
+    arguments = (version, files, folder.location, mark, numerics, *astuple(allocation))
     probe = ray.remote(num_cpus=0, max_calls=1)(_probe())
     folder.write(mark, b"probe")
-    numerics = []
+    found = []
     try:
         places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
         calls = [probe.options(scheduling_strategy=place).remote(*arguments) for place in places]
         for node, call in zip(nodes, calls, strict=True):
             name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, id {node['NodeID'][:8]})"
             try:
-                problem, key = ray.get(call, timeout=PROBE_SECONDS)
+                problem, facts = ray.get(call, timeout=PROBE_SECONDS)
             except ray.exceptions.GetTimeoutError:
                 ray.cancel(call)
                 fix = "See raylet.err there. Ray cannot start one from a Python with a space in its path"
-                problem, key = f"has not answered from a worker in {PROBE_SECONDS} s. {fix}", ""
+                problem, facts = f"has not answered from a worker in {PROBE_SECONDS} s. {fix}", ""
             except ray.exceptions.RayTaskError as error:
-                problem, key = f"cannot load thawtune ({error.cause}). Install it there as on the driver", ""
+                problem, facts = (
+                    f"cannot load thawtune ({error.cause}). Install it there as on the driver",
+                    "",
+                )
             except ray.exceptions.RayError:
                 continue  # the node has just gone away
             if problem:
                 raise InputError(f"The node {name} {problem.rstrip('.')}.")
-            numerics.append(key)
+            found.append(facts)
     finally:
         folder.delete(mark)
-    return numerics
+    return found

@@ -3,6 +3,7 @@
 import itertools
 import random
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from thawtune.search.scheduling.costs import Means
 from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.timetable import with_fit_defaults
 from thawtune.search.setup.backbones import Backbones
+from thawtune.search.setup.sharing import allocation_for
 from thawtune.search.store.records import Goal, SweepRecord, now
 from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.errors import InputError, suggest
@@ -20,7 +22,7 @@ from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.section import plain_word
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.unfreezing import check_patterns
-from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.backend.hardware import Allocation, Node, checked_resources
 from thawtune.trainables.cache.allowance import frozen_depth
 from thawtune.trainables.data.catalog import Catalog, build_catalog, checked_catalog, draft_catalog
 from thawtune.trainables.data.listing import Listing
@@ -89,6 +91,19 @@ class Prepared:
             first = next(iter(self.models.values()))
             self.catalog = build_catalog(self.listing, self.sweep.data, self.sweep.seed, first)
 
+    def allocation(self, nodes: list[Node], free_card_bytes: int) -> Allocation:
+        search = self.sweep.search
+        configs = (
+            len(self.grid)
+            if self.grid
+            else search.trial_limit
+            if search.is_fit
+            else self.sweep.full_space.size
+        )
+        return allocation_for(
+            self.sweep, self.models, min(search.trial_limit, configs), nodes, free_card_bytes
+        )
+
     def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:
         depths = None
         if self.grid is not None and self.grid.is_one_batch:
@@ -102,10 +117,16 @@ class Prepared:
         return Job(plain, sweep_id, folder, self.catalog, self.models, code, allocation, depths)
 
 
-def prepare(sweep: Sweep, code_folder: str | None, means: Means | None = None) -> Prepared:
-    """A fit needs its `means`."""
+def prepare(
+    sweep: Sweep,
+    code_folder: str | None,
+    means: Means | None = None,
+    head_start: Callable[[Sweep, Catalog], None] | None = None,
+) -> Prepared:
+    """A fit needs its `means`. `head_start` is called after the quick checks, before the slow ones."""
     if sweep.search.is_fit and means is None:
         raise InputError("search.algorithm: for `fit`, use the command `thawtune fit` on this sweep.")
+    warnings = checked_resources(sweep.resources)
     # A pack or a stored Dataset has to hold the largest size.
     largest = max(size or sweep.data.image_size for size in sweep.full_space.extremes("image_size"))
     listing = list_data(sweep.data.model_copy(update={"image_size": largest}))
@@ -114,6 +135,8 @@ def prepare(sweep: Sweep, code_folder: str | None, means: Means | None = None) -
         sweep = with_fit_defaults(sweep, len(listing.entries), classes, means)
     catalog = draft_catalog(listing, sweep.data, sweep.seed)
     factories = import_factories(sweep, code_folder)
+    if head_start is not None:
+        head_start(sweep, catalog)
     backbones = Backbones(sweep, catalog, factories)
     with signal_handlers_kept():
         if means is None:
@@ -131,7 +154,7 @@ def prepare(sweep: Sweep, code_folder: str | None, means: Means | None = None) -
     if min(map(len, catalog.splits.values())) < sweep.resources.workers:
         raise InputError(f"resources.workers: a split has fewer than {sweep.resources.workers} images.")
     goal = _goal(sweep, list(models.values()))
-    warnings = catalog.warnings + backbones.notes + _skew(catalog, goal) + _idle_keys(sweep)
+    warnings += catalog.warnings + backbones.notes + _skew(catalog, goal) + _idle_keys(sweep)
     sweep = _with_rates(sweep, models)
     return Prepared(
         sweep, code_folder, listing, catalog, factories, models, goal, warnings, backbones.networks

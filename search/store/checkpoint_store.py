@@ -9,6 +9,7 @@ from thawtune.spaces.errors import DamagedFileError
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, Part, checkpoint_file, checkpoint_of
 from thawtune.trainables.io.storage import PARTIAL, Folder
+from thawtune.trainables.runtime.job import Job
 
 KEPT_TRIALS = 3
 SWA_EPOCHS = 3
@@ -27,8 +28,17 @@ def _files(checkpoint: str, parts: Sequence[Part]) -> list[str]:
     return [checkpoint_file(checkpoint, part) for part in parts]
 
 
-def _sizes(folder: Folder) -> dict[str, int]:
+def checkpoint_sizes(folder: Folder) -> dict[str, int]:
     return {f"{CHECKPOINTS}/{name}": size for name, size in folder.sizes(CHECKPOINTS).items()}
+
+
+def checkpoint_budget(job: Job, workers: int) -> int:
+    """The sweep's own. Or else room for what is always kept, and for a fork a worker and two more."""
+    budgets = job.sweep.budgets
+    weights = 4 * max(info.parameters for info in job.models.values())
+    # In units of the weights; with Adam's state a checkpoint has three.
+    room = (8 + 4 * workers + 3 * (workers + 2)) * weights
+    return max(budgets.checkpoints, room if budgets.may_grow else 0)
 
 
 class Forks:
@@ -74,9 +84,9 @@ class Forks:
 
 class CheckpointStore:
     def __init__(self, folder: Folder, budget: int, epochs: int, older: Sequence[Folder]) -> None:
-        self._folder, self._budget, self._epochs = folder, budget, epochs
-        self._sizes = _sizes(folder)
-        self._older = {name: old for old in older for name in _sizes(old)}
+        self._folder, self.budget, self._epochs = folder, budget, epochs
+        self._sizes = checkpoint_sizes(folder)
+        self._older = {name: old for old in older for name in checkpoint_sizes(old)}
         self._spared: set[str] = set()  # what no record accounts for
         self.refit: Refit | None = None
 
@@ -97,7 +107,7 @@ class CheckpointStore:
         """Copies what only a reused sweep has, so that this run folder stands alone."""
         for name in (self._older.keys() & set(names)) - self._sizes.keys():
             old = self._older.pop(name)
-            if (size := _sizes(old).get(name)) is not None:
+            if (size := checkpoint_sizes(old).get(name)) is not None:
                 self._folder.upload(name, old / name)
                 self._sizes[name] = size
 
@@ -134,12 +144,12 @@ class CheckpointStore:
 
     def tidy(self, trials: Sequence[Trial], forks: Iterable[str]) -> None:
         """Keeps what is needed, and within the budget: forks, the next best trials, then small files."""
-        if sum(self._sizes.values()) <= self._budget:
+        if sum(self._sizes.values()) <= self.budget:
             return
         order, known = ranked(trials), self._known(trials).union(self.refit.checkpoints if self.refit else ())
         sizes = {name: size for name, size in self._sizes.items() if checkpoint_of(name) in known}
         kept = sizes.keys() & self._needed(trials, order)
-        room = self._budget - sum(sizes[name] for name in kept)
+        room = self.budget - sum(sizes[name] for name in kept)
         # A fork's weights and state are of use only together.
         wanted = [_files(checkpoint, _RESUMABLE) for checkpoint in forks]
         wanted = [names for names in wanted if all(name in sizes for name in names)]
@@ -162,7 +172,7 @@ class CheckpointStore:
 
     def drop_strays(self, trials: Sequence[Trial], owners: Container[str]) -> None:
         """Removes what these owners' workers wrote for epochs that no record has. Any other file stays."""
-        self._sizes, known = _sizes(self._folder), self._known(trials)
+        self._sizes, known = checkpoint_sizes(self._folder), self._known(trials)
         for name in self._sizes.keys() - self._spared:
             checkpoint = checkpoint_of(name)
             if name.endswith(PARTIAL) or (

@@ -32,7 +32,7 @@ class EpochStore:
         data = (job.catalog.key, intake.image_size, intake.augment)
         # Which cuts are cached may change the last bits of a result.
         share = share_of_budget(sweep, job.models, plan.config.backbone)
-        cache: tuple[Any, ...] = (share, [cut.module for cut in info.cuts])
+        cache: tuple[Any, ...] = (share, [cut.module for cut in job.cuts(plan.config.backbone, intake.limit)])
         if any(map(sweep.full_space.has, OPTIONAL_KEYS)):
             cache += (stored_rows(sweep, job.catalog, intake.limit),)
         own = job.sweep_id if sweep.runs_user_code else None  # such code may be edited between sweeps

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-from thawtune.search.store.checkpoint_store import CheckpointStore
+from thawtune.search.store.awaited import AwaitedFiles
+from thawtune.search.store.checkpoint_store import CheckpointStore, checkpoint_budget
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.records import Pace, Refit, Summary, Trial, ranked
 from thawtune.search.store.run_folder import EVENTS, RunFolder
@@ -14,15 +15,19 @@ from thawtune.trainables.io.checkpoint_names import owner_name
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.runtime.job import Job
 
+WRITING_SECONDS = 120.0  # after which a file that has not arrived is taken for lost
+
 
 class Recorder:
     def __init__(self, folder: RunFolder, lease: Lease, job: Job, older: Sequence[Folder]) -> None:
-        self._folder, self._lease, self._sweep_id, sweep = folder, lease, job.sweep_id, job.sweep
-        self.checkpoints = CheckpointStore(folder.files, sweep.budgets.checkpoints, sweep.epochs, older)
+        self._folder, self._lease, self._sweep_id, self._job = folder, lease, job.sweep_id, job
+        self.checkpoints = CheckpointStore(folder.files, checkpoint_budget(job, 1), job.sweep.epochs, older)
+        self.awaited = AwaitedFiles(folder.files)
         self._events = Folder(folder.files / EVENTS)
         recorded, rebuilt = folder.recorded_and_rebuilt()
         earlier = sorted(recorded + rebuilt, key=lambda trial: trial.trial)
         self.trials = {trial.trial: trial for trial in earlier}
+        self._stored = dict(self.trials)  # as the folder has them, which is without the awaited epochs
         self.rebuilt = [trial.trial for trial in rebuilt]
         self.forks: Callable[[], Iterable[str]] = list
         self.pace: Callable[[], Pace] | None = None
@@ -44,8 +49,14 @@ class Recorder:
         self.checkpoints.drop_strays(list(self.trials.values()), owners)
 
     def commit(self, trial: Trial) -> None:
+        storable = self.awaited.storable(trial)
+        if storable is trial or storable != self._stored.get(trial.trial):
+            self._store(storable)
+        self.trials[trial.trial] = trial
+
+    def _store(self, trial: Trial) -> None:
         self._lease.check()
-        before = self.trials.get(trial.trial)
+        before = self._stored.get(trial.trial)
         logged = 0 if before is None else before.epochs
         if before is None and trial.history:  # no view may know of a trial that has no record
             self._folder.commit_trial(
@@ -54,8 +65,32 @@ class Recorder:
         if trial.epochs > logged:  # first, so that after a crash the same file is written again
             write_events(self._events, trial, logged)
         self._folder.commit_trial(trial)
-        self.trials[trial.trial] = trial
+        self._stored[trial.trial] = trial
         self._stale = True
+
+    def _held_back(self) -> list[Trial]:
+        return [trial for number, trial in self.trials.items() if trial is not self._stored[number]]
+
+    def take_arrivals(self, now: bool = False) -> None:
+        """Stores the epochs whose files have become whole."""
+        if files := self.awaited.arrivals(now):
+            self.checkpoints.add(files)
+            for trial in self._held_back():
+                self.commit(trial)
+
+    def await_files(self, is_stopped: Callable[[], bool]) -> None:
+        """Of the trials that have ended in good order. The workers of the others may be gone."""
+        self.take_arrivals(now=True)
+        while any(trial.status in ("completed", "pruned", "interrupted") for trial in self._held_back()):
+            if is_stopped() or self.awaited.seconds > WRITING_SECONDS:
+                return
+            time.sleep(0.01)
+            self.take_arrivals()
+
+    def forget_awaited(self) -> None:
+        """Once the workers have stopped, an epoch without its files is one that was in flight."""
+        self.take_arrivals(now=True)
+        self.trials.update(self._stored)
 
     def commit_refit(self, refit: Refit) -> None:
         self._lease.check()
@@ -64,18 +99,21 @@ class Recorder:
         self._stale = True
 
     def refresh(self) -> None:
+        self.take_arrivals()
         if self._stale and time.monotonic() >= self._due:
             self.publish("running")
 
     def publish(self, state: Literal["running", "finished", "stopped"], message: str = "") -> None:
         self._lease.check()
-        trials = [self.trials[number] for number in sorted(self.trials)]
+        trials = [self._stored[number] for number in sorted(self._stored)]
         self.checkpoints.bring_needed(trials)
         began = time.thread_time()
         if self.pace is not None:
             self._folder.write_pace(self.pace())
         self._folder.write_views(Summary(state=state, message=message, trials=trials))
         self._stale = False
+        workers = sum(trial.status == "running" for trial in trials)
+        self.checkpoints.budget = max(self.checkpoints.budget, checkpoint_budget(self._job, workers))
         # Only now, so that the summary never names a winner whose weights are gone.
         self.checkpoints.tidy(trials, self.forks())
         # Both grow with the sweep, and get a twentieth of the driver's time at most.

@@ -107,6 +107,12 @@ def holds(config):
     return [Hold()]
 
 
+def note_threads(config):
+    if "RANK" in os.environ:
+        Path(config.marks, f"threads {torch.get_num_threads()}").touch()
+    return []
+
+
 def rank_digests(config):
     """Every rank writes a hash of its weights after each epoch."""
     from composer import Callback
@@ -146,3 +152,7 @@ class Colours(nn.Module):
 
 def colours(config, num_classes):
     return Colours(num_classes)
+
+
+def inverted(config):
+    return lambda image: 255 - image

@@ -26,6 +26,7 @@ with servers.cluster(pathlib.Path.cwd(), 1, dashboard) as nodes, connected(nodes
 """
 RUN = [*COMMAND, "run", "sweep.yaml", "--out", "run"]
 STARTS = {
+    "embedded": RUN,
     "embedded with two ranks": [*RUN, "--set", "resources.workers=2"],
     "embedded with its dashboard": [*RUN, "--ray-dashboard"],
     "the tests' cluster": [sys.executable, "-c", TEST_CLUSTER, "plain"],

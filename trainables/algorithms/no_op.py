@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from composer import Algorithm, Event, Logger, State
+from composer.core import Precision
 
 from thawtune.trainables.models.classifier import last_linear
 
@@ -17,9 +18,13 @@ class NoOpModel(Algorithm):
     find_unused_parameters = True
 
     def match(self, event: Event, state: State) -> bool:
-        return event == Event.INIT
+        return event in (Event.INIT, Event.FIT_START)
 
     def apply(self, event: Event, state: State, logger: Logger) -> None:
+        if state.precision == Precision.AMP_FP16:  # its loss scaler raises where there are no gradients
+            state.precision = Precision.FP32
+        if event == Event.FIT_START:
+            return
         classifier = state.model.get_submodule(last_linear(state.model))
 
         def forward(batch: Any, outputs: torch.Tensor | None = None) -> torch.Tensor:

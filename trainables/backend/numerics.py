@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
-from thawtune.spaces.errors import InputError
 from thawtune.spaces.plan import digest
-from thawtune.trainables.backend.hardware import Allocation
-from thawtune.trainables.backend.small_convolutions import SmallConvolutions
+from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.cuda_build import best_device
+from thawtune.trainables.backend.hardware import Allocation, check_precision
+from thawtune.trainables.backend.small_convolutions import SmallConvolutions, is_amd_with_avx512
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_ARITHMETIC = "0.1.2"  # to be raised by a release that changes the numbers that a stage gives
+_ARITHMETIC = "0.5.0"  # to be raised by a release that changes the numbers that a stage gives
 _LIBRARIES = ("torch", "torchvision", "timm", "composer", "pillow", "numpy")
 
 
@@ -40,31 +41,38 @@ class Numerics:
     device: str
     precision: str
     threads: int
+    own_convolutions: bool = True
 
     @classmethod
-    def choose(cls, precision: str, allocation: Allocation) -> "Numerics":
-        device = "cuda" if allocation.gpus and torch.cuda.is_available() else "cpu"
+    def of(cls, sweep: Sweep, allocation: Allocation) -> "Numerics":
+        return cls.choose(sweep.precision, allocation, sweep.own_convolutions)
+
+    @classmethod
+    def choose(cls, precision: str, allocation: Allocation, own_convolutions: bool = True) -> "Numerics":
+        device = best_device() if allocation.gpus else "cpu"
         if precision == "auto":
             precision = "bf16" if gains_by_bf16(device) else "fp16" if device == "cuda" else "fp32"
-        if precision == "fp16" and device == "cpu":
-            raise InputError("precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
-        return cls(device, precision, max(1, int(allocation.cpus)))
+        check_precision(precision, has_gpu=device != "cpu")
+        return cls(device, precision, max(1, int(allocation.cpus)), own_convolutions)
 
     @functools.cached_property
     def key(self) -> str:
         """Equal where the same epoch gives the same numbers."""
-        if self.device == "cuda":
-            hardware = torch.cuda.get_device_name()
+        if self.device != "cpu":
+            hardware = f"{torch.cuda.get_device_name()}, TF32 {self.precision == 'tf32'}"
         else:
             hardware = f"{torch.backends.cpu.get_cpu_capability()} {has_bf16('cpu')} {self.threads}"
+            hardware += f" {is_amd_with_avx512()} {self.own_convolutions}"
         return digest(self.precision, hardware, [_ARITHMETIC, *map(importlib.metadata.version, _LIBRARIES)])
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
-        return autocast(self.device, self.precision, in_trial=True)
+        return autocast(self.device, self.precision, in_trial=True, own_convolutions=self.own_convolutions)
 
     def tune_process(self) -> None:
         """Sets up a process that does nothing but train."""
         torch.set_num_threads(self.threads)
+        if self.device != "cpu":  # PyTorch's default is TF32 for convolutions, and not for matrix products
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = self.precision == "tf32"
         if platform.libc_ver()[0] == "glibc":
             # glibc hands large blocks back to the kernel, so every step would fault its tensors in anew.
             mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
@@ -73,12 +81,15 @@ class Numerics:
 
 
 @contextlib.contextmanager
-def autocast(device: str, precision: str, in_trial: bool = False) -> Iterator[None]:
+def autocast(
+    device: str, precision: str, in_trial: bool = False, own_convolutions: bool = True
+) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if precision in _DTYPES:
             stack.enter_context(torch.autocast(device, _DTYPES[precision]))
         # A graph that a user records keeps plain convolutions, which suit any size and device.
-        if device == "cpu" and not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
+        is_recorded = torch.jit.is_tracing() or torch.compiler.is_compiling()
+        if own_convolutions and device == "cpu" and not is_recorded:
             stack.enter_context(SmallConvolutions(in_trial))
         yield
 

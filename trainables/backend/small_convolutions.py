@@ -5,19 +5,37 @@ Those are a network's last layers, which are the ones that fine-tuning trains.
 """
 
 import functools
+import sys
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from thawtune.trainables.backend import tap_products
 
-_MOST_OUTPUT_PIXELS = 16
-_MOST_INPUT_PIXELS = 64
-_MOST_POINTWISE_PIXELS = 64  # a 1 x 1 kernel needs no patches, so it gains on larger maps too
 _FEWEST_CHANNELS = 128
 Pair = tuple[int, int]
+
+
+@functools.cache
+def is_amd_with_avx512() -> bool:
+    """There MKL's fp32 products run at half the speed of oneDNN's convolution."""
+    is_wide = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_wide and "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+
+
+def _most_pixels(is_pointwise: bool, weight: torch.Tensor) -> int:
+    """Of the output, up to which products were measured to win. See benchmarks/convolutions.py."""
+    if not torch.is_autocast_enabled("cpu"):
+        return 16 if not is_amd_with_avx512() else 0 if is_pointwise else 4
+    if is_pointwise:  # it needs no patches
+        return 64
+    # On 7 x 7 pixels they lose forward, and win more than that back in the kernel's gradient.
+    trains_large = torch.is_grad_enabled() and weight.requires_grad and weight.shape[1] >= 512
+    return 49 if trains_large and is_amd_with_avx512() else 16
 
 
 @functools.cache
@@ -42,23 +60,29 @@ def _conv2d(by_taps: bool, images: torch.Tensor, weight: torch.Tensor, *rest: An
         return None
     (batch, _, *size), (filters, _, *kernel) = images.shape, weight.shape
     rows, columns = ((size[i] + 2 * padding[i] - kernel[i]) // stride[i] + 1 for i in (0, 1))
-    is_pointwise = kernel == [1, 1] and padding == (0, 0) and rows * columns <= _MOST_POINTWISE_PIXELS
-    is_small = 0 < rows * columns <= _MOST_OUTPUT_PIXELS and size[0] * size[1] <= _MOST_INPUT_PIXELS
-    if by_taps and is_small and not is_pointwise and tap_products.suits(size, kernel, stride, padding):
+    is_pointwise = kernel == [1, 1] and padding == (0, 0)
+    most = _most_pixels(is_pointwise, weight)
+    is_small = is_pointwise or size[0] * size[1] <= 4 * most
+    if not is_small or not 0 < rows * columns <= most:
+        return None
+    if by_taps and not is_pointwise and tap_products.suits(size, kernel, stride, padding):
         return tap_products.convolve(images, weight, bias)
     pixels, weight = images.permute(0, 2, 3, 1), weight.permute(0, 2, 3, 1)
     if is_pointwise:
         patches = pixels[:, :: stride[0], :: stride[1]] if stride != (1, 1) else pixels
-    elif is_small:
+    else:
         taps, part = _taps(tuple(size), tuple(kernel), stride, padding)
         patches = taps.to(images.dtype).expand(batch, -1, -1) @ pixels.flatten(1, 2)
         if len(taps) < rows * columns * kernel[0] * kernel[1]:  # a slice costs a copy of the gradient
             weight = weight[:, part[0], part[1]]
-    else:
-        return None
     matrix = weight.flatten(1)
     output = functional.linear(patches.reshape(batch * rows * columns, matrix.shape[1]), matrix, bias)
     return output.view(batch, rows, columns, filters).permute(0, 3, 1, 2)
+
+
+def _is_transformed() -> bool:
+    """torch.func and forward derivatives get PyTorch's own convolution."""
+    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
 
 
 class SmallConvolutions(TorchFunctionMode):
@@ -69,6 +93,8 @@ class SmallConvolutions(TorchFunctionMode):
         self._in_trial = in_trial
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_convolution = func is functional.conv2d and len(args) == 7
-        output = _conv2d(self._in_trial and tap_products.may_run(), *args) if is_convolution else None
+        output = None
+        if func is functional.conv2d and len(args) == 7 and not _is_transformed():
+            # In bf16, products by tap would round each partial sum.
+            output = _conv2d(self._in_trial and not torch.is_autocast_enabled("cpu"), *args)
         return func(*args, **(kwargs or {})) if output is None else output

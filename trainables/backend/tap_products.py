@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.autograd import forward_ad
 
 Sizes = Sequence[int]  # height, width
 
@@ -68,12 +67,6 @@ class _TapProducts(torch.autograd.Function):
             for tap, source, target, is_first in ctx.runs:
                 of_weight[:, tap].addmm_(slope[target].T, rows[source], beta=0 if is_first else 1)
         return of_rows, of_weight, None
-
-
-def may_run() -> bool:
-    """In bf16 they would round each partial sum. Nor do they serve torch.func or forward derivatives."""
-    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    return not torch.is_autocast_enabled("cpu") and not is_transformed
 
 
 def suits(size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes) -> bool:

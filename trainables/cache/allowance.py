@@ -2,12 +2,17 @@
 
 from collections.abc import Collection, Sequence
 
-from thawtune.spaces.layers import LayerMap
+from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.spaces.plan import Stage
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.models.info import ModelInfo
 
 ROW_HEADER = 64  # bytes, of which the first says whether the image was readable
+# What a device computes in the time that one value takes to come from the node cache. For a GPU that is
+# 10 trillion multiply-adds against 4 GB a second, and for a core 100 billion against 8 GB, in fp32.
+_WORTH_A_VALUE = {"gpu": 5000, "cpu": 50}
+_AT_HAND = 2**28  # values that stay in a device's own memory, from which they come at next to no cost
 
 
 def training_views(augment: str, has_transform: bool) -> int:
@@ -33,6 +38,19 @@ def share_of_budget(sweep: Sweep, backbones: Collection[str], backbone: str) -> 
     parts = [name.rpartition("@") for name in backbones]
     pixels = sum(int(side) ** 2 for name, _, side in parts if name == model)
     return int(sweep.budgets.frozen_output) // len({name for name, _, _ in parts}) * int(size) ** 2 // pixels
+
+
+def paying_cuts(info: ModelInfo, rows: int, image_size: int, has_gpu: bool) -> tuple[Cut, ...]:
+    """Those at which reading is quicker than computing. Nothing is timed, so that results repeat."""
+    if not info.cut_values:  # an older record does not have them
+        return info.cuts
+
+    def pays(cut: Cut, values: int) -> bool:
+        beyond_the_image = values - 3 * image_size**2 / 2  # whose values are half as large
+        price = beyond_the_image * _WORTH_A_VALUE["gpu" if has_gpu else "cpu"]
+        return rows * values <= _AT_HAND or sum(info.multiply_adds[: cut.layers_before]) >= price
+
+    return tuple(cut for cut, values in zip(info.cuts, info.cut_values, strict=True) if pays(cut, values))
 
 
 def fitting(sizes: Sequence[int], budget: int, rows: int) -> int:

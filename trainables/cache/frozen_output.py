@@ -1,5 +1,6 @@
 """The output of a network's frozen front, computed once per machine and shared by its trials."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from torch import nn
 from thawtune.spaces.layers import Cut
 from thawtune.spaces.plan import digest
 from thawtune.trainables.backend.numerics import Numerics
+from thawtune.trainables.backend.transfers import prefetched
 from thawtune.trainables.cache.allowance import ROW_HEADER, fitting
+from thawtune.trainables.cache.card_cache import CardCache
 from thawtune.trainables.cache.node_cache import has_rows, shared_rows
 from thawtune.trainables.data import augmentation
-from thawtune.trainables.data.loader import Feed, ImageFeed, Inputs, to_device
+from thawtune.trainables.data.loader import Feed, ImageFeed, Inputs
 from thawtune.trainables.io.tensor_files import tensors_digest
 from thawtune.trainables.models.cutting import capture
 from thawtune.trainables.models.tracing import evaluating, example_images
@@ -104,22 +107,31 @@ class FrozenOutput:
             feed.reader.unreadable.setdefault(feed.reader.split.entry(sample).name, "it cannot be decoded")
 
 
-def frozen_feed(tables: Sequence[FrozenOutput], at: Column, device: str) -> Feed:
+def frozen_feed(tables: Sequence[FrozenOutput], at: Column, device: str, card: CardCache | None) -> Feed:
     """From the table of the images and, where they are flipped at random, that of their mirror images."""
     plain, back = tables[0], np.argsort(at.order).tolist()
+    parts = [table.rows[:, plain.bytes[at]] for table in tables]
+
+    def chosen(ids: np.ndarray, draws: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The readable ids, and the table of each."""
+        ids = ids[plain.rows[ids, 0] == 1]
+        is_flipped = np.zeros(len(ids), bool) if draws is None else augmentation.is_flipped(draws[ids])
+        return ids, is_flipped * (len(tables) - 1)
+
+    def gathered(ids: np.ndarray, views: np.ndarray) -> Inputs:
+        content = np.empty((len(ids), at.size), np.uint8)
+        for row, sample, view in zip(content, ids.tolist(), views.tolist(), strict=True):
+            row[:] = parts[view][sample]
+        return ids, torch.from_numpy(content)
 
     def feed(batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
-        for ids in batches:
-            ids = ids[plain.rows[ids, 0] == 1]
-            content = np.empty((len(ids), at.size), np.uint8)
-            views = (
-                np.zeros(len(ids), int)
-                if draws is None
-                else augmentation.is_flipped(draws[ids]) * (len(tables) - 1)
-            )
-            for row, sample, view in zip(content, ids.tolist(), views.tolist(), strict=True):
-                row[:] = tables[view].rows[sample, plain.bytes[at]]
-            values = torch.from_numpy(content).view(at.dtype).view(len(ids), *at.shape)
-            yield ids, to_device(values, device).permute(back)
+        wanted = (chosen(ids, draws) for ids in batches)
+        contents: Iterator[Inputs]
+        if card is not None and (held := card.table((*tables, at), parts)) is not None:
+            contents = ((ids, card.rows(held, ids + views * len(plain.rows))) for ids, views in wanted)
+        else:
+            contents = prefetched(itertools.starmap(gathered, wanted), device)
+        for ids, content in contents:
+            yield ids, content.view(at.dtype).view(len(ids), *at.shape).permute(back)
 
     return feed

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import shutil
 import struct
 from collections.abc import Callable
 from pathlib import Path
@@ -54,6 +55,18 @@ def make_room() -> None:
         total += size
         if total > KEPT_BYTES and index >= 16:  # the newest belong to the sweeps that are running
             Path(path).unlink(missing_ok=True)
+
+
+def fits_cache(size: int) -> bool:
+    """For a table that can be done without. It leaves half of the cache to the others."""
+    return 2 * size <= KEPT_BYTES
+
+
+def has_room(size: int) -> bool:
+    """Whether the disk has, twice over."""
+    folder = cache_folder()
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    return 2 * size <= shutil.disk_usage(existing).free
 
 
 def has_rows(name: str) -> bool:

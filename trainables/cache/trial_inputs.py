@@ -42,9 +42,8 @@ class TrialInputs:
         if not self._obstacle and (self._info.name in context.factories or key not in context.columns):
             budget = share_of_budget(job.sweep, job.models, backbone)
             rows = stored_rows(job.sweep, job.catalog, intake.limit)
-            context.columns[key] = choose_columns(
-                network, self._info.cuts, intake.image_size, numerics, budget, rows
-            )
+            cuts = job.cuts(backbone, intake.limit)
+            context.columns[key] = choose_columns(network, cuts, intake.image_size, numerics, budget, rows)
         self._columns = [] if self._obstacle else context.columns[key]
         if self._columns:
             self._example = example_images(1, intake.image_size).to(numerics.device)
@@ -87,7 +86,7 @@ class TrialInputs:
         def cached(feed: ImageFeed, at: Column) -> Feed:
             table = self._context.frozen_output
             tables = [table(feed, self._backbone, self._config, self._columns, bool(v)) for v in range(views)]
-            return frozen_feed(tables, at, feed.device)
+            return frozen_feed(tables, at, feed.device, feed.card)
 
         feeds = [feed if column is None else cached(feed, column) for feed in images]
         return feeds[0] if len(feeds) == 1 else joined_feed(feeds[0], feeds[1], len(images[0].reader.split))

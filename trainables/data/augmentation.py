@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from thawtune.trainables.backend.transfers import to_device
+
 CROP_AREA = (0.35, 1.0)
 CROP_ASPECT = (3 / 4, 4 / 3)
 
@@ -21,7 +23,7 @@ def is_flipped(drawn: np.ndarray) -> np.ndarray:
 
 def flipped(images: torch.Tensor, which: np.ndarray) -> torch.Tensor:
     """Mirrors some of a uint8 batch, in place."""
-    chosen = torch.from_numpy(np.flatnonzero(which)).to(images.device)
+    chosen = to_device(torch.from_numpy(np.flatnonzero(which)), str(images.device))
     images[chosen] = images[chosen].flip(2)
     return images
 
@@ -57,7 +59,7 @@ def sampled(images: torch.Tensor, boxes: np.ndarray, flips: np.ndarray, size: in
     steps = (np.arange(size, dtype=np.float32) + 0.5) / size
     across = np.where(flips[:, None], 1 - steps, steps)
     x, y = boxes[:, :1] + boxes[:, 2:3] * across, boxes[:, 1:2] + boxes[:, 3:] * steps
-    xs, ys = (torch.from_numpy((2 * axis - 1).astype(np.float32)).to(images.device) for axis in (x, y))
+    xs, ys = to_device(torch.from_numpy((2 * np.stack([x, y]) - 1).astype(np.float32)), str(images.device))
     grid = torch.stack(torch.broadcast_tensors(xs[:, None, :], ys[:, :, None]), dim=3)
     source = images.permute(0, 3, 1, 2).float()
     pixels = functional.grid_sample(source, grid, padding_mode="border", align_corners=False)
@@ -76,7 +78,7 @@ def normalised(images: torch.Tensor, mean: Sequence[float], std: Sequence[float]
     """From sample, row, column, colour with values up to 255, to a model's input in channels_last."""
     count, height, width, _ = images.shape
     # Repeated along a row: broadcasting over three colours alone is not vectorised.
-    scale = torch.tensor([1 / (255 * s) for s in std], device=images.device).repeat(width)
-    shift = torch.tensor([-m / s for m, s in zip(mean, std, strict=True)], device=images.device).repeat(width)
+    colours = [[1 / (255 * s) for s in std], [-m / s for m, s in zip(mean, std, strict=True)]]
+    scale, shift = to_device(torch.tensor(colours).repeat(1, width), str(images.device))
     rows = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True).view(count, height, -1)
     return rows.mul_(scale).add_(shift).view(count, height, width, 3).permute(0, 3, 1, 2)

@@ -12,6 +12,7 @@ from thawtune.spaces.errors import InputError, some, suggest
 from thawtune.spaces.framing import Levels
 from thawtune.spaces.plan import digest
 from thawtune.spaces.sweep import Data
+from thawtune.trainables.cache.node_cache import fits_cache
 from thawtune.trainables.data.beton import BetonReader
 from thawtune.trainables.data.decoded import DecodedReader, decoded_table, undecodable
 from thawtune.trainables.data.levels import measure_levels
@@ -48,6 +49,11 @@ class Catalog:
 
     def counts(self, split: str) -> np.ndarray:
         return np.bincount(self.splits[split].labels, minlength=len(self.classes))
+
+    def decodes_once(self, image_size: int) -> bool:
+        """As against in every epoch."""
+        pixels = 3 * len(self.splits["train"]) * image_size**2
+        return self.reader == "decoded" or (self.reader == "shards" and fits_cache(pixels))
 
     def open(self, split: str, threads: int, view: View | None = None, limit: int | None = None) -> Reader:
         """`view` and `limit` are those of a trial that has its own."""

@@ -1,6 +1,6 @@
 """The default reader: images are decoded once per machine into a memory-mapped file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +12,7 @@ from thawtune.spaces.plan import digest
 from thawtune.trainables.cache.node_cache import shared_rows
 from thawtune.trainables.data.listing import Entry, Ticker
 from thawtune.trainables.data.pictures import UnreadableError, View, viewed
-from thawtune.trainables.data.split import Pixels, Reader, Split
+from thawtune.trainables.data.split import Reader, Split
 
 _CHUNK_BYTES = 2**24
 
@@ -27,18 +27,23 @@ def _content(entry: Entry) -> bytes:
     return content
 
 
-def decoded_table(entries: list[Entry], view: View, threads: int) -> np.ndarray:
-    """A row of `pixels` and `aspect` for each entry. An aspect of 0 marks one that does not decode."""
+def picture_table(
+    name: str, count: int, view: View, threads: int, files: Callable[[int, int], Callable[[int], bytes]]
+) -> np.ndarray:
+    """A row of `pixels` and `aspect` for each image. An aspect of 0 marks one that does not decode.
+
+    `files(start, stop)` gives the way to the file of each of those rows. `name` stands for all the files.
+    """
     row = np.dtype([("pixels", np.uint8, (view.side, view.side, 3)), ("aspect", np.float32)])
-    ticker = Ticker("Decoding images", len(entries))
+    ticker = Ticker("Decoding images", count)
 
     def compute(start: int, stop: int) -> np.ndarray:
-        rows = np.zeros(stop - start, row)
+        rows, content = np.zeros(stop - start, row), files(start, stop)
 
         def fill(first: int) -> None:
             for index in range(first, stop - start, threads):
                 try:
-                    rows[index] = viewed(_content(entries[start + index]), view)
+                    rows[index] = viewed(content(start + index), view)
                 except UnreadableError:
                     continue
 
@@ -47,9 +52,13 @@ def decoded_table(entries: list[Entry], view: View, threads: int) -> np.ndarray:
         ticker.at(stop)
         return rows.view(np.uint8)
 
-    name = f"images-{digest([entry.digest for entry in entries], view.key, PIL.__version__)}"
     chunk = min(512, max(1, _CHUNK_BYTES // row.itemsize))
-    return shared_rows(name, len(entries), row.itemsize, chunk, compute).view(row)[:, 0]
+    return shared_rows(name, count, row.itemsize, chunk, compute).view(row)[:, 0]
+
+
+def decoded_table(entries: list[Entry], view: View, threads: int) -> np.ndarray:
+    name = f"images-{digest([entry.digest for entry in entries], view.key, PIL.__version__)}"
+    return picture_table(name, len(entries), view, threads, lambda *_: lambda row: _content(entries[row]))
 
 
 def undecodable(entries: list[Entry], view: View, table: np.ndarray) -> dict[int, str]:
@@ -67,9 +76,4 @@ def undecodable(entries: list[Entry], view: View, table: np.ndarray) -> dict[int
 class DecodedReader(Reader):
     def __init__(self, split: Split, threads: int) -> None:
         super().__init__(split, threads)
-        self._table = decoded_table(split.entries, split.view, threads)
-
-    def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
-        for ids in batches:
-            rows = self.split.usable[ids]
-            yield Pixels(ids, self._table["pixels"][rows], self._table["aspect"][rows])
+        self.table = decoded_table(split.entries, split.view, threads)

@@ -7,17 +7,16 @@ import numpy as np
 import torch
 
 from thawtune.spaces.errors import InputError
+from thawtune.trainables.backend.transfers import prefetched, read_ahead, to_device
+from thawtune.trainables.cache.card_cache import CardCache
 from thawtune.trainables.data import augmentation
-from thawtune.trainables.data.split import Pixels, Reader
+from thawtune.trainables.data.split import Reader
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 Inputs = tuple[np.ndarray, torch.Tensor]  # a batch's readable ids, and what the network gets for them
 # From batches of ids and the epoch's draws (None to score).
 Feed = Callable[[Sequence[np.ndarray], np.ndarray | None], Iterator[Inputs]]
-
-
-def to_device(tensor: torch.Tensor, device: str) -> torch.Tensor:
-    return tensor if device == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+_Pictures = tuple[tuple[np.ndarray, np.ndarray], torch.Tensor]  # ids and aspects, and the pixels
 
 
 @dataclass(frozen=True)
@@ -29,25 +28,39 @@ class ImageFeed:
     std: Sequence[float]
     device: str
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None
+    card: CardCache | None = None
 
     def __call__(self, batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
-        for pixels in self.reader.read(batches):
-            yield pixels.ids, self._inputs(pixels, draws) if len(pixels.ids) else torch.empty(0)
+        # What goes image by image is quicker on the host, and a user's code may know no other device.
+        on_host = draws is not None and (self.transform is not None or self.augment.startswith("strong"))
+        for (ids, aspects), images in self._pixels(batches, on_host):
+            if not len(ids):
+                yield ids, torch.empty(0, device=self.device)
+                continue
+            images = images if draws is None else self._augmented(images, draws[ids], aspects)
+            images = to_device(images, self.device) if on_host else images
+            yield ids, augmentation.normalised(images, self.mean, self.std)
 
-    def _inputs(self, pixels: Pixels, draws: np.ndarray | None) -> torch.Tensor:
-        images = to_device(torch.from_numpy(pixels.images), self.device)
-        if draws is not None:
-            drawn = draws[pixels.ids]
-            if self.augment == "standard":
-                boxes = augmentation.crop_boxes(drawn, pixels.aspects)
-                images = augmentation.cropped(images, boxes, augmentation.is_flipped(drawn), self.image_size)
-            elif self.augment in ("flip", "strong"):
-                images = augmentation.flipped(images, augmentation.is_flipped(drawn))
-            if self.augment.startswith("strong"):
-                images = augmentation.distorted(images)
-            if self.transform is not None:
-                images = torch.stack([_transformed(self.transform, image) for image in images])
-        return augmentation.normalised(images, self.mean, self.std)
+    def _pixels(self, batches: Sequence[np.ndarray], on_host: bool) -> Iterator[_Pictures]:
+        reader, card = self.reader, self.card
+        whole = None if reader.table is None or on_host else [reader.table["pixels"]]
+        if card is not None and whole and (table := card.table(reader, whole)) is not None:
+            found = map(reader.in_table, batches)
+            return (((ids, aspects), card.rows(table, rows)) for ids, rows, aspects in found)
+        read = (((p.ids, p.aspects), torch.from_numpy(p.images)) for p in reader.read(batches))
+        return read_ahead(read) if on_host and self.device != "cpu" else prefetched(read, self.device)
+
+    def _augmented(self, images: torch.Tensor, drawn: np.ndarray, aspects: np.ndarray) -> torch.Tensor:
+        if self.augment == "standard":
+            boxes = augmentation.crop_boxes(drawn, aspects)
+            images = augmentation.cropped(images, boxes, augmentation.is_flipped(drawn), self.image_size)
+        elif self.augment in ("flip", "strong"):
+            images = augmentation.flipped(images, augmentation.is_flipped(drawn))
+        if self.augment.startswith("strong"):
+            images = augmentation.distorted(images)
+        if self.transform is not None:
+            images = torch.stack([_transformed(self.transform, image) for image in images])
+        return images
 
 
 def _transformed(transform: Callable[[torch.Tensor], torch.Tensor], image: torch.Tensor) -> torch.Tensor:

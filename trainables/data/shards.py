@@ -1,25 +1,57 @@
-"""Streams images from WebDataset shards, a window at a time."""
+"""Reads WebDataset shards into the node cache or, where they are too large for it, a window at a time."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import PIL
 
+from thawtune.spaces.plan import digest
+from thawtune.trainables.cache.node_cache import fits_cache, has_room, has_rows
+from thawtune.trainables.data.decoded import picture_table
 from thawtune.trainables.data.listing import read_range
 from thawtune.trainables.data.pictures import UnreadableError, viewed
 from thawtune.trainables.data.split import Pixels, Reader, Split
+from thawtune.trainables.io.storage import PATIENCE_SECONDS, locate, patiently
 
 _RUN = 16  # neighbours in a shard that are fetched with one read
 _WINDOW = 2048  # samples that are shuffled together and held in memory, still encoded
 _GAP = 2**16  # bytes that are cheaper to read over than to skip
 
 
+def _stamp(location: str) -> tuple[str, int, int]:
+    fs, path = locate(location)
+    info = patiently(lambda: fs.get_file_info(path), location, PATIENCE_SECONDS)
+    return location, info.size, info.mtime_ns
+
+
 class ShardReader(Reader):
     def __init__(self, split: Split, threads: int) -> None:
         super().__init__(split, threads)
         stored = sorted(range(len(split)), key=lambda i: (split.entry(i).location, split.entry(i).offset))
-        self._position = np.argsort(stored)
+        self._stored, self._position = np.array(stored), np.argsort(stored)
+        if fits_cache(size := 3 * len(split) * split.view.side**2):
+            self._decode_once(size)
+
+    def _decode_once(self, size: int) -> None:
+        """The pixels and their order are the same either way, so the disk may decide."""
+        entries, view = [self.split.entry(sample) for sample in self._stored], self.split.view
+        # A sample's digest is of a part of it, so the shards' own dates count too.
+        with ThreadPoolExecutor(8) as pool:
+            shards = list(pool.map(_stamp, dict.fromkeys(entry.location for entry in entries)))
+        samples = [(entry.offset, entry.digest) for entry in entries]
+        name = f"images-{digest(shards, samples, view.key, PIL.__version__)}"
+
+        def files(start: int, stop: int) -> Callable[[int], bytes]:
+            contents = self._fetch([self._stored[start:stop]])
+            return lambda row: contents[self._stored[row]]
+
+        if has_rows(name) or has_room(size):
+            self.table = picture_table(name, len(entries), view, self.threads, files)
+            self._table_rows = self._position
+            for sample in self._stored[self.table["aspect"] == 0, None]:
+                self._decode(sample, self._fetch([sample]))  # which notes the cause
 
     def shuffle(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Runs from all shards in random order, then shuffled by window, which mixes sorted shards too."""
@@ -30,6 +62,9 @@ class ShardReader(Reader):
         return np.concatenate([rng.permutation(window) for window in windows])
 
     def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
+        return self._stream(batches) if self.table is None else super().read(batches)
+
+    def _stream(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
         step = max(1, _WINDOW // len(batches[0]))
         windows = [batches[start : start + step] for start in range(0, len(batches), step)]
         with ThreadPoolExecutor(1) as ahead, ThreadPoolExecutor(self.threads) as decoders:

@@ -60,9 +60,21 @@ class Reader:
     def __init__(self, split: Split, threads: int) -> None:
         self.split, self.threads = split, threads
         self.unreadable: dict[str, str] = {}
+        # Where the pictures are decoded once for each machine: their table, and each sample's row in it.
+        self.table: np.ndarray | None = None
+        self._table_rows = split.usable
 
     def shuffle(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.permutation(ids)
 
+    def in_table(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The ids that are readable, with their rows and aspects."""
+        assert self.table is not None
+        aspects = self.table["aspect"][rows := self._table_rows[ids]]
+        return ids[aspects > 0], rows[aspects > 0], aspects[aspects > 0]
+
     def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
-        raise NotImplementedError
+        """From the table. A reader that has none does this in its own way."""
+        assert self.table is not None
+        for ids, rows, aspects in map(self.in_table, batches):
+            yield Pixels(ids, self.table["pixels"][rows], aspects)

@@ -1,6 +1,6 @@
 """What an export's model.json says of its model."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from thawtune.spaces.config import Value
 from thawtune.spaces.factories import is_factory
@@ -29,6 +29,7 @@ class ModelCard(BaseModel, frozen=True):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     precision: str  # that it computes in
+    own_convolutions: bool = Field(default=True, exclude=True)  # not stored, as an export computes in fp32
     classifier: str
     config: dict[str, Value]
     code_folder: str | None = None

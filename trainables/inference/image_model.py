@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.backend.numerics import autocast, has_bf16
+from thawtune.trainables.backend.transfers import to_device
 from thawtune.trainables.data.augmentation import normalised
-from thawtune.trainables.data.loader import to_device
 from thawtune.trainables.data.pictures import UnreadableError
 from thawtune.trainables.inference import predicting
 from thawtune.trainables.inference.card import ModelCard
@@ -55,8 +55,8 @@ class ImageModel(nn.Module):
         device = images.device.type
         is_native = has_bf16(device) if precision == "bf16" else device == "cuda"
         with contextlib.ExitStack() as stack:
-            if is_native and precision != "fp32":
-                stack.enter_context(autocast(device, precision))
+            if is_native and precision in ("bf16", "fp16"):
+                stack.enter_context(autocast(device, precision, own_convolutions=self.card.own_convolutions))
                 stack.enter_context(_ExactClassifier(self._classifier[0].weight))
             return logits_of(self.network, self.card, images.to(memory_format=torch.channels_last))
 

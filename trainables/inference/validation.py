@@ -9,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from thawtune.spaces.plan import Intake
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.cuda_build import best_device
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.loader import ImageFeed, Loader
 from thawtune.trainables.data.pictures import View
@@ -25,7 +26,7 @@ class Validator:
     def __init__(self, sweep: Sweep, catalog: Catalog, metric: str, intake: Intake, info: ModelInfo) -> None:
         self._intake = intake
         self._sweep, self._metric = sweep, metric.removeprefix("val_")
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._device = best_device()
         size, fit, threads = intake.image_size, info.fit(sweep.data.fit), torch.get_num_threads()
         augmented = View.for_training(size, fit, intake.augment, info.framing)
         self._readers = {

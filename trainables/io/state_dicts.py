@@ -1,5 +1,6 @@
 """Tools on state dicts: flat vectors, averages, differences, and atomic checkpoints."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -64,11 +65,12 @@ def average_state_dicts(states: Sequence[Tensors]) -> StateDict:
 
 def changed_tensors(state: Tensors, start: Tensors) -> StateDict:
     """The tensors of `state` that are new or differ from those of `start`."""
-    return {
-        name: tensor
-        for name, tensor in state.items()
-        if name not in start or not torch.equal(tensor, start[name].to(tensor.device))
-    }
+    alike = [name for name, tensor in state.items() if name in start and tensor.shape == start[name].shape]
+    same = {name for name in alike if state[name].is_cpu and torch.equal(state[name], start[name].cpu())}
+    if away := [name for name in alike if not state[name].is_cpu]:  # `equal` would wait for the GPU each time
+        flags = [(state[name] == start[name].to(state[name].device)).all() for name in away]
+        same.update(itertools.compress(away, torch.stack([f.to(flags[0].device) for f in flags]).tolist()))
+    return {name: tensor for name, tensor in state.items() if name not in same}
 
 
 def optimizer_state(model: nn.Module, optimizer: Optimizer) -> dict[str, dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 import xxhash
 
 from thawtune.spaces.errors import DamagedFileError, InputError
+from thawtune.trainables.backend.transfers import to_host
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_safetensors
 from thawtune.trainables.io.storage import Folder, is_remote
 
@@ -24,24 +26,51 @@ def tensors_digest(tensors: dict[str, torch.Tensor]) -> str:
     return state.hexdigest()
 
 
+@dataclass(frozen=True)
+class PackedTree:
+    """A tree that is ready to be written, with its tensors on the host."""
+
+    shape: str
+    tensors: dict[str, torch.Tensor]
+
+    @classmethod
+    def of(cls, tree: Any, copy: bool = False) -> "PackedTree":
+        """With `copy`, the tree may change afterwards."""
+        tensors: dict[str, torch.Tensor] = {}
+        shape = json.dumps(_pack(tree, tensors))
+        tensors, storages = to_host(tensors, copy), set()
+        for name, tensor in tensors.items():
+            if tensor.untyped_storage().data_ptr() in storages:  # safetensors refuses tied weights
+                tensors[name] = tensor.clone()
+            storages.add(tensor.untyped_storage().data_ptr())
+        return cls(shape, tensors)
+
+    def write(self, folder: Folder, name: str) -> int:
+        """Returns the size of the file."""
+        tensors = self.tensors
+        metadata = {
+            "format": str(VERSIONS["tensors"]),
+            "tree": self.shape,
+            "checksum": tensors_digest(tensors),
+        }
+        if is_remote(folder.location):
+            folder.write(name, content := safetensors.torch.save(tensors, metadata))
+            return len(content)
+
+        def save(path: str) -> None:  # straight from the tensors, which is several times faster
+            try:
+                safetensors.torch.save_file(tensors, path, metadata)
+            except safetensors.SafetensorError as error:
+                raise OSError(str(error)) from error
+            os.chmod(path, os.stat(os.path.dirname(path)).st_mode & 0o666)  # it is made for its owner alone
+
+        folder.write_local(name, save)
+        return os.path.getsize(folder / name)
+
+
 def write_tree(folder: Folder, name: str, tree: Any) -> int:
     """Returns the size of the file."""
-    tensors: dict[str, torch.Tensor] = {}
-    shape = json.dumps(_pack(tree, tensors, set()))
-    metadata = {"format": str(VERSIONS["tensors"]), "tree": shape, "checksum": tensors_digest(tensors)}
-    if is_remote(folder.location):
-        folder.write(name, content := safetensors.torch.save(tensors, metadata))
-        return len(content)
-
-    def save(path: str) -> None:  # straight from the tensors, which is several times faster
-        try:
-            safetensors.torch.save_file(tensors, path, metadata)
-        except safetensors.SafetensorError as error:
-            raise OSError(str(error)) from error
-        os.chmod(path, os.stat(os.path.dirname(path)).st_mode & 0o666)  # it is made for its owner alone
-
-    folder.write_local(name, save)
-    return os.path.getsize(folder / name)
+    return PackedTree.of(tree).write(folder, name)
 
 
 def read_tree(folder: Folder, name: str) -> Any:
@@ -63,26 +92,22 @@ def read_start(folder: Folder, name: str) -> dict[str, torch.Tensor]:
         ) from None
 
 
-def _pack(node: Any, tensors: dict[str, torch.Tensor], storages: set[int]) -> Any:
+def _pack(node: Any, tensors: dict[str, torch.Tensor]) -> Any:
     if isinstance(node, np.ndarray):
-        return {"array": _pack(torch.from_numpy(node.copy()), tensors, storages)}
+        return {"array": _pack(torch.from_numpy(node.copy()), tensors)}
     if isinstance(node, torch.Tensor):
-        tensor = node.detach().cpu()
+        tensor = node.detach()
         # Kept in the order that it has in memory, which saves a transposing copy of every kernel.
         turned = tensor.dim() == 4 and not tensor.is_contiguous()
-        tensor = (tensor.permute(0, 2, 3, 1) if turned else tensor).contiguous()
-        if tensor.untyped_storage().data_ptr() in storages:  # safetensors refuses tied weights
-            tensor = tensor.clone()
-        storages.add(tensor.untyped_storage().data_ptr())
         name = str(len(tensors))
-        tensors[name] = tensor
+        tensors[name] = (tensor.permute(0, 2, 3, 1) if turned else tensor).contiguous()
         return {"channels_last" if turned else "tensor": name}
     if isinstance(node, dict):
-        return {"dict": [_pack(list(item), tensors, storages) for item in node.items()]}
+        return {"dict": [_pack(list(item), tensors) for item in node.items()]}
     if isinstance(node, tuple):
-        return {"tuple": _pack(list(node), tensors, storages)}
+        return {"tuple": _pack(list(node), tensors)}
     if isinstance(node, list):
-        return [_pack(item, tensors, storages) for item in node]
+        return [_pack(item, tensors) for item in node]
     if isinstance(node, np.generic):
         return node.item()
     if node is None or isinstance(node, bool | int | float | str):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from composer import DataSpec, Evaluator, Event, State, Timestamp, Trainer
+from composer import DataSpec, Evaluator, Event, State, Timestamp
 from composer.utils import reproducibility
 
 from thawtune.spaces.config import TrialConfig
@@ -23,6 +23,7 @@ from thawtune.trainables.loop.extras import Extras
 from thawtune.trainables.loop.logger_watch import LoggerWatch
 from thawtune.trainables.loop.loss import Diverged, class_weights
 from thawtune.trainables.loop.optimizers import new_optimizer, regroup
+from thawtune.trainables.loop.queueing import QueueingTrainer, composer_device
 from thawtune.trainables.loop.stepping import Stepper
 from thawtune.trainables.loop.trial_model import TrialModel
 from thawtune.trainables.runtime.context import WorkerContext
@@ -74,8 +75,11 @@ class TrialTrainer:
         self._surgery: HeadSurgery | None = None
         self.watch, self._scorer = StepMonitor(self._at_epoch_start), Scorer(self._keep_scored_weights)
         self.scored_weights: StateDict = {}
-        architecture, on_gpu = repr(self.network), numerics.device == "cuda"
-        self.trainer = Trainer(
+        architecture = repr(self.network)
+        is_mixed = numerics.device != "cpu" and numerics.precision in ("bf16", "fp16")
+        self.trainer = QueueingTrainer(
+            self.watch.add_loss,
+            logs_loss=bool(extras.callbacks or extras.loggers or extras.algorithms),
             model=self._model,
             optimizers=new_optimizer(first.training, self.network),  # one group, as Composer's surgery needs
             algorithms=[self._freezing, *self._extras.algorithms],
@@ -84,8 +88,8 @@ class TrialTrainer:
             train_dataloader=DataSpec(self.train_loader, split_batch=microbatches),
             eval_dataloader=_evaluator("val", self._val),
             max_duration=f"{self._epochs}ep",
-            device="gpu" if on_gpu else "cpu",
-            precision=f"amp_{numerics.precision}" if on_gpu and numerics.precision != "fp32" else "fp32",
+            device=composer_device(numerics),
+            precision=f"amp_{numerics.precision}" if is_mixed else "fp32",
             seed=job.sweep.seed,
             run_name=name,
             spin_dataloaders=False,
@@ -151,7 +155,7 @@ class TrialTrainer:
         self._extras.follow_plan(state, list(classifier.parameters()) if replaced else [])
 
     def _keep_scored_weights(self) -> None:
-        changed = changed_tensors(self.network.state_dict(), self._context.start(self._info))
+        changed = changed_tensors(self.network.state_dict(), self._context.start_on_device(self._info))
         copy = self._extras.may_swap_weights
         self.scored_weights = {name: tensor.clone() if copy else tensor for name, tensor in changed.items()}
 
@@ -195,7 +199,7 @@ class TrialTrainer:
     def resumable_state(self) -> dict[str, Any]:
         """What the next epoch needs beyond `scored_weights`."""
         state, current = self.trainer.state, self.network.state_dict()
-        scored = self._context.start(self._info) | self.scored_weights
+        scored = self._context.start_on_device(self._info) | self.scored_weights
         return {
             "weights": changed_tensors(current, scored) if self._extras.may_swap_weights else {},
             "optimizer": state_dicts.optimizer_state(self.network, self.optimizer),

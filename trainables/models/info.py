@@ -34,6 +34,7 @@ class ModelInfo(BaseModel, frozen=True):
     rates: Rates = Rates()
     multiply_adds: tuple[int, ...] = ()  # of each layer, for one image
     cut_values: tuple[int, ...] = ()  # the numbers in one image's input at each cut
+    outputs: int = 0  # the numbers that all its modules put out for one image, where they were counted
     latency: float | None = None  # of one image, in seconds, where it was measured
 
     @property

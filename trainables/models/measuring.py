@@ -16,7 +16,7 @@ from thawtune.trainables.models.tracing import Trace, evaluating, example_images
 
 _RESNET_WEIGHTS = 0.24  # their typical size in timm's ResNets, for which `Rates` has its defaults
 _WITHOUT_BATCH_NORM = Rates(full=4e-5, classifier=2e-3)
-_TIMED_MULTIPLY_ADDS = {"cpu": 12e9, "cuda": 12e12}
+_TIMED_ON_A_CPU, _TIMED_ON_A_GPU = 12e9, 12e12  # multiply-adds
 _TIMED_SECONDS, _MOST_RUNS = 0.1, 15
 
 
@@ -45,7 +45,8 @@ def suited_rates(model: nn.Module, layers: LayerMap) -> Rates:
 
 def image_seconds(model: nn.Module, work: int, size: int, numerics: Numerics) -> float:
     """One image's share of a pass over a batch. `work` is its multiply-adds, which bound the batch."""
-    count = min(32, max(2, int(_TIMED_MULTIPLY_ADDS[numerics.device] / max(1, work))))
+    timed = _TIMED_ON_A_CPU if numerics.device == "cpu" else _TIMED_ON_A_GPU
+    count = min(32, max(2, int(timed / max(1, work))))
     return forward_seconds(model, example_images(count, size).to(numerics.device), numerics) / count
 
 

@@ -23,8 +23,10 @@ from thawtune.trainables.models.measuring import multiply_adds, suited_rates
 from thawtune.trainables.models.preprocessing import wanted_input
 from thawtune.trainables.models.tracing import Trace, evaluating, example_images, trace
 from thawtune.trainables.models.weights_file import load_weights_file
+from thawtune.trainables.patching import patched
 
 Factory = Callable[..., Any] | None  # None for a model that has a name
+_CHECKED_SIZE = 96
 
 
 def _traced(model: nn.Module, name: str, images: torch.Tensor, is_named: bool) -> Trace:
@@ -39,7 +41,19 @@ def _traced(model: nn.Module, name: str, images: torch.Tensor, is_named: bool) -
 def _costs(model: nn.Module, layers: LayerMap, cuts: Sequence[Cut], images: torch.Tensor, seen: Trace) -> Any:
     with evaluating(model):
         values = tuple(value.numel() for value in capture(model, images[:1], cuts)) if cuts else ()
-    return {"multiply_adds": multiply_adds(model, layers, seen, len(images)), "cut_values": values}
+    parents = {id(call.parent) for call in seen.calls}
+    outputs = sum(c.output.numel() for c in seen.calls if c.output is not None and id(c) not in parents)
+    work = multiply_adds(model, layers, seen, len(images))
+    return {"multiply_adds": work, "cut_values": values, "outputs": outputs // len(images)}
+
+
+def _smaller(model: nn.Module, name: str, images: torch.Tensor) -> torch.Tensor:
+    """To check the cuts with, each of which takes a pass. They are the same at every size."""
+    with contextlib.suppress(SizeError):
+        if images.shape[-1] > _CHECKED_SIZE:
+            _traced(model, name, small := example_images(len(images), _CHECKED_SIZE), is_named=True)
+            return small
+    return images
 
 
 def at_size(info: ModelInfo, model: nn.Module, size: int) -> ModelInfo | None:
@@ -74,7 +88,9 @@ def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tup
     metrics = model.get_metrics(False) if own_loss else {}  # type: ignore[operator]
     blocks = {layers.blocks[-depth] for depth in tuning_depths(layers)} if sweep.search.is_fit else None
     # A ComposerModel's loss and metrics are handed the inputs too, so they must be the images.
-    cuts = () if own_loss or not sweep.cache else find_cuts(model, layers, images, blocks)
+    any_size = factory is None and not building.is_bound_to_size(config.model, model)
+    sample = _smaller(model, config.model, images) if any_size else images
+    cuts = () if own_loss or not sweep.cache else find_cuts(model, layers, sample, blocks)
     info = ModelInfo(
         name=config.model,
         layers=layers if sweep.layers is None else regrouped(layers, sweep.layers),
@@ -83,7 +99,7 @@ def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tup
         own_loss=own_loss,
         own_metrics={name: metric.higher_is_better for name, metric in metrics.items()},
         architecture=None if factory else building.architecture_of(config.model, model),
-        any_size=factory is None and not building.is_bound_to_size(config.model, model),
+        any_size=any_size,
         rates=Rates() if sweep.weights == "none" else suited_rates(model, layers),
         **_costs(model, layers, cuts, images, seen),
         epsilon=None if factory else building.batch_norm_epsilon(model),
@@ -108,6 +124,12 @@ def rebuild(
     with building.seeded(sweep.seed):
         building.fit_classifier(model, info.layers.classifier, classes)
     return model
+
+
+def undrawn() -> contextlib.AbstractContextManager[None]:
+    """For building a network whose weights will all be loaded. To draw them first is most of that work."""
+    draws = ("kaiming_uniform_", "kaiming_normal_")
+    return patched(nn.init, **dict.fromkeys(draws, lambda tensor, *arguments, **settings: tensor))
 
 
 def load_start(model: nn.Module, start: StateDict, sweep: Sweep, factory: Factory) -> None:

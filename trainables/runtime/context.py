@@ -1,15 +1,19 @@
 """What a worker keeps from one trial to the next: readers, starting weights and frozen output."""
 
+import contextlib
 import copy
 import os
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import nn
 
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.plan import Intake, digest
+from thawtune.trainables.backend.hardware import CACHED_ON_CARD
 from thawtune.trainables.backend.numerics import Numerics, channels_last, make_channels_last
+from thawtune.trainables.cache.card_cache import CardCache
 from thawtune.trainables.cache.frozen_output import Column, FrozenOutput, columns_used
 from thawtune.trainables.data.loader import ImageFeed
 from thawtune.trainables.data.pictures import View
@@ -26,7 +30,7 @@ _TABLES_PER_BACKBONE = 5  # those of a refit with flips
 class WorkerContext:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.numerics = Numerics.choose(job.sweep.precision, job.allocation)
+        self.numerics = Numerics.of(job.sweep, job.allocation)
         self.threads = self.numerics.threads  # more, for a task that has the machine to itself
         self.ranks = job.allocation.workers
         self.rank = int(os.environ["RANK"]) if self.ranks > 1 else 0
@@ -37,6 +41,11 @@ class WorkerContext:
         self.columns: dict[tuple[str, int | None], list[Column]] = {}
         self._templates: dict[tuple[Any, ...], nn.Module] = {}
         self._starts: dict[str, StateDict] = {}
+        self._start_on_card: dict[str, StateDict] = {}  # of the model that was trained last
+        self.card: CardCache | None = None
+        if self.numerics.device != "cpu":
+            share = job.allocation.gpus * torch.cuda.get_device_properties().total_memory
+            self.card = CardCache(self.numerics.device, int(CACHED_ON_CARD * share))
 
     def start(self, info: ModelInfo) -> StateDict:
         if info.digest not in self._starts:
@@ -44,27 +53,40 @@ class WorkerContext:
             self._starts[info.digest] = {name: channels_last(tensor) for name, tensor in start.items()}
         return self._starts[info.digest]
 
+    def start_on_device(self, info: ModelInfo) -> StateDict:
+        """Each epoch's weights are compared with these."""
+        if info.digest not in self._start_on_card:
+            start = {name: tensor.to(self.numerics.device) for name, tensor in self.start(info).items()}
+            self._start_on_card = {info.digest: start}
+        return self._start_on_card[info.digest]
+
     def new_network(self, info: ModelInfo, config: TrialConfig, size: int) -> nn.Module:
         """With its starting weights, on the device."""
+        network = self._starting_network(info, config, size)
+        return (network if info.name in self.factories else copy.deepcopy(network)).to(self.numerics.device)
+
+    def _starting_network(self, info: ModelInfo, config: TrialConfig, size: int) -> nn.Module:
+        """A named model's is kept, and must stay as it is."""
         key, job = (info.name, info.digest, info.any_size or size), self.job
         network, factory = self._templates.get(key), self.factories.get(info.name)
         if network is None:
-            network = starting.rebuild(job.sweep, info, config, factory, len(job.catalog.classes), size)
+            with contextlib.nullcontext() if factory else starting.undrawn():
+                network = starting.rebuild(job.sweep, info, config, factory, len(job.catalog.classes), size)
             starting.load_start(network, self.start(info), job.sweep, factory)
             make_channels_last(network)
         if factory is None:
-            self._templates[key], network = network, copy.deepcopy(network)
-        return network.to(self.numerics.device)
+            self._templates[key] = network
+        return network
 
     def images(
         self, split: str, info: ModelInfo, intake: Intake, transform: Callable[..., Any] | None = None
     ) -> ImageFeed:
-        size, augment, numerics = intake.image_size, intake.augment, self.numerics
+        size, augment, device = intake.image_size, intake.augment, self.numerics.device
         view = View.for_training(size, info.fit(self.job.sweep.data.fit), augment, info.framing)
         key = (split, view, intake.limit)
         if key not in self.readers:
             self.readers[key] = self.job.catalog.open(split, self.threads, *key[1:])
-        return ImageFeed(self.readers[key], size, augment, info.mean, info.std, numerics.device, transform)
+        return ImageFeed(self.readers[key], size, augment, info.mean, info.std, device, transform, self.card)
 
     def frozen_output(
         self, feed: ImageFeed, backbone: str, config: TrialConfig, columns: list[Column], mirrored: bool
@@ -76,9 +98,7 @@ class WorkerContext:
                 del self._tables[next(iter(self._tables))]
             # A user's module may be edited between sweeps.
             own = self.job.sweep_id if info.name in self.factories else ""
-            name, network = (
-                digest(info.name, info.digest, own),
-                self.new_network(info, config, feed.image_size),
-            )
+            network_of = self._starting_network if self.numerics.device == "cpu" else self.new_network
+            name, network = digest(info.name, info.digest, own), network_of(info, config, feed.image_size)
             self._tables[key] = FrozenOutput(network, feed, mirrored, used, self.numerics, name)
         return self._tables[key]

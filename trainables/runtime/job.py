@@ -6,9 +6,11 @@ from typing import Literal
 from pydantic import Field
 
 from thawtune.spaces.config import Config, Value
+from thawtune.spaces.layers import Cut
 from thawtune.spaces.plan import Plan, compile_plan
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.cache.allowance import paying_cuts, stored_rows
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.models.info import ModelInfo
@@ -36,6 +38,12 @@ class Job:
     def plan(self, config: Config) -> Plan:
         return compile_plan(config, self.sweep.epochs, self.models[config.backbone].layers)
 
+    def cuts(self, backbone: str, limit: int | None) -> tuple[Cut, ...]:
+        """Those that are worth caching, for trials with this limit on their training images."""
+        size = self.sweep.data.image_size if backbone in self.sweep.model_names else backbone.split("@")[-1]
+        rows = stored_rows(self.sweep, self.catalog, limit)
+        return paying_cuts(self.models[backbone], rows, int(size), bool(self.allocation.gpus))
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -49,12 +57,14 @@ class Assignment:
     mirrors: bool = False  # a probe also scores the mirrored validation images
     owner: str = ""  # with which the names of new checkpoints begin
     recorded: tuple[EpochFigures, ...] = ()  # for each of `checkpoints`, what computing it again has to give
+    writes_behind: bool = False  # an epoch is reported before its files are whole
 
 
 class Report(EpochFigures, frozen=True):
     """The outcome of one step of an assignment."""
 
     files: dict[str, int]  # the size of each file written
+    awaited: tuple[str, ...] = ()  # the files that are still being written
     # For each checkpoint that came out otherwise when it was computed again: its new name and its metrics.
     replaced: dict[str, tuple[str, dict[str, float]]] = Field(default_factory=dict)
     numerics: str = ""

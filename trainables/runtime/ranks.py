@@ -12,6 +12,7 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from thawtune.trainables.runtime.job import Assignment, Failure, Job, Report
+from thawtune.trainables.runtime.placing import on_this_node
 
 # Long, because one rank may decode all the images while the others wait. A rank that dies is noticed at once.
 _TIMEOUT = datetime.timedelta(hours=6)
@@ -56,7 +57,7 @@ class Rank:
             )
         backend = "nccl" if self._job.allocation.gpus and torch.cuda.is_available() else "gloo"
         torch.distributed.init_process_group(backend, None, _TIMEOUT, self._ranks, self._rank, store)
-        self._worker = Worker(self._job)
+        self._worker = Worker(on_this_node(self._job))
 
     def work(self, method: str, *arguments: Any) -> Any:
         return getattr(self._worker, method)(*arguments)

@@ -7,6 +7,7 @@ from ray import tune
 from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.runtime.job import Assignment, Failure, Job
+from thawtune.trainables.runtime.placing import on_this_node
 
 OUTCOME = "thawtune_outcome"  # in a result, for the driver alone
 
@@ -28,7 +29,7 @@ class ScheduleTrainable(tune.Trainable):
             return Ranks(job)
         from thawtune.trainables.runtime.worker import Worker
 
-        return Worker(job)
+        return Worker(on_this_node(job))
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         config = self._space.config(self._typical | new_config)

@@ -1,37 +1,31 @@
 """Carries out assignments in one process: restores, trains, scores and saves."""
 
+import contextlib
 import dataclasses
 import gc
-import importlib
 import math
 import time
-import traceback
 import uuid
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.errors import DamagedFileError, StorageError, ThawtuneError
+from thawtune.spaces.errors import DamagedFileError, StorageError
 from thawtune.spaces.plan import Plan, digest
+from thawtune.trainables.backend.cuda_build import why_no_cuda
 from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
-from thawtune.trainables.io.tensor_files import read_tree, write_tree
-from thawtune.trainables.loop.loss import Diverged
+from thawtune.trainables.io.tensor_files import read_tree
 from thawtune.trainables.loop.probe import Probe
+from thawtune.trainables.runtime.checkpoint_writer import CheckpointWriter
 from thawtune.trainables.runtime.context import WorkerContext
+from thawtune.trainables.runtime.failures import failure_of
 from thawtune.trainables.runtime.job import Assignment, Failure, Job, Report
+from thawtune.trainables.runtime.loading import has_factories, load_composer
 
 if TYPE_CHECKING:
     from thawtune.trainables.loop.trial_trainer import TrialTrainer
-
-
-def _kind(error: Exception, message: str) -> Literal["memory", "lost", "error"]:
-    by_words = "can't allocate memory" in message or "out of memory" in message
-    if isinstance(error, torch.OutOfMemoryError | MemoryError) or by_words:
-        return "memory"
-    # gloo raises a plain RuntimeError when another rank has gone.
-    return "lost" if isinstance(error, torch.distributed.DistError) or "/gloo/" in message else "error"
 
 
 def _agree(recorded: dict[str, float], found: dict[str, float]) -> bool:
@@ -54,7 +48,9 @@ class Worker:
         self._job = job
         self._context: WorkerContext | None = None
         self._assignment: Assignment | None = None
+        self._writer = CheckpointWriter(job.folder)
         self._files: dict[str, int] = {}
+        self._awaited: tuple[str, ...] = ()
         self._replaced: dict[str, tuple[str, dict[str, float]]] = {}
         self._recomputed, self._has_composer = 0, False
         self.training: TrialTrainer | Probe | None = None
@@ -69,9 +65,14 @@ class Worker:
 
     def begin(self, assignment: Assignment) -> None:
         self._assignment = assignment  # first, since closing the last trial runs the user's code
-        self.end()
+        self._release()
 
     def end(self) -> None:
+        with contextlib.suppress(StorageError):  # the driver sees for itself what has not arrived
+            self._writer.wait()
+        self._release()
+
+    def _release(self) -> None:
         training, self.training = self.training, None
         if training is not None and not isinstance(training, Probe):
             training.close()
@@ -82,20 +83,16 @@ class Worker:
         """`step`, with what goes wrong as a value."""
         try:
             return self.step()
-        except Diverged as error:
-            return Failure("diverged", str(error))
-        except ThawtuneError as error:
-            return Failure("storage" if isinstance(error, StorageError) else "error", str(error))
         except Exception as error:
-            message = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-            if "CUDA error" in message and "out of memory" not in message:
-                raise  # the process is beyond use; Ray Tune starts another
-            return Failure(_kind(error, message), message, traceback.format_exc())
+            failure = failure_of(error)
+        if failure.kind == "memory" and self._context is not None and self._context.card is not None:
+            self._context.card.give_up()
+        return failure
 
     def step(self) -> Report:
         assignment, began = self._assignment, time.perf_counter()
         assert assignment is not None
-        self._files, self._replaced, self._recomputed = {}, {}, 0
+        self._files, self._awaited, self._replaced, self._recomputed = {}, (), {}, 0
         self.context.threads = assignment.threads or self.context.numerics.threads
         torch.set_num_threads(self.context.threads)
         training = self.training or self._catch_up(assignment)
@@ -103,23 +100,24 @@ class Worker:
             checkpoint, metrics = self._current(assignment.checkpoints[-1]), dict[str, float]()
             if assignment.purpose == "score" and "test" in self._job.catalog.splits:
                 tested, metrics = training.score_test()
-                self._save(checkpoint, "test", tested)
+                self._save(checkpoint, {"test": tested})
             trained = False
         else:
             checkpoint = f"{assignment.owner}-{uuid.uuid4().hex[:12]}".lstrip("-")
             trained = self._plan.stages[training.epochs_done].training is not None
             scores, metrics = self._run_epoch(training, assignment.microbatch)
-            self._save_epoch(training, checkpoint, scores)
+            self._save_epoch(training, checkpoint, scores, assignment.writes_behind)
         numerics, notes = self.context.numerics, set(training.inputs.notes)
         if not isinstance(training, Probe):
             notes.update(training.logger_notes())
         loss, speed = training.pace if trained else (None, None)
         if self._job.allocation.gpus and numerics.device == "cpu":
-            notes.add("A trial was given a GPU, but PyTorch finds no CUDA device there, so it uses the CPU.")
+            notes.add(why_no_cuda())
         readers = self.context.readers.values()
         return Report(
             checkpoint=checkpoint,
             files=self._files,
+            awaited=self._awaited,
             **self._plan.shown(training.epochs_done - 1),
             metrics=metrics,
             train_loss=loss,
@@ -148,19 +146,23 @@ class Worker:
         # A refit has trained on the images that it was scored on.
         return (None, {}) if self._assignment is not None and self._assignment.with_val else (scores, metrics)
 
-    def _save_epoch(self, training: "TrialTrainer | Probe", checkpoint: str, scores: Scores | None) -> None:
-        self._save(checkpoint, "weights", training.scored_weights)
+    def _save_epoch(
+        self, training: "TrialTrainer | Probe", checkpoint: str, scores: Scores | None, behind: bool = False
+    ) -> None:
+        parts: dict[Part, Any] = {"weights": training.scored_weights}
         if not isinstance(training, Probe) and training.epochs_done < len(self._plan.stages):
-            self._save(checkpoint, "state", training.resumable_state())
+            parts["state"] = training.resumable_state()
         if scores is not None:
-            self._save(checkpoint, "val", scores)
+            parts["val"] = scores
+        self._save(checkpoint, parts, behind)
 
-    def _save(self, checkpoint: str, part: Part, content: Any) -> None:
-        name, folder = checkpoint_file(checkpoint, part), self._job.folder
-        if self.context.rank == 0 and isinstance(content, Scores):
-            self._files[name] = content.write(folder, name)
+    def _save(self, checkpoint: str, parts: dict[Part, Any], behind: bool = False) -> None:
+        contents = {checkpoint_file(checkpoint, part): content for part, content in parts.items()}
+        if self.context.rank == 0 and behind:
+            self._writer.begin(contents)
+            self._awaited = tuple(contents)
         elif self.context.rank == 0:
-            self._files[name] = write_tree(folder, name, content)
+            self._files |= self._writer.write(contents)
 
     def _new_training(self, plan: Plan, assignment: Assignment) -> "TrialTrainer | Probe":
         config, context = plan.config, self.context
@@ -168,8 +170,7 @@ class Worker:
             intake = self._job.sweep.intake(config)._replace(with_val=assignment.with_val)
             return Probe(context, config.backbone, intake, TrialConfig(config), assignment.mirrors)
         if not self._has_composer:
-            importlib.import_module("composer")
-            gc.freeze()  # the libraries' objects need not be searched after every trial
+            load_composer(is_whole=has_factories(self._job.sweep))
             self._has_composer = True
         return new_trainer(context, plan, assignment.microbatch, assignment.with_val)
 
@@ -193,7 +194,7 @@ class Worker:
         while training.epochs_done < len(checkpoints):
             self._recompute(training, assignment, whole)
         if missing and scores_only:  # afresh, so that just the weights that were scored are in place
-            self.end()
+            self._release()
             names = tuple(map(self._current, checkpoints))
             return self._catch_up(dataclasses.replace(assignment, checkpoints=names))
         return training
@@ -215,6 +216,7 @@ class Worker:
 
     def _load(self, checkpoint: str, part: Part) -> Any:
         """None, on every rank, if any rank cannot read it."""
+        self._writer.wait()
         if self.context.ranks > 1:
             torch.distributed.barrier()  # rank 0 may still be writing it
         try:

@@ -168,6 +168,19 @@ def test_a_sweep_waits_for_its_accelerator_and_shares_it(images, tmp_path):
     assert [path.read_text() for path in tmp_path.glob("built *")] == [f"{tmp_path}/node1/cache 0"] * 2
 
 
+def test_ranks_on_gpus_that_come_later_use_their_share_of_the_cpus(images, tmp_path):
+    space, resources = {"custom": {"marks": str(tmp_path)}}, {"gpus": 1, "cpus": None, "workers": 2}
+    file = sweep_file(tmp_path, settings(images, space, resources=resources, callbacks="tiny:note_threads"))
+    with servers.cluster(tmp_path, nodes=0) as nodes:
+        process = thawtune_process("run", file, "--out", tmp_path / "run", "--address", nodes.address)
+        assert any("Waiting for the cluster" in line for line in process.stdout)
+        nodes.add(num_cpus=4, num_gpus=2)
+        assert "PyTorch finds no CUDA device" in finished(process)
+    assert [path.name for path in tmp_path.glob("threads *")] == ["threads 2"]
+    results = thawtune.load(tmp_path / "run")  # whose checkpoints were written behind
+    assert (results.state, results.epochs_trained, results.epochs_recomputed) == ("finished", 3, 0)
+
+
 def test_a_node_that_cannot_do_the_work_is_named_before_any_trial(images, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Ray puts the driver's directory on the workers' path
     (tmp_path / "old/thawtune-0.0.1.dist-info").mkdir(parents=True)

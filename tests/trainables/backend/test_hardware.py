@@ -1,7 +1,10 @@
+import types
+from unittest import mock
+
 import pytest
 
 from thawtune import Resources
-from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.backend.hardware import Allocation, free_card_bytes
 
 HEAD, LAPTOP, BOX = {"CPU": 0}, {"CPU": 8}, {"CPU": 12, "GPU": 4, "accelerator_type:A10G": 1}
 
@@ -16,8 +19,31 @@ HEAD, LAPTOP, BOX = {"CPU": 0}, {"CPU": 8}, {"CPU": 12, "GPU": 4, "accelerator_t
         ({"workers": 3}, [BOX, BOX], (3, 1, 2)),
         ({"accelerator": "T4"}, [BOX], (3, 1, 0)),
         ({"gpus": 1}, [HEAD], (1, 1, 0)),
+        ({"gpus": 4}, [BOX], (3, 1, 4)),
     ],
 )
 def test_what_a_trial_gets_and_how_many_fit(asked, nodes, cpus_gpus_trials):
     allocation = Allocation.of(Resources(**asked), nodes)
     assert (allocation.cpus, allocation.gpus, allocation.trials_on(nodes)) == cpus_gpus_trials
+
+
+@pytest.mark.parametrize(("asked", "cpus"), [({}, 3), ({"cpus": 1}, 1)])
+def test_a_node_that_comes_later_gives_a_trial_its_share_of_the_cpus(asked, cpus):
+    assert Allocation.of(Resources(gpus=1, **asked), [HEAD]).on(BOX).cpus == cpus
+
+
+@pytest.mark.parametrize(("visible", "mode", "free"), [("0,2", 0, 20), ("GPU-5ebe", 0, 10), ("0", 3, 0)])
+def test_the_free_memory_of_the_fullest_visible_card_that_can_be_shared(monkeypatch, visible, mode, free):
+    from ray._private.thirdparty import pynvml
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with mock.patch.multiple(
+        pynvml,
+        nvmlInit=lambda: None,
+        nvmlShutdown=lambda: None,
+        nvmlDeviceGetCount=lambda: 3,
+        nvmlDeviceGetHandleByIndex=lambda index: index,
+        nvmlDeviceGetComputeMode=lambda card: mode,
+        nvmlDeviceGetMemoryInfo=lambda card: types.SimpleNamespace(free=(30, 10, 20)[card]),
+    ):
+        assert free_card_bytes() == free

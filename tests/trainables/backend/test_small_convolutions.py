@@ -1,10 +1,57 @@
 import pytest
 import torch
+from samples import settings
 from torch import nn
 from torch.autograd import forward_ad
 from torch.profiler import profile
 
+import thawtune
+from thawtune.trainables.backend import small_convolutions
 from thawtune.trainables.backend.numerics import Numerics, autocast
+
+
+@pytest.fixture(autouse=True)
+def _as_on_intel(monkeypatch):
+    monkeypatch.setattr(small_convolutions, "is_amd_with_avx512", lambda: False)
+
+
+@pytest.mark.parametrize(
+    ("numerics", "is_amd", "kernel", "side", "is_ours"),
+    [
+        (Numerics("cpu", "bf16", 1), True, 1, 7, True),
+        (Numerics("cpu", "bf16", 1), True, 3, 7, False),
+        (Numerics("cpu", "fp32", 1), False, 1, 7, False),
+        (Numerics("cpu", "fp32", 1), False, 3, 4, True),
+        (Numerics("cpu", "fp32", 1), True, 3, 4, False),
+        (Numerics("cpu", "fp32", 1), True, 3, 2, True),
+        (Numerics("cpu", "fp32", 1), True, 1, 2, False),
+        (Numerics("cpu", "bf16", 1, own_convolutions=False), True, 3, 2, False),
+    ],
+)
+def test_they_are_used_only_where_they_win(monkeypatch, numerics, is_amd, kernel, side, is_ours):
+    monkeypatch.setattr(small_convolutions, "is_amd_with_avx512", lambda: is_amd)
+    with numerics.autocast():
+        output = nn.Conv2d(128, 8, kernel, padding=kernel // 2)(torch.randn(2, 128, side, side))
+    assert ("Convolution" not in output.grad_fn.name()) == is_ours
+
+
+@pytest.mark.parametrize(("side", "stride"), [(7, 1), (14, 2)])
+def test_on_amd_a_large_kernel_that_trains_takes_them_on_seven_pixels(monkeypatch, side, stride):
+    monkeypatch.setattr(small_convolutions, "is_amd_with_avx512", lambda: True)
+    conv, images = nn.Conv2d(512, 8, 3, stride, 1), torch.randn(2, 512, side, side, requires_grad=True)
+    with autocast("cpu", "bf16"):
+        ours, frozen = conv(images), conv.requires_grad_(False)(images)
+    assert ["Convolution" in output.grad_fn.name() for output in (ours, frozen)] == [False, True]
+    assert (ours - conv(images)).norm() <= 1e-2 * ours.norm()
+
+
+def test_a_sweeps_switch_reaches_its_trials_their_keys_and_its_model(images, tmp_path, inline):
+    on, off = (
+        thawtune.run(settings(images, model="test_resnet", weights="none", epochs=1, **own), tmp_path / name)
+        for name, own in (("on", {}), ("off", {"own_convolutions": False}))
+    )
+    assert on.best_trial.best.key != off.best_trial.best.key
+    assert [results.best_model().card.own_convolutions for results in (on, off)] == [True, False]
 
 
 @pytest.mark.parametrize("in_trial", [True, False])
@@ -22,8 +69,8 @@ from thawtune.trainables.backend.numerics import Numerics, autocast
         pytest.param((1, 1), 1, 2, 1, id="none does"),
         pytest.param((7, 5), 3, 2, 1, id="strided"),
         pytest.param((3, 4), (1, 3), (2, 1), (0, 1), id="oblong kernel"),
-        pytest.param((7, 7), 1, 1, 0, id="pointwise"),
-        pytest.param((14, 13), 1, 2, 0, id="pointwise and strided"),
+        pytest.param((4, 3), 1, 1, 0, id="pointwise"),
+        pytest.param((8, 7), 1, 2, 0, id="pointwise and strided"),
     ],
 )
 def test_small_convolutions_agree_with_torchs(size, kernel, stride, padding, precision, tolerance, in_trial):
@@ -104,7 +151,7 @@ def test_a_traced_or_exported_graph_keeps_plain_convolutions():
 
     model, example = Small(128, 4, 3, padding=1), (torch.randn(2, 128, 2, 2),)
     for graph in (
-        torch.jit.trace(model, example).graph,
+        torch.jit._get_trace_graph(model, example)[0],  # as the ONNX export does
         torch.export.export(model, example, strict=False).graph,
     ):
         assert "conv" in str(graph) and "linear" not in str(graph)

@@ -15,7 +15,8 @@ from torchvision import datasets
 from trials import Rig, differing
 
 from thawtune import Data, InputError, ThawtuneError
-from thawtune.trainables.data import packing
+from thawtune.trainables.cache import node_cache
+from thawtune.trainables.data import packing, shards
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.runtime.job import Assignment
 
@@ -88,17 +89,42 @@ def test_a_users_shards_by_pattern_with_fields_of_their_own(images, tmp_path, pa
 
 def test_a_streamed_epoch_sees_each_sample_once_in_a_seeded_order(images, tmp_path, monkeypatch):
     monkeypatch.setattr("thawtune.trainables.data.shards._WINDOW", 8)
+    monkeypatch.setattr(node_cache, "KEPT_BYTES", 1000)
     write_shards(images / "train", tmp_path / "%d.tar")
     catalog = catalog_of(tmp_path / "*.tar")
     reader, ids = catalog.open("train", 2), np.arange(27)
+    assert reader.table is None
     first, again, other = (reader.shuffle(ids, np.random.default_rng(seed)) for seed in (0, 0, 1))
     assert first.tolist() == again.tolist() != other.tolist() and sorted(first) == ids.tolist()
     streamed = np.concatenate([part.images for part in reader.read(np.array_split(first, 9))])
     assert np.array_equal(streamed, pixels(catalog, "train")[first])
 
 
+def test_shards_that_fit_are_decoded_once_and_train_as_streamed_ones_do(images, tmp_path, monkeypatch):
+    write_shards(images / "train", tmp_path / "%d.tar", broken=[5])
+    rig = Rig(tmp_path / "*.tar", tmp_path, {"unfreeze_from_epoch": -1}, data={"augment": "standard"})
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(shards, "has_room", lambda size: False)
+        streamed = rig.train()
+    (worker := rig.begin()).step()
+    monkeypatch.setattr(shards, "read_range", None)
+    worker.step()
+    assert worker.step().metrics == streamed[-1][0].metrics
+
+
+def test_a_shard_that_is_edited_in_place_is_decoded_again(images, tmp_path):
+    with webdataset.TarWriter(str(shard := tmp_path / "0.tar")) as writer:
+        for index in range(10):
+            writer.write({"__key__": str(index), "ppm": np.full((16, 16, 3), 65, np.uint8), "cls": index % 2})
+    assert pixels(catalog_of(shard), "train").max() == 65
+    shard.write_bytes(shard.read_bytes().replace(b"255\nAAA", b"255\nzzz"))  # each image's first pixel
+    assert pixels(catalog_of(shard), "train").max() == ord("z")
+
+
+@pytest.mark.parametrize("fits", [True, False])
 @pytest.mark.parametrize("cache", [True, False])
-def test_bad_samples_are_counted_as_they_come(images, tmp_path, cache):
+def test_bad_samples_are_counted_as_they_come(images, tmp_path, monkeypatch, cache, fits):
+    monkeypatch.setattr(shards, "has_room", lambda size: fits)
     write_shards(images / "train", tmp_path / "%d.tar", broken=[5])
     rig = Rig(tmp_path / "*.tar", tmp_path, cache=cache)
     assert not rig.job.catalog.skipped

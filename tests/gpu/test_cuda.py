@@ -1,17 +1,16 @@
-"""These run wherever there is a GPU."""
+"""What only a real GPU can show. None of it needs Ray."""
 
 import pytest
 import torch
-from samples import settings
 from trials import Rig
 
-import thawtune
+from thawtune.trainables.runtime.failures import failure_of
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+pytestmark = pytest.mark.gpu
 GPU = {"gpus": 1}
 
 
-@pytest.mark.parametrize("precision", ["fp32", "auto", "fp16"])
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "auto", "fp16"])
 @pytest.mark.parametrize("augment", ["flip", "standard"])
 def test_a_trial_trains_and_restores_on_the_gpu(images, tmp_path, precision, augment):
     space = {"head_epoch": 1, "batch_multiplier": 2}
@@ -19,6 +18,8 @@ def test_a_trial_trains_and_restores_on_the_gpu(images, tmp_path, precision, aug
     whole = rig.train()
     assert all(tensor.is_cuda for tensor in whole[-1][1].values())
     assert whole[-1][0].train_loss < whole[0][0].train_loss
+    assert whole[-1][0].precision in (("bf16", "fp16") if precision == "auto" else (precision,))
+    assert torch.backends.cuda.matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == (precision == "tf32")
     restored = rig.train([report.checkpoint for report, _ in whole[:2]])
     torch.testing.assert_close(restored[-1][1], whole[-1][1], atol=2e-2, rtol=2e-2)
 
@@ -31,12 +32,12 @@ def test_cached_output_agrees_with_uncached(images, tmp_path):
     assert losses[0] == pytest.approx(losses[1], abs=1e-2)
 
 
-@pytest.mark.parametrize("resources", [{"gpus": 0.5}, {"gpus": 1, "workers": 2}], ids=["shared", "nccl"])
-def test_a_sweep_runs_on_gpus(images, tmp_path, resources):
-    if torch.cuda.device_count() < resources.get("workers", 1):
-        pytest.skip("needs two CUDA devices")
-    results = thawtune.run(
-        settings(images, {"head_epoch": [None, 1]}, resources=resources, precision="auto"), tmp_path
-    )
-    assert [trial.status for trial in results.trials] == ["completed"] * 2
-    assert results.best_trial.best.precision in ("bf16", "fp16")
+def test_the_no_op_model_trains_under_fp16(images, tmp_path):
+    rig = Rig(images, tmp_path, resources=GPU, precision="fp16", algorithms="thawtune:no_op")
+    assert rig.train()[-1][0].train_loss == pytest.approx(1.0986, abs=1e-3)  # ln 3
+
+
+def test_too_large_a_tensor_is_a_want_of_memory():
+    with pytest.raises(RuntimeError) as raised:
+        torch.empty(10**13, device="cuda")
+    assert failure_of(raised.value).kind == "memory"
