@@ -1,17 +1,30 @@
 # Python 3.10 to 3.12. EXTRAS=dev,ffcv adds FFCV, which needs the system packages in docs/data.md.
 PYTHON ?= python3
 EXTRAS ?= dev
-BIN := .venv/bin
-INSTALLED := .venv/installed-$(EXTRAS)
+VENV ?= .venv
+BIN := $(VENV)/bin
+# pinned: the newest that Composer declares. current: see current-torch.txt. The environment keeps the choice.
+HAS_TORCH := $(shell cat $(VENV)/torch-choice 2>/dev/null)
+TORCH ?= $(or $(HAS_TORCH),pinned)
+INSTALLED := $(VENV)/installed-$(EXTRAS)-$(TORCH)
+$(if $(filter-out pinned current,$(TORCH)),$(error TORCH is pinned or current; got $(TORCH)))
+VERSIONS-pinned := -c constraints.txt
+VERSIONS-current := -c $(VENV)/constraints-but-torch.txt --override current-torch.txt
+# NVIDIA's packages for two versions of CUDA write the same files.
+AFRESH := $(if $(filter-out $(TORCH),$(HAS_TORCH)),--reinstall)
 
-.PHONY: install demo test test-slow lint constraints
+.PHONY: install demo test test-slow test-gpu test-gpu-without-ray lint constraints
 
 install: $(INSTALLED)
 
 # Without bytecode, every import and every worker's start takes twice as long.
-$(INSTALLED): pyproject.toml constraints.txt
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet -c constraints.txt uv; }
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e ".[$(EXTRAS)]"
+$(INSTALLED): pyproject.toml constraints.txt current-torch.txt
+	test -x $(BIN)/uv || { $(PYTHON) -m venv $(VENV) && $(BIN)/pip install --quiet -c constraints.txt uv; }
+	grep -vE '^(torch|torchvision|triton|nvidia-.*)==' constraints.txt >$(VENV)/constraints-but-torch.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode $(VERSIONS-$(TORCH)) $(AFRESH) \
+		-e ".[$(EXTRAS)]"
+	$(if $(AFRESH),rm -f $(VENV)/installed-*)
+	echo $(TORCH) >$(VENV)/torch-choice
 	touch $@
 
 demo: install
@@ -22,6 +35,14 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+# These two fail where there is no GPU. The second installs nothing, and runs on $(PYTHON) as it is.
+GPU_TESTS := THAWTUNE_NEEDS_GPU=1 PYTHONPATH=$(CURDIR)
+test-gpu: install
+	$(GPU_TESTS) $(BIN)/pytest -m gpu tests/gpu
+
+test-gpu-without-ray:
+	$(GPU_TESTS) $(PYTHON) -m pytest -m gpu tests/gpu --ignore tests/gpu/test_sweeps.py
 
 lint: install
 	$(BIN)/ruff check .
