@@ -1,23 +1,25 @@
 """The script that the Ray Tune and Composer tutorials lead to, for a grid over a timm ResNet.
 
-    python benchmarks/baseline.py SWEEP.yaml OUT [--expert]
+    python benchmarks/baseline.py SWEEP.yaml OUT [--expert] [--without-ray]
 
 Plain: fp32, ImageFolder, a checkpoint an epoch. Expert: also reused actors, channels_last, a fused
-optimizer, and bf16 where the CPU has it. It trains the same schedules as thawtune, and takes only its
-quiet Ray start and its check for bf16 from it. The last line is JSON.
+optimizer, and bf16 where the CPU has it. On a GPU it is always an expert's, with mixed precision, cuDNN's
+autotuner and loader processes that pin their batches and last from trial to trial. It trains the same
+schedules as thawtune, and takes only its quiet Ray start and its check for bf16 from it.
+The last line is JSON.
 """
 
 import argparse
+import itertools
 import json
 import math
 import os
+import time
 from pathlib import Path
 
-from ray import tune
 from ruamel.yaml import YAML
 
-from thawtune import embedded_ray
-
+LOADERS = min(8, len(os.sched_getaffinity(0)))  # processes, for a GPU
 DEFAULTS = {
     "lr": 1e-3,
     "batch_size": 32,
@@ -49,7 +51,7 @@ def image_folders(data):
     ]
 
 
-def new_model(name, classes, expert):
+def new_model(sweep, classes, expert):
     import timm
     import torch
     from composer.models import ComposerClassifier
@@ -57,11 +59,12 @@ def new_model(name, classes, expert):
     from thawtune.trainables.backend.numerics import gains_by_bf16
 
     # Where a CPU has to emulate bf16, an expert leaves it off: it would be slower than fp32.
-    bf16 = expert and gains_by_bf16("cpu")
+    bf16 = expert and not sweep["resources"]["gpus"] and gains_by_bf16("cpu")
+    name, pretrained = sweep["model"], sweep.get("weights") != "none"
 
     class Model(ComposerClassifier):
         def __init__(self):
-            super().__init__(timm.create_model(name, pretrained=True, num_classes=classes), classes)
+            super().__init__(timm.create_model(name, pretrained=pretrained, num_classes=classes), classes)
             self.head, self.frozen = torch.nn.Identity(), []
 
         def forward(self, batch):
@@ -78,15 +81,26 @@ def new_model(name, classes, expert):
     return Model().to(memory_format=torch.channels_last) if expert else Model()
 
 
-class Trial(tune.Trainable):
+class Steps:
+    """The methods of a Trainable."""
+
     def setup(self, config, sweep, expert):
-        self.sweep, self.expert, self.trainer = sweep, expert, None
+        self.sweep, self.expert, self.trainer, self.loaders = sweep, expert, None, {}
+        self.device = "cuda" if sweep["resources"]["gpus"] else "cpu"
         self.reset_config(config)
+
+    def loader(self, split, batch_size):
+        from torch.utils.data import DataLoader
+
+        settings = (self.images[split == "val"], batch_size, split == "train")
+        if self.device == "cpu":
+            return DataLoader(*settings)
+        lasting = DataLoader(*settings, num_workers=LOADERS, pin_memory=True, persistent_workers=True)
+        return self.loaders.setdefault((split, batch_size), lasting)
 
     def reset_config(self, config):
         import torch
         from composer import Callback, Trainer
-        from torch.utils.data import DataLoader
 
         epochs = self.sweep["epochs"]
 
@@ -100,22 +114,26 @@ class Trial(tune.Trainable):
 
         self.cleanup()
         torch.manual_seed(self.sweep.get("seed", 0))
-        self.train_set, val_set = image_folders(self.sweep["data"])
-        self.model = new_model(self.sweep["model"], len(val_set.classes), self.expert)
+        self.images, device = image_folders(self.sweep["data"]), {"device": "cpu"}
+        if self.device == "cuda":
+            torch.backends.cudnn.benchmark = True
+            has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+            device = {"device": "gpu", "precision": "amp_bf16" if has_bf16 else "amp_fp16"}
+        self.model = new_model(self.sweep, len(self.images[1].classes), self.expert).to(self.device)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), config["lr"], fused=self.expert or None)
         self.trainer = Trainer(
             model=self.model,
             optimizers=self.optimizer,
-            eval_dataloader=DataLoader(val_set, 64),
+            eval_dataloader=self.loader("val", 64),
             callbacks=[Cosine()],
             seed=self.sweep.get("seed", 0),
             progress_bar=False,
+            **device,
         )
         return True
 
     def step(self):
         import torch
-        from torch.utils.data import DataLoader
 
         config, epoch, net = self.config, self.iteration, self.model.module
         stages = (net.layer1, net.layer2, net.layer3, net.layer4)
@@ -134,7 +152,7 @@ class Trial(tune.Trainable):
         for block in self.model.frozen:
             block.requires_grad_(False)
         if epoch == config["head_epoch"]:
-            self.model.head = torch.nn.Linear(net.num_classes, net.num_classes)
+            self.model.head = torch.nn.Linear(net.num_classes, net.num_classes).to(self.device)
             if config["head_init"] == "identity":
                 torch.nn.init.eye_(self.model.head.weight)
                 torch.nn.init.zeros_(self.model.head.bias)
@@ -143,7 +161,7 @@ class Trial(tune.Trainable):
         batch_size = config["batch_size"] * (config["batch_multiplier"] if grown else 1)
         self.trainer.fit(
             duration="1ep",
-            train_dataloader=DataLoader(self.train_set, batch_size, shuffle=True),
+            train_dataloader=self.loader("train", batch_size),
             device_train_microbatch_size=config["batch_size"],
             spin_dataloaders=False,
         )
@@ -164,27 +182,27 @@ class Trial(tune.Trainable):
             atexit.unregister(self.trainer.engine._close)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("sweep", type=Path)
-    parser.add_argument("out")
-    parser.add_argument("--expert", action="store_true")
-    arguments = parser.parse_args()
-    sweep = YAML(typ="safe").load(arguments.sweep)
-    sweep["data"]["path"] = str((arguments.sweep.parent / sweep["data"]["path"]).absolute())
+def on_ray(sweep, out, expert):
+    """Each trial's accuracies, and the seconds in all epochs."""
+    from ray import tune
+
+    from thawtune import embedded_ray
+
+    class Trial(Steps, tune.Trainable):
+        pass
+
     space = {
         key: tune.grid_search(v) if isinstance(v, list) else v
         for key, v in (DEFAULTS | sweep["space"]).items()
     }
+    resources = {"cpu": LOADERS, "gpu": 1} if sweep["resources"]["gpus"] else {"cpu": 1}
     with embedded_ray():
         grid = tune.Tuner(
-            tune.with_resources(
-                tune.with_parameters(Trial, sweep=sweep, expert=arguments.expert), {"cpu": 1}
-            ),
+            tune.with_resources(tune.with_parameters(Trial, sweep=sweep, expert=expert), resources),
             param_space=space,
-            tune_config=tune.TuneConfig(reuse_actors=arguments.expert),
+            tune_config=tune.TuneConfig(reuse_actors=expert, max_concurrent_trials=resources.get("gpu")),
             run_config=tune.RunConfig(
-                storage_path=os.path.abspath(arguments.out),
+                storage_path=os.path.abspath(out),
                 stop={"training_iteration": sweep["epochs"]},
                 checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=1, num_to_keep=1),
                 verbose=0,
@@ -192,9 +210,43 @@ def main():
         ).fit()
         if grid.errors:
             raise grid.errors[0]
-        accuracy = max(result.metrics_dataframe["accuracy"].max() for result in grid)
-        in_epochs = sum(result.metrics["time_total_s"] for result in grid)
-        print(json.dumps({"accuracy": round(accuracy, 3), "worker_seconds": round(in_epochs)}))
+        curves = [result.metrics_dataframe["accuracy"] for result in grid]
+        return curves, sum(result.metrics["time_total_s"] for result in grid)
+
+
+def without_ray(sweep, out, expert):
+    """One trial after another."""
+    space = {key: v if isinstance(v, list) else [v] for key, v in (DEFAULTS | sweep["space"]).items()}
+    configs = [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
+    steps, curves, seconds = Steps(), [], 0.0
+    steps.setup(configs[0], sweep, expert)
+    for number, config in enumerate(configs):
+        steps.config = config
+        os.makedirs(folder := f"{out}/{number}")
+        if number:
+            steps.reset_config(config)
+        curves.append([])
+        for epoch in range(sweep["epochs"]):
+            steps.iteration, began = epoch, time.perf_counter()
+            curves[-1].append(steps.step()["accuracy"])
+            seconds += time.perf_counter() - began
+            steps.save_checkpoint(folder)
+    return curves, seconds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sweep", type=Path)
+    parser.add_argument("out")
+    parser.add_argument("--expert", action="store_true")
+    parser.add_argument("--without-ray", action="store_true")
+    arguments = parser.parse_args()
+    sweep = YAML(typ="safe").load(arguments.sweep)
+    sweep["data"]["path"] = str((arguments.sweep.parent / sweep["data"]["path"]).absolute())
+    sweep["resources"] = {"gpus": 1} | sweep["resources"]  # as for thawtune, which is then left to choose
+    run = without_ray if arguments.without_ray else on_ray
+    curves, seconds = run(sweep, arguments.out, arguments.expert or bool(sweep["resources"]["gpus"]))
+    print(json.dumps({"accuracy": round(max(map(max, curves)), 3), "worker_seconds": round(seconds)}))
 
 
 if __name__ == "__main__":

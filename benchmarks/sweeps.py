@@ -68,23 +68,28 @@ THAWTUNE_OPTIONS = {
 CONTESTANTS = (*THAWTUNE_OPTIONS, "expert", "plain")
 
 
-def write_work(flowers: Path, name: str, home: Path) -> None:
-    (train, val), sweep = WORK[name]
+def write_work(flowers: Path, name: str, home: Path, shrink: int = 1, **changes: Any) -> None:
+    counts, sweep = WORK[name]
+    train, val = (count // shrink for count in counts)
     for folder in filter(Path.is_dir, flowers.iterdir()):
         files = sorted(folder.iterdir())
         for split, part in (("train", files[:train]), ("val", files[train : train + val])):
             (home / "data" / split / folder.name).mkdir(parents=True)
             for file in part:
                 shutil.copy(file, home / "data" / split / folder.name)
-    sweep = COMMON | sweep | {"data": sweep["data"] | {"path": "data"}}
+    data = sweep["data"] | {"path": "data"} | changes.pop("data", {})
+    sweep = COMMON | sweep | changes | {"data": data}
     (home / "sweep.yaml").write_text(json.dumps(sweep))
 
 
-def race(home: Path, contestant: str) -> dict[str, Any]:
+def race(home: Path, contestant: str, with_ray: bool = True) -> dict[str, Any]:
     is_ours, out = contestant in THAWTUNE_OPTIONS, home / contestant
     script = str(Path(__file__).absolute().with_name("baseline.py"))
     command = [script, "sweep.yaml", contestant, *["--expert"] * (contestant == "expert")]
-    if is_ours:
+    command += ["--without-ray"] * (not with_ray)
+    if is_ours and not with_ray:
+        command = [str(Path(script).with_name("one_worker.py")), "sweep.yaml", contestant]
+    elif is_ours:
         command = ["-m", "thawtune", "run", "sweep.yaml", "--out", contestant, *THAWTUNE_OPTIONS[contestant]]
     shutil.rmtree(home / "cache", ignore_errors=True)
     os.sync()  # nobody pays for another's writes

@@ -1,3 +1,5 @@
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +42,19 @@ def test_the_cluster_launcher_file_fits_rays_schema():
 
     config = parse_yaml((EXAMPLES / "cluster/aws.yaml").read_bytes(), "aws.yaml")
     validate_config(config | {"cluster_synced_files": []})  # a default that `ray up` fills in
+    for node in config["available_node_types"].values():  # Ray's defaults serve neither CUDA nor S3
+        assert {"ImageId", "IamInstanceProfile"} <= node["node_config"].keys()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--without-ray"]])
+def test_the_gpu_benchmark_runs(tmp_path, options):
+    if options:
+        (tmp_path / "ray.py").write_text("raise ImportError")
+    command = [sys.executable, EXAMPLES.parent / "benchmarks/gpu.py", "--rehearse", *options]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, text=True)
+    ours, rival = map(json.loads, output.splitlines()[1:])
+    assert ours["epochs_trained"] >= 3 and rival["speedup"] > 0
 
 
 @pytest.mark.slow

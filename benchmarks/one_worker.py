@@ -1,0 +1,59 @@
+"""Runs an unpruned grid on one worker in this process, for a machine on which Ray cannot be installed.
+
+    python benchmarks/one_worker.py SWEEP.yaml OUT
+
+All but Ray is as in `thawtune run`: the checks, the caches, shared epochs and the run folder.
+"""
+
+import sys
+
+from thawtune import api
+from thawtune.search.scheduling.coordinator import Coordinator
+from thawtune.search.scheduling.proposers import Proposer
+from thawtune.search.scheduling.trial_queue import TrialQueue
+from thawtune.search.setup.preparation import prepare
+from thawtune.search.store.epoch_store import EpochStore
+from thawtune.search.store.lease import Lease
+from thawtune.search.store.recorder import Recorder
+from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.views.progress import Progress
+from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.runtime.worker import Worker
+
+
+class NoPruning:
+    def judge(self, trial):
+        return None
+
+    def ended(self, trial):
+        pass
+
+
+def main(sweep_file: str, out: str) -> None:
+    prepared, folder = prepare(*api.resolve(sweep_file)), RunFolder(out)
+    sweep, record = prepared.sweep, prepared.record(folder.location)
+    allocation = Allocation.of(sweep.resources, [{"CPU": 4, "GPU": 1}])
+    with Lease(folder.files) as lease:
+        prepared.store_inputs(folder.files)
+        folder.commit_sweep(record)
+        job = prepared.job(record.id, folder.files, allocation)
+        queue = TrialQueue(job, prepared.goal, Proposer(job, []), prepared.grid, [])
+        recorder, progress = (
+            Recorder(folder, lease, job, []),
+            Progress(prepared.goal, sweep.epochs, True, None),
+        )
+        recorder.forks = queue.forks.wanted
+        coordinator, worker = (
+            Coordinator(queue, NoPruning(), recorder, EpochStore(job, []), progress),
+            Worker(job),
+        )
+        while task := coordinator.next_task():
+            worker.begin(coordinator.assign(task))
+            while coordinator.received(task, worker.step()):
+                coordinator.tick()
+        worker.end()
+        coordinator.close()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
