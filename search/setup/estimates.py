@@ -23,7 +23,7 @@ from thawtune.trainables.runtime.job import Job
 if TYPE_CHECKING:
     from torch import nn
 
-_START_SECONDS = 20  # Ray, and a worker's imports
+_START_SECONDS = 12  # Ray, and a worker's imports
 _PLANS = 24  # that stand for all of a search
 Expected = list[tuple[Plan, Stage, float]]  # with how often each is likely to be trained
 
