@@ -2,19 +2,19 @@
 
 import pytest
 import torch
-from trials import Rig
+from trials import named_rig
 
+from thawtune.trainables.algorithms.no_op import no_op
 from thawtune.trainables.runtime.failures import failure_of
 
 pytestmark = pytest.mark.gpu
-GPU = {"gpus": 1}
 
 
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "auto", "fp16"])
 @pytest.mark.parametrize("augment", ["flip", "standard"])
 def test_a_trial_trains_and_restores_on_the_gpu(images, tmp_path, precision, augment):
     space = {"head_epoch": 1, "batch_multiplier": 2}
-    rig = Rig(images, tmp_path, space, resources=GPU, precision=precision, data={"augment": augment})
+    rig = named_rig(images, tmp_path, space, precision=precision, data={"augment": augment})
     whole = rig.train()
     assert all(tensor.is_cuda for tensor in whole[-1][1].values())
     assert whole[-1][0].train_loss < whole[0][0].train_loss
@@ -26,15 +26,15 @@ def test_a_trial_trains_and_restores_on_the_gpu(images, tmp_path, precision, aug
 
 def test_cached_output_agrees_with_uncached(images, tmp_path):
     losses = [
-        Rig(images, tmp_path, resources=GPU, cache=cache).train()[0][0].metrics["val_loss"]
-        for cache in (True, False)
+        named_rig(images, tmp_path, cache=cache).train()[0][0].metrics["val_loss"] for cache in (True, False)
     ]
     assert losses[0] == pytest.approx(losses[1], abs=1e-2)
 
 
 def test_the_no_op_model_trains_under_fp16(images, tmp_path):
-    rig = Rig(images, tmp_path, resources=GPU, precision="fp16", algorithms="thawtune:no_op")
-    assert rig.train()[-1][0].train_loss == pytest.approx(1.0986, abs=1e-3)  # ln 3
+    worker = named_rig(images, tmp_path, precision="fp16").begin()
+    worker.context.factories["algorithms"] = no_op
+    assert worker.step().train_loss == pytest.approx(1.0986, abs=1e-3)  # ln 3
 
 
 def test_too_large_a_tensor_is_a_want_of_memory():

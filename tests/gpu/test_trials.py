@@ -3,15 +3,14 @@
 import functools
 
 import pytest
+import tiny
 import torch
 from composer import Callback
 from samples import write_folder
-from trials import Rig
+from trials import named_rig
 
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree, tensors_digest
-
-GPU = {"gpus": 1}
 
 
 def waits_in_an_epoch(rig, waits, on_card=True, **factories):
@@ -47,9 +46,7 @@ def more_images(tmp_path_factory):
     ],
 )
 def test_no_step_waits_for_the_gpu(images, more_images, tmp_path, gpu, space, augment, on_card):
-    rigs = [
-        Rig(data, tmp_path, space, resources=GPU, data={"augment": augment}) for data in (images, more_images)
-    ]
+    rigs = [named_rig(data, tmp_path, space, data={"augment": augment}) for data in (images, more_images)]
     with gpu() as waits:
         few, many = (waits_in_an_epoch(rig, waits, on_card) for rig in rigs)
     assert few and many == few
@@ -62,7 +59,7 @@ def test_for_a_users_callback_each_step_waits_once_for_its_loss(images, more_ima
         def batch_end(self, state, logger):
             losses.append(state.total_loss_dict["loss/train/total"])
 
-    rigs = [Rig(data, tmp_path, resources=GPU) for data in (images, more_images)]
+    rigs = [named_rig(data, tmp_path) for data in (images, more_images)]
     with gpu() as waits:
         few, many = (waits_in_an_epoch(rig, waits, callbacks=lambda config: [Reading()]) for rig in rigs)
     assert len(many) - len(few) == 12 - 4
@@ -83,11 +80,8 @@ def curve(rig, on_card=True):
     ids=["frozen output", "images", "probe"],
 )
 def test_a_gpu_gives_the_cpus_losses_wherever_the_data_lies(images, tmp_path, gpu, space):
-    # No dropout, since each device has its own generator.
-    rig = functools.partial(
-        Rig, images, tmp_path, space | {"optimizer": "sgd"}, model="test_resnet", weights="none"
-    )
-    expected, on_gpu = curve(rig()), rig(resources=GPU)
+    rig = functools.partial(named_rig, images, tmp_path, space | {"optimizer": "sgd"})
+    expected, on_gpu = curve(rig(resources={"gpus": 0})), rig()
     with gpu():
         assert curve(on_gpu) == pytest.approx(expected, rel=1e-2)
         assert curve(on_gpu, on_card=False) == pytest.approx(expected, rel=1e-2)
@@ -95,7 +89,7 @@ def test_a_gpu_gives_the_cpus_losses_wherever_the_data_lies(images, tmp_path, gp
 
 @pytest.mark.parametrize("cache", [True, False])
 def test_small_data_is_not_read_again(images, tmp_path, gpu, cache, monkeypatch):
-    rig = Rig(images, tmp_path, {"unfreeze_layers_max": 1}, resources=GPU, cache=cache)
+    rig = named_rig(images, tmp_path, {"unfreeze_layers_max": 1}, cache=cache)
     with gpu():
         (worker := rig.begin()).step()
         for module in ("data.loader", "cache.frozen_output"):
@@ -107,7 +101,7 @@ def test_small_data_is_not_read_again(images, tmp_path, gpu, cache, monkeypatch)
 def test_a_users_transform_gets_tensors_on_the_cpu(images, tmp_path, gpu):
     devices, rig = (
         [],
-        Rig(images, tmp_path, resources=GPU, data={"augment": "standard"}, transform="tiny:inverted"),
+        named_rig(images, tmp_path, data={"augment": "standard"}),
     )
 
     def transform(image):
@@ -122,7 +116,7 @@ def test_a_users_transform_gets_tensors_on_the_cpu(images, tmp_path, gpu):
 
 
 def test_a_checkpoint_that_is_written_behind_holds_its_own_epoch(images, tmp_path, gpu):
-    rig = Rig(images, tmp_path, {"unfreeze_from_epoch": -1}, resources=GPU)
+    rig = named_rig(images, tmp_path, {"unfreeze_from_epoch": -1})
     with gpu():
         worker, weights = rig.begin(writes_behind=True), {}
         for _ in range(3):
@@ -136,9 +130,10 @@ def test_a_checkpoint_that_is_written_behind_holds_its_own_epoch(images, tmp_pat
 
 
 def test_after_running_out_of_memory_the_card_keeps_no_data(images, tmp_path, gpu):
-    rig = Rig(images, tmp_path, {"custom": {"mishap": "memory"}}, resources=GPU, callbacks="tiny:mishaps")
+    rig = named_rig(images, tmp_path, {"custom": {"mishap": "memory"}})
     with gpu():
         worker = rig.begin()
+        worker.context.factories["callbacks"] = tiny.mishaps
         assert worker.attempt().kind == "memory"
         (reader, *_) = worker.context.readers.values()
         assert worker.context.card.table(reader, [reader.table["pixels"]]) is None

@@ -152,7 +152,3 @@ class Colours(nn.Module):
 
 def colours(config, num_classes):
     return Colours(num_classes)
-
-
-def inverted(config):
-    return lambda image: 255 - image

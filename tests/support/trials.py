@@ -38,6 +38,12 @@ class Rig:
         return epochs
 
 
+def named_rig(images, folder, space=None, **changes):
+    """With a GPU, and without a factory, whose shipping would need Ray."""
+    own = {"model": "test_resnet", "weights": "none", "resources": {"gpus": 1}}
+    return Rig(images, folder, space, **own | changes)
+
+
 def snapshot(model):
     return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 

@@ -58,6 +58,13 @@ def test_the_gpu_benchmark_runs(tmp_path, options):
 
 
 @pytest.mark.slow
+def test_the_gpu_tests_need_no_ray(tmp_path):
+    (tmp_path / "ray.py").write_text("raise ImportError")
+    command = [sys.executable, "-m", "pytest", "tests/gpu", "--ignore", "tests/gpu/test_sweeps.py"]
+    subprocess.run(command, cwd=EXAMPLES.parent, env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True)
+
+
+@pytest.mark.slow
 def test_the_notebook_goes_from_a_folder_to_an_onnx_file(tmp_path):
     import nbclient
     import nbformat
