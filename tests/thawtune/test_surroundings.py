@@ -11,14 +11,19 @@ from samples import settings, sweep_file
 import thawtune
 
 pytestmark = pytest.mark.slow
-BREAKING_WORKERS = """
+IMPATIENT = """
 import sys
 from thawtune.cli import main
-from thawtune.search.tune import ray_start, watchdog
+from thawtune.search.tune import watchdog
 
-ray_start.shlex = type("Unaware", (), {"quote": str})
 watchdog.NOTE_SECONDS, watchdog.GIVE_UP_SECONDS = 5, 10
 sys.exit(main())
+"""
+BREAKING_WORKERS = """
+import os, sys
+if any("default_worker.py" in word for word in sys.orig_argv):
+    print("a broken site", file=sys.stderr, flush=True)
+    os._exit(1)
 """
 
 
@@ -50,8 +55,11 @@ def test_a_space_in_the_interpreters_path_and_files_named_like_pythons_own_do_no
     assert thawtune.load(tmp_path / "run").best_trial.status == "completed"
 
 
-def test_workers_that_never_start_end_the_sweep_with_the_cause(images, tmp_path, python):
-    sweep_file(tmp_path, settings(images))
-    done = ran(tmp_path, python, "-c", BREAKING_WORKERS)
+def test_workers_that_never_start_end_the_sweep_with_the_cause(images, tmp_path, monkeypatch):
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text(BREAKING_WORKERS)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    sweep_file(tmp_path, settings(images, resources={"workers": 2}))  # none is started ahead of Tune
+    done = ran(tmp_path, sys.executable, "-c", IMPATIENT)
     assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert "Error: No trial has run for" in done.stderr and "my env" in done.stderr
+    assert "Error: No trial has run for" in done.stderr and "a broken site" in done.stderr
