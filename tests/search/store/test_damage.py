@@ -184,6 +184,7 @@ def test_the_hint_to_resume_names_the_copy(run, monkeypatch, capsys):
     assert f"thawtune resume {run}\n" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_end_unbroken_or_refused():
     script = Path(__file__).parents[3] / "benchmarks/kills.py"
     done = subprocess.run([sys.executable, script, "--kills", "4"], capture_output=True, text=True)

@@ -3,8 +3,10 @@
 import subprocess
 import sys
 
+import pytest
 from samples import finished, settings, sweep_file, thawtune_process
 
+pytestmark = pytest.mark.slow
 CALLBACKS = """
 import pathlib, psutil
 def note(config):
