@@ -178,7 +178,11 @@ class Coordinator:
         purpose: Purpose = "score" if task.purpose in ("refit", "score refit") else task.purpose
         owner = owner_name(self.job.sweep_id, trial.trial)
         return Assignment(
-            *(trial.drawn, checkpoints, reused, trial.microbatch, purpose),
+            trial.drawn,
+            checkpoints,
+            reused,
+            trial.microbatch,
+            purpose,
             owner=owner,
             recorded=history,
             writes_behind=bool(self.job.allocation.gpus),  # a CPU has no time to spare for it

@@ -20,7 +20,7 @@ WRITING_SECONDS = 120.0  # after which a file that has not arrived is taken for 
 
 class Recorder:
     def __init__(self, folder: RunFolder, lease: Lease, job: Job, older: Sequence[Folder]) -> None:
-        self._folder, self._lease, self._sweep_id, self._job = folder, lease, job.sweep_id, job
+        self._folder, self._lease, self._job = folder, lease, job
         self.checkpoints = CheckpointStore(folder.files, checkpoint_budget(job, 1), job.sweep.epochs, older)
         self.awaited = AwaitedFiles(folder.files)
         self._events = Folder(folder.files / EVENTS)
@@ -45,7 +45,7 @@ class Recorder:
 
     def drop_strays(self, of: Iterable[Trial]) -> None:
         numbers = [trial.trial for trial in of] + [None] * (self.refit is not None)
-        owners = {owner_name(self._sweep_id, number) for number in numbers}
+        owners = {owner_name(self._job.sweep_id, number) for number in numbers}
         self.checkpoints.drop_strays(list(self.trials.values()), owners)
 
     def commit(self, trial: Trial) -> None:

@@ -59,7 +59,7 @@ class Numerics:
     def key(self) -> str:
         """Equal where the same epoch gives the same numbers."""
         if self.device != "cpu":
-            hardware = f"{torch.cuda.get_device_name()}, TF32 {self.precision == 'tf32'}"
+            hardware = torch.cuda.get_device_name()
         else:
             hardware = f"{torch.backends.cpu.get_cpu_capability()} {has_bf16('cpu')} {self.threads}"
             hardware += f" {is_amd_with_avx512()} {self.own_convolutions}"

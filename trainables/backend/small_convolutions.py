@@ -30,7 +30,9 @@ def is_amd_with_avx512() -> bool:
 def _most_pixels(is_pointwise: bool, weight: torch.Tensor) -> int:
     """Of the output, up to which products were measured to win. See benchmarks/convolutions.py."""
     if not torch.is_autocast_enabled("cpu"):
-        return 16 if not is_amd_with_avx512() else 0 if is_pointwise else 4
+        if is_amd_with_avx512():
+            return 0 if is_pointwise else 4
+        return 16
     if is_pointwise:  # it needs no patches
         return 64
     # On 7 x 7 pixels they lose forward, and win more than that back in the kernel's gradient.

@@ -10,7 +10,7 @@ from thawtune.trainables.models.info import ModelInfo
 
 ROW_HEADER = 64  # bytes, of which the first says whether the image was readable
 # What a device computes in the time that one value takes to come from the node cache. For a GPU that is
-# 10 trillion multiply-adds against 4 GB a second, and for a core 100 billion against 8 GB, in fp32.
+# 10 trillion multiply-adds against 4 GB a second in bf16, and for a core 100 billion against 8 GB in fp32.
 _WORTH_A_VALUE = {"gpu": 5000, "cpu": 50}
 _AT_HAND = 2**28  # values that stay in a device's own memory, from which they come at next to no cost
 

@@ -87,10 +87,12 @@ def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tup
     own_loss = building.is_composer_model(model)
     metrics = model.get_metrics(False) if own_loss else {}  # type: ignore[operator]
     blocks = {layers.blocks[-depth] for depth in tuning_depths(layers)} if sweep.search.is_fit else None
-    # A ComposerModel's loss and metrics are handed the inputs too, so they must be the images.
     any_size = factory is None and not building.is_bound_to_size(config.model, model)
-    sample = _smaller(model, config.model, images) if any_size else images
-    cuts = () if own_loss or not sweep.cache else find_cuts(model, layers, sample, blocks)
+    cuts: tuple[Cut, ...] = ()
+    # A ComposerModel's loss and metrics are handed the inputs too, so they must be the images.
+    if sweep.cache and not own_loss:
+        sample = _smaller(model, config.model, images) if any_size else images
+        cuts = find_cuts(model, layers, sample, blocks)
     info = ModelInfo(
         name=config.model,
         layers=layers if sweep.layers is None else regrouped(layers, sweep.layers),
