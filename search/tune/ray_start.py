@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from thawtune.search.tune.first_workers import first_workers
 from thawtune.spaces.errors import InputError, SweepError
 from thawtune.trainables.patching import environment, patched
 
@@ -50,18 +51,6 @@ def _without_shadows() -> contextlib.AbstractContextManager[None]:
         return serialize(config)
 
     return patched(JobConfig, _serialize=filtered)
-
-
-def last_complaint() -> str:
-    """The last line that this node's Ray has written about its workers, and where to read on."""
-    from ray._private.worker import global_worker
-
-    logs = Path(global_worker.node.get_logs_dir_path())
-    with contextlib.suppress(OSError):
-        for line in reversed((logs / "raylet.err").read_text(errors="replace").splitlines()):
-            if line.strip() and not line.startswith("["):  # those are Ray's own, and say only that it waits
-                return f"Its log ends with: {line[:300]} (see {logs})"
-    return f"See {logs}."
 
 
 @contextlib.contextmanager
@@ -125,8 +114,11 @@ def _check_reachable(address: str) -> None:
 
 
 @contextlib.contextmanager
-def connected(address: str | None, dashboard: bool = False) -> Iterator[str | None]:
-    """Yields the dashboard's address. A Ray that is already running is used and left running."""
+def connected(address: str | None, dashboard: bool = False, workers: int = 0) -> Iterator[str | None]:
+    """Yields the dashboard's address. A Ray that is already running is used and left running.
+
+    An embedded one starts with so many `workers`.
+    """
     if is_running():
         yield None
         return
@@ -147,7 +139,10 @@ def connected(address: str | None, dashboard: bool = False) -> Iterator[str | No
         stack.enter_context(_without_shadows())
         stack.callback(ray.shutdown)
         try:
-            context = ray.init(address or "local", logging_level=logging.CRITICAL, **settings)
+            with contextlib.nullcontext() if address else first_workers(workers):
+                context = ray.init(address or "local", logging_level=logging.CRITICAL, **settings)
+        except SweepError:
+            raise
         except Exception as error:  # its start-up timeout is a bare one
             if address is None:
                 raise SweepError(

@@ -1,9 +1,7 @@
 """Starts a sweep's own Ray without what it does not need, and with its first workers already importing."""
 
 import contextlib
-import importlib
 from collections.abc import Iterator
-from typing import Any
 
 from thawtune.search.scheduling.costs import Means
 from thawtune.search.tune import ray_start
@@ -14,7 +12,6 @@ from thawtune.trainables.runtime.loading import preloading
 
 _SETTINGS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # which Tune would pass on
-    "RAY_enable_worker_prestart": "1",
     "RAY_idle_worker_killing_time_threshold_ms": str(24 * 3600 * 1000),  # they wait for the driver
 }
 
@@ -33,24 +30,14 @@ def _first_workers(sweep: Sweep) -> int:
 
 
 @contextlib.contextmanager
-def _lean(workers: int, dashboard: bool) -> Iterator[None]:
-    """Ray would start a worker for each CPU, and processes that only serve its dashboard or an autoscaler."""
-    from ray._private import node, services, utils
+def _lean() -> Iterator[None]:
+    """Ray would start processes that only serve its dashboard or an autoscaler."""
+    from ray._private import node, utils
 
-    start, flag = services.start_ray_process, "--num_prestart_python_workers="
-
-    def start_process(command: list[str], *arguments: Any, **settings: Any) -> Any:
-        own = [f"{flag}{workers}" if part.startswith(flag) else part for part in command]
-        process = start(own, *arguments, **settings)
-        if any(part.startswith(flag) for part in command):  # the raylet, for which `ray.init` would now wait
-            importlib.import_module("torch")
-        return process
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(patched(services, start_ray_process=start_process))
-        if not dashboard:
-            stack.enter_context(patched(node.Node, start_monitor=_nothing, start_log_monitor=_nothing))
-            stack.enter_context(patched(utils, get_dashboard_dependency_error=ImportError))
+    with (
+        patched(node.Node, start_monitor=_nothing, start_log_monitor=_nothing),
+        patched(utils, get_dashboard_dependency_error=ImportError),
+    ):
         yield
 
 
@@ -60,8 +47,8 @@ def warm_ray(sweep: Sweep, dashboard: bool) -> Iterator[str | None]:
     workers = _first_workers(sweep)
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment(**_SETTINGS, **(preloading(sweep) if workers else {})))
-        with _lean(workers, dashboard):
-            url = stack.enter_context(ray_start.connected(None, dashboard))
+        with contextlib.nullcontext() if dashboard else _lean():
+            url = stack.enter_context(ray_start.connected(None, dashboard, workers))
         from ray.tune.execution import class_cache
 
         # Variables of its own would give an actor a new process. Here all inherit the driver's anyway.

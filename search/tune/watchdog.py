@@ -7,7 +7,7 @@ import ray
 from ray.tune.experiment import Trial as TuneTrial
 
 from thawtune.search.scheduling.coordinator import Coordinator, Task
-from thawtune.search.tune.ray_start import last_complaint
+from thawtune.search.tune.first_workers import last_complaint
 from thawtune.spaces.errors import SweepError
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.runtime.job import Failure

@@ -19,6 +19,15 @@ from thawtune.search.tune import watchdog
 watchdog.NOTE_SECONDS, watchdog.GIVE_UP_SECONDS = 5, 10
 sys.exit(main())
 """
+IN_OWN_RAY = """
+import sys, thawtune
+from thawtune.cli import main
+from thawtune.search.setup import preflight
+
+preflight.PROBE_SECONDS = 3
+with thawtune.embedded_ray():
+    sys.exit(main())
+"""
 BREAKING_WORKERS = """
 import os, sys
 if any("default_worker.py" in word for word in sys.orig_argv):
@@ -55,10 +64,35 @@ def test_a_space_in_the_interpreters_path_and_files_named_like_pythons_own_do_no
     assert thawtune.load(tmp_path / "run").best_trial.status == "completed"
 
 
-def test_workers_that_never_start_end_the_sweep_with_the_cause(images, tmp_path, monkeypatch):
+@pytest.fixture
+def broken_workers(tmp_path, monkeypatch):
     (site := tmp_path / "site").mkdir()
     (site / "sitecustomize.py").write_text(BREAKING_WORKERS)
     monkeypatch.setenv("PYTHONPATH", str(site))
+
+
+@pytest.mark.usefixtures("broken_workers")
+def test_workers_that_ray_starts_with_itself_and_that_die_end_the_sweep_with_the_cause(
+    images, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("RAY_worker_register_timeout_seconds", "3")
+    sweep_file(tmp_path, settings(images))
+    done = ran(tmp_path, sys.executable, "-m", "thawtune")
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "Error: Ray's first workers did not start in 3 s" in done.stderr and "a broken site" in done.stderr
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.usefixtures("broken_workers")
+def test_a_ray_of_ones_own_starts_without_workers_and_a_sweep_then_misses_them(images, tmp_path):
+    sweep_file(tmp_path, settings(images))
+    done = ran(tmp_path, sys.executable, "-c", IN_OWN_RAY)
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert "has not answered from a worker in 3 s" in done.stderr
+
+
+@pytest.mark.usefixtures("broken_workers")
+def test_workers_that_never_start_end_the_sweep_with_the_cause(images, tmp_path):
     sweep_file(tmp_path, settings(images, resources={"workers": 2}))  # none is started ahead of Tune
     done = ran(tmp_path, sys.executable, "-c", IMPATIENT)
     assert done.returncode == 1 and "Traceback" not in done.stderr
