@@ -10,7 +10,7 @@ from thawtune.search.scheduling.costs import Costs, Means
 from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.rungs import Rungs
 from thawtune.search.scheduling.trial_queue import recipes_of
-from thawtune.search.store.checkpoint_store import checkpoint_budget
+from thawtune.search.store.checkpoint_store import always_kept, checkpoint_budget
 from thawtune.spaces.config import backbone_name
 from thawtune.spaces.plan import Plan, Stage
 from thawtune.spaces.units import duration_text, size_text
@@ -65,7 +65,8 @@ def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: Costs, mea
     from thawtune.trainables.backend.numerics import Numerics, make_channels_last
     from thawtune.trainables.models.measuring import image_seconds
 
-    numerics = Numerics.choose(ON_A_CPU.get(job.sweep.precision, job.sweep.precision), job.allocation)
+    precision = ON_A_CPU.get(job.sweep.precision, job.sweep.precision)
+    numerics = Numerics.choose(precision, job.allocation, job.sweep.own_convolutions)
     threads = torch.get_num_threads()
     sizes = job.sweep.full_space.extremes("image_size")
     size = min(sizes, key=lambda size: size or job.sweep.data.image_size)
@@ -114,8 +115,7 @@ def _run_folder_bytes(job: Job, stages: Expected, workers: int) -> int:
     written = sum(
         3 * trained_bytes(plan, stage) * times for plan, stage, times in stages
     )  # with Adam's state
-    # The best trials and the running ones keep their checkpoints, whatever the budget.
-    needed = (8 + 4 * workers) * max(trained_bytes(plan, stage) for plan, stage, _ in stages)
+    needed = always_kept(workers) * max(trained_bytes(plan, stage) for plan, stage, _ in stages)
     inputs = sum({info.digest: 4 * info.parameters for info in job.models.values()}.values())
     return inputs + int(min(written, max(needed, checkpoint_budget(job, workers))))
 

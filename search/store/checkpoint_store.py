@@ -32,12 +32,16 @@ def checkpoint_sizes(folder: Folder) -> dict[str, int]:
     return {f"{CHECKPOINTS}/{name}": size for name, size in folder.sizes(CHECKPOINTS).items()}
 
 
+def always_kept(workers: int) -> int:
+    """What the best trials and the running ones hold whatever the budget, in units of the trained weights."""
+    return 8 + 4 * workers
+
+
 def checkpoint_budget(job: Job, workers: int) -> int:
     """The sweep's own. Or else room for what is always kept, and for a fork a worker and two more."""
     budgets = job.sweep.budgets
     weights = 4 * max(info.parameters for info in job.models.values())
-    # In units of the weights; with Adam's state a checkpoint has three.
-    room = (8 + 4 * workers + 3 * (workers + 2)) * weights
+    room = (always_kept(workers) + 3 * (workers + 2)) * weights  # a fork also holds Adam's state
     return max(budgets.checkpoints, room if budgets.may_grow else 0)
 
 
