@@ -38,15 +38,11 @@ def main(sweep_file: str, out: str) -> None:
         folder.commit_sweep(record)
         job = prepared.job(record.id, folder.files, allocation)
         queue = TrialQueue(job, prepared.goal, Proposer(job, []), prepared.grid, [])
-        recorder, progress = (
-            Recorder(folder, lease, job, []),
-            Progress(prepared.goal, sweep.epochs, True, None),
-        )
+        recorder = Recorder(folder, lease, job, [])
+        progress = Progress(prepared.goal, sweep.epochs, True, None)
         recorder.forks = queue.forks.wanted
-        coordinator, worker = (
-            Coordinator(queue, NoPruning(), recorder, EpochStore(job, []), progress),
-            Worker(job),
-        )
+        coordinator = Coordinator(queue, NoPruning(), recorder, EpochStore(job, []), progress)
+        worker = Worker(job)
         while task := coordinator.next_task():
             worker.begin(coordinator.assign(task))
             while coordinator.received(task, worker.step()):

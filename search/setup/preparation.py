@@ -92,17 +92,10 @@ class Prepared:
             self.catalog = build_catalog(self.listing, self.sweep.data, self.sweep.seed, first)
 
     def allocation(self, nodes: list[Node], free_card_bytes: int) -> Allocation:
-        search = self.sweep.search
-        configs = (
-            len(self.grid)
-            if self.grid
-            else search.trial_limit
-            if search.is_fit
-            else self.sweep.full_space.size
-        )
-        return allocation_for(
-            self.sweep, self.models, min(search.trial_limit, configs), nodes, free_card_bytes
-        )
+        trials: float = self.sweep.search.trial_limit
+        if not self.sweep.search.is_fit:
+            trials = min(trials, len(self.grid) if self.grid else self.sweep.full_space.size)
+        return allocation_for(self.sweep, self.models, trials, nodes, free_card_bytes)
 
     def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:
         depths = None

@@ -99,10 +99,8 @@ def test_small_data_is_not_read_again(images, tmp_path, gpu, cache, monkeypatch)
 
 
 def test_a_users_transform_gets_tensors_on_the_cpu(images, tmp_path, gpu):
-    devices, rig = (
-        [],
-        named_rig(images, tmp_path, data={"augment": "standard"}),
-    )
+    devices = []
+    rig = named_rig(images, tmp_path, data={"augment": "standard"})
 
     def transform(image):
         devices.append(image.device.type)
