@@ -37,7 +37,7 @@ def _await(count: int, logs: Path) -> None:
     seconds, began = int(os.environ.get(_LIMIT, _RAYS_LIMIT)), time.monotonic()
     while len(list(logs.glob("worker-*.out"))) < count:
         if time.monotonic() - began > seconds:
-            advice = f"On a slow disk, give them longer with {_LIMIT}."
+            advice = f"On a slow disk, give them longer, as with {_LIMIT}={5 * seconds}."
             raise SweepError(f"Ray's first workers did not start in {seconds} s. {advice} {last_complaint()}")
         time.sleep(0.01)
 
