@@ -107,6 +107,9 @@ class Folder:
             # pyarrow cannot abandon an upload: however its stream is left, the object is published.
             # So nothing may raise while it is open, and Ctrl-C raises in the main thread alone.
             with ThreadPoolExecutor(1) as aside:
+                # A pool that is interrupted while it starts its thread does not wait for that thread,
+                # and the write could then land after a later one. So the thread starts on nothing.
+                aside.submit(lambda: None).result()
                 aside.submit(_write_stream, fs, path, [content]).result()
 
         self._do(name, put)

@@ -1,6 +1,8 @@
 import os
 import re
 import signal
+import threading
+import time
 
 import pyarrow.fs
 import pytest
@@ -32,16 +34,28 @@ def test_a_write_that_raises_half_way_publishes_nothing(bucket):
 
 
 @pytest.mark.slow
-def test_ctrl_c_during_a_write_leaves_a_whole_object(bucket, monkeypatch):
-    def interrupted(fs, path, pieces):
-        write(fs, path, (os.kill(os.getpid(), signal.SIGINT) or piece for piece in pieces))
+@pytest.mark.parametrize("seconds_to_start", [0, 0.2])
+def test_ctrl_c_during_a_write_waits_for_a_whole_object(bucket, monkeypatch, seconds_to_start):
+    def interrupting(pieces):
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.5)
+        yield from pieces
 
-    write, before = storage._write_stream, signal.signal(signal.SIGINT, signal.default_int_handler)
-    monkeypatch.setattr(storage, "_write_stream", interrupted)
+    def start_slowly(thread):
+        start(thread)
+        time.sleep(seconds_to_start)
+
+    folder = Folder(f"{bucket.location}-{seconds_to_start}")
+    write, start = storage._write_stream, threading.Thread.start
+    monkeypatch.setattr(
+        storage, "_write_stream", lambda fs, path, pieces: write(fs, path, interrupting(pieces))
+    )
+    monkeypatch.setattr(threading.Thread, "start", start_slowly)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        Folder(f"{bucket.location}2").write("record", b"whole")
+        folder.write("record", b"whole")
     signal.signal(signal.SIGINT, before)
-    assert Folder(f"{bucket.location}2").read("record") == b"whole"
+    assert folder.read("record") == b"whole"
 
 
 @pytest.mark.slow
