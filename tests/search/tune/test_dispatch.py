@@ -126,6 +126,7 @@ def test_a_scheduler_may_stop_the_trial_that_reports_through_the_controller(imag
     assert spy.ends == [("trial 0", "complete")]
 
 
+@pytest.mark.slow
 def test_an_error_in_a_callback_stops_the_sweep_and_a_resume_goes_on(images, tmp_path, capsys):
     class Broken(tune.Callback):
         def on_trial_result(self, iteration, trials, trial, result, **info):
@@ -147,6 +148,7 @@ def test_a_limited_searcher_is_waited_for(images, tmp_path):
     assert len(ends) == 6 and ends == sorted(ends)
 
 
+@pytest.mark.slow
 def test_faults_reach_no_callback_as_results_and_a_scheduler_keeps_the_curve(images, tmp_path):
     space = {"custom": {"mishap": ["die", "memory"], "marks": str(tmp_path)}}
     values, spy, listener = (

@@ -12,7 +12,7 @@ import thawtune
 from thawtune.search.scheduling import patience
 from thawtune.search.tune import watchdog
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_ray")]
 
 
 def hanging(images, tmp_path, mishaps, **search):
@@ -26,7 +26,6 @@ def test_an_epoch_past_its_limit_fails_its_trial_and_the_sweep_goes_on(images, t
     assert results.trials[0].reason == "an epoch took more than 3s (search.epoch_timeout)"
 
 
-@pytest.mark.slow
 def test_a_trial_that_hangs_is_stopped_a_while_after_the_budget_and_can_be_resumed(
     images, tmp_path, monkeypatch
 ):
@@ -38,7 +37,6 @@ def test_a_trial_that_hangs_is_stopped_a_while_after_the_budget_and_can_be_resum
     assert thawtune.resume(tmp_path / "run", time_budget="1h", quiet=True).state == "finished"
 
 
-@pytest.mark.slow
 def test_a_scheduler_that_resumes_nothing_is_named(images, tmp_path, monkeypatch):
     class Parking(schedulers.FIFOScheduler):
         def on_trial_result(self, tune_controller, trial, result):
