@@ -20,6 +20,7 @@ from thawtune.search.setup.backbones import Backbones
 from thawtune.search.setup.preparation import Prepared, prepare
 from thawtune.search.setup.reopening import reopen
 from thawtune.search.store.epoch_store import EpochStore
+from thawtune.search.store.image_list import ImageList
 from thawtune.search.store.integrity import check_whole
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
@@ -155,8 +156,9 @@ def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, An
         searches = not has_chosen or any(changes.get(key) is not None for key in ("time_budget", "trials"))
         if prepared.sweep.search.is_fit and searches:
             backbones = Backbones(prepared.sweep, prepared.catalog, prepared.factories, prepared.models)
+            backbones.largest_size = prepared.listing.largest_size
             backbones.add_candidates(_means(prepared.sweep, launch, stack))
-            prepared.networks, prepared.warnings = backbones.networks, backbones.notes
+            prepared.networks, prepared.warnings = backbones.networks, backbones.notes + backbones.model_notes
             prepared.store_inputs(folder.files)
             record = record.model_copy(update={"models": prepared.models})
         _drive(prepared, record, folder, lease, launch, searches)
@@ -204,6 +206,7 @@ def _drive(
         job = prepared.job(record.id, folder.files, allocation)
         update = {"tune_parts": record.tune_parts | parts, "format": VERSIONS["record"]}
         ValidationList.of(job.catalog.splits["val"]).store(folder.files)
+        ImageList.of(prepared.listing, job.catalog, sweep.data.path).store(folder.files)
         folder.commit_sweep(record.model_copy(update=update))
         images = ", ".join(f"{count:,} {split}" for split, count in record.images.items())
         progress.say(

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from thawtune.spaces.framing import Fit
 from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word
 
 Value = bool | int | float | str | None
@@ -25,6 +26,7 @@ class Config(Section):
 
     model: Text = ""
     image_size: ImageSize | None = None  # None is data.image_size
+    fit: Annotated[Fit, Word] | None = None  # None is data.fit
     train_limit: CountOrNone = None
     probe: bool = False
     augment: Annotated[Augment, Word] | None = None  # None is data.augment
@@ -98,8 +100,8 @@ class Config(Section):
 
 DEFAULTS: dict[str, Value] = Config().model_dump(exclude={"custom"})
 # They stand in the flat form only where they are set. A sweep may use their names for keys of its own.
-OPTIONAL_KEYS = ("image_size", "train_limit", "probe", "augment", "train_epochs")
-_PROBE_KEYS = ("model", "image_size", "train_limit", "probe", "class_weights")
+OPTIONAL_KEYS = ("image_size", "fit", "train_limit", "probe", "augment", "train_epochs")
+_PROBE_KEYS = ("model", "image_size", "fit", "train_limit", "probe", "class_weights")
 Values = Mapping[str, Any]
 
 

@@ -50,6 +50,14 @@ def sizes_for(model: str, pins: Space) -> list[int]:
     return list(CANDIDATES[model].sizes if model in CANDIDATES else _SIZES)
 
 
+def largest_size(sweep: Sweep) -> int:
+    """The largest image size that any trial of a sweep or a fit may have."""
+    space = sweep.full_space
+    if sweep.search.is_fit:
+        return max(size for model in sweep.model_names for size in sizes_for(model, space))
+    return int(max(size or sweep.data.image_size for size in space.extremes("image_size")))
+
+
 def depth(layers: LayerMap, share: float) -> int:
     """So much of a model in blocks, counted from the output, with the classifier and at least one more."""
     return min(len(layers.blocks), max(2, round(share * len(layers.blocks))))
@@ -79,8 +87,8 @@ def fit_sweep(values: Mapping[str, Any], search_keys: Mapping[str, Any]) -> Swee
         raise InputError(
             "space.probe: `fit` always begins with probes. Set it to true for nothing but probes."
         )
-    if any(pins.has(key) and None in pins.extremes(key) for key in ("image_size", "train_epochs")):
-        raise InputError("space: for `fit`, image_size and train_epochs cannot be null. Leave them out.")
+    if any(pins.has(key) and None in pins.extremes(key) for key in ("image_size", "fit", "train_epochs")):
+        raise InputError("space: for `fit`, image_size, fit and train_epochs cannot be null. Leave them out.")
     fixed: dict[str, Domain] = {
         k: Choice(getattr(data, k)) for k in data.model_fields_set & {"image_size", "augment"}
     }

@@ -1,9 +1,9 @@
 """How a picture is cut and scaled for a model."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-Levels = tuple[float, float]  # the values that are black and white in images of more than 8 bits
+Fit = Literal["crop", "square", "pad", "stretch"]  # how a picture becomes a square
 
 
 class Framing(NamedTuple):

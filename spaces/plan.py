@@ -41,6 +41,7 @@ class Intake(NamedTuple):
     """Which images a trial trains on, and in what form."""
 
     image_size: int
+    fit: str
     augment: str
     limit: int | None = None  # on the training images
     with_val: bool = False  # as a refit does

@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 from thawtune.spaces.config import OPTIONAL_KEYS, Config
 from thawtune.spaces.domain import SUITED_RATES, Range, RangeByModel
+from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.space import Space
+from thawtune.spaces.unfreezing import trainable_layers
 
 # Settings that describe the task and not the schedule: a recipe takes them over from the space.
 _INHERITED = ("model", "batch_size", "class_weights", "sampling", "label_smoothing", "custom")
+_AFTER_THE_CLASSIFIER = 1.5  # times the rate that the layers bear beside a classifier that is still random
 
 
 class Rates(NamedTuple):
@@ -51,6 +54,24 @@ def with_suited_rates(space: Space, rates: Mapping[str, Rates], asked: list[floa
     return space.with_domains(lr=RangeByModel.of({m: Range(min(e), max(e), True) for m, e in ends.items()}))
 
 
+def rate_for_depth(rates: Rates, share: float) -> float:
+    """For training this share of the blocks. The rate that suits the last ones wrecks the earlier ones."""
+    return rates.times(5 if share < 0.4 else 2.5 if share < 0.6 else 1)
+
+
+def suited_rate(config: Config, epochs: int, layers: LayerMap, rates: Rates) -> float:
+    """By the most that the config ever trains. For a recipe's schedule, it is that recipe's rate."""
+    if config.optimizer != "adamw":  # for which alone the rates were measured
+        return config.lr
+    first, last = (trainable_layers(config, layers, epoch) for epoch in (0, config.length(epochs) - 1))
+    classifiers = {layers.classifier, *layers.twins}
+    blocks = {layer.block for layer in layers.layers if layer.name in last}
+    if last <= classifiers:
+        return rates.classifier
+    rate = rate_for_depth(rates, len(blocks) / len(layers.blocks))
+    return max(rate, rates.times(_AFTER_THE_CLASSIFIER)) if first <= classifiers else rate
+
+
 def recipes(typical: Config, epochs: int, rates: Rates) -> dict[str, Config]:
     """The three usual ways to fine-tune the typical config's backbone, each at a rate that suits it."""
     epochs = typical.train_epochs or epochs
@@ -59,6 +80,6 @@ def recipes(typical: Config, epochs: int, rates: Rates) -> dict[str, Config]:
     schedules: dict[str, dict[str, Any]] = {
         "classifier only": {"unfreeze_layers_max": 1, "lr": rates.classifier},
         "full fine-tuning": {"unfreeze_from_epoch": -1, "lr": rates.full, "warmup_epochs": warmup(epochs)},
-        "classifier, then all": gradual | {"lr": rates.times(1.5)},
+        "classifier, then all": gradual | {"lr": rates.times(_AFTER_THE_CLASSIFIER)},
     }
     return {name: Config(**shared, **schedule) for name, schedule in schedules.items()}

@@ -23,13 +23,16 @@ RESULT_COLUMNS = (
     *("trial", "status", "reason", "epochs", "best_epoch", "best_value", "last_value"),
     *("train_loss", "seconds", "finished_at"),
 )
+# A config in which `lr` is not set gets one that suits it, once its model is known.
+_DEFAULTS_BUT_RATE = {key: value for key, value in DEFAULTS.items() if key != "lr"}
 
 
 class Space:
     """What a sweep may try, e.g. `Space(lr=Range(1e-4, 1e-2, log=True), head_epoch=[None, 3])`.
 
     A value is fixed, a list or `Choice` is a choice, and a `Range` or `{"min": , "max": }` is a range.
-    The user's own keys go in `custom`. A key that is left out is fixed at its default.
+    The user's own keys go in `custom`. A key that is left out is fixed at its default, except that `lr`
+    then suits the model.
     """
 
     def __init__(self, /, **keys: Any) -> None:
@@ -118,7 +121,7 @@ class Space:
 
     def build(self, pick: Callable[[str, Domain], Value], epochs: int) -> Config:
         """A config, for which `pick` is asked about each tuned key that has an effect."""
-        values = dict(DEFAULTS)
+        values = dict(_DEFAULTS_BUT_RATE)
         for key, domain in self.domains.items():
             if len(domain.extremes) == 1:
                 values[key] = domain.typical
@@ -143,6 +146,8 @@ class Space:
                 domain = self.domains.get(key) or Choice(DEFAULTS[key])
                 value = name_of(value) if key == "model" and callable(value) else value
                 value = value if key in self.own else _builtin_value(prefix, key, value)
+                if key == "lr" and not self.has(key):  # any rate may stand in for the suited one
+                    domain = Choice(value)
                 if not domain.holds(value):
                     raise InputError(f"{prefix}{key}: {value!r} is outside the space: {domain.plain()!r}.")
                 found = {key: domain.exact(value)}
@@ -160,7 +165,8 @@ class Space:
             self.build(lambda key, domain: given[key] if key in given else domain.draw(rng), epochs)
             for _ in range(50 if self.tuned.keys() - given.keys() else 1)
         )
-        return max(draws, key=lambda config: len(config.active(epochs).keys() & given))
+        config = max(draws, key=lambda config: len(config.active(epochs).keys() & given))
+        return config.model_copy(update={"lr": given["lr"]}) if "lr" in given else config
 
     def grid(self, epochs: int) -> Iterator[Config]:
         """Every config of a finite space."""
@@ -174,11 +180,11 @@ class Space:
             points = self.domains[key].points
             assert points is not None
             if len(points) > 1 and not self._matters(key, values, epochs):
-                points = [values[key]]
+                points = [DEFAULTS[key]]
             for point in points:
                 yield from walk(index + 1, values | {key: point})
 
-        return walk(0, dict(DEFAULTS))
+        return walk(0, dict(_DEFAULTS_BUT_RATE))
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from thawtune.spaces.config import Augment, Config, CountOrNone, ImageSize, Posi
 from thawtune.spaces.domain import RangeByModel
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, name_of
+from thawtune.spaces.framing import Fit
 from thawtune.spaces.plan import Intake
 from thawtune.spaces.presets import default_space
 from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word, listed, plain_word
@@ -107,7 +108,10 @@ class Data(Section):
     test: Source = None
     image_size: Annotated[ImageSize, BeforeValidator(_single)] = 224
     augment: Annotated[Augment, Word, BeforeValidator(_single)] = "flip"
-    fit: Annotated[Literal["crop", "square", "pad"], Word] = "crop"
+    fit: Annotated[Literal["auto", Fit], Word, BeforeValidator(_single)] = "auto"
+    pages: Annotated[Annotated[tuple[Positive, ...], Field(min_length=1, max_length=3)] | None, Several] = (
+        None
+    )
     val_fraction: Annotated[Real, Field(gt=0, lt=1)] = 0.2
     val_limit: CountOrNone = None
     train_fraction: Portion = 1.0
@@ -119,6 +123,7 @@ class Data(Section):
     label_field: Text | None = None
     split_field: Text | None = None
     group_field: Text | None = None
+    keep_split: bool = False
     download: bool = False
     exclude: Annotated[str | tuple[str, ...] | None, PlainValidator(_exclusions)] = None
 
@@ -129,9 +134,9 @@ class Data(Section):
         return self
 
     @property
-    def shape(self) -> str:
-        """`fit`, apart from what a model asks for."""
-        return "pad" if self.fit == "pad" else "crop"
+    def finds_groups(self) -> bool:
+        """Whether ids, names and likeness may tie images together."""
+        return (self.group_field or "").lower() != "none"
 
     @property
     def stored(self) -> bool:
@@ -244,7 +249,8 @@ class Sweep(Section):
 
     def intake(self, config: Config) -> Intake:
         augment = "none" if config.probe else config.augment or self.data.augment
-        return Intake(config.image_size or self.data.image_size, augment, config.train_limit)
+        size = config.image_size or self.data.image_size
+        return Intake(size, config.fit or self.data.fit, augment, config.train_limit)
 
     @property
     def start_with(self) -> list[dict[str, Value]]:

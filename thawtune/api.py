@@ -243,11 +243,15 @@ def audit(
     return audit_data(data_source(data, overrides).data, to, model, image_size)
 
 
-def load_model(path: Location, **factories: Any) -> "ImageModel":
-    """Loads what `export` wrote. If the model came from a factory, that is imported, or passed again."""
+def load_model(path: Location, *, trust_code: bool = False, **factories: Any) -> "ImageModel":
+    """Loads what `export` wrote.
+
+    If the model came from a factory, pass that again, as in `model=build`. Or set `trust_code`, and the
+    module that the export names is imported, which runs its code.
+    """
     from thawtune.trainables.inference.exported import read_export
 
-    return read_export(path, factories)
+    return read_export(path, factories, trust_code is True)
 
 
 def report(folder: Location | Results, to: Location | None = None, *, images: bool = True) -> str:

@@ -101,6 +101,8 @@ def _parser() -> argparse.ArgumentParser:
     predict = command("predict", "classify images with an exported model", "", json=True)
     _flag(predict, "model MODEL", "what `export` wrote")
     _flag(predict, "paths PATH", "image files or folders", nargs="+")
+    for sub in (evaluate, predict):
+        _flag(sub, "--trust-code", "import and run the factories that the export names")
     _flag(predict, "--csv FILE", "write the predictions there")
     _flag(predict, "--top K", "give the K likeliest classes", type=int)
     pack = command("pack", "write a sweep's data as WebDataset shards or FFCV files", "sweep")

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import json
 import sys
 import time
@@ -102,14 +103,24 @@ def status(arguments: Namespace) -> None:
     ]
     epochs = {key: getattr(results, key) for key in ("epochs_trained", "epochs_reused", "epochs_recomputed")}
     values = {"state": results.state, "message": results.message, "metric": results.metric, **epochs}
+    values["notes"] = summary_text.unfinished_lines(results)
     _show(arguments, values | {"trials": trials} | _refit(results), summary_text.status_text(results))
 
 
 def best(arguments: Namespace) -> None:
     results = api.load(arguments.folder)
     trial = results.best_trial
-    values = {name: getattr(trial, name) for name in ("trial", "config", "tuned", "recipe")}
+    values = {name: getattr(trial, name) for name in ("trial", "tuned", "recipe")}
     values |= {"metric": results.metric, "value": trial.best_value, "epoch": trial.best_epoch}
+    values["config"] = results.best_config
+    searched, baseline = results.best_searched, results.baseline()
+    values["best_searched"] = searched and {
+        "trial": searched.trial,
+        "value": searched.best_value,
+        "config": searched.config | results.swept_config(searched),
+    }
+    values["baseline"] = baseline and dataclasses.asdict(baseline) | {"is_beaten": baseline.is_beaten}
+    values["notes"] = summary_text.cautions(results, trial)
     values["metrics"] = trial.best.metrics | trial.test
     values |= {"rescored": trial.best.rescored} if trial.best.rescored else {}
     text = "\n".join([summary_text.best_text(results, whole=True), *summary_text.refit_lines(results)])
@@ -155,7 +166,7 @@ def audit(arguments: Namespace) -> None:
 def _model(arguments: Namespace) -> "ImageModel":
     from thawtune.trainables.backend.cuda_build import best_device
 
-    return api.load_model(arguments.model).to(best_device())
+    return api.load_model(arguments.model, trust_code=arguments.trust_code).to(best_device())
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -171,7 +182,7 @@ def predict(arguments: Namespace) -> None:
     def skip(path: str, cause: str) -> None:
         nonlocal skipped
         skipped += 1
-        print(printable(f"Skipping {path}: {cause}."), file=sys.stderr)
+        print(printable(f"Cannot read {path}: {cause}."), file=sys.stderr)
 
     file, model = arguments.csv and PredictionsFile(arguments.csv), _model(arguments)
     predictions = model.stream(arguments.paths, arguments.top, skip)
@@ -184,7 +195,7 @@ def predict(arguments: Namespace) -> None:
     else:
         print_lines(predictions)
     if skipped:
-        print(f"Unreadable and skipped: {skipped:,}.", file=sys.stderr)
+        print(f"Unreadable, and so without a label: {skipped:,}.", file=sys.stderr)
 
 
 def pack(arguments: Namespace) -> None:

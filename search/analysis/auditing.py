@@ -1,5 +1,6 @@
 """Audits a data set's labels and copies, with no sweep."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,9 @@ from thawtune.spaces.sweep import Data, Sweep
 from thawtune.spaces.sweep_file import anchored
 from thawtune.trainables.audit.duplicates import find_duplicates
 from thawtune.trainables.audit.features import describe
-from thawtune.trainables.audit.suspects import find_suspects
+from thawtune.trainables.audit.suspects import find_suspects, label_losses
 from thawtune.trainables.data.catalog import MAX_CLASSES, check_skipped, describe_skipped
-from thawtune.trainables.data.levels import measure_levels
+from thawtune.trainables.data.levels import measure_decoding
 from thawtune.trainables.data.listing import Entry
 from thawtune.trainables.data.sources import list_data
 from thawtune.trainables.io.storage import Folder, Location
@@ -40,6 +41,19 @@ def _image(entry: Entry) -> dict[str, str]:
     return {"path": entry.shown, "split": entry.split, "label": entry.label}
 
 
+def _ranks_for_keeping(
+    entries: list[Entry], features: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """Among copies, first those with the likeliest of their labels, and among these by their split."""
+    ranks = np.array([_KEPT_FIRST[entry.split] for entry in entries])
+    labelled_groups = set(zip(groups.tolist(), labels.tolist(), strict=True))
+    if len(labelled_groups) == len(set(groups.tolist())):  # no copies disagree
+        return ranks
+    order = np.argsort(label_losses(features, labels), kind="stable")
+    best_labels = labels[order[np.unique(groups[order], return_index=True)[1]]]
+    return np.asarray(ranks + len(_KEPT_FIRST) * (labels != best_labels[groups]))
+
+
 def audit_data(data: Data, to: Location | None, model: Any, image_size: int | None) -> dict[str, Any]:
     folder = None if to is None else _outside(to, data)
     size = Data(path=".", image_size=_IMAGE_SIZE if image_size is None else image_size).image_size
@@ -54,16 +68,15 @@ def audit_data(data: Data, to: Location | None, model: Any, image_size: int | No
             f"data: an audit takes {_MOST_IMAGES:,} images in {MAX_CLASSES:,} classes. Give a part."
         )
     check_skipped(listing.skipped, total, data.max_skipped)
-    levels = listing.levels or (measure_levels(listing.entries, listing.reader) if listing.entries else None)
-    described = describe(sweep, os.getcwd(), listing, levels)
+    decoding = measure_decoding(listing.entries, listing, data)
+    described = describe(sweep, os.getcwd(), listing, decoding)
     check_skipped(listing.skipped, total, data.max_skipped)
     if not (entries := [listing.entries[place] for place in described.places]):
         raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
     labels = np.searchsorted(classes, [entry.label for entry in entries])
     suspects = find_suspects(described.features, labels)
-    copies = find_duplicates(
-        described.features, described.outlines, np.array([_KEPT_FIRST[e.split] for e in entries])
-    )
+    ranks = functools.partial(_ranks_for_keeping, entries, described.features, labels)
+    copies = find_duplicates(described.features, described.outlines, ranks)
     copies.sort(key=lambda copy: entries[copy.image].split == entries[copy.original].split)
     notes = list(listing.warnings)
     if listing.skipped:
@@ -97,4 +110,4 @@ def audit_data(data: Data, to: Location | None, model: Any, image_size: int | No
         "skipped": listing.skipped,
         "notes": notes,
     }
-    return values | (write_audit(folder, values, listing.reader, entries, levels) if folder else {})
+    return values | (write_audit(folder, values, listing.reader, entries, decoding) if folder else {})

@@ -42,7 +42,7 @@ class Averager:
         config = self._winner.full_config
         info = results.record.models[config.backbone]
         self._validator = Validator(sweep, catalog, results.metric, sweep.intake(config), info)
-        self._start = read_start(results.folder.files, info.weights_file)
+        self._start = read_start(results.folder.files, info)
 
     def _average(self, parts: dict[tuple[int, int], StateDict]) -> Average:
         weights = average_state_dicts(list(parts.values()))

@@ -5,6 +5,7 @@ from typing import Any
 from thawtune.search.analysis.results import Results
 from thawtune.search.store.records import Trial
 from thawtune.search.store.run_folder import RunFolder
+from thawtune.spaces.reading import Rules
 from thawtune.spaces.sweep import Data, Sweep
 from thawtune.spaces.sweep_file import yaml_text
 from thawtune.trainables.data.datasets import STORED_INDEX
@@ -28,11 +29,11 @@ def rerun_settings(results: Results, trial: Trial) -> dict[str, Any]:
     defaults = Sweep(data=Data(path=".")).plain()
     data = {key: value for key, value in recorded["data"].items() if value != defaults["data"][key]}
     if not results.sweep.runs_user_code:  # these have a plainer place
-        data |= {key: space.pop(key) for key in ("image_size", "augment") if key in space}
+        data |= {key: space.pop(key) for key in ("image_size", "fit", "augment") if key in space}
         space.pop("train_epochs", None)
     elif "train_epochs" in space:
         space["train_epochs"] = config.length(recorded["epochs"])
-    if recorded["data"]["fit"] == "crop" and results.record.is_literal:  # that is what `crop` did then
+    if recorded["data"]["fit"] == "crop" and results.record.rules == Rules.V1:  # that is what `crop` did then
         data["fit"] = "square"
     if config.custom:
         space["custom"] = config.custom

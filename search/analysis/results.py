@@ -1,5 +1,6 @@
 """A sweep as its run folder records it. Reading one imports no code that it names."""
 
+import functools
 import html
 import numbers
 import shlex
@@ -18,9 +19,10 @@ from thawtune.search.store.records import (
 )
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views import table
-from thawtune.spaces.config import Config, Value
+from thawtune.spaces.config import DEFAULTS, Config, Value
 from thawtune.spaces.errors import DamagedFileError, InputError, SweepError, some
-from thawtune.spaces.fit_space import searched_space
+from thawtune.spaces.fit_space import largest_size, searched_space
+from thawtune.spaces.reading import Rules
 from thawtune.spaces.space import Space
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, checkpoint_file
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     import optuna
     import pandas
 
+    from thawtune.search.analysis.baseline import Baseline
     from thawtune.search.analysis.verdict import Verdict
     from thawtune.trainables.inference.card import ModelCard
     from thawtune.trainables.inference.image_model import ImageModel
@@ -105,8 +108,35 @@ class Results:
 
     @property
     def best_config(self) -> dict[str, Value]:
-        """The winner's config, without the keys that have no effect in it."""
-        return dict(self.best_trial.config)
+        """The winner's value for every key of the space, and for each other key that has an effect."""
+        return self.best_trial.config | self.swept_config(self.best_trial)
+
+    def swept_config(self, trial: Trial) -> dict[str, Value]:
+        """The trial's value for every key of the space. That of a recipe may lie outside it."""
+        sweep, config = self.sweep, trial.full_config
+        intake = sweep.intake(config)
+        inherited: dict[str, Value] = {
+            "image_size": intake.image_size,
+            "fit": intake.fit,
+            "augment": intake.augment,
+        }
+        values = DEFAULTS | inherited | {"train_epochs": config.length(sweep.epochs)} | trial.drawn
+        return {key: values[key] for key in self.space.domains}
+
+    @property
+    def best_searched(self) -> Trial | None:
+        """The best trial from the sweep's own space, as opposed to a recipe or a fit's probe."""
+        return next((trial for trial in ranked(self.trials) if trial.role == "searched"), None)
+
+    @property
+    def owes_refit(self) -> bool:
+        return self.is_fit and self.sweep.search.refit and self.refit is None and bool(self.top(1))
+
+    def baseline(self, trial: int | None = None) -> "Baseline | None":
+        """What always giving one answer scores, beside the winner or a trial. None if its scores are gone."""
+        from thawtune.search.analysis.baseline import baseline_of
+
+        return baseline_of(self.scored_trial(trial), self.classes, self.folder.files)
 
     @property
     def seconds(self) -> float:
@@ -184,7 +214,7 @@ class Results:
             raise SweepError(
                 f"The weights of {trial.name} are gone or damaged. {self._remedy(trial)}"
             ) from None
-        start = read_start(self.folder.files, self.record.models[trial.full_config.backbone].weights_file)
+        start = read_start(self.folder.files, self.record.models[trial.full_config.backbone])
         return dict(start | changed)
 
     def _remedy(self, trial: Trial) -> str:
@@ -201,10 +231,13 @@ class Results:
         return model_card(self.record, trial.full_config, precision, reshaped, code_folder, refit is not None)
 
     def model_of(self, trial: Trial, weights: "StateDict", refit: Refit | None = None) -> "ImageModel":
+        from thawtune.search.store.image_list import stored_seen_images
         from thawtune.trainables.inference.image_model import ImageModel
         from thawtune.trainables.user_code import matched_factories
 
-        return ImageModel(self.card(trial, refit), weights, matched_factories(self.sweep, self.factories))
+        factories = matched_factories(self.sweep, self.factories)
+        seen = functools.partial(stored_seen_images, self.folder.files, trial, refit)
+        return ImageModel(self.card(trial, refit), weights, factories, seen)
 
     @property
     def _headline(self) -> str:
@@ -246,10 +279,17 @@ def model_card(
         "classifier": info.layers.classifier,
         "classes": record.classes,
     }
-    inputs = {"image_size": config.image_size or data["image_size"], "fit": info.fit(data["fit"])}
-    inputs |= {"mean": info.mean, "std": info.std, "framing": info.framing, "levels": record.levels}
+    view = info.view(config.image_size or data["image_size"], config.fit or data["fit"])
+    inputs = {"image_size": view.side, "fit": view.fit, "framing": view.framing}
+    inputs |= {"mean": info.mean, "std": info.std, "bgr": info.bgr, **record.decoding._asdict()}
     network |= {"architecture": info.architecture, "epsilon": info.epsilon}
     code = {"code_folder": code_folder, "algorithms": record.sweep["algorithms"] if reshaped else None}
-    seen = Seen(path=data["path"], splits=record.image_hashes, precision=precision, refitted=refitted)
+    seen = Seen(
+        path=data["path"],
+        splits=record.image_hashes,
+        precision=precision,
+        refitted=refitted,
+        largest_size=largest_size(Sweep(**record.sweep)) if record.rules >= Rules.V3 else data["image_size"],
+    )
     numerics = {"precision": precision, "own_convolutions": record.sweep.get("own_convolutions", True)}
     return ModelCard(**network, **inputs, **code, **numerics, config=config.flat(), seen=seen)

@@ -36,11 +36,16 @@ class Verdict:
     sentences: list[str]
 
 
-def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
+def checkpoint_scores(folder: Folder, checkpoint: str, part: Part) -> Scores | None:
     try:
-        return Scores.read(folder, checkpoint_file(trial.best.checkpoint, part))
+        return Scores.read(folder, checkpoint_file(checkpoint, part))
     except (FileNotFoundError, DamagedFileError):
         return None
+
+
+def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
+    """Of its best epoch."""
+    return checkpoint_scores(folder, trial.best.checkpoint, part)
 
 
 def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = None) -> float | None:

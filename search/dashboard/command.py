@@ -7,6 +7,7 @@ import tempfile
 import threading
 import warnings
 
+from thawtune.search.dashboard.access import Access
 from thawtune.search.dashboard.feed import Feed
 from thawtune.search.dashboard.mirrors import OptunaMirror, TensorBoardMirror
 from thawtune.search.dashboard.page_app import page_app
@@ -36,19 +37,20 @@ def serve(location: str, port: int | None, tensorboard_port: int | None, optuna_
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        board = TensorBoardMirror(feed.results, scratch)
+        access = Access()
+        board = access.guard(TensorBoardMirror(feed.results, scratch))
         tools = {
             "TensorBoard": stack.enter_context(serving(board, "--tensorboard-port", tensorboard_port, 6006)),
             "Optuna Dashboard": stack.enter_context(
-                serving(OptunaMirror(feed.results), "--optuna-port", optuna_port, 8080)
+                serving(access.guard(OptunaMirror(feed.results)), "--optuna-port", optuna_port, 8080)
             ),
         }
         app = page_app(
             feed, os.path.basename(folder.location), {"tools": tools, "folder": typed(folder.location)}
         )
-        ports = {"Dashboard": stack.enter_context(serving(app, "--port", port, 8400))} | tools
+        ports = {"Dashboard": stack.enter_context(serving(access.guard(app), "--port", port, 8400))} | tools
         for name, number in ports.items():
-            print(f"{name + ':':<18}http://{HOST}:{number}/")
+            print(f"{name + ':':<18}http://{HOST}:{number}/?token={access.token}")
         if is_awaited:
             print(printable(f"Waiting for a sweep to begin in {folder.location}"))
         print("Press Ctrl-C to stop.", flush=True)

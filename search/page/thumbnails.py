@@ -9,7 +9,8 @@ from thawtune.search.setup.reopening import reopen_data
 from thawtune.search.store.records import SweepRecord
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.errors import ThawtuneError
-from thawtune.trainables.data.beton import encoded_images
+from thawtune.trainables.data.beton import file_reader
+from thawtune.trainables.data.listing import Entry
 from thawtune.trainables.data.pictures import UnreadableError, thumbnail_address
 from thawtune.trainables.data.split import Split
 
@@ -19,15 +20,15 @@ class Thumbnails:
         self._folder, self._record = folder, record
 
     @functools.cached_property
-    def _source(self) -> tuple[Split, Callable[[int], bytes]]:
+    def _source(self) -> tuple[Split, Callable[[Entry], bytes]]:
         """Refused if any image or label has changed, as an id might then stand for another picture."""
         catalog = reopen_data(self._folder, self._record, decodes=False)[2]
-        split = catalog.splits["val"]
-        return split, encoded_images(split) if catalog.reader == "beton" else lambda i: split.entry(i).read()
+        return catalog.splits["val"], file_reader(catalog.reader)
 
     def _one(self, sample: int) -> dict[str, str]:
         split, read = self._source
-        return {"src": thumbnail_address(read(sample), self._record.levels), "name": split.entry(sample).name}
+        entry = split.entry(sample)
+        return {"src": thumbnail_address(read(entry), self._record.decoding), "name": entry.name}
 
     def part(self, samples: Iterable[int]) -> dict[str, Any]:
         found = {}

@@ -8,7 +8,7 @@ from thawtune.search.analysis.results import Results
 from thawtune.search.analysis.verdict import read_scores
 from thawtune.search.page.trial_parts import score
 from thawtune.search.store.records import Trial, why_no_result
-from thawtune.search.views.summary_text import findings_lines, refit_lines, rescored_lines
+from thawtune.search.views.summary_text import baseline_lines, findings_lines, refit_lines, rescored_lines
 from thawtune.trainables.inference.mistakes import Confusion, confusions
 
 _PAIRS, _IMAGES_A_PAIR = 40, 8
@@ -33,6 +33,7 @@ def verdict_part(results: Results, winner: Trial | None) -> dict[str, Any]:
         "headline": f"{best} is {winner.name}, with {results.metric} {winner.best_value:.4f} "
         f"at epoch {winner.best_epoch}.",
         "sentences": verdict.sentences
+        + baseline_lines(results)
         + rescored_lines(results)
         + refit_lines(results)
         + findings_lines(results, names_files=False),

@@ -23,7 +23,9 @@ _DISTORTING_SECONDS = 5e-4  # RandAugment on one image
 COLD_SECONDS = 5.0  # for a worker to load Composer, or a model that is new to it
 _SERIAL = 0.17  # the share of a step that more threads do not speed up
 _MOST_THREADS = 16  # past which one trial gains little
-Table = tuple[str, int | None, str, bool]  # of frozen output: backbone, limit, split, and whether mirrored
+# Of frozen output: the backbone, the fit, the limit, the split, and whether it is mirrored.
+Table = tuple[str, str | None, int | None, str, bool]
+Decoded = tuple[str, str | None, int | None, str]  # the same, of images
 
 
 def _deepest(cuts: Iterable[int], frozen: int) -> int:
@@ -75,7 +77,7 @@ class Costs:
         # Real seconds over reckoned ones, by backbone and checkpoint.
         self._ratios: dict[str, dict[str, float]] = defaultdict(dict)
         self._tables: set[Table] = set()
-        self._decoded: set[tuple[str, int | None, str]] = set()  # by backbone, limit and split
+        self._decoded: set[Decoded] = set()
         self._warmed: dict[tuple[str, bool], set[int]] = defaultdict(set)  # trials, by model and by probe
         self._cuts = functools.cache(self._cached_cuts)
         self._plans: dict[int, Plan] = {}
@@ -147,11 +149,12 @@ class Costs:
             return set()
         views, name = range(self._views(config)), config.backbone
         parts = [("train", view) for view in views] + [("val", view) for view in (views if with_val else [0])]
-        return {(name, config.train_limit, split, bool(view)) for split, view in parts}
+        return {(name, config.fit, config.train_limit, split, bool(view)) for split, view in parts}
 
     @staticmethod
-    def _decodings(config: Config) -> set[tuple[str, int | None, str]]:
-        return {(config.backbone, config.train_limit, "train"), (config.backbone, None, "val")}
+    def _decodings(config: Config) -> set[Decoded]:
+        limits = {"train": config.train_limit, "val": None}
+        return {(config.backbone, config.fit, limit, split) for split, limit in limits.items()}
 
     def images(self, split: str, limit: int | None) -> int:
         count = len(self._job.catalog.splits.get(split, ()))
@@ -170,6 +173,8 @@ class Costs:
         seconds += images * (each * sum(work[start:]) + decoding * (not start))
         if config.probe:  # the solver's passes: on a sample for each penalty, and then on all
             rows = 120 * (4 * min(images, 5000) + images)
+            if with_val:  # and on the folds that it is calibrated on
+                rows += 120 * max(2 * images, 8 * min(images, 2000))
             return seconds + rows * info.layers.layers[-1].size / self._means.speed + _TIMING_SECONDS
         trained = dict(stage.training.layers)
         first = next((i for i, layer in enumerate(info.layers.layers) if layer.name in trained), len(work))
@@ -195,10 +200,10 @@ class Costs:
         """Decoding at a new size, and the frozen output that no trial has left behind."""
         is_cold = len(self._warmed[plan.config.model, plan.config.probe]) < self._means.workers
         seconds = _TRIAL_SECONDS + COLD_SECONDS / 2 * (is_cold and not with_val)
-        for backbone, limit, split, _ in self.tables(plan, with_val) - self._tables:
+        for backbone, _, limit, split, _ in self.tables(plan, with_val) - self._tables:
             seconds += self.images(split, limit) * self.forward(backbone)
         unseen = self._decodings(plan.config) - self._decoded
-        return seconds + self._decoding * sum(self.images(split, limit) for _, limit, split in unseen)
+        return seconds + self._decoding * sum(self.images(split, limit) for _, _, limit, split in unseen)
 
     def total(self, plan: Plan, with_val: bool = False, epochs: int | None = None) -> float:
         stages = plan.stages[:epochs]

@@ -6,7 +6,7 @@ from typing import Any
 
 from thawtune.spaces.config import Config
 from thawtune.spaces.fit_space import depth
-from thawtune.spaces.presets import warmup
+from thawtune.spaces.presets import rate_for_depth, warmup
 from thawtune.spaces.sweep import EPOCH_KEYS
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.runtime.job import Job
@@ -21,15 +21,15 @@ _DEPTHS = (0.2, 0.3, 0.5, 0.7, 1.0)
 
 
 def _rate(info: ModelInfo, blocks: int) -> float:
-    """Without BatchNorm, the rate that suits the last blocks wrecks the earlier ones."""
     if info.layers.has_batch_norm:
         return info.rates.times(2.5)
-    share = blocks / len(info.layers.blocks)
-    return info.rates.times(5 if share < 0.4 else 2.5 if share < 0.6 else 1)
+    return rate_for_depth(info.rates, blocks / len(info.layers.blocks))
 
 
 class FitConfigs:
-    def __init__(self, job: Job, metric: str, train_limit: int | None, flips: bool) -> None:
+    def __init__(self, job: Job, metric: str, train_limit: int | None, flips: bool, fit: str | None) -> None:
+        """`fit` is the one that the first probes have chosen, if there was a choice."""
+        self._fit = {} if fit is None else {"fit": fit}
         self._job, self._pins, self._limit = job, job.sweep.full_space, train_limit
         self._light, self._strong = ("flip", "strong") if flips else ("none", "strong_no_flip")
         self._weights = "balanced" if metric in ("val_balanced_accuracy", "val_macro_f1") else "none"
@@ -40,7 +40,7 @@ class FitConfigs:
         """A value that the user's space does not hold gives way. None if the epochs then do not add up."""
         info, pins, epochs = self._job.models[backbone], self._pins, self._job.sweep.epochs
         values = values | {"model": info.name, "image_size": int(backbone.rpartition("@")[2])}
-        values = {"train_limit": self._limit, "class_weights": self._weights} | values
+        values = {"train_limit": self._limit, "class_weights": self._weights} | self._fit | values
         for key, domain in pins.domains.items():
             own = dict(getattr(domain, "ranges", ())).get(info.name, domain)
             if key not in ("model", "image_size", "probe") and not (key in values and own.holds(values[key])):
@@ -57,8 +57,8 @@ class FitConfigs:
         latest = max(getattr(config, key) or 0 for key in EPOCH_KEYS)
         return config if latest < config.length(epochs) <= epochs else None
 
-    def probe(self, backbone: str) -> Config:
-        config = self._pinned(backbone, {"probe": True})
+    def probe(self, backbone: str, fit: str | None = None) -> Config:
+        config = self._pinned(backbone, {"probe": True} | ({} if fit is None else {"fit": fit}))
         assert config is not None
         return config
 
@@ -109,4 +109,4 @@ class FitConfigs:
         ]
         for change in () if longer else rng.sample(changes, rng.randint(1, 2)):
             values |= change
-        return self._pinned(best.backbone, values | {"train_limit": self._limit})
+        return self._pinned(best.backbone, values | {"train_limit": self._limit} | self._fit)

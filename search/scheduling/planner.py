@@ -52,17 +52,33 @@ class Planner:
         self._ladders: dict[str, list[str]] = {}  # each model's backbones, and the models, cheapest first
         for backbone, info in sorted(job.models.items(), key=lambda item: sum(item[1].multiply_adds)):
             self._ladders.setdefault(info.name, []).append(backbone)
+        self._cheapest = next(iter(self._ladders.values()))[0]
+        self._fit_choices: list[str | None] = job.sweep.full_space.extremes("fit")
 
     def flips_harm(self, trials: Iterable[Trial]) -> bool | None:
         return flips_harm(trials, min(self._val, MIRRORED_IMAGES))
+
+    def _first_probes(self, trials: Iterable[Trial]) -> list[Trial]:
+        return [t for t in trials if t.role == "probe" and self._config(t).backbone == self._cheapest]
+
+    def _has_left_the_first_probes(self) -> bool:
+        return len(self._first_probes(self._trials)) < len(self._trials)
+
+    def chosen_fit(self, trials: Iterable[Trial]) -> str | None:
+        """Of the space's ways to make an image square, that whose probe of the cheapest model lost least."""
+        probes = ranked(self._first_probes(trials))
+        best = min(probes, key=lambda trial: trial.best.metrics["val_loss"], default=None)
+        return self._fit_choices[0] if best is None else self._config(best).fit
 
     def next(self, trials: Sequence[Trial]) -> Move | None:
         """None if nothing that is worth trying fits into the time, or its choice waits for a result."""
         self._costs.learn(trials)
         self._trials, limit = trials, self._timetable.train_limit
-        self._configs = FitConfigs(self._job, self._goal.metric, limit, not self.flips_harm(trials))
+        fit = self.chosen_fit(trials)
+        self._configs = FitConfigs(self._job, self._goal.metric, limit, not self.flips_harm(trials), fit)
         # With more time there may be more images, on which all has to be tried again.
         self._peers = [trial for trial in trials if self._config(trial).train_limit == limit]
+        self._peers = [trial for trial in self._peers if self._config(trial).fit == fit]
         self._order, self._seen = ranked(self._peers), {self._costs.plan_of(trial).key for trial in trials}
         running = [trial for trial in trials if trial.status == "running"]
         self._searching = self._timetable.for_searching([*ranked(trials)[:1], *running])
@@ -70,6 +86,13 @@ class Planner:
         first = [move for move in first if move.plan.key not in self._seen]
         if first and not running and not ranked(trials):
             return first[0]  # however short the time, there has to be a result
+        if len(self._fit_choices) > 1 and not self._has_left_the_first_probes():
+            for other in self._fit_choices:
+                move = Move(self._job.plan(self._configs.probe(self._cheapest, other)), "probe")
+                if self._fits(move.plan):
+                    return move
+            if running:  # all that follows depends on their scores
+                return None
         moves = [move for move in (*self._probes(), *self._recipes()) if self._fits(move.plan)]
         return min(moves, key=self._turn, default=None) or self._searched()
 

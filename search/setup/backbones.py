@@ -29,7 +29,9 @@ class Backbones:
     factories: Factories
     models: dict[str, ModelInfo] = field(default_factory=dict)  # by `Config.backbone`
     networks: "dict[str, nn.Module]" = field(default_factory=dict)  # of those just examined
-    notes: list[str] = field(default_factory=list)
+    largest_size: int | None = None  # of a .beton pack's images
+    notes: list[str] = field(default_factory=list)  # on what was left out
+    model_notes: list[str] = field(default_factory=list)
     _last: "tuple[ModelInfo, nn.Module] | None" = None
 
     @property
@@ -39,17 +41,21 @@ class Backbones:
     def _examined(self, model: str, size: int | None) -> "tuple[ModelInfo, nn.Module]":
         from thawtune.trainables.models import starting
 
-        sweep = self.sweep
+        sweep, classes = self.sweep, len(self.catalog.classes)
         if self._last is not None and self._last[0].name == model:
             first, network = self._last
-            if info := starting.at_size(first, network, size or sweep.data.image_size):
-                return info, network
+            if resized := starting.at_size(sweep, first, network, size or sweep.data.image_size, classes):
+                return resized
         typical = sweep.full_space.typical(sweep.epochs)
         config = typical.model_copy(update={"model": model, "image_size": size})
-        info, network = starting.examine(sweep, config, self.factories.get(model), len(self.catalog.classes))
+        info, network = starting.examine(sweep, config, self.factories.get(model), classes)
         # FFCV resizes in its own way, and a pack's pictures are cut already.
-        if sweep.data.fit == "square" or self.catalog.reader == "beton":
+        if self.catalog.reader == "beton":
             info = info.model_copy(update={"framing": PLAIN})
+        if getattr(network, "pretrained_cfg", None) == {} and model not in self._names:
+            self.model_notes.append(
+                f"{model} has no preprocessor_config.json, so its images get ImageNet's mean and deviation."
+            )
         self._last = info, network
         return self._last
 
@@ -71,7 +77,7 @@ class Backbones:
                 if model not in CANDIDATES:
                     raise
                 refusals.append(error)
-                self.notes.append(f"Skipping {model}, which cannot be fetched or built here.")
+                self.notes.append(f"Skipping {model}: {str(error).removeprefix('model: ')}")
         if not self.models and len(refusals) == len(self.notes):
             raise refusals[0]
         if not self.models:
@@ -92,6 +98,11 @@ class Backbones:
     def _add_sizes(self, model: str) -> None:
         search, pins = self.sweep.search, self.sweep.full_space
         sizes, refusals, too_slow = sizes_for(model, pins), [], list[str]()
+        if self.largest_size is not None and sizes[-1] > self.largest_size:
+            sizes = sorted({min(size, self.largest_size) for size in sizes})
+            self.model_notes.append(
+                f"The data was packed for {self.largest_size} pixels, so no more are tried."
+            )
         smaller = [] if pins.has("image_size") else [round(sizes[0] * share) for share in _SMALLER]
         for size in [*sizes, *smaller]:
             has_one = model in self._names

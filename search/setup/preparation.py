@@ -5,7 +5,7 @@ import random
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from thawtune import __version__
 from thawtune.search.scheduling.costs import Means
@@ -15,9 +15,11 @@ from thawtune.search.setup.backbones import Backbones
 from thawtune.search.setup.sharing import allocation_for
 from thawtune.search.store.records import Goal, SweepRecord, now
 from thawtune.spaces.config import Config, TrialConfig
+from thawtune.spaces.domain import Choice
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory
-from thawtune.spaces.plan import Plan, compile_plan
+from thawtune.spaces.fit_space import largest_size
+from thawtune.spaces.plan import Plan
 from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.section import plain_word
 from thawtune.spaces.sweep import Sweep
@@ -26,19 +28,20 @@ from thawtune.trainables.backend.hardware import Allocation, Node, checked_resou
 from thawtune.trainables.cache.allowance import frozen_depth
 from thawtune.trainables.data.catalog import Catalog, build_catalog, checked_catalog, draft_catalog
 from thawtune.trainables.data.listing import Listing
-from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.data.sources import check_pack_serves, list_data
 from thawtune.trainables.data.split import images_hash
 from thawtune.trainables.inference.scores import METRICS
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.patching import signal_handlers_kept
-from thawtune.trainables.runtime.job import Job
+from thawtune.trainables.runtime.job import Job, plan_for
 from thawtune.trainables.user_code import Factories, ShippedCode, import_factories
 
 if TYPE_CHECKING:
     from torch import nn
 
-_SKEW = 3  # the largest class over the smallest, from which accuracy misleads
+# Accuracy misleads where the largest class is so many times the smallest, and has this share of the images.
+_SKEW, _DOMINANT = 3, 0.4
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Prepared:
         self.grid = Grid(self.sweep, self.compile) if self.sweep.search.algorithm == "grid" else None
 
     def compile(self, config: Config) -> Plan:
-        return compile_plan(config, self.sweep.epochs, self.models[config.backbone].layers)
+        return plan_for(config, self.sweep, self.models[config.backbone])
 
     def record(self, location: str) -> SweepRecord:
         return SweepRecord(
@@ -74,18 +77,23 @@ class Prepared:
             data_fingerprint=self.catalog.fingerprint,
             models=self.models,
             warnings=self.warnings,
-            levels=self.catalog.levels,
+            levels=self.catalog.decoding.levels,
+            pages=self.catalog.decoding.pages,
+            decoding_rules=self.catalog.decoding.rules,
             image_hashes={name: images_hash(split.entries) for name, split in self.catalog.splits.items()},
-            is_literal=False,
         )
 
     def store_inputs(self, folder: Folder) -> None:
         """Writes the starting weights, and a Dataset's images, where workers and a resume find them."""
         from thawtune.trainables.data.datasets import store_listing
         from thawtune.trainables.io.tensor_files import write_tree
+        from thawtune.trainables.models.starting import starting_files
 
-        for file, network in {self.models[name].weights_file: n for name, n in self.networks.items()}.items():
-            write_tree(folder, file, dict(network.state_dict()))
+        files: dict[str, Any] = {}
+        for name, network in self.networks.items():
+            files |= starting_files(self.models[name], network)
+        for file, weights in files.items():
+            write_tree(folder, file, weights)
         if self.sweep.data.dataset is not None and not self.is_reopened:
             self.listing = store_listing(self.listing, folder)
             first = next(iter(self.models.values()))
@@ -120,17 +128,18 @@ def prepare(
     if sweep.search.is_fit and means is None:
         raise InputError("search.algorithm: for `fit`, use the command `thawtune fit` on this sweep.")
     warnings = checked_resources(sweep.resources)
-    # A pack or a stored Dataset has to hold the largest size.
-    largest = max(size or sweep.data.image_size for size in sweep.full_space.extremes("image_size"))
-    listing = list_data(sweep.data.model_copy(update={"image_size": largest}))
+    listing = _listing(sweep)
     if means is not None:
         classes = len({entry.label for entry in listing.entries})
         sweep = with_fit_defaults(sweep, len(listing.entries), classes, means)
     catalog = draft_catalog(listing, sweep.data, sweep.seed)
+    if sweep.data.fit == "auto":
+        sweep = _with_suited_fit(sweep, catalog, listing)
+        warnings += _fit_notes(sweep)
     factories = import_factories(sweep, code_folder)
     if head_start is not None:
         head_start(sweep, catalog)
-    backbones = Backbones(sweep, catalog, factories)
+    backbones = Backbones(sweep, catalog, factories, largest_size=listing.largest_size)
     with signal_handlers_kept():
         if means is None:
             backbones.add_all()
@@ -147,11 +156,40 @@ def prepare(
     if min(map(len, catalog.splits.values())) < sweep.resources.workers:
         raise InputError(f"resources.workers: a split has fewer than {sweep.resources.workers} images.")
     goal = _goal(sweep, list(models.values()))
-    warnings += catalog.warnings + backbones.notes + _skew(catalog, goal) + _idle_keys(sweep)
+    warnings += catalog.warnings + backbones.notes + backbones.model_notes
+    warnings += _skew(catalog, goal) + _idle_keys(sweep)
     sweep = _with_rates(sweep, models)
     return Prepared(
         sweep, code_folder, listing, catalog, factories, models, goal, warnings, backbones.networks
     )
+
+
+def _listing(sweep: Sweep) -> Listing:
+    """A pack or a stored Dataset has to serve every size and fit of the space."""
+    space = sweep.full_space
+    size = max(size or sweep.data.image_size for size in space.extremes("image_size"))
+    if sweep.data.dataset is not None:  # on a pack, a fit keeps to the sizes that it holds
+        size = largest_size(sweep)
+    listing = list_data(sweep.data.model_copy(update={"image_size": size}))
+    for fit in filter(None, space.extremes("fit")):
+        check_pack_serves(listing, size, fit)
+    return listing
+
+
+def _with_suited_fit(sweep: Sweep, catalog: Catalog, listing: Listing) -> Sweep:
+    """Settles `data.fit: auto`. Where the images are far from square, a fit's first probes try each way."""
+    changes: dict[str, Any] = {"data": sweep.data.model_copy(update={"fit": catalog.fit})}
+    is_open = sweep.search.is_fit and not sweep.full_space.has("fit") and listing.packed_as is None
+    if is_open and catalog.fit != "crop":
+        fits = dict.fromkeys((catalog.fit, "stretch", "pad", "crop"))
+        changes["space"] = sweep.full_space.with_domains(fit=Choice(*fits))
+    return sweep.model_copy(update=changes)
+
+
+def _fit_notes(sweep: Sweep) -> list[str]:
+    if sweep.data.fit == "crop" or sweep.full_space.has("fit"):
+        return []
+    return [f"Many images are far from square, so they are kept whole, by data.fit: {sweep.data.fit}."]
 
 
 def _with_rates(sweep: Sweep, models: dict[str, ModelInfo]) -> Sweep:
@@ -201,7 +239,8 @@ def _goal(sweep: Sweep, models: list[ModelInfo]) -> Goal:
 
 def _skew(catalog: Catalog, goal: Goal) -> list[str]:
     counts = catalog.counts("train") + catalog.counts("val")
-    if goal.metric != "val_accuracy" or counts.max() < _SKEW * counts[counts > 0].min():
+    is_skewed = counts.max() >= max(_SKEW * counts[counts > 0].min(), _DOMINANT * counts.sum())
+    if goal.metric != "val_accuracy" or not is_skewed:
         return []
     return [
         f"The classes are skewed: always answering '{catalog.classes[counts.argmax()]}' is right "

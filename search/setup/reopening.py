@@ -1,14 +1,17 @@
 """Brings back a recorded sweep with its data and its factories, and notices if the data has changed."""
 
+import dataclasses
 import os
+import shlex
 from typing import Any
 
 from thawtune.search.setup.preparation import Prepared
+from thawtune.search.store.image_list import ImageList
 from thawtune.search.store.records import SweepRecord
-from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.store.run_folder import RunFolder, path_exists
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.data.catalog import Catalog, checked_catalog, draft_catalog
+from thawtune.trainables.data.catalog import Catalog, catalog_of_parts, checked_catalog, draft_catalog
 from thawtune.trainables.data.datasets import stored_listing
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.sources import list_data
@@ -30,21 +33,43 @@ def reopen_data(
     if "data" in changes:
         data = _relocated(data, os.fspath(changes.pop("data")))
     sweep = Sweep(**values | {"data": data, "search": values["search"] | changes})
-    is_stored = sweep.data.dataset is not None
-    listing = stored_listing(folder.files) if is_stored else list_data(sweep.data, record.is_literal)
-    listing.is_literal = record.is_literal
-    catalog = draft_catalog(listing, sweep.data, sweep.seed)
+    listing = _listing(folder, record, sweep)
+    parts = None
+    if (images := ImageList.read(folder.files)) is not None:
+        parts = images.parts(listing.entries, sweep.data.path)
+    if isinstance(parts, str):
+        raise _changed(sweep, parts)
+    if parts is None:
+        catalog = draft_catalog(listing, sweep.data, sweep.seed, record.decoding)
+    else:
+        catalog = catalog_of_parts(parts, listing, sweep.data, record.decoding)
     counts = {name: len(split) for name, split in catalog.splits.items()}
     if decodes or counts != record.images:
         catalog = checked_catalog(catalog, listing, sweep.data, next(iter(record.models.values())))
     if catalog.fingerprint != record.data_fingerprint:
         now = {name: len(split) for name, split in catalog.splits.items()}
         what = "images or labels differ" if now == record.images else f"it had {record.images}, now {now}"
-        raise InputError(
-            f"data.path: the data in {sweep.data.path} has changed since the sweep began: {what}. Earlier "
-            "scores would not be comparable. Put it back, point --data at a copy, or start a new sweep."
-        )
+        raise _changed(sweep, what)
     return sweep, listing, catalog
+
+
+def _listing(folder: RunFolder, record: SweepRecord, sweep: Sweep) -> Listing:
+    if sweep.data.dataset is not None:
+        return dataclasses.replace(stored_listing(folder.files), rules=record.rules)
+    path = str(sweep.data.path)
+    if not is_remote(path) and not path_exists(path):
+        raise InputError(
+            f"data.path: {path} is gone. If the data has moved, give its new place: "
+            f"thawtune resume {shlex.quote(folder.location)} --data PATH"
+        )
+    return list_data(sweep.data, record.rules)
+
+
+def _changed(sweep: Sweep, what: str) -> InputError:
+    return InputError(
+        f"data.path: the data in {sweep.data.path} has changed since the sweep began: {what}. Earlier "
+        "scores would not be comparable. Put it back, point --data at a copy, or start a new sweep."
+    )
 
 
 def reopen(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any]) -> tuple[Prepared, SweepRecord]:

@@ -132,9 +132,10 @@ class CheckpointStore:
         for trial in (*order[:KEPT_TRIALS], *finalists(order)):
             yield from _files(trial.best.checkpoint, _SCORED)
         for checkpoint in self._refitted:
-            yield from _files(checkpoint, (*_SCORED, "state"))
+            yield from _files(checkpoint, (*_SCORED, "state", "folds"))
         for trial in order[:1]:
             yield from (checkpoint_file(epoch.checkpoint, "weights") for epoch in trial.history[-SWA_EPOCHS:])
+            yield checkpoint_file(trial.history[-1].checkpoint, "val")  # which a refit is calibrated on
         for trial in (trial for trial in trials if trial.is_open and trial.history):
             yield from _files(trial.best.checkpoint, _SCORED)
             yield from _files(trial.history[-1].checkpoint, _RESUMABLE)

@@ -8,6 +8,7 @@ from thawtune.search.store.records import Epoch, Trial
 from thawtune.spaces.config import OPTIONAL_KEYS
 from thawtune.spaces.framing import PLAIN
 from thawtune.spaces.plan import Plan, digest
+from thawtune.spaces.reading import Rules
 from thawtune.trainables.cache.allowance import share_of_budget, stored_rows
 from thawtune.trainables.runtime.job import Job, Report
 
@@ -41,6 +42,8 @@ class EpochStore:
             model += (info.architecture.config,)
         if info.framing != PLAIN or info.epsilon not in (None, _USUAL_EPSILON):
             model += (info.framing, info.epsilon)
+        if job.catalog.decoding.rules >= Rules.V3:
+            model += (intake.fit, info.bgr)
         return digest(data, model, sweep.seed, sweep.resources.workers, sweep.cache and cache, own)
 
     def _key(self, trial: Trial, plan: Plan, numerics: str) -> str:

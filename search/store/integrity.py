@@ -41,5 +41,5 @@ def check_whole(folder: RunFolder) -> None:
             f"delete {some(sorted({v for _, v in lost}))}."
         )
     folder.refit()
-    for name in {info.weights_file for info in record.models.values()}:
-        read_start(folder.files, name)
+    for info in {info.digest: info for info in record.models.values()}.values():
+        read_start(folder.files, info)

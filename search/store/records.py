@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from thawtune.spaces.config import OPTIONAL_KEYS, Config, Value
-from thawtune.spaces.framing import Levels
+from thawtune.spaces.config import DEFAULTS, OPTIONAL_KEYS, Config, Value
+from thawtune.spaces.reading import CURRENT_RULES, Decoding, Levels, Rules
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.runtime.figures import EpochFigures
@@ -64,13 +64,16 @@ class Trial(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_what_format_1_implied(cls, values: Any) -> Any:
+    def _with_what_earlier_formats_implied(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
         implied: dict[str, Any] = {"role": "searched" if values.get("recipe") is None else "recipe"}
         if values.get("format") == 1:  # it had none of those built-in keys
             implied["own_keys"] = [key for key in OPTIONAL_KEYS if key in values["drawn"]]
-        return implied | values
+        values = implied | values
+        if values.get("format") == 2 and "fit" in values["drawn"]:  # nor did that have `fit`
+            values["own_keys"] = list(dict.fromkeys([*values.get("own_keys", ()), "fit"]))
+        return values
 
     @property
     def name(self) -> str:
@@ -187,8 +190,25 @@ class SweepRecord(Record):
     warnings: list[str]
     levels: Levels | None = None
     image_hashes: dict[str, str] = {}  # by split, of its images alone
-    is_literal: bool = True  # its data is listed as release 0.1.2 listed it
+    pages: tuple[int, ...] | None = None
+    rules: Rules = CURRENT_RULES  # by which its data is listed and split
+    decoding_rules: Rules = CURRENT_RULES  # those of a .beton pack may be older
     tune_parts: dict[str, str] = {}  # the classes of the user's scheduler and searcher, if any
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_what_earlier_formats_implied(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or values.get("format", VERSIONS["record"]) >= 3:
+            return values
+        rules = Rules.V1 if values.get("is_literal", True) else Rules.V2
+        sweep = values["sweep"]
+        if sweep["search"]["algorithm"] != "fit":  # a rate that was left out did not suit the model
+            sweep = sweep | {"space": sweep["space"] | {"lr": sweep["space"].get("lr", DEFAULTS["lr"])}}
+        return values | {"rules": rules, "decoding_rules": rules, "sweep": sweep}
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(self.levels, self.pages, self.decoding_rules)
 
     @property
     def is_fit(self) -> bool:

@@ -40,6 +40,16 @@ def check_is_no_record(location: str, flag: str = "--to") -> None:
                     )
 
 
+def path_exists(path: str) -> bool:
+    """The path may be a pattern, or lead into an archive or another file of many images."""
+    from thawtune.trainables.data.archives import archive_of
+
+    whole = archive_of(path) or path
+    while set(whole) & set("*{?[") and not os.path.exists(whole):
+        whole = os.path.dirname(whole)
+    return os.path.exists(whole) or os.path.isfile(path.partition("#")[0])
+
+
 def new_folder(location: Location) -> Folder:
     """For an output of several files."""
     check_is_no_record((folder := Folder(location)).location)
@@ -68,18 +78,15 @@ class RunFolder:
 
     def followed(self, path: Any, record: SweepRecord) -> Any:
         """A path that is gone may have moved together with the run folder."""
-
-        def exists(path: str) -> bool:
-            from thawtune.trainables.data.archives import archive_of
-
-            is_pattern = set(os.path.basename(path)) & set("*{")
-            whole = archive_of(path) or (os.path.dirname(path) if is_pattern else path)
-            return os.path.exists(whole) or os.path.isfile(path.partition("#")[0])
-
-        if not isinstance(path, str) or not os.path.isabs(path) or is_remote(self.location) or exists(path):
+        if (
+            not isinstance(path, str)
+            or not os.path.isabs(path)
+            or is_remote(self.location)
+            or path_exists(path)
+        ):
             return path
         moved = os.path.normpath(os.path.join(self.location, os.path.relpath(path, record.location)))
-        return moved if exists(moved) else path
+        return moved if path_exists(moved) else path
 
     def check_is_new(self) -> None:
         if os.path.isfile(self.location):

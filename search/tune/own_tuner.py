@@ -16,7 +16,7 @@ from thawtune.trainables.backend.hardware import Allocation, this_machine
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Location
-from thawtune.trainables.io.tensor_files import read_tree
+from thawtune.trainables.io.tensor_files import read_start, read_tree
 from thawtune.trainables.runtime.trainable import trainable_for
 
 
@@ -49,7 +49,7 @@ class TunerParts:
         """The model of one reported epoch, as in `parts.model(result.config, result.metrics)`."""
         sweep, record = self._prepared.sweep, self._record
         drawn = sweep.full_space.config(sweep.full_space.typical(sweep.epochs).flat() | dict(config))
-        weights = read_tree(self._files, record.models[drawn.backbone].weights_file)
+        weights = read_start(self._files, record.models[drawn.backbone])
         weights |= read_tree(self._files, checkpoint_file(metrics["weights"], "weights"))
         card = model_card(record, drawn, metrics["precision"], bool(metrics["reshaped"]), record.code_folder)
         return ImageModel(card, weights, self._prepared.factories)

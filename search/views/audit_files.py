@@ -8,15 +8,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from thawtune.search.views.summary_text import aligned, typed
 from thawtune.search.views.table import csv_text
-from thawtune.spaces.framing import Levels
-from thawtune.trainables.data.beton import encoded_images
+from thawtune.spaces.reading import Decoding
+from thawtune.trainables.data.beton import file_reader
 from thawtune.trainables.data.listing import Entry
-from thawtune.trainables.data.pictures import UnreadableError, View, thumbnail_address
-from thawtune.trainables.data.split import Split
+from thawtune.trainables.data.pictures import UnreadableError, thumbnail_address
 from thawtune.trainables.io.storage import Folder
 
 _CSV, _PAGE = "audit.csv", "audit.html"
@@ -32,24 +30,24 @@ def unused_name() -> str:
 
 
 def _rows(values: dict[str, Any]) -> Iterator[list[Any]]:
-    labels = (
-        one | {"problem": "label", "exclude": "yes" if one["likely"] else "no"}
-        for one in values["suspect_labels"]
-    )
-    copies = (one | {"problem": "duplicate", "exclude": "yes"} for one in values["near_duplicates"])
+    """One for each image. Of a group of copies the original alone stays, even if it is suspect."""
+    originals = {one["original_path"] for one in values["near_duplicates"]}
+    rows = {}
+    for one in values["suspect_labels"]:
+        is_excluded = one["likely"] and one["path"] not in originals
+        rows[one["path"]] = one | {"problem": "label", "exclude": "yes" if is_excluded else "no"}
+    for one in values["near_duplicates"]:
+        rows[one["path"]] = rows.get(one["path"], {}) | one | {"problem": "duplicate", "exclude": "yes"}
     yield (header := [*_COLUMNS, *_OF_COPIES])
-    for row in itertools.chain(labels, copies):
+    for row in rows.values():
         yield [f"{cell:.4f}" if isinstance(cell, float) else cell for cell in map(row.get, header)]
 
 
-def _thumbnails(reader: str, entries: list[Entry], levels: Levels | None) -> dict[str, str]:
-    found = {}
-    for _, run in itertools.groupby(entries, lambda entry: entry.location):
-        ids = np.arange(len(part := list(run)))
-        encoded = encoded_images(Split(part, ids, ids, View(1, "crop"))) if reader == "beton" else None
-        for place, entry in enumerate(part):
-            with contextlib.suppress(UnreadableError):
-                found[entry.shown] = thumbnail_address(encoded(place) if encoded else entry.read(), levels)
+def _thumbnails(reader: str, entries: list[Entry], decoding: Decoding) -> dict[str, str]:
+    found, read = {}, file_reader(reader)
+    for entry in entries:
+        with contextlib.suppress(UnreadableError):
+            found[entry.shown] = thumbnail_address(read(entry), decoding)
     return found
 
 
@@ -64,11 +62,11 @@ def _headlines(values: dict[str, Any]) -> tuple[str, str]:
 
 
 def write_audit(
-    folder: Folder, values: dict[str, Any], reader: str, entries: list[Entry], levels: Levels | None
+    folder: Folder, values: dict[str, Any], reader: str, entries: list[Entry], decoding: Decoding
 ) -> dict[str, str]:
     suspects, copies = (values[key][:_ON_THE_PAGE] for key in ("suspect_labels", "near_duplicates"))
     wanted = {one["path"] for one in suspects + copies} | {one["original_path"] for one in copies}
-    pictures = _thumbnails(reader, [entry for entry in entries if entry.shown in wanted], levels)
+    pictures = _thumbnails(reader, [entry for entry in entries if entry.shown in wanted], decoding)
     places = [os.path.dirname(entry.shown) for entry in entries]
     root = os.path.commonpath(places) if all(map(os.path.isabs, places)) else ""
     template = (importlib.resources.files("thawtune.search.views") / "audit.html.jinja").read_text("utf-8")

@@ -21,7 +21,7 @@ _ALIGNED = 64  # lines that are set in columns together
 
 
 def _cells(prediction: Prediction, digits: int) -> list[Any]:
-    best = prediction.get("top", [prediction])
+    best = [] if "error" in prediction else prediction.get("top", [prediction])
     return [
         prediction["path"],
         *(c for one in best for c in (one["label"], f"{one['probability']:.{digits}f}")),
@@ -30,11 +30,16 @@ def _cells(prediction: Prediction, digits: int) -> list[Any]:
 
 def print_lines(predictions: Iterator[Prediction]) -> None:
     widths: dict[int, int] = {}
-    while rows := [[printable(c) for c in _cells(one, 3)] for one in itertools.islice(predictions, _ALIGNED)]:
-        for place, column in enumerate(zip(*rows, strict=True)):
-            widths[place] = max(widths.get(place, 0), *map(len, column))
+    while some := list(itertools.islice(predictions, _ALIGNED)):
+        rows = [[printable(cell) for cell in _cells(prediction, 3)] for prediction in some]
         for row in rows:
-            print("  ".join(cell.ljust(widths[place]) for place, cell in enumerate(row)).rstrip())
+            for place, cell in enumerate(row):
+                widths[place] = max(widths.get(place, 0), len(cell))
+        for prediction, row in zip(some, rows, strict=True):
+            cells = [cell.ljust(widths[place]) for place, cell in enumerate(row)]
+            if "error" in prediction:
+                cells.append(printable(f"error: {prediction['error']}"))
+            print("  ".join(cells).rstrip())
 
 
 def printed_as_json(predictions: Iterable[Prediction]) -> Iterator[Prediction]:
@@ -59,7 +64,7 @@ class PredictionsFile:
         with contextlib.suppress(FileNotFoundError):
             start = read_range(self.location, 0, 100)
             if start and not start.startswith(
-                tuple(f"{','.join(_HEADER)}{e}".encode() for e in ("\r", ",label_2"))
+                tuple(f"{','.join(_HEADER)}{e}".encode() for e in ("\r", ",label_2", ",error"))
             ):
                 raise InputError(
                     f"--csv: {self.location} exists and holds no predictions. Choose another name."
@@ -68,9 +73,12 @@ class PredictionsFile:
     def write(self, predictions: Iterable[Prediction], top: int) -> None:
         def pieces() -> Iterator[bytes]:
             further = (f"{name}_{rank}" for rank in range(2, top + 1) for name in _HEADER[1:])
-            yield csv_text([[*_HEADER, *further]]).encode()
+            header = [*_HEADER, *further]
+            yield csv_text([[*header, "error"]]).encode()
             for prediction in predictions:
                 self.rows += 1
-                yield csv_text([_cells(prediction, 6)]).encode(errors="backslashreplace")
+                cells = _cells(prediction, 6)
+                cells += [""] * (len(header) - len(cells))
+                yield csv_text([[*cells, prediction.get("error", "")]]).encode(errors="backslashreplace")
 
         self._folder.write_pieces(self._name, pieces)

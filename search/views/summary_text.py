@@ -55,6 +55,32 @@ def refit_lines(results: Results) -> list[str]:
     ]
 
 
+def unfinished_lines(results: Results) -> list[str]:
+    """What may yet change the model that the run folder gives."""
+    if results.state == "running":
+        refit = ", and its refit is still to come" if results.owes_refit else ""
+        return [
+            f"The {'fit' if results.is_fit else 'sweep'} is still running, so the best may change{refit}."
+        ]
+    if results.owes_refit:
+        return [
+            "The refit on the training and validation images is still owed, so the best model is the "
+            f"winner as it was validated. To refit it: thawtune resume {typed(results.folder.location)}"
+        ]
+    return []
+
+
+def cautions(results: Results, trial: Trial) -> list[str]:
+    """What to know before using a trial's model."""
+    baseline = results.baseline(trial.trial)
+    return unfinished_lines(results) + ([baseline.sentence] if baseline and not baseline.is_beaten else [])
+
+
+def baseline_lines(results: Results) -> list[str]:
+    baseline = results.baseline()
+    return [] if baseline is None else [baseline.sentence]
+
+
 def findings_lines(results: Results, names_files: bool = True) -> list[str]:
     """What the best probe of a fit has seen."""
     found = next(filter(None, (trial.best.findings for trial in results.top(len(results)))), None)
@@ -74,6 +100,8 @@ def _steps(results: Results) -> list[str]:
     for c in sorted(verdict.contenders, key=lambda c: ("probe", "recipe", "searched").index(c.trial.role)):
         error = "" if c.error is None else f" +/- {c.error:.4f}"
         backbone = f"{c.trial.config['model']} at {c.trial.config['image_size']} px"
+        if c.trial.full_config.fit is not None:
+            backbone += f", {c.trial.full_config.fit}"
         latency = latency_text(results.record.models[c.trial.full_config.backbone].latency or 0)
         rows.append(
             (f"  {c.name}", f"{c.value:.4f}{error}", f"trial {c.trial.trial}", f"{backbone}, {latency}")
@@ -101,16 +129,31 @@ def status_text(results: Results) -> str:
         why = f"  ({t.reason})" if t.reason else ""
         rows.append((t.trial, t.status, t.epochs, value, duration_text(t.seconds), settings_text(t) + why))
     return "\n".join(
-        [*aligned(rows), "", state_line(results), *rescored_lines(results), *refit_lines(results)]
+        [
+            *aligned(rows),
+            "",
+            state_line(results),
+            *rescored_lines(results),
+            *refit_lines(results),
+            *unfinished_lines(results),
+        ]
     )
 
 
 def best_text(results: Results, whole: bool) -> str:
     best = results.best_trial
-    shown = best.config if whole else best.tuned_config
+    shown = results.best_config
+    if not whole:
+        searched = best.tuned if results.is_fit else results.space.tuned
+        shown = {key: value for key, value in shown.items() if key in searched}
     settings = aligned([(f"  {key}:", value_text(value)) for key, value in shown.items() if value != ""])
     title = f"Best: {best.name}, {results.metric} {best.best_value:.4f} at epoch {best.best_epoch}"
-    return "\n".join([title, *settings, *rescored_lines(results)])
+    lines = [title, *settings]
+    if not results.is_fit and (own := results.best_searched) is not None and own is not best:
+        lines.append(
+            f"The best of the space itself is {own.name}, at {own.best_value:.4f}: {settings_text(own)}"
+        )
+    return "\n".join([*lines, *rescored_lines(results), *baseline_lines(results), *unfinished_lines(results)])
 
 
 def _against_recipes(results: Results) -> list[str]:

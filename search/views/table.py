@@ -61,5 +61,5 @@ def settings_text(trial: Trial) -> str:
     if trial.role == "probe":
         return f"probe: {tuned}"
     # Only a fit's recipes have tuned keys.
-    varied = [key for key in ("model", "image_size", "augment", "train_epochs") if key in trial.tuned]
+    varied = [key for key in ("model", "image_size", "fit", "augment", "train_epochs") if key in trial.tuned]
     return " ".join([f"recipe: {trial.recipe}", *(f"{key}={trial.config[key]}" for key in varied)])

@@ -1,6 +1,6 @@
 """Keeps some of a model's layers frozen while Composer trains it."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 
 import torch
 from composer import Algorithm, Event, Logger, State
@@ -49,13 +49,14 @@ class Freezing(Algorithm):
         self._in_eval_mode: list[nn.Module] = []
         self.trainable: Container[str] = ()
         self.update_bn = False
+        self._placeholder: nn.Parameter | None = None
 
     @property
     def find_unused_parameters(self) -> bool:
         return self._layers is not None and self._layers.has_unused
 
     def match(self, event: Event, state: State) -> bool:
-        return event in (Event.EPOCH_START, Event.BEFORE_FORWARD, Event.BEFORE_BACKWARD)
+        return event in (Event.EPOCH_START, Event.BEFORE_FORWARD, Event.BEFORE_BACKWARD, Event.BATCH_END)
 
     def apply(self, event: Event, state: State, logger: Logger) -> None:
         if event == Event.BEFORE_FORWARD:
@@ -65,6 +66,9 @@ class Freezing(Algorithm):
         elif event == Event.BEFORE_BACKWARD:
             if isinstance(state.loss, torch.Tensor) and not state.loss.requires_grad:
                 state.loss = state.loss.clone().requires_grad_()  # nothing trains, but backward() is called
+                self._add_placeholder(state.optimizers, state.loss.device)
+        elif event == Event.BATCH_END:
+            self._remove_placeholder(state.optimizers)
         elif self._model is not None and self._layers is not None:
             self._model.train()
             self._in_eval_mode = freeze(self._model, self._layers, self.trainable, self.update_bn)
@@ -72,3 +76,19 @@ class Freezing(Algorithm):
                 add_missing(optimizer, [p for p in self._model.parameters() if p.requires_grad])
                 prime_momentum(optimizer)
             rewrap(state)
+
+    def _add_placeholder(self, optimizers: Sequence[torch.optim.Optimizer], device: torch.device) -> None:
+        """For one batch. In fp16, the gradient scaler raises on an optimizer without any gradient."""
+        if self._placeholder is None:
+            self._placeholder = nn.Parameter(torch.zeros(1, device=device))
+            for optimizer in optimizers:
+                optimizer.param_groups[0]["params"].append(self._placeholder)
+        self._placeholder.grad = torch.zeros_like(self._placeholder)
+
+    def _remove_placeholder(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
+        if self._placeholder is None:
+            return
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["params"].pop()
+            optimizer.state.pop(self._placeholder, None)
+        self._placeholder = None

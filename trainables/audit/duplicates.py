@@ -3,12 +3,14 @@
 No fixed distance would do: two handwritten letters can be more alike than a photograph and its copy.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional
+
+from thawtune.trainables.data.neighbours import neighbourhoods
 
 _SIDE, _BLUR = 32, 5
 _NEIGHBOURS = 10  # the last of which sets an image's scale of distance
@@ -37,28 +39,11 @@ def _mirrored(outline: torch.Tensor) -> torch.Tensor:
     return outline.view(-1, _SIDE, _SIDE).flip(2).flatten(1)
 
 
-def _leaves(vectors: np.ndarray, are_outlines: bool) -> Iterator[np.ndarray]:
-    """Groups in which close vectors are likely to meet, so that not every pair has to be compared."""
-    if len(vectors) <= _LEAF:
-        yield np.arange(len(vectors))
-        return
-    rng, depth = np.random.default_rng(0), int(np.ceil(np.log2(len(vectors) / _LEAF)))
-    directions = torch.from_numpy(rng.standard_normal((_TREES * depth, vectors.shape[1]), np.float32))
-    directions = directions + _mirrored(directions) if are_outlines else directions
-    chunks = torch.from_numpy(vectors).split(_LEAF)
-    for tree in (
-        torch.cat([chunk.float() @ directions.T for chunk in chunks]).numpy().T.reshape(_TREES, depth, -1)
-    ):
-        groups = [np.arange(len(vectors))]
-        for heights in tree:
-            groups = [half for ids in groups for half in np.array_split(ids[np.argsort(heights[ids])], 2)]
-        yield from groups
-
-
 def _neighbours(vectors: np.ndarray, are_outlines: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Close pairs, their similarities, and whether each stands out."""
     scales, found = np.full(len(vectors), np.inf), []
-    for ids in _leaves(vectors, are_outlines):
+    symmetrised = (lambda rows: rows + _mirrored(rows)) if are_outlines else None
+    for ids in neighbourhoods(vectors, _LEAF, _TREES, symmetrised):
         own = torch.from_numpy(vectors[ids]).float()
         similar = torch.maximum(own @ own.T, own @ _mirrored(own).T) if are_outlines else own @ own.T
         nearest = similar.fill_diagonal_(-1).topk(min(_NEIGHBOURS, len(ids) - 1))
@@ -79,8 +64,13 @@ def _similarities(vectors: np.ndarray, pairs: np.ndarray, are_outlines: bool) ->
     return torch.cat(parts).numpy()
 
 
-def find_duplicates(features: np.ndarray, outline: np.ndarray, rank: np.ndarray) -> list[Duplicate]:
-    """In each group of copies, every image but the original: the first of those with the lowest `rank`."""
+def find_duplicates(
+    features: np.ndarray, outline: np.ndarray, ranks: Callable[[np.ndarray], np.ndarray]
+) -> list[Duplicate]:
+    """In each group of copies, every image but the original: the first of those with the lowest rank.
+
+    `ranks` is given the number of each image's group.
+    """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -94,7 +84,7 @@ def find_duplicates(features: np.ndarray, outline: np.ndarray, rank: np.ndarray)
     meant, alike, is_close = _neighbours(units, are_outlines=False)
     pairs = np.concatenate([drawn[stands_out], meant[is_close | (alike >= _SAME_FEATURES)]])
     groups = connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count)), False)[1]
-    order = np.argsort(rank, kind="stable")
+    order = np.argsort(ranks(groups), kind="stable")
     originals = order[np.unique(groups[order], return_index=True)[1]][groups]
     pairs = np.stack([np.arange(count), originals], 1)[originals != np.arange(count)]
     similar = np.maximum(_similarities(outline, pairs, True), _similarities(units, pairs, False)).clip(max=1)

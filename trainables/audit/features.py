@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from thawtune.spaces.framing import Levels
+from thawtune.spaces.reading import Decoding
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.audit.duplicates import outlines
 from thawtune.trainables.backend.hardware import Allocation
@@ -13,7 +13,7 @@ from thawtune.trainables.backend.numerics import Numerics, make_channels_last
 from thawtune.trainables.data.augmentation import normalised
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.loader import to_device
-from thawtune.trainables.data.pictures import View
+from thawtune.trainables.data.shapes import suited_fit
 from thawtune.trainables.data.streaming import read_once
 from thawtune.trainables.models.building import forward_of
 from thawtune.trainables.models.starting import examine
@@ -28,7 +28,7 @@ class Described(NamedTuple):
     outlines: np.ndarray
 
 
-def describe(sweep: Sweep, code_folder: str, listing: Listing, levels: Levels | None) -> Described:
+def describe(sweep: Sweep, code_folder: str, listing: Listing, decoding: Decoding) -> Described:
     """With the sweep's first model. Unreadable images enter the listing's `skipped`."""
     config = sweep.full_space.typical(sweep.epochs)
     info, network = examine(sweep, config, import_factories(sweep, code_folder).get(config.model), 2)
@@ -36,14 +36,14 @@ def describe(sweep: Sweep, code_folder: str, listing: Listing, levels: Levels | 
     make_channels_last(network.to(numerics.device).eval())
     classifier = network.get_submodule(info.layers.classifier)
     classifier.register_forward_pre_hook(lambda module, given: inputs.append(given[0]))
-    view, parts = View(sweep.data.image_size, info.fit(sweep.data.fit), info.framing, levels), []
+    fit = suited_fit(listing.entries, listing.reader) if sweep.data.fit == "auto" else sweep.data.fit
+    view, parts = info.view(sweep.data.image_size, fit, decoding), []
     for places, pixels in read_once(
         listing.reader, listing.entries, view, listing.skipped, "Looking at images"
     ):
         with torch.no_grad(), numerics.autocast():
-            forward_of(network)(
-                normalised(to_device(torch.from_numpy(pixels), numerics.device), info.mean, info.std)
-            )
+            images = to_device(torch.from_numpy(pixels), numerics.device)
+            forward_of(network)(normalised(images, info.mean, info.std, info.bgr))
         rows = inputs.pop().float()
         rows = rows.reshape(len(places), -1, rows.shape[-1]).mean(1)
         parts.append((places, rows.cpu().numpy().copy(), outlines(pixels)))

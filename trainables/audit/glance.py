@@ -34,7 +34,7 @@ def glance(splits: Sequence[Probed]) -> Findings:
         names += [reader.split.entry(sample).shown for sample in ids]
     whole = np.concatenate(features)
     suspects = [suspect for suspect in find_suspects(whole, np.concatenate(labels)) if suspect.is_likely]
-    copies = find_duplicates(whole, np.concatenate(drawn), -np.array(sides))
+    copies = find_duplicates(whole, np.concatenate(drawn), lambda groups: -np.array(sides))
     return Findings(
         images=len(whole),
         suspect_labels=len(suspects),

@@ -62,6 +62,15 @@ def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> 
     return Scores.joined(parts)
 
 
+def label_losses(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """How unlikely each image's label is, on a scale of its own. It is 0 where that cannot be judged."""
+    losses = np.zeros(len(labels))
+    if (np.bincount(labels) > 1).sum() >= 2:
+        scores = _held_out_scores(_narrowed(features), labels, int(labels.max()) + 1)
+        losses[scores.ids] = scores.loss
+    return losses
+
+
 def find_suspects(features: np.ndarray, labels: np.ndarray) -> list[Suspect]:
     """The images for which another class is likelier than their own, the most suspect first."""
     classes = int(labels.max()) + 1

@@ -27,7 +27,8 @@ def stored_rows(sweep: Sweep, catalog: Catalog, limit: int | None = None) -> int
     views = max(training_views(augment, sweep.transform is not None) for augment in augments)
     views = 2 if sweep.search.is_fit else max(views, any(space.extremes("probe")))
     count = len(catalog.splits["train"])
-    return min(count, limit or count) * views + len(catalog.splits["val"])
+    fits = 1 if sweep.search.is_fit else len(space.extremes("fit"))  # a fit soon keeps to one
+    return fits * (min(count, limit or count) * views + len(catalog.splits["val"]))
 
 
 def share_of_budget(sweep: Sweep, backbones: Collection[str], backbone: str) -> int:

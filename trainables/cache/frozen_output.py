@@ -22,7 +22,7 @@ from thawtune.trainables.io.tensor_files import tensors_digest
 from thawtune.trainables.models.cutting import capture
 from thawtune.trainables.models.tracing import evaluating, example_images
 
-_CHUNK = 32  # fixed, so that an image is always computed in the same company
+_CHUNK = 32  # unless memory ran out; so that an image is always computed in the same company
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,9 @@ class FrozenOutput:
         used: list[Column],
         numerics: Numerics,
         key: str,
+        microbatch: int | None = None,
     ) -> None:
+        chunk = min(_CHUNK, microbatch or _CHUNK)
         cuts = [column.cut for column in used]
         ends = np.cumsum([ROW_HEADER, *(column.size for column in used)]).tolist()
         self.bytes = {column: slice(ends[i], ends[i + 1]) for i, column in enumerate(used)}
@@ -99,10 +101,11 @@ class FrozenOutput:
 
         layout = [(column.cut.module, column.probe) for column in used]
         source = (type(feed.reader).__name__, feed.reader.split.key)
-        name = f"frozen-{digest(key, numerics.key, source, mirrored, layout)}"
+        colours = (feed.mean, feed.std, feed.bgr)
+        name = f"frozen-{digest(key, numerics.key, source, colours, mirrored, layout, chunk)}"
         if torch.get_num_threads() != numerics.threads and not has_rows(name):
             name += f"-{torch.get_num_threads()}"  # a refit's many threads may round otherwise
-        self.rows = shared_rows(name, len(feed.reader.split), ends[-1], _CHUNK, compute)
+        self.rows = shared_rows(name, len(feed.reader.split), ends[-1], chunk, compute)
         for sample in np.flatnonzero(self.rows[:, 0] == 0):
             feed.reader.unreadable.setdefault(feed.reader.split.entry(sample).name, "it cannot be decoded")
 

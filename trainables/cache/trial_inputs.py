@@ -8,6 +8,7 @@ from torch import nn
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.plan import Intake, Stage
 from thawtune.trainables.cache.allowance import frozen_depth, share_of_budget, stored_rows, training_views
+from thawtune.trainables.cache.front_guard import FrozenFront, GuardedShortcut
 from thawtune.trainables.cache.frozen_output import Column, choose_columns, column_for, frozen_feed
 from thawtune.trainables.data.joining import JoinedReader, joined_feed
 from thawtune.trainables.data.loader import Feed, ImageFeed, Loader
@@ -31,12 +32,17 @@ class TrialInputs:
         network: nn.Module,
         transform: Callable[..., Any] | None = None,
         cache_breakers: Sequence[str] = (),
+        has_callbacks: bool = False,
     ) -> None:
         """`network` still has its starting weights. `cache_breakers` may change it or its inputs."""
         job, numerics = context.job, context.numerics
         self._context, self._backbone, self._info = context, backbone, job.models[backbone]
         self._intake, self._config, self._network, self._transform = intake, config, network, transform
         self.notes: set[str] = set()
+        self.microbatch: int | None = None  # the limit after running out of memory
+        self._front = None
+        if has_callbacks:
+            self._front = FrozenFront(network, self._info.layers, context.start_on_device(self._info))
         self._obstacle = self._find_obstacle(cache_breakers)
         key = (backbone, intake.limit)
         if not self._obstacle and (self._info.name in context.factories or key not in context.columns):
@@ -71,7 +77,7 @@ class TrialInputs:
         intake, context = self._intake, self._context
         if split != "train":
             limit = _FEW * context.ranks if split == "val" and intake.with_val else None
-            return [context.images(split, self._info, Intake(intake.image_size, "none", limit))]
+            return [context.images(split, self._info, Intake(intake.image_size, intake.fit, "none", limit))]
         parts = {"train": intake} | ({"val": intake._replace(limit=None)} if intake.with_val else {})
         return [context.images(name, self._info, part, self._transform) for name, part in parts.items()]
 
@@ -84,14 +90,14 @@ class TrialInputs:
 
     def _feed(self, images: list[ImageFeed], column: Column | None, views: int) -> Feed:
         def cached(feed: ImageFeed, at: Column) -> Feed:
-            table = self._context.frozen_output
-            tables = [table(feed, self._backbone, self._config, self._columns, bool(v)) for v in range(views)]
+            table, settings = self._context.frozen_output, (self._backbone, self._config, self._columns)
+            tables = [table(feed, *settings, bool(view), self.microbatch) for view in range(views)]
             return frozen_feed(tables, at, feed.device, feed.card)
 
         feeds = [feed if column is None else cached(feed, column) for feed in images]
         return feeds[0] if len(feeds) == 1 else joined_feed(feeds[0], feeds[1], len(images[0].reader.split))
 
-    def serve(self, loader: Loader, split: str, stage: Stage) -> Shortcut | None:
+    def serve(self, loader: Loader, split: str, stage: Stage) -> Shortcut | GuardedShortcut | None:
         """Points the loader at the deepest cut that the stage allows, and returns the way on from there."""
         column = column_for(frozen_depth(stage, self._info.layers), self._columns)
         if column is None:
@@ -99,7 +105,16 @@ class TrialInputs:
         views = training_views(self._intake.augment, self._transform is not None) if split == "train" else 1
         column = column if views else None
         loader.feed = self._feed(self.images(split), column, views)
-        return None if column is None else Shortcut(self._network, column.cut, self._example, self._trace)
+        if column is None:
+            return None
+        shortcut = Shortcut(self._network, column.cut, self._example, self._trace)
+        if self._front is None:
+            return shortcut
+        images = self._feed(self.images(split), None, 0)
+        note = "Trials run without cached frozen output where a callback has changed the frozen layers."
+        return GuardedShortcut(
+            shortcut, self._front, column.cut, loader, images, lambda: self.notes.add(note)
+        )
 
     def _explain(self, stage: Stage) -> None:
         layers = self._info.layers.layers

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from thawtune.spaces.errors import InputError
-from thawtune.trainables.data.containers import ZIP_ERRORS
+from thawtune.spaces.reading import Rules
+from thawtune.trainables.data.containers import ZIP_ERRORS, member_name
 from thawtune.trainables.data.folders import MAX_DEPTH
 from thawtune.trainables.data.listing import MAX_IMAGES, Entry, Listing, Ticker
 
@@ -23,7 +24,7 @@ def archive_of(path: str | None) -> str | None:
     return next((str(place) for place in places if place.suffix.lower() == ".zip" and place.is_file()), None)
 
 
-def _write_outline(archive: str, folder: str) -> dict[str, str]:
+def _write_outline(archive: str, folder: str, rules: Rules) -> dict[str, str]:
     """Its tables, and an empty file for each other member. Returns the members by their files."""
     members, room = {}, MAX_TABLE_BYTES
     with zipfile.ZipFile(archive) as opened:
@@ -32,12 +33,13 @@ def _write_outline(archive: str, folder: str) -> dict[str, str]:
             raise ValueError(f"it may hold {MAX_IMAGES:,} files")
         ticker = Ticker(f"Listing {archive}", len(infos))
         for done, info in enumerate(infos):
-            parts = [part for part in info.filename.replace("\\", "/").split("/") if part not in ("", ".")]
+            name = member_name(info) if rules >= Rules.V3 else info.filename
+            parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
             if ".." in parts or not 0 < len(parts) <= MAX_DEPTH:
-                raise ValueError(f"{info.filename} leads out of it, or lies more than {MAX_DEPTH} deep")
+                raise ValueError(f"{name} leads out of it, or lies more than {MAX_DEPTH} deep")
             if parts[-1].lower().endswith(".parquet"):
                 continue
-            members[path := os.path.join(folder, *parts)] = info.filename
+            members[path := os.path.join(folder, *parts)] = name
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "wb") as file:
                 if path.lower().endswith(_TABLES):
@@ -49,7 +51,7 @@ def _write_outline(archive: str, folder: str) -> dict[str, str]:
 
 
 def list_through_archives(
-    path: str, images: str | None, listed: Callable[[str, str | None], Listing]
+    path: str, images: str | None, rules: Rules, listed: Callable[[str, str | None], Listing]
 ) -> Listing:
     """Calls `listed` with the two paths, of which either may lead into an archive."""
     outlines: dict[str, str] = {}
@@ -72,7 +74,8 @@ def list_through_archives(
         for archive in {archive for archive in map(archive_of, (path, images)) if archive}:
             outlines[archive] = folder = stack.enter_context(tempfile.TemporaryDirectory())
             try:
-                members |= {file: (archive, name) for file, name in _write_outline(archive, folder).items()}
+                written = _write_outline(archive, folder, rules)
+                members |= {file: (archive, name) for file, name in written.items()}
             except ZIP_ERRORS as error:
                 raise InputError(f"{archive}: not a readable zip archive: {restored(str(error))}.") from None
         try:
@@ -80,6 +83,9 @@ def list_through_archives(
         except InputError as error:
             raise InputError(restored(str(error))) from None
     if outlines:
+        new_names = {entry.name: zipped(entry).name for entry in listing.entries} if listing.ids else {}
+        for column, values in listing.ids.items():
+            listing.ids[column] = {new_names[name]: value for name, value in values.items()}
         listing.entries = list(map(zipped, listing.entries))
         listing.warnings = list(map(restored, listing.warnings))
     return listing

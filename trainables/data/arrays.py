@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from thawtune.spaces.errors import InputError
-from thawtune.spaces.framing import Levels
+from thawtune.spaces.reading import Levels
 
 
 def as_image(picture: Any, where: str, levels: Levels | None = None) -> Image.Image:

@@ -74,8 +74,12 @@ def distorted(images: torch.Tensor) -> torch.Tensor:
     return torch.stack([distort(image.permute(2, 0, 1)).permute(1, 2, 0) for image in images])
 
 
-def normalised(images: torch.Tensor, mean: Sequence[float], std: Sequence[float]) -> torch.Tensor:
-    """From sample, row, column, colour with values up to 255, to a model's input in channels_last."""
+def normalised(
+    images: torch.Tensor, mean: Sequence[float], std: Sequence[float], bgr: bool = False
+) -> torch.Tensor:
+    """From sample, row, column, RGB with values up to 255, to a model's input in channels_last."""
+    if bgr:
+        images = images.flip(3)
     count, height, width, _ = images.shape
     # Repeated along a row: broadcasting over three colours alone is not vectorised.
     colours = [[1 / (255 * s) for s in std], [-m / s for m, s in zip(mean, std, strict=True)]]

@@ -15,7 +15,8 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.datasets import class_name
 from thawtune.trainables.data.hashing import hash_large_file
 from thawtune.trainables.data.listing import Entry, Listing
-from thawtune.trainables.data.pictures import MAX_PIXELS, fitted
+from thawtune.trainables.data.pictures import fitted
+from thawtune.trainables.data.rgb import MAX_PIXELS
 from thawtune.trainables.data.split import Pixels, Reader, Split
 
 ASPECT_FIELD = "true_aspect"  # in a pack: width over height, where the picture was squashed to a square
@@ -80,7 +81,7 @@ def list_beton(path: str, data: Data, classes: Any) -> Listing:
     images = _column(reader, field)
     labels = _column(reader, _field(path, reader, "IntField", data.label_field, "label"))
     groups = [""] * len(labels)
-    if data.group_field:
+    if data.group_field and data.finds_groups:
         groups = list(map(str, _column(reader, _field(path, reader, "IntField", data.group_field, "group"))))
     # FFCV's compiled code trusts these tables: a wrong entry would crash or hang a worker.
     table = reader.alloc_table
@@ -98,25 +99,38 @@ def list_beton(path: str, data: Data, classes: Any) -> Listing:
     return Listing("beton", entries, None if classes is None else list(classes))
 
 
-def encoded_images(split: Split) -> Callable[[int], bytes]:
-    """Gives each sample as a JPEG or PNG file, for packing anew."""
-    first = split.entry(0)
-    file = _open(first.location)
-    images = _column(file, first.member.partition(" ")[2])
-    sizes = dict(zip(file.alloc_table["ptr"].tolist(), file.alloc_table["size"].tolist(), strict=True))
-    aspects = _aspects(file, images)
+class BetonImages:
+    """Gives the images of one .beton file as JPEG or PNG files."""
 
-    def encoded(sample: int) -> bytes:
-        mode, width, height, start = images[split.entry(sample).offset].tolist()
-        content = np.fromfile(first.location, np.uint8, sizes[start], offset=start).tobytes()
+    def __init__(self, first: Entry) -> None:
+        file = _open(first.location)
+        self._images = _column(file, first.member.partition(" ")[2])
+        self._sizes = dict(
+            zip(file.alloc_table["ptr"].tolist(), file.alloc_table["size"].tolist(), strict=True)
+        )
+        self._aspects = _aspects(file, self._images)
+
+    def read(self, entry: Entry) -> bytes:
+        mode, width, height, start = self._images[entry.offset].tolist()
+        content = np.fromfile(entry.location, np.uint8, self._sizes[start], offset=start).tobytes()
         if mode != _RAW:
             return content
         png = io.BytesIO()
         image = Image.frombytes("RGB", (width, height), content)
-        _unsquashed(image, aspects[split.entry(sample).offset]).save(png, "PNG")
+        _unsquashed(image, self._aspects[entry.offset]).save(png, "PNG", compress_level=1)
         return png.getvalue()
 
-    return encoded
+
+def file_reader(reader: str) -> Callable[[Entry], bytes]:
+    """A function that gives any entry of a listing with this reader as an image file."""
+    opened: dict[str, BetonImages] = {}
+
+    def read_from_beton(entry: Entry) -> bytes:
+        if entry.location not in opened:
+            opened[entry.location] = BetonImages(entry)
+        return opened[entry.location].read(entry)
+
+    return read_from_beton if reader == "beton" else Entry.read
 
 
 def _whole_picture(height: int, width: int, scale: Any, ratio: Any) -> tuple[int, int, int, int]:
@@ -141,7 +155,8 @@ class BetonReader(Reader):
         self._aspects = _aspects(file, images)[self._rows].astype(np.float32)
         has_own_shape = np.allclose(self._aspects, (images["width"] / images["height"])[self._rows])
         # FFCV can neither pad nor undo a squash, so then it gives whole pictures that are fitted here.
-        self._fits_here = split.view.fit == "pad" or (split.view.fit != "squash" and not has_own_shape)
+        is_resized_whole = split.view.fit in ("squash", "stretch")
+        self._fits_here = split.view.fit == "pad" or (not is_resized_whole and not has_own_shape)
 
         from ffcv.fields.decoders import CenterCropRGBImageDecoder
         from ffcv.loader import Loader
@@ -149,7 +164,7 @@ class BetonReader(Reader):
         class WholePictureDecoder(CenterCropRGBImageDecoder):
             get_crop_generator = staticmethod(_whole_picture)
 
-        wants_whole = self._fits_here or split.view.fit == "squash"
+        wants_whole = self._fits_here or is_resized_whole
         decoder = WholePictureDecoder if wants_whole else CenterCropRGBImageDecoder
         pipelines = dict.fromkeys(file.field_names) | {field: [decoder((split.view.side,) * 2, ratio=1.0)]}
         kept = torch.get_num_threads()

@@ -1,30 +1,30 @@
 """The data of a sweep, checked and split: the same for every kind of source."""
 
 import functools
-import math
 import os
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from thawtune.spaces.errors import InputError, some, suggest
-from thawtune.spaces.framing import Levels
+from thawtune.spaces.framing import Fit
 from thawtune.spaces.plan import digest
+from thawtune.spaces.reading import Decoding
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.cache.node_cache import fits_cache
 from thawtune.trainables.data.beton import BetonReader
 from thawtune.trainables.data.decoded import DecodedReader, decoded_table, undecodable
-from thawtune.trainables.data.levels import measure_levels
+from thawtune.trainables.data.levels import measure_decoding
 from thawtune.trainables.data.listing import Entry, Listing, composed
 from thawtune.trainables.data.pictures import View
+from thawtune.trainables.data.shapes import suited_fit
 from thawtune.trainables.data.shards import ShardReader
 from thawtune.trainables.data.split import Reader, Split
-from thawtune.trainables.data.splitting import hold_out, stratified_part
+from thawtune.trainables.data.splitting import TOO_FEW, Parts, make_splits
 from thawtune.trainables.models.info import ModelInfo
 
 MAX_CLASSES = 50_000
-_TOO_FEW = "data.path: too few images to hold any out. A class needs two images or groups."
 _DARK = 32  # of 255
 _READERS = {"decoded": DecodedReader, "shards": ShardReader, "beton": BetonReader}
 
@@ -36,7 +36,14 @@ class Catalog:
     splits: dict[str, Split]  # train, val and perhaps test
     skipped: dict[str, str]
     warnings: list[str]
-    levels: Levels | None = None
+    decoding: Decoding
+    fit: Fit  # `data.fit`, or what `auto` has chosen
+    unscored: list[Entry] = field(default_factory=list)  # for being related to images that are trained on
+
+    @property
+    def shape(self) -> str:
+        """`fit`, apart from what a model asks for."""
+        return "crop" if self.fit == "square" else self.fit
 
     @functools.cached_property
     def key(self) -> str:
@@ -58,7 +65,7 @@ class Catalog:
     def open(self, split: str, threads: int, view: View | None = None, limit: int | None = None) -> Reader:
         """`view` and `limit` are those of a trial that has its own."""
         whole = self.splits[split]
-        view = (view or whole.view)._replace(levels=self.levels)
+        view = (view or whole.view)._replace(decoding=self.decoding)
         return _READERS[self.reader](replace(whole, view=view).part(limit), threads)
 
 
@@ -66,36 +73,33 @@ def build_catalog(listing: Listing, data: Data, seed: int, first: ModelInfo | No
     return checked_catalog(draft_catalog(listing, data, seed), listing, data, first)
 
 
-def draft_catalog(listing: Listing, data: Data, seed: int) -> Catalog:
-    """It still holds the images that do not decode."""
-    warnings = list(listing.warnings)
+def draft_catalog(listing: Listing, data: Data, seed: int, decoding: Decoding | None = None) -> Catalog:
+    """It still holds the images that do not decode. A run folder passes the `decoding` that it began with."""
     check_skipped(listing.skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
+    index = {name: position for position, name in enumerate(_classes(listing, data))}
+    entries = sorted(listing.entries, key=lambda e: (index[e.label], e.member, composed(e.location)))
+    decoding = decoding or measure_decoding([e for e in entries if e.split == "train"], listing, data)
+    return catalog_of_parts(make_splits(entries, listing, data, seed, decoding), listing, data, decoding)
+
+
+def catalog_of_parts(parts: Parts, listing: Listing, data: Data, decoding: Decoding) -> Catalog:
+    """A draft, as from `draft_catalog`."""
     classes = _classes(listing, data)
     index = {name: position for position, name in enumerate(classes)}
-    parts: dict[str, list[Entry]] = {"train": [], "val": [], "test": []}
-    for entry in sorted(listing.entries, key=lambda e: (index[e.label], e.member, composed(e.location))):
-        parts[entry.split].append(entry)
-    warnings += _check_groups(parts, listing.has_guessed_groups)
-    most = data.val_limit or math.inf
-    if not parts["val"]:
-        fraction = min(data.val_fraction, most / len(parts["train"]))
-        parts["train"], parts["val"] = hold_out(parts["train"], fraction, seed)
-    elif len(parts["val"]) > most:
-        warnings.append(f"Validating on about {most:,} of {len(parts['val']):,} images (data.val_limit).")
-        parts["val"] = stratified_part(parts["val"], most / len(parts["val"]), seed)
-    if not parts["val"]:
-        raise InputError(_TOO_FEW)
-    levels = None if listing.is_literal else listing.levels or measure_levels(parts["train"], listing.reader)
-    if data.train_fraction < 1:
-        parts["train"] = stratified_part(parts["train"], data.train_fraction, seed)
-
-    splits = {}
-    for name, entries in parts.items():
-        view = View.for_training(data.image_size, data.shape, data.augment if name == "train" else "none")
+    fit = data.fit
+    if fit == "auto":
+        fit = listing.packed_as[1] if listing.packed_as else suited_fit(parts.train, listing.reader)
+    notes = listing.warnings + parts.notes
+    catalog = Catalog(
+        listing.reader, classes, {}, dict(listing.skipped), notes, decoding, fit, parts.unscored
+    )
+    view = View(data.image_size, catalog.shape, decoding=decoding)
+    for name, entries in (("train", parts.train), ("val", parts.val), ("test", parts.test)):
         if entries:
             labels = np.array([index[entry.label] for entry in entries])
-            splits[name] = Split(entries, np.arange(len(entries)), labels, view._replace(levels=levels))
-    return Catalog(listing.reader, classes, splits, dict(listing.skipped), warnings, levels)
+            own_view = view.for_training(data.augment) if name == "train" else view
+            catalog.splits[name] = Split(entries, np.arange(len(entries)), labels, own_view)
+    return catalog
 
 
 def checked_catalog(draft: Catalog, listing: Listing, data: Data, first: ModelInfo | None) -> Catalog:
@@ -104,19 +108,18 @@ def checked_catalog(draft: Catalog, listing: Listing, data: Data, first: ModelIn
     for name, split in draft.splits.items() if draft.reader == "decoded" else ():
         view, augment = split.view, data.augment if name == "train" else "none"
         if first is not None:
-            view = View.for_training(data.image_size, first.fit(data.fit), augment, first.framing)
-        view = view._replace(levels=draft.levels)
+            view = first.view(data.image_size, draft.fit, draft.decoding).for_training(augment)
         table = decoded_table(split.entries, view, min(16, os.cpu_count() or 1))
         bad = undecodable(split.entries, view, table)
         skipped |= {split.entries[position].name: reason for position, reason in bad.items()}
         usable = np.setdiff1d(split.usable, list(bad)).astype(int)
         splits[name] = replace(split, usable=usable, labels=split.labels[usable])
         if name == "train" and table["pixels"][:: -(-len(table) // 64)].max() < _DARK:
-            warnings.append("The images are almost black. If they have 16-bit colour, save them with 8 bits.")
+            warnings.append("The images are almost black. Check how they were saved.")
     check_skipped(skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
     splits = {name: split for name, split in splits.items() if len(split)}
     if not {"train", "val"} <= splits.keys():
-        raise InputError(_TOO_FEW)
+        raise InputError(TOO_FEW)
     catalog = replace(draft, splits=splits, skipped=skipped)
     return replace(catalog, warnings=warnings + _concerns(catalog))
 
@@ -157,24 +160,10 @@ def _classes(listing: Listing, data: Data) -> list[str]:
     return listing.classes
 
 
-def _check_groups(parts: dict[str, list[Entry]], are_guessed: bool) -> list[str]:
-    homes: dict[str, str] = {}
-    for split, entries in parts.items():
-        for entry in entries:
-            if entry.group and homes.setdefault(entry.group, split) != split:
-                problem = (
-                    f"the group '{entry.group}' is in both the {homes[entry.group]} and the {split} split"
-                )
-                if are_guessed:
-                    return [f"The score may flatter, as {problem}."]
-                raise InputError(f"data: {problem}. Move it to one, or remove the split column.")
-    return []
-
-
 def _concerns(catalog: Catalog) -> list[str]:
     concerns = []
-    if catalog.levels is not None:
-        black, white = catalog.levels
+    if catalog.decoding.levels is not None:
+        black, white = catalog.decoding.levels
         concerns.append(
             f"In images of more than 8 bits, {black:g} is taken for black and {white:g} for white."
         )
@@ -183,11 +172,4 @@ def _concerns(catalog: Catalog) -> list[str]:
     for split, effect in (("train", "cannot be learnt"), ("val", "are not scored")):
         if missing := [catalog.classes[i] for i in np.flatnonzero(catalog.counts(split) == 0)]:
             concerns.append(f"These classes have no {split} images, so they {effect}: {some(missing)}.")
-    if catalog.reader == "decoded":  # the other readers' digests do not cover the pixels
-        trained = {entry.digest: entry.name for entry in catalog.splits["train"].entries}
-        for split in [split for split in catalog.splits if split != "train"]:
-            held = catalog.splits[split].entries
-            if twins := [f"{e.name} = {trained[e.digest]}" for e in held if e.digest in trained]:
-                pairs = some(twins, 3)
-                concerns.append(f"Images that are identical in train and {split} flatter the score: {pairs}.")
     return concerns

@@ -16,21 +16,34 @@ from thawtune.trainables.data.pictures import MAX_FILE_BYTES, UnreadableError
 from thawtune.trainables.io.storage import Folder
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError, ValueError)
+_UTF8_FLAG = 0x800
 _one_at_a_time = threading.Lock()
 
 
+def member_name(info: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 without the flag that says so, and Python then reads it as cp437."""
+    if info.flag_bits & _UTF8_FLAG:
+        return info.filename
+    try:
+        return info.filename.encode("cp437").decode("utf-8")
+    except UnicodeError:
+        return info.filename
+
+
 @functools.lru_cache(8)
-def _archive(path: str, *state: Any) -> zipfile.ZipFile:
-    return zipfile.ZipFile(path)
+def _archive(path: str, *state: Any) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
+    archive = zipfile.ZipFile(path)
+    return archive, {member_name(info): info for info in archive.infolist()}
 
 
 def read_zipped(path: str, member: str) -> bytes:
     try:
         with _one_at_a_time:  # a forked process must not share the position in the file
-            archive = _archive(path, stamp(os.stat(path)), os.getpid())
-        if archive.getinfo(member).file_size > MAX_FILE_BYTES:
+            archive, members = _archive(path, stamp(os.stat(path)), os.getpid())
+        info = members.get(member) or archive.getinfo(member)
+        if info.file_size > MAX_FILE_BYTES:
             raise UnreadableError(f"larger than {MAX_FILE_BYTES:,} bytes")
-        with archive.open(member) as file:
+        with archive.open(info) as file:
             return file.read(MAX_FILE_BYTES)
     except (*ZIP_ERRORS, KeyError) as error:
         raise UnreadableError(str(error)) from None

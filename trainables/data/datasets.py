@@ -5,7 +5,7 @@ import io
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from PIL import Image
 
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.plan import digest
+from thawtune.spaces.reading import Decoding
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.cache.node_cache import cache_folder, make_room
+from thawtune.trainables.data import rgb
 from thawtune.trainables.data.arrays import as_image
 from thawtune.trainables.data.labels import NUMERIC_TARGETS, SEVERAL_LABELS
 from thawtune.trainables.data.listing import MAX_IMAGES, Entry, Listing, Ticker
-from thawtune.trainables.data.pictures import is_deep, shrunk, upright_rgb
+from thawtune.trainables.data.pictures import UnreadableError, shrunk, upright_rgb
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.storage import Folder
 
@@ -57,16 +59,17 @@ def list_datasets(data: Data) -> Listing:
     sets |= {split: source for split in ("val", "test") if (source := getattr(data, split)) is not None}
     if any(isinstance(source, str) for source in sets.values()):
         raise InputError("data.val, data.test: with data.dataset, these must be Datasets too.")
-    names = data.classes or _class_names(sets["train"])
+    names = data.classes or _class_names(sets["train"], data.label_field or "label")
     listing = Listing("decoded", classes=None if names is None else list(names))
     cache_folder().mkdir(parents=True, exist_ok=True)
     make_room()
     with tempfile.NamedTemporaryFile(dir=cache_folder(), suffix=".partial") as file:
         for split, dataset in sets.items():
-            for index, content, label in _samples(split, dataset, data):
+            for index, content, label, group in _samples(split, dataset, data):
                 name = class_name(label, names, f"data.dataset: item {index} of the {split} split")
                 member, hashed = f"{split}[{index:07}]", xxhash.xxh3_128_hexdigest(content)
-                listing.entries.append(Entry("", name, split, "", member, file.tell(), len(content), hashed))
+                entry = Entry("", name, split, group, member, file.tell(), len(content), hashed)
+                listing.entries.append(entry)
                 file.write(content)
         file.flush()
         path = str(cache_folder() / f"dataset-{digest([entry.digest for entry in listing.entries])}.images")
@@ -76,10 +79,14 @@ def list_datasets(data: Data) -> Listing:
     return listing
 
 
-def _class_names(dataset: Any) -> list[str] | None:
+def _class_names(dataset: Any, label_field: str) -> list[str] | None:
+    """As torchvision keeps them, or Hugging Face's `datasets`."""
     while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # a Subset
         dataset = dataset.dataset
     classes = getattr(dataset, "classes", None)
+    features = getattr(dataset, "features", None)
+    if classes is None and isinstance(features, Mapping):
+        classes = getattr(features.get(label_field), "names", None)
     return None if classes is None else [str(c[0] if isinstance(c, tuple) else c) for c in classes]
 
 
@@ -96,7 +103,7 @@ def class_name(label: Any, names: Any, where: str) -> str:
     return str(int(value)) if names is None else str(names[int(value)])
 
 
-def _samples(split: str, dataset: Any, data: Data) -> Iterator[tuple[int, bytes, Any]]:
+def _samples(split: str, dataset: Any, data: Data) -> Iterator[tuple[int, bytes, Any, str]]:
     if len(dataset) > MAX_IMAGES:
         raise InputError(f"data.dataset: at most {MAX_IMAGES:,} images; got {len(dataset):,}.")
     ticker = Ticker(f"Reading the {split} split", len(dataset))
@@ -108,14 +115,30 @@ def _samples(split: str, dataset: Any, data: Data) -> Iterator[tuple[int, bytes,
             label = item[(data.label_field or "label") if is_dict else 1]
         except (KeyError, IndexError, TypeError):
             raise InputError(f"{where} must be (image, label), or a dict with those keys.") from None
-        content = io.BytesIO()
-        image, side = as_image(picture, where), max(256, 2 * data.image_size)
-        if is_deep(image):  # its scale is that of the whole data set
-            shrunk(Image.fromarray(np.asarray(image, np.float32)), side).save(content, "TIFF")
-        else:
-            shrunk(upright_rgb(image), side).save(content, "PNG", compress_level=1)
-        yield index, content.getvalue(), label
+        has_group = is_dict and data.finds_groups and data.group_field in item
+        group = str(np.asarray(item[data.group_field]).tolist()) if has_group else ""
+        image = as_image(picture, where)
+        try:
+            content = _encoded(image, max(256, 2 * data.image_size), data.pages)
+        except (UnreadableError, OSError, ValueError) as error:
+            raise InputError(f"{where}: {error}.") from None
+        yield index, content, label, group
         ticker.at(index)
+
+
+def _encoded(image: Any, side: int, pages: tuple[int, ...] | None) -> bytes:
+    """With more than 8 bits it keeps its numbers, since their scale is that of the whole data set."""
+    content = io.BytesIO()
+    indexes = rgb.page_indexes(image, pages)
+    samples = rgb.stored_samples(image)
+    if samples is not None and (samples.ndim == 3 or indexes != [image.tell()]):
+        image.fp.seek(0)  # Pillow cannot write these, so the file is kept as it is
+        return bytes(image.fp.read())
+    if samples is not None:
+        shrunk(Image.fromarray(samples.astype(np.float32)), side).save(content, "TIFF")
+    else:
+        shrunk(upright_rgb(image, Decoding(pages=pages)), side).save(content, "PNG", compress_level=1)
+    return content.getvalue()
 
 
 def store_listing(listing: Listing, folder: Folder) -> Listing:

@@ -6,19 +6,24 @@ import stat
 import xxhash
 
 from thawtune.spaces.plan import digest
+from thawtune.spaces.reading import Rules
 from thawtune.trainables.cache.node_cache import recall, remember, stamp
 from thawtune.trainables.data.listing import Entry, Listing, Ticker
 from thawtune.trainables.data.pictures import UnreadableError, open_image
+from thawtune.trainables.data.rgb import MAX_PIXELS
+
+_MAX_PIXELS_BEFORE_V3 = 80_000_000  # a larger image had no place in the split
 
 
-def hash_files(listing: Listing, source: str) -> None:
+def hash_files(listing: Listing, source: str, rules: Rules) -> None:
     """Gives each entry its digest, and moves those that are not images to `skipped`."""
-    memo = f"hashes-{digest(source)}"
+    max_pixels = MAX_PIXELS if rules >= Rules.V3 else _MAX_PIXELS_BEFORE_V3
+    memo = f"hashes-{digest(source, max_pixels)}"
     known, current, usable = recall(memo) or {}, {}, []
     ticker = Ticker("Checking images", len(listing.entries))
     for done, entry in enumerate(listing.entries):
         try:
-            current[entry.name] = _hashed(entry, known.get(entry.name))
+            current[entry.name] = _hashed(entry, known.get(entry.name), max_pixels)
             usable.append(entry._replace(digest=current[entry.name][1]))
         except UnreadableError as error:
             listing.skipped[entry.name] = str(error)
@@ -28,7 +33,7 @@ def hash_files(listing: Listing, source: str) -> None:
         remember(memo, current)
 
 
-def _hashed(entry: Entry, known: list[str] | None) -> list[str]:
+def _hashed(entry: Entry, known: list[str] | None, max_pixels: int) -> list[str]:
     try:
         status = os.stat(entry.location)
     except OSError as error:
@@ -38,7 +43,7 @@ def _hashed(entry: Entry, known: list[str] | None) -> list[str]:
     if known is not None and known[0] == stamp(status):
         return known
     content = entry.read()
-    open_image(content)
+    open_image(content, max_pixels)
     return [stamp(status), xxhash.xxh3_128_hexdigest(content)]
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from thawtune.spaces.errors import InputError, some
+from thawtune.spaces.reading import Rules
 from thawtune.trainables.data.listing import Listing
 
 SEVERAL_LABELS = "Several labels per image are not supported yet."
@@ -79,7 +80,7 @@ def name_labels(listing: Listing, classes: Sequence[str] | None) -> None:
     found = {entry.label for entry in listing.entries}
     numbers = {label: int(label) for label in found if _WHOLE.fullmatch(label)}
     names: dict[str, str] = {}
-    if classes and listing.is_literal:
+    if classes and listing.rules == Rules.V1:
         names = {str(index): name for index, name in enumerate(classes) if str(index) not in classes}
     elif classes and not found <= set(classes):
         names = {label: classes[index] for label, index in numbers.items() if 0 <= index < len(classes)}
@@ -88,7 +89,7 @@ def name_labels(listing: Listing, classes: Sequence[str] | None) -> None:
                 f"data.classes: the labels {some(sorted(found))} are neither all among its names nor all "
                 f"indexes from 0 to {len(classes) - 1}."
             )
-    elif not classes and not listing.is_literal and len(set(numbers.values())) < len(numbers):
+    elif not classes and listing.rules > Rules.V1 and len(set(numbers.values())) < len(numbers):
         names = {label: str(number) for label, number in numbers.items()}
         listing.classes = None
         listing.warnings.append("Labels that differ in their leading zeros alone are taken for one class.")

@@ -6,7 +6,8 @@ import unicodedata
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from thawtune.spaces.framing import Levels
+from thawtune.spaces.framing import Fit
+from thawtune.spaces.reading import CURRENT_RULES, Decoding, Rules
 from thawtune.trainables.data.containers import read_zipped, unpacked_column
 from thawtune.trainables.data.pictures import MAX_FILE_BYTES, UnreadableError
 from thawtune.trainables.io.storage import PATIENCE_SECONDS, locate, patiently
@@ -71,9 +72,19 @@ class Listing:
     classes: list[str] | None = None  # where the source gives their order
     skipped: dict[str, str] = field(default_factory=dict)  # why, by name
     warnings: list[str] = field(default_factory=list)
-    levels: Levels | None = None  # with which a .beton pack's pixels were made
-    is_literal: bool = False  # it was read by the rules of an older run folder: see `list_data`
+    rules: Rules = CURRENT_RULES  # by which it was read
     has_guessed_groups: bool = False
+    has_split_column: bool = False
+    # For each id column whose values repeat: its value, by the image's name.
+    ids: dict[str, dict[str, str]] = field(default_factory=dict)
+    # What a pack knows of its images.
+    decoding: Decoding | None = None
+    packed_as: tuple[int, Fit] | None = None  # the size and the fit of a .beton pack's pixels
+    has_checked_splits: bool = False
+
+    @property
+    def largest_size(self) -> int | None:
+        return self.packed_as[0] if self.packed_as else None
 
     def take(self, other: "Listing", split: str | None) -> None:
         """Adds another's entries, in this split or else in their own."""
@@ -82,6 +93,9 @@ class Listing:
         self.skipped |= other.skipped
         self.warnings = list(dict.fromkeys(self.warnings + other.warnings))
         self.has_guessed_groups |= other.has_guessed_groups
+        self.has_split_column |= other.has_split_column
+        for column, values in other.ids.items():
+            self.ids.setdefault(column, {}).update(values)
 
 
 def composed(text: str) -> str:

@@ -29,6 +29,7 @@ class ImageFeed:
     device: str
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None
     card: CardCache | None = None
+    bgr: bool = False
 
     def __call__(self, batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
         # What goes image by image is quicker on the host, and a user's code may know no other device.
@@ -39,7 +40,7 @@ class ImageFeed:
                 continue
             images = images if draws is None else self._augmented(images, draws[ids], aspects)
             images = to_device(images, self.device) if on_host else images
-            yield ids, augmentation.normalised(images, self.mean, self.std)
+            yield ids, augmentation.normalised(images, self.mean, self.std, self.bgr)
 
     def _pixels(self, batches: Sequence[np.ndarray], on_host: bool) -> Iterator[_Pictures]:
         reader, card = self.reader, self.card
@@ -97,7 +98,7 @@ class Loader:
         self.reader, self.feed, self.batch_size = reader, feed, max(batch_size, ranks)
         self._rank, self._ranks = rank, ranks
         self._order = np.arange(len(reader.split))
-        self._draws: np.ndarray | None = None
+        self.draws: np.ndarray | None = None
         self.ids = self._order[:0]  # of the batch that was yielded last
 
     def shuffle(self, seed: int, epoch: int, sampling: str = "natural") -> None:
@@ -105,14 +106,14 @@ class Loader:
         labels, rng = self.reader.split.labels, np.random.default_rng([seed, epoch, 0])
         ids = balanced_ids(labels, rng) if sampling == "balanced" else np.arange(len(labels))
         self._order = self.reader.shuffle(ids, rng)
-        self._draws = augmentation.draws(seed, epoch, len(labels))
+        self.draws = augmentation.draws(seed, epoch, len(labels))
 
     def __len__(self) -> int:
         return len(batch_edges(len(self._order), self.batch_size, self._ranks)) + 1
 
     def __iter__(self) -> Iterator[Batch]:
         batches = np.split(self._order, batch_edges(len(self._order), self.batch_size, self._ranks))
-        for ids, inputs in self.feed([batch[self._rank :: self._ranks] for batch in batches], self._draws):
+        for ids, inputs in self.feed([batch[self._rank :: self._ranks] for batch in batches], self.draws):
             if len(ids):
                 self.ids = ids
                 yield inputs, to_device(torch.from_numpy(self.reader.split.labels[ids]), inputs.device.type)

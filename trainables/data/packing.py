@@ -17,10 +17,10 @@ from PIL import Image
 from thawtune.spaces.errors import InputError, StorageError
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data import shard_index
-from thawtune.trainables.data.beton import ASPECT_FIELD, encoded_images, import_ffcv
+from thawtune.trainables.data.beton import ASPECT_FIELD, file_reader, import_ffcv
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.listing import Ticker
-from thawtune.trainables.data.pictures import View, decode, fitted, open_image, shrunk
+from thawtune.trainables.data.pictures import View, decoded, fitted, open_image, shrunk
 from thawtune.trainables.data.sources import MANIFEST
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.io.storage import Folder, is_remote
@@ -36,16 +36,14 @@ class _Samples:
     def __init__(self, catalog: Catalog, name: str, data: Data) -> None:
         split = catalog.splits[name]
         self.name, self.labels, self.ids = name, split.labels, np.arange(len(split))
-        self.encoded: Callable[[int], bytes] = lambda sample: split.entry(sample).read()
-        if catalog.reader == "beton":
-            self.encoded = encoded_images(split)
-        elif catalog.reader == "shards":  # their images have not been looked at yet
+        read = file_reader(catalog.reader)
+        self.encoded: Callable[[int], bytes] = lambda sample: read(split.entry(sample))
+        if catalog.reader == "shards":  # their images have not been looked at yet
             batches = np.split(self.ids, range(256, len(split), 256))
             self.ids = np.concatenate([part.ids for part in catalog.open(name, 1).read(batches)]).astype(int)
-        self.view = View(data.image_size, data.shape)
+        self.view = View(data.image_size, catalog.shape, decoding=catalog.decoding)
         if name == "train":
-            self.view = View.for_training(data.image_size, data.shape, "standard")
-        self._levels = catalog.levels
+            self.view = self.view.for_training("standard")
         # For random crops it is stored as it is served, which spares FFCV a resize in every epoch.
         self._keeps_shape = self.view.fit == "squash" and data.augment != "standard"
 
@@ -54,11 +52,12 @@ class _Samples:
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int, float]:
         sample = int(self.ids[index])
-        image, label = decode(self.encoded(sample), self.view.side, self._levels), int(self.labels[sample])
-        if self._keeps_shape:
-            pixels = np.asarray(shrunk(_trimmed(image), self.view.side))
-            return pixels, label, pixels.shape[1] / pixels.shape[0]
-        pixels, aspect = fitted(image, self.view)
+        label = int(self.labels[sample])
+        with decoded(self.encoded(sample), self.view.side, self.view.decoding) as image:
+            if self._keeps_shape:
+                pixels = np.asarray(shrunk(_trimmed(image), self.view.side))
+                return pixels, label, pixels.shape[1] / pixels.shape[0]
+            pixels, aspect = fitted(image, self.view)
         return pixels, label, aspect
 
 
@@ -83,8 +82,8 @@ def write_pack(catalog: Catalog, data: Data, to: Folder, ffcv: bool) -> None:
                     to.write(names[-1] + shard_index.INDEX_SUFFIX, json.dumps(index).encode())
                 os.unlink(path)
     manifest = {"format": VERSIONS["pack"], "reader": "beton" if ffcv else "shards", "files": files}
-    settings = {"classes": catalog.classes, "image_size": data.image_size, "fit": data.shape}
-    settings |= {"levels": catalog.levels} if ffcv and catalog.levels else {}
+    settings = {"classes": catalog.classes, "image_size": data.image_size, "fit": catalog.shape}
+    settings |= catalog.decoding._asdict()
     to.write(MANIFEST, json.dumps({**manifest, **settings}, indent=1).encode())
 
 

@@ -1,17 +1,22 @@
 """Turns an image file into upright RGB pixels of the size that a sweep trains on."""
 
 import base64
+import contextlib
 import io
 import math
+import threading
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from thawtune.spaces.framing import PLAIN, Framing, Levels
+from thawtune.spaces.framing import PLAIN, Framing
+from thawtune.spaces.reading import DEFAULT_DECODING, Decoding, Rules
+from thawtune.trainables.data import rgb, rgb_v1
+from thawtune.trainables.data.rgb import MAX_PIXELS
 
-MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 500 * 10**6
 _EXTENSIONS = ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm")
 SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS)
@@ -22,8 +27,10 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 _THUMBNAIL = 160
 _PANORAMA = 4  # times the shorter side
 _CROP_MARGIN = 1.25  # random crops are cut from a picture this much larger than the result
+_LARGE = 50_000_000  # pixels, from which a process holds one decoded image at a time
+_one_large_image = threading.Lock()
 
-# MAX_PIXELS is lower than the size at which Pillow warns, and refuses such an image by name.
+# MAX_PIXELS is the limit, and an image past it is refused by name.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
@@ -35,63 +42,69 @@ class View(NamedTuple):
     """The square that a reader makes of each picture."""
 
     side: int
-    fit: str  # crop, floor_crop, pad, or squash: the whole picture, from which random crops are cut later
+    # crop, floor_crop, pad, stretch, or squash: the whole picture, from which random crops are cut later
+    fit: str
     framing: Framing = PLAIN
-    levels: Levels | None = None
+    decoding: Decoding = DEFAULT_DECODING
 
-    @classmethod
-    def for_training(cls, image_size: int, fit: str, augment: str, framing: Framing = PLAIN) -> "View":
+    def for_training(self, augment: str) -> "View":
+        """The view from which this augmentation makes pictures like those of this one."""
         if augment != "standard":
-            return cls(image_size, fit, framing)
-        return cls(math.ceil(image_size * _CROP_MARGIN), "pad" if fit == "pad" else "squash")
+            return self
+        fit = self.fit if self.fit in ("pad", "stretch") else "squash"
+        return View(math.ceil(self.side * _CROP_MARGIN), fit, PLAIN, self.decoding)
 
     @property
     def key(self) -> tuple[Any, ...]:
-        """For hashes. Those in stored fingerprints are of the first two fields alone."""
-        return self[:2] if (self.framing, self.levels) == (PLAIN, None) else self
+        """For hashes. Stored fingerprints of data that was read by earlier rules have fewer fields."""
+        if self.decoding.rules >= Rules.V3:
+            return self
+        if (self.framing, self.decoding.levels) == (PLAIN, None):
+            return self.side, self.fit
+        return self.side, self.fit, self.framing, self.decoding.levels
 
 
-def open_image(content: bytes) -> Image.Image:
+def open_image(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Reads the header alone."""
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.DecompressionBombError:
-        raise UnreadableError(f"more than {MAX_PIXELS:,} pixels") from None
+        raise UnreadableError(f"more than {max_pixels:,} pixels") from None
     except UnidentifiedImageError:
         raise UnreadableError("not a JPEG, PNG, WebP, BMP, GIF, TIFF or PPM image") from None
     except Exception as error:  # Pillow's decoders raise many kinds
         raise UnreadableError(str(error)) from None
-    if image.width * image.height > MAX_PIXELS:
-        raise UnreadableError(f"more than {MAX_PIXELS:,} pixels")
+    if image.width * image.height > max_pixels:
+        raise UnreadableError(f"more than {max_pixels:,} pixels")
     return image
 
 
-def decode(content: bytes, side: int, levels: Levels | None = None) -> Image.Image:
-    """Upright RGB. A large JPEG is decoded at a smaller scale, though at no less than three times `side`."""
+@contextlib.contextmanager
+def decoded(content: bytes, side: int, decoding: Decoding = DEFAULT_DECODING) -> Iterator[Image.Image]:
+    """Upright RGB, for the block to make something small of.
+
+    A large JPEG is decoded at a smaller scale, though at no less than three times `side`.
+    """
     image = open_image(content)
+    pixels = image.width * image.height
+    image.draft(None, (3 * side, 3 * side))
+    if not image.info.get("progressive"):  # whose decoder holds the whole picture at any scale
+        pixels = image.width * image.height
+    with _one_large_image if pixels > _LARGE else contextlib.nullcontext():
+        picture = upright_rgb(image, decoding)
+        image.close()
+        yield picture
+
+
+def upright_rgb(image: Image.Image, decoding: Decoding) -> Image.Image:
     try:
-        image.draft(None, (3 * side, 3 * side))
-        image.load()
-        return upright_rgb(image, levels)
+        if decoding.rules < Rules.V3:
+            return rgb_v1.to_rgb(image, decoding.levels)
+        return rgb.to_rgb(image, decoding.levels, decoding.pages)
+    except MemoryError:
+        raise
     except Exception as error:  # Pillow's decoders raise many kinds
         raise UnreadableError(str(error)) from None
-
-
-def is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith("I") or image.mode == "F"
-
-
-def upright_rgb(image: Image.Image, levels: Levels | None = None) -> Image.Image:
-    image = ImageOps.exif_transpose(image) or image
-    if is_deep(image):
-        # Pillow's own conversion clips deep pixels at 255, which turns nearly all of them white.
-        pixels = np.asarray(image, dtype=np.float32)
-        black, white = levels or (0, 65535 if image.mode != "F" else 1 if pixels.max() <= 1 else 255)
-        pixels = np.nan_to_num(pixels, nan=black).clip(black, white) - black
-        image = Image.fromarray(np.rint(pixels * (255 / (white - black))).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 def fitted(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
@@ -100,6 +113,8 @@ def fitted(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
     method = Image.Resampling[view.framing.interpolation.upper()]
     if view.fit == "squash":
         return np.asarray(image.resize((side, side), method)), width / height
+    if view.fit == "stretch":
+        return np.asarray(image.resize((side, side), method)), 1.0
     if view.fit == "pad":
         inner = [max(1, round(side * length / max(image.size))) for length in image.size]
         canvas = Image.new("RGB", (side, side), PAD_COLOUR)
@@ -119,7 +134,8 @@ def fitted(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
 
 
 def viewed(content: bytes, view: View) -> tuple[np.ndarray, float]:
-    return fitted(decode(content, view.side, view.levels), view)
+    with decoded(content, view.side, view.decoding) as image:
+        return fitted(image, view)
 
 
 def shrunk(image: Image.Image, side: int) -> Image.Image:
@@ -129,10 +145,11 @@ def shrunk(image: Image.Image, side: int) -> Image.Image:
     return image.resize(size, Image.Resampling.BILINEAR) if scale < 1 else image
 
 
-def thumbnail_address(content: bytes, levels: Levels | None) -> str:
+def thumbnail_address(content: bytes, decoding: Decoding) -> str:
     """A small JPEG of the picture, for a page to hold."""
-    image, small = decode(content, _THUMBNAIL, levels), io.BytesIO()
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    with decoded(content, _THUMBNAIL, decoding) as image:
+        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    small = io.BytesIO()
     image.info.clear()  # Pillow would copy a comment
     image.save(small, "JPEG", quality=80)
     return "data:image/jpeg;base64," + base64.b64encode(small.getvalue()).decode()

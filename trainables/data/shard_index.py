@@ -136,7 +136,7 @@ def _row(file: IO[bytes], key: str, members: dict[str, tarfile.TarInfo], data: D
     label = next((v for name in label_fields if (v := _value(file, members, name)) is not None), None)
     if image is None or label is None:
         return [key, f"no {'image' if image is None else 'label'} among the fields {some(members)}"]
-    group = _value(file, members, data.group_field) if data.group_field else ""
+    group = _value(file, members, data.group_field) if data.group_field and data.finds_groups else ""
     if group is None:
         return [key, f"no field '{data.group_field}' for its group"]
     # Enough to notice that a sample was replaced, without reading the image.

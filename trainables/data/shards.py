@@ -1,7 +1,7 @@
 """Reads WebDataset shards into the node cache or, where they are too large for it, a window at a time."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +10,7 @@ import PIL
 from thawtune.spaces.plan import digest
 from thawtune.trainables.cache.node_cache import fits_cache, has_room, has_rows
 from thawtune.trainables.data.decoded import picture_table
-from thawtune.trainables.data.listing import read_range
+from thawtune.trainables.data.listing import Entry, read_range
 from thawtune.trainables.data.pictures import UnreadableError, viewed
 from thawtune.trainables.data.split import Pixels, Reader, Split
 from thawtune.trainables.io.storage import PATIENCE_SECONDS, locate, patiently
@@ -24,6 +24,27 @@ def _stamp(location: str) -> tuple[str, int, int]:
     fs, path = locate(location)
     info = patiently(lambda: fs.get_file_info(path), location, PATIENCE_SECONDS)
     return location, info.size, info.mtime_ns
+
+
+def fetch_samples(entries: Mapping[int, Entry]) -> dict[int, bytes]:
+    """The image of each entry, under its number. Neighbours in a shard are fetched with one read."""
+    spans: list[list[int]] = []
+    for sample in sorted(entries, key=lambda sample: (entries[sample].location, entries[sample].offset)):
+        entry, last = entries[sample], entries[spans[-1][-1]] if spans else None
+        near = last and last.location == entry.location and entry.offset - last.offset - last.size < _GAP
+        if near and len(spans[-1]) < 16 * _RUN:
+            spans[-1].append(sample)
+        else:
+            spans.append([sample])
+
+    def fetch(span: list[int]) -> dict[int, bytes]:
+        first, last = entries[span[0]], entries[span[-1]]
+        content = read_range(first.location, first.offset, last.offset + last.size - first.offset)
+        starts = {sample: entries[sample].offset - first.offset for sample in span}
+        return {sample: content[start : start + entries[sample].size] for sample, start in starts.items()}
+
+    with ThreadPoolExecutor(8) as pool:
+        return {sample: content for part in pool.map(fetch, spans) for sample, content in part.items()}
 
 
 class ShardReader(Reader):
@@ -80,23 +101,7 @@ class ShardReader(Reader):
                     yield Pixels(*(np.array([sample[column] for sample in good]) for column in range(3)))
 
     def _fetch(self, window: Sequence[np.ndarray]) -> dict[int, bytes]:
-        spans: list[list[int]] = []
-        for sample in sorted(set(np.concatenate(window).tolist()), key=self._position.__getitem__):
-            entry, last = self.split.entry(sample), self.split.entry(spans[-1][-1]) if spans else None
-            near = last and last.location == entry.location and entry.offset - last.offset - last.size < _GAP
-            if near and len(spans[-1]) < 16 * _RUN:
-                spans[-1].append(sample)
-            else:
-                spans.append([sample])
-
-        def fetch(span: list[int]) -> dict[int, bytes]:
-            first, last = self.split.entry(span[0]), self.split.entry(span[-1])
-            content = read_range(first.location, first.offset, last.offset + last.size - first.offset)
-            starts = {sample: self.split.entry(sample).offset - first.offset for sample in span}
-            return {i: content[start : start + self.split.entry(i).size] for i, start in starts.items()}
-
-        with ThreadPoolExecutor(8) as pool:
-            return {sample: content for part in pool.map(fetch, spans) for sample, content in part.items()}
+        return fetch_samples({sample: self.split.entry(sample) for sample in np.concatenate(window).tolist()})
 
     def _decode(self, ids: np.ndarray, contents: dict[int, bytes]) -> list[tuple[int, np.ndarray, float]]:
         view, good = self.split.view, []

@@ -4,6 +4,7 @@ import glob
 import os
 
 from thawtune.spaces.errors import InputError
+from thawtune.spaces.reading import CURRENT_RULES, Decoding, Rules
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.archives import list_through_archives
 from thawtune.trainables.data.beton import list_beton
@@ -23,25 +24,39 @@ from thawtune.trainables.io.storage import Folder, is_remote
 MANIFEST = "thawtune-pack.json"
 
 
-def list_data(data: Data, literal: bool = False) -> Listing:
-    """A run folder of release 0.1.2 finds its data as it was read then: `literal`ly, with no guesses."""
-    listing = _list_all(data, literal)
+def list_data(data: Data, rules: Rules = CURRENT_RULES) -> Listing:
+    """A run folder passes the `rules` that it began with, and finds its data as it was read then."""
+    listing = _list_all(data, rules)
+    if rules >= Rules.V3:
+        _check_fields_were_used(listing, data)
     exclude(listing, data)
     return listing
 
 
-def _list_all(data: Data, literal: bool) -> Listing:
+def _check_fields_were_used(listing: Listing, data: Data) -> None:
+    """A source without such a column would otherwise be split as if the setting were not there."""
+    if data.split_field and data.split_field.lower() != "none" and not listing.has_split_column:
+        raise InputError(
+            f"data.split_field: only a table has a column '{data.split_field}', and the labels were not read "
+            "from one. Set data.path to the table, or give the splits as data.val and data.test."
+        )
+    is_grouped_dataset = data.dataset is not None and data.group_field and data.finds_groups
+    if is_grouped_dataset and not any(entry.group for entry in listing.entries):
+        raise InputError(f"data.group_field: the Dataset's items have no key '{data.group_field}'.")
+
+
+def _list_all(data: Data, rules: Rules) -> Listing:
     if data.stored:
         raise InputError("data.dataset: this sweep read a Dataset object. Pass it again from Python.")
     if data.dataset is not None:
         return list_datasets(data)
     assert data.path is not None
-    listing = _list(data.path, "data.path", data, None, literal)
+    listing = _list(data.path, "data.path", data, None, rules)
     for split in ("val", "test"):
         source, field = getattr(data, split), f"data.{split}"
         if source is None:
             continue
-        extra = _list(source, field, data, listing.classes, literal) if isinstance(source, str) else None
+        extra = _list(source, field, data, listing.classes, rules) if isinstance(source, str) else None
         if extra is None or extra.reader != listing.reader:
             raise InputError(f"{field}: must be the same kind of source as data.path.")
         if any(entry.split == split for entry in listing.entries):
@@ -49,13 +64,14 @@ def _list_all(data: Data, literal: bool) -> Listing:
         if len({entry.split for entry in extra.entries}) > 1:
             raise InputError(f"{field}: {source} holds several splits. Give the {split} images alone.")
         listing.take(extra, split)
-    listing.is_literal = literal
+        listing.has_checked_splits = False
+    listing.rules = rules
     if listing.reader == "decoded" and not data.path.endswith(f"/{STORED_INDEX}"):
         name_labels(listing, data.classes)
     return listing
 
 
-def _list(path: str, field: str, data: Data, classes: list[str] | None, literal: bool) -> Listing:
+def _list(path: str, field: str, data: Data, classes: list[str] | None, rules: Rules) -> Listing:
     if path.endswith(f"/{STORED_INDEX}"):  # the Dataset that an earlier sweep read
         return stored_listing(Folder(path.removesuffix(STORED_INDEX)))
     suffix = os.path.splitext(path)[1].lower()
@@ -70,29 +86,29 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None, literal:
         beside = _manifest(os.path.dirname(path)) or {}
         names = data.classes or classes or beside.get("classes")
         if is_shards:
-            return _checked_shards(list_shards(shard_paths(path, field), data, names), path, literal)
+            return _checked_shards(list_shards(shard_paths(path, field), data, names), path, rules)
         if os.path.isfile(path):
             return list_beton(path, data, names)
 
     def listed(place: str, images: str | None) -> Listing:
-        return _list_files(place, field, data.model_copy(update={"images": images}), literal)
+        return _list_files(place, field, data.model_copy(update={"images": images}), rules)
 
-    listing = list_through_archives(path, data.images, listed)
-    hash_files(listing, path)
+    listing = list_through_archives(path, data.images, rules, listed)
+    hash_files(listing, path, rules)
     return listing
 
 
-def _checked_shards(listing: Listing, path: str, literal: bool) -> Listing:
-    if literal:
+def _checked_shards(listing: Listing, path: str, rules: Rules) -> Listing:
+    if rules == Rules.V1:
         listing.entries = [e for e in listing.entries if not os.path.basename(e.member).startswith("__")]
     else:
         listing.warnings += check_labels(path, (entry.label for entry in listing.entries), listing.classes)
     return listing
 
 
-def _list_files(path: str, field: str, data: Data, literal: bool) -> Listing:
+def _list_files(path: str, field: str, data: Data, rules: Rules) -> Listing:
     if os.path.isdir(path):
-        return list_literally(path, field) if literal else list_layout(path, field, data)
+        return list_literally(path, field) if rules == Rules.V1 else list_layout(path, field, data)
     if not os.path.isfile(path):
         if path.lower().endswith(".parquet") and (paths := sorted(glob.glob(path))):
             return list_tables(paths, data)
@@ -100,7 +116,7 @@ def _list_files(path: str, field: str, data: Data, literal: bool) -> Listing:
     if not path.lower().endswith(TABLE_SUFFIXES):
         kinds = ", ".join((*TABLE_SUFFIXES, ".zip", ".tar"))
         raise InputError(f"{field}: {path} must be a folder, or a {kinds} or .beton file.")
-    return list_table(path, data, literal)
+    return list_table(path, data, literal=rules == Rules.V1)
 
 
 def _manifest(path: str) -> dict | None:
@@ -112,16 +128,29 @@ def _manifest(path: str) -> dict | None:
         return None
 
 
+def check_pack_serves(listing: Listing, image_size: int, fit: str) -> None:
+    """A .beton pack holds pixels, which cannot be made larger or be cut in another way."""
+    if listing.packed_as is None:
+        return
+    packed_size, packed_fit = listing.packed_as
+    if image_size > packed_size or {"auto": packed_fit, "square": "crop"}.get(fit, fit) != packed_fit:
+        raise InputError(
+            f"data.image_size: the data was packed for image_size: {packed_size} and fit: {packed_fit}. "
+            "Use those, or pack it again."
+        )
+
+
 def _list_pack(path: str, manifest: dict, data: Data) -> Listing:
     folder, classes = Folder(path), manifest["classes"]
     listing, is_beton = Listing(manifest["reader"], classes=classes), manifest["reader"] == "beton"
-    if is_beton and (data.image_size > manifest["image_size"] or data.shape != manifest["fit"]):
-        raise InputError(
-            f"data.image_size: {path} was packed for image_size: {manifest['image_size']} and "
-            f"fit: {manifest['fit']}. Use those, or pack it again."
-        )
-    if levels := manifest.get("levels"):
-        listing.levels = (levels[0], levels[1])
+    if is_beton:
+        listing.packed_as = manifest["image_size"], manifest["fit"]
+        check_pack_serves(listing, data.image_size, data.fit)
+    levels, pages = manifest.get("levels"), manifest.get("pages")
+    listing.decoding = Decoding(
+        levels and tuple(levels), pages and tuple(pages), Rules(manifest.get("rules", 2))
+    )
+    listing.has_checked_splits = listing.decoding.rules >= Rules.V3
     plain = Data(path=path)  # the fields of the source that was packed do not apply
     for split, names in manifest["files"].items():
         paths = [folder / name for name in names]

@@ -17,6 +17,15 @@ def images_hash(entries: Iterable[Entry]) -> str:
     return digest(sorted(entry.digest for entry in entries))
 
 
+def limited_ids(labels: np.ndarray, limit: int) -> np.ndarray:
+    """The ids of the samples that `Split.part` takes."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    counts, labels = np.bincount(labels), labels[order]
+    place = np.arange(len(labels)) - (np.cumsum(counts) - counts)[labels]  # within its class
+    return np.sort(order[np.argsort(place / counts[labels], kind="stable")[:limit]])
+
+
 @dataclass(frozen=True)
 class Split:
     """A sample's id is its position among the usable entries, which stand by class and then by name."""
@@ -36,11 +45,7 @@ class Split:
         """At most so many samples, with the classes in proportion. A larger part holds every smaller one."""
         if limit is None or limit >= len(self):
             return self
-        order = np.random.default_rng(0).permutation(len(self))
-        order = order[np.argsort(self.labels[order], kind="stable")]
-        counts, labels = np.bincount(self.labels), self.labels[order]
-        place = np.arange(len(self)) - (np.cumsum(counts) - counts)[labels]  # within its class
-        ids = np.sort(order[np.argsort(place / counts[labels], kind="stable")[:limit]])
+        ids = limited_ids(self.labels, limit)
         return Split([self.entry(sample) for sample in ids], np.arange(limit), self.labels[ids], self.view)
 
     @functools.cached_property

@@ -1,10 +1,69 @@
-"""Seeded, stratified parts of a list of images."""
+"""Makes the training, validation and test splits: seeded, stratified, and with relatives on one side."""
 
+import math
 import random
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
-from thawtune.trainables.data.listing import Entry
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.reading import Decoding, Rules
+from thawtune.spaces.sweep import Data
+from thawtune.trainables.data.leaks import find_leaks
+from thawtune.trainables.data.listing import Entry, Listing
+from thawtune.trainables.data.relatives import with_groups
+
+TOO_FEW = "data.path: too few images to hold any out. A class needs two images or groups."
+
+
+class Parts(NamedTuple):
+    train: list[Entry]
+    val: list[Entry]
+    test: list[Entry]
+    unscored: list[Entry]  # given for scoring, but related to images that the model learns from
+    notes: list[str]
+
+
+def make_splits(entries: list[Entry], listing: Listing, data: Data, seed: int, decoding: Decoding) -> Parts:
+    """Each part keeps the order of `entries`."""
+    unscored: list[Entry] = []
+    notes: list[str] = []
+    if listing.rules >= Rules.V3 and not listing.has_checked_splits:
+        if not listing.has_guessed_groups and not data.keep_split:
+            _check_named_groups(entries)
+        entries, notes = with_groups(entries, listing, data, decoding)
+        leaks = find_leaks(entries)
+        if not data.keep_split:
+            notes += leaks.describe()
+            dropped = {*leaks.unused, *leaks.unscored}
+            entries = [entry for entry in entries if entry not in dropped]
+            unscored = leaks.unscored
+        elif count := len(leaks.unused) + len(leaks.unscored):
+            notes = [
+                f"data.keep_split: {count:,} images have a relative in another split, which flatters scores."
+            ]
+    train, val, test = ([e for e in entries if e.split == split] for split in ("train", "val", "test"))
+    most = data.val_limit or math.inf
+    if not val:
+        train, val = hold_out(train, min(data.val_fraction, most / len(train)), seed)
+    elif len(val) > most:
+        notes.append(f"Validating on about {most:,} of {len(val):,} images (data.val_limit).")
+        val = stratified_part(val, most / len(val), seed)
+    if not val:
+        raise InputError(" ".join([TOO_FEW, *notes]))
+    if data.train_fraction < 1:
+        train = stratified_part(train, data.train_fraction, seed)
+    return Parts(train, val, test, unscored, notes)
+
+
+def _check_named_groups(entries: list[Entry]) -> None:
+    """The user has given both the groups and the split, so only they can say which of the two is right."""
+    homes: dict[str, str] = {}
+    for entry in entries:
+        if entry.group and homes.setdefault(entry.group, entry.split) != entry.split:
+            raise InputError(
+                f"data: the group '{entry.group}' is in both the {homes[entry.group]} and the {entry.split} "
+                "split. Move it to one, remove the split column, or set data.keep_split: true."
+            )
 
 
 def _shuffled(items: list[Any], seed: int, purpose: str) -> list[Any]:

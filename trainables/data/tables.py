@@ -9,7 +9,7 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data import columns
 from thawtune.trainables.data.containers import embedded_member
 from thawtune.trainables.data.finding import ImageFinder
-from thawtune.trainables.data.grouping import likely_group
+from thawtune.trainables.data.grouping import id_columns, likely_group
 from thawtune.trainables.data.labels import SEVERAL_LABELS, check_labels, whole
 from thawtune.trainables.data.listing import SPLIT_NAMES, Entry, Listing, composed
 from thawtune.trainables.data.table_files import Table, read_table
@@ -47,9 +47,14 @@ def list_table(path: str, data: Data, literal: bool = False) -> Listing:
     if "label" in places and (names := table.classes.get(table.header[places["label"]])):
         listing.classes = [composed(whole(name)) for name in names]
     if not literal and "group" not in places and data.group_field is None:
-        group = likely_group(table, places, len(set(labels)), listing.warnings)
+        group = likely_group(table, places, len(set(labels)))
         if group is not None:
             places["group"], listing.has_guessed_groups = group, True
+            listing.warnings.append(
+                f"Images with the same '{table.header[group]}' count as a group. `data.group_field: none` "
+                "ignores it."
+            )
+    listing.has_split_column = "split" in places
     if "split" not in places and data.split_field is None:
         listing.warnings += columns.unused_splits(table, places, set(labels))
     seen: dict[str, tuple[int, Entry]] = {}
@@ -64,6 +69,11 @@ def list_table(path: str, data: Data, literal: bool = False) -> Listing:
     if len(seen) < len(entries):
         listing.warnings.append(f"{path}: {len(entries) - len(seen)} repeated rows are counted once.")
     listing.entries = [entry for _, entry in seen.values()]
+    if data.group_field is None:
+        for place in id_columns(table, places):
+            values = (composed(whole(cell)).casefold() for cell in table.column(place))
+            named = zip(entries, values, strict=True)
+            listing.ids[table.header[place]] = {entry.name: value for entry, value in named if value}
     _check_spellings(path, set(labels))
     listing.warnings += [] if literal else check_labels(path, labels, data.classes or listing.classes)
     return listing

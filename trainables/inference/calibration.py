@@ -11,23 +11,24 @@ from thawtune.trainables.inference.scores import Scores
 
 _BINS = 15
 _TEMPERATURES = (0.05, 20.0)
-_DOUBT = 0.05  # the chance, at one threshold, that the precision on new images is below what is promised
+_DOUBT = 0.05  # the chance, at one threshold, that the precision on new images is below what is wanted
 _DECIMALS = 4
+_CLEAR_GAIN = 1.92  # in log likelihood, which one free parameter gains by chance one time in twenty
 
 
 class Threshold(BaseModel, frozen=True):
     precision: float
-    probability: float | None  # None if these images assure that precision nowhere
+    probability: float | None  # None if these images show that precision nowhere
     coverage: float  # the share of the images at or above it
 
     @property
     def sentence(self) -> str:
         wanted = f"{100 * self.precision:g}%"
         if self.probability is None:
-            return f"No probability assures that {wanted} are right: too few images, or too many mistakes."
+            return f"No threshold was found for {wanted} right: too few images, or too many mistakes."
         return (
-            f"At a probability of {self.probability:.{_DECIMALS}f} or more, at least {wanted} of the "
-            f"predictions are right. That covers {self.coverage:.0%} of the images."
+            f"At a probability of {self.probability:.{_DECIMALS}f} or more, an estimated {wanted} or more of "
+            f"the predictions are right. That covers {self.coverage:.0%} of the images."
         )
 
 
@@ -38,11 +39,16 @@ class Calibration(BaseModel, frozen=True):
     error_after: float
     threshold: Threshold
 
-    @property
-    def sentence(self) -> str:
+    def sentence(self, images: str) -> str:
+        """`images` says what it was measured on."""
+        if self.temperature == 1:
+            return (
+                f"Its probabilities are left as they were trained. Their calibration error is "
+                f"{self.error_before:.4f}, on {self.images:,} {images}."
+            )
         return (
             f"A temperature of {self.temperature:.2f} takes the calibration error from "
-            f"{self.error_before:.4f} to {self.error_after:.4f}, on {self.images:,} validation images."
+            f"{self.error_before:.4f} to {self.error_after:.4f}, on {self.images:,} {images}."
         )
 
 
@@ -80,30 +86,50 @@ def find_threshold(confidence: np.ndarray, right: np.ndarray, precision: float) 
     return Threshold(precision=precision, probability=probability, coverage=coverage)
 
 
-def fitted_temperature(scores: Scores, classes: int) -> float:
-    """With the least log loss, counting one more image on which the runner-up was right.
+def _log_loss(scores: Scores, classes: int, temperature: float) -> float:
+    """Counting one more image, on which the runner-up was right.
 
     Without that image, a model that made no mistake would be driven to certainty.
     """
-    from scipy.optimize import minimize_scalar
-
     assert scores.ranked is not None
     own, extra = scores.log_mass(classes) - scores.loss, 1 / (len(scores.ids) + 1)
     target = (1 - extra) * own.mean() + extra * scores.ranked[:, 1].mean(dtype=float)
+    return float(scores.log_mass(classes, temperature).mean() - target / temperature)
+
+
+def fitted_temperature(scores: Scores, classes: int) -> float:
+    """The one with the least log loss."""
+    from scipy.optimize import minimize_scalar
 
     def loss(logarithm: float) -> float:
-        return float(scores.log_mass(classes, math.exp(logarithm)).mean() - target / math.exp(logarithm))
+        return _log_loss(scores, classes, math.exp(logarithm))
 
     return round(math.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded").x), 4)
 
 
-def calibrate(scores: Scores, classes: int, precision: float, rescales: bool = True) -> Calibration:
-    temperature, right = fitted_temperature(scores, classes) if rescales else 1.0, scores.right
+def safe_temperature(scores: Scores, classes: int, drift: float = 0.0) -> float:
+    """The fitted one where it gains more than noise would, and otherwise 1.
+
+    `drift` is how far its logarithm may be off for the model that will use it. It is taken off.
+    """
+    fitted = math.log(fitted_temperature(scores, classes))
+    temperature = round(math.exp(math.copysign(max(0.0, abs(fitted) - drift), fitted)), 4)
+    gain = len(scores.ids) * (_log_loss(scores, classes, 1.0) - _log_loss(scores, classes, temperature))
+    before, after = (
+        calibration_error(scores.confidence(classes, t), scores.right) for t in (1.0, temperature)
+    )
+    return temperature if gain > _CLEAR_GAIN and after < before else 1.0
+
+
+def calibrate(
+    scores: Scores, classes: int, precision: float, rescales: bool = True, drift: float = 0.0
+) -> Calibration:
+    temperature = safe_temperature(scores, classes, drift) if rescales else 1.0
     before, after = (scores.confidence(classes, value) for value in (1.0, temperature))
     return Calibration(
         temperature=temperature,
-        images=len(right),
-        error_before=calibration_error(before, right),
-        error_after=calibration_error(after, right),
-        threshold=find_threshold(after, right, precision),
+        images=len(scores.ids),
+        error_before=calibration_error(before, scores.right),
+        error_after=calibration_error(after, scores.right),
+        threshold=find_threshold(after, scores.right, precision),
     )

@@ -4,7 +4,8 @@ from pydantic import BaseModel, Field
 
 from thawtune.spaces.config import Value
 from thawtune.spaces.factories import is_factory
-from thawtune.spaces.framing import PLAIN, Framing, Levels
+from thawtune.spaces.framing import PLAIN, Framing
+from thawtune.spaces.reading import Decoding, Levels, Rules
 from thawtune.trainables.data.pictures import View
 from thawtune.trainables.models.building import is_torchvision
 from thawtune.trainables.models.info import Architecture
@@ -17,6 +18,7 @@ class Seen(BaseModel, frozen=True):
     splits: dict[str, str]  # a hash of each one's images
     precision: str  # that they were scored in
     refitted: bool = False
+    largest_size: int | None = None  # of the sweep, for which a Dataset's images were shrunk before hashing
 
 
 class ModelCard(BaseModel, frozen=True):
@@ -36,14 +38,23 @@ class ModelCard(BaseModel, frozen=True):
     algorithms: str | None = None  # the factory whose algorithms changed the architecture, if any did
     architecture: Architecture | None = None  # of a model from the hub or a folder
     framing: Framing = PLAIN
+    bgr: bool = False
     levels: Levels | None = None
+    pages: tuple[int, ...] | None = None
+    rules: Rules = Rules.V2  # of its decoding. Exports before version 4 do not name them.
     epsilon: float | None = None  # of its BatchNorm layers
     temperature: float = 1.0  # by which the trained logits are divided
     seen: Seen | None = None
 
     @property
     def needs_code(self) -> bool:
-        return self.algorithms is not None or is_factory(self.model)
+        return bool(self.factories)
+
+    @property
+    def factories(self) -> dict[str, str]:
+        """The names of those that it needs, by their sweep key."""
+        named = {"model": self.model if is_factory(self.model) else None, "algorithms": self.algorithms}
+        return {key: name for key, name in named.items() if name is not None}
 
     @property
     def divisor(self) -> float:
@@ -59,4 +70,4 @@ class ModelCard(BaseModel, frozen=True):
 
     @property
     def view(self) -> View:
-        return View(self.image_size, self.fit, self.framing, self.levels)
+        return View(self.image_size, self.fit, self.framing, Decoding(self.levels, self.pages, self.rules))

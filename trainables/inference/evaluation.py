@@ -1,6 +1,6 @@
 """Scores a trained model on labelled images, whose classes it matches by name."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,20 +9,25 @@ import torch
 
 from thawtune.spaces.data_source import DataSource, data_source
 from thawtune.spaces.errors import InputError, some, suggest
+from thawtune.spaces.reading import Decoding, Rules
 from thawtune.spaces.section import plain_word
+from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped, draft_catalog
 from thawtune.trainables.data.listing import SPLIT_NAMES, Entry, Listing, composed
 from thawtune.trainables.data.sources import list_data
 from thawtune.trainables.data.split import images_hash
 from thawtune.trainables.data.streaming import read_once
 from thawtune.trainables.inference.calibration import wanted_precision
-from thawtune.trainables.inference.card import ModelCard
+from thawtune.trainables.inference.card import ModelCard, Seen
+from thawtune.trainables.inference.seen_images import SeenImages, short_hashes
 from thawtune.trainables.inference.statistics import figures
 
 Score = Callable[[np.ndarray, str], torch.Tensor]  # from pixels and a precision to logits
 
 
-def _chosen(listing: Listing, source: DataSource, asked: str | None) -> tuple[str, list[Entry], list[str]]:
+def _chosen(
+    listing: Listing, source: DataSource, asked: str | None, decoding: Decoding
+) -> tuple[str, list[Entry], list[str]]:
     """The split's name, its entries, and notes on the choice."""
     split = None if asked is None else (SPLIT_NAMES | {"all": "all"}).get(plain_word(asked), "")
     if split == "":
@@ -32,7 +37,7 @@ def _chosen(listing: Listing, source: DataSource, asked: str | None) -> tuple[st
         parts[entry.split].append(entry)
     holds_out = "val" not in parts and split == "val"
     if "train" in parts and split != "all" and (source.is_sweep or holds_out):
-        splits = draft_catalog(listing, source.data, source.seed).splits
+        splits = draft_catalog(listing, source.data, source.seed, decoding).splits
         parts = {name: part.entries for name, part in splits.items()}
     split = split or next((name for name in ("val", "test") if name in parts), "all")
     if split != "all" and split not in parts:
@@ -46,7 +51,10 @@ def _chosen(listing: Listing, source: DataSource, asked: str | None) -> tuple[st
 
 
 def _indexes(labels: set[str], classes: list[str]) -> dict[str, int]:
-    """Each label's class. Letter case, separators and leading zeros may differ, unless ambiguous."""
+    """The class of each label that the model has.
+
+    Letter case, separators and leading zeros may differ, unless that is ambiguous.
+    """
 
     def loose(name: str) -> str:
         return name.lstrip("0") if name.isdecimal() else str(plain_word(composed(name).casefold()))
@@ -55,38 +63,67 @@ def _indexes(labels: set[str], classes: list[str]) -> dict[str, int]:
     for index, name in enumerate(classes):
         near[loose(name)].append(index)
     found = {label: [exact[label]] if label in exact else near[loose(label)] for label in sorted(labels)}
-    if unknown := [label for label, indexes in found.items() if len(indexes) != 1]:
+    ambiguous = [label for label, indexes in found.items() if len(indexes) > 1]
+    if ambiguous or not any(found.values()):
+        unknown = ambiguous or list(found)
         are_numbers = all(map(str.isdecimal, labels)) and not any(map(str.isdecimal, classes))
         numbers = "If the labels are indexes, list their names in order under data.classes."
         hint = numbers if are_numbers else suggest(unknown[0], classes)
         raise InputError(f"data: the model has no class called {some(map(repr, unknown))}. {hint}")
-    return {label: indexes[0] for label, indexes in found.items()}
+    return {label: indexes[0] for label, indexes in found.items() if indexes}
 
 
-def _cautions(card: ModelCard, source: DataSource, entries: list[Entry], known: str | None) -> list[str]:
-    """`known` is the split of the model's own sweep that these images are, if any."""
-    if (seen := card.seen) is None:
-        return []
+def _seen_notes(seen: SeenImages, entries: list[Entry]) -> list[str]:
+    hashes = short_hashes(entry.digest for entry in entries)
+    is_trained = np.isin(hashes, seen.trained)
+    related = np.isin(hashes, seen.related) & ~is_trained
+    validated = np.isin(hashes, seen.validated) & ~is_trained & ~related
+
+    def part(chosen: np.ndarray) -> str:
+        return "these images" if chosen.all() else f"{chosen.sum():,} of these {len(chosen):,} images"
+
+    notes = []
+    if is_trained.any():
+        notes.append(f"The model has trained on {part(is_trained)}, so the figures flatter it.")
+    if related.any():
+        notes.append(f"The model has trained on copies or relatives of {part(related)}, which flatters it.")
+    if validated.any():
+        notes.append(f"The model was chosen on {part(validated)}, so the figures are a little high.")
+    return notes
+
+
+def _guessed_notes(seen: Seen, source: DataSource, entries: list[Entry], known: str | None) -> list[str]:
+    """For a model without a list of its images. `known` is the split of its sweep that these are, if any."""
+    trained_splits = ("train", "val") if seen.refitted else ("train",)
     is_same_data = known is None and seen.path is not None and seen.path == source.data.path
-    has_trained = known == "train" or (known == "val" and seen.refitted)
-    if has_trained or (is_same_data and any(entry.split == "train" for entry in entries)):
+    if known in trained_splits or (is_same_data and any(entry.split in trained_splits for entry in entries)):
         return ["The model has trained on these images or on many of them, so the figures flatter it."]
-    if known != "val":
-        return []
-    rounding = (
-        f"They are scored in {seen.precision}, as in the sweep. In {card.precision}, which `predict` uses, "
-        "a borderline image may change sides."
-    )
-    chosen = "These validation images chose the model, so the figures are a little high."
-    return [chosen, rounding] if seen.precision != card.precision else [chosen]
+    if known == "val":
+        return ["The model was chosen on these images, so the figures are a little high."]
+    return []
+
+
+def _listing(card: ModelCard, data: Data) -> Listing:
+    """Read as the model's own data was, so that its names, hashes and held-out images are the same."""
+    size = card.image_size
+    if data.dataset is not None and card.seen is not None:
+        size = card.seen.largest_size or size
+    settings = {"image_size": size, "fit": card.fit.removeprefix("floor_"), "pages": card.pages}
+    return list_data(data.model_copy(update=settings), max(card.rules, Rules.V2))
 
 
 def evaluate(
-    card: ModelCard, score: Score, data: Any, split: str | None, precision: Any, overrides: Iterable[str]
+    card: ModelCard,
+    seen_images: SeenImages | None,
+    score: Score,
+    data: Any,
+    split: str | None,
+    precision: Any,
+    overrides: Iterable[str],
 ) -> dict[str, Any]:
     precision, source = wanted_precision(precision), data_source(data, overrides)
-    listing = list_data(source.data.model_copy(update={"image_size": card.image_size}))
-    split, entries, on_split = _chosen(listing, source, split)
+    listing = _listing(card, source.data)
+    split, entries, on_split = _chosen(listing, source, split, card.view.decoding)
     if not entries:
         raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
     index, seen = _indexes({entry.label for entry in entries}, card.classes), card.seen
@@ -97,10 +134,29 @@ def evaluate(
     for places, pixels in read_once(listing.reader, entries, card.view, skipped, "Scoring images"):
         logits[places], read[places] = score(pixels, numerics).numpy(), True
     check_skipped(skipped, len(listing.entries) + len(listing.skipped), source.data.max_skipped)
-    if not read.any():
+    if not (scored := [entry for entry, is_read in zip(entries, read, strict=True) if is_read]):
         raise InputError(f"data: no image can be read: {describe_skipped(skipped)}.")
-    notes = listing.warnings + _cautions(card, source, entries, known)
-    notes += [f"Skipped {len(skipped):,} unreadable: {describe_skipped(skipped)}."] * bool(skipped)
-    labels = np.array([index[entry.label] for entry in entries])[read]
-    values = figures(labels, logits[read], card.classes, card.temperature, precision)
+
+    notes = list(listing.warnings)
+    if seen_images is not None:
+        notes += _seen_notes(seen_images, scored)
+    elif seen is not None:
+        notes += _guessed_notes(seen, source, entries, known)
+    if numerics != card.precision:
+        notes.append(
+            f"They are scored in {numerics}, as in the sweep. In {card.precision}, which `predict` uses, "
+            "a borderline image may change sides."
+        )
+    if skipped:
+        notes.append(f"Skipped {len(skipped):,} unreadable: {describe_skipped(skipped)}.")
+    strangers = Counter(entry.label for entry in scored if entry.label not in index)
+    foreign = sorted(strangers)
+    if foreign:
+        notes.append(
+            f"The model has no class called {some(map(repr, foreign))}. Those {strangers.total():,} images "
+            f"count as wrong, and are left out of the loss. {suggest(foreign[0], card.classes)}"
+        )
+    index |= {label: len(card.classes) + place for place, label in enumerate(foreign)}
+    labels = np.array([index[entry.label] for entry in scored])
+    values = figures(labels, logits[read], card.classes + foreign, card.temperature, precision)
     return {"split": split} | values | {"skipped": skipped, "notes": notes + on_split}

@@ -1,7 +1,7 @@
 """A trained classifier that knows its classes and its preprocessing. Needs neither Ray nor Composer."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from thawtune.trainables.inference import predicting
 from thawtune.trainables.inference.card import ModelCard
 from thawtune.trainables.inference.plain_network import logits_of, plain_network
 from thawtune.trainables.inference.predicting import OnUnreadable, Picture
+from thawtune.trainables.inference.seen_images import SeenImages
 from thawtune.trainables.io.state_dicts import StateDict
 
 
@@ -41,8 +42,15 @@ class ImageModel(nn.Module):
     `network` is the plain timm, torchvision, transformers or user's module.
     """
 
-    def __init__(self, card: ModelCard, weights: StateDict, factories: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        card: ModelCard,
+        weights: StateDict,
+        factories: dict[str, Any] | None = None,
+        read_seen_images: Callable[[], SeenImages | None] | None = None,
+    ) -> None:
         super().__init__()
+        self._read_seen_images = read_seen_images
         self.card, self.classes = card, card.classes
         self.network, classifier = plain_network(card, weights, factories or {})
         self._classifier = (classifier,)  # in a tuple, which keeps it out of the state dict
@@ -60,13 +68,14 @@ class ImageModel(nn.Module):
                 stack.enter_context(_ExactClassifier(self._classifier[0].weight))
             return logits_of(self.network, self.card, images.to(memory_format=torch.channels_last))
 
+    def _normalised(self, pixels: torch.Tensor) -> torch.Tensor:
+        return normalised(pixels, self.card.mean, self.card.std, self.card.bgr)
+
     def _score(self, pixels: np.ndarray, precision: str | None = None) -> torch.Tensor:
         """Logits on the CPU, for a batch of uint8 pictures of the model's size."""
         device = next(self.parameters()).device
         with torch.no_grad():
-            images = normalised(
-                to_device(torch.from_numpy(pixels), str(device)), self.card.mean, self.card.std
-            )
+            images = self._normalised(to_device(torch.from_numpy(pixels), str(device)))
             return self._logits(images, precision or self.card.precision).float().cpu()
 
     def preprocess(self, picture: Picture) -> torch.Tensor:
@@ -75,7 +84,7 @@ class ImageModel(nn.Module):
             pixels = predicting.pixels_of(picture, self.card.view)
         except UnreadableError as error:
             raise InputError(f"{picture}: {error}.") from None
-        return normalised(torch.from_numpy(np.array(pixels[None])), self.card.mean, self.card.std)[0]
+        return self._normalised(torch.from_numpy(np.array(pixels[None])))[0]
 
     def stream(
         self,
@@ -83,13 +92,14 @@ class ImageModel(nn.Module):
         top: int | None = None,
         on_unreadable: OnUnreadable | None = None,
     ) -> Iterator[dict[str, Any]]:
-        """As `predict`, in level memory. `on_unreadable` gets each skipped path and the cause."""
+        """As `predict`, in constant memory. `on_unreadable` gets each unreadable path and the cause."""
         return predicting.stream(pictures, self.card, self._score, top, on_unreadable or predicting.warn)
 
     def predict(self, pictures: Picture | Iterable[Picture], top: int | None = None) -> list[dict[str, Any]]:
         """`path`, `label` and `probability` for each file, image below a folder, PIL image, array or tensor.
 
-        `top` adds a list of so many classes. A file that cannot be read is skipped with a warning.
+        `top` adds a list of so many classes. An image that cannot be read gets a warning, and a row
+        with an `error` and no label.
         """
         return list(self.stream(pictures, top))
 
@@ -107,4 +117,5 @@ class ImageModel(nn.Module):
         """
         from thawtune.trainables.inference.evaluation import evaluate
 
-        return evaluate(self.card, self._score, data, split, precision, overrides)
+        seen = self._read_seen_images() if self._read_seen_images else None
+        return evaluate(self.card, seen, self._score, data, split, precision, overrides)

@@ -44,6 +44,8 @@ def preprocessing(card: ModelCard) -> dict[str, Any]:
         "stretch": framing.stretch and card.fit != "pad",
         "interpolation": framing.interpolation,
         "levels": card.levels,
+        "pages": card.pages,
+        "channels": "BGR" if card.bgr else "RGB",
         "mean": card.mean,
         "std": card.std,
     }

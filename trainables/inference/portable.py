@@ -11,7 +11,7 @@ from PIL import Image
 from thawtune.trainables.inference.card import ModelCard
 from thawtune.trainables.inference.plain_network import plain_network
 from thawtune.trainables.io.state_dicts import StateDict
-from thawtune.trainables.models.hugging_face import quiet_transformers
+from thawtune.trainables.models.hugging_face import quiet_transformers, safe_config
 from thawtune.trainables.models.preprocessing import timm_settings
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
@@ -61,23 +61,37 @@ def _transformers_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]
     with tempfile.TemporaryDirectory() as scratch, quiet_transformers() as transformers:
         network.save_pretrained(scratch, state_dict=weights, max_shard_size="1000GB")
         if card.fit != "pad":  # which no general processor does
-            # The plainest of those that scale the shorter side and crop the centre.
-            sides = ("height", "width") if card.framing.stretch else ("shortest_edge",)
-            resized = dict.fromkeys(sides, card.framing.resized(card.image_size))
-            sizes = {"size": resized, "crop_size": card.image_size}
-            method = Image.Resampling[card.framing.interpolation.upper()]
-            colours = {"image_mean": list(card.mean), "image_std": list(card.std)}
-            processor = transformers.BitImageProcessor(**sizes, **colours, resample=method)
-            processor.save_pretrained(scratch)
+            _processor(transformers, card).save_pretrained(scratch)
         return {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
 
 
-def transformers_weights(files: dict[str, bytes]) -> StateDict:
+def _processor(transformers: Any, card: ModelCard) -> Any:
+    """The plainest of those that scale the picture and crop the centre."""
+    sides = ("height", "width") if card.framing.stretch else ("shortest_edge",)
+    settings = {
+        "size": dict.fromkeys(sides, card.framing.resized(card.image_size)),
+        "crop_size": card.image_size,
+        "resample": Image.Resampling[card.framing.interpolation.upper()],
+    }
+    if not card.bgr:
+        return transformers.BitImageProcessor(
+            **settings, image_mean=list(card.mean), image_std=list(card.std)
+        )
+    # This one normalises first and then puts blue first.
+    colours = {"image_mean": list(card.mean[::-1]), "image_std": list(card.std[::-1])}
+    return transformers.PPLCNetImageProcessor(**settings, **colours, resize_short=None)
+
+
+def transformers_weights(content: bytes, config: dict[str, Any], classes: int) -> StateDict:
     """Under the names that the installed transformers gives its modules."""
     with tempfile.TemporaryDirectory() as scratch, quiet_transformers() as transformers:
-        for name, content in files.items():
-            Path(scratch, name).write_bytes(content)
+        Path(scratch, WEIGHTS).write_bytes(content)
         kind = transformers.AutoModelForImageClassification
-        model, loaded = kind.from_pretrained(scratch, trust_remote_code=False, output_loading_info=True)
+        model, loaded = kind.from_pretrained(
+            scratch,
+            config=safe_config(transformers, config, classes),
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
         state = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     return {name: tensor for name, tensor in state.items() if name not in loaded["missing_keys"]}

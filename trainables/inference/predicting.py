@@ -23,10 +23,11 @@ from thawtune.trainables.inference.card import ModelCard
 
 Picture = str | os.PathLike[str] | Image.Image | np.ndarray | torch.Tensor
 OnUnreadable = Callable[[str, str], None]
+Decoded = tuple[str | None, np.ndarray | UnreadableError]  # with its path, if it is a file
 
 
 def warn(path: str, cause: str) -> None:
-    warnings.warn(f"Skipping {path}: {cause}.", stacklevel=2)
+    warnings.warn(f"Cannot read {path}: {cause}.", stacklevel=2)
 
 
 def _path(picture: Any) -> str | None:
@@ -38,7 +39,7 @@ def pixels_of(picture: Picture, view: View) -> np.ndarray:
         if os.path.exists(path) and not os.path.isfile(path):  # reading a pipe would never end
             raise UnreadableError("not a regular file")
         return viewed(Entry(path, "").read(), view)[0]
-    return fitted(upright_rgb(as_image(picture, "A picture", view.levels), view.levels), view)[0]
+    return fitted(upright_rgb(as_image(picture, "A picture", view.decoding.levels), view.decoding), view)[0]
 
 
 def _check_folder(path: str | None) -> None:
@@ -66,20 +67,27 @@ def _each(given: Any, may_nest: bool = True) -> Iterator[Picture]:
         raise InputError(f"Give paths, PIL images, arrays or tensors; got {reprlib.repr(given)}.")
 
 
-def _decoded(pictures: Any, view: View) -> Iterator[list[tuple[str | None, np.ndarray | UnreadableError]]]:
-    def read(item: str | np.ndarray) -> tuple[str | None, np.ndarray | UnreadableError]:
+def _decoded(pictures: Any, view: View) -> Iterator[list[Decoded]]:
+    def read(picture: Picture) -> Decoded:
         try:
-            return (item, pixels_of(item, view)) if isinstance(item, str) else (None, item)
+            return _path(picture), pixels_of(picture, view)
         except UnreadableError as error:
-            return str(item), error
+            return _path(picture), error
+
+    def finish(item: str | Decoded) -> Decoded:
+        return read(item) if isinstance(item, str) else item
 
     # What is no file is taken at once, since a camera's loop may fill the same array again.
-    waiting = (
-        path if (path := _path(item)) is not None else pixels_of(item, view) for item in _each(pictures)
-    )
+    waiting = (path if (path := _path(item)) is not None else read(item) for item in _each(pictures))
     batches = iter(lambda: list(itertools.islice(waiting, batch_size(view))), [])
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        yield from map(list, one_ahead(pool.map(read, batch) for batch in batches))
+        yield from map(list, one_ahead(pool.map(finish, batch) for batch in batches))
+
+
+def _likeliest(logits: torch.Tensor, classes: list[str], count: int) -> Iterator[list[dict[str, Any]]]:
+    order = logits.argsort(dim=1, descending=True, stable=True)[:, :count]
+    for indexes, shares in zip(order.tolist(), logits.softmax(1).gather(1, order).tolist(), strict=True):
+        yield [{"label": classes[i], "probability": share} for i, share in zip(indexes, shares, strict=True)]
 
 
 def stream(
@@ -89,23 +97,25 @@ def stream(
     top: int | None,
     on_unreadable: OnUnreadable,
 ) -> Iterator[dict[str, Any]]:
+    """A row for each picture, in their order."""
     if top is not None and (isinstance(top, bool) or not isinstance(top, numbers.Integral) or top < 1):
         raise InputError(f"top: give a number of classes, 1 or more; got {top!r}.")
-    ticker, done, skipped = Ticker("Classifying images"), 0, ""
+    ticker, done = Ticker("Classifying images"), 0
+    rows: list[dict[str, Any]] = []  # they wait until one picture has been read
     for batch in _decoded(pictures, card.view):
-        for path, cause in batch:
-            if isinstance(cause, UnreadableError):
-                skipped = skipped or f"{path}: {cause}"
-                on_unreadable(str(path), str(cause))
-        if good := [(path, pixels) for path, pixels in batch if isinstance(pixels, np.ndarray)]:
-            logits = score(np.stack([pixels for _, pixels in good]))
-            order = logits.argsort(dim=1, descending=True, stable=True)[:, : top or 1]
-            rows = zip(good, order.tolist(), logits.softmax(1).gather(1, order).tolist(), strict=True)
-            for (path, _), indexes, shares in rows:
-                best = [
-                    {"label": card.classes[i], "probability": p} for i, p in zip(indexes, shares, strict=True)
-                ]
-                yield {"path": path} | best[0] | ({"top": best} if top else {})
+        good = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
+        answers = _likeliest(score(np.stack(good)), card.classes, top or 1) if good else iter(())
+        for path, pixels in batch:
+            if isinstance(pixels, UnreadableError):
+                on_unreadable(path or "a picture", str(pixels))
+                best, row = [], {"path": path, "label": None, "probability": None, "error": str(pixels)}
+            else:
+                best = next(answers)
+                row = {"path": path} | best[0]
+            rows.append(row | {"top": best} if top else row)
         ticker.at(done := done + len(good))
-    if skipped and not done:
-        raise InputError(f"No image could be read. {skipped}.")
+        if done:
+            yield from rows
+            rows = []
+    if rows:
+        raise InputError(f"No image could be read. {rows[0]['path'] or 'The first'}: {rows[0]['error']}.")

@@ -1,6 +1,7 @@
 """An export's model card: what it was trained on, how it scored, and code that runs it without thawtune."""
 
 import importlib.resources
+import inspect
 import re
 from typing import Any
 
@@ -8,6 +9,8 @@ import jinja2
 
 from thawtune.spaces.factories import is_factory, is_placeholder
 from thawtune.spaces.framing import PLAIN
+from thawtune.spaces.reading import Rules
+from thawtune.trainables.data import rgb, rgb_v1
 from thawtune.trainables.data.pictures import PAD_COLOUR
 from thawtune.trainables.inference.card import ModelCard
 from thawtune.trainables.inference.onnx_file import preprocessing
@@ -29,6 +32,14 @@ def _loader(card: ModelCard) -> str | None:
     if card.algorithms is not None or is_placeholder(card.model):
         return None
     return card.library or ("factory" if is_factory(card.model) else "torchvision")
+
+
+def _decoder(card: ModelCard) -> dict[str, str]:
+    """The source of the module that turned the model's images into RGB, so that its script cannot differ."""
+    is_current = card.rules >= Rules.V3
+    source = inspect.getsource(rgb if is_current else rgb_v1)
+    arguments = f"levels={card.levels}, pages={card.pages}" if is_current else f"levels={card.levels}"
+    return {"decoder": source.split('"""', 2)[2].strip(), "decoder_arguments": arguments}
 
 
 def _base(card: ModelCard, weights: str) -> dict[str, Any]:
@@ -56,6 +67,7 @@ def readme(card: ModelCard, facts: dict[str, Any]) -> bytes:
     inputs = preprocessing(card) | {"is_plain": card.framing == PLAIN, "pad_colour": PAD_COLOUR}
     name = card.model[len(TORCHVISION) :].lower() if is_torchvision(card.model) else None
     values = {"card": card, "inputs": inputs, "loader": _loader(card), "torchvision_name": name}
+    values |= _decoder(card)
     text = environment.get_template("card.md.jinja").render(
         facts | values, base=_base(card, facts["weights"])
     )

@@ -12,7 +12,6 @@ from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.cuda_build import best_device
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.loader import ImageFeed, Loader
-from thawtune.trainables.data.pictures import View
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.inference.scores import METRICS, Scores
 from thawtune.trainables.models.building import is_composer_model, seeded
@@ -27,16 +26,16 @@ class Validator:
         self._intake = intake
         self._sweep, self._metric = sweep, metric.removeprefix("val_")
         self._device = best_device()
-        size, fit, threads = intake.image_size, info.fit(sweep.data.fit), torch.get_num_threads()
-        augmented = View.for_training(size, fit, intake.augment, info.framing)
+        view, threads = info.view(intake.image_size, intake.fit), torch.get_num_threads()
         self._readers = {
-            "train": catalog.open("train", threads, augmented, intake.limit),
-            "val": catalog.open("val", threads, View(size, fit, info.framing)),
+            "train": catalog.open("train", threads, view.for_training(intake.augment), intake.limit),
+            "val": catalog.open("val", threads, view),
         }
 
     def _loader(self, split: str, model: ImageModel) -> Loader:
         reader, card = self._readers[split], model.card
-        feed = ImageFeed(reader, card.image_size, self._intake.augment, card.mean, card.std, self._device)
+        augment = self._intake.augment
+        feed = ImageFeed(reader, card.image_size, augment, card.mean, card.std, self._device, bgr=card.bgr)
         return Loader(reader, feed, _BATCH)
 
     @torch.no_grad()

@@ -4,8 +4,8 @@ from typing import Literal
 
 CHECKPOINTS = "checkpoints"
 # weights: what was scored, where it differs from the start. state: the rest that training needs to go on.
-# val, test: what the weights made of each image.
-Part = Literal["weights", "state", "val", "test"]
+# val, test: what the weights made of each image. folds: the same, of a refitted probe, out of fold.
+Part = Literal["weights", "state", "val", "test", "folds"]
 
 
 def checkpoint_file(checkpoint: str, part: Part) -> str:

@@ -11,12 +11,13 @@ from thawtune.spaces.errors import InputError, ThawtuneError
 from thawtune.trainables.io.storage import Folder
 
 VERSIONS = {
-    "record": 2,
+    "record": 3,
     "tensors": 1,
     "scores": 2,
     "validation list": 1,
+    "image list": 1,
     "dataset": 1,
-    "export": 3,
+    "export": 4,
     "pack": 1,
     "shard index": 1,
     "node cache": 1,

@@ -15,6 +15,7 @@ from thawtune.spaces.errors import DamagedFileError, InputError
 from thawtune.trainables.backend.transfers import to_host
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_safetensors
 from thawtune.trainables.io.storage import Folder, is_remote
+from thawtune.trainables.models.info import ModelInfo
 
 
 def tensors_digest(tensors: dict[str, torch.Tensor]) -> str:
@@ -82,14 +83,17 @@ def read_tree(folder: Folder, name: str) -> Any:
         return _unpack(json.loads(metadata["tree"]), tensors)
 
 
-def read_start(folder: Folder, name: str) -> dict[str, torch.Tensor]:
+def read_start(folder: Folder, info: ModelInfo) -> dict[str, torch.Tensor]:
     """A model's starting weights, without which no checkpoint is of use."""
-    try:
-        return dict(read_tree(folder, name))
-    except (FileNotFoundError, DamagedFileError):
-        raise InputError(
-            f"{folder / name} is missing or damaged. Copy the run folder's inputs/ again."
-        ) from None
+    weights: dict[str, torch.Tensor] = {}
+    for name in filter(None, (info.shared_weights_file, info.weights_file)):
+        try:
+            weights |= read_tree(folder, name)
+        except (FileNotFoundError, DamagedFileError):
+            raise InputError(
+                f"{folder / name} is missing or damaged. Copy the run folder's inputs/ again."
+            ) from None
+    return weights
 
 
 def _pack(node: Any, tensors: dict[str, torch.Tensor]) -> Any:

@@ -15,7 +15,7 @@ from thawtune.trainables.data.loader import Loader
 from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
 from thawtune.trainables.loop.loss import Diverged, class_weights
-from thawtune.trainables.loop.solving import solve
+from thawtune.trainables.loop.solving import Solver
 from thawtune.trainables.models.building import forward_of
 from thawtune.trainables.models.measuring import image_seconds
 from thawtune.trainables.runtime.context import WorkerContext
@@ -26,25 +26,43 @@ _BATCH = 32
 Run = Callable[[torch.Tensor], Any]
 
 
+def _out_of_fold_scores(solver: Solver, labels: torch.Tensor) -> Scores | None:
+    parts = [
+        Scores.of(rows.cpu().numpy(), labels[rows].cpu().numpy(), logits.cpu().numpy())
+        for rows, logits in solver.out_of_fold()
+    ]
+    return Scores.joined(parts) if parts else None
+
+
 class Probe:
     """It stands in for a TrialTrainer. Under DDP each rank solves the whole problem."""
 
     reshaped = False
 
     def __init__(
-        self, context: WorkerContext, backbone: str, intake: Intake, config: TrialConfig, mirrors: bool
+        self,
+        context: WorkerContext,
+        backbone: str,
+        intake: Intake,
+        config: TrialConfig,
+        mirrors: bool,
+        microbatch: int | None,
     ) -> None:
-        self._context, self._info, self._size = context, context.job.models[backbone], intake.image_size
+        """`microbatch` is the limit after running out of memory."""
+        self._context, self._info, self._intake = context, context.job.models[backbone], intake
+        self._batch = min(_BATCH, microbatch or _BATCH)
         self.network = context.new_network(self._info, config, intake.image_size).eval().requires_grad_(False)
         self.inputs = TrialInputs(context, backbone, intake, config, self.network)
+        self.inputs.microbatch = microbatch
         self._mirrors, self.keys_read, self.epochs_done = mirrors, config.keys_read, 0
         self.pace = (0.0, 0.0)  # the training loss, and the images a second of a forward pass
         self.scored_weights: StateDict = {}
         self._audits = context.job.sweep.search.is_fit and not intake.with_val
         self.findings: Findings | None = None
+        self.out_of_fold: Scores | None = None  # of a refit, which has no other scores to be calibrated on
 
     def _source(self, split: str, stage: Stage | None) -> tuple[Loader, Run]:
-        loader = self.inputs.loader(split, _BATCH, shared=False)
+        loader = self.inputs.loader(split, self._batch, shared=False)
         shortcut = stage and self.inputs.serve(loader, split, stage)
         return loader, shortcut.run if shortcut else forward_of(self.network)
 
@@ -79,7 +97,11 @@ class Probe:
         counts = np.bincount(labels.cpu().numpy(), minlength=classifier.out_features)
         weights = class_weights(stage.training.class_weights, counts, numerics.device)
         weights = features.new_ones(len(counts)) if weights is None else weights
-        weight, bias, loss = solve(features, labels, weights)
+        groups = [trained_on.reader.split.entry(sample).group for sample in trained_on.ids]
+        solver = Solver(features, labels, weights, groups, has_bias=classifier.bias is not None)
+        weight, bias, loss = solver.solve()
+        if self._intake.with_val:
+            self.out_of_fold = _out_of_fold_scores(solver, labels)
         twins = self._info.layers.twins
         for parameter in (p for name in twins for p in self.network.get_submodule(name).parameters()):
             parameter.zero_()
@@ -88,7 +110,9 @@ class Probe:
             classifier.bias.copy_(bias * (1 + len(twins)))
         self.scored_weights = changed_tensors(self.network.state_dict(), self._context.start(self._info))
         # Timed apart, since the features may have come from the cache.
-        seconds = image_seconds(self.network, sum(self._info.multiply_adds), self._size, numerics)
+        seconds = image_seconds(
+            self.network, sum(self._info.multiply_adds), self._intake.image_size, numerics, self._batch
+        )
         self.pace, self.epochs_done = (loss, 1 / seconds), 1
         validated, scores = self._probed("val", stage)
         metrics = {f"val_{name}": value for name, value in scores.metrics().items()}
@@ -99,8 +123,8 @@ class Probe:
 
     def _in_the_mirror(self) -> dict[str, float]:
         """The shares of the validation images that mirroring turns from right to wrong, and the other way."""
-        feed = self._context.images("val", self._info, Intake(self._size, "none", MIRRORED_IMAGES))
-        loader, forward = Loader(feed.reader, feed, _BATCH), forward_of(self.network)
+        feed = self._context.images("val", self._info, self._intake._replace(limit=MIRRORED_IMAGES))
+        loader, forward = Loader(feed.reader, feed, self._batch), forward_of(self.network)
         both = self._scores(loader, forward), self._scores(loader, lambda images: forward(images.flip(3)))
         plain, mirrored = (scores.predicted == scores.labels for scores in both)
         return {

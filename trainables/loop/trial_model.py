@@ -8,6 +8,7 @@ from torch.nn import functional
 from torchmetrics import Metric
 
 from thawtune.trainables.backend.numerics import Numerics
+from thawtune.trainables.cache.front_guard import GuardedShortcut
 from thawtune.trainables.data.loader import Batch
 from thawtune.trainables.models.building import is_composer_model
 from thawtune.trainables.models.cutting import Shortcut
@@ -22,9 +23,9 @@ class TrialModel(ComposerModel):
         self._own, self._numerics = is_composer_model(module), numerics
         self.loss_settings: dict[str, Any] = {}  # for cross_entropy
         # Set where the batches hold the frozen front's output in place of images.
-        self.shortcuts: dict[str, Shortcut | None] = {"train": None, "eval": None}
+        self.shortcuts: dict[str, Shortcut | GuardedShortcut | None] = {"train": None, "eval": None}
 
-    def _logits(self, batch: Batch, shortcut: Shortcut | None) -> Any:
+    def _logits(self, batch: Batch, shortcut: Shortcut | GuardedShortcut | None) -> Any:
         # Composer refuses bf16 on a CPU, so the autocast is ours.
         with self._numerics.autocast():
             if shortcut is not None:

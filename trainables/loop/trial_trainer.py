@@ -67,7 +67,14 @@ class TrialTrainer:
         self._extras = extras = Extras.make(context.factories, config)
         self._loggers = LoggerWatch(extras.loggers)
         self.inputs = TrialInputs(
-            context, backbone, intake, config, self.network, extras.transform, extras.cache_breakers
+            context,
+            backbone,
+            intake,
+            config,
+            self.network,
+            extras.transform,
+            extras.cache_breakers,
+            has_callbacks=bool(extras.callbacks),
         )
         self.train_loader, self._val = self.inputs.loader("train"), self.inputs.loader("val")
         self._model = TrialModel(self.network, numerics)
@@ -108,6 +115,7 @@ class TrialTrainer:
             self._surgery = HeadSurgery(epoch, head_mode=mode, head_init=init, classifier=classifier)
             state.algorithms = [self._surgery, *state.algorithms]
         microbatch = self.limit or (-(-settings.microbatch // context.ranks) if settings else _EVAL_BATCH)
+        self.inputs.microbatch = self.limit
         self._val.batch_size = min(_EVAL_BATCH, 2 * microbatch) * context.ranks
         if settings is not None:
             if self._stage.training is None:

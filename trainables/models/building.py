@@ -17,6 +17,7 @@ from thawtune.spaces.errors import InputError, SizeError, suggest
 from thawtune.trainables.models import hub, hugging_face, preprocessing
 from thawtune.trainables.models.classifier import Classifier
 from thawtune.trainables.models.info import Architecture
+from thawtune.trainables.models.weights_file import resampled
 
 TORCHVISION = "torchvision/"
 
@@ -94,10 +95,11 @@ def architecture_of(name: str, model: Any) -> Architecture | None:
 
 
 def is_bound_to_size(name: str, model: nn.Module) -> bool:
-    """Whether a named model is built for one size. Those of transformers say so by refusing any other."""
+    """Whether a named model is built for one size. Some of transformers say so by refusing any other."""
     if is_torchvision(name):
         return "vit_" in name.lower()
-    return bool(getattr(model, "pretrained_cfg", {}).get("fixed_input_size"))
+    has_positions = bool(getattr(model, "native_positions", None))
+    return has_positions or bool(getattr(model, "pretrained_cfg", {}).get("fixed_input_size"))
 
 
 def _hub(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
@@ -133,8 +135,14 @@ def _torchvision(name: str, classes: int, image_size: int, pretrained: bool) -> 
     name, known = name[len(TORCHVISION) :].lower(), models.list_models(models)
     if name not in known:
         raise InputError(f"model: torchvision has no model '{name}'. {suggest(name, known)}")
-    settings: Any = {"image_size": image_size} if name.startswith("vit_") and not pretrained else {}
-    model = models.get_model(name, weights="DEFAULT" if pretrained else None, **settings)
+    if name.startswith("vit_"):
+        model = models.get_model(name, image_size=image_size)
+        if pretrained:
+            state = dict(models.get_model_weights(name).DEFAULT.get_state_dict(check_hash=True))
+            key = "encoder.pos_embedding"
+            model.load_state_dict(state | {key: resampled(state[key], model.encoder.pos_embedding)})
+    else:
+        model = models.get_model(name, weights="DEFAULT" if pretrained else None)
     for auxiliary in ("AuxLogits", "aux1", "aux2"):  # Inception's extra outputs
         if hasattr(model, auxiliary):
             setattr(model, auxiliary, None)

@@ -46,12 +46,14 @@ class Shortcut:
         self._stand_in = torch.full_like(example, torch.nan)
         start = next(call.start for call in seen.calls if call.module == cut.module)
         times = Counter(call.module for call in seen.calls)
-        self._skipped = {
-            model.get_submodule(call.module): torch.full_like(call.output, torch.nan, device=example.device)
+        outputs = {
+            call.module: torch.full_like(call.output, torch.nan, device=example.device)
             for call in seen.calls
             if call.end < start and (call.parent is None or call.parent.end > start)
             if times[call.module] == 1 and call.output is not None and call.output.is_floating_point()
         }
+        self.skipped_names = list(outputs)
+        self._skipped = {model.get_submodule(name): output for name, output in outputs.items()}
 
     def run(self, features: torch.Tensor) -> Any:
         with self._entry.register_forward_pre_hook(lambda module, inputs: (features, *inputs[1:])):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,14 @@ from thawtune.trainables.patching import patched
 T = TypeVar("T")
 _PREFIXES = ("hf-hub:", "hf_hub:")
 _INPUT_KEYS = ("mean", "std", "input_size", "fixed_input_size", "interpolation", "crop_pct", "crop_mode")
+_ANSWER_SECONDS = 5.0  # that the hub has for its first answer
+_VERDICT_SECONDS = 60.0  # for which that answer, or the lack of one, stands
 _downloads: list[float] = []
+_verdicts: dict[str, tuple[float, str | None]] = {}  # by endpoint: when it was asked, and why it failed
+
+
+class HubUnreachableError(OSError):
+    pass
 
 
 def is_hub_model(name: str) -> bool:
@@ -31,6 +39,37 @@ def download_seconds() -> float:
     return sum(_downloads)
 
 
+def _why_unreachable(endpoint: str) -> str | None:
+    from huggingface_hub import get_session
+
+    causes: list[str | None] = []
+
+    def ask() -> None:
+        try:
+            status = get_session().head(endpoint, timeout=_ANSWER_SECONDS).status_code
+            causes.append(f"HTTP {status}" if status in (429, 500, 502, 503, 504) else None)
+        except Exception as error:  # the hub's client raises many kinds
+            causes.append(type(error).__name__)
+
+    # In a thread, since no timeout covers the look-up of a name.
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(_ANSWER_SECONDS)
+    return causes[0] if causes else f"no answer in {_ANSWER_SECONDS:g} s"
+
+
+def check_reachable() -> None:
+    """One quick request for all models. The hub's client would keep trying each file, for up to minutes."""
+    from huggingface_hub import constants
+
+    endpoint = constants.ENDPOINT
+    if endpoint not in _verdicts or time.monotonic() - _verdicts[endpoint][0] > _VERDICT_SECONDS:
+        cause = _why_unreachable(endpoint)
+        _verdicts[endpoint] = time.monotonic(), cause
+    if (cause := _verdicts[endpoint][1]) is not None:
+        raise HubUnreachableError(f"{endpoint} cannot be reached ({cause})")
+
+
 def cache_first(load: Callable[[], T]) -> T:
     """With no network, the hub's client would try for a long time before it took the files that it has."""
     from huggingface_hub import constants
@@ -41,9 +80,27 @@ def cache_first(load: Callable[[], T]) -> T:
     except OSError:
         if constants.HF_HUB_OFFLINE:
             raise
+    check_reachable()
     began, loaded = time.monotonic(), load()
     _downloads.append(time.monotonic() - began)
     return loaded
+
+
+def has_file(place: str, file: str) -> bool:
+    """Of a folder or a repository. Raises where that cannot be found out."""
+    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    if os.path.isabs(place):
+        return os.path.isfile(os.path.join(place, file))
+    repo, _, revision = place.partition("@")
+    if try_to_load_from_cache(repo, file, revision=revision or None) is _CACHED_NO_EXIST:
+        return False
+    try:
+        cache_first(lambda: hf_hub_download(repo, file, revision=revision or None))
+    except RemoteEntryNotFoundError:
+        return False
+    return True
 
 
 def read_architecture(name: str) -> Architecture:
@@ -57,6 +114,8 @@ def read_architecture(name: str) -> Architecture:
             repo, _, revision = place.partition("@")
             file = Path(cache_first(lambda: hf_hub_download(repo, "config.json", revision=revision or None)))
         config = json.loads(file.read_text("utf-8-sig"))
+    except HubUnreachableError as error:
+        raise InputError(f"model: {name} has not been downloaded, and {error}.") from None
     except Exception as error:  # the hub's client raises many kinds
         raise InputError(
             f"model: {name} is no folder with a readable config.json, and none can be fetched from Hugging "

@@ -9,13 +9,19 @@ import torch
 from torch import nn
 
 from thawtune.spaces.errors import InputError, some
-from thawtune.trainables.models.hub import cache_first
+from thawtune.trainables.models.hub import cache_first, has_file
 from thawtune.trainables.models.preprocessing import of_processor
 from thawtune.trainables.models.tracing import evaluating
-from thawtune.trainables.models.weights_file import are_other_positions, resampled
+from thawtune.trainables.models.weights_file import are_other_positions, is_position_embedding, resampled
 from thawtune.trainables.patching import environment
 
 _MOST_MISSING = 0.02  # of the parameters: a pooling norm may be new, a backbone may not
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+# These would name code to fetch, or belong to the old classifier.
+_DROPPED_KEYS = {
+    *("auto_map", "attn_implementation", "_attn_implementation", "quantization_config"),
+    *("id2label", "label2id", "problem_type"),
+}
 
 
 @contextlib.contextmanager
@@ -44,7 +50,7 @@ def plain_from_config(values: dict[str, Any], classes: int) -> Any:
     with quiet_transformers() as transformers:
         from transformers.initialization import no_init_weights
 
-        config = _config(transformers, values, classes)
+        config = safe_config(transformers, values, classes)
         with no_init_weights():
             return transformers.AutoModelForImageClassification.from_config(
                 config, trust_remote_code=False, dtype=torch.float32
@@ -57,23 +63,23 @@ def from_config(values: dict[str, Any], classes: int) -> Any:
     return model
 
 
-def _config(transformers: Any, values: dict[str, Any], classes: int) -> Any:
+def safe_config(transformers: Any, values: dict[str, Any], classes: int) -> Any:
+    """A config that builds the model from the code of transformers alone."""
     kind, known = values["model_type"], transformers.CONFIG_MAPPING
     if kind not in known or known[kind] not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
         why = "it needs code from its repository, which thawtune does not run"
         why = why if "auto_map" in values else f"transformers has no image classifier of the type '{kind}'"
         raise InputError(f"model: {why}. Choose another, or build it in a factory.")
-    # What is left out would name code to fetch, or belongs to the old classifier.
-    dropped = (
-        "auto_map",
-        "attn_implementation",
-        "_attn_implementation",
-        "id2label",
-        "label2id",
-        "problem_type",
-    )
-    kept = {key: value for key, value in copy.deepcopy(values).items() if key not in dropped}
-    return known[kind].from_dict(kept | {"num_labels": classes})
+    return known[kind].from_dict(_without_dropped_keys(values) | {"num_labels": classes})
+
+
+def _without_dropped_keys(values: dict[str, Any]) -> dict[str, Any]:
+    """A copy. The config of a part, such as `vision_config`, may hold them too."""
+    return {
+        key: _without_dropped_keys(value) if isinstance(value, dict) else copy.deepcopy(value)
+        for key, value in values.items()
+        if key not in _DROPPED_KEYS
+    }
 
 
 def load(place: str, values: dict[str, Any], classes: int, size: int, pretrained: bool) -> Any:
@@ -81,7 +87,11 @@ def load(place: str, values: dict[str, Any], classes: int, size: int, pretrained
     repo, _, revision = (place, "", "") if place.startswith("/") else place.partition("@")
     source = {"revision": revision or "main", "trust_remote_code": False}
     with quiet_transformers() as transformers:
-        config, kind = _config(transformers, values, classes), transformers.AutoModelForImageClassification
+        config, kind = (
+            safe_config(transformers, values, classes),
+            transformers.AutoModelForImageClassification,
+        )
+        inputs = _wanted_input(transformers, place, repo, source)
         if pretrained:
             settings = {"ignore_mismatched_sizes": True, "output_loading_info": True, "dtype": torch.float32}
             model, loaded = cache_first(
@@ -93,11 +103,24 @@ def load(place: str, values: dict[str, Any], classes: int, size: int, pretrained
         else:
             model = kind.from_config(config, trust_remote_code=False, dtype=torch.float32)
         model.register_forward_hook(_logits)
-        model = _for_size(model, classes, size)
-        with contextlib.suppress(OSError):  # without a preprocessor, it gets ImageNet's figures
-            processor = cache_first(lambda: transformers.AutoImageProcessor.from_pretrained(repo, **source))
-            model.pretrained_cfg = of_processor(processor)
-    return model
+        model.pretrained_cfg = inputs
+        model.native_positions = position_embeddings(model)
+        return for_size(model, classes, size)
+
+
+def _wanted_input(transformers: Any, place: str, repo: str, source: dict[str, Any]) -> dict[str, Any]:
+    """Empty only for a model that is known to have no processor."""
+    try:
+        if not any(has_file(place, name) for name in _PROCESSOR_FILES):
+            return {}
+        processor = cache_first(lambda: transformers.AutoImageProcessor.from_pretrained(repo, **source))
+    except Exception as error:  # the hub's client raises many kinds
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"model: the {_PROCESSOR_FILES[0]} of {place}, which says how to prepare its images, cannot be "
+            f"fetched or read: {cause}."
+        ) from None
+    return of_processor(processor)
 
 
 def _check_loaded(model: Any, missing: list[str], place: str) -> None:
@@ -108,16 +131,33 @@ def _check_loaded(model: Any, missing: list[str], place: str) -> None:
         )
 
 
-def _for_size(model: Any, classes: int, size: int) -> Any:
-    """A model that is bound to its size is built for the new one, so that it needs no special call later."""
+def position_embeddings(model: nn.Module) -> dict[str, torch.Tensor]:
+    return {name: tensor for name, tensor in model.state_dict().items() if is_position_embedding(name)}
+
+
+def _runs(model: Any, size: int) -> bool:
     with contextlib.suppress(ValueError, RuntimeError), evaluating(model):
         model(torch.zeros(1, 3, size, size))
+        return True
+    return False
+
+
+def for_size(model: Any, classes: int, size: int) -> Any:
+    """The model built for this size, with position embeddings that are resampled from its native ones.
+
+    Some, such as DINOv2, would resize them in every forward pass, but without antialiasing.
+    """
+    if not model.native_positions and _runs(model, size):
         return model
     values = model.config.to_dict()
     values.get("vision_config", values)["image_size"] = size
-    resized, state = from_config(values, classes), model.state_dict()
+    resized = from_config(values, classes)
+    state = model.state_dict() | model.native_positions
     for name, tensor in resized.state_dict().items():
         if are_other_positions(name, state.get(name), tensor):
             state[name] = resampled(state[name], tensor)
-    resized.load_state_dict(state)
+        elif getattr(state.get(name), "shape", None) != tensor.shape and _runs(model, size):
+            return model  # it has more that depends on the size, and adapts that by itself
+    resized.load_state_dict(state, assign=True)
+    resized.pretrained_cfg, resized.native_positions = model.pretrained_cfg, model.native_positions
     return resized

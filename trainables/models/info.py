@@ -7,6 +7,8 @@ from pydantic import BaseModel
 from thawtune.spaces.framing import PLAIN, Framing
 from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.spaces.presets import Rates
+from thawtune.spaces.reading import DEFAULT_DECODING, Decoding
+from thawtune.trainables.data.pictures import View
 
 
 class Architecture(BaseModel, frozen=True):
@@ -25,7 +27,10 @@ class ModelInfo(BaseModel, frozen=True):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     digest: str  # of the starting weights
+    # Where the model's sizes differ in their position embeddings alone, the other weights are stored once.
+    shared_digest: str | None = None
     framing: Framing = PLAIN
+    bgr: bool = False  # it takes blue first. `mean` and `std` are in its own order.
     epsilon: float | None = None  # of a named model's BatchNorm layers
     own_loss: bool = False  # it is a ComposerModel
     own_metrics: dict[str, bool | None] = {}  # whether higher is better, where the metric says
@@ -41,11 +46,20 @@ class ModelInfo(BaseModel, frozen=True):
     def parameters(self) -> int:
         return sum(layer.size for layer in self.layers.layers)
 
-    def fit(self, wanted: str) -> str:
-        """`data.fit` for this model. The processors of transformers round a crop's corner down."""
+    def view(self, size: int, fit: str, decoding: Decoding = DEFAULT_DECODING) -> View:
+        """How it sees a picture under `data.fit`. transformers rounds a crop's corner down."""
+        if fit == "pad":
+            return View(size, fit, self.framing, decoding)
+        if fit == "stretch":
+            return View(size, fit, Framing(1.0, self.framing.interpolation, stretch=True), decoding)
         is_theirs = self.architecture is not None and self.architecture.library == "transformers"
-        return "pad" if wanted == "pad" else "floor_crop" if is_theirs else "crop"
+        framing = PLAIN if fit == "square" else self.framing
+        return View(size, "floor_crop" if is_theirs else "crop", framing, decoding)
 
     @property
     def weights_file(self) -> str:
         return f"inputs/{self.digest}.safetensors"
+
+    @property
+    def shared_weights_file(self) -> str | None:
+        return self.shared_digest and f"inputs/{self.shared_digest}.safetensors"

@@ -8,7 +8,7 @@ from thawtune.spaces.fit_space import CANDIDATES
 from thawtune.trainables.models import hub
 from thawtune.trainables.models.building import is_torchvision
 
-_CARD, _SECONDS = "README.md", 3
+_CARD = "README.md"
 
 
 def licence_of(name: str) -> str | None:
@@ -32,14 +32,8 @@ def _stated(place: str) -> str | None:
     try:
         if os.path.isabs(place):
             file = os.path.join(place, _CARD)
-        elif isinstance(cached := client.try_to_load_from_cache(repo, _CARD, revision=revision or None), str):
-            file = cached
         else:
-            # One quick try first, since without a network a download keeps trying for a long time.
-            client.get_hf_file_metadata(
-                client.hf_hub_url(repo, _CARD, revision=revision or None), timeout=_SECONDS
-            )
-            file = client.hf_hub_download(repo, _CARD, revision=revision or None)
+            file = hub.cache_first(lambda: client.hf_hub_download(repo, _CARD, revision=revision or None))
         stated = metadata_load(Path(file)) or {}
     except Exception:  # the hub's client raises many kinds
         return None

@@ -43,10 +43,10 @@ def suited_rates(model: nn.Module, layers: LayerMap) -> Rates:
     return Rates(full=Rates().times(0.5 ** max(0, halvings)))
 
 
-def image_seconds(model: nn.Module, work: int, size: int, numerics: Numerics) -> float:
+def image_seconds(model: nn.Module, work: int, size: int, numerics: Numerics, most: int = 32) -> float:
     """One image's share of a pass over a batch. `work` is its multiply-adds, which bound the batch."""
     timed = _TIMED_ON_A_CPU if numerics.device == "cpu" else _TIMED_ON_A_GPU
-    count = min(32, max(2, int(timed / max(1, work))))
+    count = min(most, max(2, int(timed / max(1, work))))
     return forward_seconds(model, example_images(count, size).to(numerics.device), numerics) / count
 
 

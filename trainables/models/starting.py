@@ -1,6 +1,7 @@
 """The network that every trial starts from: examined once on the driver, rebuilt wherever it is needed."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from thawtune.spaces.presets import Rates
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.tensor_files import tensors_digest
-from thawtune.trainables.models import building
+from thawtune.trainables.models import building, hugging_face
 from thawtune.trainables.models.cutting import capture, find_cuts
 from thawtune.trainables.models.discovery import discover_layers, regrouped
 from thawtune.trainables.models.info import ModelInfo
@@ -56,13 +57,48 @@ def _smaller(model: nn.Module, name: str, images: torch.Tensor) -> torch.Tensor:
     return images
 
 
-def at_size(info: ModelInfo, model: nn.Module, size: int) -> ModelInfo | None:
-    """For another image size, if the network takes that as it is."""
-    with contextlib.suppress(SizeError):
-        if info.any_size:
-            seen = _traced(model, info.name, images := example_images(1, size), is_named=True)
-            return info.model_copy(update=_costs(model, info.layers, info.cuts, images, seen))
+def at_size(
+    sweep: Sweep, info: ModelInfo, model: nn.Module, size: int, classes: int
+) -> tuple[ModelInfo, nn.Module] | None:
+    """A model that has been examined, for another image size. None if it has to be examined anew."""
+    changes: dict[str, Any] = {}
+    with contextlib.suppress(SizeError, RuntimeError, ValueError):
+        if not info.any_size:
+            if info.shared_digest is None or sweep.weights not in ("pretrained", "none"):
+                return None
+            model = hugging_face.for_size(model, classes, size)
+            changes = _with_new_positions(info, model)
+        seen = _traced(model, info.name, images := example_images(1, size), is_named=True)
+        return info.model_copy(update=changes | _costs(model, info.layers, info.cuts, images, seen)), model
     return None
+
+
+def _with_new_positions(info: ModelInfo, model: nn.Module) -> dict[str, Any]:
+    """The fields of `info` that change with the position embeddings."""
+    sizes = {name: parameter.numel() for name, parameter in model.named_parameters()}
+    layers = tuple(
+        dataclasses.replace(layer, size=sum(sizes[name] for name in layer.parameters))
+        for layer in info.layers.layers
+    )
+    return {
+        "layers": dataclasses.replace(info.layers, layers=layers),
+        "digest": tensors_digest(model.state_dict()),
+        "architecture": building.architecture_of(info.name, model),
+    }
+
+
+def _shared_weights(model: nn.Module) -> StateDict:
+    """Those that are the same at every image size, of a model whose position embeddings are not."""
+    positions = getattr(model, "native_positions", {})
+    return {name: tensor for name, tensor in model.state_dict().items() if name not in positions}
+
+
+def starting_files(info: ModelInfo, model: nn.Module) -> dict[str, StateDict]:
+    """What a run folder stores of the starting weights, by file."""
+    if info.shared_weights_file is None:
+        return {info.weights_file: dict(model.state_dict())}
+    positions = hugging_face.position_embeddings(model)
+    return {info.shared_weights_file: _shared_weights(model), info.weights_file: positions}
 
 
 def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tuple[ModelInfo, nn.Module]:
@@ -88,6 +124,7 @@ def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tup
     metrics = model.get_metrics(False) if own_loss else {}  # type: ignore[operator]
     blocks = {layers.blocks[-depth] for depth in tuning_depths(layers)} if sweep.search.is_fit else None
     any_size = factory is None and not building.is_bound_to_size(config.model, model)
+    has_positions = factory is None and bool(getattr(model, "native_positions", None))
     cuts: tuple[Cut, ...] = ()
     # A ComposerModel's loss and metrics are handed the inputs too, so they must be the images.
     if sweep.cache and not own_loss:
@@ -98,6 +135,7 @@ def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tup
         layers=layers if sweep.layers is None else regrouped(layers, sweep.layers),
         cuts=cuts,
         digest=tensors_digest(model.state_dict()),
+        shared_digest=tensors_digest(_shared_weights(model)) if has_positions else None,
         own_loss=own_loss,
         own_metrics={name: metric.higher_is_better for name, metric in metrics.items()},
         architecture=None if factory else building.architecture_of(config.model, model),

@@ -25,9 +25,13 @@ def resampled(positions: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     return resample_abs_pos_embed(positions, [side, side], num_prefix_tokens=special).reshape(like.shape)
 
 
+def is_position_embedding(name: str) -> bool:
+    return "pos" in name and "embed" in name
+
+
 def are_other_positions(name: str, found: Any, own: torch.Tensor) -> bool:
     """Whether two position embeddings differ in nothing but their square of patches."""
-    if "pos" not in name or "embed" not in name or not isinstance(found, torch.Tensor):
+    if not is_position_embedding(name) or not isinstance(found, torch.Tensor):
         return False
     if found.shape == own.shape or found.dim() < 2 or own.numel() != math.prod(own.shape[-2:]):
         return False

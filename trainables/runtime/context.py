@@ -49,7 +49,7 @@ class WorkerContext:
 
     def start(self, info: ModelInfo) -> StateDict:
         if info.digest not in self._starts:
-            start = read_start(self.job.folder, info.weights_file)
+            start = read_start(self.job.folder, info)
             self._starts[info.digest] = {name: channels_last(tensor) for name, tensor in start.items()}
         return self._starts[info.digest]
 
@@ -82,17 +82,24 @@ class WorkerContext:
         self, split: str, info: ModelInfo, intake: Intake, transform: Callable[..., Any] | None = None
     ) -> ImageFeed:
         size, augment, device = intake.image_size, intake.augment, self.numerics.device
-        view = View.for_training(size, info.fit(self.job.sweep.data.fit), augment, info.framing)
+        view = info.view(size, intake.fit).for_training(augment)
         key = (split, view, intake.limit)
         if key not in self.readers:
             self.readers[key] = self.job.catalog.open(split, self.threads, *key[1:])
-        return ImageFeed(self.readers[key], size, augment, info.mean, info.std, device, transform, self.card)
+        reader = self.readers[key]
+        return ImageFeed(reader, size, augment, info.mean, info.std, device, transform, self.card, info.bgr)
 
     def frozen_output(
-        self, feed: ImageFeed, backbone: str, config: TrialConfig, columns: list[Column], mirrored: bool
+        self,
+        feed: ImageFeed,
+        backbone: str,
+        config: TrialConfig,
+        columns: list[Column],
+        mirrored: bool,
+        microbatch: int | None,
     ) -> FrozenOutput:
         used, info = columns_used(self.job.frozen_depths, columns), self.job.models[backbone]
-        key = (feed.reader, backbone, tuple(used), mirrored)
+        key = (feed.reader, backbone, tuple(used), mirrored, microbatch)
         if key not in self._tables:
             if len(self._tables) >= _TABLES_PER_BACKBONE * len(self.job.models):
                 del self._tables[next(iter(self._tables))]
@@ -100,5 +107,5 @@ class WorkerContext:
             own = self.job.sweep_id if info.name in self.factories else ""
             network_of = self._starting_network if self.numerics.device == "cpu" else self.new_network
             name, network = digest(info.name, info.digest, own), network_of(info, config, feed.image_size)
-            self._tables[key] = FrozenOutput(network, feed, mirrored, used, self.numerics, name)
+            self._tables[key] = FrozenOutput(network, feed, mirrored, used, self.numerics, name, microbatch)
         return self._tables[key]

@@ -8,6 +8,7 @@ from pydantic import Field
 from thawtune.spaces.config import Config, Value
 from thawtune.spaces.layers import Cut
 from thawtune.spaces.plan import Plan, compile_plan
+from thawtune.spaces.presets import suited_rate
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.cache.allowance import paying_cuts, stored_rows
@@ -20,6 +21,14 @@ from thawtune.trainables.user_code import ShippedCode
 # To restore is to make sure of the last checkpoint's weights. To score adds the test split.
 Purpose = Literal["train", "restore", "score"]
 MIRRORED_IMAGES = 300  # at most, of the validation images
+
+
+def plan_for(config: Config, sweep: Sweep, info: ModelInfo) -> Plan:
+    """A config that does not set `lr` gets the rate that suits its backbone and its schedule."""
+    if "lr" not in config.model_fields_set and not config.probe:
+        rate = suited_rate(config, sweep.epochs, info.layers, info.rates)
+        config = config.model_copy(update={"lr": rate})
+    return compile_plan(config, sweep.epochs, info.layers)
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,7 @@ class Job:
     frozen_depths: frozenset[int] | None = None  # how many layers any stage has frozen in front, if known
 
     def plan(self, config: Config) -> Plan:
-        return compile_plan(config, self.sweep.epochs, self.models[config.backbone].layers)
+        return plan_for(config, self.sweep, self.models[config.backbone])
 
     def cuts(self, backbone: str, limit: int | None) -> tuple[Cut, ...]:
         """Those that are worth caching, for trials with this limit on their training images."""

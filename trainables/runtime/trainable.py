@@ -19,6 +19,8 @@ class ScheduleTrainable(tune.Trainable):
         self.job, self.runner = job, self.new_runner(job)
         self._space = job.sweep.full_space
         self._typical = self._space.typical(job.sweep.epochs).flat()
+        if not self._space.has("lr"):  # so that each config gets the rate that suits it
+            del self._typical["lr"]
         self.reset_config(config)
 
     def new_runner(self, job: Job) -> Any:
@@ -32,7 +34,7 @@ class ScheduleTrainable(tune.Trainable):
         return Worker(on_this_node(job))
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        config = self._space.config(self._typical | new_config)
+        config = self.job.plan(self._space.config(self._typical | new_config)).config
         self._config, self._epochs = config.flat(), config.length(self.job.sweep.epochs)
         self.assign(Assignment(self._config), by_driver=False)
         return True

@@ -154,6 +154,8 @@ class Worker:
             parts["state"] = training.resumable_state()
         if scores is not None:
             parts["val"] = scores
+        if isinstance(training, Probe) and training.out_of_fold is not None:
+            parts["folds"] = training.out_of_fold
         self._save(checkpoint, parts, behind)
 
     def _save(self, checkpoint: str, parts: dict[Part, Any], behind: bool = False) -> None:
@@ -168,7 +170,14 @@ class Worker:
         config, context = plan.config, self.context
         if config.probe:
             intake = self._job.sweep.intake(config)._replace(with_val=assignment.with_val)
-            return Probe(context, config.backbone, intake, TrialConfig(config), assignment.mirrors)
+            return Probe(
+                context,
+                config.backbone,
+                intake,
+                TrialConfig(config),
+                assignment.mirrors,
+                assignment.microbatch,
+            )
         if not self._has_composer:
             load_composer(is_whole=has_factories(self._job.sweep))
             self._has_composer = True

@@ -1,0 +1,58 @@
+"""Lets in only those who have the token that the dashboard printed."""
+
+import hmac
+import secrets
+from typing import Any
+from urllib.parse import urlencode
+
+from werkzeug import Request, Response
+from werkzeug.http import dump_cookie
+
+_REFUSAL = "Open the address that `thawtune dashboard` printed, with its token."
+
+
+class Access:
+    """A request has the token in its address, in an `Authorization: token ...` header, or in a cookie."""
+
+    def __init__(self) -> None:
+        self.token = secrets.token_hex(24)
+        # A browser sends a host's cookies to all of its ports, so each dashboard has a name of its own.
+        self._cookie = f"thawtune-{secrets.token_hex(4)}"
+
+    def _is_token(self, given: str | None) -> bool:
+        return hmac.compare_digest((given or "").encode(errors="replace"), self.token.encode())
+
+    def guard(self, app: Any) -> Any:
+        """The WSGI app behind the token."""
+
+        def guarded(environ: dict[str, Any], respond: Any) -> Any:
+            request = Request(environ, populate_request=False)
+            in_header = request.headers.get("Authorization", "").partition(" ")[2]
+            if self._is_token(request.args.get("token")):
+                return self._log_in(app, request, respond)
+            if self._is_token(request.cookies.get(self._cookie)) or self._is_token(in_header):
+                return app(environ, respond)
+            return Response(_REFUSAL, 403)(environ, respond)
+
+        return guarded
+
+    def _log_in(self, app: Any, request: Request, respond: Any) -> Any:
+        """Answers as if the address had no token, and sets the cookie."""
+
+        def with_cookie(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
+            cookie = dump_cookie(self._cookie, self.token, httponly=True, samesite="Strict")
+            headers = [
+                (name, self._kept_in(value) if name == "Location" else value) for name, value in headers
+            ]
+            return respond(
+                status, [*headers, ("Set-Cookie", cookie), ("Referrer-Policy", "no-referrer")], *error
+            )
+
+        others = [(key, value) for key, value in request.args.items(multi=True) if key != "token"]
+        return app(request.environ | {"QUERY_STRING": urlencode(others)}, with_cookie)
+
+    def _kept_in(self, location: str) -> str:
+        """For a client without cookies that follows a redirect within the same server."""
+        if not location.startswith("/") or location.startswith("//"):
+            return location
+        return f"{location}{'&' if '?' in location else '?'}token={self.token}"

@@ -1,0 +1,131 @@
+"""Every image that a sweep was given, and the use that it made of it.
+
+A resume takes its split from here, so that it does not depend on finding the same groups again.
+"""
+
+import contextlib
+import json
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from thawtune.search.store.records import Refit, Trial
+from thawtune.spaces.errors import DamagedFileError, some
+from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.data.listing import Entry, Listing
+from thawtune.trainables.data.split import limited_ids
+from thawtune.trainables.data.splitting import Parts
+from thawtune.trainables.inference.seen_images import SeenImages, short_hashes
+from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
+from thawtune.trainables.io.storage import Folder
+
+_FILE = "inputs/images.json"
+
+
+class ListedImage(NamedTuple):
+    name: str  # from the folder that data.path is or lies in
+    digest: str
+    label: str
+    given_split: str
+    use: str  # train, val, test, unscored or unused
+    group: str
+    is_readable: bool
+
+    @property
+    def content(self) -> tuple[str, str, str]:
+        """What has to stay the same. A file may be renamed."""
+        return self.digest, self.label, self.given_split
+
+
+def _relative_name(entry: Entry, root: str | None) -> str:
+    if root is None or not os.path.isabs(entry.shown):
+        return entry.shown
+    for start in (f"{root}/", f"{root}#", f"{os.path.dirname(root)}/"):
+        if entry.shown.startswith(start):
+            return entry.shown.removeprefix(start)
+    return os.path.relpath(entry.shown, root)
+
+
+class ImageList(NamedTuple):
+    """The images of each split stand in its order."""
+
+    images: list[ListedImage]
+
+    @classmethod
+    def of(cls, listing: Listing, catalog: Catalog, root: str | None) -> "ImageList":
+        uses = {name: split.entries for name, split in catalog.splits.items()}
+        uses["unscored"] = catalog.unscored
+        used = {entry.name for entries in uses.values() for entry in entries}
+        uses["unused"] = [entry for entry in listing.entries if entry.name not in used]
+        return cls(
+            [
+                ListedImage(
+                    _relative_name(entry, root),
+                    entry.digest,
+                    entry.label,
+                    entry.split,
+                    use,
+                    entry.group,
+                    entry.name not in catalog.skipped,
+                )
+                for use, entries in uses.items()
+                for entry in entries
+            ]
+        )
+
+    @classmethod
+    def read(cls, folder: Folder) -> "ImageList | None":
+        with contextlib.suppress(FileNotFoundError, DamagedFileError), if_damaged(DamagedFileError()):
+            return cls([ListedImage(*row) for row in read_json(folder, _FILE, "image list")["images"]])
+        return None
+
+    def store(self, folder: Folder) -> None:
+        folder.write(_FILE, json.dumps({"format": VERSIONS["image list"], "images": self.images}).encode())
+
+    def used_for(self, use: str) -> list[ListedImage]:
+        return [image for image in self.images if image.use == use and image.is_readable]
+
+    def parts(self, entries: Sequence[Entry], root: str | None) -> Parts | str:
+        """The entries as the sweep split them or, if they are other images, a phrase on what differs."""
+        waiting: dict[tuple[str, str, str], dict[str, Entry]] = defaultdict(dict)  # by content, then by name
+        for entry in entries:
+            waiting[entry.digest, entry.label, entry.split][_relative_name(entry, root)] = entry
+        found = [waiting[image.content].pop(image.name, None) for image in self.images]
+        by_use = defaultdict(list)
+        gone = []
+        for image, same in zip(self.images, found, strict=True):
+            if same is None and not waiting[image.content]:
+                gone.append(image.name)
+                continue
+            entry = same or waiting[image.content].popitem()[1]  # it was renamed
+            by_use[image.use].append(entry._replace(group=image.group))
+        new = [name for twins in waiting.values() for name in twins]
+        if not gone and not new:
+            return Parts(by_use["train"], by_use["val"], by_use["test"], by_use["unscored"], [])
+        changed = set(gone) & set(new)
+        kinds = {"added": set(new) - changed, "removed": set(gone) - changed, "changed": changed}
+        return "; ".join(
+            f"{len(names):,} {kind} ({some(sorted(names), 3)})" for kind, names in kinds.items() if names
+        )
+
+
+def stored_seen_images(folder: Folder, trial: Trial, refit: Refit | None) -> SeenImages | None:
+    """Those that have shaped a trial's model, or its refit. None if the run folder does not list them."""
+    if (images := ImageList.read(folder)) is None:
+        return None
+    trained, validated = images.used_for("train"), images.used_for("val")
+    limit = trial.full_config.train_limit if refit is None else refit.train_limit
+    if limit is not None and limit < len(trained):
+        classes: dict[str, int] = {}  # they stand in order
+        labels = np.array([classes.setdefault(image.label, len(classes)) for image in trained])
+        trained = [trained[sample] for sample in limited_ids(labels, limit)]
+    if refit is not None:
+        trained, validated = trained + validated, []
+    groups = {image.group for image in trained} - {""}
+    related = [image for image in images.images if image.use == "unscored" or image.group in groups]
+    return SeenImages(
+        *(short_hashes(image.digest for image in part) for part in (trained, validated, related))
+    )

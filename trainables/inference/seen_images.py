@@ -1,0 +1,34 @@
+"""The images that have shaped a model, as hashes, by which `evaluate` knows them again."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+import xxhash
+
+from thawtune.trainables.io.formats import VERSIONS, read_safetensors
+from thawtune.trainables.io.storage import Folder
+
+SEEN_IMAGES = "seen_images.safetensors"
+
+
+def short_hashes(digests: Iterable[str]) -> np.ndarray:
+    return np.array([xxhash.xxh3_64_intdigest(digest.encode()) for digest in digests], np.uint64)
+
+
+class SeenImages(NamedTuple):
+    trained: np.ndarray
+    validated: np.ndarray  # they chose the model, which has not trained on them
+    related: np.ndarray  # copies or relatives of those that it learnt from
+
+    def write(self, folder: Folder) -> None:
+        folder.write(SEEN_IMAGES, safetensors.numpy.save(self._asdict(), {"format": str(VERSIONS["export"])}))
+
+    @classmethod
+    def read(cls, folder: Folder) -> "SeenImages | None":
+        """Earlier exports have none, and a user may delete it."""
+        try:
+            return cls(**safetensors.numpy.load(read_safetensors(folder, SEEN_IMAGES, "export")[0]))
+        except FileNotFoundError:
+            return None
