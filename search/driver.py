@@ -28,8 +28,10 @@ from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seco
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.store.validation_list import ValidationList
 from thawtune.search.tune import ray_start
+from thawtune.search.tune.exit_guard import exit_guard
 from thawtune.search.tune.warming import warm_ray
 from thawtune.search.views.progress import Progress
+from thawtune.search.views.summary_text import typed
 from thawtune.spaces.errors import InputError, StorageError, SweepError, some
 from thawtune.spaces.section import listed
 from thawtune.spaces.sweep import Sweep
@@ -127,7 +129,7 @@ def run_sweep(
 ) -> None:
     folder.check_is_new()
     launch.check(sweep)
-    with contextlib.ExitStack() as stack:
+    with exit_guard(typed(folder.location)), contextlib.ExitStack() as stack:
         means = _means(sweep, launch, stack) if fits else None
         prepared = prepare(sweep, code_folder, means, functools.partial(_head_start, launch, stack))
         _set_up_parts(launch, prepared)
@@ -148,7 +150,7 @@ def run_sweep(
 def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any], launch: Launch) -> None:
     check_whole(folder)
     has_chosen = _has_chosen(folder)
-    with Lease(folder.files) as lease, contextlib.ExitStack() as stack:
+    with exit_guard(typed(folder.location)), Lease(folder.files) as lease, contextlib.ExitStack() as stack:
         prepared, record = reopen(folder, changes, given)
         launch.check(prepared.sweep)
         _set_up_parts(launch, prepared)

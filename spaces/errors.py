@@ -28,6 +28,14 @@ class SweepError(ThawtuneError):
     """A sweep has no result."""
 
 
+class OutOfMemoryError(SweepError):
+    """A sweep had to stop, surely or probably for want of memory. It can be resumed."""
+
+    def __init__(self, what_happened: str) -> None:
+        advice = "Resume it with more memory, or start anew with a smaller model, image size or batch."
+        super().__init__(f"{what_happened} {advice}")
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     by_lower = {name.lower(): name for name in known}

@@ -17,7 +17,7 @@ from thawtune.search.analysis.results import Results
 from thawtune.search.store.run_folder import RunFolder, new_folder
 from thawtune.search.views import model_text, summary_text, table
 from thawtune.search.views.progress import printable
-from thawtune.spaces.errors import StorageError, ThawtuneError
+from thawtune.spaces.errors import OutOfMemoryError, StorageError, ThawtuneError
 
 if TYPE_CHECKING:
     from thawtune.trainables.inference.image_model import ImageModel
@@ -35,7 +35,7 @@ def _launch(arguments: Namespace) -> dict[str, Any]:
 def _offering_resume(folder: str) -> Iterator[None]:
     try:
         yield
-    except (KeyboardInterrupt, StorageError):
+    except (KeyboardInterrupt, StorageError, OutOfMemoryError):
         with contextlib.suppress(ThawtuneError):
             (run_folder := RunFolder(folder)).sweep()  # without one, there is nothing to go on with
             location = summary_text.typed(run_folder.location)

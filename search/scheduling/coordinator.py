@@ -15,8 +15,9 @@ from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Epoch, Phase, Status, Trial, now, ranked
 from thawtune.search.store.stop_requests import ASKED
 from thawtune.search.views.progress import Progress
-from thawtune.spaces.errors import InputError, StorageError, SweepError
+from thawtune.spaces.errors import InputError, OutOfMemoryError, StorageError, SweepError
 from thawtune.spaces.plan import Plan
+from thawtune.spaces.sweep import MAX_TRIALS
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped
 from thawtune.trainables.io.checkpoint_names import owner_name
 from thawtune.trainables.runtime.job import Assignment, Failure, Purpose, Report
@@ -24,6 +25,7 @@ from thawtune.trainables.runtime.job import Assignment, Failure, Purpose, Report
 # How often a trial may fail in a row, without finishing an epoch in between.
 ATTEMPTS = {"error": 2, "lost": 5}
 FAILURES_ALIKE = 5
+_KILLS_ALONE = 2  # of a trial that has the memory to itself, before it is given up
 SPENT = "the time budget is spent"
 
 
@@ -67,6 +69,8 @@ class Coordinator:
         self._patience = Patience(job, self._deadline, earlier)
         self.reports_reuse = False  # whether reused epochs pass through a worker, for Tune to see them
         self.active: set[Task] = set()
+        self.most_at_once = MAX_TRIALS  # it is lowered when memory runs out
+        self._kills = 0  # of tasks that ran alone, since the last finished step
         self.error: BaseException | None = None  # once set, the sweep stops
         progress.begin(
             earlier, None if job.sweep.search.is_fit else len(earlier) + trials.left, self._deadline
@@ -268,6 +272,7 @@ class Coordinator:
             self.progress.changed(task.trial)
 
     def _note(self, report: Report) -> None:
+        self._kills = 0
         self._patience.longest = max(self._patience.longest, report.seconds)
         for note in report.notes:
             self.progress.note(note)
@@ -289,6 +294,8 @@ class Coordinator:
             self.error = StorageError(failure.message)
         elif task.purpose == "train" and kind != "diverged" and self.stops.for_trial(trial):
             self.end(task, "pruned", ASKED)
+        elif kind == "killed":
+            return self._may_retry_after_a_kill(task)
         elif kind == "memory" and microbatch > 1:
             task.trial, task.lacks_memory = trial.changed(microbatch=microbatch // 2), True
             note(f"Out of memory: {trial.name} goes on with microbatches of {microbatch // 2}.")
@@ -312,6 +319,25 @@ class Coordinator:
             kinds = {(trial.status, trial.reason.partition(":")[0]) for trial in ended}
             if kind != "diverged" and len(ended) >= self._tolerated and len(kinds) == 1:
                 self.error = SweepError(f"The first {len(ended)} trials all failed alike. {task.trial.cause}")
+        return False
+
+    def _may_retry_after_a_kill(self, task: Task) -> bool:
+        """For want of memory. Fewer trials then run at once, and one that does not fit alone fails."""
+        at_once = min(len(self.active), self.most_at_once)
+        if at_once > 1:
+            self.most_at_once = at_once // 2
+            self.progress.note(f"Out of memory: trials go on, {self.most_at_once} at a time.")
+            return True
+        self._kills += 1
+        if self._kills % _KILLS_ALONE:
+            return True
+        others = [
+            trial for trial in ranked(self._recorder.trials.values()) if trial.trial != task.trial.trial
+        ]
+        if task.purpose == "train" and others and self._kills == _KILLS_ALONE:
+            self.end(task, "failed", "the machine ran out of memory")
+        else:
+            self.error = OutOfMemoryError("The machine ran out of memory, even with one trial at a time.")
         return False
 
     def _why_unfinished(self) -> str:

@@ -230,6 +230,8 @@ class FitCoordinator(Coordinator):
         self._failures[attempt] += 1
         if failure.kind == "storage":
             self.error = StorageError(failure.message)
+        elif failure.kind == "killed":
+            return self._may_retry_after_a_kill(task)
         elif failure.kind == "memory" and microbatch > 1:
             self._recorder.commit_refit(refit.model_copy(update={"microbatch": microbatch // 2}))
             return True

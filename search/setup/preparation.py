@@ -77,6 +77,7 @@ class Prepared:
             data_fingerprint=self.catalog.fingerprint,
             models=self.models,
             warnings=self.warnings,
+            split_notes=self.catalog.split_notes,
             levels=self.catalog.decoding.levels,
             pages=self.catalog.decoding.pages,
             decoding_rules=self.catalog.decoding.rules,

@@ -188,6 +188,7 @@ class SweepRecord(Record):
     data_fingerprint: str
     models: dict[str, ModelInfo]  # by `Config.backbone`
     warnings: list[str]
+    split_notes: list[str] = []  # those of the warnings that say how the split was made
     levels: Levels | None = None
     image_hashes: dict[str, str] = {}  # by split, of its images alone
     pages: tuple[int, ...] | None = None

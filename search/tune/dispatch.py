@@ -16,11 +16,21 @@ from ray.tune.search import Searcher
 
 from thawtune.search.scheduling.coordinator import Coordinator, Task
 from thawtune.search.setup.preflight import live_nodes
+from thawtune.search.tune.memory import MemoryWatch
 from thawtune.search.tune.scheduler_link import SchedulerLink
 from thawtune.search.tune.user_parts import tune_id
 from thawtune.search.tune.watchdog import Watchdog
 from thawtune.trainables.runtime.job import Failure
 from thawtune.trainables.runtime.trainable import OUTCOME
+
+# All that Ray knows of a process that has vanished.
+_VANISHED = (
+    "connection error code",
+    "The actor died",
+    "The actor is dead",
+    "The actor never ran",
+    "is unavailable",
+)
 
 
 @dataclass
@@ -32,11 +42,12 @@ class Dispatch:
     may_grow: bool
     ready: list[Task]  # active, but not with Tune
     tasks: dict[TuneTrial, Task] = field(default_factory=dict)
+    memory: MemoryWatch = field(default_factory=MemoryWatch)
     _limit: int = 1
     _counted: float = -1.0
 
     def __post_init__(self) -> None:
-        self.watchdog = Watchdog(self.coordinator, self.tasks, self.may_grow)
+        self.watchdog = Watchdog(self.coordinator, self.tasks, self.may_grow, self.memory)
 
     @property
     def has_room(self) -> bool:
@@ -51,7 +62,8 @@ class Dispatch:
             # Trials that wait for a place are what makes an autoscaler add nodes.
             cap = job.sweep.search.max_concurrent
             self._limit = (cap or places + 1 + places // 4) if self.may_grow else min(places, cap or places)
-        return sum(trial.status != TuneTrial.PAUSED for trial in self.tasks) < max(1, self._limit)
+        limit = min(self._limit, self.coordinator.most_at_once)
+        return sum(trial.status != TuneTrial.PAUSED for trial in self.tasks) < max(1, limit)
 
     def assign(self, trial: TuneTrial) -> None:
         """An actor takes its calls in order, so this comes before the next step."""
@@ -60,12 +72,14 @@ class Dispatch:
         self.watchdog.stepped(trial)
 
 
-def _death(trial: TuneTrial) -> Failure:
+def _death(trial: TuneTrial, memory: MemoryWatch) -> Failure:
     """From Tune's local file. `trial.get_error()` looks where that has not been copied yet."""
     error = Path(trial.error_file).read_text(errors="replace").strip() if trial.error_file else ""
+    if memory.explains(error):
+        return Failure("killed", "the machine ran out of memory")
     last = error.rpartition("\n")[2].strip() or "Ray gives no cause"
     cause = last.partition("Worker exit detail: ")[2] or last
-    if "connection error code" in cause:  # all that Ray knows of a process that has vanished
+    if any(words in cause for words in _VANISHED):
         cause = "the process was killed, as for want of memory, or it crashed"
     return Failure("lost", f"its worker died: {cause[:300]}", error)
 
@@ -184,7 +198,7 @@ class TaskCallback(_Part, CallbackList):
 
     @_guarded()
     def on_trial_error(self, trial: TuneTrial, **info: Any) -> None:
-        failure = self.dispatch.watchdog.killed.pop(trial, None) or _death(trial)
+        failure = self.dispatch.watchdog.killed.pop(trial, None) or _death(trial, self.dispatch.memory)
         if self.coordinator.received(task := self.tasks.pop(trial), failure):
             self.dispatch.ready.append(task)
         self._pass_on("on_trial_error", trial, info)
@@ -199,14 +213,24 @@ class TaskStopper(_Part, tune.Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
-    @_guarded(True)
     def stop_all(self) -> bool:
+        is_over = bool(self._is_over())
+        if self.coordinator.error is not None:
+            self._kill_actors()
+        return is_over
+
+    def _kill_actors(self) -> None:
+        """Tune would wait for their epochs."""
+        for trial in self.tasks:
+            if (actor := trial.temporary_state.ray_actor) is not None:
+                ray.kill(actor)
+
+    @_guarded(True)
+    def _is_over(self) -> bool:
         self.coordinator.tick()
         self.dispatch.watchdog.check()
         if self.coordinator.is_overdue and self.tasks:
-            for trial in self.tasks:  # Tune would wait for their epochs
-                if (actor := trial.temporary_state.ray_actor) is not None:
-                    ray.kill(actor)
+            self._kill_actors()
             self.gave_up = True
         elif self.coordinator.why_ending and self.tasks:
             # A trial that is paused, or still waits for a place, has no epoch to finish.

@@ -127,6 +127,8 @@ def connected(address: str | None, dashboard: bool = False, workers: int = 0) ->
         settings: dict[str, Any] = {"log_to_driver": False}
         if address is None:
             _make_token()
+            # Ray's default, 15, lets any other busy process starve the workers.
+            stack.enter_context(environment(RAY_worker_niceness=os.environ.get("RAY_worker_niceness", "0")))  # noqa: SIM112
             stack.enter_context(quiet_head())
             settings |= {"include_dashboard": dashboard, "dashboard_host": "127.0.0.1"}
         elif address != "auto":

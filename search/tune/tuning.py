@@ -9,16 +9,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ray import tune
+from ray.exceptions import RayError
 
 from thawtune.search.scheduling.coordinator import Coordinator
 from thawtune.search.tune.dispatch import Dispatch, TaskCallback, TaskScheduler, TaskSearcher, TaskStopper
+from thawtune.search.tune.memory import MemoryWatch
 from thawtune.search.tune.scheduler_link import SchedulerLink
+from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.patching import environment, signal_handlers_kept
 from thawtune.trainables.runtime.trainable import trainable_for
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "30",  # by default it waits ten minutes for an actor that does not stop
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # its snapshots cannot carry a resume; the run folder does
     "TUNE_MAX_PENDING_TRIALS_PG": "64",
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000",
@@ -49,13 +53,34 @@ def _without_noise() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _without_rays_own_words(coordinator: Coordinator, memory: MemoryWatch) -> Iterator[None]:
+    """An error of Ray's, which may also come up in our own parts, becomes one that says what to do."""
+    try:
+        yield
+    except Exception as error:
+        coordinator.error = coordinator.error or error
+    causes, cause = [], coordinator.error
+    while cause is not None and cause not in causes:
+        causes.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    if any(isinstance(cause, RayError) for cause in causes) and not isinstance(causes[0], ThawtuneError):
+        text = " ".join(map(str, causes))
+        coordinator.error = memory.failure("Ray has lost one of its processes", text)
+
+
 def run_tasks(
     coordinator: Coordinator, link: SchedulerLink, callbacks: Sequence[tune.Callback], may_grow: bool
 ) -> None:
     """Until the coordinator has no task left. It has handed out the first."""
     job, dispatch = coordinator.job, Dispatch(coordinator, link, may_grow, list(coordinator.active))
     callback, stopper = TaskCallback(dispatch, callbacks), TaskStopper(dispatch)
-    with tempfile.TemporaryDirectory() as scratch, _without_noise(), _stopping_on_signals(coordinator):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        _without_noise(),
+        _stopping_on_signals(coordinator),
+        _without_rays_own_words(coordinator, dispatch.memory),
+    ):
         tune.Tuner(
             trainable_for(job),
             tune_config=tune.TuneConfig(

@@ -1,22 +1,60 @@
 """Notices where nothing happens: a step that does not end, or a sweep in which no trial runs."""
 
+import math
 import time
 from collections.abc import Mapping
 
+import psutil
 import ray
 from ray.tune.experiment import Trial as TuneTrial
 
 from thawtune.search.scheduling.coordinator import Coordinator, Task
+from thawtune.search.tune.exit_guard import own_ray_has_died, own_workers
 from thawtune.search.tune.first_workers import last_complaint
+from thawtune.search.tune.memory import MemoryWatch
 from thawtune.spaces.errors import SweepError
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.runtime.job import Failure
 
 NOTE_SECONDS, GIVE_UP_SECONDS = 45.0, 300.0  # without any running trial
+_SETTLED_SECONDS = 10.0
+
+
+class _StartingWorkers:
+    """Tells a worker that is slowly importing its libraries from workers that die or never begin."""
+
+    def __init__(self) -> None:
+        self._looked_at = self._busy_at = -math.inf
+
+    def are_busy(self) -> bool:
+        now = time.monotonic()
+        if now - self._looked_at >= 1:
+            self._looked_at = now
+            if any(map(self._is_working, own_workers())):
+                self._busy_at = now
+        return now - self._busy_at < _SETTLED_SECONDS
+
+    @staticmethod
+    def _is_working(worker: psutil.Process) -> bool:
+        """It has lived a while, and wants a core or waits for a disk."""
+        try:
+            is_worker = any("default_worker" in word or word.startswith("ray::") for word in worker.cmdline())
+            is_settled = time.time() - worker.create_time() > _SETTLED_SECONDS
+            return (
+                is_worker
+                and is_settled
+                and worker.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+            )
+        except psutil.Error:
+            return False
 
 
 class Watchdog:
-    def __init__(self, coordinator: Coordinator, tasks: Mapping[TuneTrial, Task], may_grow: bool) -> None:
+    def __init__(
+        self, coordinator: Coordinator, tasks: Mapping[TuneTrial, Task], may_grow: bool, memory: MemoryWatch
+    ) -> None:
+        self._memory = memory
+        self._workers = _StartingWorkers()
         self._coordinator, self._tasks, self._may_grow = coordinator, tasks, may_grow
         self._began: dict[TuneTrial, float] = {}  # each one's step
         self._last_active = time.monotonic()
@@ -27,6 +65,8 @@ class Watchdog:
         self._began[trial] = self._last_active = time.monotonic()
 
     def check(self) -> None:
+        if own_ray_has_died():
+            raise self._memory.failure("Ray has died")
         self._began = {trial: began for trial, began in self._began.items() if trial in self._tasks}
         now, running = time.monotonic(), [t for t in self._began if t.status == TuneTrial.RUNNING]
         for trial in running:
@@ -39,6 +79,12 @@ class Watchdog:
             self._last_active, self._has_spoken = now, False
             return
         idle, are_paused = now - self._last_active, all(t.status == TuneTrial.PAUSED for t in self._tasks)
+        if idle > NOTE_SECONDS / 2 and not are_paused and self._workers.are_busy():
+            if idle > NOTE_SECONDS:
+                self._coordinator.progress.note(
+                    "The workers are still starting. The machine is busy or slow."
+                )
+            return
         # On a cluster, a place may yet come free or be added.
         if idle > GIVE_UP_SECONDS and (are_paused or not self._may_grow):
             raise SweepError(f"No trial has run for {duration_text(idle)}. {self._cause(are_paused)}")

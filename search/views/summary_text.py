@@ -172,6 +172,8 @@ def _against_recipes(results: Results) -> list[str]:
 def closing_text(results: Results) -> str:
     lines = ["", state_line(results), "", best_text(results, whole=False)]
     lines += _steps(results) if results.is_fit else _against_recipes(results)
+    if results.record.split_notes:
+        lines += ["", *results.record.split_notes]
     for trial in [trial for trial in results.trials if trial.status == "failed"][:1]:
         lines += ["", trial.cause]
     folder = typed(results.folder.location)

@@ -39,6 +39,7 @@ class Catalog:
     decoding: Decoding
     fit: Fit  # `data.fit`, or what `auto` has chosen
     unscored: list[Entry] = field(default_factory=list)  # for being related to images that are trained on
+    split_notes: list[str] = field(default_factory=list)  # those of the warnings that qualify a score
 
     @property
     def shape(self) -> str:
@@ -91,7 +92,7 @@ def catalog_of_parts(parts: Parts, listing: Listing, data: Data, decoding: Decod
         fit = listing.packed_as[1] if listing.packed_as else suited_fit(parts.train, listing.reader)
     notes = listing.warnings + parts.notes
     catalog = Catalog(
-        listing.reader, classes, {}, dict(listing.skipped), notes, decoding, fit, parts.unscored
+        listing.reader, classes, {}, dict(listing.skipped), notes, decoding, fit, parts.unscored, parts.notes
     )
     view = View(data.image_size, catalog.shape, decoding=decoding)
     for name, entries in (("train", parts.train), ("val", parts.val), ("test", parts.test)):

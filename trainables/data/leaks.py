@@ -28,7 +28,7 @@ class Leaks(NamedTuple):
                 counted = " and ".join(f"{count:,} {_WORDS[split]}" for split, count in counts.items())
                 notes.append(
                     f"The given split leaks. {verb} {counted} images, which are copies or relatives of "
-                    f"images {why}: {some((entry.shown for entry in entries), 3)}. "
+                    f"images {why}: {some((entry.short_name for entry in entries), 3)}. "
                     "`data.keep_split: true` keeps the split as it is."
                 )
         return notes

@@ -39,6 +39,11 @@ class Entry(NamedTuple):
         """Its name for users. A Dataset's item has no file of theirs, and goes by its split and index."""
         return self.member if self.member and self.location.endswith(".images") else self.name
 
+    @property
+    def short_name(self) -> str:
+        """The end of `shown`, which is enough to find it by."""
+        return "/".join(self.shown.rsplit("/", 3)[-3:])
+
     def read(self) -> bytes:
         if self.member and self.location.lower().endswith(".zip"):
             return read_zipped(self.location, self.member)

@@ -40,8 +40,9 @@ class _Groups:
             return
         self.numbers = self.joined(new)
         if what is not None:
-            example = " and ".join(self.entries[index].shown for index in new[0][:2])
-            self.findings.append(f"{sum(map(len, new)):,} {what}, in {len(new):,} groups, such as {example}")
+            example = " and ".join(self.entries[index].short_name for index in new[0][:2])
+            groups = "1 group" if len(new) == 1 else f"{len(new):,} groups"
+            self.findings.append(f"{sum(map(len, new)):,} {what} ({groups}, such as {example})")
 
     def can_split(self, numbers: np.ndarray) -> bool:
         """Whether, with these groups, at least half of the classes still have some images to hold out."""
@@ -63,8 +64,8 @@ def _sets(keys: Iterable[Hashable | None]) -> list[list[int]]:
 
 def with_groups(
     entries: Sequence[Entry], listing: Listing, data: Data, decoding: Decoding
-) -> tuple[list[Entry], list[str]]:
-    """The entries with a `group` wherever they have relatives, and notes on what was found."""
+) -> tuple[list[Entry], list[str], list[str]]:
+    """The entries with a `group` wherever they have relatives, a note on those, and notes on limits."""
     groups = _Groups(entries)
     groups.join(_sets(entry.group for entry in entries), None)
     groups.join(_sets(entry.digest for entry in entries), "identical files")
@@ -78,14 +79,16 @@ def with_groups(
             notes.append(
                 "The shards are too large to search for copies before the split. See data.group_field."
             )
+    found = []
     if groups.findings:
-        notes.insert(0, f"These stay on one side of the split: {'; '.join(groups.findings)}.")
+        switch = " `data.group_field: none` turns that off." if data.finds_groups else ""
+        found.append(f"Grouped, to stay on one side of the split: {'; '.join(groups.findings)}.{switch}")
     sizes = np.bincount(groups.numbers).tolist()
     grouped = [
         entry._replace(group=str(number)) if sizes[number] > 1 else entry._replace(group="")
         for entry, number in zip(entries, groups.numbers.tolist(), strict=True)
     ]
-    return grouped, notes
+    return grouped, found, notes
 
 
 def _join_by_names(groups: _Groups) -> list[str]:
@@ -114,7 +117,7 @@ def _join_by_ids(groups: _Groups, listing: Listing) -> list[str]:
         if not sets:
             continue
         if groups.can_split(groups.joined(sets)):
-            groups.join(sets, f"images with the same '{column}' (`data.group_field: none` ignores it)")
+            groups.join(sets, f"images with the same '{column}'")
         elif counts[column] not in (1, class_count):  # such a column is a constant, or the label again
             notes.append(
                 f"Images with the same '{column}' are on both sides of the split, since grouping by it would "

@@ -30,17 +30,21 @@ def make_splits(entries: list[Entry], listing: Listing, data: Data, seed: int, d
     if listing.rules >= Rules.V3 and not listing.has_checked_splits:
         if not listing.has_guessed_groups and not data.keep_split:
             _check_named_groups(entries)
-        entries, notes = with_groups(entries, listing, data, decoding)
+        entries, grouped, notes = with_groups(entries, listing, data, decoding)
         leaks = find_leaks(entries)
-        if not data.keep_split:
+        leaking = len(leaks.unused) + len(leaks.unscored)
+        holds_out = all(entry.split != "val" for entry in entries)
+        if holds_out or (leaking and not data.keep_split):  # else the groups change nothing
+            notes = grouped + notes
+        if leaking and data.keep_split:
+            notes.append(
+                f"data.keep_split: {leaking:,} images have a relative in another split, which flatters scores."
+            )
+        elif leaking:
             notes += leaks.describe()
             dropped = {*leaks.unused, *leaks.unscored}
             entries = [entry for entry in entries if entry not in dropped]
             unscored = leaks.unscored
-        elif count := len(leaks.unused) + len(leaks.unscored):
-            notes = [
-                f"data.keep_split: {count:,} images have a relative in another split, which flatters scores."
-            ]
     train, val, test = ([e for e in entries if e.split == split] for split in ("train", "val", "test"))
     most = data.val_limit or math.inf
     if not val:

@@ -84,6 +84,7 @@ class Report(EpochFigures, frozen=True):
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal["diverged", "memory", "storage", "error", "lost", "timeout", "overdue"]
+    # memory: an allocation failed. killed: the whole worker was ended for want of memory.
+    kind: Literal["diverged", "memory", "killed", "storage", "error", "lost", "timeout", "overdue"]
     message: str
     traceback: str = ""

@@ -6,7 +6,12 @@ from PIL import Image
 from samples import picture
 from torchvision import transforms
 
-from thawtune.trainables.data.pictures import PAD_COLOUR, UnreadableError, View, decode, fitted
+from thawtune.trainables.data.pictures import PAD_COLOUR, UnreadableError, View, decoded, fitted
+
+
+def decode(content, side):
+    with decoded(content, side) as image:
+        return image
 
 
 def saved(image, kind="PNG", **options):
@@ -41,9 +46,9 @@ def test_exif_rotation_is_undone():
     assert np.array_equal(decode(saved(upright.rotate(90, expand=True), exif=exif), 8), upright)
 
 
-@pytest.mark.parametrize("side", [9000, 30_000])
+@pytest.mark.parametrize("side", [17_400, 30_000])
 def test_a_huge_image_is_refused_by_its_header(side):
-    with pytest.raises(UnreadableError, match="more than 80,000,000 pixels"):
+    with pytest.raises(UnreadableError, match="more than 300,000,000 pixels"):
         decode(f"P6 {side} {side} 255 ".encode(), 8)
 
 
