@@ -88,7 +88,7 @@ def measure(task: Path, root: Path, seeds: int) -> dict[str, object]:
     _, features, outlines = describe(sweep, os.getcwd(), listing := list_data(sweep.data), None)
     names = [entry.name for entry in listing.entries]
     are_copies = np.isin(names, list(planted))
-    copies, seconds = find_duplicates(features, outlines, are_copies), time.monotonic() - began
+    copies, seconds = find_duplicates(features, outlines, lambda groups: are_copies), time.monotonic() - began
     original = {names[copy.image]: names[copy.original] for copy in copies}
     found = Counter(
         kind for copy, (source, kind) in planted.items() if original.get(copy) == original.get(source, source)

@@ -61,7 +61,7 @@ def measure(results: thawtune.Results, browser: Browser) -> dict[str, float]:
     def first_look(tool: int, path: str, selector: str) -> Callable[[], None]:
         def look() -> None:
             with dashboard(folder.location) as addresses:
-                browser.visit(addresses[tool] + path)
+                browser.visit(addresses[tool].replace("/?", f"/{path}?"))
                 wait_for(lambda: browser.texts(selector))
 
         return look

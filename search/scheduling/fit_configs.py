@@ -27,7 +27,9 @@ def _rate(info: ModelInfo, blocks: int) -> float:
 
 
 class FitConfigs:
-    def __init__(self, job: Job, metric: str, train_limit: int | None, flips: bool, fit: str | None) -> None:
+    def __init__(
+        self, job: Job, metric: str, train_limit: int | None, flips: bool, fit: str | None = None
+    ) -> None:
         """`fit` is the one that the first probes have chosen, if there was a choice."""
         self._fit = {} if fit is None else {"fit": fit}
         self._job, self._pins, self._limit = job, job.sweep.full_space, train_limit

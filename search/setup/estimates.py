@@ -17,6 +17,7 @@ from thawtune.spaces.units import duration_text, size_text
 from thawtune.trainables.backend.hardware import ON_A_CPU
 from thawtune.trainables.cache.allowance import stored_rows
 from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.data.likeness import THUMBNAIL_SIDE
 from thawtune.trainables.data.pictures import UnreadableError, View, viewed
 from thawtune.trainables.runtime.job import Job
 
@@ -126,7 +127,8 @@ def _cache_bytes(job: Job, plans: list[Plan], costs: Costs) -> int:
     frozen = sum(costs.cached_bytes(c) * stored_rows(sweep, catalog, c.train_limit) for c in cached)
     sizes = {sweep.data.image_size, *(sweep.intake(plan.config).image_size for plan in plans)}
     images = sum(map(len, catalog.splits.values()))
-    return frozen + images * sum(3 * size**2 for size in sizes if catalog.decodes_once(size))
+    thumbnails = images * 3 * THUMBNAIL_SIDE**2 if sweep.data.finds_groups else 0
+    return frozen + thumbnails + images * sum(3 * size**2 for size in sizes if catalog.decodes_once(size))
 
 
 def estimate(job: Job, grid: Grid | None, networks: "dict[str, nn.Module]", means: Means) -> Estimate:

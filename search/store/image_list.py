@@ -58,8 +58,8 @@ class ImageList(NamedTuple):
     def of(cls, listing: Listing, catalog: Catalog, root: str | None) -> "ImageList":
         uses = {name: split.entries for name, split in catalog.splits.items()}
         uses["unscored"] = catalog.unscored
-        used = {entry.name for entries in uses.values() for entry in entries}
-        uses["unused"] = [entry for entry in listing.entries if entry.name not in used]
+        used = {(entry.name, entry.split) for entries in uses.values() for entry in entries}
+        uses["unused"] = [entry for entry in listing.entries if (entry.name, entry.split) not in used]
         return cls(
             [
                 ListedImage(

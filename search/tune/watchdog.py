@@ -17,7 +17,8 @@ from thawtune.spaces.units import duration_text
 from thawtune.trainables.runtime.job import Failure
 
 NOTE_SECONDS, GIVE_UP_SECONDS = 45.0, 300.0  # without any running trial
-_SETTLED_SECONDS = 10.0
+_SETTLED_SECONDS = 2.0  # that a worker has to have lived. One that is broken dies sooner.
+_REST_SECONDS = 10.0  # for which no worker may have been seen working
 
 
 class _StartingWorkers:
@@ -32,7 +33,7 @@ class _StartingWorkers:
             self._looked_at = now
             if any(map(self._is_working, own_workers())):
                 self._busy_at = now
-        return now - self._busy_at < _SETTLED_SECONDS
+        return now - self._busy_at < _REST_SECONDS
 
     @staticmethod
     def _is_working(worker: psutil.Process) -> bool:

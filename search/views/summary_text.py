@@ -142,7 +142,7 @@ def status_text(results: Results) -> str:
 
 def best_text(results: Results, whole: bool) -> str:
     best = results.best_trial
-    shown = results.best_config
+    shown = best.config if results.is_fit else results.best_config  # a fit's other keys would say nothing
     if not whole:
         searched = best.tuned if results.is_fit else results.space.tuned
         shown = {key: value for key, value in shown.items() if key in searched}

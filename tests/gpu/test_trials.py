@@ -59,7 +59,8 @@ def test_for_a_users_callback_each_step_waits_once_for_its_loss(images, more_ima
         def batch_end(self, state, logger):
             losses.append(state.total_loss_dict["loss/train/total"])
 
-    rigs = [named_rig(data, tmp_path) for data in (images, more_images)]
+    # With cached output it would wait once more, to see that the frozen layers are as they were.
+    rigs = [named_rig(data, tmp_path, cache=False) for data in (images, more_images)]
     with gpu() as waits:
         few, many = (waits_in_an_epoch(rig, waits, callbacks=lambda config: [Reading()]) for rig in rigs)
     assert len(many) - len(few) == 12 - 4

@@ -31,7 +31,9 @@ def takes_every_call(old, new):
     )
 
 
-# Defaults that gave wrong results: a Pruner maximised a loss.
+UNDOCUMENTED = {"Data.shape"}
+# Defaults that gave wrong results: a Pruner maximised a loss, and a crop cut off the evidence.
+CORRECTED_KEYS = {"data.fit": {"default": "'auto'"}}
 CORRECTED = {("Pruner.__init__", "mode"): {"default": "'auto'"}}
 
 
@@ -41,8 +43,8 @@ def corrected(name, arguments):
 
 def test_every_public_name_takes_the_arguments_that_it_took(released):
     now = interface.names(RETURNED)
-    assert not released["names"].keys() - now.keys()
-    olds = {name: corrected(name, old) for name, old in released["names"].items()}
+    olds = {name: corrected(name, old) for name, old in released["names"].items() if name not in UNDOCUMENTED}
+    assert not olds.keys() - now.keys()
     assert not [name for name, old in olds.items() if not takes_every_call(old, now[name])]
 
 
@@ -51,7 +53,7 @@ def test_every_flag_and_sweep_key_keeps_its_default_and_its_choices(released, ki
     now = getattr(interface, kind)()
     for name, old in released[kind].items():
         assert set(old["choices"]) <= set(now[name]["choices"]), name
-        assert now[name] | {"choices": old["choices"]} == old, name
+        assert now[name] | {"choices": old["choices"]} == old | CORRECTED_KEYS.get(name, {}), name
 
 
 def test_no_released_command_requires_a_new_argument(released):

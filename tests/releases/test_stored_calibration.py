@@ -29,5 +29,7 @@ def test_its_errors_are_listed_without_the_data():
 def test_its_export_and_a_new_one_predict_as_it_did():
     thawtune.export("run", "again")
     for name in ("export", "again"):
-        predictions = thawtune.load_model(name).predict(RELEASE.with_name("0.1.2") / "images/val")
+        predictions = thawtune.load_model(name, trust_code=True).predict(
+            RELEASE.with_name("0.1.2") / "images/val"
+        )
         assert [p["probability"] for p in predictions] == pytest.approx(EXPECTED["probabilities"], abs=1e-4)

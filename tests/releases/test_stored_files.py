@@ -37,6 +37,8 @@ def assert_predicts_as_released(model):
 def test_a_finished_sweep_reads_as_it_did(command, capsys):
     assert main([command, "finished", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
+    if command == "best":  # which has gained the swept keys that had no effect
+        printed["config"] = {key: printed["config"][key] for key in EXPECTED["best"]["config"]}
     assert {key: printed[key] for key in EXPECTED[command]} == EXPECTED[command]
 
 
@@ -49,7 +51,7 @@ def test_a_finished_sweep_gives_its_verdict_report_and_model():
 
 def test_a_finished_sweep_exports_again():
     thawtune.export("finished", "again")
-    assert_predicts_as_released(thawtune.load_model("again"))
+    assert_predicts_as_released(thawtune.load_model("again", trust_code=True))
     assert "The soup took" in thawtune.export("finished", "soup", soup=True)
 
 
@@ -82,7 +84,7 @@ def test_a_stored_dataset_trains_on_without_its_source():
 
 
 def test_an_export_predicts_and_its_sweep_file_trains_the_winner_again():
-    assert_predicts_as_released(thawtune.load_model("export"))
+    assert_predicts_as_released(thawtune.load_model("export", trust_code=True))
     moved = ["--set", "data.path=../images", "--set", "modules=.."]
     assert main(["run", "export/sweep.yaml", "--out", "again", "--quiet", *moved]) == 0
     winner = thawtune.load("finished").best_trial
@@ -133,5 +135,7 @@ def test_its_sweeps_list_their_errors_and_compare_and_its_export_evaluates():
     wrong = {p["path"] for p in EXPECTED["predictions"] if p["label"] != Path(p["path"]).parent.name}
     assert {os.path.relpath(error["path"]) for error in results.errors()} == wrong
     assert thawtune.compare("finished", "interrupted")["pairs"][0]["images"] == 12
-    assert thawtune.load_model("export").evaluate("images")["accuracy"] == 1 - len(wrong) / 12
+    assert (
+        thawtune.load_model("export", trust_code=True).evaluate("images")["accuracy"] == 1 - len(wrong) / 12
+    )
     assert "not calibrated" in thawtune.export(results, "again")

@@ -24,7 +24,8 @@ def _in_a_copy(tmp_path, monkeypatch):
 def test_a_fit_reads_as_it_did():
     results = thawtune.load("fitted")
     assert [trial.role for trial in results.trials] == EXPECTED["roles"]
-    assert (results.best_config, results.refit.test) == (EXPECTED["best_config"], EXPECTED["test"])
+    assert (results.best_trial.config, results.refit.test) == (EXPECTED["best_config"], EXPECTED["test"])
+    assert results.best_config.items() >= EXPECTED["best_config"].items()
     assert results.verdict().sentences == EXPECTED["verdict"]
 
 

@@ -1,20 +1,27 @@
 """Whole fits with the real driver and Composer, in this process. A count of trials ends them, not a clock."""
 
+import io
 import json
 import shutil
 from pathlib import Path
+from types import MappingProxyType, SimpleNamespace
 
 import pytest
 import tiny
 import torch
 from PIL import Image
 from samples import write_folder
+from scenes import scene, write_strips
 
 import thawtune
+from thawtune import api
 from thawtune.cli import main
+from thawtune.search.scheduling.costs import Means
 from thawtune.search.scheduling.fit_coordinator import FitCoordinator
+from thawtune.search.setup.preparation import prepare
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces import fit_space
+from thawtune.trainables.data.datasets import stored_listing
 
 pytestmark = pytest.mark.usefixtures("inline")
 TINY = {
@@ -73,10 +80,14 @@ def test_the_refit_alone_is_tested_and_its_export_borrows_no_score(fitted, data,
     assert "no validation score" in thawtune.export(fitted, tmp_path / "refit")
     assert json.loads((tmp_path / "refit/model.json").read_text())["origin"]["value"] is None
     assert (
-        accuracy(thawtune.load_model(tmp_path / "refit"), data / "test") == fitted.refit.test["test_accuracy"]
+        accuracy(thawtune.load_model(tmp_path / "refit", trust_code=True), data / "test")
+        == fitted.refit.test["test_accuracy"]
     )
     thawtune.export(fitted, tmp_path / "winner", refit=False)
-    assert accuracy(thawtune.load_model(tmp_path / "winner"), data / "val") == fitted.best_trial.best_value
+    assert (
+        accuracy(thawtune.load_model(tmp_path / "winner", trust_code=True), data / "val")
+        == fitted.best_trial.best_value
+    )
 
 
 def test_the_saved_plan_trains_the_winner_again(fitted, tmp_path):
@@ -142,9 +153,12 @@ def test_an_interrupted_refit_goes_on_without_more_search(data, tmp_path, monkey
         fit(data, tmp_path, **changes)
     before = thawtune.load(tmp_path)
     assert before.refit is None and before.best_trial.role != "probe"
+    assert "refit on the training and validation images is still owed" in closing_text(before)
     inline.clear()
     after = thawtune.resume(tmp_path, quiet=True)
     assert after.trials == before.trials and len(inline) == after.refit.epochs - 1 + 1  # and the test split
+    said = thawtune.export(after, tmp_path.with_name("tuned refit"))
+    assert "validation images before the refit" in said and "still owed" not in said
 
 
 def test_without_a_refit_the_winner_is_tested(data, tmp_path):
@@ -158,6 +172,8 @@ def test_too_little_time_gives_a_probe_and_a_resume_finishes_it(data, tmp_path, 
     results = fit(data, tmp_path, "1ms")
     assert ([t.role for t in results.trials], results.state, results.refit) == (["probe"], "stopped", None)
     assert "No time is left to refit" in capsys.readouterr().err
+    for command in (["status"], ["best"], ["export", "--to", str(tmp_path.with_name("early"))]):
+        assert main([*command, str(tmp_path)]) == 0 and "is still owed" in capsys.readouterr().out
     results = thawtune.resume(tmp_path, quiet=True)
     assert (len(results.trials), results.state) == (1, "finished") and results.refit.test
 
@@ -210,14 +226,10 @@ def test_bad_input_is_refused_before_anything_is_written(data, tmp_path, capsys,
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
 
 
-def test_the_refits_export_says_where_its_temperature_comes_from(fitted, data, tmp_path):
-    assert "measured before the refit" in thawtune.export(fitted, tmp_path / "refit")
-    assert (
-        "refit"
-        not in thawtune.export(fitted, tmp_path / "winner", trial=fitted.best_trial.trial).partition(": ")[2]
-    )
-    refit, winner = (thawtune.load_model(tmp_path / name) for name in ("refit", "winner"))
-    assert refit.card.temperature == winner.card.temperature
+def test_the_refits_export_has_no_validation_score_and_knows_its_images(fitted, data, tmp_path):
+    thawtune.export(fitted, tmp_path / "refit")
+    thawtune.export(fitted, tmp_path / "winner", trial=fitted.best_trial.trial)
+    refit, winner = (thawtune.load_model(tmp_path / name, trust_code=True) for name in ("refit", "winner"))
     assert "| Validation |" not in (tmp_path / "refit/README.md").read_text()
     assert "has trained on these images" in " ".join(refit.evaluate(data)["notes"])
     assert winner.evaluate(data)["accuracy"] == fitted.best_trial.best_value
@@ -229,9 +241,72 @@ def test_it_mentions_a_wrong_label_and_a_copy_that_its_probe_saw(tmp_path):
         write_folder(root / split, 30, seed, tint=55)
     (root / "train/red/000.png").rename(root / "train/blue/stray.png")
     Image.open(root / "train/green/001.png").resize((60, 48)).save(root / "val/green/copy.jpg", quality=70)
-    results = fit(root, tmp_path / "run", model="tiny:colours", space={"image_size": 16, "probe": True})
+    results = fit(
+        {"path": root, "keep_split": True},
+        tmp_path / "run",
+        model="tiny:colours",
+        space={"image_size": 16, "probe": True},
+    )
     said = closing_text(results)
     assert f"labelled wrongly, above all {root}/train/blue/stray.png" in said
     assert "1 that nearly duplicate another, 1 of them across training and validation" in said
     page = Path(thawtune.report(results, images=False)).read_text()
     assert "labelled wrongly" in page and "stray.png" not in page
+
+
+def test_a_refitted_probe_is_calibrated_on_its_own_held_out_scores(data, tmp_path):
+    results = fit(data, tmp_path / "run", model="tiny:colours", space={"image_size": 16, "probe": True})
+    assert "on 51 images, each held out in turn" in thawtune.export(results, tmp_path / "model")
+
+
+def test_a_tuned_refit_on_far_more_images_than_its_trial_takes_no_temperature_from_it(data, tmp_path):
+    space = {"image_size": 16, "train_epochs": 8, "lr": 0.05, "batch_size": 8, "train_limit": 24}
+    results = fit(data, tmp_path / "run", model="tiny:blind", space=space, search={"trials": 1})
+    assert results.best_trial.role != "probe"
+    assert "not calibrated, as it has trained on far more images" in thawtune.export(
+        results, tmp_path / "model"
+    )
+
+
+def test_evaluate_knows_the_sample_of_validation_images_that_a_refit_has_trained_on(data, tmp_path):
+    results = fit(
+        {"path": data, "val_limit": 9},
+        tmp_path,
+        model="tiny:colours",
+        space={"image_size": 16, "probe": True},
+    )
+    assert "has trained on 9 of these 18 images" in results.best_model().evaluate(data)["notes"][0]
+
+
+def test_on_wide_strips_the_first_probes_choose_a_fit_that_keeps_the_evidence(tmp_path):
+    strips = write_strips(tmp_path / "strips")
+    space = {"image_size": [16, 24], "train_epochs": 2}
+    results = fit(strips, tmp_path / "run", model="tiny:colours", space=space, search={"trials": 1})
+    first = {trial.config["fit"]: trial for trial in results.trials[:3]}
+    assert first["crop"].best_value < 0.8 and first["pad"].best_value == first["stretch"].best_value == 1
+    chosen = min(first, key=lambda fit: first[fit].best.metrics["val_loss"])
+    assert {trial.config["fit"] for trial in results.trials[3:]} == {chosen}
+    thawtune.export(results, tmp_path / "model")
+    assert accuracy(thawtune.load_model(tmp_path / "model", trust_code=True), strips) == 1
+    again = thawtune.run(tmp_path / "run/sweep.yaml", tmp_path / "again", quiet=True)
+    assert again.sweep.data.fit == results.best_config["fit"]
+
+
+def test_a_dataset_keeps_enough_pixels_for_the_largest_size_and_its_own_class_names(tmp_path):
+    class LikeHuggingFaces(list):
+        features = MappingProxyType({"label": SimpleNamespace(names=["rose", "daisy"])})
+
+    dataset = LikeHuggingFaces({"image": scene(n, (500, 460)), "label": n % 2} for n in range(6))
+    results = fit(dataset, tmp_path, "1ms", model="tiny:colours", space={"probe": True})
+    stored = stored_listing(results.folder.files).entries[0].read()
+    assert (results.classes, Image.open(io.BytesIO(stored)).height) == (["rose", "daisy"], 2 * 224)
+
+
+def test_on_a_beton_pack_it_tries_no_size_above_the_packed_one(data, tmp_path):
+    pytest.importorskip("ffcv")
+    assert (
+        main(["pack", str(data), f"--to={tmp_path}/pack", "--format=ffcv", "--set=data.image_size=80"]) == 0
+    )
+    values = {"model": "tiny:colours", "modules": TINY["modules"]}
+    prepared = prepare(*api.resolve_fit(tmp_path / "pack", values, {"time_budget": 60}), Means("cpu", 1, 1))
+    assert list(prepared.models) == ["tiny:colours@64", "tiny:colours@80"]

@@ -152,3 +152,20 @@ class Colours(nn.Module):
 
 def colours(config, num_classes):
     return Colours(num_classes)
+
+
+def unbiased(config, num_classes):
+    model = Network(num_classes)
+    model.fc = nn.Linear(model.fc.in_features, num_classes, bias=False)
+    return model
+
+
+class Cramped(Network):
+    def forward(self, x):
+        if len(x) > 5:
+            raise torch.OutOfMemoryError("out of memory")
+        return super().forward(x)
+
+
+def cramped(config, num_classes):
+    return Cramped(num_classes)

@@ -97,3 +97,22 @@ def test_workers_that_never_start_end_the_sweep_with_the_cause(images, tmp_path)
     done = ran(tmp_path, sys.executable, "-c", IMPATIENT)
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert "Error: No trial has run for" in done.stderr and "a broken site" in done.stderr
+
+
+SLOW_WORKERS = """
+import sys, time
+if any("default_worker.py" in word for word in sys.orig_argv):
+    end = time.monotonic() + 15
+    while time.monotonic() < end:
+        pass
+"""
+
+
+def test_workers_that_are_only_slow_to_start_are_waited_for_without_an_alarm(images, tmp_path, monkeypatch):
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text(SLOW_WORKERS)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    sweep_file(tmp_path, settings(images, epochs=1))
+    late = "from thawtune.search.tune import warming\nwarming._first_workers = lambda sweep: 0\n"
+    done = ran(tmp_path, sys.executable, "-c", late + IMPATIENT)
+    assert done.returncode == 0 and "starts no worker" not in done.stderr and "still starting" in done.stderr

@@ -21,6 +21,7 @@ from thawtune.trainables.data.listing import Entry
 from thawtune.trainables.data.pictures import View
 from thawtune.trainables.data.shards import fetch_samples
 
+THUMBNAIL_SIDE = 32  # as `alignment` takes them
 _FARTHEST = 0.1  # between two images that follow each other in a group
 _GAP = 4.0  # times that, to the nearest image outside it
 _NOISE = 0.012  # distances below this count as equal
@@ -42,9 +43,9 @@ def similar_images(entries: Sequence[Entry], reader: str, decoding: Decoding) ->
     images = digest([entry.digest for entry in entries], decoding)
     memo = f"likeness-{digest(images, labels, _METHOD)}"
     if (groups := recall(memo)) is None:
-        from thawtune.trainables.data.alignment import SIDE, closest_pairs
+        from thawtune.trainables.data.alignment import closest_pairs
 
-        thumbnails = _thumbnails(entries, reader, View(SIDE, "stretch", decoding=decoding), images)
+        thumbnails = _thumbnails(entries, reader, View(THUMBNAIL_SIDE, "stretch", decoding=decoding), images)
         groups = groups_by_likeness(*closest_pairs(thumbnails), labels)
         remember(memo, groups)
     return list(groups)

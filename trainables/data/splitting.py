@@ -38,7 +38,8 @@ def make_splits(entries: list[Entry], listing: Listing, data: Data, seed: int, d
             notes = grouped + notes
         if leaking and data.keep_split:
             notes.append(
-                f"data.keep_split: {leaking:,} images have a relative in another split, which flatters scores."
+                f"The split is kept as given, though {leaking:,} images have a relative in another split. "
+                "That flatters the scores."
             )
         elif leaking:
             notes += leaks.describe()

@@ -79,7 +79,18 @@ def test_what_it_names_in_any_source_can_be_excluded(root, tmp_path, kind):
             pytest.importorskip("ffcv")
         data = {"path": str(tmp_path / "pack")}
         assert (
-            main(["pack", str(root), "--to", data["path"], "--format", kind, "--set", "data.image_size=32"])
+            main(
+                [
+                    "pack",
+                    str(root),
+                    "--to",
+                    data["path"],
+                    "--format",
+                    kind,
+                    "--set=data.image_size=32",
+                    "--set=data.keep_split=true",
+                ]
+            )
             == 0
         )
     data["image_size"] = 32
@@ -88,6 +99,29 @@ def test_what_it_names_in_any_source_can_be_excluded(root, tmp_path, kind):
     assert Path(values["page"]).read_text().count("data:image/jpeg") == len(values["suspect_labels"]) + 2
     left = list_data(thawtune.Data(**data, exclude=values["csv"])).entries
     assert len(left) == 181 - 1 - sum(one["likely"] for one in values["suspect_labels"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kept"),
+    [
+        ("train/green", "val/=blue", "train/green"),
+        ("train/=blue", "train/green", "train/green"),
+        ("val/green", "train/=blue", "val/green"),
+        ("train/=blue", "val/=blue", "val/=blue"),
+    ],
+)
+def test_of_two_copies_the_csv_keeps_exactly_one_with_the_better_label(root, tmp_path, first, second, kept):
+    images = shutil.copytree(root, tmp_path / "images")
+    green = images / "train/green/005.png"
+    for place in (first, second):
+        shutil.copy(green, images / place / "twin.png")
+    green.unlink()
+    listed = thawtune.audit(images, tmp_path / "audit", **QUICK)["csv"]
+    with open(listed, newline="") as file:
+        paths = [row["path"] for row in csv.DictReader(file)]
+    left = list_data(thawtune.Data(path=images, exclude=listed)).entries
+    assert [entry.name for entry in left if "twin" in entry.name] == [f"{images}/{kept}/twin.png"]
+    assert len(paths) == len(set(paths))
 
 
 @pytest.mark.parametrize("target", ["audit", "train/green/audit", "."])

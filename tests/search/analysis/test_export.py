@@ -36,7 +36,7 @@ print(json.dumps([model.eval()(images).softmax(1).amax(1).tolist(), "thawtune" i
 PREDICT = """
 import sys
 from thawtune.cli import main
-assert main(["predict", *sys.argv[1:], "--json"]) == 0
+assert main(["predict", *sys.argv[1:], "--json", "--trust-code"]) == 0
 assert not {"ray", "composer"} & set(sys.modules)
 """
 
@@ -82,7 +82,10 @@ def test_the_exported_sweep_file_reruns_the_winner(results, tmp_path):
 @pytest.mark.parametrize("kind", ["soup", "swa"])
 def test_an_average_never_validates_below_the_winner_and_says_what_went_in(results, images, tmp_path, kind):
     said = thawtune.export(results, tmp_path, **{kind: True})
-    origin, model = json.loads((tmp_path / "model.json").read_text())["origin"], thawtune.load_model(tmp_path)
+    origin, model = (
+        json.loads((tmp_path / "model.json").read_text())["origin"],
+        thawtune.load_model(tmp_path, trust_code=True),
+    )
     paths = sorted((images / "val").rglob("*.png"))
     labels = torch.tensor([model.classes.index(path.parent.name) for path in paths])
     loss = torch.nn.functional.cross_entropy(
@@ -114,7 +117,7 @@ def test_any_trial_with_weights_is_exported_and_trains_again(results, images, tm
     worst = results.top(9)[-1]
     assert main(["export", results.folder.location, "--to", str(tmp_path), "--trial", str(worst.trial)]) == 0
     assert f"Exported trial {worst.trial} at epoch {worst.best_epoch}" in capsys.readouterr().out
-    loss = thawtune.load_model(tmp_path).evaluate(images)["uncalibrated_loss"]
+    loss = thawtune.load_model(tmp_path, trust_code=True).evaluate(images)["uncalibrated_loss"]
     assert loss == pytest.approx(worst.best_value, abs=5e-3) != results.best_trial.best_value
     assert thawtune.run(tmp_path / "sweep.yaml", tmp_path / "again", quiet=True)[0].values == worst.values
 

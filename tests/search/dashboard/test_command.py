@@ -55,6 +55,15 @@ def addresses(results, tmp_path_factory):
             socket.create_connection(("127.0.0.1", urlsplit(address).port))
 
 
+def at(address, path):
+    """Another path of the same server, with the token."""
+    return address.replace("/?", f"/{path}?")
+
+
+def bare(address):
+    return address.partition("?")[0]
+
+
 def visit_until(browser, address, *words):
     browser.visit(address)
     wait_for(lambda: all(word in browser.execute_script(EVERY_TEXT) for word in words), seconds=60)
@@ -68,11 +77,15 @@ def test_the_page_is_the_report_with_links_and_fetches_only_from_its_server(
     report = browser.texts("main")
     browser.visit(page)
     wait_for(lambda: browser.texts("main") == report and report, seconds=30)
-    assert [link.get_attribute("href") for link in browser.find_elements("css selector", "nav a")] == tools
+    assert [link.get_attribute("href") for link in browser.find_elements("css selector", "nav a")] == list(
+        map(bare, tools)
+    )
     fetched = browser.execute_script(
         "return performance.getEntriesByType('resource').map(entry => entry.name)"
     )
-    assert fetched and all(name.startswith(page) for name in fetched) and browser.get_log("browser") == []
+    assert (
+        fetched and all(name.startswith(bare(page)) for name in fetched) and browser.get_log("browser") == []
+    )
 
 
 def test_all_three_keep_to_loopback_and_refuse_foreign_names(addresses):
@@ -85,17 +98,41 @@ def test_all_three_keep_to_loopback_and_refuse_foreign_names(addresses):
             with pytest.raises(HTTPError, match="403"):
                 urlopen(Request(address, headers={"Host": name}))
     with pytest.raises(HTTPError, match="405"):
-        urlopen(Request(f"{addresses[0]}news", b"{}"))
+        urlopen(Request(at(addresses[0], "news"), b"{}"))
     with pytest.raises(HTTPError, match="404"):
-        urlopen(f"{addresses[0]}sweep.json")
+        urlopen(at(addresses[0], "sweep.json"))
+
+
+def test_all_three_answer_only_with_the_token(addresses):
+    token = addresses[0].partition("?token=")[2]
+    assert len(token) >= 32
+    for address, path in zip(addresses, ("news", "data/runs", "api/studies/0"), strict=True):
+        for wrong in ("", "?token=", f"?token={token[:-1]}", "?token=%C3%A9"):
+            for place in ("", path):
+                with pytest.raises(HTTPError, match="403"):
+                    urlopen(bare(address) + place + wrong)
+        assert (
+            urlopen(Request(bare(address) + path, headers={"Authorization": f"token {token}"})).status == 200
+        )
+
+
+def test_the_printed_address_of_the_page_also_opens_the_tools_that_it_links_to(addresses, browser):
+    browser.execute_cdp_cmd("Network.clearBrowserCookies", {})
+    visit_until(browser, bare(addresses[2]), "with its token")
+    browser.visit(addresses[0])
+    wait_for(lambda: browser.texts("nav a"), seconds=30)
+    visit_until(
+        browser, browser.find_elements("css selector", "nav a")[1].get_attribute("href"), "Best Trial"
+    )
+    browser.get_log("browser")  # the refusal
 
 
 def test_optuna_has_our_numbers_scores_and_winner_and_offers_no_change(results, addresses, browser):
     optuna = addresses[2]
     for path, method in (("rename", "POST"), ("note", "PUT"), ("0/note", "PUT"), ("", "DELETE")):
         with pytest.raises(HTTPError, match="405"):
-            urlopen(Request(f"{optuna}api/studies/0/{path}", b"{}", method=method))
-    study = json.load(urlopen(f"{optuna}api/studies/0"))
+            urlopen(Request(at(optuna, f"api/studies/0/{path}"), b"{}", method=method))
+    study = json.load(urlopen(at(optuna, "api/studies/0")))
     assert [(t["number"], t["values"]) for t in study["trials"]] == [
         (t.trial, [t.best_value]) for t in results.trials
     ]
@@ -104,7 +141,7 @@ def test_optuna_has_our_numbers_scores_and_winner_and_offers_no_change(results, 
         ("dashboard/studies/0/trials", ["Trial 8", "Pruned"], ["Edit", "RateReview"]),
         ("dashboard", ["MINIMIZE"], ["DriveFileRenameOutline", "Delete", "AddBox"]),
     ):
-        visit_until(browser, optuna + path, *words)
+        visit_until(browser, at(optuna, path), *words)
         assert not [icon for icon in icons if browser.one(f"[data-testid={icon}Icon]").is_displayed()]
 
 
@@ -112,7 +149,7 @@ def test_tensorboard_has_each_trials_best_score_under_its_number(results, addres
     board = addresses[1]
     assert any(trial.best_value != trial.last_value for trial in results.trials)
     query = {"allowedStatuses": ["STATUS_UNKNOWN"], "startIndex": 0, "sliceSize": 99}
-    address, as_text = f"{board}data/plugin/hparams/session_groups", {"Content-Type": "text/plain"}
+    address, as_text = at(board, "data/plugin/hparams/session_groups"), {"Content-Type": "text/plain"}
     groups = json.load(urlopen(Request(address, json.dumps(query).encode(), as_text)))
     scores = {
         int(group["name"][:3]): metric["value"]
@@ -122,7 +159,7 @@ def test_tensorboard_has_each_trials_best_score_under_its_number(results, addres
     }
     assert scores == pytest.approx({trial.trial: trial.best_value for trial in results.trials})
     visit_until(browser, f"{board}#timeseries", "001_full_fine-tuning", "val_loss", "Clear all pins")
-    visit_until(browser, f"{board}?tab#hparams", "head_epoch", "000_classifier_only", "best_val_loss")
+    visit_until(browser, f"{board}&tab#hparams", "head_epoch", "000_classifier_only", "best_val_loss")
 
 
 def test_a_folder_that_can_hold_no_sweep_and_a_taken_port_are_refused(images, results, capsys):
@@ -153,7 +190,7 @@ def test_it_follows_a_sweep_from_before_its_start_through_stops_to_a_kill(images
             speed = thawtune.load(out).folder.trial(1).history[0].images_per_second
             assert f"{speed:,.0f} images/s" in browser.one("#running-1").text
             assert browser.one("#state").text == "running" and "1 of 4" in browser.one("#top").text
-            assert len(json.load(urlopen(f"{board}data/runs"))) == 2
+            assert len(json.load(urlopen(at(board, "data/runs")))) == 2
 
             Select(browser.one("#choose-metric")).select_by_value("val_loss")
             browser.execute_script("arguments[0].scrollIntoView()", plot := browser.one("#curves-chart"))
@@ -198,7 +235,7 @@ def test_it_follows_a_sweep_from_before_its_start_through_stops_to_a_kill(images
             assert not browser.texts("#running") and browser.texts("#row-3 .state") == ["interrupted"]
             best = json.loads(finished(thawtune_process("best", out, "--json")))
             assert browser.texts("#top dd")[:2] == [f"{best['value']:.4f}", f"trial {best['trial']}"]
-            assert len(json.load(urlopen(f"{board}data/runs"))) == 4
+            assert len(json.load(urlopen(at(board, "data/runs")))) == 4
             wait_for(lambda: browser.texts("#confusions figure"), seconds=30)
             assert browser.get_log("browser") == []
         browser.shows("#trouble", "does not answer")

@@ -85,4 +85,4 @@ def test_images_are_left_out_when_asked_or_changed_or_gone(images, tmp_path):
     shutil.rmtree(data)
     gone = parts_of(thawtune.report(run))["images"]
     assert changed["by_id"] == gone["by_id"] == {}
-    assert "has changed since" in changed["note"] and "does not exist" in gone["note"]
+    assert "has changed since" in changed["note"] and "is gone" in gone["note"]

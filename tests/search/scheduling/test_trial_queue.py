@@ -30,10 +30,8 @@ def test_a_resume_does_not_draw_the_left_out_keys_afresh(images, tmp_path):
 
 
 def test_a_large_grid_compiles_only_its_first_batch_before_it_starts(images, tmp_path, monkeypatch):
-    compiled, compile_plan = [], preparation.compile_plan
-    monkeypatch.setattr(
-        preparation, "compile_plan", lambda *given: compiled.append(1) or compile_plan(*given)
-    )
+    compiled, plan_for = [], preparation.plan_for
+    monkeypatch.setattr(preparation, "plan_for", lambda *given: compiled.append(1) or plan_for(*given))
     space = {"lr": [n / 1e4 for n in range(1, 1001)], "weight_decay": [n / 100 for n in range(100)]}
     results = thawtune.run(settings(images, space, epochs=1, search={"trials": 2}), tmp_path, quiet=True)
     assert (len(results.trials), len(compiled)) == (2, grid.BATCH)

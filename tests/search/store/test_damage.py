@@ -146,7 +146,7 @@ def test_weights_that_are_still_there_are_not_replaced_by_others(images, tmp_pat
 
 def test_runners_up_whose_weights_are_computed_again_do_not_see_the_test_split(images, tmp_path):
     values = settings(images, {"lr": [0.01, 0.02, 0.03]})
-    values["data"]["test"] = str(images / "val")
+    values["data"] |= {"test": str(images / "val"), "keep_split": True}
     first = thawtune.run(values, tmp_path, quiet=True)
     lose(tmp_path, "checkpoints")
     again = thawtune.resume(tmp_path, quiet=True)

@@ -14,6 +14,7 @@ from thawtune.trainables.runtime.worker import Worker
 OTHER_VALUES = {
     "model": "tiny:wide",
     "image_size": 24,
+    "fit": "pad",
     "train_limit": 10,
     "probe": True,
     "augment": "strong",

@@ -46,7 +46,7 @@ def outcomes(results):
 
 
 def test_a_stopped_sweep_keeps_its_epoch_leaves_the_test_split_and_resumes(images, tmp_path, stop_during):
-    values = settings(images, RATES, data={"test": str(images / "val")})
+    values = settings(images, RATES, data={"test": str(images / "val"), "keep_split": True})
     answers = stop_during(at(1, 1))
     stopped = thawtune.run(values, tmp_path / "run", quiet=True)
     assert answers == ["The sweep stops after its current epochs."]

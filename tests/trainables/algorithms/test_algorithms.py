@@ -4,8 +4,10 @@ import pytest
 import tiny
 import torch
 from composer import Callback, Trainer
+from composer.core import Precision
 from composer.models import ComposerClassifier
 from composer.optim import CosineAnnealingWithWarmupScheduler
+from composer.trainer._scaler import ClosureGradScaler
 from torch.utils.data import DataLoader, TensorDataset
 from trials import differing, snapshot
 
@@ -109,3 +111,30 @@ def test_the_no_op_model_runs_the_loop_and_changes_nothing():
     state, log = fit([NoOpModel()])
     assert not differing(log.weights[-1], log.start)
     assert int(state.timestamp.sample) == 128
+
+
+@pytest.mark.parametrize("closures", [False, True])
+def test_epochs_with_nothing_trainable_pass_under_a_gradient_scaler(closures):
+    model, log = ComposerClassifier(tiny.Network(3), 3), Log()
+    start = snapshot(model.module)
+    optimizer = torch.optim.AdamW(model.parameters(), 0.01)
+    trainer = Trainer(
+        model=model,
+        optimizers=optimizer,
+        train_dataloader=DataLoader(TensorDataset(torch.randn(8, 3, 16, 16), torch.arange(8) % 3), 4),
+        algorithms=[GradualUnfreezing(unfreeze_layers_initial=0)],
+        callbacks=[log],
+        device="cpu",
+        progress_bar=False,
+    )
+    # As on a GPU, where fp16 is Composer's default.
+    trainer.state.precision = Precision.AMP_FP16
+    trainer.state.scaler = (ClosureGradScaler if closures else torch.GradScaler)("cpu", init_scale=2.0)
+    trainer._use_closures = lambda: closures
+    trainer.fit(duration="2ep")
+    trainer.close()
+    assert [differing(weights, start) for weights in log.weights] == [set(), {"fc.weight", "fc.bias"}]
+    assert (
+        len(optimizer.param_groups[0]["params"]) == len(list(model.parameters()))
+        and len(optimizer.state) == 2
+    )

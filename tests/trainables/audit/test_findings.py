@@ -45,7 +45,10 @@ def pictures(count):
 
 def pairs(pixels, features, rank=None):
     rank = np.zeros(len(pixels)) if rank is None else rank
-    return {copy[:2] for copy in duplicates.find_duplicates(features, duplicates.outlines(pixels), rank)}
+    return {
+        copy[:2]
+        for copy in duplicates.find_duplicates(features, duplicates.outlines(pixels), lambda groups: rank)
+    }
 
 
 @pytest.mark.parametrize("leaf", [4096, 64])

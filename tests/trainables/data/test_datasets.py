@@ -28,7 +28,9 @@ def test_torchvisions_data_sets_are_read_by_name(tmp_path):
     raw.mkdir(parents=True)
     for part, count in (("train", 50), ("t10k", 10)):
         labels = np.arange(count, dtype=np.uint8) % 10
-        grey = np.repeat(labels * 20 + (part == "train"), 28 * 28).astype(np.uint8)
+        grey = np.repeat(labels * 20 + (part == "train") * (1 + np.arange(count) // 10), 28 * 28).astype(
+            np.uint8
+        )
         (raw / f"{part}-images-idx3-ubyte").write_bytes(
             struct.pack(">4I", 2051, count, 28, 28) + grey.tobytes()
         )

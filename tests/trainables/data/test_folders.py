@@ -81,11 +81,13 @@ def test_unreadable_files_are_named_and_skipped_up_to_a_share(images, tmp_path):
         catalog_of(tmp_path)
 
 
-def test_the_same_image_on_both_sides_gets_a_warning(images, tmp_path):
+def test_the_same_image_on_both_sides_is_not_trained_on(images, tmp_path):
     shutil.copytree(images, tmp_path, dirs_exist_ok=True)
     shutil.copy(tmp_path / "train/red/000.png", tmp_path / "val/red/copy.png")
-    (warning,) = catalog_of(tmp_path).warnings
-    assert "identical" in warning and "copy.png" in warning
+    catalog = catalog_of(tmp_path)
+    grouped, left_out = catalog.warnings
+    assert "2 identical files" in grouped and "train/red/000.png" in left_out
+    assert [len(split) for split in catalog.splits.values()] == [32, 19]
 
 
 @pytest.mark.parametrize(

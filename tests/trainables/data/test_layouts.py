@@ -16,6 +16,7 @@ from layouts import WRITERS, put
 from samples import picture
 
 from thawtune import Data, InputError
+from thawtune.spaces.reading import Rules
 from thawtune.trainables.data.sources import list_data
 
 Sample = namedtuple("Sample", "name label split content")
@@ -141,7 +142,7 @@ def test_photos_of_masks_are_no_masks(tmp_path):
 def test_an_older_run_folders_data_is_read_as_it_was(tmp_path):
     for kind in ("images", "masks"):
         filed(tmp_path, "fold_{half}/{label}/" + kind + "/{n}.png")
-    entries = list_data(Data(path=tmp_path), literal=True).entries
+    entries = list_data(Data(path=tmp_path), Rules.V1).entries
     assert (len(entries), {entry.label for entry in entries}) == (24, {"fold_0", "fold_1"})
 
 

@@ -34,7 +34,7 @@ def write_scans(root, scale, dtype):
 )
 def test_deep_images_share_one_scale_that_fills_the_range(tmp_path, scale, dtype, levels):
     catalog = catalog_of(write_scans(tmp_path, scale, dtype))
-    assert catalog.levels == levels
+    assert catalog.decoding.levels == levels
     assert pixels(catalog, "val").max(axis=(1, 2, 3)).tolist() == pytest.approx([255, 128], abs=1)
 
 
@@ -44,7 +44,7 @@ def test_a_hot_pixel_does_not_darken_the_rest(tmp_path):
         scan = np.array(Image.open(path))
         scan[0, 0] = 65535
         Image.fromarray(scan).save(path)
-    assert catalog_of(tmp_path).levels == (0, 4095)
+    assert catalog_of(tmp_path).decoding.levels == (0, 4095)
 
 
 def test_a_dataset_and_shards_get_the_scale_of_the_folder(tmp_path):
@@ -63,6 +63,9 @@ def test_almost_black_images_get_a_warning(tmp_path):
 def test_an_export_has_the_scale_whatever_one_image_holds(tmp_path):
     scans = write_scans(tmp_path / "scans", lambda x: x * 4095, np.uint16)
     thawtune.export(thawtune.run(settings(scans, epochs=1), tmp_path / "run", quiet=True), tmp_path / "model")
-    model, grey = thawtune.load_model(tmp_path / "model"), np.rint(RAMP * 0.5 * 255).astype(np.uint8)
+    model, grey = (
+        thawtune.load_model(tmp_path / "model", trust_code=True),
+        np.rint(RAMP * 0.5 * 255).astype(np.uint8),
+    )
     for scan in (scans / "dim/0.tif", Image.open(scans / "dim/0.tif")):
         assert (model.preprocess(scan) - model.preprocess(Image.fromarray(grey))).abs().max() < 0.02

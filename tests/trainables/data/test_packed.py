@@ -46,7 +46,7 @@ def beton(images, tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-@pytest.mark.parametrize("fit", ["crop", "pad"])
+@pytest.mark.parametrize("fit", ["crop", "pad", "stretch"])
 def test_a_pack_gives_the_same_classes_split_and_ids(tmp_path, kind, fit):
     # FFCV resizes training images twice and crops up to half a pixel aside. Two samples differ by some 45.
     source = write_folder(tmp_path / "source", 10)
@@ -70,7 +70,7 @@ def test_training_from_a_pack_repeats_restores_and_scores_like_the_folder(images
     whole = rig.train()
     checkpoints = [report.checkpoint for report, _ in whole]
     assert not differing(rig.train(checkpoints[:1])[-1][1], whole[-1][1])
-    plain = Rig(images, tmp_path, space, data={"test": str(images / "val")})
+    plain = Rig(images, tmp_path, space, data={"test": str(images / "val"), "keep_split": True})
     object.__setattr__(plain.job, "folder", rig.folder)
     scored = plain.begin(checkpoints, purpose="score").step().metrics
     assert scored["test_loss"] == pytest.approx(whole[-1][0].metrics["val_loss"], abs=1e-5)

@@ -17,4 +17,4 @@ def exported(results, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(exported):
-    return thawtune.load_model(exported)
+    return thawtune.load_model(exported, trust_code=True)

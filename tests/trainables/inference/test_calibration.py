@@ -34,6 +34,28 @@ def test_a_model_without_mistakes_is_not_made_certain():
     assert scores.confidence(2, temperature) == pytest.approx(0.99, abs=1e-4)
 
 
+def test_a_model_that_is_calibrated_is_seldom_given_a_temperature_by_chance():
+    scores, _ = drawn(10_000, 5, 1.0)
+    temperatures = [
+        calibration.safe_temperature(scores.take(part), 5) for part in np.split(np.arange(10_000), 100)
+    ]
+    assert temperatures.count(1.0) >= 93
+
+
+@pytest.mark.parametrize("temperature", [0.5, 0.8, 1.25, 2.0])
+@pytest.mark.parametrize("drift", [-0.15, 0.15])
+def test_a_temperature_that_allows_for_drift_does_no_harm_to_the_model_that_drifted(temperature, drift):
+    found = calibration.safe_temperature(drawn(20_000, 5, temperature)[0].take(np.arange(1000)), 5, 0.15)
+    other, _ = drawn(20_000, 5, temperature * np.exp(drift))
+    before, after = (calibration.calibration_error(other.confidence(5, t), other.right) for t in (1.0, found))
+    assert after <= before + 0.005
+
+
+def test_a_threshold_is_called_an_estimate():
+    sentence = calibration.find_threshold(np.full(99, 0.9), np.ones(99, bool), 0.95).sentence
+    assert "an estimated 95%" in sentence and "at least" not in sentence
+
+
 def test_the_calibration_error_is_that_of_torchmetrics():
     scores, _ = drawn(500, 5, 2.0)
     confidence = scores.confidence(5).clip(max=1 - 1e-6)

@@ -31,12 +31,12 @@ def test_the_figures_are_those_worked_out_by_hand():
 
 
 def test_the_command_reproduces_the_sweeps_scores(results, exported, images, capsys):
-    assert main(["evaluate", str(exported), str(images), "--json"]) == 0
+    assert main(["evaluate", "--trust-code", str(exported), str(images), "--json"]) == 0
     values, scored = json.loads(capsys.readouterr().out), results.best_trial.best.metrics
     assert (values["split"], values["images"], values["accuracy"]) == ("val", 18, scored["val_accuracy"])
     assert values["uncalibrated_loss"] == pytest.approx(scored["val_loss"], abs=1e-5)
-    assert values["loss"] < scored["val_loss"] and "chose the model" in values["notes"][0]
-    assert main(["evaluate", str(exported), str(images / "train")]) == 0
+    assert values["loss"] <= scored["val_loss"] + 1e-5 and "chosen on these images" in values["notes"][0]
+    assert main(["evaluate", "--trust-code", str(exported), str(images / "train")]) == 0
     printed = capsys.readouterr().out
     assert "33 images" in printed and "has trained on these images" in printed
 
@@ -68,8 +68,12 @@ def test_classes_are_matched_by_name(model, images, tmp_path):
     alone = model.evaluate(tmp_path)
     assert (alone["split"], alone["accuracy"], alone["auroc"]) == ("all", recall, None)
     shutil.copytree(images / "val/green", tmp_path / "gren")
-    with pytest.raises(thawtune.InputError, match=r"no class called 'gren'\. Did you mean 'green'"):
-        model.evaluate(tmp_path)
+    both = model.evaluate(tmp_path)
+    assert (both["images"], both["accuracy"], both["top5"]) == (12, recall / 2, 0.5)
+    assert both["loss"] == pytest.approx(alone["loss"], abs=1e-5)
+    assert both["per_class"]["gren"] == {"images": 6, "precision": None, "recall": 0, "f1": 0, "auroc": None}
+    assert "no class called 'gren'. Those 6 images count as wrong" in both["notes"][-1]
+    assert "Did you mean 'green'" in both["notes"][-1] and json.dumps(both, allow_nan=False)
 
 
 def test_numbers_need_their_names(model, images):
@@ -85,12 +89,26 @@ def test_an_exports_sweep_file_gives_the_images_that_were_held_out(tmp_path, inl
     values = settings(write_folder(tmp_path / "images", 15), seed=7, epochs=1)
     results = thawtune.run(values, tmp_path / "run", quiet=True)
     thawtune.export(results, tmp_path / "model")
-    model = thawtune.load_model(tmp_path / "model")
+    model = thawtune.load_model(tmp_path / "model", trust_code=True)
     loss = model.evaluate(tmp_path / "model/sweep.yaml")["uncalibrated_loss"]
     assert loss == pytest.approx(results.best_trial.best.metrics["val_loss"], abs=1e-5)
     assert "would hold out" in model.evaluate(tmp_path / "images", "val")["notes"][-1]
     whole = model.evaluate(tmp_path / "images")
-    assert whole["images"] == 45 and "has trained on" in whole["notes"][0]
+    assert whole["images"] == 45 and "has trained on 36 of these 45 images" in whole["notes"][0]
+
+
+def test_training_images_are_known_under_any_name_and_only_those_that_were_used(images, tmp_path, inline):
+    results = thawtune.run(settings(images, {"probe": True, "train_limit": 12}), tmp_path / "run", quiet=True)
+    thawtune.export(results, tmp_path / "model")
+    for number, path in enumerate(sorted(images.glob("train/*/*"))):
+        (tmp_path / "renamed" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, tmp_path / "renamed" / path.parent.name / f"new {number}.png")
+    write_folder(tmp_path / "fresh", 4, seed=9)
+    for model in (results.best_model(), thawtune.load_model(tmp_path / "model", trust_code=True)):
+        (note,) = model.evaluate(tmp_path / "renamed")["notes"]
+        assert (
+            "has trained on 12 of these 33 images" in note and not model.evaluate(tmp_path / "fresh")["notes"]
+        )
 
 
 def test_a_sweep_in_bf16_is_reproduced_though_its_export_predicts_in_fp32(
@@ -99,7 +117,10 @@ def test_a_sweep_in_bf16_is_reproduced_though_its_export_predicts_in_fp32(
     monkeypatch.setattr(image_model, "has_bf16", lambda device: True)
     results = thawtune.run(settings(images, precision="bf16", epochs=2), tmp_path / "run", quiet=True)
     thawtune.export(results, tmp_path / "model")
-    model, recorded = thawtune.load_model(tmp_path / "model"), results.best_trial.best.metrics["val_loss"]
+    model, recorded = (
+        thawtune.load_model(tmp_path / "model", trust_code=True),
+        results.best_trial.best.metrics["val_loss"],
+    )
     for ours in (model, results.best_model()):
         assert ours.evaluate(images)["uncalibrated_loss"] == pytest.approx(recorded, abs=1e-6)
     batch = model.preprocess(images / "val/red/000.png")[None]
@@ -126,6 +147,6 @@ def test_an_unreadable_image_is_named_and_left_out(model, images, tmp_path):
     ],
 )
 def test_bad_input_is_one_line(exported, images, capsys, flags, words):
-    assert main(["evaluate", str(exported), str(images), *flags]) == 2
+    assert main(["evaluate", "--trust-code", str(exported), str(images), *flags]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line

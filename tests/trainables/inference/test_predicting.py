@@ -71,16 +71,49 @@ def test_an_endless_source_is_streamed(model, images):
     assert next(drawn) <= 500 + 2 * 64
 
 
-def test_unreadable_files_are_named_and_skipped(model, exported, images, tmp_path, capsys):
+def test_an_unreadable_file_keeps_its_row_with_the_error(model, exported, images, tmp_path, capsys):
     root = shutil.copytree(images / "val/red", tmp_path / "photos")
+    whole = model.predict(root)
+    (root / "000.png").write_text("no picture")
     (root / "002.png").write_text("no picture")
     os.mkfifo(root / "pipe.png")
-    with pytest.warns(UserWarning, match=r"Skipping .*(002|pipe)\.png"):
-        assert len(model.predict(root)) == 5
-    assert main(["predict", str(exported), str(root), "gone.jpg"]) == 0
+    with pytest.warns(UserWarning, match=r"Cannot read .*(000|002|pipe)\.png"):
+        rows = model.predict(root)
+    assert [row["path"] for row in rows] == sorted(map(str, root.iterdir()))
+    assert [rows[place] for place in (1, 3, 4, 5)] == [pytest.approx(whole[place]) for place in (1, 3, 4, 5)]
+    assert rows[6] == {
+        "path": f"{root}/pipe.png",
+        "label": None,
+        "probability": None,
+        "error": "not a regular file",
+    }
+    command = ["predict", "--trust-code", str(exported), str(root), "gone.jpg"]
+    assert main(command) == 0
     out, err = capsys.readouterr()
-    assert len(out.splitlines()) == 5 and all(name in err for name in ("002.png", "pipe.png", "gone.jpg"))
-    assert main(["predict", str(exported), str(root / "002.png"), "--csv", str(tmp_path / "out.csv")]) == 2
+    assert ["error: " in line for line in out.splitlines()] == [True, False, True, *[False] * 3, True, True]
+    assert all(name in err for name in ("002.png", "pipe.png", "gone.jpg"))
+    assert main([*command, "--top", "2", "--csv", str(root / "all.csv")]) == 0
+    with open(root / "all.csv", newline="") as file:
+        *_, good, _, gone = csv.DictReader(file)
+    assert (gone["path"], gone["label"], gone["error"], good["error"]) == (
+        "gone.jpg",
+        "",
+        "No such file or directory",
+        "",
+    )
+    assert (
+        main(
+            [
+                "predict",
+                "--trust-code",
+                str(exported),
+                str(root / "002.png"),
+                "--csv",
+                str(tmp_path / "out.csv"),
+            ]
+        )
+        == 2
+    )
     assert os.listdir(tmp_path) == ["photos"]
 
 
@@ -89,21 +122,27 @@ def test_the_csv_has_the_top_classes_and_keeps_text_as_text(exported, images, tm
     names = ["=1+1.png", 'a,"b"\n.png']
     for name in names:
         shutil.copy(images / "val/red/000.png", name)
-    assert main(["predict", str(exported), *names, "--csv", "out.csv", "--top", "9", "--json"]) == 0
+    assert (
+        main(["predict", "--trust-code", str(exported), *names, "--csv", "out.csv", "--top", "9", "--json"])
+        == 0
+    )
     with open("out.csv", newline="") as file:
         rows, (printed, _) = list(csv.DictReader(file)), json.loads(capsys.readouterr().out)
     assert [row["path"] for row in rows] == ["'=1+1.png", names[1]]
     assert [rows[0][f"label{rank}"] for rank in ("", "_2", "_3")] == [one["label"] for one in printed["top"]]
     shares = [float(rows[0][f"probability{rank}"]) for rank in ("", "_2", "_3")]
     assert shares == sorted(shares, reverse=True) and sum(shares) == pytest.approx(1, abs=1e-5)
-    assert len(rows[0]) == 7 and main(["predict", str(exported), names[0], "--csv", "out.csv"]) == 0
+    assert (
+        len(rows[0]) == 8
+        and main(["predict", "--trust-code", str(exported), names[0], "--csv", "out.csv"]) == 0
+    )
 
 
 def test_the_csv_replaces_no_labels_image_or_record(results, exported, images, tmp_path, capsys):
     (tmp_path / "labels.csv").write_text("path,label\r\na.png,red\r\n")
     image = shutil.copy(images / "val/red/000.png", tmp_path)
     for target in (tmp_path / "labels.csv", image, results.folder.files / "results.csv", tmp_path):
-        assert main(["predict", str(exported), image, "--csv", str(target)]) == 2
+        assert main(["predict", "--trust-code", str(exported), image, "--csv", str(target)]) == 2
         assert capsys.readouterr().err.startswith("Error: --csv: ")
 
 

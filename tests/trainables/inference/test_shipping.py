@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import odd_images
 import pytest
 import safetensors.torch
 import tiny
@@ -18,6 +19,8 @@ from PIL import Image
 from samples import picture, settings, write_folder
 
 import thawtune
+from thawtune.cli import main
+from thawtune.trainables.inference import calibration
 from thawtune.trainables.models.licences import licence_of
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -35,7 +38,15 @@ def awkward(tmp_path_factory):
     (exif := Image.Exif())[274] = 6
     picture(1, rng, (70, 41)).save(root / "turned.jpg", exif=exif)
     picture(2, rng, (9, 14)).convert("L").save(root / "small.png")
+    for name, (content, _) in odd_images.CASES.items():
+        (root / name).write_bytes(content)
     return sorted(map(str, root.iterdir()))
+
+
+@pytest.fixture(autouse=True)
+def _with_a_temperature(monkeypatch):
+    """So few images would not justify one."""
+    monkeypatch.setattr(calibration, "safe_temperature", lambda *arguments: 0.7)
 
 
 def shipped(images, folder, space=None, onnx=True, **changes):
@@ -51,7 +62,8 @@ def scripts(folder):
 def assert_as_predicted(printed, folder, paths):
     rows = [line.split("\t") for line in printed.splitlines()]
     assert [{"path": path, "label": label, "probability": float(share)} for path, label, share in rows] == [
-        pytest.approx(prediction, abs=1e-4) for prediction in thawtune.load_model(folder).predict(paths)
+        pytest.approx(prediction, abs=1e-4)
+        for prediction in thawtune.load_model(folder, trust_code=True).predict(paths)
     ]
 
 
@@ -74,6 +86,7 @@ def check_scripts(monkeypatch, capsys):
 def source(name, folder):
     configs = {
         "hf vit": lambda: transformers.ViTConfig(**VIT, intermediate_size=32),
+        "hf bgr": lambda: transformers.Dinov2Config(**VIT),
         "hf dinov2": lambda: transformers.Dinov2Config(**VIT),
         "hf resnet": lambda: transformers.ResNetConfig(
             embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1]
@@ -82,9 +95,8 @@ def source(name, folder):
     if name not in configs:
         return {"model": name} | ({} if ":" in name else {"weights": "none"})
     transformers.AutoModelForImageClassification.from_config(configs[name]()).save_pretrained(folder)
-    (
-        transformers.ViTImageProcessor if name == "hf vit" else transformers.BitImageProcessor
-    )().save_pretrained(folder)
+    processors = {"hf vit": transformers.ViTImageProcessor, "hf bgr": transformers.PPLCNetImageProcessor}
+    processors.get(name, transformers.BitImageProcessor)().save_pretrained(folder)
     (folder / "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
     return {"model": str(folder)}
 
@@ -96,6 +108,7 @@ def source(name, folder):
         ("test_vit", "square"),
         ("hf vit", "crop"),
         ("hf dinov2", "crop"),
+        ("hf bgr", "stretch"),
         ("hf resnet", "pad"),
         ("torchvision/shufflenet_v2_x0_5", "crop"),
         ("tiny:wide", "crop"),
@@ -106,7 +119,7 @@ def test_the_cards_scripts_give_what_predict_gives(images, awkward, tmp_path, ch
     space, data = {"head_epoch": 0, "head_init": "random"}, {"image_size": 48, "fit": fit}
     folder, said = shipped(images, tmp_path, space, data=data, **source(name, tmp_path / "source"))
     assert check_scripts(folder, awkward) == 2
-    card, model = (folder / "README.md").read_text(), thawtune.load_model(folder)
+    card, model = (folder / "README.md").read_text(), thawtune.load_model(folder, trust_code=True)
     assert model.card.temperature != 1 and "calibration error from" in said
     assert ("needs your code" in card) == ("needs your code" in said) == name.startswith("tiny:")
     assert ("`cc-by-nc-4.0`" in card) == name.startswith("hf") and str(tmp_path) not in card
@@ -128,7 +141,10 @@ def test_the_scripts_run_without_thawtune_and_the_onnx_one_without_torch_or_the_
 
     import onnxruntime
 
-    session, model = onnxruntime.InferenceSession(folder / "model.onnx"), thawtune.load_model(folder)
+    session, model = (
+        onnxruntime.InferenceSession(folder / "model.onnx"),
+        thawtune.load_model(folder, trust_code=True),
+    )
     assert session.get_outputs()[0].shape == ["batch", 3]
     assert json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["image_size"] == 16
     batch = torch.randn(7, 3, 16, 16)
@@ -143,17 +159,55 @@ def test_deep_images_keep_their_scale_and_class_names_stay_text(tmp_path, check_
         Image.fromarray(np.asarray(Image.open(path).convert("L"), np.uint16) * 16).save(path)
     folder, _ = shipped(root, tmp_path, onnx=False)
     assert "Classes: ```` ```<b> ````, `a b`." in (folder / "README.md").read_text()
-    model, paths = thawtune.load_model(folder), sorted(map(str, root.glob("`*/*")))
+    model, paths = thawtune.load_model(folder, trust_code=True), sorted(map(str, root.glob("`*/*")))
     assert model.predict(np.asarray(Image.open(paths[0]), float))[0] == model.predict(paths[0])[0] | {
         "path": None
     }
     assert check_scripts(folder, paths) == 1
 
 
+def test_an_opened_image_gives_what_its_file_gives(images, awkward, tmp_path):
+    model = thawtune.run(settings(images, {"probe": True}), tmp_path, quiet=True).best_model()
+    for path in (path for path in awkward if not path.endswith("large.jpg")):
+        assert torch.equal(model.preprocess(Image.open(path)), model.preprocess(path)), path
+
+
+TRAP = """
+import pathlib, tiny
+pathlib.Path(__file__).with_suffix(".ran").touch()
+def network(config, classes):
+    return tiny.Network(classes)
+"""
+
+
+def test_only_trust_imports_the_code_that_an_export_or_a_run_folder_names(images, tmp_path, capsys):
+    (tmp_path / "trap.py").write_text(TRAP)
+    folder, _ = shipped(images, tmp_path, onnx=False, model="trap:network", modules=str(tmp_path))
+    (mark := tmp_path / "trap.ran").unlink()
+    del sys.modules["trap"]
+    run, model = str(tmp_path / "run"), str(folder)
+    for command in ("predict", "evaluate"):
+        assert main([command, model, str(images)]) == 2
+        assert "the module 'trap'" in (said := capsys.readouterr().err) and "--trust-code" in said
+    for command in (
+        ["status"],
+        ["best"],
+        ["errors"],
+        ["report"],
+        ["compare", run],
+        ["export", f"--to={model}2"],
+    ):
+        assert main([*command, run]) == 0
+    passed = thawtune.load_model(folder, model=tiny.network).predict(images)
+    assert not mark.exists()
+    assert thawtune.load_model(folder, trust_code=True).predict(images) == passed and mark.exists()
+    del sys.modules["trap"]
+
+
 def test_the_temperature_reaches_both_heads_of_a_distilled_model(images, tmp_path):
     named = {"model": "deit_tiny_distilled_patch16_224", "weights": "none", "data": {"image_size": 16}}
     folder, _ = shipped(images, tmp_path, {"unfreeze_layers_max": 1}, onnx=False, **named)
-    model, batch = thawtune.load_model(folder), torch.randn(2, 3, 16, 16)
+    model, batch = thawtune.load_model(folder, trust_code=True), torch.randn(2, 3, 16, 16)
     trained = thawtune.load(tmp_path / "run").best_model()(batch)
     assert model.card.temperature != 1 and torch.allclose(
         model(batch) * model.card.temperature, trained, atol=1e-4

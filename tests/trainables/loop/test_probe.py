@@ -16,7 +16,7 @@ def test_the_solver_agrees_with_scikit_learn(monkeypatch):
     generator = torch.Generator().manual_seed(0)
     labels = torch.arange(90) // 30
     features = 50 + 7 * (torch.randn(90, 6, generator=generator) + torch.eye(3, 6)[labels])
-    weight, bias, _ = solving.solve(features, labels, torch.ones(3))
+    weight, bias, _ = solving.Solver(features, labels, torch.ones(3)).solve()
     scale = (features - features.mean(0)).square().sum(1).mean().sqrt()
     scaled = ((features - features.mean(0)) / scale).numpy()
     expected = LogisticRegression(C=1 / 0.2, tol=1e-8).fit(scaled, labels).predict_proba(scaled)
@@ -24,8 +24,44 @@ def test_the_solver_agrees_with_scikit_learn(monkeypatch):
 
 
 def test_one_image_of_each_class_is_enough():
-    weight, bias, _ = solving.solve(torch.eye(3), torch.arange(3), torch.ones(3))
+    weight, bias, _ = solving.Solver(torch.eye(3), torch.arange(3), torch.ones(3)).solve()
     assert (weight.T + bias).argmax(1).tolist() == [0, 1, 2]
+
+
+def test_a_classifier_without_a_bias_is_solved_without_one():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(90) // 30
+    features = 50 + 7 * torch.randn(90, 6, generator=generator) + 40 * torch.eye(3, 6)[labels]
+    features += torch.tensor([200.0, 0, -30, 0, 0, 0])  # which a weight that counts on a bias cannot bear
+    weight, bias, loss = solving.Solver(features, labels, torch.ones(3), has_bias=False).solve()
+    assert not bias.any() and (features @ weight.T).argmax(1).tolist() == labels.tolist()
+    assert float(torch.nn.functional.cross_entropy(features @ weight.T, labels)) == pytest.approx(
+        loss, abs=1e-4
+    )
+
+
+def test_a_probe_of_a_model_without_a_bias_scores_as_one_with(images, tmp_path):
+    plain, unbiased = (
+        Rig(images, tmp_path, {"probe": True}, model=f"tiny:{name}").begin().step()
+        for name in ("network", "unbiased")
+    )
+    assert unbiased.metrics["val_loss"] == pytest.approx(plain.metrics["val_loss"], abs=0.1)
+
+
+def test_copies_are_held_out_together_so_they_do_not_make_a_probe_sure_of_arbitrary_labels():
+    features = torch.randn(40, 60, generator=torch.Generator().manual_seed(0)).repeat_interleave(3, 0)
+    labels, groups = torch.arange(120) // 60, [str(row // 3) for row in range(120)]
+    solver = solving.Solver(features, labels, torch.ones(2), groups)
+    right = torch.cat([logits.argmax(1) == labels[rows] for rows, logits in solver.out_of_fold()])
+    assert len(right) == 120 and right.float().mean() < 0.7
+    assert solver.penalty > solving.Solver(features, labels, torch.ones(2)).penalty
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_probe_keeps_to_the_microbatch_that_running_out_of_memory_has_left_it(images, tmp_path, cache):
+    rig = Rig(images, tmp_path, {"probe": True}, model="tiny:cramped", cache=cache)
+    assert rig.begin().attempt().kind == "memory"
+    assert rig.begin(microbatch=4).step().metrics["val_accuracy"] > 0.5
 
 
 def test_a_probe_changes_the_classifier_alone_and_needs_no_cache(images, tmp_path):

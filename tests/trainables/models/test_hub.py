@@ -2,18 +2,23 @@
 
 import json
 import shutil
+import socket
+from pathlib import Path
 
 import pytest
 import timm
 import torch
 import transformers
+from huggingface_hub import constants
 from PIL import Image
 from samples import settings, skip_unless_downloaded, write_folder
+from servers import free_port
 from trials import Rig
 
 import thawtune
 from thawtune import api
 from thawtune.search.setup.preparation import prepare
+from thawtune.trainables.models import hub
 
 pytestmark = pytest.mark.usefixtures("inline")
 SMALL = {
@@ -89,9 +94,26 @@ def test_cached_output_trains_as_images_do(images, tmp_path, kind):
 
 def test_the_starting_network_has_the_folders_weights(images, tmp_path):
     source = saved("dinov2", tmp_path / "source")
-    ours = prepare(*api.resolve(settings(images, model=source))).networks[source]
-    theirs, pixels = transformers.AutoModel.from_pretrained(source), torch.randn(1, 3, 16, 16)
-    assert torch.equal(ours.dinov2(pixels).last_hidden_state, theirs(pixels).last_hidden_state)
+    ours = prepare(*api.resolve(settings(images, model=source, data={"image_size": 32}))).networks[source]
+    theirs, pixels = transformers.AutoModel.from_pretrained(source), torch.randn(1, 3, 32, 32)
+    assert torch.equal(ours.eval().dinov2(pixels).last_hidden_state, theirs(pixels).last_hidden_state)
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "vit"])
+def test_position_embeddings_are_resampled_once_with_antialiasing_and_exported(images, tmp_path, kind):
+    source = saved(kind, tmp_path / "source")
+    native = transformers.AutoModel.from_pretrained(source).embeddings.position_embeddings.detach()
+    grid = native[:, 1:].reshape(1, 4, 4, -1).permute(0, 3, 1, 2)
+    values = settings(images, {"probe": True, "image_size": [16, 24]}, model=source)
+    results = thawtune.run(values, tmp_path / "run", quiet=True)
+    for trial in results.trials:
+        side = trial.config["image_size"] // 8
+        patches = torch.nn.functional.interpolate(grid, side, mode="bicubic", antialias=True)
+        thawtune.export(results, folder := tmp_path / f"model {side}", trial=trial.trial)
+        exported = transformers.AutoModel.from_pretrained(folder).embeddings.position_embeddings
+        assert torch.allclose(exported, torch.cat([native[:, :1], patches.flatten(2).mT], 1), atol=1e-7)
+    sizes = sorted(path.stat().st_size for path in (tmp_path / "run/inputs").glob("*.safetensors"))
+    assert len(sizes) == 3 and 10 * sizes[1] < sizes[2]  # the other weights are stored once
 
 
 def test_a_relative_folder_is_found_beside_the_sweep_file(images, tmp_path):
@@ -137,3 +159,55 @@ def test_a_downloaded_model_serves_by_its_name(tmp_path, name):
 def test_an_unknown_repository_is_refused_by_name(images):
     with pytest.raises(thawtune.InputError, match="nobody/nothing is no folder with a readable config"):
         prepare(*api.resolve(settings(images, model="nobody/nothing")))
+
+
+@pytest.fixture
+def hub_at(tmp_path, monkeypatch):
+    """Points the hub's client, with an empty cache, at a port of this machine."""
+
+    def point(port):
+        address = f"http://127.0.0.1:{port}"
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+    return point
+
+
+def test_a_hub_that_never_answers_is_asked_once_for_all_candidates(images, tmp_path, hub_at, monkeypatch):
+    monkeypatch.setattr(hub, "_ANSWER_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hub_at(silent.getsockname()[1])
+        with pytest.raises(thawtune.InputError, match="cannot be reached"):
+            thawtune.fit(images, tmp_path / "run", "10h")
+        silent.settimeout(0.1)
+        silent.accept()[0].close()
+        with pytest.raises(TimeoutError):
+            silent.accept()
+
+
+def cached_without_its_processor(folder):
+    repository, commit = folder / "models--someone--vit", "0" * 40
+    snapshot = Path(saved("vit", repository / "snapshots" / commit))
+    (snapshot / "preprocessor_config.json").unlink()
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    return repository / ".no_exist" / commit
+
+
+def test_a_processor_that_cannot_be_fetched_is_not_replaced_by_imagenets_figures(images, tmp_path, hub_at):
+    known_to_be_missing = cached_without_its_processor(tmp_path / "hub")
+    hub_at(free_port())
+    with pytest.raises(
+        thawtune.InputError, match=r"preprocessor_config\.json of someone/vit, .* cannot be fetched"
+    ):
+        prepare(*api.resolve(settings(images, model="someone/vit")))
+    known_to_be_missing.mkdir(parents=True)
+    for name in ("preprocessor_config.json", "processor_config.json"):
+        (known_to_be_missing / name).touch()
+    (warning,) = prepare(*api.resolve(settings(images, model="someone/vit"))).warnings
+    assert "has no preprocessor_config.json" in warning

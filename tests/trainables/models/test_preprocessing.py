@@ -9,13 +9,16 @@ import timm
 import torch
 import torchvision
 import transformers
+from PIL import Image
 from samples import picture, settings
+from scenes import scene
 from trials import Rig
 
 import thawtune
 from thawtune.search.analysis.results import model_card
 from thawtune.spaces.config import TrialConfig
 from thawtune.trainables.inference.image_model import ImageModel
+from thawtune.trainables.models import building
 from thawtune.trainables.runtime.context import WorkerContext
 
 SMALL = {
@@ -126,6 +129,71 @@ def test_transformers(processor, photos, tmp_path):
     pixels = own(first(photos), return_tensors="pt")["pixel_values"]
     rig = Rig(photos, tmp_path, model=str(source), cache=False, data={"image_size": 64})
     assert (assert_same_features(rig, theirs, pixels, photos) - pixels).abs().max() < 0.04
+
+
+PROCESSORS = {
+    "MobileViT": {"size": {"shortest_edge": 72}, "crop_size": 64},
+    "PPLCNet": {"resize_short": 73, "crop_size": 64},
+    "Perceiver": {"size": {"height": 64, "width": 64}, "crop_size": 73},
+    "Levit": {"size": {"shortest_edge": 64}, "crop_size": 64},
+    "Siglip": {"size": {"height": 64, "width": 64}},
+    "CLIP": {"size": {"shortest_edge": 64}, "crop_size": 64},
+    "Beit": {"size": {"height": 64, "width": 64}, "do_center_crop": False},
+    "PoolFormer": {"size": {"shortest_edge": 64}, "crop_size": 64},
+    "EfficientNet": {"size": {"height": 64, "width": 64}, "resample": 2},
+    "MobileNetV2": {"size": {"shortest_edge": 73}, "crop_size": 64},
+}
+
+
+def with_processor(family, folder, **changes):
+    processor = getattr(transformers, f"{family}ImageProcessor")(**PROCESSORS.get(family, {}) | changes)
+    for part in (transformers.ViTForImageClassification(transformers.ViTConfig(**SMALL)), processor):
+        part.save_pretrained(folder)
+    return processor
+
+
+@pytest.mark.usefixtures("inline")
+@pytest.mark.parametrize("family", PROCESSORS)
+def test_each_familys_input_is_that_of_its_own_processor_in_a_worker_and_in_an_export(
+    family, images, tmp_path
+):
+    picture = scene(0, (22, 16)).resize((220, 160), 3)
+    picture = Image.blend(picture, scene(1, (55, 44)).resize(picture.size, 3), 0.5)
+    theirs = with_processor(family, tmp_path / "source")(picture, return_tensors="pt")["pixel_values"][0]
+    values = settings(images, {"probe": True}, model=str(tmp_path / "source"), data={"image_size": 64})
+    results = thawtune.run(values, tmp_path / "run", quiet=True)
+    thawtune.export(results, tmp_path / "model")
+    model = thawtune.load_model(tmp_path / "model")
+    exported = transformers.AutoImageProcessor.from_pretrained(tmp_path / "model")
+    one_pixel = theirs.diff(dim=2).abs().mean()
+    for ours in (model.preprocess(picture), exported(picture, return_tensors="pt")["pixel_values"][0]):
+        assert (ours - theirs).abs().mean() < 0.8 * one_pixel
+    loss = model.evaluate(images)["uncalibrated_loss"]
+    assert loss == pytest.approx(results.best_trial.best.metrics["val_loss"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "why"),
+    [
+        ("Siglip2", {}, "its output is not a picture"),
+        ("MobileViT", {"size": {"shortest_edge": 48}}, "no resize and centre crop"),
+    ],
+)
+def test_an_input_that_we_cannot_match_is_refused(family, changes, why, images, tmp_path):
+    with_processor(family, tmp_path / "source", **changes)
+    with pytest.raises(thawtune.InputError, match=f"cannot prepare images as {family}.*{why}"):
+        Rig(images, tmp_path, model=str(tmp_path / "source"))
+
+
+def test_torchvisions_vit_gets_resampled_positions_at_another_size(monkeypatch):
+    def small(name, image_size):
+        return torchvision.models.VisionTransformer(image_size, 16, 1, 2, 8, 8)
+
+    state = small("", 64).state_dict()
+    monkeypatch.setattr(torchvision.models, "get_model", small)
+    monkeypatch.setattr(torchvision.models.ViT_B_16_Weights, "get_state_dict", lambda *a, **k: state)
+    ours = building.build("torchvision/vit_b_16", None, 2, 32, pretrained=True).encoder.pos_embedding
+    assert torch.equal(ours, timm.layers.resample_abs_pos_embed(state["encoder.pos_embedding"], [2, 2]))
 
 
 @pytest.mark.usefixtures("inline")
