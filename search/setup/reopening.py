@@ -11,7 +11,7 @@ from thawtune.search.store.records import SweepRecord
 from thawtune.search.store.run_folder import RunFolder, path_exists
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.data.catalog import Catalog, catalog_of_parts, checked_catalog, draft_catalog
+from thawtune.trainables.data.catalog import Catalog, catalog_of_partition, checked_catalog, draft_catalog
 from thawtune.trainables.data.datasets import stored_listing
 from thawtune.trainables.data.listing import Listing
 from thawtune.trainables.data.sources import list_data
@@ -42,7 +42,7 @@ def reopen_data(
     if parts is None:
         catalog = draft_catalog(listing, sweep.data, sweep.seed, record.decoding)
     else:
-        catalog = catalog_of_parts(parts, listing, sweep.data, record.decoding)
+        catalog = catalog_of_partition(parts, listing, sweep.data, record.decoding)
     counts = {name: len(split) for name, split in catalog.splits.items()}
     if decodes or counts != record.images:
         catalog = checked_catalog(catalog, listing, sweep.data, next(iter(record.models.values())))

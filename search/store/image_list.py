@@ -17,7 +17,7 @@ from thawtune.spaces.errors import DamagedFileError, some
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.listing import Entry, Listing
 from thawtune.trainables.data.split import limited_ids
-from thawtune.trainables.data.splitting import Parts
+from thawtune.trainables.data.splitting import Partition
 from thawtune.trainables.inference.seen_images import SeenImages, short_hashes
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.storage import Folder
@@ -88,7 +88,7 @@ class ImageList(NamedTuple):
     def used_for(self, use: str) -> list[ListedImage]:
         return [image for image in self.images if image.use == use and image.is_readable]
 
-    def parts(self, entries: Sequence[Entry], root: str | None) -> Parts | str:
+    def parts(self, entries: Sequence[Entry], root: str | None) -> Partition | str:
         """The entries as the sweep split them or, if they are other images, a phrase on what differs."""
         waiting: dict[tuple[str, str, str], dict[str, Entry]] = defaultdict(dict)  # by content, then by name
         for entry in entries:
@@ -104,7 +104,7 @@ class ImageList(NamedTuple):
             by_use[image.use].append(entry._replace(group=image.group))
         new = [name for twins in waiting.values() for name in twins]
         if not gone and not new:
-            return Parts(by_use["train"], by_use["val"], by_use["test"], by_use["unscored"], [])
+            return Partition(by_use["train"], by_use["val"], by_use["test"], by_use["unscored"], [])
         changed = set(gone) & set(new)
         kinds = {"added": set(new) - changed, "removed": set(gone) - changed, "changed": changed}
         return "; ".join(

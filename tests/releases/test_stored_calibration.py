@@ -26,10 +26,22 @@ def test_its_errors_are_listed_without_the_data():
     assert errors == [pytest.approx(expected) for expected in EXPECTED["errors"]] != []
 
 
-def test_its_export_and_a_new_one_predict_as_it_did():
+def probabilities(export):
+    predictions = thawtune.load_model(export, trust_code=True).predict(
+        RELEASE.with_name("0.1.2") / "images/val"
+    )
+    return [prediction["probability"] for prediction in predictions]
+
+
+def test_its_export_predicts_as_it_did():
+    assert probabilities("export") == pytest.approx(EXPECTED["probabilities"], abs=1e-4)
+
+
+def test_a_new_export_differs_only_by_the_temperature_that_12_images_do_not_bear_out():
     thawtune.export("run", "again")
-    for name in ("export", "again"):
-        predictions = thawtune.load_model(name, trust_code=True).predict(
-            RELEASE.with_name("0.1.2") / "images/val"
-        )
-        assert [p["probability"] for p in predictions] == pytest.approx(EXPECTED["probabilities"], abs=1e-4)
+    old, new = (Path(name, "model.json") for name in ("export", "again"))
+    card = json.loads(new.read_text())
+    assert card["temperature"] == 1
+    card["temperature"] = json.loads(old.read_text())["temperature"]
+    new.write_text(json.dumps(card))
+    assert probabilities("again") == pytest.approx(EXPECTED["probabilities"], abs=1e-4)

@@ -289,7 +289,7 @@ def test_on_wide_strips_the_first_probes_choose_a_fit_that_keeps_the_evidence(tm
     thawtune.export(results, tmp_path / "model")
     assert accuracy(thawtune.load_model(tmp_path / "model", trust_code=True), strips) == 1
     again = thawtune.run(tmp_path / "run/sweep.yaml", tmp_path / "again", quiet=True)
-    assert again.sweep.data.fit == results.best_config["fit"]
+    assert again.best_config["fit"] == results.best_config["fit"]
 
 
 def test_a_dataset_keeps_enough_pixels_for_the_largest_size_and_its_own_class_names(tmp_path):

@@ -21,7 +21,7 @@ from thawtune.trainables.data.pictures import View
 from thawtune.trainables.data.shapes import suited_fit
 from thawtune.trainables.data.shards import ShardReader
 from thawtune.trainables.data.split import Reader, Split
-from thawtune.trainables.data.splitting import TOO_FEW, Parts, make_splits
+from thawtune.trainables.data.splitting import TOO_FEW, Partition, make_splits
 from thawtune.trainables.models.info import ModelInfo
 
 MAX_CLASSES = 50_000
@@ -80,10 +80,10 @@ def draft_catalog(listing: Listing, data: Data, seed: int, decoding: Decoding | 
     index = {name: position for position, name in enumerate(_classes(listing, data))}
     entries = sorted(listing.entries, key=lambda e: (index[e.label], e.member, composed(e.location)))
     decoding = decoding or measure_decoding([e for e in entries if e.split == "train"], listing, data)
-    return catalog_of_parts(make_splits(entries, listing, data, seed, decoding), listing, data, decoding)
+    return catalog_of_partition(make_splits(entries, listing, data, seed, decoding), listing, data, decoding)
 
 
-def catalog_of_parts(parts: Parts, listing: Listing, data: Data, decoding: Decoding) -> Catalog:
+def catalog_of_partition(parts: Partition, listing: Listing, data: Data, decoding: Decoding) -> Catalog:
     """A draft, as from `draft_catalog`."""
     classes = _classes(listing, data)
     index = {name: position for position, name in enumerate(classes)}

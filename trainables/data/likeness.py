@@ -25,7 +25,8 @@ THUMBNAIL_SIDE = 32  # as `alignment` takes them
 _FARTHEST = 0.1  # between two images that follow each other in a group
 _GAP = 4.0  # times that, to the nearest image outside it
 _NOISE = 0.012  # distances below this count as equal
-_APART = 0.1  # the least distance from a large group to any other image
+_APART = 0.1  # With another image nearer than this, a group is in a crowd and may be one by chance.
+_RESAVED = 0.005  # between a picture and its resized or compressed copy, which count even in a crowd
 _MOST_OF_A_CLASS = 0.6
 _FEW = 10  # a larger group of mixed classes is a camera's view, not a recording of one thing
 _PURITY = 0.9
@@ -87,7 +88,9 @@ def groups_by_likeness(pairs: np.ndarray, distances: np.ndarray, labels: Sequenc
         is_tight = size > 1 and cluster.widest_link <= _FARTHEST
         if not is_tight or nearest_outside < _GAP * max(cluster.widest_link, _NOISE):
             return
-        if size > _FEW and (nearest_outside < _APART or max(cluster.labels.values()) < _PURITY * size):
+        if nearest_outside < _APART and (size > _FEW or cluster.widest_link > _RESAVED):
+            return
+        if size > _FEW and max(cluster.labels.values()) < _PURITY * size:
             return
         if all(
             count == 1 or count <= _MOST_OF_A_CLASS * totals[name] for name, count in cluster.labels.items()

@@ -15,7 +15,7 @@ from thawtune.trainables.data.relatives import with_groups
 TOO_FEW = "data.path: too few images to hold any out. A class needs two images or groups."
 
 
-class Parts(NamedTuple):
+class Partition(NamedTuple):
     train: list[Entry]
     val: list[Entry]
     test: list[Entry]
@@ -23,7 +23,9 @@ class Parts(NamedTuple):
     notes: list[str]
 
 
-def make_splits(entries: list[Entry], listing: Listing, data: Data, seed: int, decoding: Decoding) -> Parts:
+def make_splits(
+    entries: list[Entry], listing: Listing, data: Data, seed: int, decoding: Decoding
+) -> Partition:
     """Each part keeps the order of `entries`."""
     unscored: list[Entry] = []
     notes: list[str] = []
@@ -57,7 +59,7 @@ def make_splits(entries: list[Entry], listing: Listing, data: Data, seed: int, d
         raise InputError(" ".join([TOO_FEW, *notes]))
     if data.train_fraction < 1:
         train = stratified_part(train, data.train_fraction, seed)
-    return Parts(train, val, test, unscored, notes)
+    return Partition(train, val, test, unscored, notes)
 
 
 def _check_named_groups(entries: list[Entry]) -> None:

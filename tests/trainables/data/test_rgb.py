@@ -65,10 +65,11 @@ def test_a_deep_photo_is_turned_upright():
     (exif := Image.Exif())[274] = 6
     marked = saved(Image.new("RGB", (1, 1)), exif=exif)
     chunk = marked[marked.index(b"eXIf") - 4 : marked.index(b"IDAT") - 4]
-    deep = imagecodecs.png_encode(np.rot90(PHOTO).astype(np.uint16) * 257)
+    deep = imagecodecs.png_encode(np.rot90(PHOTO).astype(np.uint16, order="C") * 257)
     assert np.array_equal(seen(deep[:33] + chunk + deep[33:]), PHOTO)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")  # pytest drops our own filter
 def test_a_photo_of_over_200_megapixels_is_read_in_a_fraction_of_its_memory():
     content = saved(Image.new("L", (16_400, 12_300), 90), "JPEG")
     before = psutil.Process().memory_info().rss

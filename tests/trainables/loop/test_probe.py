@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from PIL import Image
 from records import trial_with
 from samples import write_folder
 from sklearn.linear_model import LogisticRegression
+from torch.nn import functional
 from trials import Rig
 
 from thawtune.search.scheduling.planner import flips_harm
@@ -40,12 +43,21 @@ def test_a_classifier_without_a_bias_is_solved_without_one():
     )
 
 
-def test_a_probe_of_a_model_without_a_bias_scores_as_one_with(images, tmp_path):
-    plain, unbiased = (
-        Rig(images, tmp_path, {"probe": True}, model=f"tiny:{name}").begin().step()
-        for name in ("network", "unbiased")
-    )
-    assert unbiased.metrics["val_loss"] == pytest.approx(plain.metrics["val_loss"], abs=0.1)
+def test_a_model_without_a_bias_is_probed(images, tmp_path):
+    metrics = Rig(images, tmp_path, {"probe": True}, model="tiny:unbiased").begin().step().metrics
+    assert metrics["val_loss"] < 0.9 * math.log(3)
+
+
+def test_without_a_bias_features_far_from_zero_are_solved_as_well_as_with_one():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(600) // 150
+    centres = torch.randn(4, 16, generator=generator) / 2 + 30 * torch.rand(16, generator=generator)
+    features = centres[labels] + torch.randn(600, 16, generator=generator)
+    train, val = slice(0, None, 2), slice(1, None, 2)
+    weight, bias, _ = solving.Solver(features[train], labels[train], torch.ones(4)).solve()
+    with_bias = functional.cross_entropy(features[val] @ weight.T + bias, labels[val])
+    weight, _, _ = solving.Solver(features[train], labels[train], torch.ones(4), has_bias=False).solve()
+    assert functional.cross_entropy(features[val] @ weight.T, labels[val]) < 1.1 * with_bias
 
 
 def test_copies_are_held_out_together_so_they_do_not_make_a_probe_sure_of_arbitrary_labels():
