@@ -1,11 +1,13 @@
 """Was the search worth it? Sets the best searched trial beside the standard recipes."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from thawtune.search.store.checkpoint_store import finalists
+from thawtune.search.store.image_list import stored_groups
 from thawtune.search.store.records import Goal, Trial
 from thawtune.spaces.errors import DamagedFileError
 from thawtune.trainables.inference.scores import METRICS, Scores
@@ -45,7 +47,28 @@ def checkpoint_scores(folder: Folder, checkpoint: str, part: Part) -> Scores | N
 
 def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
     """Of its best epoch."""
-    return checkpoint_scores(folder, trial.best.checkpoint, part)
+    scores = checkpoint_scores(folder, trial.best.checkpoint, part)
+    if scores is None or (groups := stored_groups(folder, part)) is None:
+        return scores
+    return replace(scores, groups=groups[scores.ids])
+
+
+def _resamplings(scores: Scores) -> tuple[Iterator[np.ndarray], float]:
+    """Draws of positions in `scores`, and the factor from their standard deviation to a 95% margin.
+
+    Relatives are drawn together: a hundred frames of two recordings tell little more than two images.
+    """
+    rng, size = np.random.default_rng(0), len(scores.ids)
+    if scores.groups is None:
+        return (rng.integers(size, size=size) for _ in range(_RESAMPLES)), _Z
+    from scipy.stats import t
+
+    numbers = np.unique(scores.groups, return_inverse=True)[1]
+    count = int(numbers.max()) + 1
+    times = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
+    draws = (np.repeat(np.arange(size), drawn[numbers]) for drawn in times)
+    freedom = max(1, count - 1)
+    return draws, float(t.ppf(0.975, freedom) * math.sqrt(count / freedom))
 
 
 def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = None) -> float | None:
@@ -53,10 +76,9 @@ def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = No
     if metric not in METRICS or scores is None or (rival is not None and len(rival.ids) != len(scores.ids)):
         return None
     scores, rival = replace(scores, ranked=None), rival and replace(rival, ranked=None)  # quicker to draw
-    rng, size = np.random.default_rng(0), len(scores.ids)
-    draws = (rng.integers(size, size=size) for _ in range(_RESAMPLES))
+    draws, factor = _resamplings(scores)
     values = [scores.take(d).metric(metric) - (rival.take(d).metric(metric) if rival else 0) for d in draws]
-    return _Z * float(np.std(values))
+    return factor * float(np.std(values))
 
 
 def _contenders(trials: Sequence[Trial], goal: Goal, folder: Folder) -> list[Contender]:

@@ -23,6 +23,7 @@ from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.storage import Folder
 
 _FILE = "inputs/images.json"
+_GROUPS_FILE = "inputs/groups.json"  # a small part of it, since every view of a score needs that
 
 
 class ListedImage(NamedTuple):
@@ -84,6 +85,16 @@ class ImageList(NamedTuple):
 
     def store(self, folder: Folder) -> None:
         folder.write(_FILE, json.dumps({"format": VERSIONS["image list"], "images": self.images}).encode())
+        groups = {use: numbers for use in ("val", "test") if (numbers := self._group_numbers(use))}
+        if groups:
+            folder.write(_GROUPS_FILE, json.dumps({"format": VERSIONS["image list"]} | groups).encode())
+
+    def _group_numbers(self, use: str) -> list[int] | None:
+        """By sample id. None where no two of these images are related."""
+        known: dict[str | int, int] = {}
+        images = self.used_for(use)
+        numbers = [known.setdefault(image.group or sample, len(known)) for sample, image in enumerate(images)]
+        return numbers if len(known) < len(images) else None
 
     def used_for(self, use: str) -> list[ListedImage]:
         return [image for image in self.images if image.use == use and image.is_readable]
@@ -110,6 +121,14 @@ class ImageList(NamedTuple):
         return "; ".join(
             f"{len(names):,} {kind} ({some(sorted(names), 3)})" for kind, names in kinds.items() if names
         )
+
+
+def stored_groups(folder: Folder, split: str) -> np.ndarray | None:
+    """By sample id, a number that relatives share. None if the split has no relatives."""
+    with contextlib.suppress(FileNotFoundError, DamagedFileError), if_damaged(DamagedFileError()):
+        numbers = read_json(folder, _GROUPS_FILE, "image list").get(split)
+        return None if numbers is None else np.array(numbers)
+    return None
 
 
 def stored_seen_images(folder: Folder, trial: Trial, refit: Refit | None) -> SeenImages | None:

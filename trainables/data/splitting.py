@@ -13,6 +13,7 @@ from thawtune.trainables.data.listing import Entry, Listing
 from thawtune.trainables.data.relatives import with_groups
 
 TOO_FEW = "data.path: too few images to hold any out. A class needs two images or groups."
+_ENOUGH_GROUPS = 10  # to validate on
 
 
 class Partition(NamedTuple):
@@ -57,9 +58,21 @@ def make_splits(
         val = stratified_part(val, most / len(val), seed)
     if not val:
         raise InputError(" ".join([TOO_FEW, *notes]))
+    if listing.rules >= Rules.V3:
+        notes += _on_few_groups(val)
     if data.train_fraction < 1:
         train = stratified_part(train, data.train_fraction, seed)
     return Partition(train, val, test, unscored, notes)
+
+
+def _on_few_groups(val: list[Entry]) -> list[str]:
+    count = len({entry.group or index for index, entry in enumerate(val)})
+    if count >= _ENOUGH_GROUPS or 2 * count > len(val):
+        return []
+    return [
+        f"The {len(val):,} validation images come from only {count} {'group' if count == 1 else 'groups'}, "
+        "so their score may be luck. More groups would help; more images of these would not."
+    ]
 
 
 def _check_named_groups(entries: list[Entry]) -> None:

@@ -1,6 +1,6 @@
 """What a model made of each image of a split, and the metrics that follow from it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import safetensors.numpy
@@ -11,6 +11,7 @@ from thawtune.trainables.io.storage import Folder
 
 # Whether a higher value is better.
 METRICS = {"accuracy": True, "top5": True, "balanced_accuracy": True, "macro_f1": True, "loss": False}
+_STORED = ("ids", "labels", "predicted", "in_top5", "loss", "ranked")
 _EXACT = 16  # of an image's highest logits. The others are pooled in as many groups.
 
 
@@ -31,6 +32,8 @@ class Scores:
     loss: np.ndarray
     # Its logits less the highest, in falling order and 32 at most. Version 1 has none.
     ranked: np.ndarray | None = None
+    # A number that an image shares with its relatives. The run folder has those, so they are not written.
+    groups: np.ndarray | None = None
 
     @classmethod
     def of(cls, ids: np.ndarray, labels: np.ndarray, logits: np.ndarray) -> "Scores":
@@ -47,7 +50,7 @@ class Scores:
 
     @classmethod
     def joined(cls, parts: "list[Scores]") -> "Scores":
-        whole = cls(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)))
+        whole = cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in _STORED})
         return whole.take(np.argsort(whole.ids))
 
     def take(self, positions: np.ndarray) -> "Scores":
@@ -91,7 +94,8 @@ class Scores:
 
     def write(self, folder: Folder, name: str) -> int:
         """Returns the size of the file."""
-        folder.write(name, content := safetensors.numpy.save(vars(self), {"format": str(VERSIONS["scores"])}))
+        arrays = {field: getattr(self, field) for field in _STORED}
+        folder.write(name, content := safetensors.numpy.save(arrays, {"format": str(VERSIONS["scores"])}))
         return len(content)
 
     @classmethod

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from records import GOAL, trial_with
 
-from thawtune.search.analysis.verdict import compare_with_recipes
+from thawtune.search.analysis.baseline import baseline_of
+from thawtune.search.analysis.verdict import compare_with_recipes, read_scores, sampling_error
+from thawtune.search.store.image_list import ImageList, ListedImage
 from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Folder
@@ -37,3 +39,19 @@ def test_the_verdict_names_a_recipe_that_failed_before_it_claims_anything(tmp_pa
     first, second, _ = compare_with_recipes(trials, GOAL, Folder(tmp_path)).sentences
     assert first == missing and "beats the best remaining recipe (plain)" in second
     assert compare_with_recipes([failed, searched], GOAL, Folder(tmp_path)).sentences == [missing]
+
+
+@pytest.mark.parametrize(("recordings", "is_beaten"), [(2, False), (50, True)])
+def test_frames_of_one_recording_count_as_one_piece_of_evidence(tmp_path, recordings, is_beaten):
+    folder, ids = Folder(tmp_path), np.arange(200)
+    labels, groups = ids // 100, ids * recordings // 200
+    images = [
+        ListedImage(f"{i}.jpg", str(i), str(labels[i]), "train", "val", str(groups[i]), True) for i in ids
+    ]
+    ImageList(images).store(folder)
+    predicted = np.where(ids < 20, 1, labels)
+    trial = trial_with(0, [0.9])
+    Scores.of(ids, labels, np.eye(2)[predicted]).write(folder, checkpoint_file(trial.best.checkpoint, "val"))
+    assert baseline_of(trial, ["a", "b"], folder).is_beaten == is_beaten
+    margin = sampling_error("accuracy", read_scores(folder, trial, "val"))
+    assert margin > 0.5 if recordings == 2 else margin == pytest.approx(2.01 * (0.09 / 49) ** 0.5, rel=0.1)

@@ -96,6 +96,7 @@ def test_frames_with_meaningless_names_stay_on_one_side(tmp_path):
             sources[str(save(image, tmp_path / "ab"[clip % 2] / f"{meaningless(clip, frame)}.jpg"))] = clip
     catalog = catalog_of(tmp_path)
     assert not crossing(catalog, sources) and counts(catalog) == {"train": 120, "val": 30}
+    assert "30 validation images come from only 2 groups" in catalog.split_notes[1]
 
 
 def test_copies_meet_where_not_every_pair_is_compared(monkeypatch):
@@ -201,7 +202,7 @@ def test_an_id_that_repeats_is_a_group_unless_the_user_says_otherwise(tmp_path, 
     sources = {str(tmp_path / f"{n}.png"): n // 6 for n in range(60)}
     catalog = catalog_of(table)
     assert not crossing(catalog, sources) and counts(catalog) == {"train": 48, "val": 12}
-    assert len(catalog.split_notes) == 1 and f"the same '{column}'" in catalog.split_notes[0]
+    assert len(catalog.split_notes) == 2 and f"the same '{column}'" in catalog.split_notes[0]
     assert crossing(catalog_of(table, group_field="none"), sources)
 
 
