@@ -1,7 +1,7 @@
 """Was the search worth it? Sets the best searched trial beside the standard recipes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from thawtune.search.store.checkpoint_store import finalists
 from thawtune.search.store.image_list import stored_groups
 from thawtune.search.store.records import Goal, Trial
 from thawtune.spaces.errors import DamagedFileError
+from thawtune.trainables.data.splitting import ENOUGH_GROUPS
 from thawtune.trainables.inference.scores import METRICS, Scores
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
 from thawtune.trainables.io.storage import Folder
@@ -53,32 +54,34 @@ def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
     return replace(scores, groups=groups[scores.ids])
 
 
-def _resamplings(scores: Scores) -> tuple[Iterator[np.ndarray], float]:
-    """Draws of positions in `scores`, and the factor from their standard deviation to a 95% margin.
-
-    Relatives are drawn together: a hundred frames of two recordings tell little more than two images.
-    """
-    rng, size = np.random.default_rng(0), len(scores.ids)
-    if scores.groups is None:
-        return (rng.integers(size, size=size) for _ in range(_RESAMPLES)), _Z
-    from scipy.stats import t
-
-    numbers = np.unique(scores.groups, return_inverse=True)[1]
-    count = int(numbers.max()) + 1
-    times = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
-    draws = (np.repeat(np.arange(size), drawn[numbers]) for drawn in times)
-    freedom = max(1, count - 1)
-    return draws, float(t.ppf(0.975, freedom) * math.sqrt(count / freedom))
-
-
 def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = None) -> float | None:
     """By resampling the images: of one model's metric, or of its lead over a rival on the same images."""
     if metric not in METRICS or scores is None or (rival is not None and len(rival.ids) != len(scores.ids)):
         return None
-    scores, rival = replace(scores, ranked=None), rival and replace(rival, ranked=None)  # quicker to draw
-    draws, factor = _resamplings(scores)
-    values = [scores.take(d).metric(metric) - (rival.take(d).metric(metric) if rival else 0) for d in draws]
-    return factor * float(np.std(values))
+    ours, theirs = replace(scores, ranked=None), rival and replace(rival, ranked=None)  # quicker to draw
+
+    def value(draw: np.ndarray) -> float:
+        return ours.take(draw).metric(metric) - (theirs.take(draw).metric(metric) if theirs else 0)
+
+    rng, size = np.random.default_rng(0), len(scores.ids)
+    margin = _Z * float(np.std([value(rng.integers(size, size=size)) for _ in range(_RESAMPLES)]))
+    if scores.groups is None:
+        return margin
+    margin = _margin_of_groups(value, scores.groups, margin)
+    return margin if metric == "loss" else min(1.0, margin)
+
+
+def _margin_of_groups(value: Callable[[np.ndarray], float], groups: np.ndarray, of_images: float) -> float:
+    """Relatives are drawn together: a hundred frames of two recordings tell little more than two images."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    count, rng = int(numbers.max()) + 1, np.random.default_rng(0)
+    values = []
+    for _ in range(_RESAMPLES):
+        times = np.bincount(rng.integers(count, size=count), minlength=count)
+        values.append(value(np.repeat(np.arange(len(groups)), times[numbers])))
+    # A few groups may agree by chance, so each of them counts as one image at most.
+    least = of_images * math.sqrt(len(groups) / count) if count < ENOUGH_GROUPS else of_images
+    return max(least, _Z * float(np.std(values)))
 
 
 def _contenders(trials: Sequence[Trial], goal: Goal, folder: Folder) -> list[Contender]:

@@ -7,6 +7,7 @@ by trying many poses and then by Lucas-Kanade steps, and what is left of their d
 import functools
 import itertools
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ SIDE = 32  # of a thumbnail
 _BY_LAYOUT, _BY_PALETTE = 4, 2  # candidates for each picture
 _LEAF, _TREES = 2048, 3
 _CHUNK = 512  # pictures or pairs at a time
+_MOST_THREADS = 16
 _POSE_POINTS = 8  # a side, at which a pose is tried
 _WORTH_REFINING = 0.7  # the correlation in the best pose
 _STEPS = 5
@@ -27,6 +29,18 @@ _LEAST_DETAIL = 0.5  # of 255. A flat picture matches nothing.
 
 def closest_pairs(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of row numbers, and their distances: 1 less the correlation of their aligned detail."""
+    # PyTorch's threads wait for each other in every small step, which takes several times as long while
+    # a sweep's workers are starting. So each of ours takes whole chunks.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+            return _closest_pairs(thumbnails, pool)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _closest_pairs(thumbnails: np.ndarray, pool: ThreadPoolExecutor) -> tuple[np.ndarray, np.ndarray]:
     chunks = [_pictures(thumbnails[start : start + _CHUNK]) for start in range(0, len(thumbnails), _CHUNK)]
     layouts = torch.cat([_layout(chunk) for chunk in chunks])
     palettes = torch.cat([_palette(chunk) for chunk in chunks])
@@ -36,11 +50,11 @@ def closest_pairs(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     successive = np.arange(len(thumbnails) - 1)[:, None] + [0, 1]
     pairs = np.concatenate([successive, *_nearest_by_layout(layouts), *_nearest_by_palette(palettes)])
     pairs = np.unique(np.sort(pairs, axis=1), axis=0)
-    distances = [
-        _distances(greys[some[:, 0]].float(), greys[some[:, 1]].float())
-        for some in torch.from_numpy(pairs).split(_CHUNK)
-    ]
-    return pairs, torch.cat(distances).numpy()
+    distances = pool.map(
+        lambda some: _distances(greys[some[:, 0]].float(), greys[some[:, 1]].float()),
+        torch.from_numpy(pairs).split(_CHUNK),
+    )
+    return pairs, torch.cat(list(distances)).numpy()
 
 
 def _pictures(thumbnails: np.ndarray) -> torch.Tensor:

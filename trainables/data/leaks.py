@@ -26,8 +26,13 @@ class Leaks(NamedTuple):
             if entries:
                 counts = Counter(entry.split for entry in entries)
                 counted = " and ".join(f"{count:,} {_WORDS[split]}" for split, count in counts.items())
+                what = (
+                    "image, a copy or relative"
+                    if len(entries) == 1
+                    else "images, which are copies or relatives"
+                )
                 notes.append(
-                    f"The given split leaks. {verb} {counted} images, which are copies or relatives of "
+                    f"The given split leaks. {verb} {counted} {what} of "
                     f"images {why}: {some((entry.short_name for entry in entries), 3)}. "
                     "`data.keep_split: true` keeps the split as it is."
                 )

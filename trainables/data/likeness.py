@@ -25,8 +25,9 @@ THUMBNAIL_SIDE = 32  # as `alignment` takes them
 _FARTHEST = 0.1  # between two images that follow each other in a group
 _GAP = 4.0  # times that, to the nearest image outside it
 _NOISE = 0.012  # distances below this count as equal
-_APART = 0.1  # With another image nearer than this, a group is in a crowd and may be one by chance.
-_RESAVED = 0.005  # between a picture and its resized or compressed copy, which count even in a crowd
+_APART = 0.1  # the least distance to any other image, for a group that might be one by chance
+_RESAVED = 0.005  # between a picture and its resized or compressed copy
+_NEARLY_ALL = 0.9  # of the pairs that were compared
 _MOST_OF_A_CLASS = 0.6
 _FEW = 10  # a larger group of mixed classes is a camera's view, not a recording of one thing
 _PURITY = 0.9
@@ -76,6 +77,8 @@ class _Cluster:
 def groups_by_likeness(pairs: np.ndarray, distances: np.ndarray, labels: Sequence[str]) -> list[list[int]]:
     """Single-linkage clustering. Of nested clusters that qualify, the largest is the group."""
     totals = Counter(labels)
+    near_pairs = np.count_nonzero(distances < _GAP * _FARTHEST)
+    are_all_alike = near_pairs > _NEARLY_ALL * len(distances)  # as from a fixed camera
     clusters: dict[int, _Cluster] = {}
 
     def cluster_of(image: int) -> _Cluster:
@@ -88,7 +91,8 @@ def groups_by_likeness(pairs: np.ndarray, distances: np.ndarray, labels: Sequenc
         is_tight = size > 1 and cluster.widest_link <= _FARTHEST
         if not is_tight or nearest_outside < _GAP * max(cluster.widest_link, _NOISE):
             return
-        if nearest_outside < _APART and (size > _FEW or cluster.widest_link > _RESAVED):
+        may_be_chance = size > _FEW or (are_all_alike and cluster.widest_link > _RESAVED)
+        if may_be_chance and nearest_outside < _APART:
             return
         if size > _FEW and max(cluster.labels.values()) < _PURITY * size:
             return

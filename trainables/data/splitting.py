@@ -13,7 +13,7 @@ from thawtune.trainables.data.listing import Entry, Listing
 from thawtune.trainables.data.relatives import with_groups
 
 TOO_FEW = "data.path: too few images to hold any out. A class needs two images or groups."
-_ENOUGH_GROUPS = 10  # to validate on
+ENOUGH_GROUPS = 10  # to validate on
 
 
 class Partition(NamedTuple):
@@ -67,7 +67,7 @@ def make_splits(
 
 def _on_few_groups(val: list[Entry]) -> list[str]:
     count = len({entry.group or index for index, entry in enumerate(val)})
-    if count >= _ENOUGH_GROUPS or 2 * count > len(val):
+    if count >= ENOUGH_GROUPS or 2 * count > len(val):
         return []
     return [
         f"The {len(val):,} validation images come from only {count} {'group' if count == 1 else 'groups'}, "

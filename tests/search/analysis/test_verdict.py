@@ -54,4 +54,4 @@ def test_frames_of_one_recording_count_as_one_piece_of_evidence(tmp_path, record
     Scores.of(ids, labels, np.eye(2)[predicted]).write(folder, checkpoint_file(trial.best.checkpoint, "val"))
     assert baseline_of(trial, ["a", "b"], folder).is_beaten == is_beaten
     margin = sampling_error("accuracy", read_scores(folder, trial, "val"))
-    assert margin > 0.5 if recordings == 2 else margin == pytest.approx(2.01 * (0.09 / 49) ** 0.5, rel=0.1)
+    assert margin == pytest.approx(1.96 * (0.9 * 0.1 / recordings) ** 0.5, rel=0.1)
