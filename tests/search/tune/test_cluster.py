@@ -97,8 +97,10 @@ def test_on_s3_the_server_goes_away_the_head_is_lost_and_a_new_cluster_resumes(i
         port = servers.free_port()
         process = thawtune_process("dashboard", out, "--tensorboard-port", port)
         try:
+            token = next(line.split("?token=")[1].split()[0] for line in process.stdout if "?token=" in line)
             assert any("Press Ctrl-C" in line for line in process.stdout)
-            wait_for(lambda: len(json.load(urlopen(f"http://127.0.0.1:{port}/data/runs"))) == 3, process)
+            address = f"http://127.0.0.1:{port}/data/runs?token={token}"
+            wait_for(lambda: len(json.load(urlopen(address))) == 3, process)
         finally:
             process.terminate()
             finished(process)
