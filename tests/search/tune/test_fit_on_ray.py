@@ -40,7 +40,7 @@ def test_a_fit_of_two_ranks_on_a_cluster_and_s3_survives_a_kill_in_its_refit(ima
         assert (after.state, after.trials, after.refit.images) == ("finished", before.trials, 51)
         assert {trial.role for trial in after.trials} == {"probe", "recipe", "searched"}
         thawtune.export(out, tmp_path / "model")
-    assert len(thawtune.load_model(tmp_path / "model").predict(images / "val")) == 18
+    assert len(thawtune.load_model(tmp_path / "model", trust_code=True).predict(images / "val")) == 18
 
 
 def test_a_trial_that_hangs_is_given_up_and_the_probe_wins(images, tmp_path):
