@@ -52,10 +52,14 @@ def sizes_for(model: str, pins: Space) -> list[int]:
 
 def largest_size(sweep: Sweep) -> int:
     """The largest image size that any trial of a sweep or a fit may have."""
-    space = sweep.full_space
     if sweep.search.is_fit:
-        return max(size for model in sweep.model_names for size in sizes_for(model, space))
-    return int(max(size or sweep.data.image_size for size in space.extremes("image_size")))
+        return max(size for model in sweep.model_names for size in sizes_for(model, sweep.full_space))
+    return largest_stated_size(sweep)
+
+
+def largest_stated_size(sweep: Sweep) -> int:
+    """The largest in the sweep's own settings. A fit may choose larger ones."""
+    return int(max(size or sweep.data.image_size for size in sweep.full_space.extremes("image_size")))
 
 
 def depth(layers: LayerMap, share: float) -> int:

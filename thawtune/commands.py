@@ -120,7 +120,7 @@ def best(arguments: Namespace) -> None:
         "config": searched.config | results.swept_config(searched),
     }
     values["baseline"] = baseline and dataclasses.asdict(baseline) | {"is_beaten": baseline.is_beaten}
-    values["notes"] = summary_text.cautions(results, trial)
+    values["notes"] = summary_text.cautions(results, baseline)
     values["metrics"] = trial.best.metrics | trial.test
     values |= {"rescored": trial.best.rescored} if trial.best.rescored else {}
     text = "\n".join([summary_text.best_text(results, whole=True), *summary_text.refit_lines(results)])

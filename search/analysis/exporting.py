@@ -168,10 +168,11 @@ def export_model(results: Results, to: Location, options: ExportOptions) -> str:
     layers = results.record.models[trial.full_config.backbone].layers
     weights = rescaled(chosen.weights, (layers.classifier, *layers.twins), card.divisor / card.temperature)
     calibration = _calibration_sentences(found, held_out)
-    warnings = cautions(results, trial)
+    baseline = results.baseline(trial.trial)
+    warnings = cautions(results, baseline)
     lines = [f"Exported {chosen.what} to {folder.location}: {chosen.score}", *warnings, *calibration]
     facts = _facts(results, trial, chosen) | {"onnx": options.onnx, "calibration": calibration}
-    facts["baseline"] = results.baseline(trial.trial)
+    facts["baseline"] = baseline
     files = {SWEEP_FILE: yaml_text(rerun_settings(results, trial)).encode(), README: readme(card, facts)}
     if options.onnx:
         model = ImageModel(card, weights, matched_factories(results.sweep, results.factories))

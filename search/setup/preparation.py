@@ -18,7 +18,7 @@ from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.domain import Choice
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory
-from thawtune.spaces.fit_space import largest_size
+from thawtune.spaces.fit_space import largest_size, largest_stated_size
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.section import plain_word
@@ -167,12 +167,10 @@ def prepare(
 
 def _listing(sweep: Sweep) -> Listing:
     """A pack or a stored Dataset has to serve every size and fit of the space."""
-    space = sweep.full_space
-    size = max(size or sweep.data.image_size for size in space.extremes("image_size"))
-    if sweep.data.dataset is not None:  # on a pack, a fit keeps to the sizes that it holds
-        size = largest_size(sweep)
+    # On a pack, a fit keeps to the sizes that it holds.
+    size = largest_stated_size(sweep) if sweep.data.dataset is None else largest_size(sweep)
     listing = list_data(sweep.data.model_copy(update={"image_size": size}))
-    for fit in filter(None, space.extremes("fit")):
+    for fit in filter(None, sweep.full_space.extremes("fit")):
         check_pack_serves(listing, size, fit)
     return listing
 

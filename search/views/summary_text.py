@@ -4,12 +4,16 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from thawtune.search.analysis.results import Results
 from thawtune.search.store.records import Trial
 from thawtune.search.views.table import settings_text, value_text
 from thawtune.spaces.units import duration_text, latency_text
 from thawtune.trainables.io.storage import is_remote
+
+if TYPE_CHECKING:
+    from thawtune.search.analysis.baseline import Baseline
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
@@ -70,9 +74,8 @@ def unfinished_lines(results: Results) -> list[str]:
     return []
 
 
-def cautions(results: Results, trial: Trial) -> list[str]:
-    """What to know before using a trial's model."""
-    baseline = results.baseline(trial.trial)
+def cautions(results: Results, baseline: "Baseline | None") -> list[str]:
+    """What to know before using the model that `baseline` was set beside."""
     return unfinished_lines(results) + ([baseline.sentence] if baseline and not baseline.is_beaten else [])
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,17 +12,9 @@ from samples import curves
 import thawtune
 from thawtune.cli import main
 
-pytestmark = pytest.mark.usefixtures("inline")
+pytestmark = pytest.mark.usefixtures("inline", "in_a_copy")
 RELEASE = Path(__file__).with_name("0.1.2")
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
-
-
-@pytest.fixture(autouse=True)
-def _in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
-    monkeypatch.syspath_prepend(tmp_path / "release")
-    yield
-    sys.modules.pop("small", None)
 
 
 def assert_predicts_as_released(model):

@@ -1,24 +1,18 @@
 """What 0.3.0 stored opens whole: a fit of a model of transformers', whose folder is gone, and its export."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 
 import thawtune
 
-pytestmark = pytest.mark.usefixtures("inline")
+pytestmark = pytest.mark.usefixtures("inline", "in_a_copy")
 RELEASE = Path(__file__).with_name("0.3.0")
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 PREDICTIONS = [
     p | {"probability": pytest.approx(p["probability"], abs=1e-5)} for p in EXPECTED["predictions"]
 ]
-
-
-@pytest.fixture(autouse=True)
-def _in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
 
 
 def test_a_fit_reads_as_it_did():

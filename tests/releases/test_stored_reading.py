@@ -4,7 +4,6 @@ import json
 import os
 import re
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,17 +11,9 @@ import pytest
 
 import thawtune
 
-pytestmark = pytest.mark.usefixtures("inline")
+pytestmark = pytest.mark.usefixtures("inline", "in_a_copy")
 RELEASE = Path(__file__).with_name("0.5.0")
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
-
-
-@pytest.fixture(autouse=True)
-def _in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
-    monkeypatch.syspath_prepend(tmp_path / "release")
-    yield
-    sys.modules.pop("small", None)
 
 
 def as_released(name):
