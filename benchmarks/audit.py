@@ -30,7 +30,8 @@ from thawtune.trainables.audit.features import describe
 from thawtune.trainables.audit.suspects import find_suspects
 from thawtune.trainables.data.sources import list_data
 
-PLANTED, COPIES = 45, 120
+PLANTED = 45
+COPIES = 120
 
 
 def scaled(image: Image.Image, factor: float) -> Image.Image:
@@ -51,19 +52,24 @@ ALTERATIONS = {
 def with_copies(task: Path, root: Path) -> dict[str, tuple[str, str]]:
     """Each copy's source and alteration."""
     copy_without_test(task, root)
-    paths, planted = sorted(root.glob("*/*/*")), {}
+    paths = sorted(root.glob("*/*/*"))
+    planted = {}
     for turn, place in enumerate(np.random.default_rng(1).permutation(len(paths))[:COPIES]):
-        source, kind = paths[place], list(ALTERATIONS)[turn % len(ALTERATIONS)]
-        copy, (alter, quality) = root / "val" / source.parent.name / f"copy-{turn}.jpg", ALTERATIONS[kind]
+        source = paths[place]
+        kind = list(ALTERATIONS)[turn % len(ALTERATIONS)]
+        copy = root / "val" / source.parent.name / f"copy-{turn}.jpg"
+        (alter, quality) = ALTERATIONS[kind]
         alter(Image.open(source).convert("RGB")).save(copy, quality=quality)
         planted[str(copy)] = str(source), kind
     return planted
 
 
 def label_figures(features: np.ndarray, truth: np.ndarray, seeds: int) -> dict[str, float]:
-    rounds, classes = [], truth.max() + 1
+    rounds = []
+    classes = truth.max() + 1
     for seed in range(100, 100 + seeds):
-        rng, labels = np.random.default_rng(seed), truth.copy()
+        rng = np.random.default_rng(seed)
+        labels = truth.copy()
         wrong = rng.choice(len(labels), PLANTED, replace=False)
         labels[wrong] = (labels[wrong] + rng.integers(1, classes, PLANTED)) % classes
         suspects = find_suspects(features, labels)
@@ -83,12 +89,14 @@ def label_figures(features: np.ndarray, truth: np.ndarray, seeds: int) -> dict[s
 
 
 def measure(task: Path, root: Path, seeds: int) -> dict[str, object]:
-    planted, began = with_copies(task, root), time.monotonic()
+    planted = with_copies(task, root)
+    began = time.monotonic()
     sweep = thawtune.Sweep(data={"path": root, "image_size": 168}, model="facebook/dinov2-small", cache=False)
     _, features, outlines = describe(sweep, os.getcwd(), listing := list_data(sweep.data), None)
     names = [entry.name for entry in listing.entries]
     are_copies = np.isin(names, list(planted))
-    copies, seconds = find_duplicates(features, outlines, lambda groups: are_copies), time.monotonic() - began
+    copies = find_duplicates(features, outlines, lambda groups: are_copies)
+    seconds = time.monotonic() - began
     original = {names[copy.image]: names[copy.original] for copy in copies}
     found = Counter(
         kind for copy, (source, kind) in planted.items() if original.get(copy) == original.get(source, source)

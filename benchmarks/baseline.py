@@ -60,12 +60,14 @@ def new_model(sweep, classes, expert):
 
     # Where a CPU has to emulate bf16, an expert leaves it off: it would be slower than fp32.
     bf16 = expert and not sweep["resources"]["gpus"] and gains_by_bf16("cpu")
-    name, pretrained = sweep["model"], sweep.get("weights") != "none"
+    name = sweep["model"]
+    pretrained = sweep.get("weights") != "none"
 
     class Model(ComposerClassifier):
         def __init__(self):
             super().__init__(timm.create_model(name, pretrained=pretrained, num_classes=classes), classes)
-            self.head, self.frozen = torch.nn.Identity(), []
+            self.head = torch.nn.Identity()
+            self.frozen = []
 
         def forward(self, batch):
             images = batch[0].to(memory_format=torch.channels_last) if expert else batch[0]
@@ -85,7 +87,10 @@ class Steps:
     """The methods of a Trainable."""
 
     def setup(self, config, sweep, expert):
-        self.sweep, self.expert, self.trainer, self.loaders = sweep, expert, None, {}
+        self.sweep = sweep
+        self.expert = expert
+        self.trainer = None
+        self.loaders = {}
         self.device = "cuda" if sweep["resources"]["gpus"] else "cpu"
         self.reset_config(config)
 
@@ -114,7 +119,8 @@ class Steps:
 
         self.cleanup()
         torch.manual_seed(self.sweep.get("seed", 0))
-        self.images, device = image_folders(self.sweep["data"]), {"device": "cpu"}
+        self.images = image_folders(self.sweep["data"])
+        device = {"device": "cpu"}
         if self.device == "cuda":
             torch.backends.cudnn.benchmark = True
             has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -135,7 +141,9 @@ class Steps:
     def step(self):
         import torch
 
-        config, epoch, net = self.config, self.iteration, self.model.module
+        config = self.config
+        epoch = self.iteration
+        net = self.model.module
         stages = (net.layer1, net.layer2, net.layer3, net.layer4)
         blocks = [
             torch.nn.Sequential(net.conv1, net.bn1),
@@ -218,7 +226,9 @@ def without_ray(sweep, out, expert):
     """One trial after another."""
     space = {key: v if isinstance(v, list) else [v] for key, v in (DEFAULTS | sweep["space"]).items()}
     configs = [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
-    steps, curves, seconds = Steps(), [], 0.0
+    steps = Steps()
+    curves = []
+    seconds = 0.0
     steps.setup(configs[0], sweep, expert)
     for number, config in enumerate(configs):
         steps.config = config
@@ -227,7 +237,8 @@ def without_ray(sweep, out, expert):
             steps.reset_config(config)
         curves.append([])
         for epoch in range(sweep["epochs"]):
-            steps.iteration, began = epoch, time.perf_counter()
+            steps.iteration = epoch
+            began = time.perf_counter()
             curves[-1].append(steps.step()["accuracy"])
             seconds += time.perf_counter() - began
             steps.save_checkpoint(folder)

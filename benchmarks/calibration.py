@@ -22,7 +22,8 @@ from thawtune.trainables.inference.calibration import calibration_error
 
 
 def on_test_images(folder: Path, test: Path) -> dict[str, object]:
-    model, paths = thawtune.load_model(folder), sorted(test.glob("*/*"))
+    model = thawtune.load_model(folder)
+    paths = sorted(test.glob("*/*"))
     found = json.loads((folder / "model.json").read_text())["origin"]["calibration"]
     with torch.no_grad():
         batches = (
@@ -53,7 +54,8 @@ def main() -> None:
     arguments = parser.parse_args()
     for name in arguments.tasks or sorted(path.parent.name for path in arguments.suite.glob("*/test")):
         with tempfile.TemporaryDirectory() as place:
-            scratch, task = Path(place), arguments.suite / name
+            scratch = Path(place)
+            task = arguments.suite / name
             copy_without_test(task, scratch / "images")
             fit = ["fit", "images", "--out", "run", "--quiet", "--time-budget", arguments.time_budget]
             fit += [f"--set={pin}" for pin in arguments.set]

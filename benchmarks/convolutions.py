@@ -29,7 +29,8 @@ def step_seconds(model, images, numerics: Numerics) -> float:
 
 def speedup(name: str, size: int, precision: str) -> float:
     make_channels_last(model := timm.create_model(name, num_classes=5))
-    step, pairs = functools.partial(step_seconds, model, example_images(32, size)), []
+    step = functools.partial(step_seconds, model, example_images(32, size))
+    pairs = []
     while len(pairs) < 2 or sum(map(sum, pairs[1:])) < SECONDS:
         pairs.append([step(Numerics("cpu", precision, 1, own)) for own in (False, True)])
     theirs, ours = map(min, zip(*pairs, strict=True))

@@ -46,7 +46,8 @@ def grouped(images: list[tuple[Image.Image, str]], order: np.ndarray) -> tuple[l
             image, label = images[index]
             (folder := Path(scratch, "images", label)).mkdir(parents=True, exist_ok=True)
             image.convert("RGB").save(folder / f"{number}.jpg")
-        data, start = Data(path=f"{scratch}/images"), time.perf_counter()
+        data = Data(path=f"{scratch}/images")
+        start = time.perf_counter()
         catalog = draft_catalog(list_data(data), data, seed=0)
         seconds = time.perf_counter() - start
     groups = defaultdict(list)

@@ -21,7 +21,8 @@ import thawtune
 
 
 def measure(photos: list[bytes], count: int, budget: str) -> dict[str, float]:
-    peaks, done = [0], threading.Event()
+    peaks = [0]
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.5):

@@ -105,14 +105,16 @@ def harm(out: Path, rng: random.Random) -> str:
 
 def one_kill(file: Path, seconds: float, expected: Any, rng: random.Random, on_ray: bool) -> tuple[str, str]:
     """What was done to the folder, and what came of it."""
-    out, log = file.with_name("run"), file.with_name("log")
+    out = file.with_name("run")
+    log = file.with_name("log")
     shutil.rmtree(out, ignore_errors=True)
     process = started(anew := ["run", file, "--out", out], log, on_ray)
     time.sleep(rng.uniform(0, seconds))
     kill(process)
     has_begun = (out / "sweep.json").exists()
     harmed = harm(out, rng) if has_begun and rng.random() < 0.5 else "nothing" if has_begun else "not begun"
-    before, status = contents(out), status_of(["resume", out] if has_begun else anew, log, on_ray)
+    before = contents(out)
+    status = status_of(["resume", out] if has_begun else anew, log, on_ray)
     if status == 0:
         differing = [key for key, value in results_of(out).items() if value != expected[key]]
         return harmed, f"WRONG: other {', '.join(differing)}" if differing else "unbroken"
@@ -128,19 +130,19 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--ray", action="store_true")
-    arguments, counts = parser.parse_args(), Counter[tuple[str, str]]()
+    arguments = parser.parse_args()
+    counts = Counter[tuple[str, str]]()
     torch.set_num_threads(1)  # a pool of threads does not survive a fork
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["THAWTUNE_CACHE"], sweeps = f"{scratch}/cache", []
+        os.environ["THAWTUNE_CACHE"] = f"{scratch}/cache"
+        sweeps = []
         for seed, split in enumerate(("train", "val", "test")):
             write_folder(Path(scratch, "images", split), 8, seed)
         for name, (space, search) in SWEEPS.items():
             (folder := Path(scratch, name)).mkdir()
             keys = {"search": search | {"max_concurrent": 1}, "budgets": {"checkpoints": "100kB"}}
-            file, began = (
-                sweep_file(folder, settings(Path(scratch, "images"), space, **keys)),
-                time.monotonic(),
-            )
+            file = sweep_file(folder, settings(Path(scratch, "images"), space, **keys))
+            began = time.monotonic()
             if status_of(["run", file, "--out", folder / "whole"], folder / "log", arguments.ray) != 0:
                 sys.exit((folder / "log").read_text())
             sweeps.append((file, time.monotonic() - began, results_of(folder / "whole")))

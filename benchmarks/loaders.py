@@ -50,7 +50,8 @@ def image_folder(images: str, size: int, workers: int) -> float:
     )
     torch.set_num_threads(1)  # the fastest for it: the workers have the cores
     trainer.fit(duration="1ep")
-    began, seen = time.perf_counter(), 0
+    began = time.perf_counter()
+    seen = 0
     while time.perf_counter() - began < SECONDS:
         trainer.fit(duration="1ep")
         seen += len(data)
@@ -71,7 +72,8 @@ def main() -> None:
     parser.add_argument("images")
     parser.add_argument("--image-size", type=int, default=64)
     arguments = parser.parse_args()
-    images, size = os.path.abspath(arguments.images), arguments.image_size
+    images = os.path.abspath(arguments.images)
+    size = arguments.image_size
     rates = {"image_folder": max(image_folder(images, size, workers) for workers in {0, CORES - 1, CORES})}
     rates["default"] = ours(images, size)
     data = json.dumps({"path": images, "image_size": size, "augment": "standard"})

@@ -30,8 +30,10 @@ class NoPruning:
 
 
 def main(sweep_file: str, out: str) -> None:
-    prepared, folder = prepare(*api.resolve(sweep_file)), RunFolder(out)
-    sweep, record = prepared.sweep, prepared.record(folder.location)
+    prepared = prepare(*api.resolve(sweep_file))
+    folder = RunFolder(out)
+    sweep = prepared.sweep
+    record = prepared.record(folder.location)
     allocation = Allocation.of(sweep.resources, [{"CPU": 4, "GPU": 1}])
     with Lease(folder.files) as lease:
         prepared.store_inputs(folder.files)

@@ -56,7 +56,9 @@ def median_seconds(work: Callable[[], Any]) -> float:
 
 
 def measure(results: thawtune.Results, browser: Browser) -> dict[str, float]:
-    folder, trials, seconds = results.folder, list(results.trials), {}
+    folder = results.folder
+    trials = list(results.trials)
+    seconds = {}
 
     def first_look(tool: int, path: str, selector: str) -> Callable[[], None]:
         def look() -> None:
@@ -80,7 +82,8 @@ def measure(results: thawtune.Results, browser: Browser) -> dict[str, float]:
         sorts = (browser.execute_async_script(TIMED, "[data-sort='key lr']") for _ in range(5))
         seconds["Sorting the leaderboard"] = statistics.median(sorts)
         (server,) = (child for child in psutil.Process().children() if "dashboard" in child.cmdline())
-        began, used = time.monotonic(), sum(server.cpu_times()[:2])
+        began = time.monotonic()
+        used = sum(server.cpu_times()[:2])
         seconds["From a new record to the screen"] = median_seconds(new_trial)
         share = (sum(server.cpu_times()[:2]) - used) / (time.monotonic() - began)
         print(f"Meanwhile the server took {share:.0%} of a core and {server.memory_info().rss / 1e6:.0f} MB.")

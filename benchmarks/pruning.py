@@ -36,7 +36,8 @@ def read_curves(path: Path) -> list[Curve]:
 
 
 def search(scheduler: TrialScheduler, curves: list[Curve]) -> tuple[float, float]:
-    best, paid = 0.0, {}
+    best = 0.0
+    paid = {}
     for number, curve in enumerate(curves):
         trial: Any = SimpleNamespace(trial_id=str(number))
         scheduler.on_trial_add(None, trial)

@@ -28,7 +28,9 @@ def accuracy(model: Any, folder: Path) -> float:
 
 def steps(results: thawtune.Results, test: Path) -> dict[str, Any]:
     """Validation and test accuracy of the best trial after each step of a fit, before any refit."""
-    order, scored, figures = results.top(len(results.trials)), {}, {}
+    order = results.top(len(results.trials))
+    scored = {}
+    figures = {}
     for count, step in enumerate(roles := ("probe", "recipe", "searched"), 1):
         trial = next(trial for trial in order if trial.role in roles[:count])
         if trial.trial not in scored:
@@ -89,7 +91,8 @@ def with_a_probe(task: Path) -> dict[str, Any]:
         probe = make_pipeline(StandardScaler(), LogisticRegression(C=c, max_iter=1000))
         return probe.fit(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
-    train, val = features("train"), features("val")
+    train = features("train")
+    val = features("val")
     best = max((0.003, 0.01, 0.1, 1, 10), key=lambda c: fitted(c, train).score(*val))
     return {"accuracy": fitted(best, train, val).score(*features("test"))}
 

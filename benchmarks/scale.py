@@ -71,7 +71,8 @@ def sleeping(seconds: float) -> type[trainable.ScheduleTrainable]:
 
 
 def sleep(arguments: argparse.Namespace, out: str) -> dict[str, float]:
-    workers, seconds = arguments.workers, arguments.epoch_seconds
+    workers = arguments.workers
+    seconds = arguments.epoch_seconds
     with ray_start.quiet_head(), mock.patch.object(trainable, "ScheduleTrainable", sleeping(seconds)):
         ray.init("local", num_cpus=workers, include_dashboard=False, log_to_driver=False)
         import timm  # noqa: F401  so that the driver's time below is the sweep's alone
@@ -81,7 +82,8 @@ def sleep(arguments: argparse.Namespace, out: str) -> dict[str, float]:
         driver_seconds = time.process_time() - began
         ray.shutdown()
     starts = sorted(trial.history[0].finished_at - seconds for trial in trials)
-    first, last = starts[2 * workers], starts[-1]
+    first = starts[2 * workers]
+    last = starts[-1]
     ends = np.array([epoch.finished_at for trial in trials for epoch in trial.history])
     busy = (ends.clip(first, last) - (ends - seconds).clip(first, last)).sum() / workers / (last - first)
     return {
@@ -92,7 +94,8 @@ def sleep(arguments: argparse.Namespace, out: str) -> dict[str, float]:
 
 
 def real(arguments: argparse.Namespace, out: str) -> dict[str, float]:
-    samples, done = [], threading.Event()
+    samples = []
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(1):
@@ -101,7 +104,8 @@ def real(arguments: argparse.Namespace, out: str) -> dict[str, float]:
     threading.Thread(target=watch, daemon=True).start()
     trials = thawtune.run(sweep(arguments.trials, 1), out, quiet=True).trials
     done.set()
-    ends, fifth = sorted(trial.history[-1].finished_at for trial in trials), len(trials) // 5
+    ends = sorted(trial.history[-1].finished_at for trial in trials)
+    fifth = len(trials) // 5
     figures = {}
     for name, (start, stop) in {
         "early": (ends[fifth // 5], ends[fifth]),

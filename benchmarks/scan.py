@@ -32,10 +32,8 @@ def measure(photos: list[bytes], count: int) -> dict[str, dict[str, float]]:
             path = Path(scratch, "data", str(index % 100), f"{index}.jpg")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content + str(index).encode())
-        command, environment = (
-            [sys.executable, "-c", SCAN, f"{scratch}/data"],
-            {"THAWTUNE_CACHE": f"{scratch}/cache"},
-        )
+        command = [sys.executable, "-c", SCAN, f"{scratch}/data"]
+        environment = {"THAWTUNE_CACHE": f"{scratch}/cache"}
         return {
             name: json.loads(subprocess.check_output(command, env=os.environ | environment))
             for name in ("first", "again")

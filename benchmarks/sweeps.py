@@ -83,7 +83,8 @@ def write_work(flowers: Path, name: str, home: Path, shrink: int = 1, **changes:
 
 
 def race(home: Path, contestant: str, with_ray: bool = True) -> dict[str, Any]:
-    is_ours, out = contestant in THAWTUNE_OPTIONS, home / contestant
+    is_ours = contestant in THAWTUNE_OPTIONS
+    out = home / contestant
     script = str(Path(__file__).absolute().with_name("baseline.py"))
     command = [script, "sweep.yaml", contestant, *["--expert"] * (contestant == "expert")]
     command += ["--without-ray"] * (not with_ray)
@@ -93,7 +94,8 @@ def race(home: Path, contestant: str, with_ray: bool = True) -> dict[str, Any]:
         command = ["-m", "thawtune", "run", "sweep.yaml", "--out", contestant, *THAWTUNE_OPTIONS[contestant]]
     shutil.rmtree(home / "cache", ignore_errors=True)
     os.sync()  # nobody pays for another's writes
-    environment, began = os.environ | {"THAWTUNE_CACHE": str(home / "cache")}, time.perf_counter()
+    environment = os.environ | {"THAWTUNE_CACHE": str(home / "cache")}
+    began = time.perf_counter()
     process = subprocess.run(
         [sys.executable, *command], cwd=home, env=environment, capture_output=True, text=True
     )

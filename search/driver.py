@@ -67,7 +67,8 @@ class Launch:
     dashboard_url: str | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self.reuse, self.tune_callbacks = listed(self.reuse, Iterable), listed(self.tune_callbacks, Iterable)
+        self.reuse = listed(self.reuse, Iterable)
+        self.tune_callbacks = listed(self.tune_callbacks, Iterable)
         self._downloads = hub.download_seconds()
         self.is_embedded = ray_start.cluster_address(self.address) is None and not ray_start.is_running()
 
@@ -160,7 +161,8 @@ def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, An
             backbones = Backbones(prepared.sweep, prepared.catalog, prepared.factories, prepared.models)
             backbones.largest_size = prepared.listing.largest_size
             backbones.add_candidates(_means(prepared.sweep, launch, stack))
-            prepared.networks, prepared.warnings = backbones.networks, backbones.notes + backbones.model_notes
+            prepared.networks = backbones.networks
+            prepared.warnings = backbones.notes + backbones.model_notes
             prepared.store_inputs(folder.files)
             record = record.model_copy(update={"models": prepared.models})
         _drive(prepared, record, folder, lease, launch, searches)
@@ -170,7 +172,8 @@ def _has_chosen(folder: RunFolder) -> bool:
     """Whether it holds a fit whose search has ended."""
     if not folder.sweep().is_fit:
         return False
-    summary, refit = folder.summary(), folder.refit()
+    summary = folder.summary()
+    refit = folder.refit()
     is_refitting = refit is not None and any(map(refit.is_of, ranked(summary.trials)[:1]))
     return summary.state == "finished" or summary.message == LAST_STEPS or is_refitting
 
@@ -194,7 +197,9 @@ def _drive(
 ) -> None:
     from thawtune.search.tune import pruner, scheduler_link, tuning
 
-    sweep, goal, embedded = prepared.sweep, prepared.goal, launch.is_embedded
+    sweep = prepared.sweep
+    goal = prepared.goal
+    embedded = launch.is_embedded
     progress = Progress(goal, sweep.epochs, launch.quiet, launch.began if sweep.search.is_fit else None)
     for warning in prepared.warnings:
         progress.note(warning)
@@ -224,7 +229,8 @@ def _drive(
             progress.note(
                 f"Missing or damaged records were rebuilt from the summary: trial {some(recorder.rebuilt)}."
             )
-        earlier, store = list(recorder.trials.values()), EpochStore(job, numerics)
+        earlier = list(recorder.trials.values())
+        store = EpochStore(job, numerics)
         for trials in (earlier, *(old.summary().trials for old in older)):
             store.learn(trials)
         searched = [trial for trial in earlier if trial.role == "searched"]
@@ -272,7 +278,8 @@ def _drive(
 
 
 def _pace(coordinator: Coordinator, began: float) -> Pace:
-    seconds, progress = time.monotonic() - began, coordinator.progress
+    seconds = time.monotonic() - began
+    progress = coordinator.progress
     return Pace(
         at=time.time(), seconds=seconds, left=progress.left, trials=progress.total, phase=coordinator.phase
     )

@@ -114,7 +114,8 @@ def _freezes(values: Values, epochs: int) -> bool:
 
 
 def _has_room(values: Values) -> bool:
-    initial, most = values["unfreeze_layers_initial"], values["unfreeze_layers_max"]
+    initial = values["unfreeze_layers_initial"]
+    most = values["unfreeze_layers_max"]
     return bool(initial != -1 and (most == -1 or most > initial))
 
 

@@ -19,14 +19,17 @@ class DataSource(NamedTuple):
 
 def data_source(given: Any, overrides: Iterable[str] = ()) -> DataSource:
     """From a path, a Dataset, a `Data`, or a sweep in any form. Of a sweep, `data` and `seed` count."""
-    overrides, base = [overrides] if isinstance(overrides, str) else list(overrides), Path.cwd()
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    base = Path.cwd()
     for override in overrides:
         if plain_word(override.partition("=")[0].partition(".")[0]) not in ("data", "seed"):
             raise InputError(f"--set {override}: only the keys of `data` and `seed` have an effect here.")
     if isinstance(given, str | os.PathLike):
-        (values, base), is_sweep = read_settings(given), not names_data(given)
+        (values, base) = read_settings(given)
+        is_sweep = not names_data(given)
     elif isinstance(given, Sweep):
-        values, is_sweep = {"data": given.data, "seed": given.seed}, True
+        values = {"data": given.data, "seed": given.seed}
+        is_sweep = True
     else:
         is_sweep = isinstance(given, Mapping) and "data" in plain_keys(given, "")
         values = given if is_sweep else {"data": given}

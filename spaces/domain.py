@@ -80,7 +80,8 @@ class Range:
         return self._at(rng.random())
 
     def _at(self, share: float) -> float:
-        low, high = self.min, self.max + self.whole
+        low = self.min
+        high = self.max + self.whole
         value = low * (high / low) ** share if self.log else low + (high - low) * share
         # Rounding may step just outside the range.
         return min(max(math.floor(value) if self.whole else value, self.min), self.max)

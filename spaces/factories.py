@@ -27,7 +27,8 @@ def name_of(factory: Any) -> str:
     """`module:function`, or `<function>` for a callable that another process could not import."""
     if isinstance(factory, str):
         return factory
-    module, name = getattr(factory, "__module__", None), getattr(factory, "__name__", type(factory).__name__)
+    module = getattr(factory, "__module__", None)
+    name = getattr(factory, "__name__", type(factory).__name__)
     if module not in (None, "__main__") and getattr(sys.modules.get(str(module)), name, None) is factory:
         return f"{module}:{name}"
     return f"<{name.strip('<>')}>"

@@ -82,7 +82,9 @@ def fit_sweep(values: Mapping[str, Any], search_keys: Mapping[str, Any]) -> Swee
         if plain_word(own["algorithm"]) != "fit":
             raise InputError("search.algorithm: `fit` plans its own trials. Leave this out, or use `run`.")
     given = Sweep(**{"epochs": MOST_EPOCHS} | values | {"search": own, "space": values.get("space") or {}})
-    pins, data, search = given.space or Space(), given.data, given.search
+    pins = given.space or Space()
+    data = given.data
+    search = given.search
     for key in [key for key in ("start_with", "rungs", "keep") if getattr(search, key)]:
         raise InputError(f"search.{key}: `fit` plans its own trials. Pin keys under `space`, or use `run`.")
     for key in sorted(pins.own & Config.model_fields.keys()):

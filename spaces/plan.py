@@ -134,11 +134,14 @@ def _probe(config: Config, layers: LayerMap) -> Plan:
 def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
     if config.probe:
         return _probe(config, layers)
-    units, epochs = layers.units(config.unfreeze_unit), config.length(epochs)
+    units = layers.units(config.unfreeze_unit)
+    epochs = config.length(epochs)
     # Each layer's share of the learning rate: 1 at the output, times `layer_lr_decay` per step inward.
     from_output = enumerate(reversed(units.values()))
     shares = {name: config.layer_lr_decay**depth for depth, names in from_output for name in names}
-    stages, trainable, batch_sizes = [], [], []
+    stages = []
+    trainable = []
+    batch_sizes = []
     for epoch in range(epochs):
         names = trainable_layers(config, layers, epoch)
         head = None

@@ -76,9 +76,11 @@ class Space:
 
     def with_domains(self, **domains: Domain) -> "Space":
         """A copy with these built-in keys added or replaced."""
-        space, merged = Space(), self.domains | domains
+        space = Space()
+        merged = self.domains | domains
         built_in = {key: merged[key] for key in DEFAULTS if key in merged and key not in self.own}
-        space.domains, space.own = built_in | merged, self.own
+        space.domains = built_in | merged
+        space.own = self.own
         return space
 
     def renamed(self, models: Mapping[str, str]) -> "Space":
@@ -256,7 +258,8 @@ def _range(field: str, given: dict[str, Any], check: Callable[[Any], Any]) -> Do
             raise InputError(f"{field}.{key}: unknown key. A range is {{min: A, max: B, log: true}}.")
     if "min" not in given or "max" not in given:
         raise InputError(f"{field}: a range needs both `min` and `max`.")
-    low, high = check(given["min"]), check(given["max"])
+    low = check(given["min"])
+    high = check(given["max"])
     if any(isinstance(end, bool) or not isinstance(end, int | float) for end in (low, high)):
         raise InputError(f"{field}: a range needs numbers at both ends. For a choice, write a [list].")
     try:
@@ -268,7 +271,8 @@ def _range(field: str, given: dict[str, Any], check: Callable[[Any], Any]) -> Do
     if log and low <= 0:
         raise InputError(f"{field}: a log range needs a min above 0; got {low}.")
     if isinstance(low, float) or isinstance(high, float):
-        low, high = float(low), float(high)
+        low = float(low)
+        high = float(high)
     elif max(-low, high) > MAX_WHOLE:
         raise InputError(f"{field}: a range of whole numbers must stay within {MAX_WHOLE:,}.")
     return Choice(low) if low == high else Range(low, high, log)

@@ -175,7 +175,8 @@ class Search(Section):
         return self.baselines and self.algorithm not in ("grid", "fit")
 
     def check_rungs(self, epochs: int) -> None:
-        rungs, keep = self.rungs, self.keep
+        rungs = self.rungs
+        keep = self.keep
         if rungs and (list(rungs) != sorted(set(rungs)) or rungs[-1] >= epochs):
             raise InputError(f"search.rungs: must rise and stay below {epochs}; got {list(rungs)}.")
         if keep is not None and len(keep) not in (1, len(rungs or [1])):
@@ -255,7 +256,8 @@ class Sweep(Section):
     @property
     def start_with(self) -> list[dict[str, Value]]:
         """`search.start_with`, checked against the space."""
-        space, configs = self.full_space, enumerate(self.search.start_with)
+        space = self.full_space
+        configs = enumerate(self.search.start_with)
         return [space.checked(config, f"search.start_with[{place}].") for place, config in configs]
 
     @property

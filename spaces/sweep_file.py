@@ -45,7 +45,8 @@ def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Path]:
                 content = stream.read(MAX_BYTES + 1)
         except OSError as error:
             raise InputError(f"{name}: {error.strerror}. Give a sweep file or a folder of images.") from None
-        values, base = parse_yaml(content, name), file.absolute().parent
+        values = parse_yaml(content, name)
+        base = file.absolute().parent
         if not isinstance(values, dict):
             raise InputError(f"{name}: a sweep file holds `key: value` settings, at least data.path.")
     return values, base

@@ -113,7 +113,8 @@ def best(arguments: Namespace) -> None:
     values = {name: getattr(trial, name) for name in ("trial", "tuned", "recipe")}
     values |= {"metric": results.metric, "value": trial.best_value, "epoch": trial.best_epoch}
     values["config"] = results.best_config
-    searched, baseline = results.best_searched, results.baseline()
+    searched = results.best_searched
+    baseline = results.baseline()
     values["best_searched"] = searched and {
         "trial": searched.trial,
         "value": searched.best_value,
@@ -184,7 +185,8 @@ def predict(arguments: Namespace) -> None:
         skipped += 1
         print(printable(f"Cannot read {path}: {cause}."), file=sys.stderr)
 
-    file, model = arguments.csv and PredictionsFile(arguments.csv), _model(arguments)
+    file = arguments.csv and PredictionsFile(arguments.csv)
+    model = _model(arguments)
     predictions = model.stream(arguments.paths, arguments.top, skip)
     predictions = printed_as_json(predictions) if arguments.json else predictions
     if file:
@@ -205,7 +207,8 @@ def pack(arguments: Namespace) -> None:
 
     # The sweep that trains from the pack takes its own part.
     sweep, _ = api.resolve(arguments.sweep, [*arguments.set, "data.train_fraction=1"])
-    to, catalog = new_folder(arguments.to), build_catalog(list_data(sweep.data), sweep.data, sweep.seed)
+    to = new_folder(arguments.to)
+    catalog = build_catalog(list_data(sweep.data), sweep.data, sweep.seed)
     for warning in catalog.warnings:
         print(printable(f"Note: {warning}"), file=sys.stderr)
     write_pack(catalog, sweep.data, to, ffcv=arguments.format == "ffcv")

@@ -77,7 +77,8 @@ def matched_factories(sweep: Sweep, given: Mapping[str, Any]) -> Factories:
             raise InputError(f"{key}: unknown argument. {suggest(key, ('model', *FACTORY_KEYS))}")
         if key != "model" and key not in sweep.hooks:
             raise InputError(f"{key}: the sweep was run without this factory.")
-    matched, names = dict(given), sweep.model_names
+    matched = dict(given)
+    names = sweep.model_names
     if "model" in matched:
         if len(models := listed(matched.pop("model"))) != len(names):
             raise InputError(f"model: pass one for each of {', '.join(names)}, in that order.")

@@ -21,7 +21,8 @@ from thawtune.trainables.data.listing import Entry
 from thawtune.trainables.data.sources import list_data
 from thawtune.trainables.io.storage import Folder, Location
 
-_MODEL, _IMAGE_SIZE = "facebook/dinov2-small", 168
+_MODEL = "facebook/dinov2-small"
+_IMAGE_SIZE = 168
 _MOST_IMAGES = 500_000  # with some 12 kB of memory each
 _KEPT_FIRST = {"test": 0, "val": 1, "train": 2}  # so that leaving out copies keeps scores comparable
 _FEW = 10  # images a class
@@ -62,7 +63,8 @@ def audit_data(data: Data, to: Location | None, model: Any, image_size: int | No
     )
     sweep = anchored(sweep, Path.cwd())
     listing = list_data(sweep.data)
-    total, classes = len(listing.entries) + len(listing.skipped), sorted({e.label for e in listing.entries})
+    total = len(listing.entries) + len(listing.skipped)
+    classes = sorted({e.label for e in listing.entries})
     if total > _MOST_IMAGES or len(classes) > MAX_CLASSES:
         raise InputError(
             f"data: an audit takes {_MOST_IMAGES:,} images in {MAX_CLASSES:,} classes. Give a part."

@@ -30,14 +30,17 @@ def _folded_weights(results: Results, trial: Trial, epoch: int) -> StateDict:
 
 
 def single(results: Results, trial: Trial) -> Average:
-    epoch, value = trial.best_epoch or 0, (trial.best.rescored or trial.best.metrics)[results.metric]
+    epoch = trial.best_epoch or 0
+    value = (trial.best.rescored or trial.best.metrics)[results.metric]
     remark = " ".join(rescored_lines(results, trial))
     return Average(_folded_weights(results, trial, epoch), value, [(trial.trial, epoch)], remark)
 
 
 class Averager:
     def __init__(self, results: Results) -> None:
-        self._results, self._winner, self._merit = results, results.best_trial, results.record.goal.merit
+        self._results = results
+        self._winner = results.best_trial
+        self._merit = results.record.goal.merit
         sweep, _, catalog = reopen_data(results.folder, results.record)
         config = self._winner.full_config
         info = results.record.models[config.backbone]
@@ -58,7 +61,8 @@ class Averager:
 
     def _rivals(self, like: StateDict) -> Iterator[tuple[tuple[int, int], StateDict]]:
         """The next best trials whose weights are still there and have the winner's shape."""
-        shapes, winner = {name: tensor.shape for name, tensor in like.items()}, self._winner
+        shapes = {name: tensor.shape for name, tensor in like.items()}
+        winner = self._winner
         seen = {winner.best.checkpoint}
         for trial in self._results.top(4 * KEPT_TRIALS):
             if (
@@ -73,16 +77,21 @@ class Averager:
 
     def soup(self) -> Average:
         best = single(self._results, self._winner)
-        parts, tried = {best.ingredients[0]: best.weights}, 0
+        parts = {best.ingredients[0]: best.weights}
+        tried = 0
         for name, weights in self._rivals(best.weights):
-            average, tried = self._average(parts | {name: weights}), tried + 1
+            average = self._average(parts | {name: weights})
+            tried = tried + 1
             if self._merit(average.value) >= self._merit(best.value):
-                best, parts = average, parts | {name: weights}
+                best = average
+                parts = parts | {name: weights}
         remark = f"The soup took {len(parts) - 1} of {tried} compatible trials beside the winner."
         return replace(best, remark=remark)
 
     def swa(self) -> Average:
-        best, winner, parts = single(self._results, self._winner), self._winner, {}
+        best = single(self._results, self._winner)
+        winner = self._winner
+        parts = {}
         for epoch in range(max(0, winner.epochs - SWA_EPOCHS), winner.epochs):
             with contextlib.suppress(SweepError):
                 parts[winner.trial, epoch] = _folded_weights(self._results, winner, epoch)

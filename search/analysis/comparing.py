@@ -27,7 +27,8 @@ def _scored(results: Results, notes: list[str]) -> _Scored | None:
     except ThawtuneError:
         notes.append(f"The data of {results.folder.location} is not at hand, so it is not paired.")
         return _Scored(scores, {})
-    turns, places = Counter[tuple[str, str]](), {}
+    turns = Counter[tuple[str, str]]()
+    places = {}
     for place, (sample, label) in enumerate(zip(scores.ids.tolist(), scores.labels.tolist(), strict=True)):
         turns[key := (digests[sample], results.classes[label])] += 1
         places[(*key, turns[key])] = place
@@ -38,10 +39,8 @@ def _paired(metric: str, one: _Scored, other: _Scored) -> dict[str, Any] | None:
     if not (shared := [key for key in one.places if key in other.places]):
         return None
     ours, theirs = (s.scores.take(np.array([s.places[key] for key in shared])) for s in (one, other))
-    difference, margin = (
-        ours.metric(metric) - theirs.metric(metric),
-        sampling_error(metric, ours, theirs) or 0.0,
-    )
+    difference = ours.metric(metric) - theirs.metric(metric)
+    margin = sampling_error(metric, ours, theirs) or 0.0
     return {
         "images": len(shared),
         "difference": difference,
@@ -55,7 +54,8 @@ def _row(results: Results, metric: str, scored: _Scored | None) -> dict[str, Any
     row |= {"seconds": round(results.seconds, 1), "images": results.record.images}
     row |= dict.fromkeys(("trial", "model", "image_size", "config", "value", "margin", "test"))
     for winner in results.top(1):
-        config, size = winner.full_config, results.record.sweep["data"]["image_size"]
+        config = winner.full_config
+        size = results.record.sweep["data"]["image_size"]
         row |= {"trial": winner.trial, "model": config.model, "image_size": config.image_size or size}
         row |= {"config": winner.config, "value": winner.best.metrics[f"val_{metric}"]}
         row["margin"] = sampling_error(metric, scored.scores if scored else None)
@@ -67,7 +67,8 @@ def compare_runs(runs: Sequence[Results]) -> dict[str, Any]:
     """`pairs` has every two runs that share validation images, by their places in `runs`."""
     if len(runs) < 2:
         raise InputError("compare: give two run folders or more.")
-    metrics, notes = {run.metric.removeprefix("val_") for run in runs}, list[str]()
+    metrics = {run.metric.removeprefix("val_") for run in runs}
+    notes = list[str]()
     metric = min(metrics) if len(metrics) == 1 and metrics <= METRICS.keys() else "accuracy"
     if metrics != {metric}:
         notes.append(

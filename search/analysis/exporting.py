@@ -56,7 +56,8 @@ class _HeldOut:
 
 
 def _held_out_for_refit(results: Results, trial: Trial, refit: Refit) -> _HeldOut:
-    files, config = results.folder.files, trial.full_config
+    files = results.folder.files
+    config = trial.full_config
     if config.probe:
         return _HeldOut(checkpoint_scores(files, refit.checkpoint, "folds"), "images, each held out in turn")
     trained_on = min(results.record.images["train"], config.train_limit or math.inf)
@@ -80,9 +81,11 @@ class _Chosen:
 
 
 def _choose(results: Results, trial: Trial, options: ExportOptions) -> _Chosen:
-    scores, is_average = read_scores(results.folder.files, trial, "val"), options.soup or options.swa
+    scores = read_scores(results.folder.files, trial, "val")
+    is_average = options.soup or options.swa
     if options.refit and options.trial is None and not is_average and (refit := results.refit) is not None:
-        card, what = results.card(trial, refit), f"the refit of trial {trial.trial}"
+        card = results.card(trial, refit)
+        what = f"the refit of trial {trial.trial}"
         weights = folded(results.weights(trial, refit), card.classifier)
         origin: dict[str, Any] = {"value": None, "refit": {"trial": trial.trial, "images": refit.images}}
         score = "it has trained on the validation images, and so has no validation score."
@@ -97,12 +100,14 @@ def _choose(results: Results, trial: Trial, options: ExportOptions) -> _Chosen:
             refit.test,
             refit,
         )
-    validation, test = trial.best.rescored or trial.best.metrics, trial.test
+    validation = trial.best.rescored or trial.best.metrics
+    test = trial.test
     if is_average:
         averager = averaging.Averager(results)
         average = averager.soup() if options.soup else averager.swa()
         if len(average.ingredients) > 1:
-            scores, test = averager.scores(average), {}
+            scores = averager.scores(average)
+            test = {}
             validation = {f"val_{k}": v for k, v in scores.metrics().items()} | {
                 results.metric: average.value
             }
@@ -133,7 +138,8 @@ def _code_needed(card: ModelCard) -> str:
 
 
 def _facts(results: Results, trial: Trial, chosen: _Chosen) -> dict[str, Any]:
-    record, words = results.record, {"train": "training", "val": "validation", "test": "test"}
+    record = results.record
+    words = {"train": "training", "val": "validation", "test": "test"}
     data = record.sweep["data"]
     return {
         "version": __version__,
@@ -151,13 +157,15 @@ def _facts(results: Results, trial: Trial, chosen: _Chosen) -> dict[str, Any]:
 
 
 def export_model(results: Results, to: Location, options: ExportOptions) -> str:
-    folder, precision = new_folder(to), wanted_precision(options.precision)
+    folder = new_folder(to)
+    precision = wanted_precision(options.precision)
     if options.soup + options.swa + (options.trial is not None) > 1:
         raise InputError("Choose one of soup, swa and trial.")
     if options.onnx:
         onnx_file.import_onnx()
     trial = results.scored_trial(options.trial)
-    chosen, found = _choose(results, trial, options), None
+    chosen = _choose(results, trial, options)
+    found = None
     held_out = chosen.held_out
     if held_out.scores is not None and held_out.scores.ranked is not None:
         found = calibrate(held_out.scores, len(results.classes), precision, options.calibrate, held_out.drift)

@@ -44,16 +44,21 @@ class _Stopwatch(Callback):
     """
 
     def __init__(self, seconds: float) -> None:
-        self._limit, self._batches, self._last = seconds, 0, 0.0
-        self.images, self.seconds = 0, 0.0
+        self._limit = seconds
+        self._batches = 0
+        self._last = 0.0
+        self.images = 0
+        self.seconds = 0.0
 
     def epoch_start(self, state: State, logger: Logger) -> None:
         self._last = time.perf_counter()
 
     def batch_end(self, state: State, logger: Logger) -> None:
-        now, self._batches = time.perf_counter(), self._batches + 1
+        now = time.perf_counter()
+        self._batches = self._batches + 1
         if self._batches > _WARM_UP_BATCHES:
-            self.images, self.seconds = self.images + len(state.batch[1]), self.seconds + now - self._last
+            self.images = self.images + len(state.batch[1])
+            self.seconds = self.seconds + now - self._last
         self._last = now
         if self.seconds >= self._limit:
             raise _Enough
@@ -71,7 +76,8 @@ def _repeating(feed: Feed) -> Feed:
 
 
 def images_per_second(job: Job, config: Config, loader: bool, model: bool, seconds: float) -> float:
-    context, stopwatch = WorkerContext(job), _Stopwatch(seconds)
+    context = WorkerContext(job)
+    stopwatch = _Stopwatch(seconds)
     torch.set_num_threads(context.numerics.threads)
     context.factories = {key: made for key, made in context.factories.items() if key != "loggers"}
     context.factories |= {"callbacks": lambda config: [stopwatch]} | ({} if model else {"algorithms": no_op})
@@ -94,7 +100,8 @@ def profiling_job(sweep: Sweep, code_folder: str, scratch: str) -> tuple[Job, Co
     """One worker on this machine with everything trainable, which is a trial's slowest kind of epoch."""
     one = sweep.resources.model_copy(update={"workers": 1})
     sweep = sweep.model_copy(update={"cache": False, "resources": one})
-    prepared, folder = prepare(sweep, code_folder), Folder(scratch)
+    prepared = prepare(sweep, code_folder)
+    folder = Folder(scratch)
     prepared.store_inputs(folder)
     job = prepared.job("profile", folder, Allocation.of(sweep.resources, [this_machine()]))
     typical = sweep.full_space.typical(sweep.epochs)

@@ -22,7 +22,9 @@ def write_chosen_sweep(folder: RunFolder) -> None:
 
 def rerun_settings(results: Results, trial: Trial) -> dict[str, Any]:
     """A sweep of just this trial."""
-    recorded, drawn, config = results.record.sweep, trial.drawn, trial.full_config
+    recorded = results.record.sweep
+    drawn = trial.drawn
+    config = trial.full_config
     # A factory may read any key; without one, only those that have an effect are written.
     keys = drawn if results.sweep.runs_user_code else trial.config
     space: dict[str, Any] = {key: drawn[key] for key in keys if key not in ("model", *config.custom)}

@@ -49,8 +49,11 @@ class Results:
         self.record = self.folder.sweep()
         summary = self.folder.summary()
         self.pace = self.folder.pace()
-        self.state, self.message, self.trials = summary.state, summary.message, summary.trials
-        self.metric, self.classes = self.record.goal.metric, self.record.classes
+        self.state = summary.state
+        self.message = summary.message
+        self.trials = summary.trials
+        self.metric = self.record.goal.metric
+        self.classes = self.record.classes
         self.factories = factories or {}
         self.is_fit = self.record.is_fit
         refit = self.folder.refit() if self.is_fit else None
@@ -113,7 +116,8 @@ class Results:
 
     def swept_config(self, trial: Trial) -> dict[str, Value]:
         """The trial's value for every key of the space. That of a recipe may lie outside it."""
-        sweep, config = self.sweep, trial.full_config
+        sweep = self.sweep
+        config = trial.full_config
         intake = sweep.intake(config)
         inherited: dict[str, Value] = {
             "image_size": intake.image_size,
@@ -190,7 +194,8 @@ class Results:
 
     def best_model(self, refit: bool = True) -> "ImageModel":
         """A fit's refitted model, or else the winner at its best epoch; on the CPU and in eval mode."""
-        trial, refitted = self.best_trial, self.refit if refit else None
+        trial = self.best_trial
+        refitted = self.refit if refit else None
         return self.model_of(trial, self.weights(trial, refitted or trial.best), refitted)
 
     def model(self, trial: int) -> "ImageModel":
@@ -227,7 +232,8 @@ class Results:
 
     def card(self, trial: Trial, refit: Refit | None = None) -> "ModelCard":
         code_folder = self.folder.followed(self.record.code_folder, self.record)
-        precision, reshaped = (refit or trial.best).precision, trial.best.reshaped
+        precision = (refit or trial.best).precision
+        reshaped = trial.best.reshaped
         return model_card(self.record, trial.full_config, precision, reshaped, code_folder, refit is not None)
 
     def model_of(self, trial: Trial, weights: "StateDict", refit: Refit | None = None) -> "ImageModel":
@@ -273,7 +279,8 @@ def model_card(
 ) -> "ModelCard":
     from thawtune.trainables.inference.card import ModelCard, Seen
 
-    info, data = record.models[config.backbone], record.sweep["data"]
+    info = record.models[config.backbone]
+    data = record.sweep["data"]
     network: dict[str, Any] = {
         "model": info.name,
         "classifier": info.layers.classifier,

@@ -58,12 +58,14 @@ def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = No
     """By resampling the images: of one model's metric, or of its lead over a rival on the same images."""
     if metric not in METRICS or scores is None or (rival is not None and len(rival.ids) != len(scores.ids)):
         return None
-    ours, theirs = replace(scores, ranked=None), rival and replace(rival, ranked=None)  # quicker to draw
+    ours = replace(scores, ranked=None)
+    theirs = rival and replace(rival, ranked=None)  # quicker to draw
 
     def value(draw: np.ndarray) -> float:
         return ours.take(draw).metric(metric) - (theirs.take(draw).metric(metric) if theirs else 0)
 
-    rng, size = np.random.default_rng(0), len(scores.ids)
+    rng = np.random.default_rng(0)
+    size = len(scores.ids)
     margin = _Z * float(np.std([value(rng.integers(size, size=size)) for _ in range(_RESAMPLES)]))
     if scores.groups is None:
         return margin
@@ -74,7 +76,8 @@ def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = No
 def _margin_of_groups(value: Callable[[np.ndarray], float], groups: np.ndarray, of_images: float) -> float:
     """Relatives are drawn together: a hundred frames of two recordings tell little more than two images."""
     numbers = np.unique(groups, return_inverse=True)[1]
-    count, rng = int(numbers.max()) + 1, np.random.default_rng(0)
+    count = int(numbers.max()) + 1
+    rng = np.random.default_rng(0)
     values = []
     for _ in range(_RESAMPLES):
         times = np.bincount(rng.integers(count, size=count), minlength=count)
@@ -110,7 +113,8 @@ def _absent(trials: Sequence[Trial]) -> list[str]:
 def compare_steps(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
     """What each step of a fit gained over the best before it."""
     contenders = [replace(c, step=STEPS[c.trial.role]) for c in _contenders(trials, goal, folder)]
-    by_step, sentences = {contender.step: contender for contender in contenders}, []
+    by_step = {contender.step: contender for contender in contenders}
+    sentences = []
     steps = [by_step[step] for step in STEPS.values() if step in by_step]
     for place, step in list(enumerate(steps))[1:]:
         best = max(steps[:place], key=lambda earlier: goal.merit(earlier.value))
@@ -132,7 +136,8 @@ def compare_steps(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdic
 
 
 def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
-    metric, contenders = goal.metric.removeprefix("val_"), _contenders(trials, goal, folder)
+    metric = goal.metric.removeprefix("val_")
+    contenders = _contenders(trials, goal, folder)
     searched = next((c for c in contenders if c.trial.role == "searched"), None)
     recipe = next((c for c in contenders if c.trial.role == "recipe"), None)
     absent = _absent(trials) + [

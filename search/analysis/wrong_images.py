@@ -27,11 +27,9 @@ def wrong_images(results: "Results", trial: Trial) -> list[dict[str, Any]]:
         raise SweepError(
             f"The validation scores of {trial.name} are gone or damaged. See budgets.checkpoints."
         )
-    wrong, classes, names = (
-        scores.take(np.flatnonzero(~scores.right)),
-        results.classes,
-        validation_list(results).names,
-    )
+    wrong = scores.take(np.flatnonzero(~scores.right))
+    classes = results.classes
+    names = validation_list(results).names
     sure = None if wrong.ranked is None else wrong.confidence(len(classes))
     order = np.lexsort([-wrong.loss] + ([] if sure is None else [-sure]))
     return [

@@ -31,7 +31,8 @@ def _is_awaited(folder: RunFolder) -> bool:
 def serve(location: str, port: int | None, tensorboard_port: int | None, optuna_port: int | None) -> None:
     """Until Ctrl-C or SIGTERM."""
     folder = RunFolder(location)
-    is_awaited, feed = _is_awaited(folder), Feed(folder)
+    is_awaited = _is_awaited(folder)
+    feed = Feed(folder)
     # Optuna's warnings are meant for programmers, and some name this package as their source.
     warnings.filterwarnings("ignore", module=r"optuna|thawtune\.search\.dashboard")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

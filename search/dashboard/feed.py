@@ -22,8 +22,10 @@ class _Errand:
 
     def __init__(self, work: Callable[[], None], rest_factor: float) -> None:
         """It rests for `rest_factor` times the processor time that it took: the sweep may need the cores."""
-        self._work, self._rest_factor = work, rest_factor
-        self._lock, self._thread = threading.Lock(), threading.Thread()
+        self._work = work
+        self._rest_factor = rest_factor
+        self._lock = threading.Lock()
+        self._thread = threading.Thread()
         self._began = self._due = 0.0
 
     def _run(self) -> None:
@@ -33,7 +35,8 @@ class _Errand:
     def start_if_due(self, wait: float = 0.0) -> None:
         with self._lock:
             if not self._thread.is_alive() and time.monotonic() >= self._due:
-                self._began, self._thread = time.monotonic(), threading.Thread(target=self._run, daemon=True)
+                self._began = time.monotonic()
+                self._thread = threading.Thread(target=self._run, daemon=True)
                 self._thread.start()
         self._thread.join(wait)
 
@@ -46,9 +49,11 @@ class _Edition:
     """The parts of one sweep, each with the revision that last changed it."""
 
     def __init__(self, source: Parts | None = None, sweep_id: str | None = None) -> None:
-        self.source, self.sweep_id = source, sweep_id
+        self.source = source
+        self.sweep_id = sweep_id
         self.parts: dict[str, Any] = {}
-        self._name, self._revision = uuid.uuid4().hex, 0
+        self._name = uuid.uuid4().hex
+        self._revision = 0
         self._changed: dict[str, int] = {}
         self._lock = threading.Lock()
 
@@ -57,7 +62,8 @@ class _Edition:
             self._revision += 1
             for name, part in parts.items():
                 if name not in self.parts or (part is not self.parts[name] and part != self.parts[name]):
-                    self.parts[name], self._changed[name] = part, self._revision
+                    self.parts[name] = part
+                    self._changed[name] = self._revision
 
     def since(self, token: str) -> dict[str, Any]:
         edition, _, revision = token.partition("-")
@@ -69,7 +75,9 @@ class _Edition:
 
 class Feed:
     def __init__(self, folder: RunFolder) -> None:
-        self._follower, self._edition, self._trouble = Follower(folder), _Edition(), ""
+        self._follower = Follower(folder)
+        self._edition = _Edition()
+        self._trouble = ""
         self._results: Results | None = None
         self._looking = _Errand(self._look, 1)
         self._slow = [_Errand(self._draw_images, 1), _Errand(self._weigh_keys, 10)]
@@ -77,14 +85,17 @@ class Feed:
     def _look(self) -> None:
         try:
             if (sight := self._follower.look()) is None:
-                self._edition, self._results = _Edition(), None
+                self._edition = _Edition()
+                self._results = None
             else:
-                results, edition = sight.results, self._edition
+                results = sight.results
+                edition = self._edition
                 if edition.source is None or edition.sweep_id != results.record.id:
                     edition = _Edition(Parts(results), results.record.id)
                 assert edition.source is not None
                 edition.enter(edition.source.quick(sight))
-                self._edition, self._results = edition, results
+                self._edition = edition
+                self._results = results
             self._trouble = ""
         except ThawtuneError as error:
             self._trouble = str(error)
@@ -96,7 +107,8 @@ class Feed:
             edition.enter(edition.source.images(edition.parts["mistakes"]))
 
     def _weigh_keys(self) -> None:
-        edition, results = self._edition, self._results
+        edition = self._edition
+        results = self._results
         if edition.source is not None and results is not None and results.record.id == edition.sweep_id:
             edition.enter(edition.source.importance(results))
 

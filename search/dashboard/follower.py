@@ -23,7 +23,8 @@ class Follower:
         drivers = lease.live_holders(files)
         # A record grows with each epoch, and a state ends with its driver, so no content need be compared.
         if (stamp := (sizes, set(drivers))) != self._stamp:
-            self._results, self._sizes = Results(self._folder.location), {}
+            self._results = Results(self._folder.location)
+            self._sizes = {}
             self._open = {trial.trial for trial in self._results.trials if trial.is_open}
             self._stamp = stamp
         if not drivers:
@@ -35,7 +36,8 @@ class Follower:
 
     def _catch_up(self) -> None:
         """The driver writes the summary the less often the larger it is, but each trial's record at once."""
-        trials, sizes = {trial.trial: trial for trial in self._results.trials}, self._folder.trial_sizes()
+        trials = {trial.trial: trial for trial in self._results.trials}
+        sizes = self._folder.trial_sizes()
         self._open |= sizes.keys() - trials.keys()
         grown = {n: size for n, size in sizes.items() if n in self._open and size != self._sizes.get(n)}
         if newer := self._folder.read_trials(grown, spare=grown):

@@ -26,7 +26,8 @@ a[href$="/note"], .MuiCard-root:has([data-testid="EditIcon"]), h5:has(+ * [data-
 
 class _Mirror:
     def __init__(self, results: Callable[[], Results | None]) -> None:
-        self._results, self._lock = results, threading.Lock()
+        self._results = results
+        self._lock = threading.Lock()
         self._shown: Results | None = None
         self._app: Any = None
 
@@ -65,7 +66,8 @@ class TensorBoardMirror(_Mirror):
         board = program.TensorBoard(default.get_plugins())
         board.configure(logdir=self._events.location)
         ingester = LocalDataIngester(board.flags)  # not started: `_follow` has it read
-        self._runs, files = ingester.deprecated_multiplexer, assets.get_default_assets_zip_provider()
+        self._runs = ingester.deprecated_multiplexer
+        files = assets.get_default_assets_zip_provider()
         self._app = TensorBoardWSGIApp(
             board.flags, board.plugin_loaders, ingester.data_provider, files, self._runs
         )
@@ -96,7 +98,8 @@ class OptunaMirror(_Mirror):
 
         from thawtune.search.scheduling.study import WinnerStorage, whole_study
 
-        storage, name = WinnerStorage(), os.path.basename(results.folder.location)
+        storage = WinnerStorage()
+        name = os.path.basename(results.folder.location)
         study = whole_study(results.trials, results.space, results.record.goal, storage, name)
         study.set_metric_names([results.metric])
         self._app = optuna_dashboard.wsgi(storage)

@@ -35,7 +35,8 @@ class Sight:
 
 
 def _sweep_part(results: Results) -> dict[str, Any]:
-    record, search = results.record, results.sweep.search
+    record = results.record
+    search = results.sweep.search
     return {
         "title": os.path.basename(results.folder.location),
         "metric": results.metric,
@@ -56,7 +57,9 @@ def _sweep_part(results: Results) -> dict[str, Any]:
 
 
 def _status_part(sight: Sight) -> dict[str, Any]:
-    results, pace, refit = sight.results, sight.results.pace, sight.results.latest_refit
+    results = sight.results
+    pace = sight.results.pace
+    refit = sight.results.latest_refit
     is_under_way = pace is not None and sight.state in ("running", "stopping")
     since, left = (max(0.0, time.time() - pace.at), pace.left) if pace and is_under_way else (0.0, None)
     shown = {"trial", "epochs", "images", "seconds", "test"}

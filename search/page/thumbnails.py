@@ -17,7 +17,8 @@ from thawtune.trainables.data.split import Split
 
 class Thumbnails:
     def __init__(self, folder: RunFolder, record: SweepRecord) -> None:
-        self._folder, self._record = folder, record
+        self._folder = folder
+        self._record = record
 
     @functools.cached_property
     def _source(self) -> tuple[Split, Callable[[Entry], bytes]]:

@@ -38,7 +38,8 @@ def trial_parts(trial: Trial, record: SweepRecord, epochs: int) -> dict[str, Any
     """The trial's own part, and the names of its layers, which trials share."""
     config = trial.full_config
     layers = record.models[config.backbone].layers
-    plan, units = compile_plan(config, epochs, layers), list(layers.units(config.unfreeze_unit))
+    plan = compile_plan(config, epochs, layers)
+    units = list(layers.units(config.unfreeze_unit))
     units_name = f"units/{config.backbone}/{config.unfreeze_unit}"
     ran = zip(trial.history, plan.trainable, strict=False)  # the plan may go on where the trial did not
     own = trial.model_dump(include={"trial", "role", "recipe", "status", "reason", "traceback", "config"})

@@ -11,7 +11,8 @@ from thawtune.search.store.records import Trial, why_no_result
 from thawtune.search.views.summary_text import baseline_lines, findings_lines, refit_lines, rescored_lines
 from thawtune.trainables.inference.mistakes import Confusion, confusions
 
-_PAIRS, _IMAGES_A_PAIR = 40, 8
+_PAIRS = 40
+_IMAGES_A_PAIR = 8
 _MOST_IN_A_MATRIX = 15  # classes
 
 
@@ -52,7 +53,8 @@ def mistakes_part(results: Results, winner: Trial | None) -> dict[str, Any] | No
     """None where there are no scores of single images."""
     if winner is None or (scores := read_scores(results.folder.files, winner, "val")) is None:
         return None
-    size, found = len(results.classes), confusions(scores)
+    size = len(results.classes)
+    found = confusions(scores)
     matrix = None
     if size <= _MOST_IN_A_MATRIX:
         matrix = np.bincount(scores.labels * size + scores.predicted, minlength=size**2).reshape(size, size)

@@ -56,9 +56,14 @@ class Coordinator:
         deadline: float | None = None,
     ) -> None:
         self.job = job = trials.job
-        self._sweep, self._new_trials, self._judge = job.sweep, trials, judge
-        self._recorder, self._store, self.progress = recorder, store, progress
-        earlier, budget = list(recorder.trials.values()), job.sweep.search.time_budget
+        self._sweep = job.sweep
+        self._new_trials = trials
+        self._judge = judge
+        self._recorder = recorder
+        self._store = store
+        self.progress = progress
+        earlier = list(recorder.trials.values())
+        budget = job.sweep.search.time_budget
         self._queue = deque(Task(trial, job.plan(trial.full_config)) for trial in earlier if trial.is_open)
         self._tolerated = len(recorder.retried) + FAILURES_ALIKE
         self._failures: Counter[tuple[int, str]] = Counter()
@@ -121,7 +126,8 @@ class Coordinator:
             if task is None and (self.active or self.phase == "scoring" or self.stops.for_sweep):
                 break
             if task is None:
-                self.phase, self._queue = "scoring", deque(self._scoring_tasks())
+                self.phase = "scoring"
+                self._queue = deque(self._scoring_tasks())
             elif task.purpose != "train" or self._reopen(task):
                 self.active.add(task)
                 return task
@@ -137,7 +143,8 @@ class Coordinator:
 
     def _scoring_tasks(self) -> list[Task]:
         """Scores the test split, now that the choice is made, and recomputes best weights that are gone."""
-        trials, checkpoints = list(self._recorder.trials.values()), self._recorder.checkpoints
+        trials = list(self._recorder.trials.values())
+        checkpoints = self._recorder.checkpoints
         checkpoints.bring_needed(trials)
         lost = [t for t in ranked(trials)[:KEPT_TRIALS] if not checkpoints.is_whole(t.best.checkpoint)]
         tested = {t.trial for t in finalists(trials) if "test" in self.job.catalog.splits}
@@ -168,7 +175,8 @@ class Coordinator:
 
     def assign(self, task: Task) -> Assignment:
         """For the worker that takes up the task now."""
-        trial, reused = task.trial, tuple[Epoch, ...]()
+        trial = task.trial
+        reused = tuple[Epoch, ...]()
         if task.purpose != "train":
             history = trial.history[: (trial.best_epoch or 0) + 1]
         else:
@@ -205,7 +213,8 @@ class Coordinator:
         if isinstance(outcome, Failure):
             goes_on = self._may_retry(task, outcome) and (task.purpose != "train" or not self.why_ending)
         elif task.purpose != "train":
-            goes_on, trial = False, task.trial
+            goes_on = False
+            trial = task.trial
             best = trial.best.model_copy(update={"recomputed": trial.best.recomputed + outcome.recomputed})
             history = tuple(best if epoch is trial.best else epoch for epoch in trial.history)
             self._recorder.commit(trial.changed(test=trial.test or outcome.metrics, history=history))
@@ -278,7 +287,8 @@ class Coordinator:
             self.progress.note(note)
         if new := {name: why for name, why in report.unreadable.items() if name not in self._unreadable}:
             self._unreadable |= new
-            count, catalog = len(self._unreadable), self.job.catalog
+            count = len(self._unreadable)
+            catalog = self.job.catalog
             self.progress.note(f"Skipping unreadable samples, {count} so far: {describe_skipped(new)}.")
             total = sum(map(len, catalog.splits.values())) + len(catalog.skipped)
             try:
@@ -287,7 +297,9 @@ class Coordinator:
                 self.error = error
 
     def _may_retry(self, task: Task, failure: Failure) -> bool:
-        trial, kind, note = task.trial, failure.kind, self.progress.note
+        trial = task.trial
+        kind = failure.kind
+        note = self.progress.note
         microbatch = trial.microbatch or -(-task.plan.config.batch_size // self._sweep.resources.workers)
         self._failures[trial.trial, kind] += 1
         if kind == "storage":
@@ -297,7 +309,8 @@ class Coordinator:
         elif kind == "killed":
             return self._may_retry_after_a_kill(task)
         elif kind == "memory" and microbatch > 1:
-            task.trial, task.lacks_memory = trial.changed(microbatch=microbatch // 2), True
+            task.trial = trial.changed(microbatch=microbatch // 2)
+            task.lacks_memory = True
             note(f"Out of memory: {trial.name} goes on with microbatches of {microbatch // 2}.")
             return True
         elif self._failures[trial.trial, kind] < ATTEMPTS.get(kind, 1):

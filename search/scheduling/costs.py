@@ -16,7 +16,9 @@ from thawtune.trainables.runtime.job import Job
 
 # Until something has been timed.
 MULTIPLY_ADDS_A_SECOND = {"cpu": 45e9, "cuda": 5e12}
-_EPOCH_SECONDS, _STEP_SECONDS, _TRIAL_SECONDS = 0.1, 0.01, 1.0  # beside the arithmetic
+_EPOCH_SECONDS = 0.1
+_STEP_SECONDS = 0.01
+_TRIAL_SECONDS = 1.0  # beside the arithmetic
 _SECONDS_PER_TRAINED_PARAMETER = 3e-8  # to write it and its optimizer state in each epoch
 _TIMING_SECONDS = 1.0  # for a probe to time its model
 _DISTORTING_SECONDS = 5e-4  # RandAugment on one image
@@ -52,7 +54,8 @@ class Means:
         """`is_own` says that nothing else runs on the nodes."""
         given = given or Allocation.of(sweep.resources, nodes)
         workers = max(1, min(given.trials_on(nodes), sweep.search.max_concurrent or MAX_TRIALS))
-        threads, may_spread = max(1, int(given.cpus)), is_own and not given.gpus and given.workers == 1
+        threads = max(1, int(given.cpus))
+        may_spread = is_own and not given.gpus and given.workers == 1
         spare = min(_MOST_THREADS, int(workers * given.cpus)) if may_spread else 0
         used = max(1, sum(given.workers_on(node) > 0 for node in nodes))
         device = "cuda" if given.gpus else "cpu"
@@ -72,7 +75,10 @@ class Means:
 class Costs:
     def __init__(self, job: Job, means: Means, decoding: float = 0.0, value_bytes: int = 4) -> None:
         """`decoding` is the time that one image file takes."""
-        self._job, self._means, self._decoding, self._value_bytes = job, means, decoding, value_bytes
+        self._job = job
+        self._means = means
+        self._decoding = decoding
+        self._value_bytes = value_bytes
         self.forward_times: dict[str, float] = {}  # of one image, by backbone
         # Real seconds over reckoned ones, by backbone and checkpoint.
         self._ratios: dict[str, dict[str, float]] = defaultdict(dict)
@@ -119,7 +125,8 @@ class Costs:
 
     def _cached_cuts(self, backbone: str, limit: int | None) -> dict[int, int]:
         """The bytes of an image at each cut that is kept, by the layers before it."""
-        job, info = self._job, self._job.models[backbone]
+        job = self._job
+        info = self._job.models[backbone]
         paying = job.cuts(backbone, limit) if job.sweep.cache else ()
         values = zip(info.cuts, info.cut_values, strict=False)
         cuts = [(cut.layers_before, count * self._value_bytes) for cut, count in values if cut in paying]
@@ -130,7 +137,8 @@ class Costs:
 
     def cached_bytes(self, config: Config) -> int:
         """Of one image. A grid stores only the cuts that it uses."""
-        cuts, depths = self._cuts(config.backbone, config.train_limit), self._job.frozen_depths
+        cuts = self._cuts(config.backbone, config.train_limit)
+        depths = self._job.frozen_depths
         used = cuts if depths is None else {_deepest(cuts, depth) for depth in depths}
         return sum(cuts.get(at, 0) for at in used)
 
@@ -147,7 +155,8 @@ class Costs:
         config = plan.config
         if not self._cut(config, plan.stages[0]):
             return set()
-        views, name = range(self._views(config)), config.backbone
+        views = range(self._views(config))
+        name = config.backbone
         parts = [("train", view) for view in views] + [("val", view) for view in (views if with_val else [0])]
         return {(name, config.fit, config.train_limit, split, bool(view)) for split, view in parts}
 
@@ -161,15 +170,19 @@ class Costs:
         return min(count, limit or count) if split == "train" else count
 
     def _reckoned(self, config: Config, stage: Stage, with_val: bool) -> float:
-        info, cut, views = self._job.models[config.backbone], self._cut(config, stage), self._views(config)
-        each, work = self.forward(config.backbone) / self._work(config.backbone), info.multiply_adds
+        info = self._job.models[config.backbone]
+        cut = self._cut(config, stage)
+        views = self._views(config)
+        each = self.forward(config.backbone) / self._work(config.backbone)
+        work = info.multiply_adds
         is_decoded = self._job.catalog.decodes_once(self._job.sweep.intake(config).image_size)
         decoding = 0 if is_decoded else self._decoding
         val = self.images("val", None)
         seconds = _EPOCH_SECONDS + (0 if with_val else val * (each * sum(work[cut:]) + decoding * (not cut)))
         if stage.training is None:
             return seconds
-        images, start = self.images("train", config.train_limit) + with_val * val, cut if views else 0
+        images = self.images("train", config.train_limit) + with_val * val
+        start = cut if views else 0
         seconds += images * (each * sum(work[start:]) + decoding * (not start))
         if config.probe:  # the solver's passes: on a sample for each penalty, and then on all
             rows = 120 * (4 * min(images, 5000) + images)
@@ -186,7 +199,8 @@ class Costs:
         return seconds / self._job.allocation.workers + parameters * _SECONDS_PER_TRAINED_PARAMETER
 
     def epoch(self, config: Config, stage: Stage, with_val: bool = False) -> float:
-        models, name = self._job.models, config.backbone
+        models = self._job.models
+        name = config.backbone
         ratios = list(self._ratios[name].values()) or [
             ratio
             for b, own in self._ratios.items()

@@ -11,7 +11,8 @@ from thawtune.spaces.sweep import EPOCH_KEYS
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.runtime.job import Job
 
-LAST_BLOCKS, DEEP = "last blocks", "deep"
+LAST_BLOCKS = "last blocks"
+DEEP = "deep"
 # The share of the model that trains, the epochs, and whether the images are augmented.
 _FORMS = {
     DEEP: [(0.7, epochs, True) for epochs in (27, 22, 18, 14, 10, 7, 5)],
@@ -32,7 +33,9 @@ class FitConfigs:
     ) -> None:
         """`fit` is the one that the first probes have chosen, if there was a choice."""
         self._fit = {} if fit is None else {"fit": fit}
-        self._job, self._pins, self._limit = job, job.sweep.full_space, train_limit
+        self._job = job
+        self._pins = job.sweep.full_space
+        self._limit = train_limit
         self._light, self._strong = ("flip", "strong") if flips else ("none", "strong_no_flip")
         self._weights = "balanced" if metric in ("val_balanced_accuracy", "val_macro_f1") else "none"
         # Smoothing buys accuracy at the price of the loss.
@@ -40,7 +43,9 @@ class FitConfigs:
 
     def _pinned(self, backbone: str, values: dict[str, Any]) -> Config | None:
         """A value that the user's space does not hold gives way. None if the epochs then do not add up."""
-        info, pins, epochs = self._job.models[backbone], self._pins, self._job.sweep.epochs
+        info = self._job.models[backbone]
+        pins = self._pins
+        epochs = self._job.sweep.epochs
         values = values | {"model": info.name, "image_size": int(backbone.rpartition("@")[2])}
         values = {"train_limit": self._limit, "class_weights": self._weights} | self._fit | values
         for key, domain in pins.domains.items():
@@ -66,7 +71,8 @@ class FitConfigs:
 
     def recipes(self, backbone: str, name: str) -> Iterator[Config]:
         """From the form that is best to the one that is cheapest."""
-        info, workers = self._job.models[backbone], self._job.allocation.workers
+        info = self._job.models[backbone]
+        workers = self._job.allocation.workers
         values: dict[str, Any] = {"label_smoothing": self._smoothing}
         values["batch_size"] = (32 if name == DEEP else 16) * workers
         # Pinned epochs may call for a longer trial.

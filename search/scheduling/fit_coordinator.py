@@ -29,7 +29,8 @@ LAST_STEPS = "the refit or the test score is still to come"
 class FitQueue(TrialQueue):
     def __init__(self, job: Job, goal: Goal, timetable: Timetable, earlier: Sequence[Trial]) -> None:
         super().__init__(job, goal, Proposer(job, ()), None, earlier)
-        self.timetable, self.planner = timetable, Planner(job, goal, timetable)
+        self.timetable = timetable
+        self.planner = Planner(job, goal, timetable)
         self._space = searched_space(job.sweep, job.models)
 
     def planned(self, trials: Sequence[Trial]) -> tuple[Trial, Plan] | None:
@@ -52,8 +53,11 @@ class FitCoordinator(Coordinator):
     ) -> None:
         """Without `searches`, it only finishes what comes after the search."""
         super().__init__(trials, judge, recorder, store, progress, trials.timetable.end)
-        self._fit, self._time, self._planner = trials, trials.timetable, trials.planner
-        self._searches, self._threads = searches, trials.timetable.means.spare_threads
+        self._fit = trials
+        self._time = trials.timetable
+        self._planner = trials.planner
+        self._searches = searches
+        self._threads = trials.timetable.means.spare_threads
         self._stalled_at: object = None  # the state in which the planner last had nothing
         self._closing: list[str] = []  # the last steps that have been begun
         self._unfinished = False
@@ -134,10 +138,13 @@ class FitCoordinator(Coordinator):
         """In turn: the refit, the winner's own weights if they are gone, and the test split."""
         if not self._leaders:
             return None
-        winner, is_whole = self._recorder.trials[self._leaders[0].trial], self._recorder.checkpoints.is_whole
-        plan, refit = self._time.costs.plan_of(winner), self._refit_of(winner)
+        winner = self._recorder.trials[self._leaders[0].trial]
+        is_whole = self._recorder.checkpoints.is_whole
+        plan = self._time.costs.plan_of(winner)
+        refit = self._refit_of(winner)
         has_refit = refit is not None and refit.is_done and is_whole(refit.checkpoint)
-        testing, has_test = self._time.test_seconds(plan.config), "test" in self.job.catalog.splits
+        testing = self._time.test_seconds(plan.config)
+        has_test = "test" in self.job.catalog.splits
         if self._sweep.search.refit and not has_refit and (task := self._refit_task(winner, plan, testing)):
             return task
         scored = refit if has_refit and refit is not None else winner
@@ -150,7 +157,9 @@ class FitCoordinator(Coordinator):
         return None
 
     def _refit_task(self, winner: Trial, plan: Plan, testing: float) -> Task | None:
-        epochs, costs, refit = refit_epochs(winner), self._time.costs, self._refit_of(winner)
+        epochs = refit_epochs(winner)
+        costs = self._time.costs
+        refit = self._refit_of(winner)
         if refit is None or refit.is_done or not refit.checkpoints:
             wider = self._time.refit_plan(plan, epochs, self._time.left - testing).config.train_limit
             images = costs.images("train", wider) + costs.images("val", None)

@@ -14,9 +14,11 @@ class Grid:
     """Within a batch, neighbours part early, so that later plans find their start finished."""
 
     def __init__(self, sweep: Sweep, compile: Callable[[Config], Plan]) -> None:
-        self._sweep, self._compile = sweep, compile
+        self._sweep = sweep
+        self._compile = compile
         configs = list(itertools.islice(sweep.full_space.grid(sweep.epochs), BATCH + 1))
-        self.first, self.is_one_batch = self._ordered(configs[:BATCH]), len(configs) <= BATCH
+        self.first = self._ordered(configs[:BATCH])
+        self.is_one_batch = len(configs) <= BATCH
 
     def _ordered(self, configs: list[Config]) -> list[Plan]:
         plans: dict[str, Plan] = {}

@@ -23,7 +23,9 @@ class Step(NamedTuple):
 
 class Patience:
     def __init__(self, job: Job, deadline: float, earlier: Iterable[Trial]) -> None:
-        self._search, self._deadline, splits = job.sweep.search, deadline, job.catalog.splits
+        self._search = job.sweep.search
+        self._deadline = deadline
+        splits = job.catalog.splits
         self._test_share = len(splits.get("test", ())) / len(splits["train"])
         self.longest = max((epoch.seconds for trial in earlier for epoch in trial.history), default=0.0)
 
@@ -32,7 +34,8 @@ class Patience:
 
     def verdict(self, step: Step, seconds: float, expected: float) -> Failure | None:
         """On a step that has taken so many seconds."""
-        work, limit = step.epochs + step.scores * self._test_share, self._search.epoch_timeout or math.inf
+        work = step.epochs + step.scores * self._test_share
+        limit = self._search.epoch_timeout or math.inf
         if seconds > limit * work + GRACE_SECONDS * step.is_first:
             return Failure(
                 "timeout", f"an epoch took more than {duration_text(limit)} (search.epoch_timeout)"

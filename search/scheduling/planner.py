@@ -14,8 +14,10 @@ from thawtune.spaces.plan import Plan
 from thawtune.trainables.runtime.job import MIRRORED_IMAGES, Job
 
 # The most that one trial may take, as a share of the budget.
-_PROBE_SHARE, _AUGMENTED_SHARE = 0.3, 0.25
-_NEAR, _AS_GOOD = 1.5, 1.1  # times the leader's error
+_PROBE_SHARE = 0.3
+_AUGMENTED_SHARE = 0.25
+_NEAR = 1.5
+_AS_GOOD = 1.1  # times the leader's error
 _DRAWS = 40
 
 
@@ -47,7 +49,10 @@ def flips_harm(trials: Iterable[Trial], images: int) -> bool | None:
 
 class Planner:
     def __init__(self, job: Job, goal: Goal, timetable: Timetable) -> None:
-        self._job, self._goal, self._timetable, self._costs = job, goal, timetable, timetable.costs
+        self._job = job
+        self._goal = goal
+        self._timetable = timetable
+        self._costs = timetable.costs
         self._val = len(job.catalog.splits["val"])
         self._ladders: dict[str, list[str]] = {}  # each model's backbones, and the models, cheapest first
         for backbone, info in sorted(job.models.items(), key=lambda item: sum(item[1].multiply_adds)):
@@ -73,13 +78,15 @@ class Planner:
     def next(self, trials: Sequence[Trial]) -> Move | None:
         """None if nothing that is worth trying fits into the time, or its choice waits for a result."""
         self._costs.learn(trials)
-        self._trials, limit = trials, self._timetable.train_limit
+        self._trials = trials
+        limit = self._timetable.train_limit
         fit = self.chosen_fit(trials)
         self._configs = FitConfigs(self._job, self._goal.metric, limit, not self.flips_harm(trials), fit)
         # With more time there may be more images, on which all has to be tried again.
         self._peers = [trial for trial in trials if self._config(trial).train_limit == limit]
         self._peers = [trial for trial in self._peers if self._config(trial).fit == fit]
-        self._order, self._seen = ranked(self._peers), {self._costs.plan_of(trial).key for trial in trials}
+        self._order = ranked(self._peers)
+        self._seen = {self._costs.plan_of(trial).key for trial in trials}
         running = [trial for trial in trials if trial.status == "running"]
         self._searching = self._timetable.for_searching([*ranked(trials)[:1], *running])
         first = [self._probe(ladder[0]) for ladder in self._ladders.values()]
@@ -98,7 +105,8 @@ class Planner:
 
     def _turn(self, move: Move) -> tuple[int, float]:
         """First what the two cheapest models are owed, then the leading model's moves; the cheapest first."""
-        config, firsts = move.plan.config, [ladder[0] for ladder in self._ladders.values()]
+        config = move.plan.config
+        firsts = [ladder[0] for ladder in self._ladders.values()]
         is_owed = config.backbone in firsts[: 2 if move.role == "probe" else 1]
         leaders = list(dict.fromkeys(self._config(trial).model for trial in self._order))
         place = leaders.index(config.model) if config.model in leaders else 0
@@ -134,7 +142,8 @@ class Planner:
                 step = max(map(ladder.index, probed)) + 1
                 is_wanted = are_pinned or (probed[0] == ladder[step - 1] and self._is_in_the_race(model))
             else:
-                step, is_wanted = 0, self._is_near_the_lead(t for t in self._order if t.role == "probe")
+                step = 0
+                is_wanted = self._is_near_the_lead(t for t in self._order if t.role == "probe")
             if step == 0 and place < 2:
                 yield self._probe(ladder[0])
             elif is_wanted and step < len(ladder):
@@ -194,7 +203,8 @@ class Planner:
 
     def why_stop(self, trial: Trial, trials: Sequence[Trial]) -> str | None:
         """After an epoch of `trial`. Trials of one backbone and length meet at the default rungs."""
-        config, search = self._config(trial), self._job.sweep.search
+        config = self._config(trial)
+        search = self._job.sweep.search
         length = config.length(self._job.sweep.epochs)
         if search.pruner == "none" or trial.epochs >= length:
             return None
@@ -203,7 +213,8 @@ class Planner:
                 return f"far behind the best probe after {trial.epochs} of {length} epochs"
         if trial.role != "searched":
             return None
-        rungs, reason = Rungs(search, length), None
+        rungs = Rungs(search, length)
+        reason = None
         others = [other for other in trials if other.trial != trial.trial and other.epochs >= trial.epochs]
         for peer in (*others, trial):
             if (self._config(peer).backbone, self._config(peer).train_epochs) == (config.backbone, length):

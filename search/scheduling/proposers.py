@@ -24,7 +24,9 @@ class Proposer:
     why_none = "every distinct plan of the space was tried"
 
     def __init__(self, job: Job, earlier: Iterable[Trial]) -> None:
-        self._sweep, self._space, self._compile = job.sweep, job.sweep.full_space, job.plan
+        self._sweep = job.sweep
+        self._space = job.sweep.full_space
+        self._compile = job.plan
         self._seen = {job.plan(trial.full_config).key for trial in earlier}
         self._walk: Iterator[Plan] | None = None
 
@@ -90,7 +92,8 @@ class OptunaProposer(Proposer):
             self._asked[trial.trial] = self.study.ask(study.frozen(trial, self._space.tuned).distributions)
 
     def ended(self, trial: Trial) -> None:
-        asked, told = self._asked.pop(trial.trial), study.frozen(trial, self._space.tuned)
+        asked = self._asked.pop(trial.trial)
+        told = study.frozen(trial, self._space.tuned)
         for step, value in told.intermediate_values.items():
             asked.report(value, step)
         is_complete = told.state == optuna.trial.TrialState.COMPLETE

@@ -51,7 +51,8 @@ def losses_compare(sweep: Sweep) -> bool:
 
 def _early_rungs(epochs: int) -> Shares:
     # Stopping just before the last epoch saves little, and that epoch is often a trial's best.
-    last, ninth = epochs - 2, max(1, epochs / 9)
+    last = epochs - 2
+    ninth = max(1, epochs / 9)
     later = {min(round(3 * ninth), last): 1 / 3, min(round(6 * ninth), last): 1 / 2}
     return dict(sorted((later | {round(ninth): 1 / 4}).items())) if last >= 1 else {}
 
@@ -75,7 +76,8 @@ class _Bracket:
         rung = len(curve)
         if rung not in self.shares:
             return None
-        entered, marks = self._entered[rung], self._marks[rung](curve)
+        entered = self._entered[rung]
+        marks = self._marks[rung](curve)
         entered.append(marks)
         ahead = sum(all(a > b for a, b in zip(other, marks, strict=False)) for other in entered)
         kept = math.ceil(self.shares[rung] * len(entered) - 1e-9)
@@ -89,7 +91,8 @@ class Rungs:
     """The default rungs have two brackets. Those that a user sets are plain ASHA."""
 
     def __init__(self, search: Search, epochs: int, metric: str = "", same_loss: bool = False) -> None:
-        rungs, keep = search.rungs if search.pruner == "asha" else (), search.keep
+        rungs = search.rungs if search.pruner == "asha" else ()
+        keep = search.keep
         if rungs is None:
             # The first loss foretells the final accuracy better than the first accuracy does.
             first = _best_loss if same_loss and metric == "val_accuracy" else _best_score_and_loss

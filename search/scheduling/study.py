@@ -64,7 +64,8 @@ class WinnerStorage(optuna.storages.InMemoryStorage):
     winner = 0
 
     def get_best_trial(self, study_id: int) -> FrozenTrial:
-        best, winner = super().get_best_trial(study_id), self.get_trial(self.winner)
+        best = super().get_best_trial(study_id)
+        winner = self.get_trial(self.winner)
         return winner if winner.value == best.value else best
 
 
@@ -89,7 +90,8 @@ def whole_study(
         key: _widened(domain, [trial.config[key] for trial in trials if key in trial.config])
         for key, domain in space.tuned.items()
     }
-    whole, winners = new_study(goal, storage=storage, study_name=name), ranked(trials)[:1]
+    whole = new_study(goal, storage=storage, study_name=name)
+    winners = ranked(trials)[:1]
     by_number = {trial.trial: trial for trial in trials}
     for number in range(max(by_number, default=-1) + 1):
         if (trial := by_number.get(number)) is None:  # it never got a worker, and still takes up its number
@@ -97,8 +99,11 @@ def whole_study(
             continue
         told = frozen(trial, domains)
         if trial in winners:  # also if it was pruned or is still open: only a complete trial can be the best
-            told.state, told.value, storage.winner = TrialState.COMPLETE, trial.best_value, number
+            told.state = TrialState.COMPLETE
+            told.value = trial.best_value
+            storage.winner = number
         elif trial.is_open:
-            told.state, told.datetime_complete = TrialState.RUNNING, None
+            told.state = TrialState.RUNNING
+            told.datetime_complete = None
         whole.add_trial(told)
     return whole

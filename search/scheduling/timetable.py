@@ -27,7 +27,8 @@ def with_fit_defaults(sweep: Sweep, images: int, classes: int, means: Means) -> 
 
 def sample_size(seconds: float, means: Means, classes: int) -> int:
     """The training images that a search of this length can afford. It doubles in steps."""
-    wanted, size = max(seconds * means.speed / 15e9, 20 * classes), 500
+    wanted = max(seconds * means.speed / 15e9, 20 * classes)
+    size = 500
     while 2 * size <= wanted:
         size *= 2
     return size
@@ -42,12 +43,14 @@ class Timetable:
     def __init__(
         self, job: Job, means: Means, costs: Costs, end: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._job, self.means, self.costs, self.end, self._clock = job, means, costs, end, clock
+        self._job = job
+        self.means = means
+        self.costs = costs
+        self.end = end
+        self._clock = clock
         self.budget = float(job.sweep.search.time_budget or 0)
-        size, count = (
-            sample_size(self.budget, means, len(job.catalog.classes)),
-            len(job.catalog.splits["train"]),
-        )
+        size = sample_size(self.budget, means, len(job.catalog.classes))
+        count = len(job.catalog.splits["train"])
         self.train_limit = size if count > 1.5 * size else None
         if (pins := job.sweep.full_space).has("train_limit"):
             self.train_limit = pins.extremes("train_limit")[0]
@@ -68,7 +71,8 @@ class Timetable:
 
     def refit_plan(self, plan: Plan, epochs: int | None, seconds: float) -> Plan:
         """On as many of the images that the search left out as these seconds allow."""
-        count, limit = len(self._job.catalog.splits["train"]), plan.config.train_limit
+        count = len(self._job.catalog.splits["train"])
+        limit = plan.config.train_limit
         if limit is None or self._job.sweep.full_space.has("train_limit"):
             return plan
         while count > 1.2 * limit:

@@ -25,8 +25,12 @@ class TrialQueue:
     def __init__(
         self, job: Job, goal: Goal, proposer: Proposer, grid: Grid | None, earlier: Sequence[Trial]
     ) -> None:
-        self.job, self._goal, self._space, self.proposer = job, goal, job.sweep.full_space, proposer
-        sweep, searched = job.sweep, [trial for trial in earlier if trial.role == "searched"]
+        self.job = job
+        self._goal = goal
+        self._space = job.sweep.full_space
+        self.proposer = proposer
+        sweep = job.sweep
+        searched = [trial for trial in earlier if trial.role == "searched"]
         wanted = recipes_of(job) if sweep.search.runs_recipes else {}
         begun = {trial.recipe for trial in earlier}
         self._recipes = deque((name, config) for name, config in wanted.items() if name not in begun)
@@ -39,7 +43,8 @@ class TrialQueue:
         self._searches = max(0, limit - len(searched))
         taken = {trial.trial for trial in earlier}
         self._free = (number for number in itertools.count() if number not in taken)
-        self._number, self._drawn = next(self._free), list[int]()
+        self._number = next(self._free)
+        self._drawn = list[int]()
         self.why_exhausted = ""
         self.forks = Forks(grid.first if grid and sweep.cache else ())
         if grid:
@@ -69,11 +74,14 @@ class TrialQueue:
             self.forks.started(plan)
             return self._numbered(plan, None)
         if not (may_wait and self.proposer.is_waiting):
-            self.why_exhausted, self._searches = self.proposer.why_none, 0
+            self.why_exhausted = self.proposer.why_none
+            self._searches = 0
         return None
 
     def _numbered(self, plan: Plan, recipe: str | None) -> tuple[Trial, Plan]:
-        active, drawn, number = plan.config.active(len(plan.stages)), plan.config.flat(), self._number
+        active = plan.config.active(len(plan.stages))
+        drawn = plan.config.flat()
+        number = self._number
         self._drawn.append(number)
         self._number = next(self._free)
         # A key that was never drawn has its default, which may lie outside its domain.

@@ -41,7 +41,8 @@ class Backbones:
     def _examined(self, model: str, size: int | None) -> "tuple[ModelInfo, nn.Module]":
         from thawtune.trainables.models import starting
 
-        sweep, classes = self.sweep, len(self.catalog.classes)
+        sweep = self.sweep
+        classes = len(self.catalog.classes)
         if self._last is not None and self._last[0].name == model:
             first, network = self._last
             if resized := starting.at_size(sweep, first, network, size or sweep.data.image_size, classes):
@@ -84,11 +85,14 @@ class Backbones:
             raise InputError(f"No model is within the limits. {' '.join(self.notes)}")
 
     def _is_worth_fetching(self, model: str, means: Means) -> bool:
-        sweep, candidate, splits = self.sweep, CANDIDATES[model], self.catalog.splits
+        sweep = self.sweep
+        candidate = CANDIDATES[model]
+        splits = self.catalog.splits
         if candidate.parameters > (sweep.search.max_params or candidate.parameters):
             self.notes.append(f"{model} has {candidate.parameters / 1e6:.0f}M parameters, above max_params.")
             return False
-        budget, have = sweep.search.time_budget or 0, len(self._names)
+        budget = sweep.search.time_budget or 0
+        have = len(self._names)
         images = min(len(splits["train"]), 1.5 * sample_size(budget, means, len(self.catalog.classes)))
         pixels = (sizes_for(model, sweep.full_space)[0] / candidate.sizes[0]) ** 2
         seconds = (images + len(splits["val"])) * pixels * candidate.multiply_adds / means.speed
@@ -96,8 +100,11 @@ class Backbones:
         return not have or seconds <= share * budget
 
     def _add_sizes(self, model: str) -> None:
-        search, pins = self.sweep.search, self.sweep.full_space
-        sizes, refusals, too_slow = sizes_for(model, pins), [], list[str]()
+        search = self.sweep.search
+        pins = self.sweep.full_space
+        sizes = sizes_for(model, pins)
+        refusals = []
+        too_slow = list[str]()
         if self.largest_size is not None and sizes[-1] > self.largest_size:
             sizes = sorted({min(size, self.largest_size) for size in sizes})
             self.model_notes.append(
@@ -121,7 +128,8 @@ class Backbones:
                 too_slow.append(f"{latency_text(latency)} at {size} pixels")
                 continue
             name = backbone_name(model, size)
-            self.models[name], self.networks[name] = info.model_copy(update={"latency": latency}), network
+            self.models[name] = info.model_copy(update={"latency": latency})
+            self.networks[name] = network
         if too_slow:
             self.notes.append(f"{model} takes {' and '.join(too_slow)}, above max_latency.")
         elif model not in self._names:

@@ -46,10 +46,12 @@ class Estimate:
 
 def decoding_seconds(catalog: Catalog) -> float:
     """Of one image, at a usual size."""
-    split, times = catalog.splits["train"], []
+    split = catalog.splits["train"]
+    times = []
     for sample in range(0, len(split), -(-len(split) // 5)) if catalog.reader != "beton" else ():
         try:
-            content, began = split.entry(sample).read(), time.perf_counter()
+            content = split.entry(sample).read()
+            began = time.perf_counter()
             viewed(content, View(168, "crop"))
         except UnreadableError:
             continue
@@ -85,7 +87,9 @@ def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: Costs, mea
 
 def _expected(job: Job, grid: Grid | None) -> tuple[list[Plan], Expected]:
     """Some of the plans, and their stages."""
-    sweep, space, rng = job.sweep, job.sweep.full_space, random.Random(0)
+    sweep = job.sweep
+    space = job.sweep.full_space
+    rng = random.Random(0)
     count = int(min(sweep.search.trial_limit, len(grid) if grid else space.size))
     if grid and count <= 50 * _PLANS:
         plans = grid.first[:count]
@@ -97,7 +101,9 @@ def _expected(job: Job, grid: Grid | None) -> tuple[list[Plan], Expected]:
     rungs = Rungs(sweep.search, sweep.epochs)
     shared: set[int] = set()
     for plan in plans:
-        alive, path, shares = float(count), hash(plan.start), rungs.shares(len(plan.trainable[0]))
+        alive = float(count)
+        path = hash(plan.start)
+        shares = rungs.shares(len(plan.trainable[0]))
         for stage in plan.stages:
             if stage.epoch in shares:  # the first to arrive have no rivals, so a few more go on
                 alive = min(alive, shares[stage.epoch] * alive + 1.5)
@@ -122,7 +128,8 @@ def _run_folder_bytes(job: Job, stages: Expected, workers: int) -> int:
 
 
 def _cache_bytes(job: Job, plans: list[Plan], costs: Costs) -> int:
-    sweep, catalog = job.sweep, job.catalog
+    sweep = job.sweep
+    catalog = job.catalog
     cached = {plan.config.backbone: plan.config for plan in plans if costs.tables(plan, False)}.values()
     frozen = sum(costs.cached_bytes(c) * stored_rows(sweep, catalog, c.train_limit) for c in cached)
     sizes = {sweep.data.image_size, *(sweep.intake(plan.config).image_size for plan in plans)}
@@ -134,7 +141,8 @@ def _cache_bytes(job: Job, plans: list[Plan], costs: Costs) -> int:
 def estimate(job: Job, grid: Grid | None, networks: "dict[str, nn.Module]", means: Means) -> Estimate:
     from thawtune.trainables.backend.numerics import gains_by_bf16
 
-    sweep, is_cpu = job.sweep, means.device == "cpu"
+    sweep = job.sweep
+    is_cpu = means.device == "cpu"
     is_full = sweep.precision in ("fp32", "tf32")
     is_full |= sweep.precision == "auto" and is_cpu and not gains_by_bf16("cpu")
     costs = Costs(job, means, decoding_seconds(job.catalog), 4 if is_full else 2)

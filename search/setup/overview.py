@@ -23,7 +23,9 @@ _SHOWN_CLASSES = 30
 def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
     prepared = prepare(sweep, code_folder)
     sweep = prepared.sweep
-    catalog, space, machine = prepared.catalog, sweep.full_space, [this_machine()]
+    catalog = prepared.catalog
+    space = sweep.full_space
+    machine = [this_machine()]
     job = prepared.job("", Folder("."), prepared.allocation(machine, free_card_bytes()))
     try:
         check_fits(job.allocation, machine[0])
@@ -62,12 +64,16 @@ def _stages_and_cache(prepared: Prepared, job: Job, plan: Plan) -> dict[str, Any
     from thawtune.trainables.backend.numerics import Numerics
     from thawtune.trainables.cache import frozen_output
 
-    sweep, catalog, info = prepared.sweep, prepared.catalog, prepared.models[plan.config.backbone]
-    intake, backbone = sweep.intake(plan.config), plan.config.backbone
+    sweep = prepared.sweep
+    catalog = prepared.catalog
+    info = prepared.models[plan.config.backbone]
+    intake = sweep.intake(plan.config)
+    backbone = plan.config.backbone
     # This machine need not be the one with the GPU.
     precision = Numerics.choose(ON_A_CPU.get(sweep.precision, sweep.precision), job.allocation).precision
     numerics = Numerics("cpu", ON_A_CPU.get(precision, precision), 1)
-    rows, network = allowance.stored_rows(sweep, catalog, intake.limit), prepared.networks[backbone]
+    rows = allowance.stored_rows(sweep, catalog, intake.limit)
+    network = prepared.networks[backbone]
     budget = allowance.share_of_budget(sweep, prepared.models, backbone)
     cuts = job.cuts(backbone, intake.limit)
     columns = frozen_output.choose_columns(network, cuts, intake.image_size, numerics, budget, rows)
@@ -86,7 +92,8 @@ def _stages_and_cache(prepared: Prepared, job: Job, plan: Plan) -> dict[str, Any
 
 
 def overview_text(values: dict[str, Any]) -> str:
-    counts, cached = values["class_counts"], values["cached"]
+    counts = values["class_counts"]
+    cached = values["cached"]
     images = ", ".join(f"{sum(numbers):,} {split}" for split, numbers in counts.items())
     classes = [("class", *counts), *zip(values["classes"], *counts.values(), strict=True)]
     layers = [

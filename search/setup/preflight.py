@@ -89,12 +89,11 @@ def check_nodes(
             except ray.exceptions.GetTimeoutError:
                 ray.cancel(call)
                 fix = "See raylet.err there. Ray cannot start one from a Python with a space in its path"
-                problem, facts = f"has not answered from a worker in {PROBE_SECONDS} s. {fix}", ""
+                problem = f"has not answered from a worker in {PROBE_SECONDS} s. {fix}"
+                facts = ""
             except ray.exceptions.RayTaskError as error:
-                problem, facts = (
-                    f"cannot load thawtune ({error.cause}). Install it there as on the driver",
-                    "",
-                )
+                problem = f"cannot load thawtune ({error.cause}). Install it there as on the driver"
+                facts = ""
             except ray.exceptions.RayError:
                 continue  # the node has just gone away
             if problem:

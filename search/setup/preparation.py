@@ -41,7 +41,8 @@ if TYPE_CHECKING:
     from torch import nn
 
 # Accuracy misleads where the largest class is so many times the smallest, and has this share of the images.
-_SKEW, _DOMINANT = 3, 0.4
+_SKEW = 3
+_DOMINANT = 0.4
 
 
 @dataclass
@@ -115,7 +116,8 @@ class Prepared:
                 for stage in plan.stages
             }
             depths = frozenset(frozen_depth(stage, self.models[m].layers) for stage, m in stages.values())
-        plain, code = Sweep(**self.sweep.plain()), ShippedCode.of(self.factories)
+        plain = Sweep(**self.sweep.plain())
+        code = ShippedCode.of(self.factories)
         return Job(plain, sweep_id, folder, self.catalog, self.models, code, allocation, depths)
 
 
@@ -214,7 +216,8 @@ def _check_space(sweep: Sweep, info: ModelInfo) -> None:
 
 
 def _goal(sweep: Sweep, models: list[ModelInfo]) -> Goal:
-    search, known = sweep.search, dict[str, bool | None](METRICS)
+    search = sweep.search
+    known = dict[str, bool | None](METRICS)
     if not search.is_fit and not any(
         sweep.full_space.extremes("probe")
     ):  # a probe has the built-in ones alone
@@ -250,7 +253,8 @@ def _skew(catalog: Catalog, goal: Goal) -> list[str]:
 
 def _idle_keys(sweep: Sweep) -> list[str]:
     """Warns of searched keys that have no effect in any of many draws."""
-    space, rng = sweep.full_space, random.Random(0)
+    space = sweep.full_space
+    rng = random.Random(0)
     if space.own and not sweep.hooks and not any(map(is_factory, sweep.model_names)):
         return [
             f"Nothing reads space.custom.{key}, as the sweep has no factory." for key in sorted(space.own)

@@ -28,7 +28,8 @@ def reopen_data(
 
     Unless it `decodes`, images are decoded only where the sweep has evidently left some out.
     """
-    values, changes = dict(record.sweep), {key: value for key, value in changes.items() if value is not None}
+    values = dict(record.sweep)
+    changes = {key: value for key, value in changes.items() if value is not None}
     data = values["data"] | {key: folder.followed(values["data"].get(key), record) for key in _PATHS}
     if "data" in changes:
         data = _relocated(data, os.fspath(changes.pop("data")))
@@ -87,7 +88,8 @@ def reopen(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any]) ->
 
 def _relocated(data: dict[str, Any], path: str) -> dict[str, Any]:
     """The other paths keep their place relative to data.path, if they are found there."""
-    old, new = data["path"], path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+    old = data["path"]
+    new = path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
     moved = {"path": new}
     for key in _PATHS[1:]:
         if old and isinstance(data[key], str) and not is_remote(new):

@@ -27,7 +27,8 @@ def allocation_for(
     sweep: Sweep, models: Mapping[str, ModelInfo], trials: float, nodes: list[Node], free_bytes: int
 ) -> Allocation:
     """`free_bytes` is what the fullest card has left."""
-    asked, whole = sweep.resources, Allocation.of(sweep.resources, nodes)
+    asked = sweep.resources
+    whole = Allocation.of(sweep.resources, nodes)
     hosts = [node for node in nodes if whole.gpus and whole.workers_on(node)]
     # A factory's model may grow with the config.
     is_known = all(info.outputs and not is_factory(info.name) for info in models.values())

@@ -13,7 +13,9 @@ _POLL_SECONDS = 0.05
 
 class AwaitedFiles:
     def __init__(self, folder: Folder) -> None:
-        self._folder, self._due, self._latest = folder, 0.0, 0.0
+        self._folder = folder
+        self._due = 0.0
+        self._latest = 0.0
         self._files: dict[str, set[str]] = {}  # by checkpoint
 
     def __contains__(self, checkpoint: str) -> bool:

@@ -88,7 +88,9 @@ class Forks:
 
 class CheckpointStore:
     def __init__(self, folder: Folder, budget: int, epochs: int, older: Sequence[Folder]) -> None:
-        self._folder, self.budget, self._epochs = folder, budget, epochs
+        self._folder = folder
+        self.budget = budget
+        self._epochs = epochs
         self._sizes = checkpoint_sizes(folder)
         self._older = {name: old for old in older for name in checkpoint_sizes(old)}
         self._spared: set[str] = set()  # what no record accounts for
@@ -151,7 +153,8 @@ class CheckpointStore:
         """Keeps what is needed, and within the budget: forks, the next best trials, then small files."""
         if sum(self._sizes.values()) <= self.budget:
             return
-        order, known = ranked(trials), self._known(trials).union(self.refit.checkpoints if self.refit else ())
+        order = ranked(trials)
+        known = self._known(trials).union(self.refit.checkpoints if self.refit else ())
         sizes = {name: size for name, size in self._sizes.items() if checkpoint_of(name) in known}
         kept = sizes.keys() & self._needed(trials, order)
         room = self.budget - sum(sizes[name] for name in kept)
@@ -177,7 +180,8 @@ class CheckpointStore:
 
     def drop_strays(self, trials: Sequence[Trial], owners: Container[str]) -> None:
         """Removes what these owners' workers wrote for epochs that no record has. Any other file stays."""
-        self._sizes, known = checkpoint_sizes(self._folder), self._known(trials)
+        self._sizes = checkpoint_sizes(self._folder)
+        known = self._known(trials)
         for name in self._sizes.keys() - self._spared:
             checkpoint = checkpoint_of(name)
             if name.endswith(PARTIAL) or (

@@ -28,7 +28,9 @@ class EpochStore:
                 self._epochs.setdefault(epoch.key, epoch)
 
     def _origin(self, plan: Plan) -> str:
-        job, sweep, info = self._job, self._job.sweep, self._job.models[plan.config.backbone]
+        job = self._job
+        sweep = self._job.sweep
+        info = self._job.models[plan.config.backbone]
         intake = sweep.intake(plan.config)
         data = (job.catalog.key, intake.image_size, intake.augment)
         # Which cuts are cached may change the last bits of a result.

@@ -135,14 +135,16 @@ def stored_seen_images(folder: Folder, trial: Trial, refit: Refit | None) -> See
     """Those that have shaped a trial's model, or its refit. None if the run folder does not list them."""
     if (images := ImageList.read(folder)) is None:
         return None
-    trained, validated = images.used_for("train"), images.used_for("val")
+    trained = images.used_for("train")
+    validated = images.used_for("val")
     limit = trial.full_config.train_limit if refit is None else refit.train_limit
     if limit is not None and limit < len(trained):
         classes: dict[str, int] = {}  # they stand in order
         labels = np.array([classes.setdefault(image.label, len(classes)) for image in trained])
         trained = [trained[sample] for sample in limited_ids(labels, limit)]
     if refit is not None:
-        trained, validated = trained + validated, []
+        trained = trained + validated
+        validated = []
     groups = {image.group for image in trained} - {""}
     related = [image for image in images.images if image.use == "unscored" or image.group in groups]
     return SeenImages(

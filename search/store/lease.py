@@ -65,7 +65,8 @@ class Lease:
     """Each claimant writes a file of its own and then looks for others, so at most one finds none."""
 
     def __init__(self, folder: Folder) -> None:
-        self._folder, self.name = folder, f"{LEASES}/{uuid.uuid4().hex}.json"
+        self._folder = folder
+        self.name = f"{LEASES}/{uuid.uuid4().hex}.json"
         self._expires = 0.0
         self._lost = False
         self._released = threading.Event()
@@ -91,7 +92,8 @@ class Lease:
     def _write(self) -> None:
         expires = time.time() + LEASE_SECONDS
         started = psutil.Process().create_time()
-        host, pid = socket.gethostname(), os.getpid()
+        host = socket.gethostname()
+        pid = os.getpid()
         holder = Holder(host=host, machine=_machine(), pid=pid, started=started, expires=expires)
         self._folder.write(self.name, holder.model_dump_json().encode())
         self._expires = expires

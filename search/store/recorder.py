@@ -20,7 +20,9 @@ WRITING_SECONDS = 120.0  # after which a file that has not arrived is taken for 
 
 class Recorder:
     def __init__(self, folder: RunFolder, lease: Lease, job: Job, older: Sequence[Folder]) -> None:
-        self._folder, self._lease, self._job = folder, lease, job
+        self._folder = folder
+        self._lease = lease
+        self._job = job
         self.checkpoints = CheckpointStore(folder.files, checkpoint_budget(job, 1), job.sweep.epochs, older)
         self.awaited = AwaitedFiles(folder.files)
         self._events = Folder(folder.files / EVENTS)

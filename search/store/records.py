@@ -245,7 +245,8 @@ def seconds_spent(pace: Pace | None, trials: Iterable[Trial]) -> float:
     epochs = (epoch for trial in trials for epoch in trial.history if not epoch.reused)
     total = reached = 0.0
     for start, end in sorted((epoch.finished_at - epoch.seconds, epoch.finished_at) for epoch in epochs):
-        total, reached = total + max(0.0, end - max(start, reached)), max(reached, end)
+        total = total + max(0.0, end - max(start, reached))
+        reached = max(reached, end)
     return total
 
 

@@ -17,8 +17,14 @@ from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import PARTIAL, Folder, Location, is_remote
 
 R = TypeVar("R", bound=Record)
-_SWEEP, _SUMMARY, _TRIALS, _REFIT = "sweep.json", "summary.json", "trials", "refit.json"
-EVENTS, RESULTS, STOPS, _PACE = "tensorboard", "results.csv", "stop", "pace.json"
+_SWEEP = "sweep.json"
+_SUMMARY = "summary.json"
+_TRIALS = "trials"
+_REFIT = "refit.json"
+EVENTS = "tensorboard"
+RESULTS = "results.csv"
+STOPS = "stop"
+_PACE = "pace.json"
 _OWN = {_SWEEP, _SUMMARY, _TRIALS, _REFIT, EVENTS, RESULTS, STOPS, _PACE}
 _OWN |= {CHECKPOINTS, lease.LEASES, "inputs", "sweep.yaml"}
 DIED = "its driver has died"

@@ -55,7 +55,8 @@ class StopRequests:
     """Those that a driver has heard."""
 
     def __init__(self, folder: Folder, lease_name: str) -> None:
-        self._folder, self._lease_name = folder, lease_name
+        self._folder = folder
+        self._lease_name = lease_name
         self._pause = 2.0 if is_remote(folder.location) else 0.25
         self._heard: dict[int | None, float] = {}  # when, by trial; None stands for the sweep
         self.listen()

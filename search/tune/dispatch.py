@@ -53,7 +53,8 @@ class Dispatch:
     def has_room(self) -> bool:
         job = self.coordinator.job
         if time.monotonic() - self._counted >= 2:
-            self._counted, places = time.monotonic(), job.allocation.trials_on(live_nodes())
+            self._counted = time.monotonic()
+            places = job.allocation.trials_on(live_nodes())
             if not places:
                 self.coordinator.progress.note(
                     f"Waiting for the cluster: a trial needs {job.allocation}, which no node has yet. "
@@ -104,7 +105,9 @@ def _guarded(otherwise: Any = None) -> Callable[[Callable[..., Any]], Any]:
 class _Part:
     def __init__(self, dispatch: Dispatch, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.dispatch, self.coordinator, self.tasks = dispatch, dispatch.coordinator, dispatch.tasks
+        self.dispatch = dispatch
+        self.coordinator = dispatch.coordinator
+        self.tasks = dispatch.tasks
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # Tune pickles its parts for snapshots that are never read
@@ -132,14 +135,17 @@ class TaskScheduler(_Part, FIFOScheduler):
     def on_trial_add(self, tune_controller: Any, trial: TuneTrial) -> None:
         task = self.tasks[trial] = self.dispatch.ready.pop()
         trial.trial_id = tune_id(self.coordinator.job.sweep_id, task.trial.trial)
-        trial.custom_trial_name, self.dispatch.link.controller = task.trial.name, tune_controller
+        trial.custom_trial_name = task.trial.name
+        self.dispatch.link.controller = tune_controller
         vars(trial)["get_json_state"] = lambda: ("{}", "{}")  # for Tune's snapshots, which nothing reads
         if task.purpose == "train" and task.trial.role == "searched":
             self.dispatch.link.add(task.trial, task.trial.epochs, trial)
 
     @_guarded(TrialScheduler.STOP)
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        link, task, outcome = self.dispatch.link, self.tasks[trial], result[OUTCOME]
+        link = self.dispatch.link
+        task = self.tasks[trial]
+        outcome = result[OUTCOME]
         link.decision = TrialScheduler.CONTINUE
         self.dispatch.watchdog.stepped(trial)
         if not self.coordinator.received(task, outcome):

@@ -20,7 +20,8 @@ import psutil
 from thawtune.search.tune.memory import MemoryWatch
 
 # After the cause: when the workers are killed, and when the driver is.
-KILL_SECONDS, EXIT_SECONDS = 10.0, 25.0
+KILL_SECONDS = 10.0
+EXIT_SECONDS = 25.0
 _POLL_SECONDS = 0.5
 _VITAL = ("raylet", "gcs_server")
 
@@ -54,7 +55,8 @@ def _kill(processes: list[psutil.Process]) -> None:
 class _Guard(threading.Thread):
     def __init__(self, signals: socket.socket, folder: str) -> None:
         super().__init__(daemon=True)
-        self._signals, self._folder = signals, folder
+        self._signals = signals
+        self._folder = folder
         self._memory = MemoryWatch()
         self.is_over = threading.Event()
 

@@ -16,7 +16,8 @@ from thawtune.spaces.errors import SweepError
 from thawtune.trainables.patching import environment, patched
 
 _FLAG = "--num_prestart_python_workers="
-_LIMIT, _RAYS_LIMIT = "RAY_worker_register_timeout_seconds", 60
+_LIMIT = "RAY_worker_register_timeout_seconds"
+_RAYS_LIMIT = 60
 
 
 def last_complaint() -> str:
@@ -34,7 +35,8 @@ def last_complaint() -> str:
 
 def _await(count: int, logs: Path) -> None:
     """A worker opens its own log once it has registered."""
-    seconds, began = int(os.environ.get(_LIMIT, _RAYS_LIMIT)), time.monotonic()
+    seconds = int(os.environ.get(_LIMIT, _RAYS_LIMIT))
+    began = time.monotonic()
     while len(list(logs.glob("worker-*.out"))) < count:
         if time.monotonic() - began > seconds:
             advice = f"On a slow disk, give them longer, as with {_LIMIT}={5 * seconds}."
@@ -49,7 +51,8 @@ def first_workers(count: int) -> Iterator[None]:
 
     if os.environ.get(ray_constants.LOGGING_REDIRECT_STDERR_ENVIRONMENT_VARIABLE) == "1":
         count = 0  # there are no logs to tell by
-    start, connect = services.start_ray_process, worker.connect
+    start = services.start_ray_process
+    connect = worker.connect
 
     def start_process(command: list[str], *arguments: Any, **settings: Any) -> Any:
         own = [f"{_FLAG}{count}" if part.startswith(_FLAG) else part for part in command]

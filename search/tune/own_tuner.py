@@ -29,13 +29,15 @@ class TunerParts:
         self._prepared = prepared = prepare(sweep, code_folder)
         prepared.store_inputs(folder.files)
         prepared.networks = {}
-        self._files, self._record = folder.files, prepared.record(folder.location)
+        self._files = folder.files
+        self._record = prepared.record(folder.location)
         nodes = live_nodes() if ray.is_initialized() else [this_machine()]
         self._job = prepared.job(self._record.id, folder.files, Allocation.of(sweep.resources, nodes))
         self.param_space = {
             key: tune_domain(domain) for key, domain in prepared.sweep.full_space.domains.items()
         }
-        self.metric, self.mode = prepared.goal.metric, prepared.goal.mode
+        self.metric = prepared.goal.metric
+        self.mode = prepared.goal.mode
 
     @property
     def trainable(self) -> Any:
@@ -47,7 +49,8 @@ class TunerParts:
 
     def model(self, config: Mapping[str, Any], metrics: Mapping[str, Any]) -> ImageModel:
         """The model of one reported epoch, as in `parts.model(result.config, result.metrics)`."""
-        sweep, record = self._prepared.sweep, self._record
+        sweep = self._prepared.sweep
+        record = self._record
         drawn = sweep.full_space.config(sweep.full_space.typical(sweep.epochs).flat() | dict(config))
         weights = read_start(self._files, record.models[drawn.backbone])
         weights |= read_tree(self._files, checkpoint_file(metrics["weights"], "weights"))

@@ -33,7 +33,8 @@ class Pruner(FIFOScheduler):
         super().__init__()
         search = Search(mode=mode, rungs=rungs, keep=keep)
         search.check_rungs(epochs)
-        self._is_auto, is_a_cost = search.mode == "auto", re.search("loss|error", metric, re.IGNORECASE)
+        self._is_auto = search.mode == "auto"
+        is_a_cost = re.search("loss|error", metric, re.IGNORECASE)
         self.goal = Goal(metric=metric, maximise=not is_a_cost if self._is_auto else search.mode == "max")
         self._rungs = Rungs(search, epochs, metric, same_loss)
         self._curves: dict[str, list[Point]] = {}
@@ -49,7 +50,8 @@ class Pruner(FIFOScheduler):
         loss = result.get("val_loss")
         if loss is not None and math.isnan(loss):
             loss = math.inf  # nothing would rank ahead of NaN
-        curve, epochs = self._curves.setdefault(trial.trial_id, []), result["training_iteration"]
+        curve = self._curves.setdefault(trial.trial_id, [])
+        epochs = result["training_iteration"]
         is_new = epochs > len(curve)  # a trial that goes on elsewhere may report an epoch again
         curve[epochs - 1 : epochs] = [Point(merit, loss, result.get("trainable_layers"))]
         reason: str | None = f"{self.goal.metric} is not finite"

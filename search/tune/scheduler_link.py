@@ -15,7 +15,9 @@ class SchedulerLink:
     """Trials that Tune does not run, such as those before a resume, are shown as stubs."""
 
     def __init__(self, scheduler: TrialScheduler, sweep_id: str, earlier: Iterable[Trial]) -> None:
-        self.scheduler, self._sweep_id, self._told = scheduler, sweep_id, memory_of(scheduler)
+        self.scheduler = scheduler
+        self._sweep_id = sweep_id
+        self._told = memory_of(scheduler)
         self.controller: Any = SimpleNamespace(get_trials=list, get_live_trials=set)  # until Tune runs
         self.decision = TrialScheduler.CONTINUE  # the latest
         self._live: dict[int, TuneTrial] = {}

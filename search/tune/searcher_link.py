@@ -16,14 +16,17 @@ from thawtune.trainables.runtime.job import Job
 class SearcherLink(Proposer):
     def __init__(self, job: Job, earlier: Sequence[Trial], searcher: Searcher, progress: Progress) -> None:
         super().__init__(job, earlier)
-        self._searcher, self._sweep_id, self._progress = searcher, job.sweep_id, progress
+        self._searcher = searcher
+        self._sweep_id = job.sweep_id
+        self._progress = progress
         self._asked = memory_of(searcher)  # by trial: the id of its suggestion, or None once that has ended
         for trial in earlier:
             if not trial.is_open and tune_id(job.sweep_id, trial.trial) not in self._asked:
                 self.ended(trial)
 
     def _candidates(self, number: int) -> Iterator[Plan]:
-        own, kind = tune_id(self._sweep_id, number), type(self._searcher).__name__
+        own = tune_id(self._sweep_id, number)
+        kind = type(self._searcher).__name__
         for attempt in range(0 if self._walk is not None else GUIDED_TRIES):
             suggested = self._searcher.suggest(name := f"{own}_{attempt}" if attempt else own)
             self.is_waiting = suggested is None
@@ -46,9 +49,11 @@ class SearcherLink(Proposer):
 
     def ended(self, trial: Trial) -> None:
         """A trial is worth its best epoch, as everywhere else."""
-        own, value = tune_id(self._sweep_id, trial.trial), trial.best_value
+        own = tune_id(self._sweep_id, trial.trial)
+        value = trial.best_value
         error = value is None or trial.status not in ("completed", "pruned")
-        name, self._asked[own] = self._asked.get(own), None
+        name = self._asked.get(own)
+        self._asked[own] = None
         if name:
             best = None if error else trial.result((trial.best_epoch or 0) + 1)
             self._searcher.on_trial_complete(name, best, error)

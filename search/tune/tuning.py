@@ -60,7 +60,8 @@ def _without_rays_own_words(coordinator: Coordinator, memory: MemoryWatch) -> It
         yield
     except Exception as error:
         coordinator.error = coordinator.error or error
-    causes, cause = [], coordinator.error
+    causes = []
+    cause = coordinator.error
     while cause is not None and cause not in causes:
         causes.append(cause)
         cause = cause.__cause__ or cause.__context__
@@ -73,8 +74,10 @@ def run_tasks(
     coordinator: Coordinator, link: SchedulerLink, callbacks: Sequence[tune.Callback], may_grow: bool
 ) -> None:
     """Until the coordinator has no task left. It has handed out the first."""
-    job, dispatch = coordinator.job, Dispatch(coordinator, link, may_grow, list(coordinator.active))
-    callback, stopper = TaskCallback(dispatch, callbacks), TaskStopper(dispatch)
+    job = coordinator.job
+    dispatch = Dispatch(coordinator, link, may_grow, list(coordinator.active))
+    callback = TaskCallback(dispatch, callbacks)
+    stopper = TaskStopper(dispatch)
     with (
         tempfile.TemporaryDirectory() as scratch,
         _without_noise(),

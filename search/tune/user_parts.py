@@ -50,7 +50,8 @@ def check_kind(argument: str, part: Any, kind: type) -> None:
 def _missing(argument: str, part: Any, goal: Goal) -> tuple[str | None, str | None]:
     """The sweep's metric and mode, where the part lacks them. Tune's parts refuse to be told twice."""
     judged = part.goal if isinstance(part, Pruner) else None
-    metric, mode = getattr(part, "_metric", None), getattr(part, "_mode", None)
+    metric = getattr(part, "_metric", None)
+    mode = getattr(part, "_mode", None)
     own = (judged.metric, judged.mode) if judged else (metric or goal.metric, mode or goal.mode)
     if own != (goal.metric, goal.mode):
         raise InputError(

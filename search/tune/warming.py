@@ -21,7 +21,8 @@ def _nothing(node: object) -> None:
 
 
 def _first_workers(sweep: Sweep) -> int:
-    machine, search = this_machine(), sweep.search
+    machine = this_machine()
+    search = sweep.search
     # A process that has looked for CUDA keeps the cards that it saw then, whichever Ray gives it later.
     if machine["GPU"] > 1 or sweep.resources.workers > 1:
         return 0

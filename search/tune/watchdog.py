@@ -16,7 +16,8 @@ from thawtune.spaces.errors import SweepError
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.runtime.job import Failure
 
-NOTE_SECONDS, GIVE_UP_SECONDS = 45.0, 300.0  # without any running trial
+NOTE_SECONDS = 45.0
+GIVE_UP_SECONDS = 300.0  # without any running trial
 _SETTLED_SECONDS = 2.0  # that a worker has to have lived. One that is broken dies sooner.
 _REST_SECONDS = 10.0  # for which no worker may have been seen working
 
@@ -56,7 +57,9 @@ class Watchdog:
     ) -> None:
         self._memory = memory
         self._workers = _StartingWorkers()
-        self._coordinator, self._tasks, self._may_grow = coordinator, tasks, may_grow
+        self._coordinator = coordinator
+        self._tasks = tasks
+        self._may_grow = may_grow
         self._began: dict[TuneTrial, float] = {}  # each one's step
         self._last_active = time.monotonic()
         self._has_spoken = False
@@ -69,7 +72,8 @@ class Watchdog:
         if own_ray_has_died():
             raise self._memory.failure("Ray has died")
         self._began = {trial: began for trial, began in self._began.items() if trial in self._tasks}
-        now, running = time.monotonic(), [t for t in self._began if t.status == TuneTrial.RUNNING]
+        now = time.monotonic()
+        running = [t for t in self._began if t.status == TuneTrial.RUNNING]
         for trial in running:
             failure = self._coordinator.verdict_on(self._tasks[trial], now - self._began[trial])
             actor = trial.temporary_state.ray_actor
@@ -77,9 +81,11 @@ class Watchdog:
                 self.killed[trial] = failure
                 ray.kill(actor)
         if running or not self._tasks:
-            self._last_active, self._has_spoken = now, False
+            self._last_active = now
+            self._has_spoken = False
             return
-        idle, are_paused = now - self._last_active, all(t.status == TuneTrial.PAUSED for t in self._tasks)
+        idle = now - self._last_active
+        are_paused = all(t.status == TuneTrial.PAUSED for t in self._tasks)
         if idle > NOTE_SECONDS / 2 and not are_paused and self._workers.are_busy():
             if idle > NOTE_SECONDS:
                 self._coordinator.progress.note(

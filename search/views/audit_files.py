@@ -17,8 +17,10 @@ from thawtune.trainables.data.listing import Entry
 from thawtune.trainables.data.pictures import UnreadableError, thumbnail_address
 from thawtune.trainables.io.storage import Folder
 
-_CSV, _PAGE = "audit.csv", "audit.html"
-_ON_THE_PAGE, _PRINTED = 200, 5  # of each kind
+_CSV = "audit.csv"
+_PAGE = "audit.html"
+_ON_THE_PAGE = 200
+_PRINTED = 5  # of each kind
 _COLUMNS = ("path", "exclude", "problem", "split", "label", "suggested", "probability", "label_probability")
 _OF_COPIES = ("original_path", "original_split", "original_label", "similarity")
 
@@ -44,7 +46,8 @@ def _rows(values: dict[str, Any]) -> Iterator[list[Any]]:
 
 
 def _thumbnails(reader: str, entries: list[Entry], decoding: Decoding) -> dict[str, str]:
-    found, read = {}, file_reader(reader)
+    found = {}
+    read = file_reader(reader)
     for entry in entries:
         with contextlib.suppress(UnreadableError):
             found[entry.shown] = thumbnail_address(read(entry), decoding)
@@ -52,8 +55,10 @@ def _thumbnails(reader: str, entries: list[Entry], decoding: Decoding) -> dict[s
 
 
 def _headlines(values: dict[str, Any]) -> tuple[str, str]:
-    suspects, copies = values["suspect_labels"], values["near_duplicates"]
-    likely, across = sum(one["likely"] for one in suspects), sum(one["across_splits"] for one in copies)
+    suspects = values["suspect_labels"]
+    copies = values["near_duplicates"]
+    likely = sum(one["likely"] for one in suspects)
+    across = sum(one["across_splits"] for one in copies)
     return (
         f"Labels: {likely:,} very suspect, and {len(suspects) - likely:,} more in doubt.",
         f"Near-duplicates: {len(copies):,}"

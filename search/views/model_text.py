@@ -8,7 +8,8 @@ from thawtune.search.analysis.results import Results
 from thawtune.search.views.summary_text import aligned, typed
 from thawtune.spaces.units import duration_text
 
-_MOST_CLASSES, _MOST_CONFUSIONS = 30, 10
+_MOST_CLASSES = 30
+_MOST_CONFUSIONS = 10
 
 
 def _figure(value: float | None, margin: float | None = None) -> str:
@@ -61,7 +62,8 @@ def errors_text(results: Results, trial: int | None, errors: list[dict[str, Any]
 
 
 def comparison_text(values: dict[str, Any]) -> str:
-    runs, pairs = values["runs"], {(pair["against"], pair["run"]): pair for pair in values["pairs"]}
+    runs = values["runs"]
+    pairs = {(pair["against"], pair["run"]): pair for pair in values["pairs"]}
     names = [typed(run["folder"]) for run in runs]
     rows: list[Sequence[object]] = [("run", values["metric"], "test", "winner", "trials", "time", "state")]
     for name, run in zip(names, runs, strict=True):

@@ -58,7 +58,8 @@ class PredictionsFile:
         if os.path.isdir(path):
             raise InputError(f"--csv: {path} is a folder. Give a file name.")
         place, self._name = os.path.split(path)
-        self._folder, self.rows = Folder(place or "."), 0
+        self._folder = Folder(place or ".")
+        self.rows = 0
         self.location = self._folder / self._name
         check_is_no_record(self.location, "--csv")
         with contextlib.suppress(FileNotFoundError):

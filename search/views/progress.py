@@ -25,7 +25,9 @@ def printable(text: str) -> str:
 
 class Progress:
     def __init__(self, goal: Goal, epochs: int, quiet: bool, began: float | None = None) -> None:
-        self._goal, self._epochs, self._quiet = goal, epochs, quiet
+        self._goal = goal
+        self._epochs = epochs
+        self._quiet = quiet
         console = Console(force_jupyter=False, highlight=False, soft_wrap=True)
         is_terminal = sys.stdout.isatty()
         self._live = Live(console=console, auto_refresh=False, transient=True) if is_terminal else None
@@ -41,7 +43,8 @@ class Progress:
 
     def begin(self, trials: Iterable[Trial], total: int | None, deadline: float) -> None:
         """Without a `total`, it is the time that ends the sweep."""
-        self.total, self._deadline = total, deadline
+        self.total = total
+        self._deadline = deadline
         for trial in trials:
             self._count(trial)
         if self._live is not None and not self._quiet:
@@ -66,7 +69,8 @@ class Progress:
         self._open[trial.trial] = trial
         if not trial.is_open:
             del self._open[trial.trial]
-            self._ended, self._best = self._ended + 1, ranked([*self._best, trial])[:1]
+            self._ended = self._ended + 1
+            self._best = ranked([*self._best, trial])[:1]
 
     def changed(self, trial: Trial) -> None:
         self._count(trial)
@@ -108,7 +112,8 @@ class Progress:
     @property
     def left(self) -> float | None:
         """In seconds, if that can be told yet."""
-        now, done = time.monotonic(), self._done()
+        now = time.monotonic()
+        done = self._done()
         left = self._deadline - now
         if self.total is not None and self._first is not None and done - self._first[1] >= 0.5:
             left = min(left, (now - self._first[0]) / (done - self._first[1]) * (self.total - done))

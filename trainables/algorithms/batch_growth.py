@@ -20,7 +20,8 @@ class BatchGrowth(Algorithm):
 
     def __init__(self, batch_multiplier: int, batch_multiplier_epoch: int = 0) -> None:
         config = Config(batch_multiplier=batch_multiplier, batch_multiplier_epoch=batch_multiplier_epoch)
-        self._multiplier, self._epoch = config.batch_multiplier, config.batch_multiplier_epoch or 0
+        self._multiplier = config.batch_multiplier
+        self._epoch = config.batch_multiplier_epoch or 0
         self._before: tuple[Any, int, int] | None = None  # what holds the size; the size; an epoch's batches
 
     def match(self, event: Event, state: State) -> bool:
@@ -31,7 +32,8 @@ class BatchGrowth(Algorithm):
     def apply(self, event: Event, state: State, logger: Logger) -> None:
         if self._before is not None:
             # Between epochs the loader is as the user made it, so it can serve another Trainer.
-            (holder, size, batches), self._before = self._before, None
+            (holder, size, batches) = self._before
+            self._before = None
             holder.batch_size = size
             state.dataloader_len = batches  # second, since Composer caps it at the loader's length
             return
@@ -58,14 +60,18 @@ class BatchGrowth(Algorithm):
         def unbent(step: int) -> float:
             if self._before is None:
                 return curve(step)
-            (holder, size, batches), now, length = self._before, state.timestamp, state.dataloader_len
+            (holder, size, batches) = self._before
+            now = state.timestamp
+            length = state.dataloader_len
             within = min(batches - 1, (int(now.batch_in_epoch) + 1) * self._multiplier - 1)
             state.timestamp = now.copy(batch=int(now.epoch) * batches + within, batch_in_epoch=within)
-            holder.batch_size, state.dataloader_len = size, batches
+            holder.batch_size = size
+            state.dataloader_len = batches
             try:
                 return curve(step)
             finally:
-                holder.batch_size, state.dataloader_len = size * self._multiplier, length
+                holder.batch_size = size * self._multiplier
+                state.dataloader_len = length
                 state.timestamp = now
 
         return unbent

@@ -45,7 +45,8 @@ class Freezing(Algorithm):
     """From the next epoch's start, the layers outside `trainable` get no gradients and run in eval mode."""
 
     def __init__(self, model: nn.Module | None, layers: LayerMap | None) -> None:
-        self._model, self._layers = model, layers
+        self._model = model
+        self._layers = layers
         self._in_eval_mode: list[nn.Module] = []
         self.trainable: Container[str] = ()
         self.update_bn = False

@@ -48,7 +48,9 @@ class GradualUnfreezing(Freezing):
     def planned(cls, config: Config, model: nn.Module, layers: LayerMap) -> "GradualUnfreezing":
         """For a model whose layers are known."""
         algorithm = cls()
-        algorithm._config, algorithm._model, algorithm._layers = config, model, layers
+        algorithm._config = config
+        algorithm._model = model
+        algorithm._layers = layers
         return algorithm
 
     def match(self, event: Event, state: State) -> bool:
@@ -72,7 +74,8 @@ class GradualUnfreezing(Freezing):
         super().apply(event, state, logger)
 
     def _discover(self, state: State) -> LayerMap:
-        model, batch = unwrapped(state), state.device.batch_to_device(state.batch)
+        model = unwrapped(state)
+        batch = state.device.batch_to_device(state.batch)
         layers = discover_layers(model, trace(model, lambda: model(batch)))
         layers = layers if self._order is None else regrouped(layers, self._order)
         check_patterns(self._config, layers)

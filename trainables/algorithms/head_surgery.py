@@ -35,7 +35,8 @@ class HeadSurgery(Algorithm):
     ) -> None:
         self._config = Config(head_epoch=head_epoch, head_mode=head_mode, head_init=head_init or "identity")
         self._init_is_given = head_init is not None
-        self._classes, self._name = num_classes, classifier
+        self._classes = num_classes
+        self._name = classifier
         self._state: State | None = None
         self._done = False
         self._base_counts = torch.zeros(2)
@@ -50,7 +51,8 @@ class HeadSurgery(Algorithm):
 
     def apply(self, event: Event, state: State, logger: Logger) -> None:
         if event == Event.INIT:
-            self._state, self._name = state, self._name or last_linear(state.model)
+            self._state = state
+            self._name = self._name or last_linear(state.model)
             state.model.register_load_state_dict_pre_hook(self._before_load)
         elif event == Event.EPOCH_START:
             self.operate(state)
@@ -74,8 +76,10 @@ class HeadSurgery(Algorithm):
         if self._done:
             return
         classifier = self._classifier(state)
-        old, outputs = list(classifier.parameters()), classifier.out_features
-        classes, mode = self._classes or outputs, self._config.head_mode
+        old = list(classifier.parameters())
+        outputs = classifier.out_features
+        classes = self._classes or outputs
+        mode = self._config.head_mode
         if mode == "replace":
             classifier.renew(classes)
         else:
@@ -91,7 +95,8 @@ class HeadSurgery(Algorithm):
 
     def _use_base_logits(self, event: Event, state: State) -> None:
         classifier = self._classifier(state)
-        logits, classifier.base_logits = classifier.base_logits, None
+        logits = classifier.base_logits
+        classifier.base_logits = None
         if logits is None:
             return
         if event == Event.EVAL_AFTER_FORWARD:

@@ -12,13 +12,15 @@ from torch.nn import functional
 
 from thawtune.trainables.data.neighbours import neighbourhoods
 
-_SIDE, _BLUR = 32, 5
+_SIDE = 32
+_BLUR = 5
 _NEIGHBOURS = 10  # the last of which sets an image's scale of distance
 _RATIO = 0.2  # of that scale
 _LEAST_SIMILARITY = 0.7
 _ALIKE = (0.98, 0.9)  # in outline and in features: copies too many to stand out among their neighbours
 _SAME_FEATURES = 0.9995  # which finds pictures that have no outline
-_LEAF, _TREES = 4096, 8
+_LEAF = 4096
+_TREES = 8
 
 
 class Duplicate(NamedTuple):
@@ -41,13 +43,15 @@ def _mirrored(outline: torch.Tensor) -> torch.Tensor:
 
 def _neighbours(vectors: np.ndarray, are_outlines: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Close pairs, their similarities, and whether each stands out."""
-    scales, found = np.full(len(vectors), np.inf), []
+    scales = np.full(len(vectors), np.inf)
+    found = []
     symmetrised = (lambda rows: rows + _mirrored(rows)) if are_outlines else None
     for ids in neighbourhoods(vectors, _LEAF, _TREES, symmetrised):
         own = torch.from_numpy(vectors[ids]).float()
         similar = torch.maximum(own @ own.T, own @ _mirrored(own).T) if are_outlines else own @ own.T
         nearest = similar.fill_diagonal_(-1).topk(min(_NEIGHBOURS, len(ids) - 1))
-        values, others = nearest.values.numpy(), nearest.indices.numpy()
+        values = nearest.values.numpy()
+        others = nearest.indices.numpy()
         scales[ids] = np.minimum(scales[ids], 1 - values[:, -1])
         rows, ranks = np.nonzero((values >= _ALIKE[1]) | (1 - values < _RATIO * (1 - values[:, -1:])))
         found.append((np.stack([ids[rows], ids[others[rows, ranks]]], 1), values[rows, ranks]))

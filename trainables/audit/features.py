@@ -32,12 +32,14 @@ def describe(sweep: Sweep, code_folder: str, listing: Listing, decoding: Decodin
     """With the sweep's first model. Unreadable images enter the listing's `skipped`."""
     config = sweep.full_space.typical(sweep.epochs)
     info, network = examine(sweep, config, import_factories(sweep, code_folder).get(config.model), 2)
-    numerics, inputs = Numerics.choose("auto", Allocation(1, 1, None, 1)), list[torch.Tensor]()
+    numerics = Numerics.choose("auto", Allocation(1, 1, None, 1))
+    inputs = list[torch.Tensor]()
     make_channels_last(network.to(numerics.device).eval())
     classifier = network.get_submodule(info.layers.classifier)
     classifier.register_forward_pre_hook(lambda module, given: inputs.append(given[0]))
     fit = suited_fit(listing.entries, listing.reader) if sweep.data.fit == "auto" else sweep.data.fit
-    view, parts = info.view(sweep.data.image_size, fit, decoding), []
+    view = info.view(sweep.data.image_size, fit, decoding)
+    parts = []
     for places, pixels in read_once(
         listing.reader, listing.entries, view, listing.skipped, "Looking at images"
     ):

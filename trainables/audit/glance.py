@@ -10,7 +10,8 @@ from thawtune.trainables.audit.suspects import find_suspects
 from thawtune.trainables.data.split import Reader
 from thawtune.trainables.runtime.figures import Findings
 
-_MOST, _BATCH = 1500, 64  # of each split
+_MOST = 1500
+_BATCH = 64  # of each split
 
 
 class Probed(NamedTuple):
@@ -21,10 +22,15 @@ class Probed(NamedTuple):
 
 def glance(splits: Sequence[Probed]) -> Findings:
     """Of the training and the validation images, in that order."""
-    features, drawn, labels, sides, names = [], [], [], [], []
+    features = []
+    drawn = []
+    labels = []
+    sides = []
+    names = []
     for side, (reader, ids, rows) in enumerate(splits):
         step = -(-len(ids) // _MOST)
-        ids, rows = ids[::step], rows[::step]
+        ids = ids[::step]
+        rows = rows[::step]
         drawn += [
             outlines(pixels.images) for pixels in reader.read(np.split(ids, range(_BATCH, len(ids), _BATCH)))
         ]

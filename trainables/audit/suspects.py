@@ -11,7 +11,8 @@ _SHRINKAGE = 0.5  # of the covariance, towards a sphere
 _MOST_LEARNT = 20_000  # images, from which the covariance and the temperature are taken
 _NOISE = 0.05  # the share of wrong labels that the temperature allows for
 _LIKELY_ODDS = 100
-_ROWS, _WIDEST = 4096, 1024
+_ROWS = 4096
+_WIDEST = 1024
 
 
 class Suspect(NamedTuple):
@@ -36,8 +37,10 @@ def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> 
     They rank as well as a logistic regression, and are quick enough to run within every probe of a fit.
     """
     step = -(-len(labels) // _MOST_LEARNT)
-    centre, scale = features[::step].mean(0, np.float32), features[::step].astype(np.float32).std(0) + 1e-6
-    order, parts = np.argsort(labels, kind="stable"), []
+    centre = features[::step].mean(0, np.float32)
+    scale = features[::step].astype(np.float32).std(0) + 1e-6
+    order = np.argsort(labels, kind="stable")
+    parts = []
 
     def standard(ids: np.ndarray) -> np.ndarray:
         return np.asarray((features[ids] - centre) / scale)

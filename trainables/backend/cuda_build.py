@@ -43,7 +43,8 @@ def best_device() -> str:
     """A GPU if there is one. CUDA itself would only say that it has "no kernel image", and later."""
     if not torch.cuda.is_available():
         return "cpu"
-    name, capability = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
+    name = torch.cuda.get_device_name()
+    capability = torch.cuda.get_device_capability()
     if problem := misfit(name, capability, torch.cuda.get_arch_list()):
         raise InputError(problem)
     return "cuda"

@@ -33,7 +33,8 @@ class Allocation:
     @classmethod
     def of(cls, resources: Resources, nodes: list[Node], per_card: int = 1) -> "Allocation":
         """`per_card` trials share a GPU, unless the sweep says what each gets."""
-        has_gpus, gpus = any(node.get("GPU") for node in nodes), resources.gpus
+        has_gpus = any(node.get("GPU") for node in nodes)
+        gpus = resources.gpus
         if gpus is None:  # Ray counts in ten-thousandths
             gpus = math.floor(1e4 / per_card) / 1e4 if has_gpus or resources.accelerator else 0
         gpus = min(1, gpus)
@@ -50,7 +51,8 @@ class Allocation:
     def workers_on(self, node: Node) -> int:
         if self.accelerator and f"accelerator_type:{self.accelerator}" not in node:
             return 0
-        by_cpus, gpus = int(node.get("CPU", 0) / self.cpus + 1e-6), node.get("GPU", 0)
+        by_cpus = int(node.get("CPU", 0) / self.cpus + 1e-6)
+        gpus = node.get("GPU", 0)
         if not self.gpus:
             return by_cpus
         # A fraction cannot span two cards.
@@ -87,7 +89,8 @@ def free_card_bytes() -> int:
     with contextlib.ExitStack() as stack, contextlib.suppress(nvml.NVMLError):
         nvml.nvmlInit()
         stack.callback(nvml.nvmlShutdown)
-        every, visible = range(nvml.nvmlDeviceGetCount()), Gpus.get_current_process_visible_accelerator_ids()
+        every = range(nvml.nvmlDeviceGetCount())
+        visible = Gpus.get_current_process_visible_accelerator_ids()
         indices = [index for index in every if str(index) in (visible or ())] or every
         cards = [nvml.nvmlDeviceGetHandleByIndex(index) for index in indices]
         if all(nvml.nvmlDeviceGetComputeMode(card) == nvml.NVML_COMPUTEMODE_DEFAULT for card in cards):
@@ -97,7 +100,8 @@ def free_card_bytes() -> int:
 
 def checked_resources(resources: Resources) -> list[str]:
     """Returns warnings. These are no rules of a Sweep, since stored sweeps that break them have to open."""
-    gpus, workers = resources.gpus or 0, resources.workers
+    gpus = resources.gpus or 0
+    workers = resources.workers
     if workers > 1 and 0 < gpus < 1:
         raise InputError(
             f"resources.gpus: with {workers} workers each needs a whole GPU, since NCCL refuses two ranks on "

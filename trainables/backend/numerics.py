@@ -75,7 +75,9 @@ class Numerics:
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = self.precision == "tf32"
         if platform.libc_ver()[0] == "glibc":
             # glibc hands large blocks back to the kernel, so every step would fault its tensors in anew.
-            mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
+            mallopt = ctypes.CDLL(None).mallopt
+            trim_threshold = -1
+            mmap_max = -4
             mallopt(trim_threshold, 2**30)
             mallopt(mmap_max, 0)
 

@@ -60,7 +60,8 @@ def _conv2d(by_taps: bool, images: torch.Tensor, weight: torch.Tensor, *rest: An
     is_plain = groups == 1 and dilation == (1, 1) and isinstance(padding, tuple) and isinstance(stride, tuple)
     if not is_plain or images.dim() != 4 or images.shape[1] < _FEWEST_CHANNELS:
         return None
-    (batch, _, *size), (filters, _, *kernel) = images.shape, weight.shape
+    (batch, _, *size) = images.shape
+    (filters, _, *kernel) = weight.shape
     rows, columns = ((size[i] + 2 * padding[i] - kernel[i]) // stride[i] + 1 for i in (0, 1))
     is_pointwise = kernel == [1, 1] and padding == (0, 0)
     most = _most_pixels(is_pointwise, weight)
@@ -69,7 +70,8 @@ def _conv2d(by_taps: bool, images: torch.Tensor, weight: torch.Tensor, *rest: An
         return None
     if by_taps and not is_pointwise and tap_products.suits(size, kernel, stride, padding):
         return tap_products.convolve(images, weight, bias)
-    pixels, weight = images.permute(0, 2, 3, 1), weight.permute(0, 2, 3, 1)
+    pixels = images.permute(0, 2, 3, 1)
+    weight = weight.permute(0, 2, 3, 1)
     if is_pointwise:
         patches = pixels[:, :: stride[0], :: stride[1]] if stride != (1, 1) else pixels
     else:

@@ -24,14 +24,17 @@ class _Run(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _runs(size: Sizes, kernel: Sizes, batch: int) -> list[_Run]:
-    (height, width), runs = size, []
+    (height, width) = size
+    runs = []
 
     def rows(y: int, x: int, pixels: int) -> slice:
         return slice((y * width + x) * batch, (y * width + x + pixels) * batch)
 
     shifts = itertools.product(*(range(-(side // 2), side // 2 + 1) for side in kernel))
     for tap, (down, right) in enumerate(shifts):
-        lines, x, pixels = range(max(0, -down), height - max(0, down)), max(0, -right), width - abs(right)
+        lines = range(max(0, -down), height - max(0, down))
+        x = max(0, -right)
+        pixels = width - abs(right)
         if right == 0:  # whole lines adjoin
             lines, pixels = lines[:1], pixels * len(lines)
         for y in lines:
@@ -49,17 +52,20 @@ class _TapProducts(torch.autograd.Function):
     def forward(ctx: Any, rows: torch.Tensor, weight: torch.Tensor, runs: list[_Run]) -> torch.Tensor:
         ctx.save_for_backward(rows, weight)
         ctx.runs = runs
-        output, taps = rows.new_zeros(len(rows), len(weight)), weight.permute(1, 2, 0).unbind()
+        output = rows.new_zeros(len(rows), len(weight))
+        taps = weight.permute(1, 2, 0).unbind()
         for tap, source, target, _ in runs:
             output[target].addmm_(rows[source], taps[tap])
         return output
 
     @staticmethod
     def backward(ctx: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (rows, weight), slope = ctx.saved_tensors, slopes[0].contiguous()
+        (rows, weight) = ctx.saved_tensors
+        slope = slopes[0].contiguous()
         of_rows = of_weight = None
         if ctx.needs_input_grad[0]:
-            of_rows, taps = torch.zeros_like(rows), weight.unbind(1)
+            of_rows = torch.zeros_like(rows)
+            taps = weight.unbind(1)
             for tap, source, target, _ in ctx.runs:
                 of_rows[source].addmm_(slope[target], taps[tap])
         if ctx.needs_input_grad[1]:
@@ -75,8 +81,11 @@ def suits(size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes) -> bool:
 
 
 def convolve(images: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    batch, size, kernel = len(images), images.shape[2:], weight.shape[2:]
-    rows, taps = images.permute(2, 3, 0, 1).flatten(0, 2), weight.permute(0, 2, 3, 1).flatten(1, 2)
+    batch = len(images)
+    size = images.shape[2:]
+    kernel = weight.shape[2:]
+    rows = images.permute(2, 3, 0, 1).flatten(0, 2)
+    taps = weight.permute(0, 2, 3, 1).flatten(1, 2)
     output: torch.Tensor = _TapProducts.apply(rows, taps, _runs(size, kernel, batch))
     output = (output if bias is None else output + bias).unflatten(0, (*size, batch))
     return output.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)

@@ -12,7 +12,8 @@ _CHUNK_BYTES = 2**26  # that are read into the host's memory at a time
 
 class CardCache:
     def __init__(self, device: str, room: int) -> None:
-        self._device, self._room = device, room
+        self._device = device
+        self._room = room
         self._tables: dict[Hashable, torch.Tensor] = {}  # the longest unused first
 
     def table(self, key: Hashable, parts: Sequence[np.ndarray]) -> torch.Tensor | None:
@@ -29,7 +30,8 @@ class CardCache:
 
     def _uploaded(self, parts: Sequence[np.ndarray]) -> torch.Tensor:
         shape = (sum(map(len, parts)), *parts[0].shape[1:])
-        table, row = torch.empty(shape, dtype=torch.uint8, device=self._device), 0
+        table = torch.empty(shape, dtype=torch.uint8, device=self._device)
+        row = 0
         for part in parts:
             for chunk in np.array_split(part, 1 + part.nbytes // _CHUNK_BYTES):
                 table[row : row + len(chunk)].copy_(torch.from_numpy(chunk.copy()))
@@ -42,4 +44,5 @@ class CardCache:
 
     def give_up(self) -> None:
         """For good, since training needs the memory."""
-        self._room, self._tables = 0, {}
+        self._room = 0
+        self._tables = {}

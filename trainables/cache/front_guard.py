@@ -22,7 +22,9 @@ class FrozenFront:
     """A network as it was when its output was cached."""
 
     def __init__(self, network: nn.Module, layers: LayerMap, start: Mapping[str, torch.Tensor]) -> None:
-        self.network, self._layers, self._start = network, layers, start
+        self.network = network
+        self._layers = layers
+        self._start = start
         self._modules = {name: (module, _hook_count(module)) for name, module in network.named_modules()}
 
     def checker(self, cut: Cut, skipped: list[str]) -> Callable[[], bool]:
@@ -60,15 +62,19 @@ class GuardedShortcut:
         images: Feed,
         on_change: Callable[[], None],
     ) -> None:
-        self._shortcut, self._network = shortcut, front.network
+        self._shortcut = shortcut
+        self._network = front.network
         self._has_changed = front.checker(cut, shortcut.skipped_names)
-        self._loader, self._images, self._on_change = loader, images, on_change
+        self._loader = loader
+        self._images = images
+        self._on_change = on_change
         self._batch = loader.ids
         self._taken = 0  # of that batch, by earlier microbatches
 
     def _next_ids(self, count: int) -> np.ndarray:
         if self._loader.ids is not self._batch or self._taken + count > len(self._batch):
-            self._batch, self._taken = self._loader.ids, 0
+            self._batch = self._loader.ids
+            self._taken = 0
         self._taken += count
         return self._batch[self._taken - count : self._taken]
 

@@ -112,7 +112,8 @@ class FrozenOutput:
 
 def frozen_feed(tables: Sequence[FrozenOutput], at: Column, device: str, card: CardCache | None) -> Feed:
     """From the table of the images and, where they are flipped at random, that of their mirror images."""
-    plain, back = tables[0], np.argsort(at.order).tolist()
+    plain = tables[0]
+    back = np.argsort(at.order).tolist()
     parts = [table.rows[:, plain.bytes[at]] for table in tables]
 
     def chosen(ids: np.ndarray, draws: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

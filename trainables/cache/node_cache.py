@@ -90,8 +90,10 @@ def shared_rows(
             fcntl.lockf(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB), 8, 8 * index)
         except (BlockingIOError, PermissionError):
             return False
-        start, stop = starts[index], min(rows, starts[index] + chunk)
-        position, size = offset + start * width, (stop - start) * width
+        start = starts[index]
+        stop = min(rows, starts[index] + chunk)
+        position = offset + start * width
+        size = (stop - start) * width
         stored = os.pread(file, 8, 8 * index)
         if not any(stored) or stored != _checksum(os.pread(file, size, position)):
             content = np.ascontiguousarray(compute(start, stop)).reshape(-1).data

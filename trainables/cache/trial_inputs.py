@@ -35,9 +35,15 @@ class TrialInputs:
         has_callbacks: bool = False,
     ) -> None:
         """`network` still has its starting weights. `cache_breakers` may change it or its inputs."""
-        job, numerics = context.job, context.numerics
-        self._context, self._backbone, self._info = context, backbone, job.models[backbone]
-        self._intake, self._config, self._network, self._transform = intake, config, network, transform
+        job = context.job
+        numerics = context.numerics
+        self._context = context
+        self._backbone = backbone
+        self._info = job.models[backbone]
+        self._intake = intake
+        self._config = config
+        self._network = network
+        self._transform = transform
         self.notes: set[str] = set()
         self.microbatch: int | None = None  # the limit after running out of memory
         self._front = None
@@ -74,7 +80,8 @@ class TrialInputs:
 
     def images(self, split: str) -> list[ImageFeed]:
         """The parts of what this trial takes for the split."""
-        intake, context = self._intake, self._context
+        intake = self._intake
+        context = self._context
         if split != "train":
             limit = _FEW * context.ranks if split == "val" and intake.with_val else None
             return [context.images(split, self._info, Intake(intake.image_size, intake.fit, "none", limit))]
@@ -83,14 +90,16 @@ class TrialInputs:
 
     def loader(self, split: str, batch_size: int = 1, shared: bool = True) -> Loader:
         """`shared` says whether the ranks divide the images among them."""
-        feeds, context = self.images(split), self._context
+        feeds = self.images(split)
+        context = self._context
         reader = feeds[0].reader if len(feeds) == 1 else JoinedReader(feeds[0].reader, feeds[1].reader)
         ranks = (context.rank, context.ranks) if shared else ()
         return Loader(reader, self._feed(feeds, None, 0), batch_size, *ranks)
 
     def _feed(self, images: list[ImageFeed], column: Column | None, views: int) -> Feed:
         def cached(feed: ImageFeed, at: Column) -> Feed:
-            table, settings = self._context.frozen_output, (self._backbone, self._config, self._columns)
+            table = self._context.frozen_output
+            settings = (self._backbone, self._config, self._columns)
             tables = [table(feed, *settings, bool(view), self.microbatch) for view in range(views)]
             return frozen_feed(tables, at, feed.device, feed.card)
 

@@ -16,8 +16,10 @@ from torch.nn import functional
 from thawtune.trainables.data.neighbours import neighbourhoods
 
 SIDE = 32  # of a thumbnail
-_BY_LAYOUT, _BY_PALETTE = 4, 2  # candidates for each picture
-_LEAF, _TREES = 2048, 3
+_BY_LAYOUT = 4
+_BY_PALETTE = 2  # candidates for each picture
+_LEAF = 2048
+_TREES = 3
 _CHUNK = 512  # pictures or pairs at a time
 _MOST_THREADS = 16
 _POSE_POINTS = 8  # a side, at which a pose is tried
@@ -141,7 +143,8 @@ def _poses() -> tuple[torch.Tensor, torch.Tensor]:
     maps = []
     shifts = (-0.2, 0.0, 0.2)
     for degrees, scale, x, y in itertools.product((-15, 0, 15), (0.8, 1.0, 1.25), shifts, shifts):
-        cos, sin = scale * math.cos(math.radians(degrees)), scale * math.sin(math.radians(degrees))
+        cos = scale * math.cos(math.radians(degrees))
+        sin = scale * math.sin(math.radians(degrees))
         maps.append([[cos, -sin, x], [sin, cos, y]])
     poses = torch.tensor(maps)
     places = (_points(_POSE_POINTS, 0.65) @ poses.mT).view(1, -1, 2)
@@ -191,7 +194,8 @@ def _aligned_distances(fixed: torch.Tensor, moving: torch.Tensor, maps: torch.Te
         fine, coarse = (_blurred(pictures * inside, s) / (_blurred(inside, s) + 1e-6) for s in (0.7, 2.5))
         return ((fine - coarse) * inside).flatten(1)
 
-    one, other = detail(fixed), detail(warped)
+    one = detail(fixed)
+    other = detail(warped)
     has_detail = torch.minimum(one.std(1), other.std(1)) > _LEAST_DETAIL
     area = torch.linalg.det(maps[:, :, :2])
     overlap = inside.mean((1, 2, 3)) * torch.clamp(area, min=1)

@@ -26,7 +26,8 @@ def archive_of(path: str | None) -> str | None:
 
 def _write_outline(archive: str, folder: str, rules: Rules) -> dict[str, str]:
     """Its tables, and an empty file for each other member. Returns the members by their files."""
-    members, room = {}, MAX_TABLE_BYTES
+    members = {}
+    room = MAX_TABLE_BYTES
     with zipfile.ZipFile(archive) as opened:
         infos = [info for info in opened.infolist() if not info.filename.endswith(("/", "\\"))]
         if len(infos) > MAX_IMAGES:

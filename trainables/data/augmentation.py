@@ -32,9 +32,11 @@ def crop_boxes(drawn: np.ndarray, aspects: np.ndarray) -> np.ndarray:
     """Left, top, width and height of each random crop, as shares of the picture."""
     area = CROP_AREA[0] + drawn[:, 1] * (CROP_AREA[1] - CROP_AREA[0])
     shape = CROP_ASPECT[0] * (CROP_ASPECT[1] / CROP_ASPECT[0]) ** drawn[:, 2] / aspects
-    width, height = np.sqrt(area * shape), np.sqrt(area / shape)
+    width = np.sqrt(area * shape)
+    height = np.sqrt(area / shape)
     excess = np.maximum(1, np.maximum(width, height))  # a crop that sticks out shrinks and keeps its shape
-    width, height = width / excess, height / excess
+    width = width / excess
+    height = height / excess
     return np.stack([drawn[:, 3] * (1 - width), drawn[:, 4] * (1 - height), width, height], axis=1)
 
 
@@ -58,7 +60,8 @@ def sampled(images: torch.Tensor, boxes: np.ndarray, flips: np.ndarray, size: in
     """All crops with one kernel, which suits a GPU."""
     steps = (np.arange(size, dtype=np.float32) + 0.5) / size
     across = np.where(flips[:, None], 1 - steps, steps)
-    x, y = boxes[:, :1] + boxes[:, 2:3] * across, boxes[:, 1:2] + boxes[:, 3:] * steps
+    x = boxes[:, :1] + boxes[:, 2:3] * across
+    y = boxes[:, 1:2] + boxes[:, 3:] * steps
     xs, ys = to_device(torch.from_numpy((2 * np.stack([x, y]) - 1).astype(np.float32)), str(images.device))
     grid = torch.stack(torch.broadcast_tensors(xs[:, None, :], ys[:, :, None]), dim=3)
     source = images.permute(0, 3, 1, 2).float()

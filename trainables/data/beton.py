@@ -91,7 +91,8 @@ def list_beton(path: str, data: Data, classes: Any) -> Listing:
         is_whole = fits and (mode != _RAW or sizes[start] == 3 * width * height)
         if not is_whole or not 0 < width * height <= MAX_PIXELS:
             raise InputError(f"{path}: not a whole .beton file (sample {row} is damaged). Write it again.")
-    hashed, names = hash_large_file(path), [class_name(n, classes, path) for n in labels.tolist()]
+    hashed = hash_large_file(path)
+    names = [class_name(n, classes, path) for n in labels.tolist()]
     entries = [
         Entry(path, name, "train", groups[row], f"{row:09} {field}", row, 0, f"{hashed} {field} {row}")
         for row, name in enumerate(names)
@@ -174,7 +175,8 @@ class BetonReader(Reader):
         torch.set_num_threads(kept)
 
     def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
-        chunks, held = self._chunks(np.concatenate(batches)), list[np.ndarray]()
+        chunks = self._chunks(np.concatenate(batches))
+        held = list[np.ndarray]()
         try:
             for ids in batches:
                 while sum(len(chunk) for chunk in held) < len(ids):

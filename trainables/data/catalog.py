@@ -105,9 +105,12 @@ def catalog_of_partition(parts: Partition, listing: Listing, data: Data, decodin
 
 def checked_catalog(draft: Catalog, listing: Listing, data: Data, first: ModelInfo | None) -> Catalog:
     """Decodes every image, in the form that the trials of the `first` model will then find in the cache."""
-    skipped, splits, warnings = dict(draft.skipped), dict(draft.splits), list(draft.warnings)
+    skipped = dict(draft.skipped)
+    splits = dict(draft.splits)
+    warnings = list(draft.warnings)
     for name, split in draft.splits.items() if draft.reader == "decoded" else ():
-        view, augment = split.view, data.augment if name == "train" else "none"
+        view = split.view
+        augment = data.augment if name == "train" else "none"
         if first is not None:
             view = first.view(data.image_size, draft.fit, draft.decoding).for_training(augment)
         table = decoded_table(split.entries, view, min(16, os.cpu_count() or 1))

@@ -53,9 +53,12 @@ def roles_named(header: list[str], data: Data) -> int:
 
 def find_columns(table: "Table", data: Data) -> dict[str, int]:
     """By role. The label's may be missing."""
-    path, header, places = table.path, table.header, {}
+    path = table.path
+    header = table.header
+    places = {}
     for role in _USUAL_NAMES:
-        found, given = named(header, role, data), getattr(data, f"{role}_field")
+        found = named(header, role, data)
+        given = getattr(data, f"{role}_field")
         if role == "image" and table.embedded and not given:
             embedded = [header.index(name) for name in table.embedded]
             found = [place for place in found if place in embedded] or embedded
@@ -87,7 +90,8 @@ def read_labels(
     table: "Table", places: dict[str, int], data: Data, warnings: list[str], literal: bool
 ) -> list[str]:
     """From the label's column, from the only other one, which it enters in `places`, or from one-hot ones."""
-    spare, header = spare_columns(table, places), table.header
+    spare = spare_columns(table, places)
+    header = table.header
     ticked = [p for p in spare if all(_tick(cells[p]) is not None for _, cells in table.rows)]
     if "label" in places:
         together = [*ticked, places["label"]]
@@ -150,7 +154,8 @@ def unused_splits(table: "Table", places: dict[str, int], labels: set[str]) -> l
     """Warnings. A one-hot column may be called train."""
     warnings = []
     for place in spare_columns(table, places):
-        name, cells = table.header[place], {cell.lower() for cell in table.column(place)}
+        name = table.header[place]
+        cells = {cell.lower() for cell in table.column(place)}
         if len(cells) > 1 and cells <= split_names(name).keys() and name not in labels:
             warnings.append(
                 f"The column '{name}' of {table.path} is not used. "

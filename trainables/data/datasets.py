@@ -25,7 +25,8 @@ from thawtune.trainables.data.pictures import UnreadableError, shrunk, upright_r
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.storage import Folder
 
-STORED_INDEX, _STORED_IMAGES = "inputs/dataset.json", "inputs/dataset.images"
+STORED_INDEX = "inputs/dataset.json"
+_STORED_IMAGES = "inputs/dataset.images"
 _TRAIN_FLAG = {"train": {"train": True}, "test": {"train": False}}
 _TRAIN_TEST = {split: {"split": split} for split in ("train", "test")}
 _THREE_SPLITS = _TRAIN_TEST | {"val": {"split": "val"}}
@@ -67,7 +68,8 @@ def list_datasets(data: Data) -> Listing:
         for split, dataset in sets.items():
             for index, content, label, group in _samples(split, dataset, data):
                 name = class_name(label, names, f"data.dataset: item {index} of the {split} split")
-                member, hashed = f"{split}[{index:07}]", xxhash.xxh3_128_hexdigest(content)
+                member = f"{split}[{index:07}]"
+                hashed = xxhash.xxh3_128_hexdigest(content)
                 entry = Entry("", name, split, group, member, file.tell(), len(content), hashed)
                 listing.entries.append(entry)
                 file.write(content)
@@ -108,7 +110,8 @@ def _samples(split: str, dataset: Any, data: Data) -> Iterator[tuple[int, bytes,
         raise InputError(f"data.dataset: at most {MAX_IMAGES:,} images; got {len(dataset):,}.")
     ticker = Ticker(f"Reading the {split} split", len(dataset))
     for index in range(len(dataset)):
-        item, where = dataset[index], f"data.dataset: item {index} of the {split} split"
+        item = dataset[index]
+        where = f"data.dataset: item {index} of the {split} split"
         try:
             is_dict = hasattr(item, "keys")
             picture = item[(data.image_field or "image") if is_dict else 0]

@@ -38,7 +38,8 @@ def picture_table(
     ticker = Ticker("Decoding images", count)
 
     def compute(start: int, stop: int) -> np.ndarray:
-        rows, content = np.zeros(stop - start, row), files(start, stop)
+        rows = np.zeros(stop - start, row)
+        content = files(start, stop)
 
         def fill(first: int) -> None:
             for index in range(first, stop - start, threads):

@@ -31,8 +31,11 @@ def _by_name(paths: Iterable[str]) -> dict[str, list[str]]:
 class ImageFinder:
     def __init__(self, table: str, images: str | None, cells: Sequence[str], literal: bool) -> None:
         """`images` is `data.images`. A `literal` finder looks in no subfolder that a cell does not name."""
-        self._table, self._literal, self._folders = table, literal, dict[str, dict[str, list[str]]]()
-        place, samples = Path(table), cells[:: max(1, len(cells) // _SAMPLES)]
+        self._table = table
+        self._literal = literal
+        self._folders = dict[str, dict[str, list[str]]]()
+        place = Path(table)
+        samples = cells[:: max(1, len(cells) // _SAMPLES)]
         beside = ("", place.stem, f"{place.stem}_images", "images", "train", "train_images")
         roots = [images] if images else [str(place.parent / name) for name in beside]
         hits = {root: sum(os.path.isfile(self._direct(root, cell)) for cell in samples) for root in roots}
@@ -63,7 +66,8 @@ class ImageFinder:
 
     @functools.cached_property
     def _below(self) -> dict[str, list[str]]:
-        ticker, paths = Ticker(f"Looking for the images below {self._root}"), []
+        ticker = Ticker(f"Looking for the images below {self._root}")
+        paths = []
         for path in walk(self._root) if os.path.isdir(self._root) else ():
             paths.append(path)
             ticker.at(len(paths))

@@ -82,9 +82,11 @@ def list_classes(folder: str, split: str, root: str, listing: Listing) -> None:
     classes = subfolders(folder)
     # A link back to the root, or to another class, must not pour those images into this class.
     fences = {os.path.realpath(path) for path in (root, folder, *(child.path for child in classes))}
-    foreign, empty = [], []
+    foreign = []
+    empty = []
     for child in classes:
-        before, label = len(listing.entries), composed(child.name)
+        before = len(listing.entries)
+        label = composed(child.name)
         for path in walk(child.path, fences - {os.path.realpath(child.path)}):
             if is_image_name(path):
                 listing.entries.append(Entry(path, label, split))

@@ -19,7 +19,9 @@ def hash_files(listing: Listing, source: str, rules: Rules) -> None:
     """Gives each entry its digest, and moves those that are not images to `skipped`."""
     max_pixels = MAX_PIXELS if rules >= Rules.V3 else _MAX_PIXELS_BEFORE_V3
     memo = f"hashes-{digest(source, max_pixels)}"
-    known, current, usable = recall(memo) or {}, {}, []
+    known = recall(memo) or {}
+    current = {}
+    usable = []
     ticker = Ticker("Checking images", len(listing.entries))
     for done, entry in enumerate(listing.entries):
         try:
@@ -48,7 +50,8 @@ def _hashed(entry: Entry, known: list[str] | None, max_pixels: int) -> list[str]
 
 
 def hash_large_file(path: str) -> str:
-    memo, now = f"hash-{digest(path)}", stamp(os.stat(path))
+    memo = f"hash-{digest(path)}"
+    now = stamp(os.stat(path))
     known = recall(memo)
     if known is None or known[0] != now:
         state = xxhash.xxh3_128()

@@ -13,15 +13,18 @@ class JoinedReader(Reader):
     """The ids of the second reader follow those of the first. It only orders them; `joined_feed` reads."""
 
     def __init__(self, first: Reader, second: Reader) -> None:
-        one, two = first.split, second.split
+        one = first.split
+        two = second.split
         usable = np.concatenate([one.usable, two.usable + len(one.entries)])
         labels = np.concatenate([one.labels, two.labels])
         super().__init__(Split(one.entries + two.entries, usable, labels, one.view), first.threads)
-        self._first, self._second = first, second
+        self._first = first
+        self._second = second
 
     def shuffle(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Merges the two readers' own orders at random."""
-        offset, order = len(self._first.split), np.empty_like(ids)
+        offset = len(self._first.split)
+        order = np.empty_like(ids)
         is_first = rng.permutation(ids < offset)
         order[is_first] = self._first.shuffle(ids[ids < offset], rng)
         order[~is_first] = self._second.shuffle(ids[ids >= offset] - offset, rng) + offset

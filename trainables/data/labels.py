@@ -27,7 +27,8 @@ def whole(cell: str, literal: bool = False) -> str:
 
 def check_labels(where: str, labels: Iterable[str], classes: Sequence[str] | None) -> list[str]:
     """Returns warnings. What `classes` lists is a class, whatever it looks like."""
-    counts, listed = Counter(labels), set(classes or ())
+    counts = Counter(labels)
+    listed = set(classes or ())
     names = sorted(name for name in counts if name not in listed)
     missing = [name for name in names if name.lower() in _MISSING]
     known = [name for name in names if name not in missing]

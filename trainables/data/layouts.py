@@ -12,7 +12,8 @@ from thawtune.trainables.data.nesting import settle_nesting
 from thawtune.trainables.data.table_files import TABLE_SUFFIXES, read_table
 from thawtune.trainables.data.tables import list_table, list_tables
 
-_MOST_TABLES, _ROWS_COMPARED = 10, 5000  # beside class folders
+_MOST_TABLES = 10
+_ROWS_COMPARED = 5000  # beside class folders
 _STRAY_LABELS = 0.05  # the share of a table's rows that may differ from their folders
 
 
@@ -21,7 +22,8 @@ def list_layout(root: str, field: str, data: Data) -> Listing:
         if files := [path for path in folders.walk(root) if path.lower().endswith(".parquet")]:
             return list_tables(files, data)
         raise InputError(f"{field}: {root} has no class folders with images. Put each class in its own.")
-    passed, listing = _unwrapped(root, any_name=field == "data.path"), Listing("decoded")
+    passed = _unwrapped(root, any_name=field == "data.path")
+    listing = Listing("decoded")
     splits = _split_folders(passed[-1], field, listing)
     in_folders: list[tuple[str, Entry]] = []
     for split, given in splits.items():

@@ -43,7 +43,8 @@ class ImageFeed:
             yield ids, augmentation.normalised(images, self.mean, self.std, self.bgr)
 
     def _pixels(self, batches: Sequence[np.ndarray], on_host: bool) -> Iterator[_Pictures]:
-        reader, card = self.reader, self.card
+        reader = self.reader
+        card = self.card
         whole = None if reader.table is None or on_host else [reader.table["pixels"]]
         if card is not None and whole and (table := card.table(reader, whole)) is not None:
             found = map(reader.in_table, batches)
@@ -95,15 +96,19 @@ class Loader:
     """Yields this rank's share of each batch. `batch_size` counts the samples of all ranks."""
 
     def __init__(self, reader: Reader, feed: Feed, batch_size: int, rank: int = 0, ranks: int = 1) -> None:
-        self.reader, self.feed, self.batch_size = reader, feed, max(batch_size, ranks)
-        self._rank, self._ranks = rank, ranks
+        self.reader = reader
+        self.feed = feed
+        self.batch_size = max(batch_size, ranks)
+        self._rank = rank
+        self._ranks = ranks
         self._order = np.arange(len(reader.split))
         self.draws: np.ndarray | None = None
         self.ids = self._order[:0]  # of the batch that was yielded last
 
     def shuffle(self, seed: int, epoch: int, sampling: str = "natural") -> None:
         """Makes it a training epoch, with an order and an augmentation that follow from the arguments."""
-        labels, rng = self.reader.split.labels, np.random.default_rng([seed, epoch, 0])
+        labels = self.reader.split.labels
+        rng = np.random.default_rng([seed, epoch, 0])
         ids = balanced_ids(labels, rng) if sampling == "balanced" else np.arange(len(labels))
         self._order = self.reader.shuffle(ids, rng)
         self.draws = augmentation.draws(seed, epoch, len(labels))

@@ -87,7 +87,8 @@ def _check_outermost(placed: list[Placed], field: str, first_level: int) -> None
 
 def _doubts(placed: list[Placed], inner: set[str]) -> list[str]:
     """Warnings about outermost folders that are probably the classes. `inner` has the names in those."""
-    outer, keep = {parts[0] for parts, _ in placed}, "To confirm that, set data.class_level: 1."
+    outer = {parts[0] for parts, _ in placed}
+    keep = "To confirm that, set data.class_level: 1."
     if odd := sorted(name for name in outer if vocabulary.is_filler(name) or name.lower() == "all"):
         return [f"Taken for a class, whatever the name suggests: {some(odd)}. {keep}"]
     kinds = {tuple(vocabulary.words(name)) for name in inner}

@@ -35,7 +35,9 @@ class _Samples:
 
     def __init__(self, catalog: Catalog, name: str, data: Data) -> None:
         split = catalog.splits[name]
-        self.name, self.labels, self.ids = name, split.labels, np.arange(len(split))
+        self.name = name
+        self.labels = split.labels
+        self.ids = np.arange(len(split))
         read = file_reader(catalog.reader)
         self.encoded: Callable[[int], bytes] = lambda sample: read(split.entry(sample))
         if catalog.reader == "shards":  # their images have not been looked at yet
@@ -63,7 +65,8 @@ class _Samples:
 
 def _trimmed(image: Image.Image) -> Image.Image:
     width, height = (min(length, _LONGEST * min(image.size)) for length in image.size)
-    left, top = (image.width - width) // 2, (image.height - height) // 2
+    left = (image.width - width) // 2
+    top = (image.height - height) // 2
     return image.crop((left, top, left + width, top + height))
 
 
@@ -90,7 +93,8 @@ def write_pack(catalog: Catalog, data: Data, to: Folder, ffcv: bool) -> None:
 def _write_shards(samples: _Samples, folder: str) -> Iterator[str]:
     """The original files, shuffled, each under its sample id."""
     waiting = np.random.default_rng(0).permutation(samples.ids).tolist()
-    ticker, shards = Ticker(f"Packing the {samples.name} split", len(samples)), 0
+    ticker = Ticker(f"Packing the {samples.name} split", len(samples))
+    shards = 0
     while waiting:
         path = os.path.join(folder, f"{samples.name}-{shards:05}.tar")
         with tarfile.open(path, "w") as tar:
@@ -118,7 +122,8 @@ def _write_beton(samples: _Samples, folder: str) -> Iterator[str]:
     fields = {"image": RGBImageField("raw"), "label": IntField(), ASPECT_FIELD: FloatField()}
     writer = ffcv.writer.DatasetWriter(path, fields, page, num_workers=1)
     workers: set[multiprocessing.process.BaseProcess] = set()
-    ticker, started = Ticker(f"Packing the {samples.name} split, seconds"), time.monotonic()
+    ticker = Ticker(f"Packing the {samples.name} split, seconds")
+    started = time.monotonic()
 
     def watch(seconds: float) -> None:
         # FFCV polls a counter, for ever if its worker has died.

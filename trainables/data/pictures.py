@@ -109,7 +109,8 @@ def upright_rgb(image: Image.Image, decoding: Decoding) -> Image.Image:
 
 def fitted(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
     """The pixels of the view, and the true ratio of width to height of what they show."""
-    side, (width, height) = view.side, image.size
+    side = view.side
+    (width, height) = image.size
     method = Image.Resampling[view.framing.interpolation.upper()]
     if view.fit == "squash":
         return np.asarray(image.resize((side, side), method)), width / height
@@ -124,8 +125,10 @@ def fitted(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
     short = view.framing.resized(side)
     wide, high = (short if view.framing.stretch else int(short * n / min(image.size)) for n in image.size)
     whole = math.floor if view.fit == "floor_crop" else round
-    left, top = whole((wide - side) / 2), whole((high - side) / 2)
-    right, bottom = left + side, top + side
+    left = whole((wide - side) / 2)
+    top = whole((high - side) / 2)
+    right = left + side
+    bottom = top + side
     if view.framing != PLAIN and max(wide, high) <= _PANORAMA * short:  # to the bit as the libraries do it
         return np.asarray(image.resize((wide, high), method).crop((left, top, right, bottom))), 1.0
     # The same but for rounding, in one step that skips what is cut off.

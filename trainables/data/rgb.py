@@ -15,7 +15,10 @@ MAX_PIXELS = 300_000_000
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow refuses an image of twice this number
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 
-_ORIENTATION, _BITS, _PLANAR, _EXTRA_SAMPLES = 274, 258, 284, 338  # tags
+_ORIENTATION = 274
+_BITS = 258
+_PLANAR = 284
+_EXTRA_SAMPLES = 338  # tags
 _BACKGROUNDS = (255, 0, 128)  # greys, in the order of preference
 _LEAST_CONTRAST = 40
 _MOST_HIDDEN = 0.2  # the share of a picture that may look like its background
@@ -51,7 +54,8 @@ def page_indexes(image: Any, pages: Sequence[int] | None) -> list[int]:
         if max(pages) > count:
             raise ValueError(f"it has {count} pages, and data.pages asks for page {max(pages)}")
         return [page - 1 for page in pages]
-    areas, are_grey = [], []
+    areas = []
+    are_grey = []
     for index in range(count):
         image.seek(index)
         areas.append(image.width * image.height)
@@ -102,9 +106,11 @@ def _to_8_bits(samples: np.ndarray, levels: Sequence[float] | None) -> np.ndarra
     if levels:
         black, white = levels
     elif samples.dtype.kind == "f":
-        black, white = 0, 1 if np.nanmax(colours) <= 1 else 255
+        black = 0
+        white = 1 if np.nanmax(colours) <= 1 else 255
     else:
-        black, white = 0, 65535
+        black = 0
+        white = 65535
     colours = np.nan_to_num(colours, nan=black, copy=False).clip(black, white) - black
     pixels = np.rint(colours * (255 / (white - black))).astype(np.uint8)
     if pixels.shape == samples.shape:
@@ -133,7 +139,8 @@ def _page_to_rgb(page: Image.Image, levels: Sequence[float] | None) -> Image.Ima
 
 def _is_transparency(sample: np.ndarray, is_tiff: bool) -> bool:
     """Whether the fourth channel is transparency, as opposed to a measured band such as near-infrared."""
-    colours, alpha = sample[:, :3], sample[:, 3]
+    colours = sample[:, :3]
+    alpha = sample[:, 3]
     if np.ptp(colours, axis=0).max() <= 2:  # all that there is to see is in that channel
         return True
     is_cut_out = alpha.any() and (alpha[alpha > 0] >= 250).mean() >= 0.75
@@ -145,7 +152,8 @@ def _is_transparency(sample: np.ndarray, is_tiff: bool) -> bool:
 
 def _background(sample: np.ndarray) -> int:
     """The first grey against which the picture stands out."""
-    colours, alpha = sample[:, :3], sample[:, 3].astype(float)
+    colours = sample[:, :3]
+    alpha = sample[:, 3].astype(float)
     hidden_shares = {}
     for grey in _BACKGROUNDS:
         blends_in = np.abs(colours - grey).max(axis=1) < _LEAST_CONTRAST

@@ -30,7 +30,8 @@ def fetch_samples(entries: Mapping[int, Entry]) -> dict[int, bytes]:
     """The image of each entry, under its number. Neighbours in a shard are fetched with one read."""
     spans: list[list[int]] = []
     for sample in sorted(entries, key=lambda sample: (entries[sample].location, entries[sample].offset)):
-        entry, last = entries[sample], entries[spans[-1][-1]] if spans else None
+        entry = entries[sample]
+        last = entries[spans[-1][-1]] if spans else None
         near = last and last.location == entry.location and entry.offset - last.offset - last.size < _GAP
         if near and len(spans[-1]) < 16 * _RUN:
             spans[-1].append(sample)
@@ -38,7 +39,8 @@ def fetch_samples(entries: Mapping[int, Entry]) -> dict[int, bytes]:
             spans.append([sample])
 
     def fetch(span: list[int]) -> dict[int, bytes]:
-        first, last = entries[span[0]], entries[span[-1]]
+        first = entries[span[0]]
+        last = entries[span[-1]]
         content = read_range(first.location, first.offset, last.offset + last.size - first.offset)
         starts = {sample: entries[sample].offset - first.offset for sample in span}
         return {sample: content[start : start + entries[sample].size] for sample, start in starts.items()}
@@ -51,13 +53,15 @@ class ShardReader(Reader):
     def __init__(self, split: Split, threads: int) -> None:
         super().__init__(split, threads)
         stored = sorted(range(len(split)), key=lambda i: (split.entry(i).location, split.entry(i).offset))
-        self._stored, self._position = np.array(stored), np.argsort(stored)
+        self._stored = np.array(stored)
+        self._position = np.argsort(stored)
         if fits_cache(size := 3 * len(split) * split.view.side**2):
             self._decode_once(size)
 
     def _decode_once(self, size: int) -> None:
         """The pixels and their order are the same either way, so the disk may decide."""
-        entries, view = [self.split.entry(sample) for sample in self._stored], self.split.view
+        entries = [self.split.entry(sample) for sample in self._stored]
+        view = self.split.view
         # A sample's digest is of a part of it, so the shards' own dates count too.
         with ThreadPoolExecutor(8) as pool:
             shards = list(pool.map(_stamp, dict.fromkeys(entry.location for entry in entries)))
@@ -104,7 +108,8 @@ class ShardReader(Reader):
         return fetch_samples({sample: self.split.entry(sample) for sample in np.concatenate(window).tolist()})
 
     def _decode(self, ids: np.ndarray, contents: dict[int, bytes]) -> list[tuple[int, np.ndarray, float]]:
-        view, good = self.split.view, []
+        view = self.split.view
+        good = []
         for sample in ids.tolist():
             try:
                 good.append((sample, *viewed(contents[sample], view)))

@@ -53,7 +53,8 @@ def _list_all(data: Data, rules: Rules) -> Listing:
     assert data.path is not None
     listing = _list(data.path, "data.path", data, None, rules)
     for split in ("val", "test"):
-        source, field = getattr(data, split), f"data.{split}"
+        source = getattr(data, split)
+        field = f"data.{split}"
         if source is None:
             continue
         extra = _list(source, field, data, listing.classes, rules) if isinstance(source, str) else None
@@ -141,12 +142,15 @@ def check_pack_serves(listing: Listing, image_size: int, fit: str) -> None:
 
 
 def _list_pack(path: str, manifest: dict, data: Data) -> Listing:
-    folder, classes = Folder(path), manifest["classes"]
-    listing, is_beton = Listing(manifest["reader"], classes=classes), manifest["reader"] == "beton"
+    folder = Folder(path)
+    classes = manifest["classes"]
+    listing = Listing(manifest["reader"], classes=classes)
+    is_beton = manifest["reader"] == "beton"
     if is_beton:
         listing.packed_as = manifest["image_size"], manifest["fit"]
         check_pack_serves(listing, data.image_size, data.fit)
-    levels, pages = manifest.get("levels"), manifest.get("pages")
+    levels = manifest.get("levels")
+    pages = manifest.get("pages")
     listing.decoding = Decoding(
         levels and tuple(levels), pages and tuple(pages), Rules(manifest.get("rules", 2))
     )

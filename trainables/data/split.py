@@ -21,7 +21,8 @@ def limited_ids(labels: np.ndarray, limit: int) -> np.ndarray:
     """The ids of the samples that `Split.part` takes."""
     order = np.random.default_rng(0).permutation(len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
-    counts, labels = np.bincount(labels), labels[order]
+    counts = np.bincount(labels)
+    labels = labels[order]
     place = np.arange(len(labels)) - (np.cumsum(counts) - counts)[labels]  # within its class
     return np.sort(order[np.argsort(place / counts[labels], kind="stable")[:limit]])
 
@@ -63,7 +64,8 @@ class Reader:
     """Only decodes. A reader may leave out a sample that it finds unreadable, noting it in `unreadable`."""
 
     def __init__(self, split: Split, threads: int) -> None:
-        self.split, self.threads = split, threads
+        self.split = split
+        self.threads = threads
         self.unreadable: dict[str, str] = {}
         # Where the pictures are decoded once for each machine: their table, and each sample's row in it.
         self.table: np.ndarray | None = None

@@ -54,7 +54,8 @@ def read_once(
     reader: str, entries: list[Entry], view: View, unreadable: dict[str, str], activity: str
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Batches of positions in `entries`, with their pixels. What is left out enters `unreadable`."""
-    ticker, start = Ticker(activity, len(entries)), 0
+    ticker = Ticker(activity, len(entries))
+    start = 0
     for _, run in itertools.groupby(entries, lambda entry: entry.location if reader == "beton" else ""):
         ids = np.arange(len(part := list(run)))
         opened = _READERS[reader](Split(part, ids, ids, view), min(16, os.cpu_count() or 1))

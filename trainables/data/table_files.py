@@ -67,7 +67,8 @@ def _delimited(path: str, data: Data, most: int) -> Table:
         raise columns.NoLabelsError(f"{path}: a table needs a column of image paths and a column of labels.")
     delimiter, first, header = max(candidates, key=lambda c: (columns.roles_named(c[2], data), -c[1]))
     below = ((line, row) for line, row in filled_rows(path, delimiter) if line > first and row != header)
-    table, width = Table(path, header, []), len(header)
+    table = Table(path, header, [])
+    width = len(header)
     for line, row in itertools.islice(below, most):
         if any(row[width:]):
             raise InputError(
@@ -84,7 +85,8 @@ def _text(value: Any) -> str:
 
 
 def _json_lines(path: str, data: Data, most: int) -> Table:
-    records, keys = [], dict[str, None]()
+    records = []
+    keys = dict[str, None]()
     with open(path, encoding="utf-8-sig") as file:
         for line, text in itertools.islice(
             ((n, text) for n, text in enumerate(file, 1) if text.strip()), most
@@ -104,7 +106,8 @@ def _json_lines(path: str, data: Data, most: int) -> Table:
 def _parquet(path: str, data: Data, most: int) -> Table:
     import pyarrow.parquet
 
-    table, cells = Table(path, [], []), []
+    table = Table(path, [], [])
+    cells = []
     try:
         file = pyarrow.parquet.ParquetFile(path)
         if file.metadata.num_rows > MAX_IMAGES:
@@ -125,7 +128,8 @@ def _parquet(path: str, data: Data, most: int) -> Table:
             else:
                 values = file.read([name]).column(0).to_pylist()
             if (names := _class_names(features.get(name))) and pyarrow.types.is_integer(kind):
-                table.classes[name], by_index = names, dict[Any, str](enumerate(names))
+                table.classes[name] = names
+                by_index = dict[Any, str](enumerate(names))
                 values = [by_index.get(value) for value in values]  # -1 stands for no label
             table.header.append(name)
             cells.append(list(map(_text, values[:most])))

@@ -18,7 +18,8 @@ from thawtune.trainables.data.vocabulary import words
 
 def list_tables(paths: list[str], data: Data) -> Listing:
     """Several files of one data set. Each one's name, or else its folder's, may tell its split."""
-    listing, splits = Listing("decoded"), {}
+    listing = Listing("decoded")
+    splits = {}
     for path in paths:
         named = (
             SPLIT_NAMES[w] for name in path.split(os.sep)[:-3:-1] for w in words(name) if w in SPLIT_NAMES
@@ -36,7 +37,8 @@ def list_tables(paths: list[str], data: Data) -> Listing:
 
 
 def list_table(path: str, data: Data, literal: bool = False) -> Listing:
-    table, listing = read_table(path, data), Listing("decoded")
+    table = read_table(path, data)
+    listing = Listing("decoded")
     places = columns.find_columns(table, data)
     labels = [
         composed(whole(label, literal))
@@ -49,7 +51,8 @@ def list_table(path: str, data: Data, literal: bool = False) -> Listing:
     if not literal and "group" not in places and data.group_field is None:
         group = likely_group(table, places, len(set(labels)))
         if group is not None:
-            places["group"], listing.has_guessed_groups = group, True
+            places["group"] = group
+            listing.has_guessed_groups = True
             listing.warnings.append(
                 f"Images with the same '{table.header[group]}' count as a group. `data.group_field: none` "
                 "ignores it."
@@ -82,14 +85,17 @@ def list_table(path: str, data: Data, literal: bool = False) -> Listing:
 def _entries(
     table: Table, places: dict[str, int], labels: list[str], data: Data, literal: bool
 ) -> list[Entry]:
-    column, entries = table.header[places["image"]], []
+    column = table.header[places["image"]]
+    entries = []
     sizes = table.embedded.get(column)
     splits = columns.split_names(table.header[places["split"]] if "split" in places else "")
     starts = [0, *itertools.accumulate(sizes or ())]
     finder = None if sizes else ImageFinder(table.path, data.images, table.column(places["image"]), literal)
     for row, ((line, cells), label) in enumerate(zip(table.rows, labels, strict=True)):
-        where, given = f"{table.path}, line {line}", {role: cells[place] for role, place in places.items()}
-        image, split = given["image"], splits.get(plain_word(given.get("split", "train")))
+        where = f"{table.path}, line {line}"
+        given = {role: cells[place] for role, place in places.items()}
+        image = given["image"]
+        split = splits.get(plain_word(given.get("split", "train")))
         if not (image or sizes) or not label:
             raise InputError(f"{where}: the row needs an image and a label. Fill it in or remove it.")
         if {"\n", "\0"} & set(image + label):
@@ -103,7 +109,8 @@ def _entries(
         if finder is not None:
             entries.append(Entry(finder.find(image, (label, given.get("split", ""))), label, split, group))
         else:
-            member, size = embedded_member(composed(image), row, column), starts[row + 1] - starts[row]
+            member = embedded_member(composed(image), row, column)
+            size = starts[row + 1] - starts[row]
             entries.append(Entry(table.path, label, split, group, member, starts[row], size))
     return entries
 

@@ -78,11 +78,13 @@ def find_threshold(confidence: np.ndarray, right: np.ndarray, precision: float) 
     from scipy.stats import beta
 
     levels, places = np.unique(-np.floor(confidence * 10**_DECIMALS), return_inverse=True)
-    taken, hits = np.cumsum(np.bincount(places)), np.cumsum(np.bincount(places, right))
+    taken = np.cumsum(np.bincount(places))
+    hits = np.cumsum(np.bincount(places, right))
     holding = np.flatnonzero((hits > 0) & (beta.ppf(_DOUBT, hits, taken - hits + 1) >= precision))
     if not len(holding):
         return Threshold(precision=precision, probability=None, coverage=0.0)
-    probability, coverage = -levels[holding[-1]] / 10**_DECIMALS, taken[holding[-1]] / len(right)
+    probability = -levels[holding[-1]] / 10**_DECIMALS
+    coverage = taken[holding[-1]] / len(right)
     return Threshold(precision=precision, probability=probability, coverage=coverage)
 
 
@@ -92,7 +94,8 @@ def _log_loss(scores: Scores, classes: int, temperature: float) -> float:
     Without that image, a model that made no mistake would be driven to certainty.
     """
     assert scores.ranked is not None
-    own, extra = scores.log_mass(classes) - scores.loss, 1 / (len(scores.ids) + 1)
+    own = scores.log_mass(classes) - scores.loss
+    extra = 1 / (len(scores.ids) + 1)
     target = (1 - extra) * own.mean() + extra * scores.ranked[:, 1].mean(dtype=float)
     return float(scores.log_mass(classes, temperature).mean() - target / temperature)
 

@@ -59,7 +59,8 @@ def _indexes(labels: set[str], classes: list[str]) -> dict[str, int]:
     def loose(name: str) -> str:
         return name.lstrip("0") if name.isdecimal() else str(plain_word(composed(name).casefold()))
 
-    exact, near = {name: index for index, name in enumerate(classes)}, defaultdict(list)
+    exact = {name: index for index, name in enumerate(classes)}
+    near = defaultdict(list)
     for index, name in enumerate(classes):
         near[loose(name)].append(index)
     found = {label: [exact[label]] if label in exact else near[loose(label)] for label in sorted(labels)}
@@ -121,18 +122,22 @@ def evaluate(
     precision: Any,
     overrides: Iterable[str],
 ) -> dict[str, Any]:
-    precision, source = wanted_precision(precision), data_source(data, overrides)
+    precision = wanted_precision(precision)
+    source = data_source(data, overrides)
     listing = _listing(card, source.data)
     split, entries, on_split = _chosen(listing, source, split, card.view.decoding)
     if not entries:
         raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
-    index, seen = _indexes({entry.label for entry in entries}, card.classes), card.seen
+    index = _indexes({entry.label for entry in entries}, card.classes)
+    seen = card.seen
     known = {hashed: name for name, hashed in seen.splits.items()}.get(images_hash(entries)) if seen else None
     numerics = seen.precision if seen and known == "val" and not seen.refitted else card.precision
-    logits, read = np.empty((len(entries), len(card.classes)), np.float32), np.zeros(len(entries), bool)
+    logits = np.empty((len(entries), len(card.classes)), np.float32)
+    read = np.zeros(len(entries), bool)
     skipped = dict(listing.skipped)
     for places, pixels in read_once(listing.reader, entries, card.view, skipped, "Scoring images"):
-        logits[places], read[places] = score(pixels, numerics).numpy(), True
+        logits[places] = score(pixels, numerics).numpy()
+        read[places] = True
     check_skipped(skipped, len(listing.entries) + len(listing.skipped), source.data.max_skipped)
     if not (scored := [entry for entry, is_read in zip(entries, read, strict=True) if is_read]):
         raise InputError(f"data: no image can be read: {describe_skipped(skipped)}.")

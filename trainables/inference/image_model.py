@@ -51,7 +51,8 @@ class ImageModel(nn.Module):
     ) -> None:
         super().__init__()
         self._read_seen_images = read_seen_images
-        self.card, self.classes = card, card.classes
+        self.card = card
+        self.classes = card.classes
         self.network, classifier = plain_network(card, weights, factories or {})
         self._classifier = (classifier,)  # in a tuple, which keeps it out of the state dict
         self.eval()

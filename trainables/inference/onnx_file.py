@@ -15,8 +15,10 @@ from thawtune.trainables.inference.card import ModelCard
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.models.tracing import example_images
 
-ONNX, OPSET = "model.onnx", 17
-_TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
+ONNX = "model.onnx"
+OPSET = 17
+_TRACED_BATCH = 2
+_CHECKED_BATCHES = (1, 3)
 _TOLERANCE = 1e-3  # of the largest logit, or of 1
 
 
@@ -53,12 +55,14 @@ def preprocessing(card: ModelCard) -> dict[str, Any]:
 
 def onnx_files(model: ImageModel) -> Checked:
     """`model` computes in fp32."""
-    (onnx, runtime), card = import_onnx(), model.card
+    (onnx, runtime) = import_onnx()
+    card = model.card
     names: Any = {"input_names": ["images"], "output_names": ["logits"]}
     batched = {"images": {0: "batch"}, "logits": {0: "batch"}}
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # the tracer's doubts are settled by the check
-        path, example = f"{scratch}/{ONNX}", example_images(_TRACED_BATCH, card.image_size).contiguous()
+        path = f"{scratch}/{ONNX}"
+        example = example_images(_TRACED_BATCH, card.image_size).contiguous()
         try:
             torch.onnx.export(
                 model, (example,), path, **names, dynamic_axes=batched, opset_version=OPSET, dynamo=False

@@ -33,7 +33,8 @@ def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) ->
     def factory(key: str, name: str) -> Callable[..., Any]:
         return import_factory(key, given.get(name) or given.get(key) or name, card.code_folder)
 
-    config, count = TrialConfig(Config.from_flat(card.config, own=OPTIONAL_KEYS)), len(card.classes)
+    config = TrialConfig(Config.from_flat(card.config, own=OPTIONAL_KEYS))
+    count = len(card.classes)
     weights = folded(weights, card.classifier)
     with building.seeded(0), signal_handlers_kept():
         if card.architecture is not None and is_of_transformers(card):

@@ -14,7 +14,8 @@ from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.models.hugging_face import quiet_transformers, safe_config
 from thawtune.trainables.models.preprocessing import timm_settings
 
-WEIGHTS, CONFIG = "model.safetensors", "config.json"
+WEIGHTS = "model.safetensors"
+CONFIG = "config.json"
 
 
 def model_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:
@@ -39,7 +40,8 @@ def _timm_config(card: ModelCard) -> dict[str, Any]:
         source = {"architecture": name.partition(".")[0], "pretrained_cfg": vars(settings)}
     else:
         source = card.architecture.config
-    old, size = source.get("pretrained_cfg", source), card.image_size
+    old = source.get("pretrained_cfg", source)
+    size = card.image_size
     kept = {key: old[key] for key in ("first_conv", "classifier", "fixed_input_size") if key in old}
     inputs = {"input_size": [3, size, size]} | timm_settings(card.mean, card.std, card.framing)
     crop = {"crop_pct": 1.0, "crop_mode": "border"} if card.fit == "pad" else {}

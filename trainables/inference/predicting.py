@@ -100,7 +100,8 @@ def stream(
     """A row for each picture, in their order."""
     if top is not None and (isinstance(top, bool) or not isinstance(top, numbers.Integral) or top < 1):
         raise InputError(f"top: give a number of classes, 1 or more; got {top!r}.")
-    ticker, done = Ticker("Classifying images"), 0
+    ticker = Ticker("Classifying images")
+    done = 0
     rows: list[dict[str, Any]] = []  # they wait until one picture has been read
     for batch in _decoded(pictures, card.view):
         good = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
@@ -108,7 +109,8 @@ def stream(
         for path, pixels in batch:
             if isinstance(pixels, UnreadableError):
                 on_unreadable(path or "a picture", str(pixels))
-                best, row = [], {"path": path, "label": None, "probability": None, "error": str(pixels)}
+                best = []
+                row = {"path": path, "label": None, "probability": None, "error": str(pixels)}
             else:
                 best = next(answers)
                 row = {"path": path} | best[0]

@@ -44,7 +44,8 @@ def _decoder(card: ModelCard) -> dict[str, str]:
 
 def _base(card: ModelCard, weights: str) -> dict[str, Any]:
     place = hub.repository(card.model) if card.architecture else ""
-    is_folder, is_pretrained = place.startswith("/"), weights == "pretrained"
+    is_folder = place.startswith("/")
+    is_pretrained = weights == "pretrained"
     return {
         "name": place.rpartition("/")[2] if is_folder else card.model,
         "weights": weights.rpartition("/")[2],

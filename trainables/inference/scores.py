@@ -40,7 +40,8 @@ class Scores:
         with np.errstate(all="ignore"):
             shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
             own = np.take_along_axis(shifted, labels[:, None], axis=1)
-            masses, sizes = np.exp(shifted), _group_sizes(logits.shape[1])
+            masses = np.exp(shifted)
+            sizes = _group_sizes(logits.shape[1])
             loss = np.log(masses.sum(axis=1)) - own[:, 0]
             groups = np.add.reduceat(-np.sort(-masses), np.cumsum(sizes) - sizes, axis=1)
             ranked = np.log(np.maximum(groups / sizes, 1e-300)).astype(np.float32)

@@ -40,7 +40,8 @@ def figures(
         labels, scores.predicted, labels=range(len(classes)), zero_division=np.nan
     )
     # Logarithms, since sure answers would tie at a probability of 1.
-    shares, per_class = log_softmax(logits.astype(float), axis=1), {}
+    shares = log_softmax(logits.astype(float), axis=1)
+    per_class = {}
     for index, (exact, recall, f1, images) in enumerate(zip(*columns, strict=True)):
         has_curve = index < count and 0 < images < len(labels)
         area = roc_auc_score(labels == index, shares[:, index]) if has_curve else np.nan

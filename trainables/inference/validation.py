@@ -24,16 +24,19 @@ _MOST_BATCHES = 200  # for BatchNorm statistics, which have long settled by then
 class Validator:
     def __init__(self, sweep: Sweep, catalog: Catalog, metric: str, intake: Intake, info: ModelInfo) -> None:
         self._intake = intake
-        self._sweep, self._metric = sweep, metric.removeprefix("val_")
+        self._sweep = sweep
+        self._metric = metric.removeprefix("val_")
         self._device = best_device()
-        view, threads = info.view(intake.image_size, intake.fit), torch.get_num_threads()
+        view = info.view(intake.image_size, intake.fit)
+        threads = torch.get_num_threads()
         self._readers = {
             "train": catalog.open("train", threads, view.for_training(intake.augment), intake.limit),
             "val": catalog.open("val", threads, view),
         }
 
     def _loader(self, split: str, model: ImageModel) -> Loader:
-        reader, card = self._readers[split], model.card
+        reader = self._readers[split]
+        card = model.card
         augment = self._intake.augment
         feed = ImageFeed(reader, card.image_size, augment, card.mean, card.std, self._device, bgr=card.bgr)
         return Loader(reader, feed, _BATCH)
@@ -60,7 +63,8 @@ class Validator:
     @torch.no_grad()
     def scores(self, model: ImageModel, own: Any = None) -> Scores:
         """On the validation images, with which a ComposerModel's `own` metric is updated too."""
-        loader, parts = self._loader("val", model.to(self._device)), []
+        loader = self._loader("val", model.to(self._device))
+        parts = []
         for images, labels in loader:
             logits = model(images)
             parts.append(Scores.of(loader.ids, np.asarray(labels.cpu()), logits.float().cpu().numpy()))

@@ -39,7 +39,8 @@ class PackedTree:
         """With `copy`, the tree may change afterwards."""
         tensors: dict[str, torch.Tensor] = {}
         shape = json.dumps(_pack(tree, tensors))
-        tensors, storages = to_host(tensors, copy), set()
+        tensors = to_host(tensors, copy)
+        storages = set()
         for name, tensor in tensors.items():
             if tensor.untyped_storage().data_ptr() in storages:  # safetensors refuses tied weights
                 tensors[name] = tensor.clone()

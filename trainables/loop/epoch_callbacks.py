@@ -32,7 +32,10 @@ class StepMonitor(Callback):
         self._losses.append(loss)
 
     def epoch_start(self, state: State, logger: Logger) -> None:
-        self._losses, self._sizes, self.samples, self._began = [], [], 0, time.perf_counter()
+        self._losses = []
+        self._sizes = []
+        self.samples = 0
+        self._began = time.perf_counter()
         self._at_start(state)
 
     def batch_start(self, state: State, logger: Logger) -> None:
@@ -48,7 +51,8 @@ class StepMonitor(Callback):
         self.samples += self._sizes[-1]
 
     def epoch_end(self, state: State, logger: Logger) -> None:
-        losses, ranks = torch.cat(self._losses or [torch.zeros(0)]), dist.get_world_size()
+        losses = torch.cat(self._losses or [torch.zeros(0)])
+        ranks = dist.get_world_size()
         dist.all_reduce(losses)
         self.loss = 0.0
         for loss, size in zip(losses.tolist(), self._sizes, strict=True):
@@ -70,7 +74,8 @@ class Scorer(Callback):
         self.scores: Scores | None = None
 
     def eval_start(self, state: State, logger: Logger) -> None:
-        self._parts, self._held = [], []
+        self._parts = []
+        self._held = []
         _share_buffers(state)  # again, since an algorithm such as EMA may just have swapped them
         self._at_start()
 

@@ -99,7 +99,8 @@ class Extras:
 
 def redo_surgery(network: nn.Module, factory: Callable[..., Any], config: TrialConfig) -> None:
     """Gives a network the architecture that the factory's algorithms made of it in a trial."""
-    model, optimizer = TrialModel(network, Numerics("cpu", "fp32", 1)), torch.optim.SGD(network.parameters())
+    model = TrialModel(network, Numerics("cpu", "fp32", 1))
+    optimizer = torch.optim.SGD(network.parameters())
     made = Extras.make({"algorithms": factory}, config).algorithms
     trainer = Trainer(model=model, optimizers=optimizer, algorithms=made, device="cpu", progress_bar=False)
     Stepper(trainer, 1).close()

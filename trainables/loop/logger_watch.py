@@ -37,5 +37,6 @@ class LoggerWatch:
     def notes(self) -> list[str]:
         if self._has_mlflow:
             sys.modules["mlflow"].flush_async_logging()
-        first, self._heard[:] = self._heard[:1], []
+        first = self._heard[:1]
+        self._heard[:] = []
         return [f"A logger failed: {complaint}" for complaint in first]

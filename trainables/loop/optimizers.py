@@ -37,7 +37,8 @@ def new_optimizer(settings: TrainSettings | None, network: nn.Module) -> Optimiz
 
 def regroup(optimizer: Optimizer, settings: TrainSettings, network: nn.Module, layers: LayerMap) -> None:
     """One group for each share of the learning rate and weight decay. The parameters keep their state."""
-    shares, owners = dict(settings.layers), layer_of_parameters(network, layers)
+    shares = dict(settings.layers)
+    owners = layer_of_parameters(network, layers)
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
         decay = settings.weight_decay if parameter.dim() > 1 else 0.0  # not for biases and norms

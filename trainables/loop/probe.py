@@ -49,12 +49,16 @@ class Probe:
         microbatch: int | None,
     ) -> None:
         """`microbatch` is the limit after running out of memory."""
-        self._context, self._info, self._intake = context, context.job.models[backbone], intake
+        self._context = context
+        self._info = context.job.models[backbone]
+        self._intake = intake
         self._batch = min(_BATCH, microbatch or _BATCH)
         self.network = context.new_network(self._info, config, intake.image_size).eval().requires_grad_(False)
         self.inputs = TrialInputs(context, backbone, intake, config, self.network)
         self.inputs.microbatch = microbatch
-        self._mirrors, self.keys_read, self.epochs_done = mirrors, config.keys_read, 0
+        self._mirrors = mirrors
+        self.keys_read = config.keys_read
+        self.epochs_done = 0
         self.pace = (0.0, 0.0)  # the training loss, and the images a second of a forward pass
         self.scored_weights: StateDict = {}
         self._audits = context.job.sweep.search.is_fit and not intake.with_val
@@ -79,7 +83,9 @@ class Probe:
     def _probed(self, split: str, stage: Stage) -> tuple[Probed, Scores]:
         """The classifier's input for each image, and the scores of its output."""
         classifier: Any = self.network.get_submodule(self._info.layers.classifier)
-        (loader, run), inputs, parts = self._source(split, stage), [], []
+        (loader, run) = self._source(split, stage)
+        inputs = []
+        parts = []
         with classifier.register_forward_hook(lambda module, given, output: inputs.append(given[0].clone())):
             for logits, labels in self._logits(loader, run):
                 parts.append(Scores.of(loader.ids, labels.cpu().numpy(), logits.cpu().numpy()))
@@ -113,7 +119,8 @@ class Probe:
         seconds = image_seconds(
             self.network, sum(self._info.multiply_adds), self._intake.image_size, numerics, self._batch
         )
-        self.pace, self.epochs_done = (loss, 1 / seconds), 1
+        self.pace = (loss, 1 / seconds)
+        self.epochs_done = 1
         validated, scores = self._probed("val", stage)
         metrics = {f"val_{name}": value for name, value in scores.metrics().items()}
         if not math.isfinite(metrics["val_loss"]):
@@ -124,7 +131,8 @@ class Probe:
     def _in_the_mirror(self) -> dict[str, float]:
         """The shares of the validation images that mirroring turns from right to wrong, and the other way."""
         feed = self._context.images("val", self._info, self._intake._replace(limit=MIRRORED_IMAGES))
-        loader, forward = Loader(feed.reader, feed, self._batch), forward_of(self.network)
+        loader = Loader(feed.reader, feed, self._batch)
+        forward = forward_of(self.network)
         both = self._scores(loader, forward), self._scores(loader, lambda images: forward(images.flip(3)))
         plain, mirrored = (scores.predicted == scores.labels for scores in both)
         return {

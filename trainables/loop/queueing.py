@@ -41,7 +41,8 @@ class QueueingTrainer(Trainer):
 
         With `logs_loss` Composer also reads it after each step, for loggers and `state.total_loss_dict`.
         """
-        self._on_loss, self._logs_loss = on_loss, logs_loss
+        self._on_loss = on_loss
+        self._logs_loss = logs_loss
         # Composer asks for the processor's name, through a process that takes a second, and never uses it.
         with patched(collect_env, get_cpu_model=platform.machine):
             super().__init__(**settings)

@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional
 
 _PENALTIES = (1.0, 0.2, 0.04, 0.008, 0.0016)  # on the squared weights, against the sum of the losses
-_FOLDS, _STEPS = 5, 60
+_FOLDS = 5
+_STEPS = 60
 _MOST_FOR_CHOOSING = 5000
 _ENOUGH_HELD_OUT = 2000  # images, to calibrate on
 
@@ -30,7 +31,9 @@ class Solver:
         has_bias: bool = True,
     ) -> None:
         """`weights` has one for each class. Images with the same entry in `groups` are held out together."""
-        self._labels, self._weights, self._has_bias = labels, weights, has_bias
+        self._labels = labels
+        self._weights = weights
+        self._has_bias = has_bias
         self._groups = groups or [""] * len(labels)
         self._centre = features.mean(0)
         # So that a penalty means the same for any backbone.
@@ -57,7 +60,8 @@ class Solver:
         return functional.cross_entropy(self._logits(features, solution), labels, self._weights)
 
     def descend(self, rows: torch.Tensor | slice, penalty: float, start: torch.Tensor) -> torch.Tensor:
-        features, labels = self._features[rows], self._labels[rows]
+        features = self._features[rows]
+        labels = self._labels[rows]
         solution = start.clone().requires_grad_()
         optimizer = torch.optim.LBFGS(
             [solution], max_iter=_STEPS, history_size=10, line_search_fn="strong_wolfe"
@@ -79,12 +83,14 @@ class Solver:
 
     def _parted(self, rows: torch.Tensor, is_held: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The rows to learn from and those to judge on. A class that was not learnt cannot be judged."""
-        kept, held = rows[~is_held], rows[is_held]
+        kept = rows[~is_held]
+        held = rows[is_held]
         return kept, held[torch.isin(self._labels[held], self._labels[kept])]
 
     def _choose_penalty(self) -> tuple[float, torch.Tensor]:
         """With its solution on the images that were not held out."""
-        step, device = -(-len(self._labels) // _MOST_FOR_CHOOSING), self._labels.device
+        step = -(-len(self._labels) // _MOST_FOR_CHOOSING)
+        device = self._labels.device
         sample = torch.arange(0, len(self._labels), step, device=device)
         kept, held = self._parted(sample, _folds(self._groups[::step], device) == 1)
         solution = self._zeros()
@@ -109,7 +115,8 @@ class Solver:
     def out_of_fold(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Rows and their logits, from solutions like that of `solve` that have not seen those rows."""
         rows = torch.arange(len(self._labels), device=self._labels.device)
-        folds, judged = _folds(self._groups, self._labels.device), 0
+        folds = _folds(self._groups, self._labels.device)
+        judged = 0
         for fold in range(_FOLDS):
             kept, held = self._parted(rows, folds == fold)
             if judged >= _ENOUGH_HELD_OUT or not len(held):

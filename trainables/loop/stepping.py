@@ -13,11 +13,13 @@ class Stepper:
     """
 
     def __init__(self, trainer: Trainer, epochs: int) -> None:
-        self._trainer, self._whole = trainer, Time.from_epoch(epochs)
+        self._trainer = trainer
+        self._whole = Time.from_epoch(epochs)
         self._started = self._ended = False
         self._run_event = trainer.engine.run_event
         vars(trainer.engine)["run_event"] = self._filtered
-        self._log, self._logged = trainer.logger.log_hyperparameters, dict[str, Any]()
+        self._log = trainer.logger.log_hyperparameters
+        self._logged = dict[str, Any]()
         vars(trainer.logger)["log_hyperparameters"] = self._log_once
 
     def _log_once(self, values: dict[str, Any]) -> None:

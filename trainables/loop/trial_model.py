@@ -20,7 +20,8 @@ class TrialModel(ComposerModel):
     def __init__(self, module: nn.Module, numerics: Numerics) -> None:
         super().__init__()
         self.module: Any = module
-        self._own, self._numerics = is_composer_model(module), numerics
+        self._own = is_composer_model(module)
+        self._numerics = numerics
         self.loss_settings: dict[str, Any] = {}  # for cross_entropy
         # Set where the batches hold the frozen front's output in place of images.
         self.shortcuts: dict[str, Shortcut | GuardedShortcut | None] = {"train": None, "eval": None}

@@ -58,10 +58,15 @@ class TrialTrainer:
         microbatch: int | None,
         name: str,
     ) -> None:
-        job, numerics = context.job, context.numerics
-        self._context, self._info, self.limit = context, job.models[backbone], microbatch
-        first, self._epochs = stages[0], len(stages)
-        self._stage, self.keys_read = first, config.keys_read
+        job = context.job
+        numerics = context.numerics
+        self._context = context
+        self._info = job.models[backbone]
+        self.limit = microbatch
+        first = stages[0]
+        self._epochs = len(stages)
+        self._stage = first
+        self.keys_read = config.keys_read
         self.network = context.new_network(self._info, config, intake.image_size)
         reproducibility.seed_all(job.sweep.seed)
         self._extras = extras = Extras.make(context.factories, config)
@@ -76,11 +81,13 @@ class TrialTrainer:
             extras.cache_breakers,
             has_callbacks=bool(extras.callbacks),
         )
-        self.train_loader, self._val = self.inputs.loader("train"), self.inputs.loader("val")
+        self.train_loader = self.inputs.loader("train")
+        self._val = self.inputs.loader("val")
         self._model = TrialModel(self.network, numerics)
         self._freezing = Freezing(self.network, self._info.layers)
         self._surgery: HeadSurgery | None = None
-        self.watch, self._scorer = StepMonitor(self._at_epoch_start), Scorer(self._keep_scored_weights)
+        self.watch = StepMonitor(self._at_epoch_start)
+        self._scorer = Scorer(self._keep_scored_weights)
         self.scored_weights: StateDict = {}
         architecture = repr(self.network)
         is_mixed = numerics.device != "cpu" and numerics.precision in ("bf16", "fp16")
@@ -108,7 +115,9 @@ class TrialTrainer:
 
     def _follow(self, stage: Stage) -> None:
         """Sets up everything from the stage, so that doing it twice is harmless."""
-        state, settings, context = self.trainer.state, stage.training, self._context
+        state = self.trainer.state
+        settings = stage.training
+        context = self._context
         if stage.head is not None and self._surgery is None:
             mode, init, epoch = stage.head
             classifier = f"module.{self._info.layers.classifier}"
@@ -131,7 +140,8 @@ class TrialTrainer:
             self._model.loss_settings = {"weight": weight, "label_smoothing": settings.label_smoothing}
             self.train_loader.batch_size = settings.batch_size
             self.train_loader.shuffle(context.job.sweep.seed, stage.epoch, settings.sampling)
-            state.dataloader_len, state.device_train_microbatch_size = len(self.train_loader), microbatch
+            state.dataloader_len = len(self.train_loader)
+            state.device_train_microbatch_size = microbatch
         self._stage = stage
 
     @property
@@ -170,7 +180,8 @@ class TrialTrainer:
     def run_epoch(self, stage: Stage) -> tuple[Scores, dict[str, float]]:
         """Trains and validates the next stage."""
         self._follow(stage)
-        state, sweep = self.trainer.state, self._context.job.sweep
+        state = self.trainer.state
+        sweep = self._context.job.sweep
         self._model.shortcuts["eval"] = self.inputs.serve(self._val, "val", stage)
         if stage.training is not None:
             self._model.shortcuts["train"] = self.inputs.serve(self.train_loader, "train", stage)
@@ -195,7 +206,8 @@ class TrialTrainer:
         return self._scored("test")
 
     def _scored(self, split: str) -> tuple[Scores, dict[str, float]]:
-        scores, state = self._scorer.scores, self.trainer.state
+        scores = self._scorer.scores
+        state = self.trainer.state
         assert scores is not None
         own = {name: state.eval_metric_values[name] for name in state.eval_metrics.get(split, ())}
         metrics = {name: float(value) for name, value in own.items() if getattr(value, "ndim", None) == 0}
@@ -206,7 +218,8 @@ class TrialTrainer:
 
     def resumable_state(self) -> dict[str, Any]:
         """What the next epoch needs beyond `scored_weights`."""
-        state, current = self.trainer.state, self.network.state_dict()
+        state = self.trainer.state
+        current = self.network.state_dict()
         scored = self._context.start_on_device(self._info) | self.scored_weights
         return {
             "weights": changed_tensors(current, scored) if self._extras.may_swap_weights else {},
@@ -219,7 +232,8 @@ class TrialTrainer:
     def restore(self, stage: Stage, weights: StateDict, rest: dict[str, Any] | None) -> None:
         """To the end of this stage. Without `rest`, the trial can be scored but not trained on."""
         self._follow(stage)
-        state, epochs = self.trainer.state, stage.epoch + 1
+        state = self.trainer.state
+        epochs = stage.epoch + 1
         if self._surgery is not None:
             self._surgery.operate(state)
         tensors = self._context.start(self._info) | weights | (rest["weights"] if rest else {})

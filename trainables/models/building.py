@@ -25,7 +25,8 @@ TORCHVISION = "torchvision/"
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seeds the CPU's generators for a while, leaving the caller's own sequences as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
+    python = random.getstate()
+    numpy = np.random.get_state()
     with torch.random.fork_rng(devices=[]):
         random.seed(seed)
         np.random.seed(seed)
@@ -103,7 +104,8 @@ def is_bound_to_size(name: str, model: nn.Module) -> bool:
 
 
 def _hub(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
-    found, place = hub.read_architecture(name), hub.repository(name)
+    found = hub.read_architecture(name)
+    place = hub.repository(name)
     if found.library == "timm":
         source = place if pretrained else None
         return hub.cache_first(lambda: hub.timm_model(source, found.config, classes, image_size))
@@ -113,7 +115,8 @@ def _hub(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Modul
 def _timm(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
     import timm
 
-    given, name = name, name.lower().removeprefix("timm/")
+    given = name
+    name = name.lower().removeprefix("timm/")
     family, dot, _ = name.partition(".")
     if not timm.is_model(name) or (dot and name not in timm.list_pretrained(f"{family}.*")):
         hint = suggest(name, [*timm.list_models(), *timm.list_pretrained()])
@@ -132,7 +135,8 @@ def _timm(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Modu
 def _torchvision(name: str, classes: int, image_size: int, pretrained: bool) -> nn.Module:
     from torchvision import models
 
-    name, known = name[len(TORCHVISION) :].lower(), models.list_models(models)
+    name = name[len(TORCHVISION) :].lower()
+    known = models.list_models(models)
     if name not in known:
         raise InputError(f"model: torchvision has no model '{name}'. {suggest(name, known)}")
     if name.startswith("vit_"):

@@ -36,7 +36,8 @@ class Classifier(nn.Linear):
             if self.stacked is None:
                 return logits
             if self.detached:
-                self.base_logits, logits = logits, logits.detach()
+                self.base_logits = logits
+                logits = logits.detach()
             return cast(torch.Tensor, self.stacked(logits))
 
     def _new_linear(self, inputs: int, outputs: int, bias: bool) -> nn.Linear:
@@ -46,7 +47,9 @@ class Classifier(nn.Linear):
     def renew(self, classes: int) -> None:
         fresh = self._new_linear(self.in_features, classes, self.bias is not None)
         fresh.requires_grad_(self.weight.requires_grad)
-        self.weight, self.bias, self.out_features = fresh.weight, fresh.bias, classes
+        self.weight = fresh.weight
+        self.bias = fresh.bias
+        self.out_features = classes
 
     def stack(self, classes: int, identity: bool, detached: bool) -> None:
         if identity and classes != self.out_features:
@@ -55,7 +58,8 @@ class Classifier(nn.Linear):
         if identity:
             nn.init.eye_(head.weight)
             nn.init.zeros_(head.bias)
-        self.head, self.detached = head, detached
+        self.head = head
+        self.detached = detached
 
 
 def folded(state: dict[str, torch.Tensor], classifier: str) -> dict[str, torch.Tensor]:

@@ -42,7 +42,8 @@ def capture(model: nn.Module, images: torch.Tensor, cuts: Sequence[Cut]) -> list
 class Shortcut:
     def __init__(self, model: nn.Module, cut: Cut, example: torch.Tensor, seen: Trace) -> None:
         """`seen` traces `example`, a batch of one image."""
-        self._model, self._entry = model, model.get_submodule(cut.module)
+        self._model = model
+        self._entry = model.get_submodule(cut.module)
         self._stand_in = torch.full_like(example, torch.nan)
         start = next(call.start for call in seen.calls if call.module == cut.module)
         times = Counter(call.module for call in seen.calls)

@@ -152,7 +152,8 @@ def discover_layers(model: nn.Module, seen: Trace) -> LayerMap:
             else:
                 followers.setdefault(call.module, divider.neighbour(call.module, call.start))
     has_unused = min(divider.used.values()) < 0
-    order, twins = tuple(names.values()), tuple(divider.twins)
+    order = tuple(names.values())
+    twins = tuple(divider.twins)
     return LayerMap(layers, order, divider.classifier, tuple(followers.items()), has_unused, twins)
 
 

@@ -81,7 +81,8 @@ def cache_first(load: Callable[[], T]) -> T:
         if constants.HF_HUB_OFFLINE:
             raise
     check_reachable()
-    began, loaded = time.monotonic(), load()
+    began = time.monotonic()
+    loaded = load()
     _downloads.append(time.monotonic() - began)
     return loaded
 
@@ -130,7 +131,8 @@ def timm_model(source: str | None, config: dict[str, Any], classes: int, size: i
     """With the weights of `source`, if there is one."""
     import timm
 
-    settings, arguments = config.get("pretrained_cfg", config), dict(config.get("model_args") or {})
+    settings = config.get("pretrained_cfg", config)
+    arguments = dict(config.get("model_args") or {})
     arguments |= {"num_classes": classes} | ({"img_size": size} if settings.get("fixed_input_size") else {})
     if source is not None:
         scheme = "local-dir" if os.path.isabs(source) else "hf-hub"

@@ -65,7 +65,8 @@ def from_config(values: dict[str, Any], classes: int) -> Any:
 
 def safe_config(transformers: Any, values: dict[str, Any], classes: int) -> Any:
     """A config that builds the model from the code of transformers alone."""
-    kind, known = values["model_type"], transformers.CONFIG_MAPPING
+    kind = values["model_type"]
+    known = transformers.CONFIG_MAPPING
     if kind not in known or known[kind] not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
         why = "it needs code from its repository, which thawtune does not run"
         why = why if "auto_map" in values else f"transformers has no image classifier of the type '{kind}'"
@@ -87,10 +88,8 @@ def load(place: str, values: dict[str, Any], classes: int, size: int, pretrained
     repo, _, revision = (place, "", "") if place.startswith("/") else place.partition("@")
     source = {"revision": revision or "main", "trust_remote_code": False}
     with quiet_transformers() as transformers:
-        config, kind = (
-            safe_config(transformers, values, classes),
-            transformers.AutoModelForImageClassification,
-        )
+        config = safe_config(transformers, values, classes)
+        kind = transformers.AutoModelForImageClassification
         inputs = _wanted_input(transformers, place, repo, source)
         if pretrained:
             settings = {"ignore_mismatched_sizes": True, "output_loading_info": True, "dtype": torch.float32}
@@ -159,5 +158,6 @@ def for_size(model: Any, classes: int, size: int) -> Any:
         elif getattr(state.get(name), "shape", None) != tensor.shape and _runs(model, size):
             return model  # it has more that depends on the size, and adapts that by itself
     resized.load_state_dict(state, assign=True)
-    resized.pretrained_cfg, resized.native_positions = model.pretrained_cfg, model.native_positions
+    resized.pretrained_cfg = model.pretrained_cfg
+    resized.native_positions = model.native_positions
     return resized

@@ -16,8 +16,10 @@ from thawtune.trainables.models.tracing import Trace, evaluating, example_images
 
 _RESNET_WEIGHTS = 0.24  # their typical size in timm's ResNets, for which `Rates` has its defaults
 _WITHOUT_BATCH_NORM = Rates(full=4e-5, classifier=2e-3)
-_TIMED_ON_A_CPU, _TIMED_ON_A_GPU = 12e9, 12e12  # multiply-adds
-_TIMED_SECONDS, _MOST_RUNS = 0.1, 15
+_TIMED_ON_A_CPU = 12e9
+_TIMED_ON_A_GPU = 12e12  # multiply-adds
+_TIMED_SECONDS = 0.1
+_MOST_RUNS = 15
 
 
 def multiply_adds(model: nn.Module, layers: LayerMap, seen: Trace, batch: int) -> tuple[int, ...]:

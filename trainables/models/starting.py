@@ -103,10 +103,12 @@ def starting_files(info: ModelInfo, model: nn.Module) -> dict[str, StateDict]:
 
 def examine(sweep: Sweep, config: Config, factory: Factory, classes: int) -> tuple[ModelInfo, nn.Module]:
     """Builds the model that `config` names, with its starting weights, and finds its layers and cuts."""
-    size, pretrained = sweep.intake(config).image_size, sweep.weights == "pretrained"
+    size = sweep.intake(config).image_size
+    pretrained = sweep.weights == "pretrained"
     with building.seeded(sweep.seed):
         model = building.build(factory or config.model, TrialConfig(config), classes, size, pretrained)
-    forward, images = building.forward_of(model), example_images(2, size)
+    forward = building.forward_of(model)
+    images = example_images(2, size)
     seen = _traced(model, config.model, images, is_named=factory is None)
     layers = discover_layers(model, seen)
     if sweep.weights not in ("pretrained", "none"):

@@ -46,7 +46,9 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def trace(model: nn.Module, forward: Callable[[], Any]) -> Trace:
-    seen, stack, clock = Trace(), list[Call](), iter(range(2**62))
+    seen = Trace()
+    stack = list[Call]()
+    clock = iter(range(2**62))
     parameters = {id(parameter): name for name, parameter in model.named_parameters()}
     names = {module: name for name, module in model.named_modules()}
 

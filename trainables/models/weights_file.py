@@ -59,7 +59,8 @@ def _read(path: str) -> dict[str, Any]:
 
 def load_weights_file(model: nn.Module, path: str, layers: LayerMap) -> None:
     """Loads everything but the classifier."""
-    state, fresh = _read(path), (layers.classifier, *layers.twins)
+    state = _read(path)
+    fresh = (layers.classifier, *layers.twins)
     own = {key: value for key, value in model.state_dict().items() if key.rpartition(".")[0] not in fresh}
     found: dict[str, Any] = {key: state.get(key.removeprefix("module.")) for key in own}
     found |= {k: resampled(v, own[k]) for k, v in found.items() if are_other_positions(k, v, own[k])}

@@ -15,7 +15,8 @@ def _packed(contents: Mapping[str, Any], copy: bool) -> dict[str, Scores | Packe
 
 class CheckpointWriter:
     def __init__(self, folder: Folder) -> None:
-        self._folder, self._thread = folder, ThreadPoolExecutor(1)
+        self._folder = folder
+        self._thread = ThreadPoolExecutor(1)
         self._under_way: Future[dict[str, int]] | None = None
 
     def _written(self, files: Mapping[str, Scores | PackedTree]) -> dict[str, int]:
@@ -33,6 +34,7 @@ class CheckpointWriter:
 
     def wait(self) -> None:
         """For what was begun, whose error it raises."""
-        under_way, self._under_way = self._under_way, None
+        under_way = self._under_way
+        self._under_way = None
         if under_way is not None:
             under_way.result()

@@ -67,8 +67,10 @@ class WorkerContext:
 
     def _starting_network(self, info: ModelInfo, config: TrialConfig, size: int) -> nn.Module:
         """A named model's is kept, and must stay as it is."""
-        key, job = (info.name, info.digest, info.any_size or size), self.job
-        network, factory = self._templates.get(key), self.factories.get(info.name)
+        key = (info.name, info.digest, info.any_size or size)
+        job = self.job
+        network = self._templates.get(key)
+        factory = self.factories.get(info.name)
         if network is None:
             with contextlib.nullcontext() if factory else starting.undrawn():
                 network = starting.rebuild(job.sweep, info, config, factory, len(job.catalog.classes), size)
@@ -81,7 +83,9 @@ class WorkerContext:
     def images(
         self, split: str, info: ModelInfo, intake: Intake, transform: Callable[..., Any] | None = None
     ) -> ImageFeed:
-        size, augment, device = intake.image_size, intake.augment, self.numerics.device
+        size = intake.image_size
+        augment = intake.augment
+        device = self.numerics.device
         view = info.view(size, intake.fit).for_training(augment)
         key = (split, view, intake.limit)
         if key not in self.readers:
@@ -98,7 +102,8 @@ class WorkerContext:
         mirrored: bool,
         microbatch: int | None,
     ) -> FrozenOutput:
-        used, info = columns_used(self.job.frozen_depths, columns), self.job.models[backbone]
+        used = columns_used(self.job.frozen_depths, columns)
+        info = self.job.models[backbone]
         key = (feed.reader, backbone, tuple(used), mirrored, microbatch)
         if key not in self._tables:
             if len(self._tables) >= _TABLES_PER_BACKBONE * len(self.job.models):
@@ -106,6 +111,7 @@ class WorkerContext:
             # A user's module may be edited between sweeps.
             own = self.job.sweep_id if info.name in self.factories else ""
             network_of = self._starting_network if self.numerics.device == "cpu" else self.new_network
-            name, network = digest(info.name, info.digest, own), network_of(info, config, feed.image_size)
+            name = digest(info.name, info.digest, own)
+            network = network_of(info, config, feed.image_size)
             self._tables[key] = FrozenOutput(network, feed, mirrored, used, self.numerics, name, microbatch)
         return self._tables[key]

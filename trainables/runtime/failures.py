@@ -23,7 +23,8 @@ def failure_of(error: Exception) -> Failure:
         return Failure("diverged", str(error))
     if isinstance(error, ThawtuneError):
         return Failure("storage" if isinstance(error, StorageError) else "error", str(error))
-    cause, trace = str(error).strip().partition("\n")[0], "".join(traceback.format_exception(error))
+    cause = str(error).strip().partition("\n")[0]
+    trace = "".join(traceback.format_exception(error))
     message = f"{type(error).__name__}: {cause}"
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(message):
         return Failure("memory", message, trace)

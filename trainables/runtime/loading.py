@@ -39,7 +39,8 @@ def _without_text_and_audio() -> Iterator[None]:
     """Composer and torchmetrics import what such models need, if it is there. It takes them seconds."""
     from lightning_utilities.core import imports
 
-    is_met, is_available = imports.RequirementCache.__bool__, imports.package_available
+    is_met = imports.RequirementCache.__bool__
+    is_available = imports.package_available
 
     def is_wanted(name: str | None) -> bool:
         return not (name or "").startswith(("transformers", "scipy"))

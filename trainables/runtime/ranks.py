@@ -20,7 +20,9 @@ _TIMEOUT = datetime.timedelta(hours=6)
 
 class Rank:
     def __init__(self, job: Job, rank: int) -> None:
-        self._job, self._rank, self._ranks = job, rank, job.sweep.resources.workers
+        self._job = job
+        self._rank = rank
+        self._ranks = job.sweep.resources.workers
         self._address = ray.util.get_node_ip_address()
         # Ray shows each actor only its own GPU, so to Composer every rank is alone on its node.
         os.environ.update(RANK=str(rank), NODE_RANK=str(rank), WORLD_SIZE=str(self._ranks))
@@ -75,7 +77,8 @@ class Ranks:
         self._assignment = assignment
 
     def _start(self) -> None:
-        group, job = ray.util.get_current_placement_group(), ray.put(self._job)
+        group = ray.util.get_current_placement_group()
+        job = ray.put(self._job)
         assert group is not None
         given = self._job.allocation
         actor = ray.remote(Rank).options

@@ -16,7 +16,8 @@ class ScheduleTrainable(tune.Trainable):
     """Takes a flat config, and reports each epoch's metrics under their names."""
 
     def setup(self, config: dict[str, Any], job: Job) -> None:  # type: ignore[override]
-        self.job, self.runner = job, self.new_runner(job)
+        self.job = job
+        self.runner = self.new_runner(job)
         self._space = job.sweep.full_space
         self._typical = self._space.typical(job.sweep.epochs).flat()
         if not self._space.has("lr"):  # so that each config gets the rate that suits it
@@ -35,13 +36,15 @@ class ScheduleTrainable(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         config = self.job.plan(self._space.config(self._typical | new_config)).config
-        self._config, self._epochs = config.flat(), config.length(self.job.sweep.epochs)
+        self._config = config.flat()
+        self._epochs = config.length(self.job.sweep.epochs)
         self.assign(Assignment(self._config), by_driver=False)
         return True
 
     def assign(self, assignment: Assignment, by_driver: bool = True) -> None:
         """Says where the trial stands. A sweep's driver then keeps its checkpoints and judges its faults."""
-        self._has_driver, self._reused = by_driver, list(assignment.reused)
+        self._has_driver = by_driver
+        self._reused = list(assignment.reused)
         self._checkpoints = list(assignment.checkpoints[: len(assignment.checkpoints) - len(self._reused)])
         self.runner.begin(assignment)
 

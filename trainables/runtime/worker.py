@@ -38,7 +38,8 @@ def new_trainer(
     # Composer takes seconds to load, which a worker that only probes is spared.
     from thawtune.trainables.loop.trial_trainer import TrialTrainer
 
-    config, name = plan.config, f"thawtune-{plan.key[:8]}" + "-refit" * with_val
+    config = plan.config
+    name = f"thawtune-{plan.key[:8]}" + "-refit" * with_val
     intake = context.job.sweep.intake(config)._replace(with_val=with_val)
     return TrialTrainer(context, config.backbone, intake, TrialConfig(config), plan.stages, microbatch, name)
 
@@ -52,7 +53,8 @@ class Worker:
         self._files: dict[str, int] = {}
         self._awaited: tuple[str, ...] = ()
         self._replaced: dict[str, tuple[str, dict[str, float]]] = {}
-        self._recomputed, self._has_composer = 0, False
+        self._recomputed = 0
+        self._has_composer = False
         self.training: TrialTrainer | Probe | None = None
 
     @property
@@ -73,7 +75,8 @@ class Worker:
         self._release()
 
     def _release(self) -> None:
-        training, self.training = self.training, None
+        training = self.training
+        self.training = None
         if training is not None and not isinstance(training, Probe):
             training.close()
             del training
@@ -90,14 +93,19 @@ class Worker:
         return failure
 
     def step(self) -> Report:
-        assignment, began = self._assignment, time.perf_counter()
+        assignment = self._assignment
+        began = time.perf_counter()
         assert assignment is not None
-        self._files, self._awaited, self._replaced, self._recomputed = {}, (), {}, 0
+        self._files = {}
+        self._awaited = ()
+        self._replaced = {}
+        self._recomputed = 0
         self.context.threads = assignment.threads or self.context.numerics.threads
         torch.set_num_threads(self.context.threads)
         training = self.training or self._catch_up(assignment)
         if assignment.purpose != "train":
-            checkpoint, metrics = self._current(assignment.checkpoints[-1]), dict[str, float]()
+            checkpoint = self._current(assignment.checkpoints[-1])
+            metrics = dict[str, float]()
             if assignment.purpose == "score" and "test" in self._job.catalog.splits:
                 tested, metrics = training.score_test()
                 self._save(checkpoint, {"test": tested})
@@ -107,7 +115,8 @@ class Worker:
             trained = self._plan.stages[training.epochs_done].training is not None
             scores, metrics = self._run_epoch(training, assignment.microbatch)
             self._save_epoch(training, checkpoint, scores, assignment.writes_behind)
-        numerics, notes = self.context.numerics, set(training.inputs.notes)
+        numerics = self.context.numerics
+        notes = set(training.inputs.notes)
         if not isinstance(training, Probe):
             notes.update(training.logger_notes())
         loss, speed = training.pace if trained else (None, None)
@@ -167,7 +176,8 @@ class Worker:
             self._files |= self._writer.write(contents)
 
     def _new_training(self, plan: Plan, assignment: Assignment) -> "TrialTrainer | Probe":
-        config, context = plan.config, self.context
+        config = plan.config
+        context = self.context
         if config.probe:
             intake = self._job.sweep.intake(config)._replace(with_val=assignment.with_val)
             return Probe(
@@ -185,7 +195,8 @@ class Worker:
 
     def _catch_up(self, assignment: Assignment) -> "TrialTrainer | Probe":
         """Restores the latest checkpoint that is whole, and computes the epochs after it again."""
-        checkpoints, scores_only = assignment.checkpoints, assignment.purpose != "train"
+        checkpoints = assignment.checkpoints
+        scores_only = assignment.purpose != "train"
         plan = self._plan = self._job.plan(self._job.sweep.full_space.config(assignment.config))
         self.training = training = self._new_training(plan, assignment)
         whole = set()
