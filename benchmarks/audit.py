@@ -28,7 +28,7 @@ import thawtune
 from thawtune.trainables.audit.duplicates import find_duplicates
 from thawtune.trainables.audit.features import describe
 from thawtune.trainables.audit.suspects import find_suspects
-from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.data.sources.lister import list_data
 
 PLANTED = 45
 COPIES = 120

@@ -18,7 +18,7 @@ import torch
 from quality import copy_without_test
 
 import thawtune
-from thawtune.trainables.inference.calibration import calibration_error
+from thawtune.trainables.problems.calibration import calibration_error
 
 
 def on_test_images(folder: Path, test: Path) -> dict[str, object]:

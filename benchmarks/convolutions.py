@@ -13,7 +13,7 @@ import time
 import timm
 
 from thawtune.trainables.backend.numerics import Numerics, gains_by_bf16, make_channels_last
-from thawtune.trainables.models.tracing import example_images
+from thawtune.trainables.models.forward_trace import example_images
 
 SECONDS = 2.0
 

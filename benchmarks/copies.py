@@ -20,7 +20,7 @@ from PIL import Image, ImageEnhance
 
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.catalog import draft_catalog
-from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.data.sources.lister import list_data
 
 COPIES = 3
 

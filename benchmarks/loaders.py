@@ -22,7 +22,7 @@ from torchvision import datasets, models
 from torchvision import transforms as t
 
 from thawtune import Data, NoOpModel, Resources, Sweep, cli
-from thawtune.search.analysis.profiling import images_per_second, profiling_job
+from thawtune.search.diagnostics.throughput import images_per_second, profiling_job
 
 CORES = len(os.sched_getaffinity(0))
 SECONDS = 4

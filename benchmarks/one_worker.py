@@ -8,6 +8,7 @@ All but Ray is as in `thawtune run`: the checks, the caches, shared epochs and t
 import sys
 
 from thawtune import api
+from thawtune.search.progress import Progress
 from thawtune.search.scheduling.coordinator import Coordinator
 from thawtune.search.scheduling.proposers import Proposer
 from thawtune.search.scheduling.trial_queue import TrialQueue
@@ -16,7 +17,6 @@ from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.views.progress import Progress
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.runtime.worker import Worker
 

@@ -26,8 +26,8 @@ import ray
 
 import thawtune
 from thawtune.search.tune import ray_start
+from thawtune.trainables.messages.job import Report
 from thawtune.trainables.runtime import trainable
-from thawtune.trainables.runtime.job import Report
 
 UNTRAINED = {
     **{"train_loss": None, "images_per_second": None, "precision": "fp32", "reshaped": False},

@@ -17,7 +17,7 @@ SCAN = """
 import json, resource, sys, time
 from thawtune import Data
 from thawtune.trainables.data.catalog import build_catalog
-from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.data.sources.lister import list_data
 
 data, began = Data(path=sys.argv[1], image_size=64), time.perf_counter()
 build_catalog(list_data(data), data, 0)

@@ -8,17 +8,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from thawtune.search.analysis.rerun import write_chosen_sweep
+from thawtune.search.export.rerun_sweep import write_chosen_sweep
+from thawtune.search.progress import Progress
 from thawtune.search.scheduling.coordinator import Coordinator
-from thawtune.search.scheduling.costs import Costs, Means
+from thawtune.search.scheduling.cost_model import Compute, CostModel
 from thawtune.search.scheduling.fit_coordinator import LAST_STEPS, FitCoordinator, FitQueue
 from thawtune.search.scheduling.proposers import OptunaProposer, Proposer
-from thawtune.search.scheduling.timetable import Timetable
+from thawtune.search.scheduling.time_budget import TimeBudget
 from thawtune.search.scheduling.trial_queue import TrialQueue
 from thawtune.search.setup import estimates
-from thawtune.search.setup.backbones import Backbones
-from thawtune.search.setup.preparation import Prepared, prepare
-from thawtune.search.setup.reopening import reopen
+from thawtune.search.setup.model_inspector import ModelInspector
+from thawtune.search.setup.preparation import PreparedSweep, prepare
+from thawtune.search.setup.resume import reopen
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.image_list import ImageList
 from thawtune.search.store.integrity import check_whole
@@ -30,23 +31,22 @@ from thawtune.search.store.validation_list import ValidationList
 from thawtune.search.tune import ray_start
 from thawtune.search.tune.exit_guard import exit_guard
 from thawtune.search.tune.warming import warm_ray
-from thawtune.search.views.progress import Progress
-from thawtune.search.views.summary_text import typed
-from thawtune.spaces.errors import InputError, StorageError, SweepError, some
-from thawtune.spaces.section import listed
+from thawtune.search.views.summary_text import shell_path
+from thawtune.spaces.errors import InputError, StorageError, SweepError, first_few
+from thawtune.spaces.section import as_list
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.backend.hardware import (
     Allocation,
     check_fits,
     check_precision,
-    free_card_bytes,
+    free_gpu_bytes,
     this_machine,
 )
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.io.formats import VERSIONS
+from thawtune.trainables.messages.job import Job
 from thawtune.trainables.models import hub
-from thawtune.trainables.runtime.job import Job
 
 _CLOSING_SECONDS = 4  # to stop Ray, print the summary and exit
 _DECODED_IN_A_SECOND = 2000  # small images
@@ -67,8 +67,8 @@ class Launch:
     dashboard_url: str | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self.reuse = listed(self.reuse, Iterable)
-        self.tune_callbacks = listed(self.tune_callbacks, Iterable)
+        self.reuse = as_list(self.reuse, Iterable)
+        self.tune_callbacks = as_list(self.tune_callbacks, Iterable)
         self._downloads = hub.download_seconds()
         self.is_embedded = ray_start.cluster_address(self.address) is None and not ray_start.is_running()
 
@@ -111,18 +111,18 @@ def _head_start(launch: Launch, stack: contextlib.ExitStack, sweep: Sweep, catal
 
     # Threads that have to share their cores with the workers would spend their time waiting for each other.
     stack.callback(torch.set_num_threads, threads := torch.get_num_threads())
-    means = Means.of(sweep, [this_machine()], is_own=True)
-    torch.set_num_threads(min(threads, max(means.threads, threads - means.workers)))
+    compute = Compute.of(sweep, [this_machine()], is_dedicated=True)
+    torch.set_num_threads(min(threads, max(compute.threads, threads - compute.workers)))
 
 
-def _means(sweep: Sweep, launch: Launch, stack: contextlib.ExitStack) -> Means:
+def _compute(sweep: Sweep, launch: Launch, stack: contextlib.ExitStack) -> Compute:
     """Joins the cluster, if there is one."""
     if launch.is_embedded:
-        return Means.of(sweep, [this_machine()], is_own=True)
+        return Compute.of(sweep, [this_machine()], is_dedicated=True)
     from thawtune.search.setup.preflight import live_nodes
 
     _join(launch, stack, sweep)
-    return Means.of(sweep, live_nodes(), is_own=False)
+    return Compute.of(sweep, live_nodes(), is_dedicated=False)
 
 
 def run_sweep(
@@ -130,9 +130,9 @@ def run_sweep(
 ) -> None:
     folder.check_is_new()
     launch.check(sweep)
-    with exit_guard(typed(folder.location)), contextlib.ExitStack() as stack:
-        means = _means(sweep, launch, stack) if fits else None
-        prepared = prepare(sweep, code_folder, means, functools.partial(_head_start, launch, stack))
+    with exit_guard(shell_path(folder.location)), contextlib.ExitStack() as stack:
+        compute = _compute(sweep, launch, stack) if fits else None
+        prepared = prepare(sweep, code_folder, compute, functools.partial(_head_start, launch, stack))
         _set_up_parts(launch, prepared)
         try:
             lease = stack.enter_context(Lease(folder.files))
@@ -151,16 +151,20 @@ def run_sweep(
 def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any], launch: Launch) -> None:
     check_whole(folder)
     has_chosen = _has_chosen(folder)
-    with exit_guard(typed(folder.location)), Lease(folder.files) as lease, contextlib.ExitStack() as stack:
+    with (
+        exit_guard(shell_path(folder.location)),
+        Lease(folder.files) as lease,
+        contextlib.ExitStack() as stack,
+    ):
         prepared, record = reopen(folder, changes, given)
         launch.check(prepared.sweep)
         _set_up_parts(launch, prepared)
         # A fit that has ended its search takes it up again only if it is given more.
         searches = not has_chosen or any(changes.get(key) is not None for key in ("time_budget", "trials"))
         if prepared.sweep.search.is_fit and searches:
-            backbones = Backbones(prepared.sweep, prepared.catalog, prepared.factories, prepared.models)
+            backbones = ModelInspector(prepared.sweep, prepared.catalog, prepared.factories, prepared.models)
             backbones.largest_size = prepared.listing.largest_size
-            backbones.add_candidates(_means(prepared.sweep, launch, stack))
+            backbones.add_candidates(_compute(prepared.sweep, launch, stack))
             prepared.networks = backbones.networks
             prepared.warnings = backbones.notes + backbones.model_notes
             prepared.store_inputs(folder.files)
@@ -178,7 +182,7 @@ def _has_chosen(folder: RunFolder) -> bool:
     return summary.state == "finished" or summary.message == LAST_STEPS or is_refitting
 
 
-def _set_up_parts(launch: Launch, prepared: Prepared) -> None:
+def _set_up_parts(launch: Launch, prepared: PreparedSweep) -> None:
     from thawtune.search.tune import user_parts
 
     for key in ("scheduler", "searcher") if prepared.sweep.search.is_fit else ():
@@ -193,9 +197,14 @@ def _set_up_parts(launch: Launch, prepared: Prepared) -> None:
 
 
 def _drive(
-    prepared: Prepared, record: SweepRecord, folder: RunFolder, lease: Lease, launch: Launch, searches: bool
+    prepared: PreparedSweep,
+    record: SweepRecord,
+    folder: RunFolder,
+    lease: Lease,
+    launch: Launch,
+    searches: bool,
 ) -> None:
-    from thawtune.search.tune import pruner, scheduler_link, tuning
+    from thawtune.search.tune import pruner, scheduler_link, tuner
 
     sweep = prepared.sweep
     goal = prepared.goal
@@ -209,7 +218,7 @@ def _drive(
     with contextlib.ExitStack() as stack:
         if not embedded:
             _join(launch, stack, sweep)
-        allocation, means, numerics = _survey(prepared, folder, embedded)
+        allocation, compute, numerics = _survey(prepared, folder, embedded)
         job = prepared.job(record.id, folder.files, allocation)
         update = {"tune_parts": record.tune_parts | parts, "format": VERSIONS["record"]}
         ValidationList.of(job.catalog.splits["val"]).store(folder.files)
@@ -220,14 +229,14 @@ def _drive(
             f"{len(record.classes)} classes; images: {images}. {record.model_names}, {allocation} a trial."
         )
         if prepared.networks and not sweep.search.is_fit and not launch.quiet:
-            progress.say(f"Expect {estimates.estimate(job, prepared.grid, prepared.networks, means)}.")
+            progress.say(f"Expect {estimates.estimate(job, prepared.grid, prepared.networks, compute)}.")
         prepared.networks = {}
 
         older = [RunFolder(old) for old in launch.reuse]
         recorder = Recorder(folder, lease, job, [old.files for old in older])
         if recorder.rebuilt:
             progress.note(
-                f"Missing or damaged records were rebuilt from the summary: trial {some(recorder.rebuilt)}."
+                f"Missing or damaged records were rebuilt from the summary: trial {first_few(recorder.rebuilt)}."
             )
         earlier = list(recorder.trials.values())
         store = EpochStore(job, numerics)
@@ -240,8 +249,8 @@ def _drive(
         link = scheduler_link.SchedulerLink(scheduler, record.id, searched)
         stack.callback(progress.end)
         if sweep.search.is_fit:
-            costs = Costs(job, means, estimates.decoding_seconds(job.catalog))
-            timetable = Timetable(job, means, costs, launch.end(sweep.search.time_budget or 0))
+            costs = CostModel(job, compute, estimates.decoding_seconds(job.catalog))
+            timetable = TimeBudget(job, compute, costs, launch.end(sweep.search.time_budget or 0))
             planned = FitQueue(job, goal, timetable, earlier)
             coordinator: Coordinator = FitCoordinator(planned, link, recorder, store, progress, searches)
         else:
@@ -260,7 +269,7 @@ def _drive(
                 _join(launch, stack, sweep)
                 if launch.dashboard_url:
                     progress.say(f"Ray dashboard: http://{launch.dashboard_url}")
-                tuning.run_tasks(coordinator, link, launch.tune_callbacks, may_grow=not embedded)
+                tuner.run_tasks(coordinator, link, launch.tune_callbacks, may_grow=not embedded)
         except (KeyboardInterrupt, Exception) as error:
             coordinator.error = coordinator.error or error
         try:
@@ -286,7 +295,7 @@ def _pace(coordinator: Coordinator, began: float) -> Pace:
 
 
 def _proposer(
-    prepared: Prepared, job: Job, searched: list[Trial], launch: Launch, progress: Progress
+    prepared: PreparedSweep, job: Job, searched: list[Trial], launch: Launch, progress: Progress
 ) -> Proposer:
     if launch.searcher is not None:
         from thawtune.search.tune.searcher_link import SearcherLink
@@ -297,13 +306,15 @@ def _proposer(
     return Proposer(job, searched)
 
 
-def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Allocation, Means, list[str]]:
+def _survey(
+    prepared: PreparedSweep, folder: RunFolder, embedded: bool
+) -> tuple[Allocation, Compute, list[str]]:
     """What a trial gets, what the sweep has, and the keys of the numerics that the workers will have."""
     sweep = prepared.sweep
     if embedded:
         from thawtune.trainables.backend.numerics import Numerics
 
-        allocation = prepared.allocation(nodes := [this_machine()], free_card_bytes())
+        allocation = prepared.allocation(nodes := [this_machine()], free_gpu_bytes())
         keys = [Numerics.of(sweep, allocation).key]
     else:
         from thawtune.search.setup.preflight import check_nodes, live_nodes
@@ -312,4 +323,4 @@ def _survey(prepared: Prepared, folder: RunFolder, embedded: bool) -> tuple[Allo
         found = check_nodes(sweep, prepared.catalog, folder.files, whole)
         allocation = prepared.allocation(nodes, min((free for _, free in found), default=0))
         keys = [key for key, _ in found]
-    return allocation, Means.of(sweep, nodes, embedded, allocation), keys
+    return allocation, Compute.of(sweep, nodes, embedded, allocation), keys

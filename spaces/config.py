@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from thawtune.spaces.framing import Fit
+from thawtune.spaces.resize import ResizeMode
 from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word
 
 Value = bool | int | float | str | None
@@ -26,7 +26,7 @@ class Config(Section):
 
     model: Text = ""
     image_size: ImageSize | None = None  # None is data.image_size
-    fit: Annotated[Fit, Word] | None = None  # None is data.fit
+    fit: Annotated[ResizeMode, Word] | None = None  # None is data.fit
     train_limit: CountOrNone = None
     probe: bool = False
     augment: Annotated[Augment, Word] | None = None  # None is data.augment

@@ -42,10 +42,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
     if nearest:
         return f"Did you mean '{by_lower[nearest[0]]}'?"
-    return f"Choose from: {some(by_lower.values(), 30)}."
+    return f"Choose from: {first_few(by_lower.values(), 30)}."
 
 
-def some(items: Iterable[object], most: int = 5) -> str:
+def first_few(items: Iterable[object], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""

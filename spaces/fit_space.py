@@ -9,7 +9,7 @@ from thawtune.spaces.config import Config
 from thawtune.spaces.domain import SUITED_RATES, Choice, Domain, Range
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.layers import LayerMap
-from thawtune.spaces.section import plain_keys, plain_word
+from thawtune.spaces.section import normalize_keys, normalize_word
 from thawtune.spaces.space import Space
 from thawtune.spaces.sweep import Search, Sweep
 
@@ -33,7 +33,7 @@ CANDIDATES = {
 }
 _ONLY_UNDER_LIMITS = "mobilenetv3_large_100.ra_in1k"
 _SIZES = (64, 112, 160, 224)  # of any other model
-MOST_EPOCHS = 60
+MAX_FIT_EPOCHS = 60
 _FROZEN_OUTPUT = ByteSize(12 * 10**9)  # for all backbones, of which a fit uses a few
 _SHOWN = (
     "unfreeze_layers_initial",
@@ -74,14 +74,14 @@ def tuning_depths(layers: LayerMap) -> set[int]:
 
 def fit_sweep(values: Mapping[str, Any], search_keys: Mapping[str, Any]) -> Sweep:
     """The sweep of a fit, from the keys that the user has set. Those stay set."""
-    values = plain_keys(values, "")
+    values = normalize_keys(values, "")
     own = values.get("search") or {}
     own = own.model_dump(exclude_unset=True) if isinstance(own, Search) else own
     if isinstance(own, Mapping):
-        own = {"algorithm": "fit", "refit": True} | plain_keys(own, "search.") | dict(search_keys)
-        if plain_word(own["algorithm"]) != "fit":
+        own = {"algorithm": "fit", "refit": True} | normalize_keys(own, "search.") | dict(search_keys)
+        if normalize_word(own["algorithm"]) != "fit":
             raise InputError("search.algorithm: `fit` plans its own trials. Leave this out, or use `run`.")
-    given = Sweep(**{"epochs": MOST_EPOCHS} | values | {"search": own, "space": values.get("space") or {}})
+    given = Sweep(**{"epochs": MAX_FIT_EPOCHS} | values | {"search": own, "space": values.get("space") or {}})
     pins = given.space or Space()
     data = given.data
     search = given.search

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from thawtune.spaces.config import OPTIONAL_KEYS, Config, HeadInit, HeadMode
 from thawtune.spaces.layers import LayerMap
-from thawtune.spaces.unfreezing import trainable_layers
+from thawtune.spaces.unfreeze_schedule import trainable_layers
 
 SOLVER = "lbfgs"  # a probe's optimizer
 
@@ -37,7 +37,7 @@ class LrCurve(NamedTuple):
         return self.peak
 
 
-class Intake(NamedTuple):
+class InputSpec(NamedTuple):
     """Which images a trial trains on, and in what form."""
 
     image_size: int

@@ -7,7 +7,7 @@ from thawtune.spaces.config import OPTIONAL_KEYS, Config
 from thawtune.spaces.domain import SUITED_RATES, Range, RangeByModel
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.space import Space
-from thawtune.spaces.unfreezing import trainable_layers
+from thawtune.spaces.unfreeze_schedule import trainable_layers
 
 # Settings that describe the task and not the schedule: a recipe takes them over from the space.
 _INHERITED = ("model", "batch_size", "class_weights", "sampling", "label_smoothing", "custom")

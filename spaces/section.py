@@ -11,22 +11,22 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from thawtune.spaces.errors import InputError, suggest
 
 
-def plain_word(value: Any) -> Any:
+def normalize_word(value: Any) -> Any:
     return value.strip().lower().replace("-", "_").replace(" ", "_") if isinstance(value, str) else value
 
 
-def listed(given: Any, many: Any = list | tuple) -> list[Any]:
+def as_list(given: Any, many: Any = list | tuple) -> list[Any]:
     """For what may be given as one, several or none."""
     is_many = isinstance(given, many) and not isinstance(given, str | Mapping)
     return list(given) if is_many else [] if given is None else [given]
 
 
 def _word(value: Any) -> Any:
-    return "none" if value is None else plain_word(value)
+    return "none" if value is None else normalize_word(value)
 
 
 def _null(value: Any) -> Any:
-    return None if plain_word(value) in ("none", "null", "") else value
+    return None if normalize_word(value) in ("none", "null", "") else value
 
 
 def _number(value: Any) -> Any:
@@ -52,18 +52,18 @@ Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 Text = Annotated[str, BeforeValidator(_text)]
 
 
-def plain_keys(values: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
+def normalize_keys(values: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
     """`values` with its keys in lower case and joined by underscores."""
     plain: dict[str, Any] = {}
     for key, value in values.items():
-        name = plain_word(str(key))
+        name = normalize_word(str(key))
         if name in plain:
             raise InputError(f"{prefix}{name}: this key is given twice. Keep one.")
         plain[name] = value
     return plain
 
 
-def explain(error: ValidationError, field: str) -> InputError:
+def as_input_error(error: ValidationError, field: str) -> InputError:
     """The first of pydantic's complaints, as one sentence about `field`."""
     first = error.errors()[0]
     cause = first.get("ctx", {}).get("error")
@@ -83,14 +83,14 @@ class Section(BaseModel):
     prefix: ClassVar[str] = ""
 
     def __init__(self, /, **values: Any) -> None:
-        values = plain_keys(values, self.prefix)
+        values = normalize_keys(values, self.prefix)
         for key in values:
             if key not in type(self).model_fields:
                 raise InputError(f"{self.prefix}{key}: unknown key. {self._advice(key)}")
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise explain(error, self.prefix) from None
+            raise as_input_error(error, self.prefix) from None
 
     @classmethod
     def _advice(cls, key: str) -> str:

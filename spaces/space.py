@@ -12,7 +12,7 @@ from thawtune.spaces.config import DEFAULTS, OPTIONAL_KEYS, Config, Value, has_e
 from thawtune.spaces.domain import SUITED_RATES, Choice, Domain, Range, RangeByModel
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import name_of
-from thawtune.spaces.section import explain, plain_keys, plain_word
+from thawtune.spaces.section import as_input_error, normalize_keys, normalize_word
 
 MAX_CHOICES = 1000
 MAX_CUSTOM_KEYS = 100
@@ -36,7 +36,7 @@ class Space:
     """
 
     def __init__(self, /, **keys: Any) -> None:
-        keys = plain_keys(keys, "space.")
+        keys = normalize_keys(keys, "space.")
         custom = keys.pop("custom", None) or {}
         for key in keys:
             if key == "model":
@@ -141,7 +141,7 @@ class Space:
         """Values for some keys, as this space holds them. The user's own may stand under `custom`."""
         values: dict[str, Value] = {}
         for typed, value in given.items():
-            key = typed if typed in self.domains else plain_word(str(typed))
+            key = typed if typed in self.domains else normalize_word(str(typed))
             if key == "custom" and isinstance(value, Mapping):
                 found = self.checked(value, prefix)
             elif key in DEFAULTS or key in self.domains:
@@ -204,7 +204,7 @@ def _builtin_value(prefix: str, key: str, value: Any) -> Any:
     try:
         return _adapter(key).validate_python(value)
     except ValidationError as error:
-        raise explain(error, prefix + key) from None
+        raise as_input_error(error, prefix + key) from None
 
 
 def _custom_domain(key: Any, values: Any) -> Domain:
@@ -228,10 +228,10 @@ def _custom_domain(key: Any, values: Any) -> Domain:
 def _domain(field: str, given: Any, check: Callable[[Any], Any]) -> Domain:
     if isinstance(given, Range):
         given = given.plain()
-    if field == "space.lr" and plain_word(given) == "auto":
+    if field == "space.lr" and normalize_word(given) == "auto":
         return SUITED_RATES
     if isinstance(given, Mapping):
-        keys = plain_keys(given, f"{field}.")
+        keys = normalize_keys(given, f"{field}.")
         return _by_model(field, keys, check) if "by_model" in keys else _range(field, keys, check)
     if isinstance(given, Choice):
         given = given.values
@@ -263,9 +263,9 @@ def _range(field: str, given: dict[str, Any], check: Callable[[Any], Any]) -> Do
     if any(isinstance(end, bool) or not isinstance(end, int | float) for end in (low, high)):
         raise InputError(f"{field}: a range needs numbers at both ends. For a choice, write a [list].")
     try:
-        log = TypeAdapter(bool).validate_python(plain_word(given.get("log", False)))
+        log = TypeAdapter(bool).validate_python(normalize_word(given.get("log", False)))
     except ValidationError as error:
-        raise explain(error, f"{field}.log") from None
+        raise as_input_error(error, f"{field}.log") from None
     if low > high:
         raise InputError(f"{field}: the range is empty, since min {low} is above max {high}. Swap them.")
     if log and low <= 0:

@@ -10,10 +10,10 @@ from thawtune.spaces.config import Augment, Config, CountOrNone, ImageSize, Posi
 from thawtune.spaces.domain import RangeByModel
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, name_of
-from thawtune.spaces.framing import Fit
-from thawtune.spaces.plan import Intake
+from thawtune.spaces.plan import InputSpec
 from thawtune.spaces.presets import default_space
-from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word, listed, plain_word
+from thawtune.spaces.resize import ResizeMode
+from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word, as_list, normalize_word
 from thawtune.spaces.space import MAX_CHOICES, Space
 from thawtune.spaces.units import Bytes, Count, Latency, Seconds
 
@@ -44,7 +44,7 @@ def _exclusions(value: Any) -> Any:
 
 
 def _configs(value: Any) -> Any:
-    configs = listed(value)
+    configs = as_list(value)
     if len(configs) > MAX_CHOICES or not all(isinstance(config, Mapping) and config for config in configs):
         raise ValueError(f"must list up to {MAX_CHOICES} configs, as in [{{lr: 0.005}}, {{head_epoch: 3}}]")
     return configs
@@ -81,7 +81,7 @@ def _space(value: Any) -> Space | None:
 
 
 def _weights(value: Any) -> Any:
-    word = "none" if value is None else plain_word(value)
+    word = "none" if value is None else normalize_word(value)
     return word if word in ("pretrained", "none") else value
 
 
@@ -95,7 +95,7 @@ Source = Annotated[Any, PlainValidator(_source)]
 FactoryField = Annotated[Any, PlainValidator(_factory)]
 ModelField = Annotated[Any, PlainValidator(_model)]
 Portion = Annotated[Real, Field(gt=0, le=1)]
-Several = BeforeValidator(lambda value: None if value is None else listed(value))
+Several = BeforeValidator(lambda value: None if value is None else as_list(value))
 OrDefaults = BeforeValidator(lambda value: {} if value is None else value)
 
 
@@ -108,7 +108,7 @@ class Data(Section):
     test: Source = None
     image_size: Annotated[ImageSize, BeforeValidator(_single)] = 224
     augment: Annotated[Augment, Word, BeforeValidator(_single)] = "flip"
-    fit: Annotated[Literal["auto", Fit], Word, BeforeValidator(_single)] = "auto"
+    fit: Annotated[Literal["auto", ResizeMode], Word, BeforeValidator(_single)] = "auto"
     pages: Annotated[Annotated[tuple[Positive, ...], Field(min_length=1, max_length=3)] | None, Several] = (
         None
     )
@@ -248,10 +248,10 @@ class Sweep(Section):
         """The space that is searched, with the model as one of its keys. Of a fit, only what is pinned."""
         return (self.space or default_space(self.epochs)).with_models(self.model_names)
 
-    def intake(self, config: Config) -> Intake:
+    def input_spec(self, config: Config) -> InputSpec:
         augment = "none" if config.probe else config.augment or self.data.augment
         size = config.image_size or self.data.image_size
-        return Intake(size, config.fit or self.data.fit, augment, config.train_limit)
+        return InputSpec(size, config.fit or self.data.fit, augment, config.train_limit)
 
     @property
     def start_with(self) -> list[dict[str, Value]]:

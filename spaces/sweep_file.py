@@ -12,7 +12,7 @@ from ruamel.yaml.constructor import DuplicateKeyError
 
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import name_of
-from thawtune.spaces.section import plain_keys, plain_word
+from thawtune.spaces.section import normalize_keys, normalize_word
 from thawtune.spaces.sweep import STORED_DATASET, Sweep
 
 MAX_BYTES = 256_000
@@ -24,7 +24,7 @@ _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".zip", ".tar", ".beton"
 def read_sweep(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> tuple[Sweep, Path]:
     """The sweep in a file, or the default sweep over a data path; and the folder of the user's modules."""
     values, base = read_settings(path)
-    return anchored(Sweep(**overridden(values, overrides)), base), base
+    return with_absolute_paths(Sweep(**apply_overrides(values, overrides)), base), base
 
 
 def names_data(path: str | os.PathLike[str]) -> bool:
@@ -52,11 +52,11 @@ def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Path]:
     return values, base
 
 
-def overridden(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+def apply_overrides(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
     # The default space depends on `epochs`, so changes to the space come last.
-    for override in sorted(overrides, key=lambda text: plain_word(text).startswith("space.")):
+    for override in sorted(overrides, key=lambda text: normalize_word(text).startswith("space.")):
         values = _override(values, override)
-    return plain_keys(values, "")
+    return normalize_keys(values, "")
 
 
 def parse_yaml(content: bytes | str, name: str) -> Any:
@@ -100,21 +100,25 @@ def _override(values: dict[str, Any], override: str) -> dict[str, Any]:
         if not rest:
             return parse_yaml(text, f"--set {key}")
         node = dict(node) if isinstance(node, Mapping) else {}
-        name = next((old for old in node if plain_word(old) == plain_word(rest[0])), rest[0])
+        name = next((old for old in node if normalize_word(old) == normalize_word(rest[0])), rest[0])
         child = node.get(name)
-        if plain_word(name) == "data" and isinstance(child, str):
+        if normalize_word(name) == "data" and isinstance(child, str):
             child = {"path": child}
         return node | {name: put(child, rest[1:])}
 
-    if plain_word(parts[0]) == "space" and len(parts) > 1 and plain_keys(values, "").get("space") is None:
+    if (
+        normalize_word(parts[0]) == "space"
+        and len(parts) > 1
+        and normalize_keys(values, "").get("space") is None
+    ):
         # One key of the default space is changed; the others are still searched.
-        values = plain_keys(values, "")
+        values = normalize_keys(values, "")
         sweep = Sweep(data=".", epochs=values.get("epochs", Sweep.model_fields["epochs"].default))
         values |= {"space": sweep.full_space.plain()}
     return dict(put(values, parts))
 
 
-def anchored(sweep: Sweep, base: Path) -> Sweep:
+def with_absolute_paths(sweep: Sweep, base: Path) -> Sweep:
     """The sweep with its relative paths taken from `base`."""
 
     def absolute(path: Any) -> Any:

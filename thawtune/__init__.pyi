@@ -35,7 +35,7 @@ from .spaces.sweep import Resources as Resources
 from .spaces.sweep import Search as Search
 from .spaces.sweep import Sweep as Sweep
 from .trainables.algorithms.batch_growth import BatchGrowth as BatchGrowth
-from .trainables.algorithms.gradual_unfreezing import GradualUnfreezing as GradualUnfreezing
+from .trainables.algorithms.gradual_unfreeze import GradualUnfreezing as GradualUnfreezing
 from .trainables.algorithms.head_surgery import HeadSurgery as HeadSurgery
 from .trainables.algorithms.no_op import NoOpModel as NoOpModel
 from .trainables.algorithms.no_op import no_op as no_op

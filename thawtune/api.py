@@ -14,7 +14,7 @@ from thawtune.search.store.stop_requests import request_stop
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import IMPORTABLE, name_of
-from thawtune.spaces.section import plain_keys
+from thawtune.spaces.section import normalize_keys
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.storage import Location
 
@@ -29,7 +29,7 @@ SweepLike = Sweep | Mapping[str, Any] | Location
 
 def resolve(sweep: SweepLike, overrides: Iterable[str] = ()) -> tuple[Sweep, str]:
     """The sweep with absolute paths, and the folder in which its factories' modules are looked for."""
-    from thawtune.spaces.sweep_file import anchored, read_sweep
+    from thawtune.spaces.sweep_file import read_sweep, with_absolute_paths
 
     if isinstance(sweep, str | os.PathLike):
         read, base = read_sweep(sweep, overrides)
@@ -38,7 +38,7 @@ def resolve(sweep: SweepLike, overrides: Iterable[str] = ()) -> tuple[Sweep, str
         sweep = Sweep(**sweep)
     if not isinstance(sweep, Sweep):
         raise InputError(f"sweep: give a Sweep, a dict, a file or a folder; got {type(sweep).__name__}.")
-    sweep = anchored(sweep, Path.cwd())
+    sweep = with_absolute_paths(sweep, Path.cwd())
     return sweep, sweep.modules or _code_folder(sweep)
 
 
@@ -55,7 +55,7 @@ def _code_folder(sweep: Sweep) -> str:
 
 def closing(out: Location, factories: dict[str, Any], quiet: bool) -> Results:
     """Loads a sweep that has just ended, and prints its summary."""
-    from thawtune.search.views.progress import printable
+    from thawtune.search.progress import printable
 
     results = Results(out, factories)
     if not quiet:
@@ -94,7 +94,7 @@ def resolve_fit(
 ) -> tuple[Sweep, str]:
     """As `resolve`, for a fit. `data` may be a sweep file, to which `settings` and `overrides` are added."""
     from thawtune.spaces.fit_space import fit_sweep
-    from thawtune.spaces.sweep_file import anchored, overridden, read_settings
+    from thawtune.spaces.sweep_file import apply_overrides, read_settings, with_absolute_paths
 
     if isinstance(data, Sweep):
         raise InputError(
@@ -102,9 +102,9 @@ def resolve_fit(
         )
     is_path = isinstance(data, str | os.PathLike)
     values, base = read_settings(data) if is_path else ({"data": data}, Path.cwd())
-    values = plain_keys(values, "") | plain_keys(settings, "")
-    values = overridden(values | {"space": values.get("space") or {}}, overrides)
-    sweep = anchored(
+    values = normalize_keys(values, "") | normalize_keys(settings, "")
+    values = apply_overrides(values | {"space": values.get("space") or {}}, overrides)
+    sweep = with_absolute_paths(
         fit_sweep(values, {key: value for key, value in search.items() if value is not None}), base
     )
     return sweep, sweep.modules or (str(base) if base != Path.cwd() else _code_folder(sweep))
@@ -210,7 +210,7 @@ def export(
     Of a fit it writes the refitted model, unless `refit` is False or it is to average validated ones.
     It finds the probability above which the share `precision` of the predictions is right.
     """
-    from thawtune.search.analysis.exporting import ExportOptions, export_model
+    from thawtune.search.export.exporter import ExportOptions, export_model
 
     return export_model(
         _results(folder), to, ExportOptions(trial, soup, swa, refit, onnx, calibrate, precision)
@@ -219,7 +219,7 @@ def export(
 
 def compare(*folders: Location | Results | Iterable[Location | Results]) -> dict[str, Any]:
     """The winners of several sweeps, with paired margins where they share validation images."""
-    from thawtune.search.analysis.comparing import compare_runs
+    from thawtune.search.analysis.comparison import compare_runs
 
     groups = ([given] if isinstance(given, str | os.PathLike | Results) else given for given in folders)
     return compare_runs([_results(folder) for group in groups for folder in group])
@@ -237,7 +237,7 @@ def audit(
 
     The new folder `to` gets a CSV and a page of thumbnails. `overrides` are as in "data.label_field=kind".
     """
-    from thawtune.search.analysis.auditing import audit_data
+    from thawtune.search.diagnostics.data_audit import audit_data
     from thawtune.spaces.data_source import data_source
 
     return audit_data(data_source(data, overrides).data, to, model, image_size)
@@ -249,7 +249,7 @@ def load_model(path: Location, *, trust_code: bool = False, **factories: Any) ->
     If the model came from a factory, pass that again, as in `model=build`. Or set `trust_code`, and the
     module that the export names is imported, which runs its code.
     """
-    from thawtune.trainables.inference.exported import read_export
+    from thawtune.trainables.inference.export_folder import read_export
 
     return read_export(path, factories, trust_code is True)
 

@@ -14,9 +14,10 @@ import psutil
 
 from thawtune import api
 from thawtune.search.analysis.results import Results
+from thawtune.search.progress import printable
+from thawtune.search.store import results_table
 from thawtune.search.store.run_folder import RunFolder, new_folder
-from thawtune.search.views import model_text, summary_text, table
-from thawtune.search.views.progress import printable
+from thawtune.search.views import model_text, summary_text
 from thawtune.spaces.errors import OutOfMemoryError, StorageError, ThawtuneError
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def _offering_resume(folder: str) -> Iterator[None]:
     except (KeyboardInterrupt, StorageError, OutOfMemoryError):
         with contextlib.suppress(ThawtuneError):
             (run_folder := RunFolder(folder)).sweep()  # without one, there is nothing to go on with
-            location = summary_text.typed(run_folder.location)
+            location = summary_text.shell_path(run_folder.location)
             print(f"Finished epochs are kept. To go on: thawtune resume {location}", file=sys.stderr)
         raise
 
@@ -82,7 +83,7 @@ def stop(arguments: Namespace) -> None:
 
 
 def plan(arguments: Namespace) -> None:
-    from thawtune.search.setup.overview import overview, overview_text
+    from thawtune.search.diagnostics.overview import overview, overview_text
 
     values = overview(*api.resolve(arguments.sweep, arguments.set))
     _show(arguments, values, overview_text(values))
@@ -96,7 +97,7 @@ def _refit(results: Results) -> dict[str, Any]:
 def status(arguments: Namespace) -> None:
     results = api.load(arguments.folder)
     trials = [
-        table.outcome(t)
+        results_table.outcome(t)
         | {"recipe": t.recipe, "config": t.config}
         | ({"role": t.role} if results.is_fit else {})
         for t in results.trials
@@ -142,7 +143,7 @@ def export(arguments: Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("soup", "swa", "trial", "onnx", "precision")}
     options |= {"refit": not arguments.no_refit, "calibrate": not arguments.no_calibration}
     print(printable(api.export(arguments.folder, arguments.to, **options)))
-    print(f"Next: thawtune predict {summary_text.typed(arguments.to)} IMAGE_OR_FOLDER")
+    print(f"Next: thawtune predict {summary_text.shell_path(arguments.to)} IMAGE_OR_FOLDER")
 
 
 def errors(arguments: Namespace) -> None:
@@ -157,7 +158,7 @@ def compare(arguments: Namespace) -> None:
 
 
 def audit(arguments: Namespace) -> None:
-    from thawtune.search.views.audit_files import audit_text, unused_name
+    from thawtune.search.diagnostics.audit_files import audit_text, unused_name
 
     options = {"model": arguments.model, "image_size": arguments.image_size, "overrides": arguments.set}
     values = api.audit(arguments.data, arguments.to or unused_name(), **options)
@@ -202,8 +203,8 @@ def predict(arguments: Namespace) -> None:
 
 def pack(arguments: Namespace) -> None:
     from thawtune.trainables.data.catalog import build_catalog
-    from thawtune.trainables.data.packing import write_pack
-    from thawtune.trainables.data.sources import list_data
+    from thawtune.trainables.data.pack import write_pack
+    from thawtune.trainables.data.sources.lister import list_data
 
     # The sweep that trains from the pack takes its own part.
     sweep, _ = api.resolve(arguments.sweep, [*arguments.set, "data.train_fraction=1"])
@@ -217,7 +218,7 @@ def pack(arguments: Namespace) -> None:
 
 
 def profile(arguments: Namespace) -> None:
-    from thawtune.search.analysis.profiling import profile_sweep, profile_text
+    from thawtune.search.diagnostics.throughput import profile_sweep, profile_text
 
     values = profile_sweep(*api.resolve(arguments.sweep, arguments.set))
     _show(arguments, values, profile_text(values))

@@ -14,11 +14,11 @@ from typing import Any
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, is_placeholder
 from thawtune.spaces.plan import digest
-from thawtune.spaces.section import listed
+from thawtune.spaces.section import as_list
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.cache.node_cache import cache_folder
+from thawtune.trainables.io.node_cache import cache_folder
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.patching import signal_handlers_kept
+from thawtune.trainables.patches import restoring_signal_handlers
 
 Factories = dict[str, Callable[..., Any]]  # a model's by its name, the others by their sweep key
 MAX_SOURCE_BYTES = 20 * 10**6
@@ -45,7 +45,7 @@ def import_factory(key: str, factory: Any, folder: str | None) -> Callable[..., 
         _put_on_path(folder)
     importlib.invalidate_caches()
     module, _, function = factory.partition(":")
-    with signal_handlers_kept():
+    with restoring_signal_handlers():
         try:
             importlib.import_module(module)
         except ModuleNotFoundError as error:
@@ -80,7 +80,7 @@ def matched_factories(sweep: Sweep, given: Mapping[str, Any]) -> Factories:
     matched = dict(given)
     names = sweep.model_names
     if "model" in matched:
-        if len(models := listed(matched.pop("model"))) != len(names):
+        if len(models := as_list(matched.pop("model"))) != len(names):
             raise InputError(f"model: pass one for each of {', '.join(names)}, in that order.")
         matched |= {name: model for name, model in zip(names, models, strict=True) if is_factory(name)}
     return matched

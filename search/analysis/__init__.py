@@ -1,1 +1,1 @@
-"""Questions put to a sweep."""
+"""Answers questions about a sweep from its run folder."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from thawtune.search.analysis.verdict import read_scores, sampling_error
 from thawtune.search.store.records import Trial
-from thawtune.trainables.inference.scores import METRICS, Scores
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.problems.class_scores import METRICS, Scores
 
 
 @dataclass(frozen=True)

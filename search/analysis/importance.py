@@ -9,17 +9,17 @@ from thawtune.search.scheduling import study
 from thawtune.search.store.records import Goal, Trial
 from thawtune.spaces.space import Space
 
-FEWEST_TRIALS = 8
+MIN_TRIALS = 8
 
 
-def judged(trials: Sequence[Trial]) -> list[Trial]:
+def scored_trials(trials: Sequence[Trial]) -> list[Trial]:
     return [t for t in trials if t.status in ("completed", "pruned") and t.role == "searched" and t.history]
 
 
 def importances(trials: Sequence[Trial], space: Space, goal: Goal) -> dict[str, float]:
     """Optuna's PED-ANOVA on each trial's best score. Having no effect counts as one more value of a key."""
-    trials = judged(trials)
-    if len(trials) < FEWEST_TRIALS or len({trial.best_value for trial in trials}) < 2:
+    trials = scored_trials(trials)
+    if len(trials) < MIN_TRIALS or len({trial.best_value for trial in trials}) < 2:
         return {}
     distributions: dict[str, optuna.distributions.BaseDistribution] = {}
     for key, domain in space.tuned.items():

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from thawtune.search.store import results_table
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS
 from thawtune.search.store.records import (
     Epoch,
@@ -18,11 +19,10 @@ from thawtune.search.store.records import (
     why_no_result,
 )
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.views import table
 from thawtune.spaces.config import DEFAULTS, Config, Value
-from thawtune.spaces.errors import DamagedFileError, InputError, SweepError, some
+from thawtune.spaces.data_version import DataVersion
+from thawtune.spaces.errors import DamagedFileError, InputError, SweepError, first_few
 from thawtune.spaces.fit_space import largest_size, searched_space
-from thawtune.spaces.reading import Rules
 from thawtune.spaces.space import Space
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, checkpoint_file
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 
     from thawtune.search.analysis.baseline import Baseline
     from thawtune.search.analysis.verdict import Verdict
-    from thawtune.trainables.inference.card import ModelCard
     from thawtune.trainables.inference.image_model import ImageModel
+    from thawtune.trainables.inference.model_card import ModelCard
     from thawtune.trainables.io.state_dicts import StateDict
 
 _WIDTH = 120  # of a line of its repr
@@ -118,11 +118,11 @@ class Results:
         """The trial's value for every key of the space. That of a recipe may lie outside it."""
         sweep = self.sweep
         config = trial.full_config
-        intake = sweep.intake(config)
+        input_spec = sweep.input_spec(config)
         inherited: dict[str, Value] = {
-            "image_size": intake.image_size,
-            "fit": intake.fit,
-            "augment": intake.augment,
+            "image_size": input_spec.image_size,
+            "fit": input_spec.fit,
+            "augment": input_spec.augment,
         }
         values = DEFAULTS | inherited | {"train_epochs": config.length(sweep.epochs)} | trial.drawn
         return {key: values[key] for key in self.space.domains}
@@ -164,13 +164,15 @@ class Results:
         """The rows of results.csv."""
         import pandas
 
-        return pandas.DataFrame(map(table.row, self.trials), columns=table.columns(self.trials))
+        return pandas.DataFrame(
+            map(results_table.row, self.trials), columns=results_table.columns(self.trials)
+        )
 
     def epoch_dataframe(self) -> "pandas.DataFrame":
         """A row for each epoch of each trial."""
         import pandas
 
-        rows = [row for trial in self.trials for row in table.epoch_rows(trial)]
+        rows = [row for trial in self.trials for row in results_table.epoch_rows(trial)]
         return pandas.DataFrame(rows, columns=None if rows else ["trial", "epoch", self.metric])
 
     def errors(self, trial: int | None = None) -> list[dict[str, Any]]:
@@ -226,12 +228,10 @@ class Results:
         if trial in self.top(KEPT_TRIALS):
             resume = f"thawtune resume {shlex.quote(self.folder.location)}"
             return f"Load the sweep again if it is running; otherwise `{resume}` recomputes the best trials."
-        return (
-            f"Within budgets.checkpoints, the sweep has kept those of trial {some(self.kept_trials(), 12)}."
-        )
+        return f"Within budgets.checkpoints, the sweep has kept those of trial {first_few(self.kept_trials(), 12)}."
 
     def card(self, trial: Trial, refit: Refit | None = None) -> "ModelCard":
-        code_folder = self.folder.followed(self.record.code_folder, self.record)
+        code_folder = self.folder.resolve_moved_path(self.record.code_folder, self.record)
         precision = (refit or trial.best).precision
         reshaped = trial.best.reshaped
         return model_card(self.record, trial.full_config, precision, reshaped, code_folder, refit is not None)
@@ -252,7 +252,8 @@ class Results:
 
     def __repr__(self) -> str:
         best = [
-            f"  trial {t.trial}: {t.best_value:.4f}  {table.settings_text(t)}".rstrip() for t in self.top(3)
+            f"  trial {t.trial}: {t.best_value:.4f}  {results_table.settings_text(t)}".rstrip()
+            for t in self.top(3)
         ]
         refit = (
             [f"  trial {self.refit.trial} was refitted on {self.refit.images:,} images"] if self.refit else []
@@ -277,7 +278,7 @@ def model_card(
     code_folder: str | None,
     refitted: bool = False,
 ) -> "ModelCard":
-    from thawtune.trainables.inference.card import ModelCard, Seen
+    from thawtune.trainables.inference.model_card import ModelCard, TrainingData
 
     info = record.models[config.backbone]
     data = record.sweep["data"]
@@ -291,12 +292,14 @@ def model_card(
     inputs |= {"mean": info.mean, "std": info.std, "bgr": info.bgr, **record.decoding._asdict()}
     network |= {"architecture": info.architecture, "epsilon": info.epsilon}
     code = {"code_folder": code_folder, "algorithms": record.sweep["algorithms"] if reshaped else None}
-    seen = Seen(
+    seen = TrainingData(
         path=data["path"],
         splits=record.image_hashes,
         precision=precision,
         refitted=refitted,
-        largest_size=largest_size(Sweep(**record.sweep)) if record.rules >= Rules.V3 else data["image_size"],
+        largest_size=largest_size(Sweep(**record.sweep))
+        if record.rules >= DataVersion.V3
+        else data["image_size"],
     )
     numerics = {"precision": precision, "own_convolutions": record.sweep.get("own_convolutions", True)}
     return ModelCard(**network, **inputs, **code, **numerics, config=config.flat(), seen=seen)

@@ -10,10 +10,10 @@ from thawtune.search.store.checkpoint_store import finalists
 from thawtune.search.store.image_list import stored_groups
 from thawtune.search.store.records import Goal, Trial
 from thawtune.spaces.errors import DamagedFileError
-from thawtune.trainables.data.splitting import ENOUGH_GROUPS
-from thawtune.trainables.inference.scores import METRICS, Scores
+from thawtune.trainables.data.splits.partition import ENOUGH_GROUPS
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.problems.class_scores import METRICS, Scores
 
 STEPS = {"probe": "best probe", "recipe": "tuned recipe", "searched": "searched schedule"}
 _RESAMPLES = 400

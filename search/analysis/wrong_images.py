@@ -17,7 +17,7 @@ def validation_list(results: "Results") -> ValidationList:
     """A run folder of an older release has none, and needs its data for one."""
     if (stored := ValidationList.read(results.folder.files)) is not None:
         return stored
-    from thawtune.search.setup.reopening import reopen_data
+    from thawtune.search.setup.resume import reopen_data
 
     return ValidationList.of(reopen_data(results.folder, results.record, decodes=False)[2].splits["val"])
 
@@ -34,7 +34,7 @@ def wrong_images(results: "Results", trial: Trial) -> list[dict[str, Any]]:
     order = np.lexsort([-wrong.loss] + ([] if sure is None else [-sure]))
     return [
         {
-            "path": results.folder.followed(names[wrong.ids[place]], results.record),
+            "path": results.folder.resolve_moved_path(names[wrong.ids[place]], results.record),
             "label": classes[wrong.labels[place]],
             "predicted": classes[wrong.predicted[place]],
             "probability": None if sure is None else float(sure[place]),

@@ -1,1 +1,1 @@
-"""What keeps the page live, with TensorBoard and Optuna Dashboard beside it."""
+"""Serves the live page, TensorBoard and Optuna Dashboard."""

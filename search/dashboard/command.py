@@ -11,10 +11,10 @@ from thawtune.search.dashboard.access import Access
 from thawtune.search.dashboard.feed import Feed
 from thawtune.search.dashboard.mirrors import OptunaMirror, TensorBoardMirror
 from thawtune.search.dashboard.page_app import page_app
-from thawtune.search.dashboard.serving import HOST, serving
+from thawtune.search.dashboard.server import HOST, serving
+from thawtune.search.progress import printable
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.views.progress import printable
-from thawtune.search.views.summary_text import typed
+from thawtune.search.views.summary_text import shell_path
 from thawtune.spaces.errors import InputError
 
 
@@ -47,7 +47,7 @@ def serve(location: str, port: int | None, tensorboard_port: int | None, optuna_
             ),
         }
         app = page_app(
-            feed, os.path.basename(folder.location), {"tools": tools, "folder": typed(folder.location)}
+            feed, os.path.basename(folder.location), {"tools": tools, "folder": shell_path(folder.location)}
         )
         ports = {"Dashboard": stack.enter_context(serving(access.guard(app), "--port", port, 8400))} | tools
         for name, number in ports.items():

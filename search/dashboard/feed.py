@@ -17,7 +17,7 @@ _ANSWER_SECONDS = 3.0  # after which a reader gets what there is
 _SILENT_SECONDS = 10.0
 
 
-class _Errand:
+class _BackgroundJob:
     """Work in a thread of its own, so that a bucket which is away holds up no answer."""
 
     def __init__(self, work: Callable[[], None], rest_factor: float) -> None:
@@ -45,7 +45,7 @@ class _Errand:
         return time.monotonic() - self._began if self._thread.is_alive() else 0.0
 
 
-class _Edition:
+class _PartVersions:
     """The parts of one sweep, each with the revision that last changed it."""
 
     def __init__(self, source: Parts | None = None, sweep_id: str | None = None) -> None:
@@ -66,8 +66,8 @@ class _Edition:
                     self._changed[name] = self._revision
 
     def since(self, token: str) -> dict[str, Any]:
-        edition, _, revision = token.partition("-")
-        seen = int(revision) if edition == self._name and revision.isdecimal() and len(revision) < 19 else 0
+        versions, _, revision = token.partition("-")
+        seen = int(revision) if versions == self._name and revision.isdecimal() and len(revision) < 19 else 0
         with self._lock:
             parts = {name: part for name, part in self.parts.items() if self._changed[name] > seen}
             return {"token": f"{self._name}-{self._revision}", "is_whole": not seen, "parts": parts}
@@ -76,25 +76,25 @@ class _Edition:
 class Feed:
     def __init__(self, folder: RunFolder) -> None:
         self._follower = Follower(folder)
-        self._edition = _Edition()
+        self._versions = _PartVersions()
         self._trouble = ""
         self._results: Results | None = None
-        self._looking = _Errand(self._look, 1)
-        self._slow = [_Errand(self._draw_images, 1), _Errand(self._weigh_keys, 10)]
+        self._looking = _BackgroundJob(self._look, 1)
+        self._slow = [_BackgroundJob(self._draw_images, 1), _BackgroundJob(self._weigh_keys, 10)]
 
     def _look(self) -> None:
         try:
-            if (sight := self._follower.look()) is None:
-                self._edition = _Edition()
+            if (snapshot := self._follower.look()) is None:
+                self._versions = _PartVersions()
                 self._results = None
             else:
-                results = sight.results
-                edition = self._edition
-                if edition.source is None or edition.sweep_id != results.record.id:
-                    edition = _Edition(Parts(results), results.record.id)
-                assert edition.source is not None
-                edition.enter(edition.source.quick(sight))
-                self._edition = edition
+                results = snapshot.results
+                versions = self._versions
+                if versions.source is None or versions.sweep_id != results.record.id:
+                    versions = _PartVersions(Parts(results), results.record.id)
+                assert versions.source is not None
+                versions.enter(versions.source.quick(snapshot))
+                self._versions = versions
                 self._results = results
             self._trouble = ""
         except ThawtuneError as error:
@@ -103,14 +103,14 @@ class Feed:
             self._trouble = f"The run folder cannot be shown: {error!r}."
 
     def _draw_images(self) -> None:
-        if (edition := self._edition).source is not None:
-            edition.enter(edition.source.images(edition.parts["mistakes"]))
+        if (versions := self._versions).source is not None:
+            versions.enter(versions.source.images(versions.parts["mistakes"]))
 
     def _weigh_keys(self) -> None:
-        edition = self._edition
+        versions = self._versions
         results = self._results
-        if edition.source is not None and results is not None and results.record.id == edition.sweep_id:
-            edition.enter(edition.source.importance(results))
+        if versions.source is not None and results is not None and results.record.id == versions.sweep_id:
+            versions.enter(versions.source.importance(results))
 
     def results(self) -> Results | None:
         """None while there is no sweep."""
@@ -123,7 +123,7 @@ class Feed:
         trouble = self._trouble
         if (seconds := self._looking.busy_seconds) >= _SILENT_SECONDS:
             trouble = f"The run folder has not answered for {seconds:.0f} s."
-        news = self._edition.since(token) | {"trouble": trouble}
-        for errand in self._slow:
-            errand.start_if_due()
+        news = self._versions.since(token) | {"trouble": trouble}
+        for background_job in self._slow:
+            background_job.start_if_due()
         return news

@@ -3,7 +3,7 @@
 import copy
 
 from thawtune.search.analysis.results import Results
-from thawtune.search.page.parts import Sight
+from thawtune.search.page.parts import Snapshot
 from thawtune.search.store import lease, stop_requests
 from thawtune.search.store.run_folder import STOPS, RunFolder
 
@@ -14,7 +14,7 @@ class Follower:
         self._stamp: object = None
         self._sizes: dict[int, int] = {}  # of the records that were read since the summary
 
-    def look(self) -> Sight | None:
+    def look(self) -> Snapshot | None:
         """None while the folder holds no sweep. Results that have not changed stay the same object."""
         files = self._folder.files
         if not self._folder.has_sweep(sizes := files.sizes()):
@@ -28,11 +28,11 @@ class Follower:
             self._open = {trial.trial for trial in self._results.trials if trial.is_open}
             self._stamp = stamp
         if not drivers:
-            return Sight(self._results)
+            return Snapshot(self._results)
         self._catch_up()
         pace = self._results.pace
         is_starting = pace is not None and all(holder.started > pace.at for holder in drivers.values())
-        return Sight(self._results, is_starting, *stop_requests.requested(files.sizes(STOPS), drivers))
+        return Snapshot(self._results, is_starting, *stop_requests.requested(files.sizes(STOPS), drivers))
 
     def _catch_up(self) -> None:
         """The driver writes the summary the less often the larger it is, but each trial's record at once."""

@@ -73,7 +73,7 @@ class TensorBoardMirror(_Mirror):
         )
 
     def _follow(self, results: Results) -> None:
-        from thawtune.search.views.events import run_name, write_events
+        from thawtune.search.store.tensorboard_events import run_name, write_events
 
         if self._shown is None or self._shown.record.id != results.record.id:
             self._start()

@@ -17,7 +17,7 @@ from thawtune.search.store.run_folder import DIED
 
 
 @dataclass(frozen=True)
-class Sight:
+class Snapshot:
     """A sweep at one moment, with what only a live view knows."""
 
     results: Results
@@ -56,22 +56,22 @@ def _sweep_part(results: Results) -> dict[str, Any]:
     }
 
 
-def _status_part(sight: Sight) -> dict[str, Any]:
-    results = sight.results
-    pace = sight.results.pace
-    refit = sight.results.latest_refit
-    is_under_way = pace is not None and sight.state in ("running", "stopping")
+def _status_part(snapshot: Snapshot) -> dict[str, Any]:
+    results = snapshot.results
+    pace = snapshot.results.pace
+    refit = snapshot.results.latest_refit
+    is_under_way = pace is not None and snapshot.state in ("running", "stopping")
     since, left = (max(0.0, time.time() - pace.at), pace.left) if pace and is_under_way else (0.0, None)
     shown = {"trial", "epochs", "images", "seconds", "test"}
     return {
-        "state": sight.state,
-        "message": "" if sight.is_starting else results.message,
+        "state": snapshot.state,
+        "message": "" if snapshot.is_starting else results.message,
         "at": time.time(),
         "spent": results.seconds + since,
-        "left": None if left is None or sight.is_stopping else max(0.0, left - since),
+        "left": None if left is None or snapshot.is_stopping else max(0.0, left - since),
         "planned": pace and pace.trials,
         "is_scoring": pace is not None and pace.phase == "scoring",
-        "stopping_trials": sorted(sight.stopping_trials),
+        "stopping_trials": sorted(snapshot.stopping_trials),
         "refit": refit and refit.model_dump(include=shown) | {"done": len(refit.checkpoints)},
     }
 
@@ -89,10 +89,10 @@ class Parts:
             self._kept[name] = grounds, compute(*arguments)
         return self._kept[name][1]
 
-    def quick(self, sight: Sight) -> dict[str, Any]:
-        results = sight.results
+    def quick(self, snapshot: Snapshot) -> dict[str, Any]:
+        results = snapshot.results
         parts = self._once("results", results, self._of_results, results)
-        return dict(parts, status=_status_part(sight))
+        return dict(parts, status=_status_part(snapshot))
 
     def _of_results(self, results: Results) -> dict[str, Any]:
         order = ranked(results.trials)
@@ -119,6 +119,6 @@ class Parts:
         """It takes a second for 2,000 trials."""
         arguments = results.trials, results.space, results.record.goal
         shares = self._once(
-            "importance", len(importance.judged(results.trials)), importance.importances, *arguments
+            "importance", len(importance.scored_trials(results.trials)), importance.importances, *arguments
         )
         return {"importance": {"shares": list(shares.items())}}

@@ -5,10 +5,10 @@ import os
 
 from thawtune.search.analysis.results import Results
 from thawtune.search.page.document import MARK, document
-from thawtune.search.page.parts import Parts, Sight
+from thawtune.search.page.parts import Parts, Snapshot
 from thawtune.search.store.run_folder import check_is_no_record
 from thawtune.spaces.errors import InputError
-from thawtune.trainables.data.listing import read_range
+from thawtune.trainables.data.sources.listing import read_range
 from thawtune.trainables.io.storage import Folder, Location
 
 
@@ -18,7 +18,7 @@ def write_report(results: Results, to: Location | None, images: bool) -> str:
     place, name = os.path.split(os.fspath(to or results.folder.files / "report.html"))
     _check_is_free(folder := Folder(place or "."), name)
     source = Parts(results, images)
-    parts = source.quick(Sight(results))
+    parts = source.quick(Snapshot(results))
     parts = parts | source.images(parts["mistakes"]) | source.importance(results)
     folder.write(name, document(parts["sweep"]["title"], parts))
     return folder / name

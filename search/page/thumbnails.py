@@ -5,14 +5,14 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from thawtune.search.setup.reopening import reopen_data
+from thawtune.search.setup.resume import reopen_data
 from thawtune.search.store.records import SweepRecord
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.errors import ThawtuneError
-from thawtune.trainables.data.beton import file_reader
-from thawtune.trainables.data.listing import Entry
-from thawtune.trainables.data.pictures import UnreadableError, thumbnail_address
-from thawtune.trainables.data.split import Split
+from thawtune.trainables.data.decode.image import UnreadableError, thumbnail_address
+from thawtune.trainables.data.loaders.beton import file_reader
+from thawtune.trainables.data.loaders.split import Split
+from thawtune.trainables.data.sources.listing import Entry
 
 
 class Thumbnails:

@@ -9,11 +9,11 @@ from thawtune.search.analysis.verdict import read_scores
 from thawtune.search.page.trial_parts import score
 from thawtune.search.store.records import Trial, why_no_result
 from thawtune.search.views.summary_text import baseline_lines, findings_lines, refit_lines, rescored_lines
-from thawtune.trainables.inference.mistakes import Confusion, confusions
+from thawtune.trainables.problems.confusions import Confusion, confusions
 
 _PAIRS = 40
 _IMAGES_A_PAIR = 8
-_MOST_IN_A_MATRIX = 15  # classes
+_MAX_IN_A_MATRIX = 15  # classes
 
 
 def verdict_part(results: Results, winner: Trial | None) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def mistakes_part(results: Results, winner: Trial | None) -> dict[str, Any] | No
     size = len(results.classes)
     found = confusions(scores)
     matrix = None
-    if size <= _MOST_IN_A_MATRIX:
+    if size <= _MAX_IN_A_MATRIX:
         matrix = np.bincount(scores.labels * size + scores.predicted, minlength=size**2).reshape(size, size)
     return {
         "pairs": [_pair(confusion) for confusion in found[:_PAIRS]],

@@ -1,1 +1,1 @@
-"""What to try, what to stop and what becomes of each epoch. Imports no Ray."""
+"""Decides which trials start, stop and are retried. It imports no Ray."""

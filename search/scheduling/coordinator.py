@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from thawtune.search.scheduling.patience import Patience, Step
+from thawtune.search.progress import Progress
+from thawtune.search.scheduling.timeouts import Step, StepTimeouts
 from thawtune.search.scheduling.trial_queue import TrialQueue
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS, finalists
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Epoch, Phase, Status, Trial, now, ranked
 from thawtune.search.store.stop_requests import ASKED
-from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import InputError, OutOfMemoryError, StorageError, SweepError
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.sweep import MAX_TRIALS
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped
 from thawtune.trainables.io.checkpoint_names import owner_name
-from thawtune.trainables.runtime.job import Assignment, Failure, Purpose, Report
+from thawtune.trainables.messages.job import Assignment, Failure, Purpose, Report
 
 # How often a trial may fail in a row, without finishing an epoch in between.
 ATTEMPTS = {"error": 2, "lost": 5}
@@ -71,10 +71,10 @@ class Coordinator:
         self.phase: Phase = "searching"
         self.stops = recorder.stops
         self._deadline = deadline or (float("inf") if budget is None else time.monotonic() + budget)
-        self._patience = Patience(job, self._deadline, earlier)
+        self._patience = StepTimeouts(job, self._deadline, earlier)
         self.reports_reuse = False  # whether reused epochs pass through a worker, for Tune to see them
         self.active: set[Task] = set()
-        self.most_at_once = MAX_TRIALS  # it is lowered when memory runs out
+        self.max_running = MAX_TRIALS  # it is lowered when memory runs out
         self._kills = 0  # of tasks that ran alone, since the last finished step
         self.error: BaseException | None = None  # once set, the sweep stops
         progress.begin(
@@ -122,7 +122,7 @@ class Coordinator:
         while self.error is None:
             task = self._waiting_task()
             if task is None and not self.active:
-                self._recorder.await_files(lambda: self.error is not None)
+                self._recorder.wait_for_files(lambda: self.error is not None)
             if task is None and (self.active or self.phase == "scoring" or self.stops.for_sweep):
                 break
             if task is None:
@@ -156,8 +156,8 @@ class Coordinator:
 
     def _known_epochs(self, trial: Trial, plan: Plan) -> Iterator[Epoch]:
         self._recorder.take_arrivals()
-        awaited = self._recorder.awaited
-        return itertools.takewhile(lambda e: e.checkpoint not in awaited, self._store.ahead(trial, plan))
+        pending = self._recorder.pending
+        return itertools.takewhile(lambda e: e.checkpoint not in pending, self._store.ahead(trial, plan))
 
     def _reopen(self, task: Task) -> bool:
         """Takes the epochs that other trials have trained. Returns whether there is more to do."""
@@ -205,7 +205,7 @@ class Coordinator:
         self.stops.listen()
         if isinstance(outcome, Report):
             self._recorder.checkpoints.add(outcome.files)
-            self._recorder.awaited.expect(outcome.awaited)
+            self._recorder.pending.expect(outcome.pending)
             self._note(outcome)
             self._enter_replaced(task, outcome)
             if task.purpose == "train" and (metric := task.trial.goal.metric) not in outcome.metrics:
@@ -336,10 +336,10 @@ class Coordinator:
 
     def _may_retry_after_a_kill(self, task: Task) -> bool:
         """For want of memory. Fewer trials then run at once, and one that does not fit alone fails."""
-        at_once = min(len(self.active), self.most_at_once)
+        at_once = min(len(self.active), self.max_running)
         if at_once > 1:
-            self.most_at_once = at_once // 2
-            self.progress.note(f"Out of memory: trials go on, {self.most_at_once} at a time.")
+            self.max_running = at_once // 2
+            self.progress.note(f"Out of memory: trials go on, {self.max_running} at a time.")
             return True
         self._kills += 1
         if self._kills % _KILLS_ALONE:
@@ -363,7 +363,7 @@ class Coordinator:
     def close(self) -> None:
         """Records that the trials still under way were interrupted."""
         reason = (self.why_ending or SPENT) if self.error is None else "the sweep was stopped"
-        self._recorder.forget_awaited()
+        self._recorder.forget_pending()
         trials = self._recorder.trials
         for trial in [trial for trial in trials.values() if trial.status == "running"]:
             self._recorder.commit(trial.changed(status="interrupted", reason=reason))

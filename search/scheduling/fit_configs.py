@@ -8,8 +8,8 @@ from thawtune.spaces.config import Config
 from thawtune.spaces.fit_space import depth
 from thawtune.spaces.presets import rate_for_depth, warmup
 from thawtune.spaces.sweep import EPOCH_KEYS
+from thawtune.trainables.messages.job import Job
 from thawtune.trainables.models.info import ModelInfo
-from thawtune.trainables.runtime.job import Job
 
 LAST_BLOCKS = "last blocks"
 DEEP = "deep"

@@ -5,29 +5,29 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from thawtune.search.progress import Progress
 from thawtune.search.scheduling.coordinator import ATTEMPTS, SPENT, Coordinator, Judge, Task
-from thawtune.search.scheduling.patience import Step
 from thawtune.search.scheduling.planner import Planner
 from thawtune.search.scheduling.proposers import Proposer
-from thawtune.search.scheduling.timetable import Timetable, refit_epochs
+from thawtune.search.scheduling.time_budget import TimeBudget, refit_epochs
+from thawtune.search.scheduling.timeouts import Step
 from thawtune.search.scheduling.trial_queue import TrialQueue
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Epoch, Goal, Refit, Trial, ranked
 from thawtune.search.store.stop_requests import ASKED
-from thawtune.search.views.progress import Progress
 from thawtune.spaces.errors import StorageError
 from thawtune.spaces.fit_space import searched_space
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.io.checkpoint_names import owner_name
-from thawtune.trainables.runtime.job import Assignment, Failure, Job, Purpose, Report
+from thawtune.trainables.messages.job import Assignment, Failure, Job, Purpose, Report
 
 LAST_STEPS = "the refit or the test score is still to come"
 
 
 class FitQueue(TrialQueue):
-    def __init__(self, job: Job, goal: Goal, timetable: Timetable, earlier: Sequence[Trial]) -> None:
+    def __init__(self, job: Job, goal: Goal, timetable: TimeBudget, earlier: Sequence[Trial]) -> None:
         super().__init__(job, goal, Proposer(job, ()), None, earlier)
         self.timetable = timetable
         self.planner = Planner(job, goal, timetable)
@@ -57,7 +57,7 @@ class FitCoordinator(Coordinator):
         self._time = trials.timetable
         self._planner = trials.planner
         self._searches = searches
-        self._threads = trials.timetable.means.spare_threads
+        self._threads = trials.timetable.compute.spare_threads
         self._stalled_at: object = None  # the state in which the planner last had nothing
         self._closing: list[str] = []  # the last steps that have been begun
         self._unfinished = False

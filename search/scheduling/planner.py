@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from thawtune.search.scheduling.fit_configs import DEEP, LAST_BLOCKS, FitConfigs
 from thawtune.search.scheduling.rungs import Point, Rungs
-from thawtune.search.scheduling.timetable import Timetable
+from thawtune.search.scheduling.time_budget import TimeBudget
 from thawtune.search.store.records import Goal, Role, Trial, ranked
 from thawtune.spaces.config import Config
 from thawtune.spaces.plan import Plan
-from thawtune.trainables.runtime.job import MIRRORED_IMAGES, Job
+from thawtune.trainables.messages.job import FLIP_CHECK_IMAGES, Job
 
 # The most that one trial may take, as a share of the budget.
 _PROBE_SHARE = 0.3
@@ -21,7 +21,7 @@ _AS_GOOD = 1.1  # times the leader's error
 _DRAWS = 40
 
 
-class Move(NamedTuple):
+class Proposal(NamedTuple):
     plan: Plan
     role: Role
     recipe: str | None = None
@@ -48,7 +48,7 @@ def flips_harm(trials: Iterable[Trial], images: int) -> bool | None:
 
 
 class Planner:
-    def __init__(self, job: Job, goal: Goal, timetable: Timetable) -> None:
+    def __init__(self, job: Job, goal: Goal, timetable: TimeBudget) -> None:
         self._job = job
         self._goal = goal
         self._timetable = timetable
@@ -61,7 +61,7 @@ class Planner:
         self._fit_choices: list[str | None] = job.sweep.full_space.extremes("fit")
 
     def flips_harm(self, trials: Iterable[Trial]) -> bool | None:
-        return flips_harm(trials, min(self._val, MIRRORED_IMAGES))
+        return flips_harm(trials, min(self._val, FLIP_CHECK_IMAGES))
 
     def _first_probes(self, trials: Iterable[Trial]) -> list[Trial]:
         return [t for t in trials if t.role == "probe" and self._config(t).backbone == self._cheapest]
@@ -75,7 +75,7 @@ class Planner:
         best = min(probes, key=lambda trial: trial.best.metrics["val_loss"], default=None)
         return self._fit_choices[0] if best is None else self._config(best).fit
 
-    def next(self, trials: Sequence[Trial]) -> Move | None:
+    def next(self, trials: Sequence[Trial]) -> Proposal | None:
         """None if nothing that is worth trying fits into the time, or its choice waits for a result."""
         self._costs.learn(trials)
         self._trials = trials
@@ -95,7 +95,7 @@ class Planner:
             return first[0]  # however short the time, there has to be a result
         if len(self._fit_choices) > 1 and not self._has_left_the_first_probes():
             for other in self._fit_choices:
-                move = Move(self._job.plan(self._configs.probe(self._cheapest, other)), "probe")
+                move = Proposal(self._job.plan(self._configs.probe(self._cheapest, other)), "probe")
                 if self._fits(move.plan):
                     return move
             if running:  # all that follows depends on their scores
@@ -103,7 +103,7 @@ class Planner:
         moves = [move for move in (*self._probes(), *self._recipes()) if self._fits(move.plan)]
         return min(moves, key=self._turn, default=None) or self._searched()
 
-    def _turn(self, move: Move) -> tuple[int, float]:
+    def _turn(self, move: Proposal) -> tuple[int, float]:
         """First what the two cheapest models are owed, then the leading model's moves; the cheapest first."""
         config = move.plan.config
         firsts = [ladder[0] for ladder in self._ladders.values()]
@@ -120,8 +120,8 @@ class Planner:
         most = min(self._searching, share * self._timetable.budget)
         return plan.key not in self._seen and self._timetable.allows(plan, most)
 
-    def _probe(self, backbone: str) -> Move:
-        return Move(self._job.plan(self._configs.probe(backbone)), "probe")
+    def _probe(self, backbone: str) -> Proposal:
+        return Proposal(self._job.plan(self._configs.probe(backbone)), "probe")
 
     def _probed(self, model: str) -> list[str]:
         """The model's backbones that have a probe, best first: by loss, which is less noisy than a count."""
@@ -134,7 +134,7 @@ class Planner:
     def _is_in_the_race(self, model: str) -> bool:
         return self._is_near_the_lead(trial for trial in self._order if self._config(trial).model == model)
 
-    def _probes(self) -> Iterator[Move]:
+    def _probes(self) -> Iterator[Proposal]:
         """The two cheapest models; a larger size while sizes gain; a larger model while probes tell."""
         are_pinned = self._job.sweep.full_space.has("image_size")  # and so are there to be tried
         for place, (model, ladder) in enumerate(self._ladders.items()):
@@ -150,7 +150,7 @@ class Planner:
                 move = self._probe(ladder[step])
                 yield from [move] * self._fits(move.plan, _PROBE_SHARE)
 
-    def _recipes(self) -> Iterator[Move]:
+    def _recipes(self) -> Iterator[Proposal]:
         """Probes mislead far from the pretraining data, so the cheapest model is tuned whatever its rank."""
         probes = [trial for trial in self._order if trial.role == "probe"]
         awaits_mirror = self.flips_harm(self._trials) is None and any(t.is_open for t in self._trials[:1])
@@ -163,7 +163,7 @@ class Planner:
                 for backbone in dict.fromkeys(ladder[:1] * (is_owed or is_near) + probed[:1] * is_near):
                     yield from filter(None, [self._next_recipe(backbone)])
 
-    def _next_recipe(self, backbone: str) -> Move | None:
+    def _next_recipe(self, backbone: str) -> Proposal | None:
         """With BatchNorm, the last blocks are tuned only where the deep recipe takes too long."""
         tried = {trial.recipe for trial in self._peers if self._config(trial).backbone == backbone}
         names = [LAST_BLOCKS, DEEP]
@@ -171,15 +171,15 @@ class Planner:
             names = [] if DEEP in tried else [DEEP, LAST_BLOCKS]
         return next(filter(None, (self._recipe(backbone, name) for name in names if name not in tried)), None)
 
-    def _recipe(self, backbone: str, name: str) -> Move | None:
+    def _recipe(self, backbone: str, name: str) -> Proposal | None:
         is_pinned = self._job.sweep.full_space.has("augment") and name != DEEP
         for plan in map(self._job.plan, self._configs.recipes(backbone, name)):
             is_plain = plan.config.augment == "none" and name != DEEP
             if self._fits(plan, 1 if is_plain or is_pinned else _AUGMENTED_SHARE):
-                return Move(plan, "recipe", name)
+                return Proposal(plan, "recipe", name)
         return None
 
-    def _searched(self) -> Move | None:
+    def _searched(self) -> Proposal | None:
         """A change to the best tuned trial, or at times to that of a backbone which is as good."""
         searched = [trial for trial in self._trials if trial.role == "searched"]
         tuned = [trial for trial in self._order if trial.role != "probe" and trial.status != "running"]
@@ -198,7 +198,7 @@ class Planner:
             for draw in range(_DRAWS):
                 config = self._configs.changed(parent, rng, is_first and draw < 6)
                 if config is not None and self._fits(plan := self._job.plan(config)):
-                    return Move(plan, "searched")
+                    return Proposal(plan, "searched")
         return None
 
     def why_stop(self, trial: Trial, trials: Sequence[Trial]) -> str | None:

@@ -11,7 +11,7 @@ from thawtune.search.scheduling import study
 from thawtune.search.store.records import Goal, Trial
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.sweep import MAX_TRIALS
-from thawtune.trainables.runtime.job import Job
+from thawtune.trainables.messages.job import Job
 
 GUIDED_TRIES = 8  # after so many plans that were tried before, a random draw takes over
 _RANDOM_TRIES = 200
@@ -68,7 +68,7 @@ class OptunaProposer(Proposer):
     def __init__(self, job: Job, earlier: Sequence[Trial], goal: Goal) -> None:
         super().__init__(job, earlier)
         self.study = study.new_study(goal)
-        self.study.add_trials([study.frozen(t, self._space.tuned) for t in earlier if not t.is_open])
+        self.study.add_trials([study.frozen_trial(t, self._space.tuned) for t in earlier if not t.is_open])
         self._asked: dict[int, optuna.Trial] = {}
 
     def _candidates(self, number: int) -> Iterator[Plan]:
@@ -89,11 +89,13 @@ class OptunaProposer(Proposer):
     def started(self, trial: Trial) -> None:
         if trial.trial not in self._asked:
             self.study.enqueue_trial(trial.tuned_config)
-            self._asked[trial.trial] = self.study.ask(study.frozen(trial, self._space.tuned).distributions)
+            self._asked[trial.trial] = self.study.ask(
+                study.frozen_trial(trial, self._space.tuned).distributions
+            )
 
     def ended(self, trial: Trial) -> None:
         asked = self._asked.pop(trial.trial)
-        told = study.frozen(trial, self._space.tuned)
+        told = study.frozen_trial(trial, self._space.tuned)
         for step, value in told.intermediate_values.items():
             asked.report(value, step)
         is_complete = told.state == optuna.trial.TrialState.COMPLETE

@@ -39,7 +39,7 @@ def ask_value(asked: optuna.Trial, key: str, domain: Domain) -> Value:
     return asked.suggest_float(key, domain.min, domain.max, log=domain.log)
 
 
-def frozen(trial: Trial, domains: Mapping[str, Domain]) -> FrozenTrial:
+def frozen_trial(trial: Trial, domains: Mapping[str, Domain]) -> FrozenTrial:
     """A trial that has ended, with those of its keys that lie in `domains`."""
     params = {k: value for k, value in trial.config.items() if k in domains and domains[k].holds(value)}
     state = _STATES.get(trial.status, TrialState.FAIL)
@@ -97,7 +97,7 @@ def whole_study(
         if (trial := by_number.get(number)) is None:  # it never got a worker, and still takes up its number
             whole.add_trial(optuna.trial.create_trial(state=TrialState.FAIL))
             continue
-        told = frozen(trial, domains)
+        told = frozen_trial(trial, domains)
         if trial in winners:  # also if it was pruned or is still open: only a complete trial can be the best
             told.state = TrialState.COMPLETE
             told.value = trial.best_value

@@ -13,7 +13,7 @@ from thawtune.search.store.records import Goal, Trial
 from thawtune.spaces.config import OPTIONAL_KEYS, Config
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.presets import recipes
-from thawtune.trainables.runtime.job import Job
+from thawtune.trainables.messages.job import Job
 
 
 def recipes_of(job: Job) -> dict[str, Config]:

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from thawtune.search.scheduling.costs import Costs, Means
+from thawtune.search.scheduling.cost_model import Compute, CostModel
 from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.rungs import Rungs
 from thawtune.search.scheduling.trial_queue import recipes_of
@@ -14,12 +14,12 @@ from thawtune.search.store.checkpoint_store import always_kept, checkpoint_budge
 from thawtune.spaces.config import backbone_name
 from thawtune.spaces.plan import Plan, Stage
 from thawtune.spaces.units import duration_text, size_text
-from thawtune.trainables.backend.hardware import ON_A_CPU
-from thawtune.trainables.cache.allowance import stored_rows
+from thawtune.trainables.backend.hardware import CPU_PRECISION
+from thawtune.trainables.cache.cache_budget import stored_rows
 from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.data.likeness import THUMBNAIL_SIDE
-from thawtune.trainables.data.pictures import UnreadableError, View, viewed
-from thawtune.trainables.runtime.job import Job
+from thawtune.trainables.data.decode.image import UnreadableError, View, decode_to_view
+from thawtune.trainables.data.splits.similarity import THUMBNAIL_SIDE
+from thawtune.trainables.messages.job import Job
 
 if TYPE_CHECKING:
     from torch import nn
@@ -52,28 +52,28 @@ def decoding_seconds(catalog: Catalog) -> float:
         try:
             content = split.entry(sample).read()
             began = time.perf_counter()
-            viewed(content, View(168, "crop"))
+            decode_to_view(content, View(168, "crop"))
         except UnreadableError:
             continue
         times.append(time.perf_counter() - began)
     return statistics.median(times or [0.0])
 
 
-def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: Costs, means: Means) -> None:
+def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: CostModel, compute: Compute) -> None:
     """Each model at its smallest size, with a worker's threads."""
     import copy
 
     import torch
 
     from thawtune.trainables.backend.numerics import Numerics, make_channels_last
-    from thawtune.trainables.models.measuring import image_seconds
+    from thawtune.trainables.models.latency import image_seconds
 
-    precision = ON_A_CPU.get(job.sweep.precision, job.sweep.precision)
+    precision = CPU_PRECISION.get(job.sweep.precision, job.sweep.precision)
     numerics = Numerics.choose(precision, job.allocation, job.sweep.own_convolutions)
     threads = torch.get_num_threads()
     sizes = job.sweep.full_space.extremes("image_size")
     size = min(sizes, key=lambda size: size or job.sweep.data.image_size)
-    torch.set_num_threads(min(threads, means.threads))
+    torch.set_num_threads(min(threads, compute.threads))
     try:
         for name in (backbone_name(model, size) for model in job.sweep.model_names):
             make_channels_last(network := copy.deepcopy(networks[name]))
@@ -127,33 +127,33 @@ def _run_folder_bytes(job: Job, stages: Expected, workers: int) -> int:
     return inputs + int(min(written, max(needed, checkpoint_budget(job, workers))))
 
 
-def _cache_bytes(job: Job, plans: list[Plan], costs: Costs) -> int:
+def _cache_bytes(job: Job, plans: list[Plan], costs: CostModel) -> int:
     sweep = job.sweep
     catalog = job.catalog
     cached = {plan.config.backbone: plan.config for plan in plans if costs.tables(plan, False)}.values()
     frozen = sum(costs.cached_bytes(c) * stored_rows(sweep, catalog, c.train_limit) for c in cached)
-    sizes = {sweep.data.image_size, *(sweep.intake(plan.config).image_size for plan in plans)}
+    sizes = {sweep.data.image_size, *(sweep.input_spec(plan.config).image_size for plan in plans)}
     images = sum(map(len, catalog.splits.values()))
     thumbnails = images * 3 * THUMBNAIL_SIDE**2 if sweep.data.finds_groups else 0
     return frozen + thumbnails + images * sum(3 * size**2 for size in sizes if catalog.decodes_once(size))
 
 
-def estimate(job: Job, grid: Grid | None, networks: "dict[str, nn.Module]", means: Means) -> Estimate:
+def estimate(job: Job, grid: Grid | None, networks: "dict[str, nn.Module]", compute: Compute) -> Estimate:
     from thawtune.trainables.backend.numerics import gains_by_bf16
 
     sweep = job.sweep
-    is_cpu = means.device == "cpu"
+    is_cpu = compute.device == "cpu"
     is_full = sweep.precision in ("fp32", "tf32")
     is_full |= sweep.precision == "auto" and is_cpu and not gains_by_bf16("cpu")
-    costs = Costs(job, means, decoding_seconds(job.catalog), 4 if is_full else 2)
+    costs = CostModel(job, compute, decoding_seconds(job.catalog), 4 if is_full else 2)
     if is_cpu:
-        _time_networks(job, networks, costs, means)
+        _time_networks(job, networks, costs, compute)
     plans, stages = _expected(job, grid)
     work = sum(costs.epoch(plan.config, stage) * times for plan, stage, times in stages)
     setups = {plan.config.backbone: costs.setup(plan) for plan in sorted(plans, key=costs.setup)}
     longest = max(costs.total(plan) for plan in plans[:3])
-    wall = max(longest, (work + means.nodes * sum(setups.values())) / means.workers)
+    wall = max(longest, (work + compute.nodes * sum(setups.values())) / compute.workers)
     wall = _START_SECONDS + min(wall, sweep.search.time_budget or wall)
     return Estimate(
-        wall, _run_folder_bytes(job, stages, means.workers), _cache_bytes(job, plans, costs), is_cpu
+        wall, _run_folder_bytes(job, stages, compute.workers), _cache_bytes(job, plans, costs), is_cpu
     )

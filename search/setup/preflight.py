@@ -37,7 +37,7 @@ def _probe() -> Callable[..., Any]:
             del os.environ["CUDA_VISIBLE_DEVICES"]
 
         from thawtune.spaces.errors import ThawtuneError
-        from thawtune.trainables.backend.hardware import Allocation, free_card_bytes
+        from thawtune.trainables.backend.hardware import Allocation, free_gpu_bytes
         from thawtune.trainables.backend.numerics import Numerics
         from thawtune.trainables.io.storage import Folder, locate
 
@@ -46,7 +46,7 @@ def _probe() -> Callable[..., Any]:
                 fs, path = locate(file)
                 fs.open_input_file(path).close()
                 if file.endswith(".beton"):
-                    from thawtune.trainables.data.beton import import_ffcv
+                    from thawtune.trainables.data.loaders.beton import import_ffcv
 
                     import_ffcv()
             except (OSError, ThawtuneError) as error:
@@ -59,7 +59,7 @@ def _probe() -> Callable[..., Any]:
             fix = "Give --out a shared mount, or an s3:// address for which the node has credentials"
             return f"cannot write to the run folder {out}. {fix}", ""
         try:
-            return "", (Numerics.choose(allocation=Allocation(*given), **numerics).key, free_card_bytes())
+            return "", (Numerics.choose(allocation=Allocation(*given), **numerics).key, free_gpu_bytes())
         except ThawtuneError as error:
             return f"cannot train: {error}", ""
 

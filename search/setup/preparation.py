@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from thawtune import __version__
-from thawtune.search.scheduling.costs import Means
+from thawtune.search.scheduling.cost_model import Compute
 from thawtune.search.scheduling.grid import Grid
-from thawtune.search.scheduling.timetable import with_fit_defaults
-from thawtune.search.setup.backbones import Backbones
-from thawtune.search.setup.sharing import allocation_for
+from thawtune.search.scheduling.time_budget import with_fit_defaults
+from thawtune.search.setup.gpu_shares import allocation_for
+from thawtune.search.setup.model_inspector import ModelInspector
 from thawtune.search.store.records import Goal, SweepRecord, now
 from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.domain import Choice
@@ -21,20 +21,20 @@ from thawtune.spaces.factories import FACTORY_KEYS, is_factory
 from thawtune.spaces.fit_space import largest_size, largest_stated_size
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.presets import default_space, with_suited_rates
-from thawtune.spaces.section import plain_word
+from thawtune.spaces.section import normalize_word
 from thawtune.spaces.sweep import Sweep
-from thawtune.spaces.unfreezing import check_patterns
+from thawtune.spaces.unfreeze_schedule import check_patterns
 from thawtune.trainables.backend.hardware import Allocation, Node, checked_resources
-from thawtune.trainables.cache.allowance import frozen_depth
+from thawtune.trainables.cache.cache_budget import frozen_depth
 from thawtune.trainables.data.catalog import Catalog, build_catalog, checked_catalog, draft_catalog
-from thawtune.trainables.data.listing import Listing
-from thawtune.trainables.data.sources import check_pack_serves, list_data
-from thawtune.trainables.data.split import images_hash
-from thawtune.trainables.inference.scores import METRICS
+from thawtune.trainables.data.loaders.split import images_hash
+from thawtune.trainables.data.sources.lister import check_pack_serves, list_data
+from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.messages.job import Job, plan_for
 from thawtune.trainables.models.info import ModelInfo
-from thawtune.trainables.patching import signal_handlers_kept
-from thawtune.trainables.runtime.job import Job, plan_for
+from thawtune.trainables.patches import restoring_signal_handlers
+from thawtune.trainables.problems.class_scores import METRICS
 from thawtune.trainables.user_code import Factories, ShippedCode, import_factories
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ _DOMINANT = 0.4
 
 
 @dataclass
-class Prepared:
+class PreparedSweep:
     sweep: Sweep
     code_folder: str | None
     listing: Listing
@@ -87,9 +87,9 @@ class Prepared:
 
     def store_inputs(self, folder: Folder) -> None:
         """Writes the starting weights, and a Dataset's images, where workers and a resume find them."""
-        from thawtune.trainables.data.datasets import store_listing
+        from thawtune.trainables.data.sources.datasets import store_listing
         from thawtune.trainables.io.tensor_files import write_tree
-        from thawtune.trainables.models.starting import starting_files
+        from thawtune.trainables.models.initial_weights import starting_files
 
         files: dict[str, Any] = {}
         for name, network in self.networks.items():
@@ -101,11 +101,11 @@ class Prepared:
             first = next(iter(self.models.values()))
             self.catalog = build_catalog(self.listing, self.sweep.data, self.sweep.seed, first)
 
-    def allocation(self, nodes: list[Node], free_card_bytes: int) -> Allocation:
+    def allocation(self, nodes: list[Node], free_gpu_bytes: int) -> Allocation:
         trials: float = self.sweep.search.trial_limit
         if not self.sweep.search.is_fit:
             trials = min(trials, len(self.grid) if self.grid else self.sweep.full_space.size)
-        return allocation_for(self.sweep, self.models, trials, nodes, free_card_bytes)
+        return allocation_for(self.sweep, self.models, trials, nodes, free_gpu_bytes)
 
     def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:
         depths = None
@@ -124,17 +124,17 @@ class Prepared:
 def prepare(
     sweep: Sweep,
     code_folder: str | None,
-    means: Means | None = None,
+    compute: Compute | None = None,
     head_start: Callable[[Sweep, Catalog], None] | None = None,
-) -> Prepared:
+) -> PreparedSweep:
     """A fit needs its `means`. `head_start` is called after the quick checks, before the slow ones."""
-    if sweep.search.is_fit and means is None:
+    if sweep.search.is_fit and compute is None:
         raise InputError("search.algorithm: for `fit`, use the command `thawtune fit` on this sweep.")
     warnings = checked_resources(sweep.resources)
     listing = _listing(sweep)
-    if means is not None:
+    if compute is not None:
         classes = len({entry.label for entry in listing.entries})
-        sweep = with_fit_defaults(sweep, len(listing.entries), classes, means)
+        sweep = with_fit_defaults(sweep, len(listing.entries), classes, compute)
     catalog = draft_catalog(listing, sweep.data, sweep.seed)
     if sweep.data.fit == "auto":
         sweep = _with_suited_fit(sweep, catalog, listing)
@@ -142,18 +142,18 @@ def prepare(
     factories = import_factories(sweep, code_folder)
     if head_start is not None:
         head_start(sweep, catalog)
-    backbones = Backbones(sweep, catalog, factories, largest_size=listing.largest_size)
-    with signal_handlers_kept():
-        if means is None:
+    backbones = ModelInspector(sweep, catalog, factories, largest_size=listing.largest_size)
+    with restoring_signal_handlers():
+        if compute is None:
             backbones.add_all()
         else:
-            backbones.add_candidates(means)
+            backbones.add_candidates(compute)
         for info in backbones.models.values():
             _check_space(sweep, info)
         if factories.keys() & set(FACTORY_KEYS):
-            from thawtune.trainables.loop.extras import Extras
+            from thawtune.trainables.learners.extensions import UserExtensions
 
-            Extras.make(factories, TrialConfig(sweep.full_space.typical(sweep.epochs)))
+            UserExtensions.make(factories, TrialConfig(sweep.full_space.typical(sweep.epochs)))
     models = backbones.models
     catalog = checked_catalog(catalog, listing, sweep.data, next(iter(models.values())))
     if min(map(len, catalog.splits.values())) < sweep.resources.workers:
@@ -162,7 +162,7 @@ def prepare(
     warnings += catalog.warnings + backbones.notes + backbones.model_notes
     warnings += _skew(catalog, goal) + _idle_keys(sweep)
     sweep = _with_rates(sweep, models)
-    return Prepared(
+    return PreparedSweep(
         sweep, code_folder, listing, catalog, factories, models, goal, warnings, backbones.networks
     )
 
@@ -224,7 +224,7 @@ def _goal(sweep: Sweep, models: list[ModelInfo]) -> Goal:
         known |= {k: up for k, up in models[0].own_metrics.items() if all(k in m.own_metrics for m in models)}
 
     def bare(name: str) -> str:
-        return str(plain_word(name)).removeprefix("val_").replace("_", "").replace("top5accuracy", "top5")
+        return str(normalize_word(name)).removeprefix("val_").replace("_", "").replace("top5accuracy", "top5")
 
     exact = search.metric.removeprefix("val_")
     name = exact if exact in known else next((k for k in known if bare(k) == bare(search.metric)), None)

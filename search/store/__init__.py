@@ -1,1 +1,1 @@
-"""The run folder."""
+"""Reads and writes the run folder."""

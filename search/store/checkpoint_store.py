@@ -9,7 +9,7 @@ from thawtune.spaces.errors import DamagedFileError
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, Part, checkpoint_file, checkpoint_of
 from thawtune.trainables.io.storage import PARTIAL, Folder
-from thawtune.trainables.runtime.job import Job
+from thawtune.trainables.messages.job import Job
 
 KEPT_TRIALS = 3
 SWA_EPOCHS = 3

@@ -6,11 +6,11 @@ from typing import Any
 
 from thawtune.search.store.records import Epoch, Trial
 from thawtune.spaces.config import OPTIONAL_KEYS
-from thawtune.spaces.framing import PLAIN
+from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.plan import Plan, digest
-from thawtune.spaces.reading import Rules
-from thawtune.trainables.cache.allowance import share_of_budget, stored_rows
-from thawtune.trainables.runtime.job import Job, Report
+from thawtune.spaces.resize import CENTRE_SQUARE
+from thawtune.trainables.cache.cache_budget import share_of_budget, stored_rows
+from thawtune.trainables.messages.job import Job, Report
 
 _USUAL_EPSILON = 1e-5
 
@@ -31,21 +31,24 @@ class EpochStore:
         job = self._job
         sweep = self._job.sweep
         info = self._job.models[plan.config.backbone]
-        intake = sweep.intake(plan.config)
-        data = (job.catalog.key, intake.image_size, intake.augment)
+        input_spec = sweep.input_spec(plan.config)
+        data = (job.catalog.key, input_spec.image_size, input_spec.augment)
         # Which cuts are cached may change the last bits of a result.
         share = share_of_budget(sweep, job.models, plan.config.backbone)
-        cache: tuple[Any, ...] = (share, [cut.module for cut in job.cuts(plan.config.backbone, intake.limit)])
+        cache: tuple[Any, ...] = (
+            share,
+            [cut.module for cut in job.cuts(plan.config.backbone, input_spec.limit)],
+        )
         if any(map(sweep.full_space.has, OPTIONAL_KEYS)):
-            cache += (stored_rows(sweep, job.catalog, intake.limit),)
+            cache += (stored_rows(sweep, job.catalog, input_spec.limit),)
         own = job.sweep_id if sweep.runs_user_code else None  # such code may be edited between sweeps
         model: tuple[Any, ...] = (plan.start, info.digest, info.mean, info.std)
         if info.architecture is not None:
             model += (info.architecture.config,)
-        if info.framing != PLAIN or info.epsilon not in (None, _USUAL_EPSILON):
+        if info.framing != CENTRE_SQUARE or info.epsilon not in (None, _USUAL_EPSILON):
             model += (info.framing, info.epsilon)
-        if job.catalog.decoding.rules >= Rules.V3:
-            model += (intake.fit, info.bgr)
+        if job.catalog.decoding.rules >= DataVersion.V3:
+            model += (input_spec.fit, info.bgr)
         return digest(data, model, sweep.seed, sweep.resources.workers, sweep.cache and cache, own)
 
     def _key(self, trial: Trial, plan: Plan, numerics: str) -> str:

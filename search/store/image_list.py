@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from thawtune.search.store.records import Refit, Trial
-from thawtune.spaces.errors import DamagedFileError, some
+from thawtune.spaces.errors import DamagedFileError, first_few
 from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.data.listing import Entry, Listing
-from thawtune.trainables.data.split import limited_ids
-from thawtune.trainables.data.splitting import Partition
+from thawtune.trainables.data.loaders.split import limited_ids
+from thawtune.trainables.data.sources.listing import Entry, Listing
+from thawtune.trainables.data.splits.partition import Partition
 from thawtune.trainables.inference.seen_images import SeenImages, short_hashes
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.storage import Folder
@@ -119,7 +119,7 @@ class ImageList(NamedTuple):
         changed = set(gone) & set(new)
         kinds = {"added": set(new) - changed, "removed": set(gone) - changed, "changed": changed}
         return "; ".join(
-            f"{len(names):,} {kind} ({some(sorted(names), 3)})" for kind, names in kinds.items() if names
+            f"{len(names):,} {kind} ({first_few(sorted(names), 3)})" for kind, names in kinds.items() if names
         )
 
 

@@ -7,7 +7,7 @@ import re
 
 from thawtune.search.store import lease
 from thawtune.search.store.run_folder import EVENTS, RESULTS, RunFolder
-from thawtune.spaces.errors import InputError, some
+from thawtune.spaces.errors import InputError, first_few
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS
 
 
@@ -36,9 +36,9 @@ def check_whole(folder: RunFolder) -> None:
         )
     if lost:
         raise InputError(
-            f"{folder.files / 'trials'} lacks the record of trial {some(sorted(dict(lost)))}, and "
+            f"{folder.files / 'trials'} lacks the record of trial {first_few(sorted(dict(lost)))}, and "
             f"summary.json cannot stand in. {unchanged}; or, to do without, "
-            f"delete {some(sorted({v for _, v in lost}))}."
+            f"delete {first_few(sorted({v for _, v in lost}))}."
         )
     folder.refit()
     for info in {info.digest: info for info in record.models.values()}.values():

@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-from thawtune.search.store.awaited import AwaitedFiles
 from thawtune.search.store.checkpoint_store import CheckpointStore, checkpoint_budget
 from thawtune.search.store.lease import Lease
+from thawtune.search.store.pending_checkpoints import PendingCheckpoints
 from thawtune.search.store.records import Pace, Refit, Summary, Trial, ranked
 from thawtune.search.store.run_folder import EVENTS, RunFolder
 from thawtune.search.store.stop_requests import StopRequests
-from thawtune.search.views.events import write_events
+from thawtune.search.store.tensorboard_events import write_events
 from thawtune.trainables.io.checkpoint_names import owner_name
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.runtime.job import Job
+from thawtune.trainables.messages.job import Job
 
 WRITING_SECONDS = 120.0  # after which a file that has not arrived is taken for lost
 
@@ -24,7 +24,7 @@ class Recorder:
         self._lease = lease
         self._job = job
         self.checkpoints = CheckpointStore(folder.files, checkpoint_budget(job, 1), job.sweep.epochs, older)
-        self.awaited = AwaitedFiles(folder.files)
+        self.pending = PendingCheckpoints(folder.files)
         self._events = Folder(folder.files / EVENTS)
         recorded, rebuilt = folder.recorded_and_rebuilt()
         earlier = sorted(recorded + rebuilt, key=lambda trial: trial.trial)
@@ -51,7 +51,7 @@ class Recorder:
         self.checkpoints.drop_strays(list(self.trials.values()), owners)
 
     def commit(self, trial: Trial) -> None:
-        storable = self.awaited.storable(trial)
+        storable = self.pending.storable(trial)
         if storable is trial or storable != self._stored.get(trial.trial):
             self._store(storable)
         self.trials[trial.trial] = trial
@@ -75,21 +75,21 @@ class Recorder:
 
     def take_arrivals(self, now: bool = False) -> None:
         """Stores the epochs whose files have become whole."""
-        if files := self.awaited.arrivals(now):
+        if files := self.pending.arrivals(now):
             self.checkpoints.add(files)
             for trial in self._held_back():
                 self.commit(trial)
 
-    def await_files(self, is_stopped: Callable[[], bool]) -> None:
+    def wait_for_files(self, is_stopped: Callable[[], bool]) -> None:
         """Of the trials that have ended in good order. The workers of the others may be gone."""
         self.take_arrivals(now=True)
         while any(trial.status in ("completed", "pruned", "interrupted") for trial in self._held_back()):
-            if is_stopped() or self.awaited.seconds > WRITING_SECONDS:
+            if is_stopped() or self.pending.seconds > WRITING_SECONDS:
                 return
             time.sleep(0.01)
             self.take_arrivals()
 
-    def forget_awaited(self) -> None:
+    def forget_pending(self) -> None:
         """Once the workers have stopped, an epoch without its files is one that was in flight."""
         self.take_arrivals(now=True)
         self.trials.update(self._stored)

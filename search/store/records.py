@@ -8,10 +8,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from thawtune.spaces.config import DEFAULTS, OPTIONAL_KEYS, Config, Value
-from thawtune.spaces.reading import CURRENT_RULES, Decoding, Levels, Rules
+from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec, Levels
 from thawtune.trainables.io.formats import VERSIONS
+from thawtune.trainables.messages.epoch_result import EpochResult
 from thawtune.trainables.models.info import ModelInfo
-from thawtune.trainables.runtime.figures import EpochFigures
 
 Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted"]
 Role = Literal["probe", "recipe", "searched"]  # only a fit has probes in that role
@@ -40,7 +40,7 @@ class Goal(BaseModel, frozen=True):
         return value if self.maximise else -value
 
 
-class Epoch(EpochFigures, frozen=True):
+class Epoch(EpochResult, frozen=True):
     key: str  # a hash of all that decides it
     finished_at: float  # since 1970
 
@@ -192,8 +192,8 @@ class SweepRecord(Record):
     levels: Levels | None = None
     image_hashes: dict[str, str] = {}  # by split, of its images alone
     pages: tuple[int, ...] | None = None
-    rules: Rules = CURRENT_RULES  # by which its data is listed and split
-    decoding_rules: Rules = CURRENT_RULES  # those of a .beton pack may be older
+    rules: DataVersion = DATA_VERSION  # by which its data is listed and split
+    decoding_rules: DataVersion = DATA_VERSION  # those of a .beton pack may be older
     tune_parts: dict[str, str] = {}  # the classes of the user's scheduler and searcher, if any
 
     @model_validator(mode="before")
@@ -201,15 +201,15 @@ class SweepRecord(Record):
     def _with_what_earlier_formats_implied(cls, values: Any) -> Any:
         if not isinstance(values, dict) or values.get("format", VERSIONS["record"]) >= 3:
             return values
-        rules = Rules.V1 if values.get("is_literal", True) else Rules.V2
+        rules = DataVersion.V1 if values.get("is_literal", True) else DataVersion.V2
         sweep = values["sweep"]
         if sweep["search"]["algorithm"] != "fit":  # a rate that was left out did not suit the model
             sweep = sweep | {"space": sweep["space"] | {"lr": sweep["space"].get("lr", DEFAULTS["lr"])}}
         return values | {"rules": rules, "decoding_rules": rules, "sweep": sweep}
 
     @property
-    def decoding(self) -> Decoding:
-        return Decoding(self.levels, self.pages, self.decoding_rules)
+    def decoding(self) -> DecodeSpec:
+        return DecodeSpec(self.levels, self.pages, self.decoding_rules)
 
     @property
     def is_fit(self) -> bool:

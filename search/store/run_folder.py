@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from thawtune.search.store import lease
 from thawtune.search.store.records import Pace, Record, Refit, Summary, SweepRecord, Trial
-from thawtune.search.views.table import results_csv
+from thawtune.search.store.results_table import results_csv
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS
 from thawtune.trainables.io.formats import if_damaged, read_json
@@ -48,7 +48,7 @@ def check_is_no_record(location: str, flag: str = "--to") -> None:
 
 def path_exists(path: str) -> bool:
     """The path may be a pattern, or lead into an archive or another file of many images."""
-    from thawtune.trainables.data.archives import archive_of
+    from thawtune.trainables.data.sources.archives import archive_of
 
     whole = archive_of(path) or path
     while set(whole) & set("*{?[") and not os.path.exists(whole):
@@ -82,7 +82,7 @@ class RunFolder:
         # Not pydantic's own JSON, which refuses a file name that is not valid UTF-8.
         self.files.write(name, json.dumps(record.model_dump()).encode())
 
-    def followed(self, path: Any, record: SweepRecord) -> Any:
+    def resolve_moved_path(self, path: Any, record: SweepRecord) -> Any:
         """A path that is gone may have moved together with the run folder."""
         if (
             not isinstance(path, str)

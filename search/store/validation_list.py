@@ -5,7 +5,7 @@ import json
 from typing import NamedTuple
 
 from thawtune.spaces.errors import DamagedFileError
-from thawtune.trainables.data.split import Split
+from thawtune.trainables.data.loaders.split import Split
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.storage import Folder
 

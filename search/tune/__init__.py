@@ -1,1 +1,1 @@
-"""Ray: its start-up, and the parts that a Tuner is given."""
+"""Starts Ray, and runs the coordinator's tasks as Ray Tune trials."""

@@ -20,7 +20,7 @@ from thawtune.search.tune.memory import MemoryWatch
 from thawtune.search.tune.scheduler_link import SchedulerLink
 from thawtune.search.tune.user_parts import tune_id
 from thawtune.search.tune.watchdog import Watchdog
-from thawtune.trainables.runtime.job import Failure
+from thawtune.trainables.messages.job import Failure
 from thawtune.trainables.runtime.trainable import OUTCOME
 
 # All that Ray knows of a process that has vanished.
@@ -63,7 +63,7 @@ class Dispatch:
             # Trials that wait for a place are what makes an autoscaler add nodes.
             cap = job.sweep.search.max_concurrent
             self._limit = (cap or places + 1 + places // 4) if self.may_grow else min(places, cap or places)
-        limit = min(self._limit, self.coordinator.most_at_once)
+        limit = min(self._limit, self.coordinator.max_running)
         return sum(trial.status != TuneTrial.PAUSED for trial in self.tasks) < max(1, limit)
 
     def assign(self, trial: TuneTrial) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from thawtune.spaces.errors import SweepError
-from thawtune.trainables.patching import environment, patched
+from thawtune.trainables.patches import environment, patched
 
 _FLAG = "--num_prestart_python_workers="
 _LIMIT = "RAY_worker_register_timeout_seconds"

@@ -15,7 +15,7 @@ from typing import Any
 
 from thawtune.search.tune.first_workers import first_workers
 from thawtune.spaces.errors import InputError, SweepError
-from thawtune.trainables.patching import environment, patched
+from thawtune.trainables.patches import environment, patched
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",

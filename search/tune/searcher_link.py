@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from ray.tune.search import Searcher
 
+from thawtune.search.progress import Progress
 from thawtune.search.scheduling.proposers import GUIDED_TRIES, Proposer
 from thawtune.search.store.records import Trial
 from thawtune.search.tune.user_parts import memory_of, tune_id
-from thawtune.search.views.progress import Progress
 from thawtune.spaces.plan import Plan
-from thawtune.trainables.runtime.job import Job
+from thawtune.trainables.messages.job import Job
 
 
 class SearcherLink(Proposer):

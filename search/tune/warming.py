@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 
-from thawtune.search.scheduling.costs import Means
+from thawtune.search.scheduling.cost_model import Compute
 from thawtune.search.tune import ray_start
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import this_machine
-from thawtune.trainables.patching import environment, patched
+from thawtune.trainables.patches import environment, patched
 from thawtune.trainables.runtime.loading import preloading
 
 _SETTINGS = {
@@ -27,7 +27,7 @@ def _first_workers(sweep: Sweep) -> int:
     if machine["GPU"] > 1 or sweep.resources.workers > 1:
         return 0
     trials = search.trial_limit if search.is_fit else min(search.trial_limit, sweep.full_space.size)
-    return int(min(Means.of(sweep, [machine], is_own=True).workers, trials + 3 * search.runs_recipes))
+    return int(min(Compute.of(sweep, [machine], is_dedicated=True).workers, trials + 3 * search.runs_recipes))
 
 
 @contextlib.contextmanager

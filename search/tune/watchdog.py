@@ -14,7 +14,7 @@ from thawtune.search.tune.first_workers import last_complaint
 from thawtune.search.tune.memory import MemoryWatch
 from thawtune.spaces.errors import SweepError
 from thawtune.spaces.units import duration_text
-from thawtune.trainables.runtime.job import Failure
+from thawtune.trainables.messages.job import Failure
 
 NOTE_SECONDS = 45.0
 GIVE_UP_SECONDS = 300.0  # without any running trial

@@ -1,1 +1,1 @@
-"""What people look at."""
+"""Formats results and predictions as text."""

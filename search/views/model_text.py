@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from thawtune.search.analysis.results import Results
-from thawtune.search.views.summary_text import aligned, typed
+from thawtune.search.views.summary_text import format_table, shell_path
 from thawtune.spaces.units import duration_text
 
-_MOST_CLASSES = 30
-_MOST_CONFUSIONS = 10
+_MAX_CLASSES = 30
+_MAX_CONFUSIONS = 10
 
 
 def _figure(value: float | None, margin: float | None = None) -> str:
@@ -17,7 +17,7 @@ def _figure(value: float | None, margin: float | None = None) -> str:
 
 
 def evaluation_text(values: dict[str, Any]) -> str:
-    from thawtune.trainables.inference.calibration import Threshold
+    from thawtune.trainables.problems.calibration import Threshold
 
     low, high = values["accuracy_interval"]
     accuracy = f"{_figure(values['accuracy'], values['accuracy_margin'])} (95%: {low:.4f} to {high:.4f})"
@@ -30,22 +30,22 @@ def evaluation_text(values: dict[str, Any]) -> str:
     others["calibration error"] = "calibration_error"
     which = "" if values["split"] == "all" else f" of the {values['split']} split"
     lines = [f"{values['images']:,} images{which}", ""]
-    lines += aligned(
+    lines += format_table(
         [("accuracy", accuracy), *((name, _figure(values[key])) for name, key in others.items())]
     )
     lines += [Threshold(**values["threshold"]).sentence, ""]
     classes = [
         (name, own) for name, own in values["per_class"].items() if own["images"] or own["f1"] is not None
     ]
-    if len(classes) > _MOST_CLASSES:
-        lines.append(f"The {_MOST_CLASSES} of {len(classes):,} classes with the lowest F1 (--json has all):")
-        classes = sorted(classes, key=lambda named: named[1]["f1"] or 0)[:_MOST_CLASSES]
+    if len(classes) > _MAX_CLASSES:
+        lines.append(f"The {_MAX_CLASSES} of {len(classes):,} classes with the lowest F1 (--json has all):")
+        classes = sorted(classes, key=lambda named: named[1]["f1"] or 0)[:_MAX_CLASSES]
     keys = ("precision", "recall", "f1", "auroc")
     rows = [(name, own["images"], *(_figure(own[key]) for key in keys)) for name, own in classes]
-    lines += aligned([("class", "images", "precision", "recall", "F1", "AUROC"), *rows])
-    if pairs := values["confusions"][:_MOST_CONFUSIONS]:
+    lines += format_table([("class", "images", "precision", "recall", "F1", "AUROC"), *rows])
+    if pairs := values["confusions"][:_MAX_CONFUSIONS]:
         confused = [(pair["label"], pair["predicted"], pair["images"]) for pair in pairs]
-        lines += ["", *aligned([("label", "taken for", "images"), *confused])]
+        lines += ["", *format_table([("label", "taken for", "images"), *confused])]
     return "\n".join([*lines, *[""] * bool(values["notes"]), *(f"Note: {note}" for note in values["notes"])])
 
 
@@ -58,20 +58,20 @@ def errors_text(results: Results, trial: int | None, errors: list[dict[str, Any]
     if not errors:
         return title
     rows = [(_figure(e["probability"]), e["predicted"], e["label"], e["path"]) for e in errors]
-    return "\n".join([title, "", *aligned([("probability", "predicted", "label", "path"), *rows])])
+    return "\n".join([title, "", *format_table([("probability", "predicted", "label", "path"), *rows])])
 
 
 def comparison_text(values: dict[str, Any]) -> str:
     runs = values["runs"]
     pairs = {(pair["against"], pair["run"]): pair for pair in values["pairs"]}
-    names = [typed(run["folder"]) for run in runs]
+    names = [shell_path(run["folder"]) for run in runs]
     rows: list[Sequence[object]] = [("run", values["metric"], "test", "winner", "trials", "time", "state")]
     for name, run in zip(names, runs, strict=True):
         winner = f"trial {run['trial']}: {run['model']} at {run['image_size']} px"
         test = _figure(run["test"]) + " (refit)" * (run["refitted"] and run["test"] is not None)
         figures = _figure(run["value"], run["margin"]), test, "-" if run["trial"] is None else winner
         rows.append((name, *figures, run["trials"], duration_text(run["seconds"]), run["state"]))
-    lines = [*aligned(rows), ""]
+    lines = [*format_table(rows), ""]
     for earlier, later in itertools.combinations(range(len(runs)), 2):
         if (pair := pairs.get((earlier, later))) is not None:
             lines.append(

@@ -8,11 +8,11 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from thawtune.search.progress import printable
+from thawtune.search.store.results_table import csv_text
 from thawtune.search.store.run_folder import check_is_no_record
-from thawtune.search.views.progress import printable
-from thawtune.search.views.table import csv_text
 from thawtune.spaces.errors import InputError
-from thawtune.trainables.data.listing import read_range
+from thawtune.trainables.data.sources.listing import read_range
 from thawtune.trainables.io.storage import Folder
 
 Prediction = dict[str, Any]
@@ -30,12 +30,12 @@ def _cells(prediction: Prediction, digits: int) -> list[Any]:
 
 def print_lines(predictions: Iterator[Prediction]) -> None:
     widths: dict[int, int] = {}
-    while some := list(itertools.islice(predictions, _ALIGNED)):
-        rows = [[printable(cell) for cell in _cells(prediction, 3)] for prediction in some]
+    while chunk := list(itertools.islice(predictions, _ALIGNED)):
+        rows = [[printable(cell) for cell in _cells(prediction, 3)] for prediction in chunk]
         for row in rows:
             for place, cell in enumerate(row):
                 widths[place] = max(widths.get(place, 0), len(cell))
-        for prediction, row in zip(some, rows, strict=True):
+        for prediction, row in zip(chunk, rows, strict=True):
             cells = [cell.ljust(widths[place]) for place, cell in enumerate(row)]
             if "error" in prediction:
                 cells.append(printable(f"error: {prediction['error']}"))

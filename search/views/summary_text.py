@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from thawtune.search.analysis.results import Results
 from thawtune.search.store.records import Trial
-from thawtune.search.views.table import settings_text, value_text
+from thawtune.search.store.results_table import settings_text, value_text
 from thawtune.spaces.units import duration_text, latency_text
 from thawtune.trainables.io.storage import is_remote
 
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from thawtune.search.analysis.baseline import Baseline
 
 
-def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
+def format_table(rows: Sequence[Sequence[object]]) -> list[str]:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     return ["  ".join(str(c).ljust(w) for c, w in zip(row, widths, strict=True)).rstrip() for row in rows]
 
 
-def typed(location: str) -> str:
+def shell_path(location: str) -> str:
     """A folder as the user would type it."""
     near = location if is_remote(location) else os.path.relpath(location)
     return shlex.quote(location if near.startswith(("..", "-")) else near)
@@ -69,7 +69,7 @@ def unfinished_lines(results: Results) -> list[str]:
     if results.owes_refit:
         return [
             "The refit on the training and validation images is still owed, so the best model is the "
-            f"winner as it was validated. To refit it: thawtune resume {typed(results.folder.location)}"
+            f"winner as it was validated. To refit it: thawtune resume {shell_path(results.folder.location)}"
         ]
     return []
 
@@ -112,10 +112,10 @@ def _steps(results: Results) -> list[str]:
     name = results.metric.replace("val_", "test_", 1)
     test = results.best_trial.test.get(name) if results.refit is None else None
     own = [] if test is None else [f"The winner's {name} is {test:.4f}."]
-    saved = f"The winner's plan is saved as {typed(results.folder.files / 'sweep.yaml')}."
+    saved = f"The winner's plan is saved as {shell_path(results.folder.files / 'sweep.yaml')}."
     return [
         "",
-        *aligned(rows),
+        *format_table(rows),
         *verdict.sentences,
         "",
         *refit_lines(results),
@@ -133,7 +133,7 @@ def status_text(results: Results) -> str:
         rows.append((t.trial, t.status, t.epochs, value, duration_text(t.seconds), settings_text(t) + why))
     return "\n".join(
         [
-            *aligned(rows),
+            *format_table(rows),
             "",
             state_line(results),
             *rescored_lines(results),
@@ -149,7 +149,7 @@ def best_text(results: Results, whole: bool) -> str:
     if not whole:
         searched = best.tuned if results.is_fit else results.space.tuned
         shown = {key: value for key, value in shown.items() if key in searched}
-    settings = aligned([(f"  {key}:", value_text(value)) for key, value in shown.items() if value != ""])
+    settings = format_table([(f"  {key}:", value_text(value)) for key, value in shown.items() if value != ""])
     title = f"Best: {best.name}, {results.metric} {best.best_value:.4f} at epoch {best.best_epoch}"
     lines = [title, *settings]
     if not results.is_fit and (own := results.best_searched) is not None and own is not best:
@@ -168,7 +168,7 @@ def _against_recipes(results: Results) -> list[str]:
             error = "" if contender.error is None else f" +/- {contender.error:.4f}"
             test = "" if contender.test_value is None else f"{contender.test_value:.4f}"
             rows.append((f"  {contender.name}", f"{contender.value:.4f}{error}", test))
-        return ["", *aligned(rows), *verdict.sentences]
+        return ["", *format_table(rows), *verdict.sentences]
     return []
 
 
@@ -179,7 +179,7 @@ def closing_text(results: Results) -> str:
         lines += ["", *results.record.split_notes]
     for trial in [trial for trial in results.trials if trial.status == "failed"][:1]:
         lines += ["", trial.cause]
-    folder = typed(results.folder.location)
+    folder = shell_path(results.folder.location)
     commands = [f"thawtune resume {folder}"] if results.state == "stopped" else []
     commands += [f"thawtune resume {folder} --time-budget TIME"] * (results.is_fit and not commands)
     commands += [

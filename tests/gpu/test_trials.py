@@ -17,7 +17,7 @@ def waits_in_an_epoch(rig, waits, on_card=True, **factories):
     worker = rig.begin()
     worker.context.factories |= factories
     if not on_card:
-        worker.context.card.give_up()
+        worker.context.gpu_cache.give_up()
     worker.step()
     waits.clear()
     worker.step()
@@ -69,8 +69,8 @@ def test_for_a_users_callback_each_step_waits_once_for_its_loss(images, more_ima
 
 def curve(rig, on_card=True):
     worker = rig.begin()
-    if worker.context.card and not on_card:
-        worker.context.card.give_up()
+    if worker.context.gpu_cache and not on_card:
+        worker.context.gpu_cache.give_up()
     reports = [worker.step() for _ in worker.context.job.plan(rig.config).stages]
     return [loss for report in reports for loss in (report.train_loss, report.metrics["val_loss"])]
 
@@ -95,7 +95,7 @@ def test_small_data_is_not_read_again(images, tmp_path, gpu, cache, monkeypatch)
         (worker := rig.begin()).step()
         for module in ("data.loader", "cache.frozen_output"):
             monkeypatch.setattr(f"thawtune.trainables.{module}.prefetched", None)
-        monkeypatch.setattr(worker.context.card, "_uploaded", None)
+        monkeypatch.setattr(worker.context.gpu_cache, "_uploaded", None)
         assert worker.step().train_loss > 0
 
 
@@ -121,7 +121,7 @@ def test_a_checkpoint_that_is_written_behind_holds_its_own_epoch(images, tmp_pat
         for _ in range(3):
             report = worker.step()
             weights[report.checkpoint] = tensors_digest(worker.training.scored_weights)
-            assert not report.files and checkpoint_file(report.checkpoint, "weights") in report.awaited
+            assert not report.files and checkpoint_file(report.checkpoint, "weights") in report.pending
         worker.end()
     assert {
         c: tensors_digest(read_tree(rig.folder, checkpoint_file(c, "weights"))) for c in weights
@@ -135,4 +135,4 @@ def test_after_running_out_of_memory_the_card_keeps_no_data(images, tmp_path, gp
         worker.context.factories["callbacks"] = tiny.mishaps
         assert worker.attempt().kind == "memory"
         (reader, *_) = worker.context.readers.values()
-        assert worker.context.card.table(reader, [reader.table["pixels"]]) is None
+        assert worker.context.gpu_cache.table(reader, [reader.table["pixels"]]) is None

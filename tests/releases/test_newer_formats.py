@@ -11,8 +11,8 @@ from safetensors.numpy import load_file, save_file
 import thawtune
 from thawtune.search.store.image_list import ImageList
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.trainables.data.datasets import stored_listing
-from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.data.sources.datasets import stored_listing
+from thawtune.trainables.data.sources.lister import list_data
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.io.storage import Folder
 

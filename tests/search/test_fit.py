@@ -16,12 +16,12 @@ from scenes import scene, write_strips
 import thawtune
 from thawtune import api
 from thawtune.cli import main
-from thawtune.search.scheduling.costs import Means
+from thawtune.search.scheduling.cost_model import Compute
 from thawtune.search.scheduling.fit_coordinator import FitCoordinator
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces import fit_space
-from thawtune.trainables.data.datasets import stored_listing
+from thawtune.trainables.data.sources.datasets import stored_listing
 
 pytestmark = pytest.mark.usefixtures("inline")
 TINY = {
@@ -308,5 +308,5 @@ def test_on_a_beton_pack_it_tries_no_size_above_the_packed_one(data, tmp_path):
         main(["pack", str(data), f"--to={tmp_path}/pack", "--format=ffcv", "--set=data.image_size=80"]) == 0
     )
     values = {"model": "tiny:colours", "modules": TINY["modules"]}
-    prepared = prepare(*api.resolve_fit(tmp_path / "pack", values, {"time_budget": 60}), Means("cpu", 1, 1))
+    prepared = prepare(*api.resolve_fit(tmp_path / "pack", values, {"time_budget": 60}), Compute("cpu", 1, 1))
     assert list(prepared.models) == ["tiny:colours@64", "tiny:colours@80"]

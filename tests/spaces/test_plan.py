@@ -8,7 +8,7 @@ from thawtune import InputError, Range, Space, default_space
 from thawtune.spaces.config import Config
 from thawtune.spaces.layers import Layer, LayerMap
 from thawtune.spaces.plan import LrCurve, compile_plan
-from thawtune.spaces.unfreezing import check_patterns
+from thawtune.spaces.unfreeze_schedule import check_patterns
 
 NAMES = ("stem.conv", "stem.bn", "a.conv", "a.bn", "b.conv", "b.bn", "fc")
 LAYERS = LayerMap(

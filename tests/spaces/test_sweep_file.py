@@ -75,7 +75,7 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
     [
         ("thawtune.spaces.sweep_file, thawtune.commands", "torch ray composer optuna pandas"),
         (
-            "thawtune.search.driver, thawtune.search.tune.tuning, thawtune.trainables.inference.image_model",
+            "thawtune.search.driver, thawtune.search.tune.tuner, thawtune.trainables.inference.image_model",
             "composer",
         ),
     ],

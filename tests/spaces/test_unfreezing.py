@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thawtune.spaces.config import Config
-from thawtune.spaces.unfreezing import trainable_count
+from thawtune.spaces.unfreeze_schedule import trainable_count
 
 
 def test_counts_are_rides_except_that_the_last_partial_step_is_taken():

@@ -4,7 +4,7 @@ import numpy as np
 
 from thawtune import Data
 from thawtune.trainables.data.catalog import build_catalog
-from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.data.sources.lister import list_data
 
 
 def catalog_of(path=None, seed=0, **keys):

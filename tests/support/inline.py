@@ -3,8 +3,8 @@
 import contextlib
 from unittest import mock
 
-from thawtune.search.tune import ray_start, tuning
-from thawtune.trainables.runtime.job import Failure
+from thawtune.search.tune import ray_start, tuner
+from thawtune.trainables.messages.job import Failure
 from thawtune.trainables.runtime.worker import Worker
 
 
@@ -28,7 +28,7 @@ def without_ray():
         worker.end()
 
     with (
-        mock.patch.object(tuning, "run_tasks", run_tasks),
+        mock.patch.object(tuner, "run_tasks", run_tasks),
         mock.patch.object(ray_start, "connected", lambda *arguments: contextlib.nullcontext()),
     ):
         yield steps

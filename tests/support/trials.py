@@ -9,7 +9,7 @@ from thawtune import api
 from thawtune.search.setup.preparation import prepare
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.runtime.job import Assignment
+from thawtune.trainables.messages.job import Assignment
 from thawtune.trainables.runtime.worker import Worker
 
 

@@ -80,7 +80,7 @@ def test_an_error_in_the_users_module_shows_their_own_traceback(images, tmp_path
 
 
 def test_profile_finds_a_slow_transform(images, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("thawtune.search.analysis.profiling.SECONDS", 0.3)
+    monkeypatch.setattr("thawtune.search.diagnostics.throughput.SECONDS", 0.3)
     (tmp_path / "slow.py").write_text(
         "import time\nfrom tiny import network\n"
         "def transform(config):\n    return lambda image: time.sleep(0.05) or image\n"

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 
-def unwrapped(state: State) -> nn.Module:
+def unwrap_model(state: State) -> nn.Module:
     return state.model.module if isinstance(state.model, DistributedDataParallel) else state.model
 
 
@@ -14,7 +14,7 @@ def rewrap(state: State) -> None:
     """DDP averages only what was trainable when it was made; the rest would silently drift apart."""
     if dist.get_world_size() == 1:
         return
-    model = unwrapped(state)
+    model = unwrap_model(state)
     if isinstance(state.model, DistributedDataParallel):
         state.model._remove_autograd_hooks()
     state.model = model

@@ -11,7 +11,7 @@ from torch import nn
 from torchmetrics import Metric, MetricCollection
 
 from thawtune.spaces.config import Config
-from thawtune.trainables.algorithms.ddp import rewrap, unwrapped
+from thawtune.trainables.algorithms.ddp import rewrap, unwrap_model
 from thawtune.trainables.algorithms.optimizer_groups import add_beside, prime_momentum
 from thawtune.trainables.models.classifier import Classifier, last_linear
 
@@ -69,7 +69,7 @@ class HeadSurgery(Algorithm):
 
     def _classifier(self, state: State) -> Classifier:
         assert self._name is not None
-        return Classifier.adopt(unwrapped(state).get_submodule(self._name))
+        return Classifier.adopt(unwrap_model(state).get_submodule(self._name))
 
     def operate(self, state: State) -> None:
         """Does the surgery now, unless it is done."""
@@ -103,7 +103,7 @@ class HeadSurgery(Algorithm):
             right = logits.argmax(dim=1) == state.batch_get_item(1)
             self._base_counts += torch.stack([right.sum(), torch.ones_like(right).sum()])
         else:
-            state.loss = _added(state.loss, unwrapped(state).loss(logits, state.batch))  # type: ignore[operator]
+            state.loss = _added(state.loss, unwrap_model(state).loss(logits, state.batch))  # type: ignore[operator]
 
     def _before_load(self, model: nn.Module, weights: Mapping[str, Any], prefix: str, *_: Any) -> None:
         """Composer loads a checkpoint's weights first, so the head that they have must be in place."""
@@ -140,7 +140,7 @@ def _resize_metrics(state: State, outputs: int, classes: int) -> None:
         settings = {name: getattr(metric, name) for name in names if hasattr(metric, name)}
         return type(metric)(**settings | {"num_classes": classes}).to(metric.device)
 
-    model = unwrapped(state)
+    model = unwrap_model(state)
     for collection in (state.train_metrics or {}, *state.eval_metrics.values()):
         collection.update({name: resized(metric) for name, metric in collection.items()})
     for module in list(model.modules()):

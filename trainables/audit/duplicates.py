@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from thawtune.trainables.data.neighbours import neighbourhoods
+from thawtune.trainables.data.splits.neighbours import neighbourhoods
 
 _SIDE = 32
 _BLUR = 5
 _NEIGHBOURS = 10  # the last of which sets an image's scale of distance
 _RATIO = 0.2  # of that scale
-_LEAST_SIMILARITY = 0.7
+_MIN_SIMILARITY = 0.7
 _ALIKE = (0.98, 0.9)  # in outline and in features: copies too many to stand out among their neighbours
 _SAME_FEATURES = 0.9995  # which finds pictures that have no outline
 _LEAF = 4096
@@ -56,13 +56,13 @@ def _neighbours(vectors: np.ndarray, are_outlines: bool) -> tuple[np.ndarray, np
         rows, ranks = np.nonzero((values >= _ALIKE[1]) | (1 - values < _RATIO * (1 - values[:, -1:])))
         found.append((np.stack([ids[rows], ids[others[rows, ranks]]], 1), values[rows, ranks]))
     pairs, values = (np.concatenate(column) for column in zip(*found, strict=True))
-    return pairs, values, (values >= _LEAST_SIMILARITY) & (1 - values < _RATIO * scales[pairs].min(1))
+    return pairs, values, (values >= _MIN_SIMILARITY) & (1 - values < _RATIO * scales[pairs].min(1))
 
 
 def _similarities(vectors: np.ndarray, pairs: np.ndarray, are_outlines: bool) -> np.ndarray:
     parts = []
-    for some in np.split(pairs, range(_LEAF, len(pairs), _LEAF)):
-        one, other = (torch.from_numpy(vectors[ids]).float() for ids in some.T)
+    for chunk in np.split(pairs, range(_LEAF, len(pairs), _LEAF)):
+        one, other = (torch.from_numpy(vectors[ids]).float() for ids in chunk.T)
         plain = (one * other).sum(1)
         parts.append(torch.maximum(plain, (one * _mirrored(other)).sum(1)) if are_outlines else plain)
     return torch.cat(parts).numpy()

@@ -5,22 +5,22 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from thawtune.spaces.reading import Decoding
+from thawtune.spaces.data_version import DecodeSpec
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.audit.duplicates import outlines
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.backend.numerics import Numerics, make_channels_last
-from thawtune.trainables.data.augmentation import normalised
-from thawtune.trainables.data.listing import Listing
-from thawtune.trainables.data.loader import to_device
-from thawtune.trainables.data.shapes import suited_fit
-from thawtune.trainables.data.streaming import read_once
-from thawtune.trainables.models.building import forward_of
-from thawtune.trainables.models.starting import examine
+from thawtune.trainables.data.loaders.aspect_ratio import suited_fit
+from thawtune.trainables.data.loaders.augmentation import normalise
+from thawtune.trainables.data.loaders.loader import to_device
+from thawtune.trainables.data.loaders.single_pass import read_once
+from thawtune.trainables.data.sources.listing import Listing
+from thawtune.trainables.models.builder import forward_of
+from thawtune.trainables.models.initial_weights import inspect_model
 from thawtune.trainables.user_code import import_factories
 
 
-class Described(NamedTuple):
+class ImageFeatures(NamedTuple):
     """A row for each image that could be read."""
 
     places: np.ndarray  # among the listing's entries
@@ -28,10 +28,10 @@ class Described(NamedTuple):
     outlines: np.ndarray
 
 
-def describe(sweep: Sweep, code_folder: str, listing: Listing, decoding: Decoding) -> Described:
+def describe(sweep: Sweep, code_folder: str, listing: Listing, decoding: DecodeSpec) -> ImageFeatures:
     """With the sweep's first model. Unreadable images enter the listing's `skipped`."""
     config = sweep.full_space.typical(sweep.epochs)
-    info, network = examine(sweep, config, import_factories(sweep, code_folder).get(config.model), 2)
+    info, network = inspect_model(sweep, config, import_factories(sweep, code_folder).get(config.model), 2)
     numerics = Numerics.choose("auto", Allocation(1, 1, None, 1))
     inputs = list[torch.Tensor]()
     make_channels_last(network.to(numerics.device).eval())
@@ -45,10 +45,10 @@ def describe(sweep: Sweep, code_folder: str, listing: Listing, decoding: Decodin
     ):
         with torch.no_grad(), numerics.autocast():
             images = to_device(torch.from_numpy(pixels), numerics.device)
-            forward_of(network)(normalised(images, info.mean, info.std, info.bgr))
+            forward_of(network)(normalise(images, info.mean, info.std, info.bgr))
         rows = inputs.pop().float()
         rows = rows.reshape(len(places), -1, rows.shape[-1]).mean(1)
         parts.append((places, rows.cpu().numpy().copy(), outlines(pixels)))
-    return Described(
+    return ImageFeatures(
         *(np.concatenate([part[column] for part in parts] or [np.empty(0, int)]) for column in range(3))
     )

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thawtune.trainables.inference.scores import Scores
+from thawtune.trainables.problems.class_scores import Scores
 
 _FOLDS = 10
 _SHRINKAGE = 0.5  # of the covariance, towards a sphere
-_MOST_LEARNT = 20_000  # images, from which the covariance and the temperature are taken
+_MAX_LEARNT = 20_000  # images, from which the covariance and the temperature are taken
 _NOISE = 0.05  # the share of wrong labels that the temperature allows for
 _LIKELY_ODDS = 100
 _ROWS = 4096
@@ -36,7 +36,7 @@ def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> 
 
     They rank as well as a logistic regression, and are quick enough to run within every probe of a fit.
     """
-    step = -(-len(labels) // _MOST_LEARNT)
+    step = -(-len(labels) // _MAX_LEARNT)
     centre = features[::step].mean(0, np.float32)
     scale = features[::step].astype(np.float32).std(0) + 1e-6
     order = np.argsort(labels, kind="stable")
@@ -81,10 +81,10 @@ def find_suspects(features: np.ndarray, labels: np.ndarray) -> list[Suspect]:
         return []
     scores = _held_out_scores(_narrowed(features), labels, classes)
     behind = scores.loss - scores.log_mass(classes)  # the label's logit, below the highest
-    sample = scores.take(some := np.arange(0, len(behind), -(-len(behind) // _MOST_LEARNT)))
+    sample = scores.take(chunk := np.arange(0, len(behind), -(-len(behind) // _MAX_LEARNT)))
 
     def loss(temperature: float) -> float:
-        own = np.exp(-behind[some] / temperature - sample.log_mass(classes, temperature))
+        own = np.exp(-behind[chunk] / temperature - sample.log_mass(classes, temperature))
         return float(-np.log((1 - _NOISE) * own + _NOISE / classes).mean())
 
     temperature = min(np.geomspace(0.01, 100, 60).tolist(), key=loss)

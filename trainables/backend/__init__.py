@@ -1,1 +1,1 @@
-"""Devices, precision and kernels."""
+"""Chooses the device and the precision, and holds the faster kernels."""

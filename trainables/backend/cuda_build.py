@@ -23,7 +23,7 @@ def _runs_on(capability: Capability, kind: str, version: Capability, suffix: str
     return version <= capability and (version[0] == capability[0] or (kind, suffix) == ("compute", ""))
 
 
-def misfit(name: str, capability: Capability, architectures: Iterable[str]) -> str | None:
+def incompatibility(name: str, capability: Capability, architectures: Iterable[str]) -> str | None:
     builds = _builds(architectures)  # none for AMD's cards
     if not builds or any(_runs_on(capability, *build) for build in builds):
         return None
@@ -45,7 +45,7 @@ def best_device() -> str:
         return "cpu"
     name = torch.cuda.get_device_name()
     capability = torch.cuda.get_device_capability()
-    if problem := misfit(name, capability, torch.cuda.get_arch_list()):
+    if problem := incompatibility(name, capability, torch.cuda.get_arch_list()):
         raise InputError(problem)
     return "cuda"
 

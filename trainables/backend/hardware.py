@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Resources
 
-CACHED_ON_CARD = 0.25  # of a trial's share of a GPU's memory, for its images and frozen output
-ON_A_CPU = {"fp16": "bf16", "tf32": "fp32"}  # what only a GPU has, and what takes the same room
-_MOST_CPUS_PER_GPU = 4
+GPU_CACHE_SHARE = 0.25  # of a trial's share of a GPU's memory, for its images and frozen output
+CPU_PRECISION = {"fp16": "bf16", "tf32": "fp32"}  # what only a GPU has, and what takes the same room
+_MAX_CPUS_PER_GPU = 4
 Node = dict[str, float]  # Ray's resources
 
 
 def _fair_cpus(gpus: float, nodes: list[Node]) -> float:
     """A GPU's part of its node's CPUs, so that CPUs never keep a card idle."""
     fair = min((node.get("CPU", 0) * gpus / node["GPU"] for node in nodes if node.get("GPU")), default=0)
-    return min(_MOST_CPUS_PER_GPU, int(fair + 1e-2)) or fair or 1
+    return min(_MAX_CPUS_PER_GPU, int(fair + 1e-2)) or fair or 1
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,12 @@ class Allocation:
     is_provisional: bool = False
 
     @classmethod
-    def of(cls, resources: Resources, nodes: list[Node], per_card: int = 1) -> "Allocation":
+    def of(cls, resources: Resources, nodes: list[Node], per_gpu: int = 1) -> "Allocation":
         """`per_card` trials share a GPU, unless the sweep says what each gets."""
         has_gpus = any(node.get("GPU") for node in nodes)
         gpus = resources.gpus
         if gpus is None:  # Ray counts in ten-thousandths
-            gpus = math.floor(1e4 / per_card) / 1e4 if has_gpus or resources.accelerator else 0
+            gpus = math.floor(1e4 / per_gpu) / 1e4 if has_gpus or resources.accelerator else 0
         gpus = min(1, gpus)
         is_provisional = bool(gpus) and not has_gpus and resources.cpus is None
         cpus = resources.cpus or _fair_cpus(gpus, nodes)
@@ -63,7 +63,7 @@ class Allocation:
 
     def __str__(self) -> str:
         kind = f" of type {self.accelerator}" if self.accelerator else ""
-        cpus = f"1 to {_MOST_CPUS_PER_GPU} CPUs" if self.is_provisional else f"{self.cpus:g} CPU"
+        cpus = f"1 to {_MAX_CPUS_PER_GPU} CPUs" if self.is_provisional else f"{self.cpus:g} CPU"
         each = cpus + (f" and {self.gpus:.2g} GPU{kind}" if self.gpus else "")
         return each if self.workers == 1 else f"{self.workers} workers with {each} each"
 
@@ -81,7 +81,7 @@ def this_machine() -> Node:
     return node
 
 
-def free_card_bytes() -> int:
+def free_gpu_bytes() -> int:
     """On this machine's fullest GPU. It is 0 where that is unknown, or a card admits one process only."""
     from ray._private.accelerators import NvidiaGPUAcceleratorManager as Gpus
     from ray._private.thirdparty import pynvml as nvml
@@ -116,7 +116,7 @@ def checked_resources(resources: Resources) -> list[str]:
 
 
 def check_precision(precision: str, has_gpu: bool) -> None:
-    if precision in ON_A_CPU and not has_gpu:
+    if precision in CPU_PRECISION and not has_gpu:
         raise InputError(f"precision: {precision} needs a GPU. Use auto, bf16 or fp32.")
 
 

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from thawtune.trainables.backend import tap_products
 
-_FEWEST_CHANNELS = 128
+_MIN_CHANNELS = 128
 Pair = tuple[int, int]
 
 
@@ -58,7 +58,7 @@ def _taps(size: Pair, kernel: Pair, stride: Pair, padding: Pair) -> tuple[torch.
 def _conv2d(by_taps: bool, images: torch.Tensor, weight: torch.Tensor, *rest: Any) -> torch.Tensor | None:
     bias, stride, padding, dilation, groups = rest
     is_plain = groups == 1 and dilation == (1, 1) and isinstance(padding, tuple) and isinstance(stride, tuple)
-    if not is_plain or images.dim() != 4 or images.shape[1] < _FEWEST_CHANNELS:
+    if not is_plain or images.dim() != 4 or images.shape[1] < _MIN_CHANNELS:
         return None
     (batch, _, *size) = images.shape
     (filters, _, *kernel) = weight.shape

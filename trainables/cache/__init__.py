@@ -1,1 +1,1 @@
-"""Work that is done once for each node or worker."""
+"""Caches the output of a network's frozen layers."""

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from thawtune.spaces.layers import Cut, LayerMap
-from thawtune.trainables.data.loader import Feed, Loader
+from thawtune.trainables.data.loaders.loader import Feed, Loader
 from thawtune.trainables.io.state_dicts import changed_tensors
-from thawtune.trainables.models.cutting import Shortcut
-from thawtune.trainables.models.discovery import within
+from thawtune.trainables.models.cut_points import Shortcut
+from thawtune.trainables.models.layer_discovery import is_inside
 
 
 def _hook_count(module: nn.Module) -> int:
@@ -33,7 +33,7 @@ class FrozenFront:
         layer_names = {layer.name for layer in layers}
         tensors = {name for layer in layers for name in layer.parameters}
         tensors |= {name for name in self._start if name.rpartition(".")[0] in layer_names}
-        modules = [name for name in self._modules if any(within(name, outer) for outer in skipped)]
+        modules = [name for name in self._modules if any(is_inside(name, outer) for outer in skipped)]
 
         def has_changed() -> bool:
             current = dict(self.network.named_modules())

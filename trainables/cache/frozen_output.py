@@ -11,16 +11,16 @@ from torch import nn
 
 from thawtune.spaces.layers import Cut
 from thawtune.spaces.plan import digest
+from thawtune.trainables.backend.gpu_cache import GpuCache
 from thawtune.trainables.backend.numerics import Numerics
 from thawtune.trainables.backend.transfers import prefetched
-from thawtune.trainables.cache.allowance import ROW_HEADER, fitting
-from thawtune.trainables.cache.card_cache import CardCache
-from thawtune.trainables.cache.node_cache import has_rows, shared_rows
-from thawtune.trainables.data import augmentation
-from thawtune.trainables.data.loader import Feed, ImageFeed, Inputs
+from thawtune.trainables.cache.cache_budget import ROW_HEADER, fitting
+from thawtune.trainables.data.loaders import augmentation
+from thawtune.trainables.data.loaders.loader import Feed, ImageFeed, Inputs
+from thawtune.trainables.io.node_cache import has_rows, shared_rows
 from thawtune.trainables.io.tensor_files import tensors_digest
-from thawtune.trainables.models.cutting import capture
-from thawtune.trainables.models.tracing import evaluating, example_images
+from thawtune.trainables.models.cut_points import capture
+from thawtune.trainables.models.forward_trace import evaluating, example_images
 
 _CHUNK = 32  # unless memory ran out; so that an image is always computed in the same company
 
@@ -110,7 +110,7 @@ class FrozenOutput:
             feed.reader.unreadable.setdefault(feed.reader.split.entry(sample).name, "it cannot be decoded")
 
 
-def frozen_feed(tables: Sequence[FrozenOutput], at: Column, device: str, card: CardCache | None) -> Feed:
+def frozen_feed(tables: Sequence[FrozenOutput], at: Column, device: str, gpu_cache: GpuCache | None) -> Feed:
     """From the table of the images and, where they are flipped at random, that of their mirror images."""
     plain = tables[0]
     back = np.argsort(at.order).tolist()
@@ -131,8 +131,8 @@ def frozen_feed(tables: Sequence[FrozenOutput], at: Column, device: str, card: C
     def feed(batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
         wanted = (chosen(ids, draws) for ids in batches)
         contents: Iterator[Inputs]
-        if card is not None and (held := card.table((*tables, at), parts)) is not None:
-            contents = ((ids, card.rows(held, ids + views * len(plain.rows))) for ids, views in wanted)
+        if gpu_cache is not None and (held := gpu_cache.table((*tables, at), parts)) is not None:
+            contents = ((ids, gpu_cache.rows(held, ids + views * len(plain.rows))) for ids, views in wanted)
         else:
             contents = prefetched(itertools.starmap(gathered, wanted), device)
         for ids, content in contents:

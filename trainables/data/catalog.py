@@ -7,21 +7,21 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from thawtune.spaces.errors import InputError, some, suggest
-from thawtune.spaces.framing import Fit
+from thawtune.spaces.data_version import DecodeSpec
+from thawtune.spaces.errors import InputError, first_few, suggest
 from thawtune.spaces.plan import digest
-from thawtune.spaces.reading import Decoding
+from thawtune.spaces.resize import ResizeMode
 from thawtune.spaces.sweep import Data
-from thawtune.trainables.cache.node_cache import fits_cache
-from thawtune.trainables.data.beton import BetonReader
-from thawtune.trainables.data.decoded import DecodedReader, decoded_table, undecodable
-from thawtune.trainables.data.levels import measure_decoding
-from thawtune.trainables.data.listing import Entry, Listing, composed
-from thawtune.trainables.data.pictures import View
-from thawtune.trainables.data.shapes import suited_fit
-from thawtune.trainables.data.shards import ShardReader
-from thawtune.trainables.data.split import Reader, Split
-from thawtune.trainables.data.splitting import TOO_FEW, Partition, make_splits
+from thawtune.trainables.data.decode.image import View
+from thawtune.trainables.data.loaders.aspect_ratio import suited_fit
+from thawtune.trainables.data.loaders.beton import BetonReader
+from thawtune.trainables.data.loaders.bit_depth import measure_decoding
+from thawtune.trainables.data.loaders.decoded import DecodedReader, decoded_table, undecodable
+from thawtune.trainables.data.loaders.shards import ShardReader
+from thawtune.trainables.data.loaders.split import Reader, Split
+from thawtune.trainables.data.sources.listing import Entry, Listing, normalize_unicode
+from thawtune.trainables.data.splits.partition import TOO_FEW, Partition, make_splits
+from thawtune.trainables.io.node_cache import fits_cache
 from thawtune.trainables.models.info import ModelInfo
 
 MAX_CLASSES = 50_000
@@ -36,8 +36,8 @@ class Catalog:
     splits: dict[str, Split]  # train, val and perhaps test
     skipped: dict[str, str]
     warnings: list[str]
-    decoding: Decoding
-    fit: Fit  # `data.fit`, or what `auto` has chosen
+    decoding: DecodeSpec
+    fit: ResizeMode  # `data.fit`, or what `auto` has chosen
     unscored: list[Entry] = field(default_factory=list)  # for being related to images that are trained on
     split_notes: list[str] = field(default_factory=list)  # those of the warnings that qualify a score
 
@@ -74,16 +74,16 @@ def build_catalog(listing: Listing, data: Data, seed: int, first: ModelInfo | No
     return checked_catalog(draft_catalog(listing, data, seed), listing, data, first)
 
 
-def draft_catalog(listing: Listing, data: Data, seed: int, decoding: Decoding | None = None) -> Catalog:
+def draft_catalog(listing: Listing, data: Data, seed: int, decoding: DecodeSpec | None = None) -> Catalog:
     """It still holds the images that do not decode. A run folder passes the `decoding` that it began with."""
     check_skipped(listing.skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
     index = {name: position for position, name in enumerate(_classes(listing, data))}
-    entries = sorted(listing.entries, key=lambda e: (index[e.label], e.member, composed(e.location)))
+    entries = sorted(listing.entries, key=lambda e: (index[e.label], e.member, normalize_unicode(e.location)))
     decoding = decoding or measure_decoding([e for e in entries if e.split == "train"], listing, data)
     return catalog_of_partition(make_splits(entries, listing, data, seed, decoding), listing, data, decoding)
 
 
-def catalog_of_partition(parts: Partition, listing: Listing, data: Data, decoding: Decoding) -> Catalog:
+def catalog_of_partition(parts: Partition, listing: Listing, data: Data, decoding: DecodeSpec) -> Catalog:
     """A draft, as from `draft_catalog`."""
     classes = _classes(listing, data)
     index = {name: position for position, name in enumerate(classes)}
@@ -137,7 +137,7 @@ def check_skipped(skipped: dict[str, str], total: int, most: float) -> None:
 
 
 def describe_skipped(skipped: dict[str, str]) -> str:
-    return some((f"{name} ({reason})" for name, reason in skipped.items()), 10)
+    return first_few((f"{name} ({reason})" for name, reason in skipped.items()), 10)
 
 
 def _classes(listing: Listing, data: Data) -> list[str]:
@@ -150,7 +150,7 @@ def _classes(listing: Listing, data: Data) -> list[str]:
             )
     if len(trained) < 2:
         raise InputError(
-            f"data.path: found one class only ({some(trained)}), and a classifier needs two. "
+            f"data.path: found one class only ({first_few(trained)}), and a classifier needs two. "
             "Give the folder that directly holds the class folders."
         )
     if len(trained) > MAX_CLASSES:
@@ -158,7 +158,7 @@ def _classes(listing: Listing, data: Data) -> list[str]:
     if listing.classes is None:
         return sorted(sorted(trained), key=int if all(name.isdecimal() for name in trained) else str)
     if unknown := sorted(trained - set(listing.classes)):
-        raise InputError(f"data.classes: it lacks {some(unknown)}.")
+        raise InputError(f"data.classes: it lacks {first_few(unknown)}.")
     if len(set(listing.classes)) < len(listing.classes):
         raise InputError(f"data.classes: '{Counter(listing.classes).most_common(1)[0][0]}' stands twice.")
     return listing.classes
@@ -175,5 +175,5 @@ def _concerns(catalog: Catalog) -> list[str]:
         concerns.append(f"Skipping {len(catalog.skipped):,} unreadable: {describe_skipped(catalog.skipped)}.")
     for split, effect in (("train", "cannot be learnt"), ("val", "are not scored")):
         if missing := [catalog.classes[i] for i in np.flatnonzero(catalog.counts(split) == 0)]:
-            concerns.append(f"These classes have no {split} images, so they {effect}: {some(missing)}.")
+            concerns.append(f"These classes have no {split} images, so they {effect}: {first_few(missing)}.")
     return concerns

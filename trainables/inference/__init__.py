@@ -1,1 +1,1 @@
-"""A trained model and its scores, without Ray or Composer."""
+"""Loads, runs and evaluates a trained model, without Ray or Composer."""

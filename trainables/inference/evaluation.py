@@ -8,28 +8,28 @@ import numpy as np
 import torch
 
 from thawtune.spaces.data_source import DataSource, data_source
-from thawtune.spaces.errors import InputError, some, suggest
-from thawtune.spaces.reading import Decoding, Rules
-from thawtune.spaces.section import plain_word
+from thawtune.spaces.data_version import DataVersion, DecodeSpec
+from thawtune.spaces.errors import InputError, first_few, suggest
+from thawtune.spaces.section import normalize_word
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped, draft_catalog
-from thawtune.trainables.data.listing import SPLIT_NAMES, Entry, Listing, composed
-from thawtune.trainables.data.sources import list_data
-from thawtune.trainables.data.split import images_hash
-from thawtune.trainables.data.streaming import read_once
-from thawtune.trainables.inference.calibration import wanted_precision
-from thawtune.trainables.inference.card import ModelCard, Seen
+from thawtune.trainables.data.loaders.single_pass import read_once
+from thawtune.trainables.data.loaders.split import images_hash
+from thawtune.trainables.data.sources.lister import list_data
+from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Entry, Listing, normalize_unicode
+from thawtune.trainables.inference.model_card import ModelCard, TrainingData
 from thawtune.trainables.inference.seen_images import SeenImages, short_hashes
-from thawtune.trainables.inference.statistics import figures
+from thawtune.trainables.problems.calibration import wanted_precision
+from thawtune.trainables.problems.class_report import figures
 
 Score = Callable[[np.ndarray, str], torch.Tensor]  # from pixels and a precision to logits
 
 
 def _chosen(
-    listing: Listing, source: DataSource, asked: str | None, decoding: Decoding
+    listing: Listing, source: DataSource, asked: str | None, decoding: DecodeSpec
 ) -> tuple[str, list[Entry], list[str]]:
     """The split's name, its entries, and notes on the choice."""
-    split = None if asked is None else (SPLIT_NAMES | {"all": "all"}).get(plain_word(asked), "")
+    split = None if asked is None else (SPLIT_NAMES | {"all": "all"}).get(normalize_word(asked), "")
     if split == "":
         raise InputError(f"split: give train, val, test or all; got {asked!r}.")
     parts: dict[str, list[Entry]] = defaultdict(list)
@@ -41,7 +41,7 @@ def _chosen(
         parts = {name: part.entries for name, part in splits.items()}
     split = split or next((name for name in ("val", "test") if name in parts), "all")
     if split != "all" and split not in parts:
-        raise InputError(f"split: this data has no {split} split. It has: {some(sorted(parts))}.")
+        raise InputError(f"split: this data has no {split} split. It has: {first_few(sorted(parts))}.")
     if split == "all":
         return split, listing.entries, []
     others = " and ".join(sorted(parts.keys() - {split}))
@@ -57,7 +57,9 @@ def _indexes(labels: set[str], classes: list[str]) -> dict[str, int]:
     """
 
     def loose(name: str) -> str:
-        return name.lstrip("0") if name.isdecimal() else str(plain_word(composed(name).casefold()))
+        return (
+            name.lstrip("0") if name.isdecimal() else str(normalize_word(normalize_unicode(name).casefold()))
+        )
 
     exact = {name: index for index, name in enumerate(classes)}
     near = defaultdict(list)
@@ -70,7 +72,7 @@ def _indexes(labels: set[str], classes: list[str]) -> dict[str, int]:
         are_numbers = all(map(str.isdecimal, labels)) and not any(map(str.isdecimal, classes))
         numbers = "If the labels are indexes, list their names in order under data.classes."
         hint = numbers if are_numbers else suggest(unknown[0], classes)
-        raise InputError(f"data: the model has no class called {some(map(repr, unknown))}. {hint}")
+        raise InputError(f"data: the model has no class called {first_few(map(repr, unknown))}. {hint}")
     return {label: indexes[0] for label, indexes in found.items() if indexes}
 
 
@@ -93,7 +95,9 @@ def _seen_notes(seen: SeenImages, entries: list[Entry]) -> list[str]:
     return notes
 
 
-def _guessed_notes(seen: Seen, source: DataSource, entries: list[Entry], known: str | None) -> list[str]:
+def _guessed_notes(
+    seen: TrainingData, source: DataSource, entries: list[Entry], known: str | None
+) -> list[str]:
     """For a model without a list of its images. `known` is the split of its sweep that these are, if any."""
     trained_splits = ("train", "val") if seen.refitted else ("train",)
     is_same_data = known is None and seen.path is not None and seen.path == source.data.path
@@ -110,7 +114,7 @@ def _listing(card: ModelCard, data: Data) -> Listing:
     if data.dataset is not None and card.seen is not None:
         size = card.seen.largest_size or size
     settings = {"image_size": size, "fit": card.fit.removeprefix("floor_"), "pages": card.pages}
-    return list_data(data.model_copy(update=settings), max(card.rules, Rules.V2))
+    return list_data(data.model_copy(update=settings), max(card.rules, DataVersion.V2))
 
 
 def evaluate(
@@ -158,7 +162,7 @@ def evaluate(
     foreign = sorted(strangers)
     if foreign:
         notes.append(
-            f"The model has no class called {some(map(repr, foreign))}. Those {strangers.total():,} images "
+            f"The model has no class called {first_few(map(repr, foreign))}. Those {strangers.total():,} images "
             f"count as wrong, and are left out of the loss. {suggest(foreign[0], card.classes)}"
         )
     index |= {label: len(card.classes) + place for place, label in enumerate(foreign)}

@@ -12,12 +12,12 @@ from torch.overrides import TorchFunctionMode
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.backend.numerics import autocast, has_bf16
 from thawtune.trainables.backend.transfers import to_device
-from thawtune.trainables.data.augmentation import normalised
-from thawtune.trainables.data.pictures import UnreadableError
-from thawtune.trainables.inference import predicting
-from thawtune.trainables.inference.card import ModelCard
+from thawtune.trainables.data.decode.image import UnreadableError
+from thawtune.trainables.data.loaders.augmentation import normalise
+from thawtune.trainables.inference import batch_prediction
+from thawtune.trainables.inference.batch_prediction import OnUnreadable, Picture
+from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.plain_network import logits_of, plain_network
-from thawtune.trainables.inference.predicting import OnUnreadable, Picture
 from thawtune.trainables.inference.seen_images import SeenImages
 from thawtune.trainables.io.state_dicts import StateDict
 
@@ -70,7 +70,7 @@ class ImageModel(nn.Module):
             return logits_of(self.network, self.card, images.to(memory_format=torch.channels_last))
 
     def _normalised(self, pixels: torch.Tensor) -> torch.Tensor:
-        return normalised(pixels, self.card.mean, self.card.std, self.card.bgr)
+        return normalise(pixels, self.card.mean, self.card.std, self.card.bgr)
 
     def _score(self, pixels: np.ndarray, precision: str | None = None) -> torch.Tensor:
         """Logits on the CPU, for a batch of uint8 pictures of the model's size."""
@@ -82,7 +82,7 @@ class ImageModel(nn.Module):
     def preprocess(self, picture: Picture) -> torch.Tensor:
         """An image file, a PIL image, an array or a tensor as the model's input of 3 x size x size."""
         try:
-            pixels = predicting.pixels_of(picture, self.card.view)
+            pixels = batch_prediction.pixels_of(picture, self.card.view)
         except UnreadableError as error:
             raise InputError(f"{picture}: {error}.") from None
         return self._normalised(torch.from_numpy(np.array(pixels[None])))[0]
@@ -94,7 +94,9 @@ class ImageModel(nn.Module):
         on_unreadable: OnUnreadable | None = None,
     ) -> Iterator[dict[str, Any]]:
         """As `predict`, in constant memory. `on_unreadable` gets each unreadable path and the cause."""
-        return predicting.stream(pictures, self.card, self._score, top, on_unreadable or predicting.warn)
+        return batch_prediction.stream(
+            pictures, self.card, self._score, top, on_unreadable or batch_prediction.warn
+        )
 
     def predict(self, pictures: Picture | Iterable[Picture], top: int | None = None) -> list[dict[str, Any]]:
         """`path`, `label` and `probability` for each file, image below a folder, PIL image, array or tensor.

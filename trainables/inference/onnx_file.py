@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import torch
 
 from thawtune.spaces.errors import InputError, ThawtuneError
-from thawtune.trainables.inference.card import ModelCard
 from thawtune.trainables.inference.image_model import ImageModel
-from thawtune.trainables.models.tracing import example_images
+from thawtune.trainables.inference.model_card import ModelCard
+from thawtune.trainables.models.forward_trace import example_images
 
 ONNX = "model.onnx"
 OPSET = 17
@@ -22,7 +22,7 @@ _CHECKED_BATCHES = (1, 3)
 _TOLERANCE = 1e-3  # of the largest logit, or of 1
 
 
-class Checked(NamedTuple):
+class OnnxExport(NamedTuple):
     files: dict[str, bytes]
     difference: float  # the largest, in probability
 
@@ -53,7 +53,7 @@ def preprocessing(card: ModelCard) -> dict[str, Any]:
     }
 
 
-def onnx_files(model: ImageModel) -> Checked:
+def onnx_files(model: ImageModel) -> OnnxExport:
     """`model` computes in fp32."""
     (onnx, runtime) = import_onnx()
     card = model.card
@@ -89,7 +89,9 @@ def onnx_files(model: ImageModel) -> Checked:
                     card, f"on a batch of {len(ours)}, onnxruntime gives other logits than PyTorch"
                 )
             differences.append(float((theirs.softmax(1) - ours.softmax(1)).abs().max()))
-        return Checked({file.name: file.read_bytes() for file in Path(scratch).iterdir()}, max(differences))
+        return OnnxExport(
+            {file.name: file.read_bytes() for file in Path(scratch).iterdir()}, max(differences)
+        )
 
 
 def _failure(card: ModelCard, cause: str) -> ThawtuneError:

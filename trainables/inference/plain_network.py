@@ -9,11 +9,11 @@ from torch import nn
 from thawtune.spaces.config import OPTIONAL_KEYS, Config, TrialConfig
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_factory
-from thawtune.trainables.inference.card import ModelCard
+from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.io.state_dicts import StateDict
-from thawtune.trainables.models import building, hugging_face
-from thawtune.trainables.models.classifier import folded
-from thawtune.trainables.patching import signal_handlers_kept
+from thawtune.trainables.models import builder, hugging_face
+from thawtune.trainables.models.classifier import fold_head
+from thawtune.trainables.patches import restoring_signal_handlers
 from thawtune.trainables.user_code import import_factory
 
 
@@ -22,7 +22,7 @@ def is_of_transformers(card: ModelCard) -> bool:
 
 
 def logits_of(network: nn.Module, card: ModelCard, images: torch.Tensor) -> torch.Tensor:
-    output = building.forward_of(network)(images)
+    output = builder.forward_of(network)(images)
     logits: torch.Tensor = output if isinstance(output, torch.Tensor) else output.logits
     return logits if card.divisor == 1 else logits / card.divisor
 
@@ -35,22 +35,22 @@ def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) ->
 
     config = TrialConfig(Config.from_flat(card.config, own=OPTIONAL_KEYS))
     count = len(card.classes)
-    weights = folded(weights, card.classifier)
-    with building.seeded(0), signal_handlers_kept():
+    weights = fold_head(weights, card.classifier)
+    with builder.seeded(0), restoring_signal_handlers():
         if card.architecture is not None and is_of_transformers(card):
             network = hugging_face.plain_from_config(card.architecture.config, count)
             network.config.id2label = dict(enumerate(card.classes))
             network.config.label2id = {name: index for index, name in enumerate(card.classes)}
         else:
             source = factory("model", card.model) if is_factory(card.model) else card.model
-            network = building.build(source, config, count, card.image_size, architecture=card.architecture)
-        building.set_batch_norm_epsilon(network, card.epsilon)
-        classifier: nn.Linear = building.fit_classifier(network, card.classifier, count)
+            network = builder.build(source, config, count, card.image_size, architecture=card.architecture)
+        builder.set_batch_norm_epsilon(network, card.epsilon)
+        classifier: nn.Linear = builder.fit_classifier(network, card.classifier, count)
         classifier.__class__ = nn.Linear
         if classifier.bias is None and f"{card.classifier}.bias" in weights:  # from a head that was folded in
             classifier.bias = nn.Parameter(torch.zeros(count))
         if card.algorithms is not None:
-            from thawtune.trainables.loop.extras import redo_surgery
+            from thawtune.trainables.learners.extensions import redo_surgery
 
             redo_surgery(network, factory("algorithms", card.algorithms), config)
     if missing := network.state_dict().keys() - weights.keys():

@@ -7,15 +7,15 @@ from typing import Any
 
 import jinja2
 
+from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.factories import is_factory, is_placeholder
-from thawtune.spaces.framing import PLAIN
-from thawtune.spaces.reading import Rules
-from thawtune.trainables.data import rgb, rgb_v1
-from thawtune.trainables.data.pictures import PAD_COLOUR
-from thawtune.trainables.inference.card import ModelCard
+from thawtune.spaces.resize import CENTRE_SQUARE
+from thawtune.trainables.data.decode import rgb, rgb_v1
+from thawtune.trainables.data.decode.image import PAD_COLOUR
+from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.onnx_file import preprocessing
 from thawtune.trainables.models import hub
-from thawtune.trainables.models.building import TORCHVISION, is_torchvision
+from thawtune.trainables.models.builder import TORCHVISION, is_torchvision
 from thawtune.trainables.models.licences import licence_of
 
 README = "README.md"
@@ -36,7 +36,7 @@ def _loader(card: ModelCard) -> str | None:
 
 def _decoder(card: ModelCard) -> dict[str, str]:
     """The source of the module that turned the model's images into RGB, so that its script cannot differ."""
-    is_current = card.rules >= Rules.V3
+    is_current = card.rules >= DataVersion.V3
     source = inspect.getsource(rgb if is_current else rgb_v1)
     arguments = f"levels={card.levels}, pages={card.pages}" if is_current else f"levels={card.levels}"
     return {"decoder": source.split('"""', 2)[2].strip(), "decoder_arguments": arguments}
@@ -65,7 +65,7 @@ def readme(card: ModelCard, facts: dict[str, Any]) -> bytes:
         lstrip_blocks=True,
     )
     environment.filters["code"] = _code
-    inputs = preprocessing(card) | {"is_plain": card.framing == PLAIN, "pad_colour": PAD_COLOUR}
+    inputs = preprocessing(card) | {"is_plain": card.framing == CENTRE_SQUARE, "pad_colour": PAD_COLOUR}
     name = card.model[len(TORCHVISION) :].lower() if is_torchvision(card.model) else None
     values = {"card": card, "inputs": inputs, "loader": _loader(card), "torchvision_name": name}
     values |= _decoder(card)

@@ -7,37 +7,39 @@ import numpy as np
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from thawtune.spaces.plan import Intake
+from thawtune.spaces.plan import InputSpec
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.cuda_build import best_device
 from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.data.loader import ImageFeed, Loader
+from thawtune.trainables.data.loaders.loader import ImageFeed, Loader
 from thawtune.trainables.inference.image_model import ImageModel
-from thawtune.trainables.inference.scores import METRICS, Scores
-from thawtune.trainables.models.building import is_composer_model, seeded
+from thawtune.trainables.models.builder import is_composer_model, seeded
 from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.problems.class_scores import METRICS, Scores
 
 _BATCH = 64
-_MOST_BATCHES = 200  # for BatchNorm statistics, which have long settled by then
+_MAX_BATCHES = 200  # for BatchNorm statistics, which have long settled by then
 
 
 class Validator:
-    def __init__(self, sweep: Sweep, catalog: Catalog, metric: str, intake: Intake, info: ModelInfo) -> None:
-        self._intake = intake
+    def __init__(
+        self, sweep: Sweep, catalog: Catalog, metric: str, input_spec: InputSpec, info: ModelInfo
+    ) -> None:
+        self._input_spec = input_spec
         self._sweep = sweep
         self._metric = metric.removeprefix("val_")
         self._device = best_device()
-        view = info.view(intake.image_size, intake.fit)
+        view = info.view(input_spec.image_size, input_spec.fit)
         threads = torch.get_num_threads()
         self._readers = {
-            "train": catalog.open("train", threads, view.for_training(intake.augment), intake.limit),
+            "train": catalog.open("train", threads, view.for_training(input_spec.augment), input_spec.limit),
             "val": catalog.open("val", threads, view),
         }
 
     def _loader(self, split: str, model: ImageModel) -> Loader:
         reader = self._readers[split]
         card = model.card
-        augment = self._intake.augment
+        augment = self._input_spec.augment
         feed = ImageFeed(reader, card.image_size, augment, card.mean, card.std, self._device, bgr=card.bgr)
         return Loader(reader, feed, _BATCH)
 
@@ -55,7 +57,7 @@ class Validator:
         loader = self._loader("train", model)
         loader.shuffle(self._sweep.seed, self._sweep.epochs, sampling)
         with seeded(self._sweep.seed):  # for the strong augmentation
-            for _, (images, _) in zip(range(_MOST_BATCHES), loader, strict=False):
+            for _, (images, _) in zip(range(_MAX_BATCHES), loader, strict=False):
                 if len(images) > 1:
                     model(images)
         model.eval()

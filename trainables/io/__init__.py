@@ -1,1 +1,1 @@
-"""Files, on a disk or on S3."""
+"""Reads and writes files on a disk or on S3."""

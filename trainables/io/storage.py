@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]  # a path or an s3:// address
-PATIENCE_SECONDS = 300  # how long a bucket that has answered before may be away
+RETRY_SECONDS = 300  # how long a bucket that has answered before may be away
 PARTIAL = ".partial"
 
 
@@ -55,9 +55,9 @@ def locate(location: str) -> "tuple[pyarrow.fs.FileSystem, str]":
     return _bucket(path.partition("/")[0]), path
 
 
-def patiently(action: Callable[[], T], location: str, patience: float) -> T:
+def with_retries(action: Callable[[], T], location: str, retry_seconds: float) -> T:
     """Runs `action`, again and again while a bucket is away. A missing file stays a FileNotFoundError."""
-    deadline = time.monotonic() + (patience if is_remote(location) else 0)
+    deadline = time.monotonic() + (retry_seconds if is_remote(location) else 0)
     while True:
         try:
             return action()
@@ -80,15 +80,15 @@ class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         name = os.fspath(location)
         self.location = name.rstrip("/") if is_remote(name) else os.path.abspath(os.path.expanduser(name))
-        self._patience = 0.0  # a bucket that never answered is more likely misnamed than away
+        self._retry_seconds = 0.0  # a bucket that never answered is more likely misnamed than away
 
     def __truediv__(self, name: str) -> str:
         return f"{self.location}/{name}"
 
     def _do(self, name: str, action: "Callable[[pyarrow.fs.FileSystem, str], T]") -> T:
         location = self / name if name else self.location
-        result = patiently(lambda: action(*locate(location)), location, self._patience)
-        self._patience = PATIENCE_SECONDS
+        result = with_retries(lambda: action(*locate(location)), location, self._retry_seconds)
+        self._retry_seconds = RETRY_SECONDS
         return result
 
     def read(self, name: str) -> bytes:
@@ -121,8 +121,8 @@ class Folder:
         import pyarrow
 
         with tempfile.TemporaryDirectory() as scratch:  # whole on a disk first
-            patiently(
-                lambda: _write_stream(*locate(f"{scratch}/whole"), pieces()), self / name, self._patience
+            with_retries(
+                lambda: _write_stream(*locate(f"{scratch}/whole"), pieces()), self / name, self._retry_seconds
             )
             with pyarrow.memory_map(f"{scratch}/whole") as whole:
                 self.write(name, whole.read_buffer())

@@ -1,1 +1,1 @@
-"""Networks: building them, finding their layers, freezing them and cutting them."""
+"""Builds networks, finds their layers and cuts them at block boundaries."""

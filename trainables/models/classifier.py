@@ -62,7 +62,7 @@ class Classifier(nn.Linear):
         self.detached = detached
 
 
-def folded(state: dict[str, torch.Tensor], classifier: str) -> dict[str, torch.Tensor]:
+def fold_head(state: dict[str, torch.Tensor], classifier: str) -> dict[str, torch.Tensor]:
     """The state dict with a stacked head multiplied into the classifier."""
     state = dict(state)
     if f"{classifier}.head.weight" in state:
@@ -74,7 +74,7 @@ def folded(state: dict[str, torch.Tensor], classifier: str) -> dict[str, torch.T
     return state
 
 
-def rescaled(
+def scale_outputs(
     state: dict[str, torch.Tensor], linears: Iterable[str], factor: float
 ) -> dict[str, torch.Tensor]:
     """The state dict with the output of these layers multiplied by `factor`."""

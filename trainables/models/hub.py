@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.models.info import Architecture
-from thawtune.trainables.patching import patched
+from thawtune.trainables.patches import patched
 
 T = TypeVar("T")
 _PREFIXES = ("hf-hub:", "hf_hub:")

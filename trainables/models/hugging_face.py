@@ -8,14 +8,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from thawtune.spaces.errors import InputError, some
+from thawtune.spaces.errors import InputError, first_few
+from thawtune.trainables.models.forward_trace import evaluating
 from thawtune.trainables.models.hub import cache_first, has_file
-from thawtune.trainables.models.preprocessing import of_processor
-from thawtune.trainables.models.tracing import evaluating
-from thawtune.trainables.models.weights_file import are_other_positions, is_position_embedding, resampled
-from thawtune.trainables.patching import environment
+from thawtune.trainables.models.input_format import of_processor
+from thawtune.trainables.models.weights_file import (
+    are_other_positions,
+    is_position_embedding,
+    resample_positions,
+)
+from thawtune.trainables.patches import environment
 
-_MOST_MISSING = 0.02  # of the parameters: a pooling norm may be new, a backbone may not
+_MAX_MISSING = 0.02  # of the parameters: a pooling norm may be new, a backbone may not
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 # These would name code to fetch, or belong to the old classifier.
 _DROPPED_KEYS = {
@@ -124,9 +128,9 @@ def _wanted_input(transformers: Any, place: str, repo: str, source: dict[str, An
 
 def _check_loaded(model: Any, missing: list[str], place: str) -> None:
     sizes = {name: p.numel() for name, p in model.base_model.named_parameters(model.base_model_prefix)}
-    if sum(sizes.get(name, 0) for name in missing) > _MOST_MISSING * sum(sizes.values()):
+    if sum(sizes.get(name, 0) for name in missing) > _MAX_MISSING * sum(sizes.values()):
         raise InputError(
-            f"model: the weights of {place} do not fit its config.json: {some(sorted(missing), 3)}."
+            f"model: the weights of {place} do not fit its config.json: {first_few(sorted(missing), 3)}."
         )
 
 
@@ -154,7 +158,7 @@ def for_size(model: Any, classes: int, size: int) -> Any:
     state = model.state_dict() | model.native_positions
     for name, tensor in resized.state_dict().items():
         if are_other_positions(name, state.get(name), tensor):
-            state[name] = resampled(state[name], tensor)
+            state[name] = resample_positions(state[name], tensor)
         elif getattr(state.get(name), "shape", None) != tensor.shape and _runs(model, size):
             return model  # it has more that depends on the size, and adapts that by itself
     resized.load_state_dict(state, assign=True)

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from thawtune.spaces.framing import PLAIN, Framing
+from thawtune.spaces.data_version import DEFAULT_DECODING, DecodeSpec
 from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.spaces.presets import Rates
-from thawtune.spaces.reading import DEFAULT_DECODING, Decoding
-from thawtune.trainables.data.pictures import View
+from thawtune.spaces.resize import CENTRE_SQUARE, ResizeSpec
+from thawtune.trainables.data.decode.image import View
 
 
 class Architecture(BaseModel, frozen=True):
@@ -29,7 +29,7 @@ class ModelInfo(BaseModel, frozen=True):
     digest: str  # of the starting weights
     # Where the model's sizes differ in their position embeddings alone, the other weights are stored once.
     shared_digest: str | None = None
-    framing: Framing = PLAIN
+    framing: ResizeSpec = CENTRE_SQUARE
     bgr: bool = False  # it takes blue first. `mean` and `std` are in its own order.
     epsilon: float | None = None  # of a named model's BatchNorm layers
     own_loss: bool = False  # it is a ComposerModel
@@ -46,14 +46,14 @@ class ModelInfo(BaseModel, frozen=True):
     def parameters(self) -> int:
         return sum(layer.size for layer in self.layers.layers)
 
-    def view(self, size: int, fit: str, decoding: Decoding = DEFAULT_DECODING) -> View:
+    def view(self, size: int, fit: str, decoding: DecodeSpec = DEFAULT_DECODING) -> View:
         """How it sees a picture under `data.fit`. transformers rounds a crop's corner down."""
         if fit == "pad":
             return View(size, fit, self.framing, decoding)
         if fit == "stretch":
-            return View(size, fit, Framing(1.0, self.framing.interpolation, stretch=True), decoding)
+            return View(size, fit, ResizeSpec(1.0, self.framing.interpolation, stretch=True), decoding)
         is_theirs = self.architecture is not None and self.architecture.library == "transformers"
-        framing = PLAIN if fit == "square" else self.framing
+        framing = CENTRE_SQUARE if fit == "square" else self.framing
         return View(size, "floor_crop" if is_theirs else "crop", framing, decoding)
 
     @property

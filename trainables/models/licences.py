@@ -6,7 +6,7 @@ from pathlib import Path
 from thawtune.spaces.factories import is_factory
 from thawtune.spaces.fit_space import CANDIDATES
 from thawtune.trainables.models import hub
-from thawtune.trainables.models.building import is_torchvision
+from thawtune.trainables.models.builder import is_torchvision
 
 _CARD = "README.md"
 

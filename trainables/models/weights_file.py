@@ -9,13 +9,13 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from thawtune.spaces.errors import InputError, some
+from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.layers import LayerMap
 
 _WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model")  # in the order that timm's loader has
 
 
-def resampled(positions: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+def resample_positions(positions: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     """A position embedding, for an image with another number of patches."""
     from timm.layers import resample_abs_pos_embed
 
@@ -63,8 +63,8 @@ def load_weights_file(model: nn.Module, path: str, layers: LayerMap) -> None:
     fresh = (layers.classifier, *layers.twins)
     own = {key: value for key, value in model.state_dict().items() if key.rpartition(".")[0] not in fresh}
     found: dict[str, Any] = {key: state.get(key.removeprefix("module.")) for key in own}
-    found |= {k: resampled(v, own[k]) for k, v in found.items() if are_other_positions(k, v, own[k])}
+    found |= {k: resample_positions(v, own[k]) for k, v in found.items() if are_other_positions(k, v, own[k])}
     wrong = [key for key in own if getattr(found[key], "shape", None) != own[key].shape]
     if wrong := [key for key in wrong if not key.endswith("num_batches_tracked")]:
-        raise InputError(f"weights: {path} does not fit the model. Missing or misshapen: {some(wrong)}.")
+        raise InputError(f"weights: {path} does not fit the model. Missing or misshapen: {first_few(wrong)}.")
     model.load_state_dict({key: value for key, value in found.items() if value is not None}, strict=False)

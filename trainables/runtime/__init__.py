@@ -1,1 +1,1 @@
-"""The Ray actor of a trial, its ranks, and what passes between them and the driver."""
+"""The Ray actor that runs a trial, and its ranks under DDP."""

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.io.tensor_files import PackedTree
+from thawtune.trainables.problems.class_scores import Scores
 
 
 def _packed(contents: Mapping[str, Any], copy: bool) -> dict[str, Scores | PackedTree]:

@@ -6,8 +6,8 @@ import traceback
 import torch
 
 from thawtune.spaces.errors import StorageError, ThawtuneError
-from thawtune.trainables.loop.loss import Diverged
-from thawtune.trainables.runtime.job import Failure
+from thawtune.trainables.learners.loss import Diverged
+from thawtune.trainables.messages.job import Failure
 
 # NVIDIA's libraries take memory beside PyTorch's allocator, and their errors are plain RuntimeErrors.
 _NO_MEMORY = re.compile(

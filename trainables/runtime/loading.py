@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.patching import patched
+from thawtune.trainables.patches import patched
 
 NEEDS = "THAWTUNE_PRELOAD"  # the variable from which `preload` learns them
 

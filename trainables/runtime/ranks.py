@@ -11,8 +11,8 @@ import psutil
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from thawtune.trainables.runtime.job import Assignment, Failure, Job, Report
-from thawtune.trainables.runtime.placing import on_this_node
+from thawtune.trainables.messages.job import Assignment, Failure, Job, Report
+from thawtune.trainables.runtime.placement import on_this_node
 
 # Long, because one rank may decode all the images while the others wait. A rank that dies is noticed at once.
 _TIMEOUT = datetime.timedelta(hours=6)

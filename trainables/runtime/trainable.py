@@ -6,8 +6,8 @@ from ray import tune
 
 from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
-from thawtune.trainables.runtime.job import Assignment, Failure, Job
-from thawtune.trainables.runtime.placing import on_this_node
+from thawtune.trainables.messages.job import Assignment, Failure, Job
+from thawtune.trainables.runtime.placement import on_this_node
 
 OUTCOME = "thawtune_outcome"  # in a result, for the driver alone
 

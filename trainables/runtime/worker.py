@@ -14,18 +14,18 @@ from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.errors import DamagedFileError, StorageError
 from thawtune.spaces.plan import Plan, digest
 from thawtune.trainables.backend.cuda_build import why_no_cuda
-from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree
-from thawtune.trainables.loop.probe import Probe
+from thawtune.trainables.learners.context import WorkerContext
+from thawtune.trainables.learners.probe_learner import ProbeLearner
+from thawtune.trainables.messages.job import Assignment, Failure, Job, Report
+from thawtune.trainables.problems.class_scores import Scores
 from thawtune.trainables.runtime.checkpoint_writer import CheckpointWriter
-from thawtune.trainables.runtime.context import WorkerContext
 from thawtune.trainables.runtime.failures import failure_of
-from thawtune.trainables.runtime.job import Assignment, Failure, Job, Report
 from thawtune.trainables.runtime.loading import has_factories, load_composer
 
 if TYPE_CHECKING:
-    from thawtune.trainables.loop.trial_trainer import TrialTrainer
+    from thawtune.trainables.learners.composer_learner import ComposerLearner
 
 
 def _agree(recorded: dict[str, float], found: dict[str, float]) -> bool:
@@ -34,14 +34,16 @@ def _agree(recorded: dict[str, float], found: dict[str, float]) -> bool:
 
 def new_trainer(
     context: WorkerContext, plan: Plan, microbatch: int | None = None, with_val: bool = False
-) -> "TrialTrainer":
+) -> "ComposerLearner":
     # Composer takes seconds to load, which a worker that only probes is spared.
-    from thawtune.trainables.loop.trial_trainer import TrialTrainer
+    from thawtune.trainables.learners.composer_learner import ComposerLearner
 
     config = plan.config
     name = f"thawtune-{plan.key[:8]}" + "-refit" * with_val
-    intake = context.job.sweep.intake(config)._replace(with_val=with_val)
-    return TrialTrainer(context, config.backbone, intake, TrialConfig(config), plan.stages, microbatch, name)
+    input_spec = context.job.sweep.input_spec(config)._replace(with_val=with_val)
+    return ComposerLearner(
+        context, config.backbone, input_spec, TrialConfig(config), plan.stages, microbatch, name
+    )
 
 
 class Worker:
@@ -51,11 +53,11 @@ class Worker:
         self._assignment: Assignment | None = None
         self._writer = CheckpointWriter(job.folder)
         self._files: dict[str, int] = {}
-        self._awaited: tuple[str, ...] = ()
+        self._pending_files: tuple[str, ...] = ()
         self._replaced: dict[str, tuple[str, dict[str, float]]] = {}
         self._recomputed = 0
         self._has_composer = False
-        self.training: TrialTrainer | Probe | None = None
+        self.training: ComposerLearner | ProbeLearner | None = None
 
     @property
     def context(self) -> WorkerContext:
@@ -77,7 +79,7 @@ class Worker:
     def _release(self) -> None:
         training = self.training
         self.training = None
-        if training is not None and not isinstance(training, Probe):
+        if training is not None and not isinstance(training, ProbeLearner):
             training.close()
             del training
             gc.collect()  # a Trainer is full of cycles
@@ -88,8 +90,8 @@ class Worker:
             return self.step()
         except Exception as error:
             failure = failure_of(error)
-        if failure.kind == "memory" and self._context is not None and self._context.card is not None:
-            self._context.card.give_up()
+        if failure.kind == "memory" and self._context is not None and self._context.gpu_cache is not None:
+            self._context.gpu_cache.give_up()
         return failure
 
     def step(self) -> Report:
@@ -97,7 +99,7 @@ class Worker:
         began = time.perf_counter()
         assert assignment is not None
         self._files = {}
-        self._awaited = ()
+        self._pending_files = ()
         self._replaced = {}
         self._recomputed = 0
         self.context.threads = assignment.threads or self.context.numerics.threads
@@ -117,7 +119,7 @@ class Worker:
             self._save_epoch(training, checkpoint, scores, assignment.writes_behind)
         numerics = self.context.numerics
         notes = set(training.inputs.notes)
-        if not isinstance(training, Probe):
+        if not isinstance(training, ProbeLearner):
             notes.update(training.logger_notes())
         loss, speed = training.pace if trained else (None, None)
         if self._job.allocation.gpus and numerics.device == "cpu":
@@ -126,7 +128,7 @@ class Worker:
         return Report(
             checkpoint=checkpoint,
             files=self._files,
-            awaited=self._awaited,
+            pending=self._pending_files,
             **self._plan.shown(training.epochs_done - 1),
             metrics=metrics,
             train_loss=loss,
@@ -138,17 +140,17 @@ class Worker:
             numerics=numerics.key,
             precision=numerics.precision,
             reshaped=training.reshaped,
-            findings=training.findings if isinstance(training, Probe) else None,
+            findings=training.findings if isinstance(training, ProbeLearner) else None,
             keys_read=tuple(sorted(training.keys_read)),
             notes=tuple(sorted(notes)),
             unreadable={name: why for reader in readers for name, why in reader.unreadable.items()},
         )
 
     def _run_epoch(
-        self, training: "TrialTrainer | Probe", microbatch: int | None
+        self, training: "ComposerLearner | ProbeLearner", microbatch: int | None
     ) -> tuple[Scores | None, dict[str, float]]:
         epoch = training.epochs_done
-        if not isinstance(training, Probe):
+        if not isinstance(training, ProbeLearner):
             training.limit = microbatch
             training.log({key: self._plan.shown(epoch)[key] for key in ("trainable_layers", "batch_size")})
         scores, metrics = training.run_epoch(self._plan.stages[epoch])
@@ -156,14 +158,18 @@ class Worker:
         return (None, {}) if self._assignment is not None and self._assignment.with_val else (scores, metrics)
 
     def _save_epoch(
-        self, training: "TrialTrainer | Probe", checkpoint: str, scores: Scores | None, behind: bool = False
+        self,
+        training: "ComposerLearner | ProbeLearner",
+        checkpoint: str,
+        scores: Scores | None,
+        behind: bool = False,
     ) -> None:
         parts: dict[Part, Any] = {"weights": training.scored_weights}
-        if not isinstance(training, Probe) and training.epochs_done < len(self._plan.stages):
+        if not isinstance(training, ProbeLearner) and training.epochs_done < len(self._plan.stages):
             parts["state"] = training.resumable_state()
         if scores is not None:
             parts["val"] = scores
-        if isinstance(training, Probe) and training.out_of_fold is not None:
+        if isinstance(training, ProbeLearner) and training.out_of_fold is not None:
             parts["folds"] = training.out_of_fold
         self._save(checkpoint, parts, behind)
 
@@ -171,19 +177,19 @@ class Worker:
         contents = {checkpoint_file(checkpoint, part): content for part, content in parts.items()}
         if self.context.rank == 0 and behind:
             self._writer.begin(contents)
-            self._awaited = tuple(contents)
+            self._pending_files = tuple(contents)
         elif self.context.rank == 0:
             self._files |= self._writer.write(contents)
 
-    def _new_training(self, plan: Plan, assignment: Assignment) -> "TrialTrainer | Probe":
+    def _new_training(self, plan: Plan, assignment: Assignment) -> "ComposerLearner | ProbeLearner":
         config = plan.config
         context = self.context
         if config.probe:
-            intake = self._job.sweep.intake(config)._replace(with_val=assignment.with_val)
-            return Probe(
+            input_spec = self._job.sweep.input_spec(config)._replace(with_val=assignment.with_val)
+            return ProbeLearner(
                 context,
                 config.backbone,
-                intake,
+                input_spec,
                 TrialConfig(config),
                 assignment.mirrors,
                 assignment.microbatch,
@@ -193,7 +199,7 @@ class Worker:
             self._has_composer = True
         return new_trainer(context, plan, assignment.microbatch, assignment.with_val)
 
-    def _catch_up(self, assignment: Assignment) -> "TrialTrainer | Probe":
+    def _catch_up(self, assignment: Assignment) -> "ComposerLearner | ProbeLearner":
         """Restores the latest checkpoint that is whole, and computes the epochs after it again."""
         checkpoints = assignment.checkpoints
         scores_only = assignment.purpose != "train"
@@ -219,7 +225,9 @@ class Worker:
             return self._catch_up(dataclasses.replace(assignment, checkpoints=names))
         return training
 
-    def _recompute(self, training: "TrialTrainer | Probe", assignment: Assignment, whole: set[str]) -> None:
+    def _recompute(
+        self, training: "ComposerLearner | ProbeLearner", assignment: Assignment, whole: set[str]
+    ) -> None:
         """The next epoch. It gets its old name back only if it gives the old figures."""
         name = assignment.checkpoints[epoch := training.epochs_done]
         recorded = assignment.recorded[epoch] if assignment.recorded else None

@@ -9,7 +9,7 @@ from samples import settings, write_folder
 
 import thawtune
 from thawtune.cli import main
-from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.data.sources.lister import list_data
 
 QUICK = {"model": "tiny:colours", "image_size": 32}
 ODD = "<img src=x onerror=alert(1)>"

@@ -9,7 +9,7 @@ from trials import differing
 
 import thawtune
 from thawtune.cli import main
-from thawtune.search.analysis.averaging import Averager
+from thawtune.search.export.weight_average import Averager
 from thawtune.trainables.inference.validation import Validator
 
 pytestmark = pytest.mark.usefixtures("inline")

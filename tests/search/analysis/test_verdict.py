@@ -5,9 +5,9 @@ from records import GOAL, trial_with
 from thawtune.search.analysis.baseline import baseline_of
 from thawtune.search.analysis.verdict import compare_with_recipes, read_scores, sampling_error
 from thawtune.search.store.image_list import ImageList, ListedImage
-from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.problems.class_scores import Scores
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from samples import settings, write_folder
 
 import thawtune
 from thawtune.cli import main
-from thawtune.trainables.inference.mistakes import confusions
-from thawtune.trainables.inference.scores import Scores
+from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.confusions import confusions
 
 pytestmark = pytest.mark.usefixtures("inline")
 UNTRAINED = {"lr": 1e-9}

@@ -7,17 +7,17 @@ from records import GOAL, trial_with
 from samples import settings
 
 from thawtune import api
-from thawtune.search.scheduling.costs import Costs, Means
+from thawtune.search.scheduling.cost_model import Compute, CostModel
 from thawtune.search.scheduling.fit_configs import DEEP, LAST_BLOCKS, FitConfigs
 from thawtune.search.scheduling.fit_coordinator import FitQueue
-from thawtune.search.scheduling.timetable import Timetable, refit_epochs
+from thawtune.search.scheduling.time_budget import TimeBudget, refit_epochs
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.records import ranked
 from thawtune.trainables.backend.hardware import Allocation
-from thawtune.trainables.data.split import Split
+from thawtune.trainables.data.loaders.split import Split
 from thawtune.trainables.io.storage import Folder
 
-MEANS = Means("cpu", workers=1, threads=1)
+COMPUTE = Compute("cpu", workers=1, threads=1)
 CHEAP, STRONG = "test_resnet", "test_vit"
 
 
@@ -25,7 +25,7 @@ CHEAP, STRONG = "test_resnet", "test_vit"
 def job(images):
     """With the arithmetic of real models."""
     values = {"model": [CHEAP, STRONG], "weights": "none", "resources": settings(images)["resources"]}
-    prepared = prepare(*api.resolve_fit(images, values, {"time_budget": 600}), MEANS)
+    prepared = prepare(*api.resolve_fit(images, values, {"time_budget": 600}), COMPUTE)
     for name, info in prepared.models.items():
         work = (0.15e9 if info.name == CHEAP else 0.5e9) * (int(name.rpartition("@")[2]) / 64) ** 2
         scaled = tuple(int(count * work / sum(info.multiply_adds)) for count in info.multiply_adds)
@@ -53,8 +53,8 @@ def simulate(job, score, budget, images=600, mirror_lost=0.0):
         sweep=job.sweep.model_copy(update={"search": search}),
         catalog=dataclasses.replace(job.catalog, splits=splits),
     )
-    now, trials, costs = [0.0], [], Costs(job, MEANS)
-    timetable = Timetable(job, MEANS, costs, budget, lambda: now[0])
+    now, trials, costs = [0.0], [], CostModel(job, COMPUTE)
+    timetable = TimeBudget(job, COMPUTE, costs, budget, lambda: now[0])
     queue = FitQueue(job, GOAL, timetable, [])
     while planned := queue.planned(trials):
         trial, plan = planned

@@ -6,11 +6,11 @@ import pytest
 from samples import settings
 
 from thawtune import InputError, Sweep, api
+from thawtune.search.setup.gpu_shares import allocation_for
 from thawtune.search.setup.preparation import prepare
-from thawtune.search.setup.sharing import allocation_for
 from thawtune.search.store.checkpoint_store import checkpoint_budget
 from thawtune.trainables.backend.hardware import Allocation
-from thawtune.trainables.cache.allowance import paying_cuts
+from thawtune.trainables.cache.cache_budget import paying_cuts
 from thawtune.trainables.io.storage import Folder
 
 GB = 10**9

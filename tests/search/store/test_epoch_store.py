@@ -7,7 +7,7 @@ from trials import Rig, differing, snapshot
 
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.spaces.config import DEFAULTS, Config
-from thawtune.trainables.runtime.job import Assignment
+from thawtune.trainables.messages.job import Assignment
 from thawtune.trainables.runtime.worker import Worker
 
 # A new config key needs an entry here.

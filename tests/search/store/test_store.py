@@ -12,8 +12,8 @@ from thawtune import InputError, StorageError
 from thawtune.search.store import lease
 from thawtune.search.store.checkpoint_store import CheckpointStore, Forks
 from thawtune.search.store.records import Summary, ranked
+from thawtune.search.store.results_table import results_csv
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.views.table import results_csv
 from thawtune.spaces.config import Config
 from thawtune.spaces.layers import Layer, LayerMap
 from thawtune.spaces.plan import compile_plan

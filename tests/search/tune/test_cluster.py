@@ -18,7 +18,7 @@ from trials import Rig
 
 import thawtune
 from thawtune.search.store import lease
-from thawtune.trainables.data.packing import write_pack
+from thawtune.trainables.data.pack import write_pack
 from thawtune.trainables.io.storage import Folder
 
 pytestmark = pytest.mark.slow

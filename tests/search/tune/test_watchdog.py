@@ -9,7 +9,7 @@ from samples import settings
 from tune_parts import run
 
 import thawtune
-from thawtune.search.scheduling import patience
+from thawtune.search.scheduling import timeouts
 from thawtune.search.tune import watchdog
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_ray")]
@@ -29,7 +29,7 @@ def test_an_epoch_past_its_limit_fails_its_trial_and_the_sweep_goes_on(images, t
 def test_a_trial_that_hangs_is_stopped_a_while_after_the_budget_and_can_be_resumed(
     images, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(patience, "GRACE_SECONDS", 5)
+    monkeypatch.setattr(timeouts, "GRACE_SECONDS", 5)
     values, began = hanging(images, tmp_path, "wait", time_budget=30), time.monotonic()
     (trial,) = run(values, tmp_path / "run").trials
     assert (trial.status, trial.epochs) == ("interrupted", 1) and "after the time budget" in trial.reason
@@ -52,7 +52,7 @@ def test_a_scheduler_that_resumes_nothing_is_named(images, tmp_path, monkeypatch
 
 
 def test_stop_ends_a_trial_that_hangs_and_then_the_sweep(images, tmp_path, monkeypatch):
-    monkeypatch.setattr(patience.Patience, "is_unusual", lambda self, seconds: seconds > 2)
+    monkeypatch.setattr(timeouts.StepTimeouts, "is_unusual", lambda self, seconds: seconds > 2)
 
     class Stopping(tune.Callback):
         def on_trial_result(self, iteration, trials, trial, result, **info):

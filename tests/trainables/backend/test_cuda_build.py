@@ -6,7 +6,7 @@ from samples import settings
 
 import thawtune
 from thawtune.search import driver
-from thawtune.trainables.backend.cuda_build import misfit
+from thawtune.trainables.backend.cuda_build import incompatibility
 
 CUDA_12 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
@@ -25,7 +25,7 @@ CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"
     ],
 )
 def test_which_cards_a_build_can_drive(capability, build, fix):
-    problem = misfit("card", capability, build)
+    problem = incompatibility("card", capability, build)
     assert problem is None if fix is None else fix in problem
 
 

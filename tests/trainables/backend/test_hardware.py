@@ -4,7 +4,7 @@ from unittest import mock
 import pytest
 
 from thawtune import Resources
-from thawtune.trainables.backend.hardware import Allocation, free_card_bytes
+from thawtune.trainables.backend.hardware import Allocation, free_gpu_bytes
 
 HEAD, LAPTOP, BOX = {"CPU": 0}, {"CPU": 8}, {"CPU": 12, "GPU": 4, "accelerator_type:A10G": 1}
 
@@ -46,4 +46,4 @@ def test_the_free_memory_of_the_fullest_visible_card_that_can_be_shared(monkeypa
         nvmlDeviceGetComputeMode=lambda card: mode,
         nvmlDeviceGetMemoryInfo=lambda card: types.SimpleNamespace(free=(30, 10, 20)[card]),
     ):
-        assert free_card_bytes() == free
+        assert free_gpu_bytes() == free

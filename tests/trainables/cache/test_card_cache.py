@@ -1,18 +1,18 @@
 import numpy as np
 
-from thawtune.trainables.cache import card_cache
-from thawtune.trainables.cache.card_cache import CardCache
+from thawtune.trainables.backend import gpu_cache
+from thawtune.trainables.backend.gpu_cache import GpuCache
 
 
 def test_parts_are_joined_chunk_by_chunk(monkeypatch):
-    monkeypatch.setattr(card_cache, "_CHUNK_BYTES", 7)
-    whole, cache = np.arange(120, dtype=np.uint8).reshape(20, 6), CardCache("cpu", 1000)
+    monkeypatch.setattr(gpu_cache, "_CHUNK_BYTES", 7)
+    whole, cache = np.arange(120, dtype=np.uint8).reshape(20, 6), GpuCache("cpu", 1000)
     table = cache.table("key", [whole[:11, 1:4], whole[11:, 1:4]])
     assert np.array_equal(cache.rows(table, np.arange(20)[::-1].copy()), whole[::-1, 1:4])
 
 
 def test_the_longest_unused_table_makes_room():
-    cache, part = CardCache("cpu", 100), [np.zeros((40, 1), np.uint8)]
+    cache, part = GpuCache("cpu", 100), [np.zeros((40, 1), np.uint8)]
     first, second = cache.table(1, part), cache.table(2, part)
     assert cache.table(1, part) is first
     cache.table(3, part)

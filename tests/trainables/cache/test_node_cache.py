@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from thawtune.trainables.cache.node_cache import cache_folder, shared_rows
+from thawtune.trainables.io.node_cache import cache_folder, shared_rows
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from thawtune import Data, InputError, api
-from thawtune.trainables.data.sources import list_data
+from thawtune.trainables.data.sources.lister import list_data
 
 A, B = "train/red/000.png", "val/blue/001.png"
 

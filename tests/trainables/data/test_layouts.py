@@ -16,8 +16,8 @@ from layouts import WRITERS, put
 from samples import picture
 
 from thawtune import Data, InputError
-from thawtune.spaces.reading import Rules
-from thawtune.trainables.data.sources import list_data
+from thawtune.spaces.data_version import DataVersion
+from thawtune.trainables.data.sources.lister import list_data
 
 Sample = namedtuple("Sample", "name label split content")
 NAMES = ["cat", "NA", "null", "red fox", "café", "train station", "with_mask", "a,b", "花", "7up"]
@@ -142,7 +142,7 @@ def test_photos_of_masks_are_no_masks(tmp_path):
 def test_an_older_run_folders_data_is_read_as_it_was(tmp_path):
     for kind in ("images", "masks"):
         filed(tmp_path, "fold_{half}/{label}/" + kind + "/{n}.png")
-    entries = list_data(Data(path=tmp_path), Rules.V1).entries
+    entries = list_data(Data(path=tmp_path), DataVersion.V1).entries
     assert (len(entries), {entry.label for entry in entries}) == (24, {"fold_0", "fold_1"})
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from thawtune.trainables.data import augmentation
-from thawtune.trainables.data.loader import ImageFeed, Loader, balanced_ids, batch_edges
+from thawtune.trainables.data.loaders import augmentation
+from thawtune.trainables.data.loaders.loader import ImageFeed, Loader, balanced_ids, batch_edges
 
 
 def epoch(images, augment, number, batch_size=8, rank=0, ranks=1):

@@ -15,17 +15,18 @@ from torchvision import datasets
 from trials import Rig, differing
 
 from thawtune import Data, InputError, ThawtuneError
-from thawtune.trainables.cache import node_cache
-from thawtune.trainables.data import packing, shards
+from thawtune.trainables.data import pack
+from thawtune.trainables.data.loaders import shards
+from thawtune.trainables.io import node_cache
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.runtime.job import Assignment
+from thawtune.trainables.messages.job import Assignment
 
 needs_ffcv = pytest.mark.skipif(importlib.util.find_spec("ffcv") is None, reason="needs thawtune[ffcv]")
 FORMATS = ["webdataset", pytest.param("ffcv", marks=needs_ffcv)]
 
 
 def pack(source, to, kind, **keys):
-    packing.write_pack(
+    pack.write_pack(
         catalog_of(source, **keys), Data(path=source, image_size=16, **keys), Folder(to), kind == "ffcv"
     )
     return to
@@ -88,7 +89,7 @@ def test_a_users_shards_by_pattern_with_fields_of_their_own(images, tmp_path, pa
 
 
 def test_a_streamed_epoch_sees_each_sample_once_in_a_seeded_order(images, tmp_path, monkeypatch):
-    monkeypatch.setattr("thawtune.trainables.data.shards._WINDOW", 8)
+    monkeypatch.setattr("thawtune.trainables.data.loaders.shards._WINDOW", 8)
     monkeypatch.setattr(node_cache, "KEPT_BYTES", 1000)
     write_shards(images / "train", tmp_path / "%d.tar")
     catalog = catalog_of(tmp_path / "*.tar")
@@ -193,7 +194,7 @@ def test_a_file_that_goes_bad_does_not_hang_the_writer(tmp_path):
     with open(catalog.splits["train"].entry(3).location, "wb"):
         pass
     with pytest.raises(ThawtuneError, match="FFCV's writer stopped"):
-        packing.write_pack(catalog, Data(path=source, image_size=16), Folder(tmp_path / "pack"), ffcv=True)
+        pack.write_pack(catalog, Data(path=source, image_size=16), Folder(tmp_path / "pack"), ffcv=True)
 
 
 def test_without_ffcv_the_error_gives_the_install_commands(tmp_path, monkeypatch):

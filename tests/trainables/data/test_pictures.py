@@ -6,7 +6,7 @@ from PIL import Image
 from samples import picture
 from torchvision import transforms
 
-from thawtune.trainables.data.pictures import PAD_COLOUR, UnreadableError, View, decoded, fitted
+from thawtune.trainables.data.decode.image import PAD_COLOUR, UnreadableError, View, decoded, resize_to_view
 
 
 def decode(content, side):
@@ -56,11 +56,11 @@ def test_a_huge_image_is_refused_by_its_header(side):
 def test_a_crop_is_torchvisions_resize_and_centre_crop(size):
     image = picture(0, np.random.default_rng(0), size)
     theirs = np.asarray(transforms.CenterCrop(16)(transforms.Resize(16)(image)))
-    assert np.abs(fitted(image, View(16, "crop"))[0].astype(int) - theirs).max() <= 1
+    assert np.abs(resize_to_view(image, View(16, "crop"))[0].astype(int) - theirs).max() <= 1
 
 
 def test_padding_keeps_the_whole_picture():
-    square = fitted(ORANGE.resize((40, 20)), View(16, "pad"))[0]
+    square = resize_to_view(ORANGE.resize((40, 20)), View(16, "pad"))[0]
     assert [tuple(colour) for colour in square[:, 0]] == [PAD_COLOUR] * 4 + [(204, 102, 51)] * 8 + [
         PAD_COLOUR
     ] * 4

@@ -12,9 +12,9 @@ from scenes import altered, meaningless, part_on_a_belt, save, scene
 from sklearn.datasets import load_digits
 
 from thawtune import InputError
-from thawtune.trainables.data import alignment, file_names
-from thawtune.trainables.data.leaks import find_leaks
-from thawtune.trainables.data.listing import Entry
+from thawtune.trainables.data.sources.listing import Entry
+from thawtune.trainables.data.splits import alignment, file_names
+from thawtune.trainables.data.splits.leaks import find_leaks
 
 
 def counts(catalog):

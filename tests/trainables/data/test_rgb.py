@@ -12,12 +12,12 @@ from PIL import Image
 from scenes import save, scene, write_strips
 
 from thawtune import InputError
-from thawtune.spaces.reading import Decoding
-from thawtune.trainables.data.pictures import UnreadableError, View, decoded, viewed
+from thawtune.spaces.data_version import DecodeSpec
+from thawtune.trainables.data.decode.image import UnreadableError, View, decode_to_view, decoded
 
 
 def seen(content, **decoding):
-    with decoded(content, 64, Decoding(**decoding)) as image:
+    with decoded(content, 64, DecodeSpec(**decoding)) as image:
         return np.asarray(image).astype(int)
 
 
@@ -75,7 +75,7 @@ def test_a_photo_of_over_200_megapixels_is_read_in_a_fraction_of_its_memory():
     before = psutil.Process().memory_info().rss
     with decoded(content, 224) as image:
         assert image.size == (2050, 1538) and psutil.Process().memory_info().rss - before < 100e6
-    assert (viewed(content, View(16, "crop"))[0] == 90).all()
+    assert (decode_to_view(content, View(16, "crop"))[0] == 90).all()
 
 
 @pytest.mark.parametrize(

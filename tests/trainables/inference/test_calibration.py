@@ -5,8 +5,8 @@ from scipy.special import softmax
 from torchmetrics.functional.classification import binary_calibration_error
 
 from thawtune.spaces.errors import InputError
-from thawtune.trainables.inference import calibration
-from thawtune.trainables.inference.scores import Scores
+from thawtune.trainables.problems import calibration
+from thawtune.trainables.problems.class_scores import Scores
 
 
 def drawn(images, classes, temperature):

@@ -12,7 +12,7 @@ from samples import settings, sweep_file, write_folder
 import thawtune
 from thawtune.cli import main
 from thawtune.trainables.inference import image_model
-from thawtune.trainables.inference.statistics import figures
+from thawtune.trainables.problems.class_report import figures
 
 
 def test_the_figures_are_those_worked_out_by_hand():

@@ -20,8 +20,8 @@ from samples import picture, settings, write_folder
 
 import thawtune
 from thawtune.cli import main
-from thawtune.trainables.inference import calibration
 from thawtune.trainables.models.licences import licence_of
+from thawtune.trainables.problems import calibration
 
 pytestmark = pytest.mark.usefixtures("inline")
 VIT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8, "image_size": 32}

@@ -10,7 +10,7 @@ import thawtune
 from thawtune.spaces.errors import DamagedFileError
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.io.tensor_files import read_tree, write_tree
-from thawtune.trainables.loop.optimizers import AdamW
+from thawtune.trainables.learners.optimizers import AdamW
 
 
 def step(model, optimizer, seed):

@@ -10,11 +10,11 @@ from trials import Rig, differing, snapshot
 
 from thawtune import InputError
 from thawtune.spaces.config import TrialConfig
-from thawtune.trainables.data.loader import Loader, microbatches
+from thawtune.trainables.data.loaders.loader import Loader, microbatches
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree
-from thawtune.trainables.loop.trial_trainer import epoch_seed
-from thawtune.trainables.runtime.context import WorkerContext
+from thawtune.trainables.learners.composer_learner import epoch_seed
+from thawtune.trainables.learners.context import WorkerContext
 
 STOCK = {
     "MixUp": lambda config: [algorithms.MixUp(alpha=0.4)],
@@ -33,7 +33,7 @@ def one_long_fit(rig, made):
         context.new_network(info, TrialConfig(rig.config), 16), 3, loss_fn=torch.nn.functional.cross_entropy
     )
     feeds = {
-        split: context.images(split, info, rig.job.sweep.intake(rig.config)) for split in ("train", "val")
+        split: context.images(split, info, rig.job.sweep.input_spec(rig.config)) for split in ("train", "val")
     }
     train, val = (Loader(feed.reader, feed, 8) for feed in feeds.values())
 

@@ -5,10 +5,10 @@ from composer import Callback
 from trials import Rig, differing
 
 from thawtune.spaces.plan import LrCurve
-from thawtune.trainables.inference.scores import Scores
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree
-from thawtune.trainables.loop.loss import class_weights
+from thawtune.trainables.learners.loss import class_weights
+from thawtune.trainables.problems.class_scores import Scores
 
 
 class Spy(Callback):

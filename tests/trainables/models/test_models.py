@@ -6,12 +6,12 @@ from torch import nn
 
 from thawtune import InputError, Sweep
 from thawtune.spaces.config import Config
-from thawtune.trainables.models.starting import examine
+from thawtune.trainables.models.initial_weights import inspect_model
 
 
 def examined(name="own:model", factory=None, size=32, **keys):
     sweep = Sweep(**{"data": {"path": ".", "image_size": size}, "weights": "none"} | keys)
-    return examine(sweep, Config(model=name), factory, 3)
+    return inspect_model(sweep, Config(model=name), factory, 3)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "torchvision/resnet18"])

@@ -18,8 +18,8 @@ import thawtune
 from thawtune.search.analysis.results import model_card
 from thawtune.spaces.config import TrialConfig
 from thawtune.trainables.inference.image_model import ImageModel
-from thawtune.trainables.models import building
-from thawtune.trainables.runtime.context import WorkerContext
+from thawtune.trainables.learners.context import WorkerContext
+from thawtune.trainables.models import builder
 
 SMALL = {
     "hidden_size": 16,
@@ -51,9 +51,9 @@ def entering(classifier, forward):
 def assert_same_features(rig, theirs, their_pixels, photos):
     """In a worker and in the model that is shipped."""
     context, (info,) = WorkerContext(rig.job), rig.job.models.values()
-    intake, name = rig.job.sweep.intake(rig.config), info.layers.classifier
-    network = context.new_network(info, TrialConfig(rig.config), intake.image_size).eval()
-    ((_, pixels),) = context.images("val", info, intake._replace(augment="none"))([np.array([0])], None)
+    input_spec, name = rig.job.sweep.input_spec(rig.config), info.layers.classifier
+    network = context.new_network(info, TrialConfig(rig.config), input_spec.image_size).eval()
+    ((_, pixels),) = context.images("val", info, input_spec._replace(augment="none"))([np.array([0])], None)
     card = model_card(rig.prepared.record(""), rig.config, "fp32", False, None)
     shipped = ImageModel(card, network.state_dict())
     assert torch.equal(shipped.preprocess(photos / "val/a/0.png"), pixels[0])
@@ -192,7 +192,7 @@ def test_torchvisions_vit_gets_resampled_positions_at_another_size(monkeypatch):
     state = small("", 64).state_dict()
     monkeypatch.setattr(torchvision.models, "get_model", small)
     monkeypatch.setattr(torchvision.models.ViT_B_16_Weights, "get_state_dict", lambda *a, **k: state)
-    ours = building.build("torchvision/vit_b_16", None, 2, 32, pretrained=True).encoder.pos_embedding
+    ours = builder.build("torchvision/vit_b_16", None, 2, 32, pretrained=True).encoder.pos_embedding
     assert torch.equal(ours, timm.layers.resample_abs_pos_embed(state["encoder.pos_embedding"], [2, 2]))
 
 

@@ -1,0 +1,111 @@
+"""An audit as a CSV that `data.exclude` takes, as a page of thumbnails, and in words."""
+
+import contextlib
+import importlib.resources
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+
+from thawtune.search.store.results_table import csv_text
+from thawtune.search.views.summary_text import format_table, shell_path
+from thawtune.spaces.data_version import DecodeSpec
+from thawtune.trainables.data.decode.image import UnreadableError, thumbnail_address
+from thawtune.trainables.data.loaders.beton import file_reader
+from thawtune.trainables.data.sources.listing import Entry
+from thawtune.trainables.io.storage import Folder
+
+_CSV = "audit.csv"
+_PAGE = "audit.html"
+_ON_THE_PAGE = 200
+_PRINTED = 5  # of each kind
+_COLUMNS = ("path", "exclude", "problem", "split", "label", "suggested", "probability", "label_probability")
+_OF_COPIES = ("original_path", "original_split", "original_label", "similarity")
+
+
+def unused_name() -> str:
+    """An earlier audit may hold the user's decisions."""
+    names = itertools.chain(["audit"], (f"audit-{number}" for number in itertools.count(2)))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _rows(values: dict[str, Any]) -> Iterator[list[Any]]:
+    """One for each image. Of a group of copies the original alone stays, even if it is suspect."""
+    originals = {one["original_path"] for one in values["near_duplicates"]}
+    rows = {}
+    for one in values["suspect_labels"]:
+        is_excluded = one["likely"] and one["path"] not in originals
+        rows[one["path"]] = one | {"problem": "label", "exclude": "yes" if is_excluded else "no"}
+    for one in values["near_duplicates"]:
+        rows[one["path"]] = rows.get(one["path"], {}) | one | {"problem": "duplicate", "exclude": "yes"}
+    yield (header := [*_COLUMNS, *_OF_COPIES])
+    for row in rows.values():
+        yield [f"{cell:.4f}" if isinstance(cell, float) else cell for cell in map(row.get, header)]
+
+
+def _thumbnails(reader: str, entries: list[Entry], decoding: DecodeSpec) -> dict[str, str]:
+    found = {}
+    read = file_reader(reader)
+    for entry in entries:
+        with contextlib.suppress(UnreadableError):
+            found[entry.shown] = thumbnail_address(read(entry), decoding)
+    return found
+
+
+def _headlines(values: dict[str, Any]) -> tuple[str, str]:
+    suspects = values["suspect_labels"]
+    copies = values["near_duplicates"]
+    likely = sum(one["likely"] for one in suspects)
+    across = sum(one["across_splits"] for one in copies)
+    return (
+        f"Labels: {likely:,} very suspect, and {len(suspects) - likely:,} more in doubt.",
+        f"Near-duplicates: {len(copies):,}"
+        + (f", of which {across:,} across splits, where they flatter a score." if across else "."),
+    )
+
+
+def write_audit(
+    folder: Folder, values: dict[str, Any], reader: str, entries: list[Entry], decoding: DecodeSpec
+) -> dict[str, str]:
+    suspects, copies = (values[key][:_ON_THE_PAGE] for key in ("suspect_labels", "near_duplicates"))
+    wanted = {one["path"] for one in suspects + copies} | {one["original_path"] for one in copies}
+    pictures = _thumbnails(reader, [entry for entry in entries if entry.shown in wanted], decoding)
+    places = [os.path.dirname(entry.shown) for entry in entries]
+    root = os.path.commonpath(places) if all(map(os.path.isabs, places)) else ""
+    template = (importlib.resources.files("thawtune.search.diagnostics") / "audit.html.jinja").read_text(
+        "utf-8"
+    )
+    page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template)
+    shown = {"suspects": suspects, "copies": copies, "pictures": pictures, "root": root, "csv": _CSV}
+    folder.write(_CSV, csv_text(_rows(values)).encode(errors="backslashreplace"))
+    folder.write(_PAGE, page.render(values | shown, headlines=_headlines(values)).encode(errors="replace"))
+    return {"csv": folder / _CSV, "page": folder / _PAGE}
+
+
+def audit_text(values: dict[str, Any]) -> str:
+    suspects = [
+        (f"  {one['path']}", f"{one['label']}, but looks like {one['suggested']}")
+        for one in values["suspect_labels"][:_PRINTED]
+    ]
+    copies = [f"  {one['path']} ~ {one['original_path']}" for one in values["near_duplicates"][:_PRINTED]]
+    labels, duplicates = _headlines(values)
+    lines = [
+        f"{values['images']:,} images in {values['classes']:,} classes, as {values['model']} sees them.",
+        "",
+    ]
+    lines += [
+        labels,
+        *format_table(suspects),
+        duplicates,
+        *copies,
+        *(f"Note: {note}" for note in values["notes"]),
+    ]
+    lines += [
+        "",
+        f"Look through {shell_path(values['page'])}, and settle the column `exclude` of {shell_path(values['csv'])}.",
+    ]
+    return "\n".join(
+        [*lines, f"To train without those images, add --set data.exclude={shell_path(values['csv'])}"]
+    )

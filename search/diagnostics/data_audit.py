@@ -1,0 +1,115 @@
+"""Audits a data set's labels and copies, with no sweep."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thawtune.search.diagnostics.audit_files import write_audit
+from thawtune.search.store.run_folder import new_folder
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.sweep import Data, Sweep
+from thawtune.spaces.sweep_file import with_absolute_paths
+from thawtune.trainables.audit.duplicates import find_duplicates
+from thawtune.trainables.audit.features import describe
+from thawtune.trainables.audit.suspects import find_suspects, label_losses
+from thawtune.trainables.data.catalog import MAX_CLASSES, check_skipped, describe_skipped
+from thawtune.trainables.data.loaders.bit_depth import measure_decoding
+from thawtune.trainables.data.sources.lister import list_data
+from thawtune.trainables.data.sources.listing import Entry
+from thawtune.trainables.io.storage import Folder, Location
+
+_MODEL = "facebook/dinov2-small"
+_IMAGE_SIZE = 168
+_MAX_IMAGES = 500_000  # with some 12 kB of memory each
+_KEPT_FIRST = {"test": 0, "val": 1, "train": 2}  # so that leaving out copies keeps scores comparable
+_FEW = 10  # images a class
+
+
+def _outside(to: Location, data: Data) -> Folder:
+    folder = new_folder(to)
+    for source in (data.path, data.val, data.test, data.images):
+        if isinstance(source, str) and Path(folder.location).resolve().is_relative_to(
+            os.path.realpath(source)
+        ):
+            raise InputError(f"--to: {folder.location} lies within the data. Choose a folder outside it.")
+    return folder
+
+
+def _image(entry: Entry) -> dict[str, str]:
+    return {"path": entry.shown, "split": entry.split, "label": entry.label}
+
+
+def _ranks_for_keeping(
+    entries: list[Entry], features: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """Among copies, first those with the likeliest of their labels, and among these by their split."""
+    ranks = np.array([_KEPT_FIRST[entry.split] for entry in entries])
+    labelled_groups = set(zip(groups.tolist(), labels.tolist(), strict=True))
+    if len(labelled_groups) == len(set(groups.tolist())):  # no copies disagree
+        return ranks
+    order = np.argsort(label_losses(features, labels), kind="stable")
+    best_labels = labels[order[np.unique(groups[order], return_index=True)[1]]]
+    return np.asarray(ranks + len(_KEPT_FIRST) * (labels != best_labels[groups]))
+
+
+def audit_data(data: Data, to: Location | None, model: Any, image_size: int | None) -> dict[str, Any]:
+    folder = None if to is None else _outside(to, data)
+    size = Data(path=".", image_size=_IMAGE_SIZE if image_size is None else image_size).image_size
+    sweep = Sweep(
+        data=data.model_copy(update={"image_size": size}), model=[model or _MODEL], space={}, cache=False
+    )
+    sweep = with_absolute_paths(sweep, Path.cwd())
+    listing = list_data(sweep.data)
+    total = len(listing.entries) + len(listing.skipped)
+    classes = sorted({e.label for e in listing.entries})
+    if total > _MAX_IMAGES or len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"data: an audit takes {_MAX_IMAGES:,} images in {MAX_CLASSES:,} classes. Give a part."
+        )
+    check_skipped(listing.skipped, total, data.max_skipped)
+    decoding = measure_decoding(listing.entries, listing, data)
+    described = describe(sweep, os.getcwd(), listing, decoding)
+    check_skipped(listing.skipped, total, data.max_skipped)
+    if not (entries := [listing.entries[place] for place in described.places]):
+        raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
+    labels = np.searchsorted(classes, [entry.label for entry in entries])
+    suspects = find_suspects(described.features, labels)
+    ranks = functools.partial(_ranks_for_keeping, entries, described.features, labels)
+    copies = find_duplicates(described.features, described.outlines, ranks)
+    copies.sort(key=lambda copy: entries[copy.image].split == entries[copy.original].split)
+    notes = list(listing.warnings)
+    if listing.skipped:
+        notes.append(f"Skipped {len(listing.skipped):,} unreadable: {describe_skipped(listing.skipped)}.")
+    if small := int((np.bincount(labels) < _FEW).sum()):
+        notes.append(
+            f"{small:,} of the classes have under {_FEW} images, too few to judge their labels well."
+        )
+    if len(classes) < 2:
+        notes.append("With one class, no label can be judged.")
+    values = {
+        "images": len(entries),
+        "classes": len(classes),
+        "model": sweep.model_names[0],
+        "image_size": size,
+        "suspect_labels": [
+            _image(entries[s.image])
+            | {"suggested": classes[s.suggested], "probability": s.probability}
+            | {"label_probability": s.label_probability, "likely": s.is_likely}
+            for s in suspects
+        ],
+        "near_duplicates": [
+            _image(entries[copy.image])
+            | {f"original_{key}": value for key, value in _image(entries[copy.original]).items()}
+            | {
+                "similarity": copy.similarity,
+                "across_splits": entries[copy.image].split != entries[copy.original].split,
+            }
+            for copy in copies
+        ],
+        "skipped": listing.skipped,
+        "notes": notes,
+    }
+    return values | (write_audit(folder, values, listing.reader, entries, decoding) if folder else {})

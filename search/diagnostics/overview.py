@@ -1,0 +1,133 @@
+"""What `thawtune plan` shows: the data, the layers and the stages of a sweep that has been checked."""
+
+from typing import Any
+
+from thawtune.search.scheduling.cost_model import Compute
+from thawtune.search.scheduling.rungs import Rungs
+from thawtune.search.setup.estimates import estimate
+from thawtune.search.setup.preparation import PreparedSweep, prepare
+from thawtune.search.store.results_table import value_text
+from thawtune.search.views.summary_text import format_table
+from thawtune.spaces.errors import InputError, first_few
+from thawtune.spaces.plan import Plan
+from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.units import size_text
+from thawtune.trainables.backend.hardware import CPU_PRECISION, check_fits, free_gpu_bytes, this_machine
+from thawtune.trainables.cache import cache_budget
+from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.messages.job import Job
+
+_SHOWN_CLASSES = 30
+
+
+def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
+    prepared = prepare(sweep, code_folder)
+    sweep = prepared.sweep
+    catalog = prepared.catalog
+    space = sweep.full_space
+    machine = [this_machine()]
+    job = prepared.job("", Folder("."), prepared.allocation(machine, free_gpu_bytes()))
+    try:
+        check_fits(job.allocation, machine[0])
+    except InputError as error:  # the plan may be for a cluster
+        prepared.warnings.append(str(error))
+    compute = Compute.of(sweep, machine, is_dedicated=True, given=job.allocation)
+    expected = estimate(job, prepared.grid, prepared.networks, compute)
+    plan = prepared.grid.first[0] if prepared.grid else prepared.compile(space.typical(sweep.epochs))
+    layers = prepared.models[plan.config.backbone].layers
+    units = layers.units(plan.config.unfreeze_unit)
+    sizes = {layer.name: layer.size for layer in layers.layers}
+    limit = sweep.search.trial_limit
+    return {
+        "classes": catalog.classes,
+        **{f"{name}_images": len(catalog.splits.get(name, ())) for name in ("train", "val", "test")},
+        "class_counts": {name: catalog.counts(name).tolist() for name in catalog.splits},
+        "skipped": list(catalog.skipped),
+        "warnings": prepared.warnings,
+        "model": plan.config.model,
+        "layers": list(units),
+        "parameters": [sum(sizes[name] for name in members) for members in units.values()],
+        "algorithm": sweep.search.algorithm,
+        "trials": min(limit, len(prepared.grid)) if prepared.grid else int(min(limit, space.size)),
+        "recipes": sweep.search.runs_recipes,
+        "metric": prepared.goal.metric,
+        "rungs": Rungs(sweep.search, sweep.epochs).shares(len(plan.trainable[0])),
+        "space": {key: domain.plain() for key, domain in space.tuned.items()},
+        "config": plan.config.active(sweep.epochs),
+        "estimate": {"seconds": round(expected.seconds), "text": str(expected)}
+        | {"run_folder_bytes": expected.run_folder, "cache_bytes": expected.node_cache},
+        **_stages_and_cache(prepared, job, plan),
+    }
+
+
+def _stages_and_cache(prepared: PreparedSweep, job: Job, plan: Plan) -> dict[str, Any]:
+    from thawtune.trainables.backend.numerics import Numerics
+    from thawtune.trainables.cache import frozen_output
+
+    sweep = prepared.sweep
+    catalog = prepared.catalog
+    info = prepared.models[plan.config.backbone]
+    input_spec = sweep.input_spec(plan.config)
+    backbone = plan.config.backbone
+    # This machine need not be the one with the GPU.
+    precision = Numerics.choose(CPU_PRECISION.get(sweep.precision, sweep.precision), job.allocation).precision
+    numerics = Numerics("cpu", CPU_PRECISION.get(precision, precision), 1)
+    rows = cache_budget.stored_rows(sweep, catalog, input_spec.limit)
+    network = prepared.networks[backbone]
+    budget = cache_budget.share_of_budget(sweep, prepared.models, backbone)
+    cuts = job.cuts(backbone, input_spec.limit)
+    columns = frozen_output.choose_columns(network, cuts, input_spec.image_size, numerics, budget, rows)
+    stages = []
+    for stage in plan.stages:
+        column = frozen_output.column_for(cache_budget.frozen_depth(stage, info.layers), columns)
+        shown = {"epoch": stage.epoch, "trainable": plan.trainable[stage.epoch]} | plan.shown(stage.epoch)
+        shown |= {"head": stage.head and stage.head.mode, "lr": stage.training and shown["lr"]}
+        stages.append(shown | {"starts_at": column and column.cut.block})
+    views = cache_budget.training_views(input_spec.augment, sweep.transform is not None)
+    return {
+        "stages": stages,
+        "cached": {column.cut.block: column.size * rows for column in columns},
+        "cached_splits": ["train", "val"] if views else ["val"],
+    }
+
+
+def overview_text(values: dict[str, Any]) -> str:
+    counts = values["class_counts"]
+    cached = values["cached"]
+    images = ", ".join(f"{sum(numbers):,} {split}" for split, numbers in counts.items())
+    classes = [("class", *counts), *zip(values["classes"], *counts.values(), strict=True)]
+    layers = [
+        (name, f"{size:,}", size_text(cached[name]) if name in cached else "")
+        for name, size in zip(values["layers"], values["parameters"], strict=True)
+    ]
+    stages = [
+        (
+            *(s["epoch"], s["trainable_layers"], first_few(s["trainable"], 1) or "-", s["head"] or "-"),
+            *(s["batch_size"], value_text(s["lr"] or "-"), s["starts_at"] or "the image"),
+        )
+        for s in values["stages"]
+    ]
+    rungs = ", ".join(f"{keep:.0%} go on after {rung} epochs" for rung, keep in values["rungs"].items())
+    recipes = " and 3 recipes" if values["recipes"] else ""
+    shown = " ".join(f"{k}={value_text(v)}" for k, v in values["config"].items() if k in values["space"])
+    sections = {
+        f"Data: {len(values['classes'])} classes; images: {images}; {len(values['skipped'])} skipped": [
+            *format_table(classes[: _SHOWN_CLASSES + 1]),
+            *(["..."] if len(classes) > _SHOWN_CLASSES + 1 else []),
+            *(f"Note: {warning}" for warning in values["warnings"]),
+        ],
+        f"Layers of {values['model']}; the last unfreezes first": format_table(
+            [("layer", "parameters", f"cached input ({', '.join(values['cached_splits'])})"), *layers]
+        ),
+        f"Search: {values['algorithm']}, up to {values['trials']} trials{recipes}, for {values['metric']}": [
+            *format_table(
+                [(f"{key}:", str(domain).replace("None", "null")) for key, domain in values["space"].items()]
+            ),
+            f"Pruning: {rungs or 'none'}",
+        ],
+        f"Stages of one config: {shown}".rstrip(": "): format_table(
+            [("epoch", "layers", "which", "head", "batch", "lr", "computed from"), *stages]
+        ),
+        f"On this machine, expect {values['estimate']['text']}.": [],
+    }
+    return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())

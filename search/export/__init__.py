@@ -1,0 +1,1 @@
+"""Turns a trial into a model to ship."""

@@ -1,0 +1,120 @@
+"""Shows a running sweep: a live table on a terminal, plain lines anywhere else."""
+
+import math
+import sys
+import time
+from collections.abc import Iterable
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from thawtune.search.store.records import Goal, Trial, ranked
+from thawtune.search.store.results_table import settings_text
+from thawtune.spaces.units import duration_text
+
+_SHOWN_TRIALS = 12
+_QUIET_SECONDS = 30  # piped, a line is printed at least this often while epochs finish
+
+
+def printable(text: str) -> str:
+    """Users' names may hold control characters, or bytes that are no text."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+class Progress:
+    def __init__(self, goal: Goal, epochs: int, quiet: bool, began: float | None = None) -> None:
+        self._goal = goal
+        self._epochs = epochs
+        self._quiet = quiet
+        console = Console(force_jupyter=False, highlight=False, soft_wrap=True)
+        is_terminal = sys.stdout.isatty()
+        self._live = Live(console=console, auto_refresh=False, transient=True) if is_terminal else None
+        self._open: dict[int, Trial] = {}
+        self._ended = 0
+        self._best: list[Trial] = []  # of those that have ended, if any
+        self._notes: set[str] = set()
+        self.total: int | None = 0
+        self._deadline = math.inf
+        self._printed = self._drawn = time.monotonic()
+        self._began = began or self._printed
+        self._first: tuple[float, float] | None = None  # the time, and the trials done, as training began
+
+    def begin(self, trials: Iterable[Trial], total: int | None, deadline: float) -> None:
+        """Without a `total`, it is the time that ends the sweep."""
+        self.total = total
+        self._deadline = deadline
+        for trial in trials:
+            self._count(trial)
+        if self._live is not None and not self._quiet:
+            self._live.start()
+
+    def end(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+
+    def say(self, text: str) -> None:
+        if not self._quiet:
+            print(printable(text), flush=True)  # a live table redirects this above itself
+            self._printed = time.monotonic()
+
+    def note(self, text: str) -> None:
+        """Says something once, even in a quiet sweep."""
+        if text not in self._notes:
+            self._notes.add(text)
+            print(printable(f"Note: {text}"), file=sys.stderr, flush=True)
+
+    def _count(self, trial: Trial) -> None:
+        self._open[trial.trial] = trial
+        if not trial.is_open:
+            del self._open[trial.trial]
+            self._ended = self._ended + 1
+            self._best = ranked([*self._best, trial])[:1]
+
+    def changed(self, trial: Trial) -> None:
+        self._count(trial)
+        self._first = self._first or (time.monotonic(), self._done())
+        if not trial.is_open:
+            self.say(self._line(trial) if self._live else f"{self._line(trial)}  [{self._overall()}]")
+        elif self._live is None and time.monotonic() - self._printed > _QUIET_SECONDS:
+            self.say(f"{self._line(trial)}  [{self._overall()}]")
+
+    def tick(self) -> None:
+        if self._live is None or self._quiet or time.monotonic() - self._drawn < 0.5:
+            return
+        self._drawn = time.monotonic()
+        running = [trial for trial in self._open.values() if trial.status == "running"][:_SHOWN_TRIALS]
+        lines = [Text(printable(self._line(t)), no_wrap=True, overflow="ellipsis") for t in running]
+        by_time = (self._deadline - self._began, self._drawn - self._began)
+        total, done = by_time if self.total is None else (self.total, self._done())
+        bar = ProgressBar(total, done, width=40)
+        self._live.update(Group(Text(), *lines, bar, Text(), Text(self._overall(), "bold")), refresh=True)
+
+    def _line(self, trial: Trial) -> str:
+        value = "     -" if trial.best_value is None else f"{trial.best_value:.4f}"
+        why = f"  {trial.reason}" if trial.status in ("failed", "diverged") else ""
+        where = f"{trial.epochs}/{trial.full_config.length(self._epochs)} epochs"
+        return f"trial {trial.trial:<3} {trial.status:<9} {where}  {value}  {settings_text(trial)}{why}"
+
+    def _done(self) -> float:
+        return self._ended + sum(trial.epochs for trial in self._open.values()) / self._epochs
+
+    def _overall(self) -> str:
+        parts = [f"{self._ended} trials" if self.total is None else f"{self._ended}/{self.total} trials"]
+        for best in ranked([*self._best, *self._open.values()])[:1]:
+            parts.append(f"best {self._goal.metric} {best.best_value:.4f}")
+        parts.append(f"{duration_text(time.monotonic() - self._began)} gone")
+        return ", ".join(
+            parts + ([] if (left := self.left) is None else [f"about {duration_text(left)} left"])
+        )
+
+    @property
+    def left(self) -> float | None:
+        """In seconds, if that can be told yet."""
+        now = time.monotonic()
+        done = self._done()
+        left = self._deadline - now
+        if self.total is not None and self._first is not None and done - self._first[1] >= 0.5:
+            left = min(left, (now - self._first[0]) / (done - self._first[1]) * (self.total - done))
+        return max(0.0, left) if left < math.inf else None

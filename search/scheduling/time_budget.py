@@ -1,0 +1,109 @@
+"""A fit's time: what is left for the search once the refit and the test split have theirs."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from thawtune.search.scheduling.cost_model import COLD_SECONDS, MULTIPLY_ADDS_A_SECOND, Compute, CostModel
+from thawtune.search.store.records import Trial
+from thawtune.spaces.config import Config
+from thawtune.spaces.plan import Plan
+from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.messages.job import Job
+
+_REFIT_SHARE = 0.35  # of the budget, at most, for images that the search left out
+_TEST_SHARE = 0.2
+_GRACE = 0.07  # by which an estimate may be wrong before work is given up
+
+
+def with_fit_defaults(sweep: Sweep, images: int, classes: int, compute: Compute) -> Sweep:
+    """A time budget that grows with the images, and as many validation images as it can afford."""
+    cores = compute.speed / MULTIPLY_ADDS_A_SECOND["cpu"]  # that a worker is worth
+    budget = sweep.search.time_budget or 60 * min(60, max(5, round(images / cores / 150)))
+    limit = sweep.data.val_limit or int(max(500, 2 * budget * cores, 5 * classes))
+    search = sweep.search.model_copy(update={"time_budget": budget})
+    data = sweep.data.model_copy(update={"val_limit": limit})
+    return sweep.model_copy(update={"search": search, "data": data})
+
+
+def sample_size(seconds: float, compute: Compute, classes: int) -> int:
+    """The training images that a search of this length can afford. It doubles in steps."""
+    wanted = max(seconds * compute.speed / 15e9, 20 * classes)
+    size = 500
+    while 2 * size <= wanted:
+        size *= 2
+    return size
+
+
+def refit_epochs(trial: Trial) -> int:
+    """A finished plan is run to its end, where the rate is lowest; another, to the epoch that was chosen."""
+    return trial.epochs if trial.status == "completed" else (trial.best_epoch or 0) + 1
+
+
+class TimeBudget:
+    def __init__(
+        self,
+        job: Job,
+        compute: Compute,
+        costs: CostModel,
+        end: float,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._job = job
+        self.compute = compute
+        self.costs = costs
+        self.end = end
+        self._clock = clock
+        self.budget = float(job.sweep.search.time_budget or 0)
+        size = sample_size(self.budget, compute, len(job.catalog.classes))
+        count = len(job.catalog.splits["train"])
+        self.train_limit = size if count > 1.5 * size else None
+        if (pins := job.sweep.full_space).has("train_limit"):
+            self.train_limit = pins.extremes("train_limit")[0]
+
+    @property
+    def left(self) -> float:
+        return self.end - self._clock()
+
+    @property
+    def grace(self) -> float:
+        return _GRACE * self.budget
+
+    def refit_seconds(self, plan: Plan, epochs: int | None = None) -> float:
+        return self.costs.total(plan, True, epochs) / self.compute.last_speed_up
+
+    def test_seconds(self, config: Config) -> float:
+        return self.costs.test(config.backbone) / self.compute.last_speed_up
+
+    def refit_plan(self, plan: Plan, epochs: int | None, seconds: float) -> Plan:
+        """On as many of the images that the search left out as these seconds allow."""
+        count = len(self._job.catalog.splits["train"])
+        limit = plan.config.train_limit
+        if limit is None or self._job.sweep.full_space.has("train_limit"):
+            return plan
+        while count > 1.2 * limit:
+            whole = count == len(self._job.catalog.splits["train"])
+            wider = self._job.plan(plan.config.model_copy(update={"train_limit": None if whole else count}))
+            if self.refit_seconds(wider, epochs) <= seconds:
+                return wider
+            count = int(0.7 * count)
+        return plan
+
+    def reserve(self, plan: Plan, epochs: int | None = None) -> float:
+        """What has to be left when the search ends, should this plan win."""
+        seconds = min(self.test_seconds(plan.config), _TEST_SHARE * self.budget)
+        if self._job.sweep.search.refit:
+            seconds += self.refit_seconds(self.refit_plan(plan, epochs, _REFIT_SHARE * self.budget), epochs)
+        return seconds and seconds + COLD_SECONDS
+
+    def for_searching(self, leaders: Iterable[Trial]) -> float:
+        """The seconds until the search has to end, if one of these trials wins."""
+        reserves = (
+            self.reserve(self.costs.plan_of(t), None if t.status == "running" else refit_epochs(t))
+            for t in leaders
+        )
+        return self.left - max(reserves, default=0.0)
+
+    def allows(self, plan: Plan, most: float) -> bool:
+        """Whether a new trial ends within `most` seconds, and can still be refitted if it wins."""
+        seconds = self.costs.total(plan)
+        return seconds <= most and seconds <= self.left - self.reserve(plan)

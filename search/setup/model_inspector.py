@@ -1,0 +1,149 @@
+"""Examines each model of a sweep at each of its image sizes. For a fit, it chooses which are worth it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from thawtune.search.scheduling.cost_model import Compute
+from thawtune.search.scheduling.time_budget import sample_size
+from thawtune.spaces.config import backbone_name
+from thawtune.spaces.errors import InputError, SizeError
+from thawtune.spaces.fit_space import CANDIDATES, sizes_for
+from thawtune.spaces.resize import CENTRE_SQUARE
+from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.units import latency_text
+from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.user_code import Factories
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_FIRST_PROBE_SHARE = 0.25  # of the budget, on two workers
+_SMALLER = (0.75, 0.5)  # of a model's first size, should that be too slow to ship
+
+
+@dataclass
+class ModelInspector:
+    sweep: Sweep
+    catalog: Catalog
+    factories: Factories
+    models: dict[str, ModelInfo] = field(default_factory=dict)  # by `Config.backbone`
+    networks: "dict[str, nn.Module]" = field(default_factory=dict)  # of those just examined
+    largest_size: int | None = None  # of a .beton pack's images
+    notes: list[str] = field(default_factory=list)  # on what was left out
+    model_notes: list[str] = field(default_factory=list)
+    _last: "tuple[ModelInfo, nn.Module] | None" = None
+
+    @property
+    def _names(self) -> set[str]:
+        return {info.name for info in self.models.values()}
+
+    def _examined(self, model: str, size: int | None) -> "tuple[ModelInfo, nn.Module]":
+        from thawtune.trainables.models import initial_weights
+
+        sweep = self.sweep
+        classes = len(self.catalog.classes)
+        if self._last is not None and self._last[0].name == model:
+            first, network = self._last
+            if resized := initial_weights.at_size(
+                sweep, first, network, size or sweep.data.image_size, classes
+            ):
+                return resized
+        typical = sweep.full_space.typical(sweep.epochs)
+        config = typical.model_copy(update={"model": model, "image_size": size})
+        info, network = initial_weights.inspect_model(sweep, config, self.factories.get(model), classes)
+        # FFCV resizes in its own way, and a pack's pictures are cut already.
+        if self.catalog.reader == "beton":
+            info = info.model_copy(update={"framing": CENTRE_SQUARE})
+        if getattr(network, "pretrained_cfg", None) == {} and model not in self._names:
+            self.model_notes.append(
+                f"{model} has no preprocessor_config.json, so its images get ImageNet's mean and deviation."
+            )
+        self._last = info, network
+        return self._last
+
+    def add_all(self) -> None:
+        for model in self.sweep.model_names:
+            for size in self.sweep.full_space.extremes("image_size"):
+                name = backbone_name(model, size)
+                self.models[name], self.networks[name] = self._examined(model, size)
+
+    def add_candidates(self, compute: Compute) -> None:
+        """Those that the time and the limits allow, beside the ones that it has."""
+        refusals: list[InputError] = []
+        for model in self.sweep.model_names:
+            if model in self._names or (model in CANDIDATES and not self._is_worth_fetching(model, compute)):
+                continue
+            try:
+                self._add_sizes(model)
+            except InputError as error:
+                if model not in CANDIDATES:
+                    raise
+                refusals.append(error)
+                self.notes.append(f"Skipping {model}: {str(error).removeprefix('model: ')}")
+        if not self.models and len(refusals) == len(self.notes):
+            raise refusals[0]
+        if not self.models:
+            raise InputError(f"No model is within the limits. {' '.join(self.notes)}")
+
+    def _is_worth_fetching(self, model: str, compute: Compute) -> bool:
+        sweep = self.sweep
+        candidate = CANDIDATES[model]
+        splits = self.catalog.splits
+        if candidate.parameters > (sweep.search.max_params or candidate.parameters):
+            self.notes.append(f"{model} has {candidate.parameters / 1e6:.0f}M parameters, above max_params.")
+            return False
+        budget = sweep.search.time_budget or 0
+        have = len(self._names)
+        images = min(len(splits["train"]), 1.5 * sample_size(budget, compute, len(self.catalog.classes)))
+        pixels = (sizes_for(model, sweep.full_space)[0] / candidate.sizes[0]) ** 2
+        seconds = (images + len(splits["val"])) * pixels * candidate.multiply_adds / compute.speed
+        share = 0.5 if have < 2 else min(0.5, _FIRST_PROBE_SHARE * (compute.workers / 2) ** 0.5)
+        return not have or seconds <= share * budget
+
+    def _add_sizes(self, model: str) -> None:
+        search = self.sweep.search
+        pins = self.sweep.full_space
+        sizes = sizes_for(model, pins)
+        refusals = []
+        too_slow = list[str]()
+        if self.largest_size is not None and sizes[-1] > self.largest_size:
+            sizes = sorted({min(size, self.largest_size) for size in sizes})
+            self.model_notes.append(
+                f"The data was packed for {self.largest_size} pixels, so no more are tried."
+            )
+        smaller = [] if pins.has("image_size") else [round(sizes[0] * share) for share in _SMALLER]
+        for size in [*sizes, *smaller]:
+            has_one = model in self._names
+            if (size in smaller and (has_one or not too_slow)) or (size not in smaller and too_slow):
+                continue
+            try:
+                info, network = self._examined(model, size)
+            except SizeError as error:
+                refusals.append(error)
+                continue
+            if info.parameters > (search.max_params or info.parameters):
+                self.notes.append(f"{model} has {info.parameters:,} parameters, above max_params.")
+                return
+            latency = self._latency(network, size)
+            if latency > (search.max_latency or latency):
+                too_slow.append(f"{latency_text(latency)} at {size} pixels")
+                continue
+            name = backbone_name(model, size)
+            self.models[name] = info.model_copy(update={"latency": latency})
+            self.networks[name] = network
+        if too_slow:
+            self.notes.append(f"{model} takes {' and '.join(too_slow)}, above max_latency.")
+        elif model not in self._names:
+            raise refusals[0]
+
+    def _latency(self, network: "nn.Module", size: int) -> float:
+        """As `thawtune predict` would run its export here."""
+        import copy
+
+        from thawtune.trainables.backend.cuda_build import best_device
+        from thawtune.trainables.models.forward_trace import example_images
+        from thawtune.trainables.models.latency import forward_seconds
+
+        device = best_device()
+        return forward_seconds(copy.deepcopy(network).to(device), example_images(1, size).to(device), None)

@@ -1,0 +1,160 @@
+"""Turns an image file into upright RGB pixels of the size that a sweep trains on."""
+
+import base64
+import contextlib
+import io
+import math
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from thawtune.spaces.data_version import DEFAULT_DECODING, DataVersion, DecodeSpec
+from thawtune.spaces.resize import CENTRE_SQUARE, ResizeSpec
+from thawtune.trainables.data.decode import rgb, rgb_v1
+from thawtune.trainables.data.decode.rgb import MAX_PIXELS
+
+MAX_FILE_BYTES = 500 * 10**6
+_EXTENSIONS = ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm")
+SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS)
+# Counted as images that cannot be read, so that nobody trains on half of their photos unawares.
+UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng", ".cr2", ".nef", ".arw")
+PAD_COLOUR = (124, 116, 104)  # ImageNet's mean
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_THUMBNAIL = 160
+_PANORAMA = 4  # times the shorter side
+_CROP_MARGIN = 1.25  # random crops are cut from a picture this much larger than the result
+_LARGE = 50_000_000  # pixels, from which a process holds one decoded image at a time
+_one_large_image = threading.Lock()
+
+# MAX_PIXELS is the limit, and an image past it is refused by name.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableError(Exception):
+    """Says why an image cannot be used."""
+
+
+class View(NamedTuple):
+    """The square that a reader makes of each picture."""
+
+    side: int
+    # crop, floor_crop, pad, stretch, or squash: the whole picture, from which random crops are cut later
+    fit: str
+    framing: ResizeSpec = CENTRE_SQUARE
+    decoding: DecodeSpec = DEFAULT_DECODING
+
+    def for_training(self, augment: str) -> "View":
+        """The view from which this augmentation makes pictures like those of this one."""
+        if augment != "standard":
+            return self
+        fit = self.fit if self.fit in ("pad", "stretch") else "squash"
+        return View(math.ceil(self.side * _CROP_MARGIN), fit, CENTRE_SQUARE, self.decoding)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """For hashes. Stored fingerprints of data that was read by earlier rules have fewer fields."""
+        if self.decoding.rules >= DataVersion.V3:
+            return self
+        if (self.framing, self.decoding.levels) == (CENTRE_SQUARE, None):
+            return self.side, self.fit
+        return self.side, self.fit, self.framing, self.decoding.levels
+
+
+def open_image(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
+    """Reads the header alone."""
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise UnreadableError(f"more than {max_pixels:,} pixels") from None
+    except UnidentifiedImageError:
+        raise UnreadableError("not a JPEG, PNG, WebP, BMP, GIF, TIFF or PPM image") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise UnreadableError(str(error)) from None
+    if image.width * image.height > max_pixels:
+        raise UnreadableError(f"more than {max_pixels:,} pixels")
+    return image
+
+
+@contextlib.contextmanager
+def decoded(content: bytes, side: int, decoding: DecodeSpec = DEFAULT_DECODING) -> Iterator[Image.Image]:
+    """Upright RGB, for the block to make something small of.
+
+    A large JPEG is decoded at a smaller scale, though at no less than three times `side`.
+    """
+    image = open_image(content)
+    pixels = image.width * image.height
+    image.draft(None, (3 * side, 3 * side))
+    if not image.info.get("progressive"):  # whose decoder holds the whole picture at any scale
+        pixels = image.width * image.height
+    with _one_large_image if pixels > _LARGE else contextlib.nullcontext():
+        picture = upright_rgb(image, decoding)
+        image.close()
+        yield picture
+
+
+def upright_rgb(image: Image.Image, decoding: DecodeSpec) -> Image.Image:
+    try:
+        if decoding.rules < DataVersion.V3:
+            return rgb_v1.to_rgb(image, decoding.levels)
+        return rgb.to_rgb(image, decoding.levels, decoding.pages)
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise UnreadableError(str(error)) from None
+
+
+def resize_to_view(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
+    """The pixels of the view, and the true ratio of width to height of what they show."""
+    side = view.side
+    (width, height) = image.size
+    method = Image.Resampling[view.framing.interpolation.upper()]
+    if view.fit == "squash":
+        return np.asarray(image.resize((side, side), method)), width / height
+    if view.fit == "stretch":
+        return np.asarray(image.resize((side, side), method)), 1.0
+    if view.fit == "pad":
+        inner = [max(1, round(side * length / max(image.size))) for length in image.size]
+        canvas = Image.new("RGB", (side, side), PAD_COLOUR)
+        corner = ((side - inner[0]) // 2, (side - inner[1]) // 2)
+        canvas.paste(image.resize((inner[0], inner[1]), method), corner)
+        return np.asarray(canvas), 1.0
+    short = view.framing.resized(side)
+    wide, high = (short if view.framing.stretch else int(short * n / min(image.size)) for n in image.size)
+    whole = math.floor if view.fit == "floor_crop" else round
+    left = whole((wide - side) / 2)
+    top = whole((high - side) / 2)
+    right = left + side
+    bottom = top + side
+    if (
+        view.framing != CENTRE_SQUARE and max(wide, high) <= _PANORAMA * short
+    ):  # to the bit as the libraries do it
+        return np.asarray(image.resize((wide, high), method).crop((left, top, right, bottom))), 1.0
+    # The same but for rounding, in one step that skips what is cut off.
+    box = (left * width / wide, top * height / high, right * width / wide, bottom * height / high)
+    return np.asarray(image.resize((side, side), method, box)), 1.0
+
+
+def decode_to_view(content: bytes, view: View) -> tuple[np.ndarray, float]:
+    with decoded(content, view.side, view.decoding) as image:
+        return resize_to_view(image, view)
+
+
+def shrink(image: Image.Image, side: int) -> Image.Image:
+    """The whole picture, with a shorter side of at most `side`."""
+    scale = side / min(image.size)
+    size = (round(image.width * scale), round(image.height * scale))
+    return image.resize(size, Image.Resampling.BILINEAR) if scale < 1 else image
+
+
+def thumbnail_address(content: bytes, decoding: DecodeSpec) -> str:
+    """A small JPEG of the picture, for a page to hold."""
+    with decoded(content, _THUMBNAIL, decoding) as image:
+        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    small = io.BytesIO()
+    image.info.clear()  # Pillow would copy a comment
+    image.save(small, "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(small.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""Reads the images of a split and serves them in augmented batches."""

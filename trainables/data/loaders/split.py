@@ -1,0 +1,87 @@
+"""One split of the data, and what any reader of its pixels offers."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from thawtune.spaces.plan import digest
+from thawtune.trainables.data.decode.image import View
+from thawtune.trainables.data.sources.listing import Entry
+
+
+def images_hash(entries: Iterable[Entry]) -> str:
+    """Of a set of images, in any order."""
+    return digest(sorted(entry.digest for entry in entries))
+
+
+def limited_ids(labels: np.ndarray, limit: int) -> np.ndarray:
+    """The ids of the samples that `Split.part` takes."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    counts = np.bincount(labels)
+    labels = labels[order]
+    place = np.arange(len(labels)) - (np.cumsum(counts) - counts)[labels]  # within its class
+    return np.sort(order[np.argsort(place / counts[labels], kind="stable")[:limit]])
+
+
+@dataclass(frozen=True)
+class Split:
+    """A sample's id is its position among the usable entries, which stand by class and then by name."""
+
+    entries: list[Entry]
+    usable: np.ndarray  # for each id, its position in `entries`
+    labels: np.ndarray  # for each id, its class index
+    view: View
+
+    def __len__(self) -> int:
+        return len(self.usable)
+
+    def entry(self, sample: int) -> Entry:
+        return self.entries[self.usable[sample]]
+
+    def part(self, limit: int | None) -> "Split":
+        """At most so many samples, with the classes in proportion. A larger part holds every smaller one."""
+        if limit is None or limit >= len(self):
+            return self
+        ids = limited_ids(self.labels, limit)
+        return Split([self.entry(sample) for sample in ids], np.arange(limit), self.labels[ids], self.view)
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest([self.entries[i].digest for i in self.usable], self.labels.tolist(), self.view.key)
+
+
+class Pixels(NamedTuple):
+    ids: np.ndarray
+    images: np.ndarray  # uint8: sample, row, column, colour
+    aspects: np.ndarray  # the true ratio of width to height of each
+
+
+class Reader:
+    """Only decodes. A reader may leave out a sample that it finds unreadable, noting it in `unreadable`."""
+
+    def __init__(self, split: Split, threads: int) -> None:
+        self.split = split
+        self.threads = threads
+        self.unreadable: dict[str, str] = {}
+        # Where the pictures are decoded once for each machine: their table, and each sample's row in it.
+        self.table: np.ndarray | None = None
+        self._table_rows = split.usable
+
+    def shuffle(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(ids)
+
+    def in_table(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The ids that are readable, with their rows and aspects."""
+        assert self.table is not None
+        aspects = self.table["aspect"][rows := self._table_rows[ids]]
+        return ids[aspects > 0], rows[aspects > 0], aspects[aspects > 0]
+
+    def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
+        """From the table. A reader that has none does this in its own way."""
+        assert self.table is not None
+        for ids, rows, aspects in map(self.in_table, batches):
+            yield Pixels(ids, self.table["pixels"][rows], aspects)

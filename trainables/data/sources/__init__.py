@@ -1,0 +1,1 @@
+"""Finds the images and labels in folders, tables, archives, shards and Datasets."""

@@ -1,0 +1,96 @@
+"""Finds the file that a table's cell names. Many tables leave out the folder or the extension."""
+
+import functools
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+from thawtune.spaces.errors import InputError
+from thawtune.trainables.data.sources.folders import is_image_name, walk
+from thawtune.trainables.data.sources.listing import ProgressTicker, normalize_unicode
+
+_SAMPLES = 50
+
+
+def _loose(name: str) -> str:
+    return normalize_unicode(name).casefold()
+
+
+def _by_name(paths: Iterable[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for path in filter(is_image_name, paths):
+        name = os.path.basename(path)
+        for key in (name, os.path.splitext(name)[0]):
+            found[_loose(key)].append(path)
+    return found
+
+
+class ImageFinder:
+    def __init__(self, table: str, images: str | None, cells: Sequence[str], literal: bool) -> None:
+        """`images` is `data.images`. A `literal` finder looks in no subfolder that a cell does not name."""
+        self._table = table
+        self._literal = literal
+        self._folders = dict[str, dict[str, list[str]]]()
+        place = Path(table)
+        samples = cells[:: max(1, len(cells) // _SAMPLES)]
+        beside = ("", place.stem, f"{place.stem}_images", "images", "train", "train_images")
+        roots = [images] if images else [str(place.parent / name) for name in beside]
+        hits = {root: sum(os.path.isfile(self._direct(root, cell)) for cell in samples) for root in roots}
+        self._root = max(roots, key=hits.__getitem__)
+        self._paths_hold = hits[self._root] > 0
+        if not self._paths_hold and not any(map(self._namesakes, samples)):
+            raise InputError(
+                f"{table}: '{samples[0]}' is not in {self._root}. Set data.images to the images' folder."
+            )
+
+    def _direct(self, root: str, cell: str) -> str:
+        exact = os.path.normpath(os.path.join(root, cell.replace("\\", "/")))
+        if os.path.isfile(exact):
+            return exact
+        folder, name = os.path.split(exact)
+        if folder not in self._folders:
+            self._folders[folder] = _by_name(os.listdir(folder) if os.path.isdir(folder) else ())
+        near = [os.path.join(folder, name) for name in self._folders[folder].get(_loose(name), ())]
+        return self._only(cell, near) if near else exact
+
+    def _only(self, cell: str, paths: list[str]) -> str:
+        if len(paths) > 1:
+            raise InputError(
+                f"{self._table}: '{cell}' could be {' or '.join(sorted(paths)[:3])}. "
+                "Give the whole name, or set data.images to the one folder."
+            )
+        return paths[0]
+
+    @functools.cached_property
+    def _below(self) -> dict[str, list[str]]:
+        ticker = ProgressTicker(f"Looking for the images below {self._root}")
+        paths = []
+        for path in walk(self._root) if os.path.isdir(self._root) else ():
+            paths.append(path)
+            ticker.at(len(paths))
+        return _by_name(paths)
+
+    def _namesakes(self, cell: str) -> list[str]:
+        name = cell.replace("\\", "/").rpartition("/")[2]
+        return self._below.get(_loose(name)) or self._below.get(_loose(unquote(name)), [])
+
+    def find(self, cell: str, hints: Sequence[str]) -> str:
+        """`hints` may be the names of its folders, such as its label."""
+        direct = self._direct(self._root, cell)
+        *folders, _ = _loose(cell).replace("\\", "/").split("/")
+        # Where the other rows' paths hold, a missing file is not the one of that name in another folder.
+        if self._literal or os.path.isfile(direct) or (folders and self._paths_hold):
+            return direct
+        wanted = {*folders, *map(_loose, hints)}
+
+        def likeness(path: str) -> tuple[int, int]:
+            own = _loose(path).split(os.sep)[:-1]
+            are_equal = map(str.__eq__, reversed(own), reversed(folders))
+            return sum(itertools.takewhile(bool, are_equal)), len(wanted.intersection(own))
+
+        ranks = {path: likeness(path) for path in self._namesakes(cell)}
+        best = max(ranks.values(), default=None)
+        return self._only(cell, [path for path, rank in ranks.items() if rank == best] or [direct])

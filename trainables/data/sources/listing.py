@@ -1,0 +1,123 @@
+"""What every kind of source is first turned into: a list of labelled images."""
+
+import sys
+import time
+import unicodedata
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec
+from thawtune.spaces.resize import ResizeMode
+from thawtune.trainables.data.decode.image import MAX_FILE_BYTES, UnreadableError
+from thawtune.trainables.data.sources.containers import read_zipped, unpacked_column
+from thawtune.trainables.io.storage import RETRY_SECONDS, locate, with_retries
+
+MAX_IMAGES = 5_000_000
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+class Entry(NamedTuple):
+    location: str
+    label: str
+    split: str = "train"
+    group: str = ""
+    member: str = ""  # its name, where the file at `location` holds many images
+    offset: int = 0  # in such a file: its first byte, or its row in a .beton file
+    size: int = 0
+    digest: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.location}#{self.member}" if self.member else self.location
+
+    @property
+    def shown(self) -> str:
+        """Its name for users. A Dataset's item has no file of theirs, and goes by its split and index."""
+        return self.member if self.member and self.location.endswith(".images") else self.name
+
+    @property
+    def short_name(self) -> str:
+        """The end of `shown`, which is enough to find it by."""
+        return "/".join(self.shown.rsplit("/", 3)[-3:])
+
+    def read(self) -> bytes:
+        if self.member and self.location.lower().endswith(".zip"):
+            return read_zipped(self.location, self.member)
+        if self.member and self.location.lower().endswith(".parquet"):
+            return read_range(unpacked_column(self.location, self.member), self.offset, self.size)
+        if self.member:
+            return read_range(self.location, self.offset, self.size)
+        try:
+            with open(self.location, "rb") as file:
+                if file.seek(0, 2) > MAX_FILE_BYTES:
+                    raise UnreadableError(f"larger than {MAX_FILE_BYTES:,} bytes")
+                file.seek(0)
+                return file.read()
+        except OSError as error:
+            raise UnreadableError(error.strerror) from None
+
+
+def read_range(location: str, offset: int, size: int) -> bytes:
+    def read() -> bytes:
+        fs, path = locate(location)
+        with fs.open_input_file(path) as file:
+            return bytes(file.read_at(size, offset))
+
+    return with_retries(read, location, RETRY_SECONDS)
+
+
+@dataclass
+class Listing:
+    reader: str  # decoded, shards or beton
+    entries: list[Entry] = field(default_factory=list)
+    classes: list[str] | None = None  # where the source gives their order
+    skipped: dict[str, str] = field(default_factory=dict)  # why, by name
+    warnings: list[str] = field(default_factory=list)
+    rules: DataVersion = DATA_VERSION  # by which it was read
+    has_guessed_groups: bool = False
+    has_split_column: bool = False
+    # For each id column whose values repeat: its value, by the image's name.
+    ids: dict[str, dict[str, str]] = field(default_factory=dict)
+    # What a pack knows of its images.
+    decoding: DecodeSpec | None = None
+    packed_as: tuple[int, ResizeMode] | None = None  # the size and the fit of a .beton pack's pixels
+    has_checked_splits: bool = False
+
+    @property
+    def largest_size(self) -> int | None:
+        return self.packed_as[0] if self.packed_as else None
+
+    def take(self, other: "Listing", split: str | None) -> None:
+        """Adds another's entries, in this split or else in their own."""
+        self.entries += [entry._replace(split=split or entry.split) for entry in other.entries]
+        self.classes = self.classes or other.classes
+        self.skipped |= other.skipped
+        self.warnings = list(dict.fromkeys(self.warnings + other.warnings))
+        self.has_guessed_groups |= other.has_guessed_groups
+        self.has_split_column |= other.has_split_column
+        for column, values in other.ids.items():
+            self.ids.setdefault(column, {}).update(values)
+
+
+def normalize_unicode(text: str) -> str:
+    """Macs store an accent apart from its letter."""
+    return unicodedata.normalize("NFC", text)
+
+
+class ProgressTicker:
+    """Prints how far a scan has come, once it has taken a while."""
+
+    interval = 3.0
+
+    def __init__(self, what: str, total: int | None = None) -> None:
+        self._text = f"{what}: {{:,}}" + ("" if total is None else f" of {total:,}")
+        self._due = time.monotonic() + self.interval
+
+    def at(self, done: int) -> None:
+        if time.monotonic() >= self._due:
+            print(self._text.format(done), file=sys.stderr, flush=True)
+            self._due = time.monotonic() + self.interval

@@ -1,0 +1,100 @@
+"""What the folders within class folders are: more of the class, masks, splits, or the true classes."""
+
+import os
+import re
+from collections import Counter
+
+from thawtune.spaces.errors import InputError, first_few
+from thawtune.trainables.data.sources import vocabulary
+from thawtune.trainables.data.sources.listing import Entry, normalize_unicode
+
+Placed = tuple[list[str], Entry]  # with the parts of its path, from the outermost class folder on
+
+
+def settle_nesting(
+    found: list[tuple[str, Entry]], field: str, level: int | None, warnings: list[str]
+) -> list[Entry]:
+    """`found` has each entry with the folder of its split. `level` is `data.class_level`."""
+    placed = [
+        (entry.location[len(os.path.join(folder, "")) :].split(os.sep), entry) for folder, entry in found
+    ]
+    placed = _without_masks(placed, level or 1, warnings)
+    inner = {parts[1] if len(parts) > 2 else "" for parts, _ in placed}
+    splits = vocabulary.splits_named(inner)
+    has_splits = splits.keys() == inner and "train" in splits.values() and (level or 1) == 1
+    if level is None:
+        _check_outermost(placed, field, 3 if has_splits else 2)
+        warnings += _doubts(placed, set() if has_splits else inner)
+    if has_splits and all(entry.split == "train" for _, entry in placed):
+        return [entry._replace(split=splits[parts[1]]) for parts, entry in placed]
+    if level is None:
+        return [entry for _, entry in placed]
+    for parts, entry in placed:
+        if len(parts) <= level:
+            raise InputError(f"data.class_level: {entry.location} lies in fewer than {level} folders.")
+    return [entry._replace(label=normalize_unicode(parts[level - 1])) for parts, entry in placed]
+
+
+def _without_masks(placed: list[Placed], level: int, warnings: list[str]) -> list[Placed]:
+    """A mask is named as one, or lies in a folder that is, and its class has the photo."""
+
+    def described(parts: list[str], entry: Entry) -> tuple[tuple[str, ...], bool, bool]:
+        stem, has_ending = vocabulary.photo_stem(parts[-1])
+        around = [name for name in parts[: level - 1] + parts[level:-1] if vocabulary.is_beside_photos(name)]
+        is_plainly = any(len(vocabulary.words(name)) == 1 for name in around)
+        return (entry.split, *parts[level - 1 : level], stem), has_ending or bool(around), is_plainly
+
+    marks = [described(parts, entry) for parts, entry in placed]
+    photos = {key for key, is_suspect, _ in marks if not is_suspect}
+    # Beside a folder called `images`, one called `masks` needs no matching names.
+    with_images = {
+        key[:-1]
+        for (parts, _), (key, is_suspect, _) in zip(placed, marks, strict=True)
+        if not is_suspect and any(map(vocabulary.is_filler, parts[:-1]))
+    }
+    are_masks = [
+        suspect and (key in photos or (plain and key[:-1] in with_images)) for key, suspect, plain in marks
+    ]
+    if masks := [entry.location for (_, entry), is_mask in zip(placed, are_masks, strict=True) if is_mask]:
+        warnings.append(f"Leaving out {len(masks):,} masks or copies of other images: {first_few(masks, 3)}.")
+    return [one for one, is_mask in zip(placed, are_masks, strict=True) if not is_mask]
+
+
+def _check_outermost(placed: list[Placed], field: str, first_level: int) -> None:
+    """Refuses where the outermost folders may well be no classes."""
+    placed = [(parts, entry) for parts, entry in placed if entry.split == "train"] or placed
+    outer = sorted({parts[0] for parts, _ in placed})
+    keep = "set data.class_level: 1"
+    for level in range(first_level, max((len(parts) for parts, _ in placed), default=0)):
+        pairs = Counter((parts[0], parts[level - 1]) for parts, _ in placed if len(parts) > level)
+        homes = Counter(name for _, name in pairs)
+        shared = {name for name, count in homes.items() if count > 1 and not vocabulary.is_filler(name)}
+        if len(shared) < 2 or 2 * sum(n for (_, name), n in pairs.items() if name in shared) <= len(placed):
+            continue
+        are_indexes = all(name.isdecimal() and len(name) < 3 for name in shared)
+        if vocabulary.are_numbered(shared) and not are_indexes and not vocabulary.are_numbered(outer):
+            continue  # such as years
+        raise InputError(
+            f"{field}: the folders {first_few(outer, 3)} all hold folders called {first_few(sorted(shared), 3)}. "
+            f"If the inner ones are the classes, set data.class_level: {level}; if the outer, {keep}."
+        )
+    if len(outer) > 1 and vocabulary.are_parts(outer):
+        raise InputError(
+            f"{field}: the folders {first_few(outer, 3)} look like parts of a data set, not like classes. "
+            f"Set {field} to the table that has the labels; if they are the classes, {keep}."
+        )
+
+
+def _doubts(placed: list[Placed], inner: set[str]) -> list[str]:
+    """Warnings about outermost folders that are probably the classes. `inner` has the names in those."""
+    outer = {parts[0] for parts, _ in placed}
+    keep = "To confirm that, set data.class_level: 1."
+    if odd := sorted(name for name in outer if vocabulary.is_filler(name) or name.lower() == "all"):
+        return [f"Taken for a class, whatever the name suggests: {first_few(odd)}. {keep}"]
+    kinds = {tuple(vocabulary.words(name)) for name in inner}
+    if "" in inner or len(kinds) < 2 * len(outer) or any(re.search(r"\d", name) for name in inner):
+        return []
+    return [
+        f"The classes are the folders {first_few(sorted(outer), 3)}. For those within, such as {min(inner)}, "
+        "set data.class_level: 2."
+    ]

@@ -1,0 +1,120 @@
+"""Groups the images that show one photo or one recording, going by their pixels.
+
+No fixed distance would do: two parts on a conveyor are more alike than a photo and its cropped copy. So a
+group's images must be much closer to one another than to any other, and must not be most of a class.
+"""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from thawtune.spaces.data_version import DecodeSpec
+from thawtune.spaces.plan import digest
+from thawtune.trainables.data.decode.image import View
+from thawtune.trainables.data.loaders.beton import file_reader
+from thawtune.trainables.data.loaders.decoded import picture_table
+from thawtune.trainables.data.loaders.shards import fetch_samples
+from thawtune.trainables.data.sources.listing import Entry
+from thawtune.trainables.io.node_cache import load_memo, save_memo
+
+THUMBNAIL_SIDE = 32  # as `alignment` takes them
+_FARTHEST = 0.1  # between two images that follow each other in a group
+_GAP = 4.0  # times that, to the nearest image outside it
+_NOISE = 0.012  # distances below this count as equal
+_APART = 0.1  # the least distance to any other image, for a group that might be one by chance
+_RESAVED = 0.005  # between a picture and its resized or compressed copy
+_NEARLY_ALL = 0.9  # of the pairs that were compared
+_MOST_OF_A_CLASS = 0.6
+_FEW = 10  # a larger group of mixed classes is a camera's view, not a recording of one thing
+_PURITY = 0.9
+_MAX_SHARD_BYTES = 2 * 10**9  # that the driver reads for this. It reads other images anyway.
+_METHOD = 1  # to be raised when the groups come out otherwise, since the node cache remembers them
+
+
+def can_compare(entries: Sequence[Entry], reader: str) -> bool:
+    return reader != "shards" or sum(entry.size for entry in entries) <= _MAX_SHARD_BYTES
+
+
+def similar_images(entries: Sequence[Entry], reader: str, decoding: DecodeSpec) -> list[list[int]]:
+    """Each group as indexes into `entries`."""
+    labels = [entry.label for entry in entries]
+    images = digest([entry.digest for entry in entries], decoding)
+    memo = f"likeness-{digest(images, labels, _METHOD)}"
+    if (groups := load_memo(memo)) is None:
+        from thawtune.trainables.data.splits.alignment import closest_pairs
+
+        thumbnails = _thumbnails(entries, reader, View(THUMBNAIL_SIDE, "stretch", decoding=decoding), images)
+        groups = groups_by_likeness(*closest_pairs(thumbnails), labels)
+        save_memo(memo, groups)
+    return list(groups)
+
+
+def _thumbnails(entries: Sequence[Entry], reader: str, view: View, name: str) -> np.ndarray:
+    """That of an unreadable image is black."""
+    read = file_reader(reader)
+
+    def files(start: int, stop: int) -> Callable[[int], bytes]:
+        if reader == "shards":
+            return fetch_samples({row: entries[row] for row in range(start, stop)}).__getitem__
+        return lambda row: read(entries[row])
+
+    threads = min(16, os.cpu_count() or 1)
+    return picture_table(f"thumbnails-{name}", len(entries), view, threads, files)["pixels"]
+
+
+@dataclass
+class _Cluster:
+    labels: Counter[str]
+    members: list[int]
+    widest_link: float
+    groups: list[list[int]]  # the largest ones within it
+
+
+def groups_by_likeness(pairs: np.ndarray, distances: np.ndarray, labels: Sequence[str]) -> list[list[int]]:
+    """Single-linkage clustering. Of nested clusters that qualify, the largest is the group."""
+    totals = Counter(labels)
+    near_pairs = np.count_nonzero(distances < _GAP * _FARTHEST)
+    are_all_alike = near_pairs > _NEARLY_ALL * len(distances)  # as from a fixed camera
+    clusters: dict[int, _Cluster] = {}
+
+    def cluster_of(image: int) -> _Cluster:
+        if image not in clusters:
+            clusters[image] = _Cluster(Counter([labels[image]]), [image], 0.0, [])
+        return clusters[image]
+
+    def close(cluster: _Cluster, nearest_outside: float) -> None:
+        size = len(cluster.members)
+        is_tight = size > 1 and cluster.widest_link <= _FARTHEST
+        if not is_tight or nearest_outside < _GAP * max(cluster.widest_link, _NOISE):
+            return
+        may_be_chance = size > _FEW or (are_all_alike and cluster.widest_link > _RESAVED)
+        if may_be_chance and nearest_outside < _APART:
+            return
+        if size > _FEW and max(cluster.labels.values()) < _PURITY * size:
+            return
+        if all(
+            count == 1 or count <= _MOST_OF_A_CLASS * totals[name] for name, count in cluster.labels.items()
+        ):
+            cluster.groups = [list(cluster.members)]
+
+    order = np.argsort(distances, kind="stable")
+    order = order[distances[order] < _GAP * _FARTHEST]
+    for (first, second), distance in zip(pairs[order].tolist(), distances[order].tolist(), strict=True):
+        smaller, larger = sorted(map(cluster_of, (first, second)), key=lambda cluster: len(cluster.members))
+        if smaller is larger:
+            continue
+        close(smaller, distance)
+        close(larger, distance)
+        larger.labels.update(smaller.labels)
+        larger.members += smaller.members
+        larger.groups += smaller.groups
+        larger.widest_link = distance
+        clusters.update(dict.fromkeys(smaller.members, larger))
+    remaining = [cluster for image, cluster in clusters.items() if image == cluster.members[0]]
+    for cluster in remaining:
+        close(cluster, math.inf)
+    return [group for cluster in remaining for group in cluster.groups]

@@ -1,0 +1,73 @@
+"""What an export's model.json says of its model."""
+
+from pydantic import BaseModel, Field
+
+from thawtune.spaces.config import Value
+from thawtune.spaces.data_version import DataVersion, DecodeSpec, Levels
+from thawtune.spaces.factories import is_factory
+from thawtune.spaces.resize import CENTRE_SQUARE, ResizeSpec
+from thawtune.trainables.data.decode.image import View
+from thawtune.trainables.models.builder import is_torchvision
+from thawtune.trainables.models.info import Architecture
+
+
+class TrainingData(BaseModel, frozen=True):
+    """By which `evaluate` knows the images that have shaped a model."""
+
+    path: str | None  # the sweep's data.path
+    splits: dict[str, str]  # a hash of each one's images
+    precision: str  # that they were scored in
+    refitted: bool = False
+    largest_size: int | None = None  # of the sweep, for which a Dataset's images were shrunk before hashing
+
+
+class ModelCard(BaseModel, frozen=True):
+    """All that it takes, beside the weights, to build the model and feed it."""
+
+    model: str
+    classes: list[str]
+    image_size: int
+    fit: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    precision: str  # that it computes in
+    own_convolutions: bool = Field(default=True, exclude=True)  # not stored, as an export computes in fp32
+    classifier: str
+    config: dict[str, Value]
+    code_folder: str | None = None
+    algorithms: str | None = None  # the factory whose algorithms changed the architecture, if any did
+    architecture: Architecture | None = None  # of a model from the hub or a folder
+    framing: ResizeSpec = CENTRE_SQUARE
+    bgr: bool = False
+    levels: Levels | None = None
+    pages: tuple[int, ...] | None = None
+    rules: DataVersion = DataVersion.V2  # of its decoding. Exports before version 4 do not name them.
+    epsilon: float | None = None  # of its BatchNorm layers
+    temperature: float = 1.0  # by which the trained logits are divided
+    seen: TrainingData | None = None
+
+    @property
+    def needs_code(self) -> bool:
+        return bool(self.factories)
+
+    @property
+    def factories(self) -> dict[str, str]:
+        """The names of those that it needs, by their sweep key."""
+        named = {"model": self.model if is_factory(self.model) else None, "algorithms": self.algorithms}
+        return {key: name for key, name in named.items() if name is not None}
+
+    @property
+    def divisor(self) -> float:
+        """Of the network's output. Elsewhere the temperature is in the classifier, which runs last."""
+        return self.temperature if self.needs_code else 1.0
+
+    @property
+    def library(self) -> str | None:
+        """The one that can load the model by itself, if any."""
+        if self.needs_code or is_torchvision(self.model):
+            return None
+        return self.architecture.library if self.architecture else "timm"
+
+    @property
+    def view(self) -> View:
+        return View(self.image_size, self.fit, self.framing, DecodeSpec(self.levels, self.pages, self.rules))

@@ -1,0 +1,150 @@
+"""Decides, stage by stage, whether a trial reads images or the cached output of its frozen front."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import nn
+
+from thawtune.spaces.config import TrialConfig
+from thawtune.spaces.plan import InputSpec, Stage
+from thawtune.trainables.cache.cache_budget import frozen_depth, share_of_budget, stored_rows, training_views
+from thawtune.trainables.cache.front_guard import FrozenFront, GuardedShortcut
+from thawtune.trainables.cache.frozen_output import Column, choose_columns, column_for, frozen_feed
+from thawtune.trainables.data.loaders.concat import JoinedReader, joined_feed
+from thawtune.trainables.data.loaders.loader import Feed, ImageFeed, Loader
+from thawtune.trainables.io.state_dicts import changed_tensors
+from thawtune.trainables.learners.context import WorkerContext
+from thawtune.trainables.models.cut_points import Shortcut
+from thawtune.trainables.models.forward_trace import example_images, trace
+
+# A refit has no validation score. It still evaluates, on a few images, since that is where a divergence
+# shows and where an algorithm such as EMA puts its weights in place.
+_FEW = 8
+
+
+class TrialInputs:
+    def __init__(
+        self,
+        context: WorkerContext,
+        backbone: str,
+        input_spec: InputSpec,
+        config: TrialConfig,
+        network: nn.Module,
+        transform: Callable[..., Any] | None = None,
+        cache_breakers: Sequence[str] = (),
+        has_callbacks: bool = False,
+    ) -> None:
+        """`network` still has its starting weights. `cache_breakers` may change it or its inputs."""
+        job = context.job
+        numerics = context.numerics
+        self._context = context
+        self._backbone = backbone
+        self._info = job.models[backbone]
+        self._input_spec = input_spec
+        self._config = config
+        self._network = network
+        self._transform = transform
+        self.notes: set[str] = set()
+        self.microbatch: int | None = None  # the limit after running out of memory
+        self._front = None
+        if has_callbacks:
+            self._front = FrozenFront(network, self._info.layers, context.start_on_device(self._info))
+        self._obstacle = self._find_obstacle(cache_breakers)
+        key = (backbone, input_spec.limit)
+        if not self._obstacle and (self._info.name in context.factories or key not in context.columns):
+            budget = share_of_budget(job.sweep, job.models, backbone)
+            rows = stored_rows(job.sweep, job.catalog, input_spec.limit)
+            cuts = job.cuts(backbone, input_spec.limit)
+            context.columns[key] = choose_columns(
+                network, cuts, input_spec.image_size, numerics, budget, rows
+            )
+        self._columns = [] if self._obstacle else context.columns[key]
+        if self._columns:
+            self._example = example_images(1, input_spec.image_size).to(numerics.device)
+            with numerics.autocast():
+                self._trace = trace(network, lambda: network(self._example))
+        elif self._obstacle is None:
+            self._obstacle = "no block's output fits budgets.frozen_output"
+
+    def _find_obstacle(self, cache_breakers: Sequence[str]) -> str | None:
+        info = self._info
+        if cache_breakers:
+            return f"{cache_breakers[0]} may change the inputs or the model"
+        if info.own_loss:
+            return f"{info.name} is a ComposerModel, whose loss may look at the inputs"
+        if not info.cuts:
+            return f"{info.name} cannot be cut at a block boundary"
+        if info.name in self._context.factories:
+            changed = changed_tensors(self._network.state_dict(), self._context.start(info))
+            if any(name.rpartition(".")[0] != info.layers.classifier for name in changed):
+                return f"the starting weights of {info.name} depend on the config"
+        return None
+
+    def images(self, split: str) -> list[ImageFeed]:
+        """The parts of what this trial takes for the split."""
+        input_spec = self._input_spec
+        context = self._context
+        if split != "train":
+            limit = _FEW * context.ranks if split == "val" and input_spec.with_val else None
+            return [
+                context.images(
+                    split, self._info, InputSpec(input_spec.image_size, input_spec.fit, "none", limit)
+                )
+            ]
+        parts = {"train": input_spec} | (
+            {"val": input_spec._replace(limit=None)} if input_spec.with_val else {}
+        )
+        return [context.images(name, self._info, part, self._transform) for name, part in parts.items()]
+
+    def loader(self, split: str, batch_size: int = 1, shared: bool = True) -> Loader:
+        """`shared` says whether the ranks divide the images among them."""
+        feeds = self.images(split)
+        context = self._context
+        reader = feeds[0].reader if len(feeds) == 1 else JoinedReader(feeds[0].reader, feeds[1].reader)
+        ranks = (context.rank, context.ranks) if shared else ()
+        return Loader(reader, self._feed(feeds, None, 0), batch_size, *ranks)
+
+    def _feed(self, images: list[ImageFeed], column: Column | None, views: int) -> Feed:
+        def cached(feed: ImageFeed, at: Column) -> Feed:
+            table = self._context.frozen_output
+            settings = (self._backbone, self._config, self._columns)
+            tables = [table(feed, *settings, bool(view), self.microbatch) for view in range(views)]
+            return frozen_feed(tables, at, feed.device, feed.gpu_cache)
+
+        feeds = [feed if column is None else cached(feed, column) for feed in images]
+        return feeds[0] if len(feeds) == 1 else joined_feed(feeds[0], feeds[1], len(images[0].reader.split))
+
+    def serve(self, loader: Loader, split: str, stage: Stage) -> Shortcut | GuardedShortcut | None:
+        """Points the loader at the deepest cut that the stage allows, and returns the way on from there."""
+        column = column_for(frozen_depth(stage, self._info.layers), self._columns)
+        if column is None:
+            self._explain(stage)
+        views = (
+            training_views(self._input_spec.augment, self._transform is not None) if split == "train" else 1
+        )
+        column = column if views else None
+        loader.feed = self._feed(self.images(split), column, views)
+        if column is None:
+            return None
+        shortcut = Shortcut(self._network, column.cut, self._example, self._trace)
+        if self._front is None:
+            return shortcut
+        images = self._feed(self.images(split), None, 0)
+        note = "Trials run without cached frozen output where a callback has changed the frozen layers."
+        return GuardedShortcut(
+            shortcut, self._front, column.cut, loader, images, lambda: self.notes.add(note)
+        )
+
+    def _explain(self, stage: Stage) -> None:
+        layers = self._info.layers.layers
+        trainable = dict(stage.training.layers if stage.training else ())
+        frozen = [layer for layer in layers if layer.name not in trainable and layer.block != layers[0].block]
+        if not frozen or not self._context.job.sweep.cache:
+            return
+        reason = self._obstacle
+        if reason is None and stage.training is not None and stage.training.update_frozen_bn:
+            reason = "frozen_bn: update changes the frozen layers"
+        elif reason is None and layers.index(frozen[-1]) > frozen_depth(stage, self._info.layers):
+            reason = "a layer in front of the frozen ones trains"
+        if reason is not None:
+            self.notes.add(f"Trials run without cached frozen output where {reason}.")

@@ -1,0 +1,182 @@
+"""The network that every trial starts from: examined once on the driver, rebuilt wherever it is needed."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from thawtune.spaces.config import Config, TrialConfig
+from thawtune.spaces.errors import InputError, SizeError
+from thawtune.spaces.fit_space import tuning_depths
+from thawtune.spaces.layers import Cut, LayerMap
+from thawtune.spaces.presets import Rates
+from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.io.state_dicts import StateDict
+from thawtune.trainables.io.tensor_files import tensors_digest
+from thawtune.trainables.models import builder, hugging_face
+from thawtune.trainables.models.cut_points import capture, find_cuts
+from thawtune.trainables.models.forward_trace import Trace, evaluating, example_images, trace
+from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.models.input_format import wanted_input
+from thawtune.trainables.models.latency import multiply_adds, suited_rates
+from thawtune.trainables.models.layer_discovery import discover_layers, regroup_layers
+from thawtune.trainables.models.weights_file import load_weights_file
+from thawtune.trainables.patches import patched
+
+Factory = Callable[..., Any] | None  # None for a model that has a name
+_CHECKED_SIZE = 96
+
+
+def _traced(model: nn.Module, name: str, images: torch.Tensor, is_named: bool) -> Trace:
+    try:
+        return trace(model, lambda: builder.forward_of(model)(images))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        if not is_named:
+            raise
+        raise SizeError(f"image_size: {name} does not run on {images.shape[-1]} pixels: {error}") from None
+
+
+def _costs(model: nn.Module, layers: LayerMap, cuts: Sequence[Cut], images: torch.Tensor, seen: Trace) -> Any:
+    with evaluating(model):
+        values = tuple(value.numel() for value in capture(model, images[:1], cuts)) if cuts else ()
+    parents = {id(call.parent) for call in seen.calls}
+    outputs = sum(c.output.numel() for c in seen.calls if c.output is not None and id(c) not in parents)
+    work = multiply_adds(model, layers, seen, len(images))
+    return {"multiply_adds": work, "cut_values": values, "outputs": outputs // len(images)}
+
+
+def _smaller(model: nn.Module, name: str, images: torch.Tensor) -> torch.Tensor:
+    """To check the cuts with, each of which takes a pass. They are the same at every size."""
+    with contextlib.suppress(SizeError):
+        if images.shape[-1] > _CHECKED_SIZE:
+            _traced(model, name, small := example_images(len(images), _CHECKED_SIZE), is_named=True)
+            return small
+    return images
+
+
+def at_size(
+    sweep: Sweep, info: ModelInfo, model: nn.Module, size: int, classes: int
+) -> tuple[ModelInfo, nn.Module] | None:
+    """A model that has been examined, for another image size. None if it has to be examined anew."""
+    changes: dict[str, Any] = {}
+    with contextlib.suppress(SizeError, RuntimeError, ValueError):
+        if not info.any_size:
+            if info.shared_digest is None or sweep.weights not in ("pretrained", "none"):
+                return None
+            model = hugging_face.for_size(model, classes, size)
+            changes = _with_new_positions(info, model)
+        seen = _traced(model, info.name, images := example_images(1, size), is_named=True)
+        return info.model_copy(update=changes | _costs(model, info.layers, info.cuts, images, seen)), model
+    return None
+
+
+def _with_new_positions(info: ModelInfo, model: nn.Module) -> dict[str, Any]:
+    """The fields of `info` that change with the position embeddings."""
+    sizes = {name: parameter.numel() for name, parameter in model.named_parameters()}
+    layers = tuple(
+        dataclasses.replace(layer, size=sum(sizes[name] for name in layer.parameters))
+        for layer in info.layers.layers
+    )
+    return {
+        "layers": dataclasses.replace(info.layers, layers=layers),
+        "digest": tensors_digest(model.state_dict()),
+        "architecture": builder.architecture_of(info.name, model),
+    }
+
+
+def _shared_weights(model: nn.Module) -> StateDict:
+    """Those that are the same at every image size, of a model whose position embeddings are not."""
+    positions = getattr(model, "native_positions", {})
+    return {name: tensor for name, tensor in model.state_dict().items() if name not in positions}
+
+
+def starting_files(info: ModelInfo, model: nn.Module) -> dict[str, StateDict]:
+    """What a run folder stores of the starting weights, by file."""
+    if info.shared_weights_file is None:
+        return {info.weights_file: dict(model.state_dict())}
+    positions = hugging_face.position_embeddings(model)
+    return {info.shared_weights_file: _shared_weights(model), info.weights_file: positions}
+
+
+def inspect_model(
+    sweep: Sweep, config: Config, factory: Factory, classes: int
+) -> tuple[ModelInfo, nn.Module]:
+    """Builds the model that `config` names, with its starting weights, and finds its layers and cuts."""
+    size = sweep.input_spec(config).image_size
+    pretrained = sweep.weights == "pretrained"
+    with builder.seeded(sweep.seed):
+        model = builder.build(factory or config.model, TrialConfig(config), classes, size, pretrained)
+    forward = builder.forward_of(model)
+    images = example_images(2, size)
+    seen = _traced(model, config.model, images, is_named=factory is None)
+    layers = discover_layers(model, seen)
+    if sweep.weights not in ("pretrained", "none"):
+        load_weights_file(model, sweep.weights, layers)
+    with builder.seeded(sweep.seed), evaluating(model):
+        builder.fit_classifier(model, layers.classifier, classes)
+        logits = forward(images)
+    if not isinstance(logits, torch.Tensor) or logits.shape != (2, classes):
+        raise InputError(
+            f"model: {config.model} must return the logits of its last nn.Linear ({layers.classifier}), "
+            f"one tensor of batch x {classes}."
+        )
+    layers = discover_layers(model, seen)  # again, for the size of the new classifier
+    own_loss = builder.is_composer_model(model)
+    metrics = model.get_metrics(False) if own_loss else {}  # type: ignore[operator]
+    blocks = {layers.blocks[-depth] for depth in tuning_depths(layers)} if sweep.search.is_fit else None
+    any_size = factory is None and not builder.is_bound_to_size(config.model, model)
+    has_positions = factory is None and bool(getattr(model, "native_positions", None))
+    cuts: tuple[Cut, ...] = ()
+    # A ComposerModel's loss and metrics are handed the inputs too, so they must be the images.
+    if sweep.cache and not own_loss:
+        sample = _smaller(model, config.model, images) if any_size else images
+        cuts = find_cuts(model, layers, sample, blocks)
+    info = ModelInfo(
+        name=config.model,
+        layers=layers if sweep.layers is None else regroup_layers(layers, sweep.layers),
+        cuts=cuts,
+        digest=tensors_digest(model.state_dict()),
+        shared_digest=tensors_digest(_shared_weights(model)) if has_positions else None,
+        own_loss=own_loss,
+        own_metrics={name: metric.higher_is_better for name, metric in metrics.items()},
+        architecture=None if factory else builder.architecture_of(config.model, model),
+        any_size=any_size,
+        rates=Rates() if sweep.weights == "none" else suited_rates(model, layers),
+        **_costs(model, layers, cuts, images, seen),
+        epsilon=None if factory else builder.batch_norm_epsilon(model),
+        **wanted_input(model),
+    )
+    return info, model
+
+
+def rebuild(
+    sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: Factory, classes: int, size: int
+) -> nn.Module:
+    """The same architecture, without any download of thawtune's. Its weights are yet to be loaded."""
+    with builder.seeded(sweep.seed):
+        model = builder.build(factory or info.name, config, classes, size, architecture=info.architecture)
+    builder.set_batch_norm_epsilon(model, info.epsilon)
+    expected = {name for layer in info.layers.layers for name in layer.parameters}
+    if different := expected ^ dict(model.named_parameters()).keys():
+        raise InputError(
+            f"model: the layers of {info.name} are not those that the sweep began with ({min(different)}). "
+            "A factory may vary their sizes; for other layers, list several factories under `model`."
+        )
+    with builder.seeded(sweep.seed):
+        builder.fit_classifier(model, info.layers.classifier, classes)
+    return model
+
+
+def skipping_weight_init() -> contextlib.AbstractContextManager[None]:
+    """For building a network whose weights will all be loaded. To draw them first is most of that work."""
+    draws = ("kaiming_uniform_", "kaiming_normal_")
+    return patched(nn.init, **dict.fromkeys(draws, lambda tensor, *arguments, **settings: tensor))
+
+
+def load_start(model: nn.Module, start: StateDict, sweep: Sweep, factory: Factory) -> None:
+    """A factory's own weights stand, since they may depend on the config, unless the sweep names a file."""
+    if factory is None or sweep.weights not in ("pretrained", "none"):
+        model.load_state_dict(start)

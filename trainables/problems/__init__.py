@@ -1,0 +1,1 @@
+"""What a model predicts: its targets, loss, metrics, calibration and decoded answers."""
