@@ -61,7 +61,8 @@ def main() -> None:
             fit += [f"--set={pin}" for pin in arguments.set]
             subprocess.run([sys.executable, "-m", "thawtune", *fit], cwd=scratch, check=True)
             results = thawtune.load(scratch / "run")
-            winner = f"{results.best_trial.name}: {results.best_trial.full_config.backbone}"
+            config = results.best_trial.config
+            winner = f"{results.best_trial.name}: {config['model']}@{config['image_size']}"
             for refit in (False, True) if results.refit else (False,):
                 thawtune.export(results, folder := scratch / f"model-{refit}", refit=refit)
                 figures = on_test_images(folder, task / "test")

@@ -10,8 +10,11 @@ import sys
 from thawtune import api
 from thawtune.search.progress import Progress
 from thawtune.search.scheduling.coordinator import Coordinator
+from thawtune.search.scheduling.final_steps import ScoreFinalists
 from thawtune.search.scheduling.proposers import Proposer
+from thawtune.search.scheduling.sweep_source import SweepSource
 from thawtune.search.scheduling.trial_queue import TrialQueue
+from thawtune.search.scheduling.trial_source import SweepState
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.lease import Lease
@@ -43,7 +46,9 @@ def main(sweep_file: str, out: str) -> None:
         recorder = Recorder(folder, lease, job, [])
         progress = Progress(prepared.goal, sweep.epochs, True, None)
         recorder.forks = queue.forks.wanted
-        coordinator = Coordinator(queue, NoPruning(), recorder, EpochStore(job, []), progress)
+        state = SweepState(job, recorder)
+        source = SweepSource(state, queue, NoPruning())
+        coordinator = Coordinator(source, [ScoreFinalists(state)], EpochStore(job, []), progress)
         worker = Worker(job)
         while task := coordinator.next_task():
             worker.begin(coordinator.assign(task))

@@ -59,7 +59,7 @@ def with_thawtune(command: str, task: Path, scratch: Path, budget: str) -> dict[
         "accuracy": accuracy(thawtune.load_model(scratch / "model"), task / "test"),
         "seconds": round(seconds),
         "trials": len(results.trials),
-        "winner": f"{winner.name}: {winner.full_config.backbone}, {winner.epochs} epochs",
+        "winner": f"{winner.name}: {winner.config['model']}@{winner.config['image_size']}, {winner.epochs} epochs",
         **({"refitted": results.refit is not None} | steps(results, task / "test") if results.is_fit else {}),
     }
 

@@ -1,6 +1,6 @@
 """One point of a search space, and the rules for which of its keys have an effect."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -59,39 +59,44 @@ class Config(Section):
     custom: dict[str, Value] = Field(default_factory=dict)
 
     @classmethod
-    def from_flat(cls, values: Mapping[str, Any], own: Container[str] = ()) -> "Config":
-        """Reads the flat form, in which the user's own keys stand beside the built-in ones.
-
-        `own` names those of the user's keys that are also in `OPTIONAL_KEYS`.
-        """
-        custom = {key: value for key, value in values.items() if key not in DEFAULTS or key in own}
-        return cls(**{key: value for key, value in values.items() if key not in custom}, custom=custom)
+    def from_flat(cls, values: Mapping[str, Any]) -> "Config":
+        """Read the flat form, in which the user's own keys stand beside the built-in ones."""
+        built_in = {key: value for key, value in values.items() if key in DEFAULTS}
+        custom = {key: value for key, value in values.items() if key not in DEFAULTS}
+        return cls(**built_in, custom=custom)
 
     def _built_in(self) -> dict[str, Value]:
         values = {key: getattr(self, key) for key in DEFAULTS}
         return {key: value for key, value in values.items() if value or key not in OPTIONAL_KEYS}
 
     def flat(self) -> dict[str, Value]:
+        """Return the built-in keys and the user's own keys in one dict."""
         return self._built_in() | self.custom
 
+    def factory_values(self) -> dict[str, Value]:
+        """Return the flat form as the user's factories read it.
+
+        A stored sweep may have a custom key whose name is now built in. Its factories still use that name.
+        """
+        values = self.flat()
+        for key in OPTIONAL_KEYS:
+            if LEGACY_PREFIX + key in self.custom:
+                values[key] = self.custom[LEGACY_PREFIX + key]
+        return values
+
     def active(self, epochs: int) -> dict[str, Value]:
-        """The flat form without the keys that have no effect here."""
+        """Return the flat form without the keys that have no effect in this config."""
         values = DEFAULTS | self._built_in()
         active = {key: value for key, value in self._built_in().items() if has_effect(key, values, epochs)}
         if self.batch_multiplier == 1:
             active.pop("batch_multiplier_epoch", None)
-        if self.unfreeze_from_epoch != -1 and not _has_room(values):
+        if self.unfreeze_from_epoch != -1 and not _has_layers_to_unfreeze(values):
             active.pop("unfreeze_from_epoch", None)
         return active | self.custom
 
     def length(self, epochs: int) -> int:
-        """The epochs of this trial, in a sweep that has `epochs`."""
+        """Return the number of epochs of this trial, given the sweep's `epochs`."""
         return 1 if self.probe else self.train_epochs or epochs
-
-    @property
-    def backbone(self) -> str:
-        """The name of the model at this config's image size."""
-        return backbone_name(self.model, self.image_size)
 
     @property
     def growth_epoch(self) -> int | None:
@@ -99,64 +104,68 @@ class Config(Section):
 
 
 DEFAULTS: dict[str, Value] = Config().model_dump(exclude={"custom"})
-# They stand in the flat form only where they are set. A sweep may use their names for keys of its own.
+# These keys appear in the flat form only where they are set.
 OPTIONAL_KEYS = ("image_size", "fit", "train_limit", "probe", "augment", "train_epochs")
+LEGACY_PREFIX = "legacy_"  # the migration of a run folder puts it before a custom key that is now built in
 _PROBE_KEYS = ("model", "image_size", "fit", "train_limit", "probe", "class_weights")
 Values = Mapping[str, Any]
-
-
-def backbone_name(model: str, image_size: int | None) -> str:
-    return model if image_size is None else f"{model}@{image_size}"
 
 
 def _freezes(values: Values, epochs: int) -> bool:
     return bool(values["unfreeze_from_epoch"] != -1)
 
 
-def _has_room(values: Values) -> bool:
+def _has_layers_to_unfreeze(values: Values) -> bool:
     initial = values["unfreeze_layers_initial"]
     most = values["unfreeze_layers_max"]
     return bool(initial != -1 and (most == -1 or most > initial))
 
 
-def _may_climb(values: Values, epochs: int) -> bool:
-    return 0 <= values["unfreeze_from_epoch"] < epochs - 1 and _has_room(values)
+def _unfreezes_later(values: Values, epochs: int) -> bool:
+    return 0 <= values["unfreeze_from_epoch"] < epochs - 1 and _has_layers_to_unfreeze(values)
 
 
-_RULES: dict[str, Callable[[Values, int], bool]] = {
+_CONDITIONS: dict[str, Callable[[Values, int], bool]] = {
     "unfreeze_layers_initial": _freezes,
-    "unfreeze_epoch_step": _may_climb,
-    "unfreeze_layer_step": lambda v, n: (
-        _may_climb(v, n) and v["unfreeze_from_epoch"] + v["unfreeze_epoch_step"] < n
+    "unfreeze_epoch_step": _unfreezes_later,
+    "unfreeze_layer_step": lambda values, epochs: (
+        _unfreezes_later(values, epochs)
+        and values["unfreeze_from_epoch"] + values["unfreeze_epoch_step"] < epochs
     ),
     "unfreeze_layers_max": _freezes,
     "unfreeze_layers_must_include": _freezes,
     "always_trainable": _freezes,
     "frozen_bn": _freezes,
-    "unfreeze_unit": lambda v, n: _freezes(v, n) or v["layer_lr_decay"] != 1,
-    "head_mode": lambda v, n: v["head_epoch"] is not None,
-    "head_init": lambda v, n: v["head_epoch"] is not None and v["head_mode"] != "replace",
-    "batch_multiplier": lambda v, n: v["head_epoch"] is not None or v["batch_multiplier_epoch"] is not None,
-    "momentum": lambda v, n: v["optimizer"] == "sgd",
+    "unfreeze_unit": lambda values, epochs: _freezes(values, epochs) or values["layer_lr_decay"] != 1,
+    "head_mode": lambda values, epochs: values["head_epoch"] is not None,
+    "head_init": lambda values, epochs: values["head_epoch"] is not None and values["head_mode"] != "replace",
+    "batch_multiplier": lambda values, epochs: (
+        values["head_epoch"] is not None or values["batch_multiplier_epoch"] is not None
+    ),
+    "momentum": lambda values, epochs: values["optimizer"] == "sgd",
 }
 
 
 def has_effect(key: str, earlier: Values, epochs: int) -> bool:
-    """Whether `key` can matter, given the values of the keys above it in `Config`."""
+    """Return whether `key` can matter, given the values of the keys above it in `Config`."""
     if earlier["probe"]:
         return key in _PROBE_KEYS
-    return key not in _RULES or _RULES[key](earlier, earlier["train_epochs"] or epochs)
+    return key not in _CONDITIONS or _CONDITIONS[key](earlier, earlier["train_epochs"] or epochs)
 
 
 class TrialConfig(Mapping[str, Any]):
-    """What a factory receives: every key of the trial, as `config.lr` or `config["lr"]`.
+    """The argument of a factory. It has every key of the trial, as `config.lr` or `config["lr"]`.
 
-    It notes the keys that were read, because trials that differ in one of those cannot share epochs.
+    It records the keys that were read, because trials that differ in one of those cannot share epochs.
     """
 
-    def __init__(self, config: Config) -> None:
-        self._values = config.flat()
+    def __init__(self, values: Mapping[str, Value]) -> None:
+        self._values = dict(values)
         self.keys_read: set[str] = set()
+
+    @classmethod
+    def of(cls, config: Config) -> "TrialConfig":
+        return cls(config.factory_values())
 
     def __getitem__(self, key: str) -> Any:
         value = self._values[key]

@@ -1,4 +1,7 @@
-"""How a data set's files are listed, split and decoded. A run folder and an export keep their own way."""
+"""The version of the rules by which data is listed, split and decoded.
+
+A run folder, an export and a pack record their version, and their data is always read by its rules.
+"""
 
 import enum
 from typing import NamedTuple
@@ -7,9 +10,7 @@ Levels = tuple[float, float]  # the values that are black and white in images of
 
 
 class DataVersion(enum.IntEnum):
-    """The version of the rules by which data is read."""
-
-    V1 = 1  # release 0.1.2: no guesses at layouts, groups or labels
+    V1 = 1  # release 0.1.2: no detection of layouts, groups or labels
     V2 = 2  # up to 0.5: no search for copies, the decoder `rgb_v1`, and zip names as Python reads them
     V3 = 3
 
@@ -18,11 +19,11 @@ DATA_VERSION = DataVersion.V3
 
 
 class DecodeSpec(NamedTuple):
-    """All that decides which colours an image file gives."""
+    """The settings that decide which colours an image file gives."""
 
     levels: Levels | None = None
     pages: tuple[int, ...] | None = None  # `data.pages`
-    rules: DataVersion = DATA_VERSION
+    version: DataVersion = DATA_VERSION
 
 
 DEFAULT_DECODING = DecodeSpec()

@@ -33,7 +33,7 @@ class Choice:
         return any(value == own and isinstance(value, bool) == isinstance(own, bool) for own in self.values)
 
     def exact(self, value: Any) -> Value:
-        """The value that it holds, where another type was given for it: 1 for 1.0."""
+        """Return the choice's own value for an equal value of another type, such as 1 for 1.0."""
         return self.values[self.values.index(value)]
 
     def draw(self, rng: random.Random) -> Value:
@@ -45,7 +45,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
-    """From `min` to `max`, both included: whole numbers where the key is a count."""
+    """The numbers from `min` to `max`, both included. They are whole numbers if the key is a count."""
 
     min: float
     max: float
@@ -57,7 +57,7 @@ class Range:
 
     @property
     def points(self) -> Sequence[Value] | None:
-        """Every value, or None where they cannot be listed."""
+        """Every value of the range, or None for real numbers."""
         return range(int(self.min), int(self.max) + 1) if self.whole else None
 
     @property
@@ -79,12 +79,13 @@ class Range:
     def draw(self, rng: random.Random) -> Value:
         return self._at(rng.random())
 
-    def _at(self, share: float) -> float:
+    def _at(self, fraction: float) -> float:
         low = self.min
-        high = self.max + self.whole
-        value = low * (high / low) ** share if self.log else low + (high - low) * share
-        # Rounding may step just outside the range.
-        return min(max(math.floor(value) if self.whole else value, self.min), self.max)
+        high = self.max + 1 if self.whole else self.max
+        value = low * (high / low) ** fraction if self.log else low + (high - low) * fraction
+        if self.whole:
+            value = math.floor(value)
+        return min(max(value, self.min), self.max)  # rounding may step just outside the range
 
     def plain(self) -> Any:
         return {"min": self.min, "max": self.max, "log": self.log}
@@ -98,19 +99,20 @@ class RangeByModel(Range):
 
     @classmethod
     def of(cls, ranges: Mapping[str, Range]) -> Range:
-        """A plain range, where they are all alike."""
-        parts = set(ranges.values())
-        ends = min(part.min for part in parts), max(part.max for part in parts)
-        return (
-            parts.pop() if len(parts) == 1 else cls(*ends, all(p.log for p in parts), tuple(ranges.items()))
-        )
+        """Combine the ranges. If they are all equal, return that one range."""
+        distinct = set(ranges.values())
+        if len(distinct) == 1:
+            return distinct.pop()
+        low = min(part.min for part in distinct)
+        high = max(part.max for part in distinct)
+        return cls(low, high, all(part.log for part in distinct), tuple(ranges.items()))
 
     def plain(self) -> Any:
         return {"by_model": {model: part.plain() for model, part in self.ranges}}
 
 
 class SuitedRates(Range):
-    """`lr: auto`. It gives way to a range for each model, once their weights have been seen."""
+    """The value `lr: auto`. It is replaced by a range for each model once the weights are loaded."""
 
     def plain(self) -> Any:
         return "auto"

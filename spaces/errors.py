@@ -29,15 +29,15 @@ class SweepError(ThawtuneError):
 
 
 class OutOfMemoryError(SweepError):
-    """A sweep had to stop, surely or probably for want of memory. It can be resumed."""
+    """A sweep stopped, certainly or probably because memory ran out. It can be resumed."""
 
     def __init__(self, what_happened: str) -> None:
-        advice = "Resume it with more memory, or start anew with a smaller model, image size or batch."
+        advice = "Resume it with more memory, or start a new one with a smaller model, image size or batch."
         super().__init__(f"{what_happened} {advice}")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else lists them."""
+    """Return a sentence that offers the nearest known word, or lists the known words."""
     by_lower = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
     if nearest:
@@ -46,7 +46,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def first_few(items: Iterable[object], most: int = 5) -> str:
-    """The first few items, and how many more there are."""
+    """Return the first few items as text, with the number of the remaining ones."""
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest

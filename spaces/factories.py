@@ -24,7 +24,7 @@ IMPORTABLE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
 def name_of(factory: Any) -> str:
-    """`module:function`, or `<function>` for a callable that another process could not import."""
+    """Return `module:function`, or `<function>` for a callable that another process could not import."""
     if isinstance(factory, str):
         return factory
     module = getattr(factory, "__module__", None)

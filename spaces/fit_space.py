@@ -1,11 +1,10 @@
-"""What `fit` chooses among: its backbones and their sizes, and the settings that pin some of its choices."""
+"""The candidates of `fit`, and the sweep that it builds from the user's settings."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from pydantic import ByteSize
 
-from thawtune.spaces.config import Config
 from thawtune.spaces.domain import SUITED_RATES, Choice, Domain, Range
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.layers import LayerMap
@@ -15,7 +14,7 @@ from thawtune.spaces.sweep import Search, Sweep
 
 
 class Candidate(NamedTuple):
-    """The figures decide whether it is worth fetching. After that, measurements do."""
+    """A default model of `fit`. These figures decide whether it is worth downloading."""
 
     sizes: tuple[int, ...]
     multiply_adds: float  # for an image of the first size
@@ -32,10 +31,10 @@ CANDIDATES = {
     "facebook/dinov2-large": Candidate((224, 336), 78e9, 304e6),
 }
 _ONLY_UNDER_LIMITS = "mobilenetv3_large_100.ra_in1k"
-_SIZES = (64, 112, 160, 224)  # of any other model
+_DEFAULT_SIZES = (64, 112, 160, 224)  # for a model that is not a candidate
 MAX_FIT_EPOCHS = 60
 _FROZEN_OUTPUT = ByteSize(12 * 10**9)  # for all backbones, of which a fit uses a few
-_SHOWN = (
+_COUNT_KEYS = (
     "unfreeze_layers_initial",
     "unfreeze_layers_max",
     "unfreeze_layer_step",
@@ -47,94 +46,106 @@ _SHOWN = (
 def sizes_for(model: str, pins: Space) -> list[int]:
     if pins.has("image_size"):
         return sorted(pins.extremes("image_size"))
-    return list(CANDIDATES[model].sizes if model in CANDIDATES else _SIZES)
+    return list(CANDIDATES[model].sizes if model in CANDIDATES else _DEFAULT_SIZES)
 
 
 def largest_size(sweep: Sweep) -> int:
-    """The largest image size that any trial of a sweep or a fit may have."""
+    """Return the largest image size that any trial of a sweep or a fit may have."""
     if sweep.search.is_fit:
         return max(size for model in sweep.model_names for size in sizes_for(model, sweep.full_space))
     return largest_stated_size(sweep)
 
 
 def largest_stated_size(sweep: Sweep) -> int:
-    """The largest in the sweep's own settings. A fit may choose larger ones."""
-    return int(max(size or sweep.data.image_size for size in sweep.full_space.extremes("image_size")))
+    """Return the largest image size in the sweep's own settings. It is 0 for a fit that may choose any."""
+    space = sweep.full_space
+    if sweep.search.is_fit and not space.has("image_size"):
+        return 0
+    return int(max(size or sweep.data.image_size for size in space.extremes("image_size")))
 
 
 def depth(layers: LayerMap, share: float) -> int:
-    """So much of a model in blocks, counted from the output, with the classifier and at least one more."""
+    """Return this fraction of a model as a number of blocks: the classifier and at least one more."""
     return min(len(layers.blocks), max(2, round(share * len(layers.blocks))))
 
 
 def tuning_depths(layers: LayerMap) -> set[int]:
-    """Those at which frozen output is kept."""
+    """Return the numbers of trainable blocks for which a fit caches the frozen output."""
     return {1, *(depth(layers, share) for share in (0.2, 0.3, 0.5))}
 
 
 def fit_sweep(values: Mapping[str, Any], search_keys: Mapping[str, Any]) -> Sweep:
-    """The sweep of a fit, from the keys that the user has set. Those stay set."""
+    """Build the sweep of a fit. Every key that the user has set is pinned to its value."""
     values = normalize_keys(values, "")
-    own = values.get("search") or {}
-    own = own.model_dump(exclude_unset=True) if isinstance(own, Search) else own
-    if isinstance(own, Mapping):
-        own = {"algorithm": "fit", "refit": True} | normalize_keys(own, "search.") | dict(search_keys)
-        if normalize_word(own["algorithm"]) != "fit":
-            raise InputError("search.algorithm: `fit` plans its own trials. Leave this out, or use `run`.")
-    given = Sweep(**{"epochs": MAX_FIT_EPOCHS} | values | {"search": own, "space": values.get("space") or {}})
-    pins = given.space or Space()
-    data = given.data
-    search = given.search
-    for key in [key for key in ("start_with", "rungs", "keep") if getattr(search, key)]:
-        raise InputError(f"search.{key}: `fit` plans its own trials. Pin keys under `space`, or use `run`.")
-    for key in sorted(pins.own & Config.model_fields.keys()):
-        raise InputError(f"space.custom.{key}: `fit` needs this name. Choose another.")
-    if pins.has("probe") and pins.extremes("probe") != [True]:
-        raise InputError(
-            "space.probe: `fit` always begins with probes. Set it to true for nothing but probes."
-        )
-    if any(pins.has(key) and None in pins.extremes(key) for key in ("image_size", "fit", "train_epochs")):
-        raise InputError("space: for `fit`, image_size, fit and train_epochs cannot be null. Leave them out.")
-    fixed: dict[str, Domain] = {
-        k: Choice(getattr(data, k)) for k in data.model_fields_set & {"image_size", "augment"}
-    }
-    if "epochs" in values:
-        fixed["train_epochs"] = Choice(given.epochs)
-    pins = pins.with_domains(**{key: domain for key, domain in fixed.items() if not pins.has(key)})
-    if pins.domains.get("lr") == SUITED_RATES:  # which is what it does anyway
-        del pins.domains["lr"]
-    models: Any = given.model
+    search = _search_settings(values.get("search") or {}, search_keys)
+    settings = {"epochs": MAX_FIT_EPOCHS} | values | {"search": search, "space": values.get("space") or {}}
+    given = Sweep(**settings)
+    _check_fit_settings(given)
+    changes: dict[str, Any] = {"space": _pinned_space(given, pins_epochs="epochs" in values)}
     if "model" not in values:
-        if given.weights != "pretrained" or given.layers is not None:
-            raise InputError(
-                "model: with `weights` or `layers`, `fit` has to be told which model they are for."
-            )
-        has_limits = search.max_latency or search.max_params
-        models = tuple(name for name in CANDIDATES if has_limits or name != _ONLY_UNDER_LIMITS)
-    # The first look at the images decodes them for the first probe.
-    first = sizes_for(models[0] if isinstance(models[0], str) else "", pins)[0]
-    changes = {
-        "model": models,
-        "space": pins,
-        "data": data.model_copy(update={"image_size": first, "augment": "none"}),
-    }
+        changes["model"] = _default_models(given)
     if "frozen_output" not in given.budgets.model_fields_set:
         changes["budgets"] = given.budgets.model_copy(update={"frozen_output": _FROZEN_OUTPUT})
     return given.model_copy(update=changes)
 
 
-def searched_space(sweep: Sweep, backbones: Iterable[str]) -> Space:
-    """One that holds every config of a fit, for the views."""
-    sizes = sorted({int(name.rpartition("@")[2]) for name in backbones})
+def _search_settings(given: Any, search_keys: Mapping[str, Any]) -> Any:
+    if isinstance(given, Search):
+        given = given.model_dump(exclude_unset=True)
+    if not isinstance(given, Mapping):  # `Sweep` reports this
+        return given
+    settings = {"algorithm": "fit", "refit": True} | normalize_keys(given, "search.") | dict(search_keys)
+    if normalize_word(settings["algorithm"]) != "fit":
+        raise InputError("search.algorithm: `fit` plans its own trials. Leave this out, or use `run`.")
+    return settings
+
+
+def _check_fit_settings(given: Sweep) -> None:
+    for key in ("start_with", "rungs", "keep"):
+        if getattr(given.search, key):
+            raise InputError(
+                f"search.{key}: `fit` plans its own trials. Pin keys under `space`, or use `run`."
+            )
+    pins = given.space or Space()
+    if pins.has("probe") and pins.extremes("probe") != [True]:
+        raise InputError("space.probe: `fit` always begins with probes. Set it to true to run only probes.")
+    if any(pins.has(key) and None in pins.extremes(key) for key in ("image_size", "fit", "train_epochs")):
+        raise InputError("space: for `fit`, image_size, fit and train_epochs cannot be null. Leave them out.")
+
+
+def _pinned_space(given: Sweep, pins_epochs: bool) -> Space:
+    """Return the user's space, plus the settings outside it that also pin a key."""
+    pins = given.space or Space()
+    implied: dict[str, Domain] = {}
+    for key in ("image_size", "augment"):
+        if key in given.data.model_fields_set:
+            implied[key] = Choice(getattr(given.data, key))
+    if pins_epochs:
+        implied["train_epochs"] = Choice(given.epochs)
+    pins = pins.with_domains(**{key: domain for key, domain in implied.items() if not pins.has(key)})
+    if pins.domains.get("lr") == SUITED_RATES:  # a fit chooses suited rates anyway
+        del pins.domains["lr"]
+    return pins
+
+
+def _default_models(given: Sweep) -> tuple[str, ...]:
+    if given.weights != "pretrained" or given.layers is not None:
+        raise InputError("model: with `weights` or `layers`, `fit` has to be told which model they are for.")
+    has_limits = given.search.max_latency or given.search.max_params
+    return tuple(name for name in CANDIDATES if has_limits or name != _ONLY_UNDER_LIMITS)
+
+
+def searched_space(sweep: Sweep, image_sizes: Iterable[int]) -> Space:
+    """Return a space that holds every config of a fit. The views use it."""
     domains: Mapping[str, Domain] = {
         "model": Choice(*sweep.model_names),
-        "image_size": Choice(*sizes),
+        "image_size": Choice(*sorted(set(image_sizes))),
         "augment": Choice("none", "flip", "strong", "strong_no_flip"),
         "train_epochs": Range(1, sweep.epochs),
         "head_epoch": Choice(None, *range(sweep.epochs)),
         "lr": Range(1e-6, 0.1, log=True),
         "layer_lr_decay": Range(0.5, 1.0),
-        **dict.fromkeys(_SHOWN, Range(-1, 256)),
+        **dict.fromkeys(_COUNT_KEYS, Range(-1, 256)),
     }
     pins = sweep.full_space
-    return pins.with_domains(**{key: d for key, d in domains.items() if not pins.has(key)})
+    return pins.with_domains(**{key: domain for key, domain in domains.items() if not pins.has(key)})

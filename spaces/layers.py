@@ -1,17 +1,17 @@
-"""A model's layers by name: all that a plan needs to know about it."""
+"""Describes a model's layers by name, which is all that a plan needs to know about the model."""
 
 import fnmatch
 from dataclasses import dataclass
 
 
 def matches(pattern: str, name: str) -> bool:
-    """A pattern with `*`, `?` or `[` has to fit the whole name; any other may stand anywhere in it."""
+    """Match a name against a glob pattern. A pattern without `*`, `?` or `[` may match any part of it."""
     return fnmatch.fnmatchcase(name, pattern) if set(pattern) & set("*?[") else pattern in name
 
 
 @dataclass(frozen=True)
 class Layer:
-    """A module with a weight or bias, and the bare parameters that joined it."""
+    """A module with a weight or a bias, together with any loose parameters that were assigned to it."""
 
     name: str
     block: str
@@ -43,7 +43,9 @@ class LayerMap:
         return any(layer.batch_norm for layer in self.layers)
 
     def units(self, unit: str) -> dict[str, tuple[str, ...]]:
-        """The things that `unfreeze_unit` counts, each with its layers. The last one unfreezes first."""
+        """Return the blocks or layers that `unfreeze_unit` counts, each with its layers, from input to
+        output.
+        """
         if unit == "layer":
             return {layer.name: (layer.name,) for layer in self.layers}
         members: dict[str, list[str]] = {block: [] for block in self.blocks}

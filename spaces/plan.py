@@ -12,10 +12,11 @@ from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.unfreeze_schedule import trainable_layers
 
 SOLVER = "lbfgs"  # a probe's optimizer
+_STEP_MILESTONES = (0.5, 0.75)  # the fractions of the run at which the step schedule divides the rate by 10
 
 
 def digest(*parts: Any) -> str:
-    """A short hash of anything that JSON can hold."""
+    """Return a short hash of any values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -26,25 +27,19 @@ class LrCurve(NamedTuple):
     epochs: int
 
     def at(self, epoch: float) -> float:
-        """The learning rate at a fractional epoch, so that a change of batch size does not bend it."""
+        """Return the learning rate at a fractional epoch.
+
+        A change of batch size does not affect the curve.
+        """
         if epoch < self.warmup:
             return self.peak * epoch / self.warmup
         done = (epoch - self.warmup) / (self.epochs - self.warmup)
         if self.schedule == "cosine":
             return self.peak * (1 + math.cos(math.pi * done)) / 2
         if self.schedule == "step":
-            return self.peak * 0.1 ** ((done >= 0.5) + (done >= 0.75))
+            drops = sum(done >= milestone for milestone in _STEP_MILESTONES)
+            return self.peak * 0.1**drops
         return self.peak
-
-
-class InputSpec(NamedTuple):
-    """Which images a trial trains on, and in what form."""
-
-    image_size: int
-    fit: str
-    augment: str
-    limit: int | None = None  # on the training images
-    with_val: bool = False  # as a refit does
 
 
 class Head(NamedTuple):
@@ -71,7 +66,7 @@ class TrainSettings(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
-    """All that the training loop is told about an epoch. Its key hashes every field."""
+    """Everything that the training loop is told about one epoch. Its key is a hash of all its fields."""
 
     epoch: int
     head: Head | None
@@ -84,6 +79,8 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """The stages that a config compiles to."""
+
     config: Config
     start: str  # a hash of what holds for the whole trial: the model, its images and the user's own keys
     stages: tuple[Stage, ...]
@@ -93,11 +90,11 @@ class Plan:
 
     @functools.cached_property
     def key(self) -> str:
-        """Equal for two configs exactly when they are the same trial."""
+        """A hash that is equal for two configs exactly when they are the same trial."""
         return digest(self.start, [stage.key for stage in self.stages])
 
-    def shown(self, epoch: int) -> dict[str, Any]:
-        """What a record says of the epoch's stage."""
+    def summary(self, epoch: int) -> dict[str, Any]:
+        """Return the facts about an epoch's stage that its record holds."""
         stage = self.stages[epoch]
         return {
             "lr": 0.0 if stage.training is None else stage.training.lr.at(epoch + 0.5),
@@ -107,13 +104,13 @@ class Plan:
         }
 
 
-def _start(config: Config) -> str:
-    keys = {key: value for key, value in config.active(1).items() if key in OPTIONAL_KEYS}
-    return digest(config.model, config.custom, *([keys] if keys.keys() - config.custom.keys() else []))
+def _start_key(config: Config) -> str:
+    optional = {key: value for key, value in config.active(1).items() if key in OPTIONAL_KEYS}
+    return digest(config.model, config.custom, optional)
 
 
-def _probe(config: Config, layers: LayerMap) -> Plan:
-    """One epoch, in which the classifier is solved for on the frozen model's features."""
+def _probe_plan(config: Config, layers: LayerMap) -> Plan:
+    """Return a plan of one epoch, in which the classifier is solved on the frozen model's features."""
     training = TrainSettings(
         layers=((layers.classifier, 1.0),),
         update_frozen_bn=False,
@@ -128,32 +125,53 @@ def _probe(config: Config, layers: LayerMap) -> Plan:
         sampling="natural",
     )
     block = next(layer.block for layer in layers.layers if layer.name == layers.classifier)
-    return Plan(config, _start(config), (Stage(0, None, training),), ((block,),), (0,))
+    return Plan(config, _start_key(config), (Stage(0, None, training),), ((block,),), (0,))
+
+
+def _lr_factors(config: Config, layers: LayerMap) -> dict[str, float]:
+    """Return each layer's factor on the learning rate: 1 at the output, times `layer_lr_decay` per unit."""
+    factors = {}
+    for depth, names in enumerate(reversed(layers.units(config.unfreeze_unit).values())):
+        for name in names:
+            factors[name] = config.layer_lr_decay**depth
+    return factors
+
+
+def _head_at(config: Config, epoch: int) -> Head | None:
+    if config.head_epoch is None or epoch < config.head_epoch:
+        return None
+    init: HeadInit = "random" if config.head_mode == "replace" else config.head_init
+    return Head(config.head_mode, init, config.head_epoch)
+
+
+def _batch_size_at(config: Config, epoch: int) -> int:
+    if config.growth_epoch is None or epoch < config.growth_epoch:
+        return config.batch_size
+    return config.batch_size * config.batch_multiplier
 
 
 def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
+    """Turn a config into one stage for each epoch."""
     if config.probe:
-        return _probe(config, layers)
+        return _probe_plan(config, layers)
     units = layers.units(config.unfreeze_unit)
     epochs = config.length(epochs)
-    # Each layer's share of the learning rate: 1 at the output, times `layer_lr_decay` per step inward.
-    from_output = enumerate(reversed(units.values()))
-    shares = {name: config.layer_lr_decay**depth for depth, names in from_output for name in names}
+    lr_factors = _lr_factors(config, layers)
     stages = []
-    trainable = []
+    trainable_units = []
     batch_sizes = []
     for epoch in range(epochs):
         names = trainable_layers(config, layers, epoch)
-        head = None
-        if config.head_epoch is not None and epoch >= config.head_epoch:
-            init: HeadInit = "random" if config.head_mode == "replace" else config.head_init
-            head = Head(config.head_mode, init, config.head_epoch)
-        grown = config.growth_epoch is not None and epoch >= config.growth_epoch
-        batch_size = config.batch_size * (config.batch_multiplier if grown else 1)
+        head = _head_at(config, epoch)
+        batch_size = _batch_size_at(config, epoch)
+        update_frozen_bn = config.frozen_bn == "update" and any(
+            layer.batch_norm and layer.name not in names for layer in layers.layers
+        )
         training = TrainSettings(
-            layers=tuple((x.name, shares[x.name]) for x in layers.layers if x.name in names),
-            update_frozen_bn=config.frozen_bn == "update"
-            and any(x.batch_norm and x.name not in names for x in layers.layers),
+            layers=tuple(
+                (layer.name, lr_factors[layer.name]) for layer in layers.layers if layer.name in names
+            ),
+            update_frozen_bn=update_frozen_bn,
             batch_size=batch_size,
             microbatch=config.batch_size,
             lr=LrCurve(config.lr, config.lr_schedule, config.warmup_epochs, epochs),
@@ -164,8 +182,8 @@ def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
             class_weights=config.class_weights,
             sampling=config.sampling,
         )
-        trains = bool(names) or (head is not None and head.mode != "replace")
-        stages.append(Stage(epoch, head, training if trains else None))
-        trainable.append(tuple(unit for unit, members in units.items() if names.intersection(members)))
+        has_stacked_head = head is not None and head.mode != "replace"
+        stages.append(Stage(epoch, head, training if names or has_stacked_head else None))
+        trainable_units.append(tuple(unit for unit, members in units.items() if names.intersection(members)))
         batch_sizes.append(batch_size)
-    return Plan(config, _start(config), tuple(stages), tuple(trainable), tuple(batch_sizes))
+    return Plan(config, _start_key(config), tuple(stages), tuple(trainable_units), tuple(batch_sizes))

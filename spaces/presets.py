@@ -15,7 +15,7 @@ _AFTER_THE_CLASSIFIER = 1.5  # times the rate that the layers bear beside a clas
 
 
 class Rates(NamedTuple):
-    """The learning rates that suit a backbone under AdamW. These are for timm's ResNets."""
+    """The learning rates that suit a backbone under AdamW. The defaults are for timm's ResNets."""
 
     full: float = 2e-3  # with every layer training; fewer layers bear up to five times as much
     classifier: float = 1e-2
@@ -33,7 +33,7 @@ def warmup(epochs: int) -> float:
 
 
 def default_space(epochs: int) -> Space:
-    """Unfreezing, head timing, batch growth and learning rate, with epochs as shares of the run."""
+    """Return a space over unfreezing, head timing, batch growth and the learning rate."""
     third = epochs // 3
     return Space(
         lr="auto",
@@ -47,23 +47,34 @@ def default_space(epochs: int) -> Space:
 
 
 def with_suited_rates(space: Space, rates: Mapping[str, Rates], asked: list[float]) -> Space:
-    """Settles `lr: auto`, given each model's rates. The ranges are widened to hold those in `asked`."""
+    """Replace `lr: auto` by a range for each model. Each range is widened to hold the rates in `asked`."""
     if space.domains.get("lr") != SUITED_RATES:
         return space
-    ends = {model: [suited.range.min, suited.range.max, *asked] for model, suited in rates.items()}
-    return space.with_domains(lr=RangeByModel.of({m: Range(min(e), max(e), True) for m, e in ends.items()}))
+    ranges = {}
+    for model, suited in rates.items():
+        ends = [suited.range.min, suited.range.max, *asked]
+        ranges[model] = Range(min(ends), max(ends), log=True)
+    return space.with_domains(lr=RangeByModel.of(ranges))
 
 
-def rate_for_depth(rates: Rates, share: float) -> float:
-    """For training this share of the blocks. The rate that suits the last ones wrecks the earlier ones."""
-    return rates.times(5 if share < 0.4 else 2.5 if share < 0.6 else 1)
+def rate_for_depth(rates: Rates, fraction: float) -> float:
+    """Return the rate for training this fraction of the blocks. Earlier blocks need a lower rate."""
+    if fraction < 0.4:
+        return rates.times(5)
+    if fraction < 0.6:
+        return rates.times(2.5)
+    return rates.times(1)
 
 
 def suited_rate(config: Config, epochs: int, layers: LayerMap, rates: Rates) -> float:
-    """By the most that the config ever trains. For a recipe's schedule, it is that recipe's rate."""
-    if config.optimizer != "adamw":  # for which alone the rates were measured
+    """Return the rate that suits the most layers that the config ever trains.
+
+    A config with the schedule of a recipe gets the rate of that recipe.
+    """
+    if config.optimizer != "adamw":  # the rates were measured for AdamW only
         return config.lr
-    first, last = (trainable_layers(config, layers, epoch) for epoch in (0, config.length(epochs) - 1))
+    first = trainable_layers(config, layers, 0)
+    last = trainable_layers(config, layers, config.length(epochs) - 1)
     classifiers = {layers.classifier, *layers.twins}
     blocks = {layer.block for layer in layers.layers if layer.name in last}
     if last <= classifiers:
@@ -73,7 +84,7 @@ def suited_rate(config: Config, epochs: int, layers: LayerMap, rates: Rates) -> 
 
 
 def recipes(typical: Config, epochs: int, rates: Rates) -> dict[str, Config]:
-    """The three usual ways to fine-tune the typical config's backbone, each at a rate that suits it."""
+    """Return the three usual ways to fine-tune the backbone of `typical`, each with a suited rate."""
     epochs = typical.train_epochs or epochs
     shared = {key: getattr(typical, key) for key in (*_INHERITED, *OPTIONAL_KEYS) if key != "probe"}
     gradual = {"unfreeze_epoch_step": max(1, epochs // 3), "unfreeze_layer_step": -1}

@@ -1,26 +1,28 @@
-"""How a picture is cut and scaled for a model."""
+"""How an image is resized and cropped for a model."""
 
 import math
 from typing import Literal, NamedTuple
 
-ResizeMode = Literal["crop", "square", "pad", "stretch"]  # how a picture becomes a square
+ResizeMode = Literal["crop", "square", "pad", "stretch"]  # the values of the key `fit`
 
 
 class ResizeSpec(NamedTuple):
-    """As the model's own library prepares a picture for evaluation."""
+    """The resize and centre crop that a model's own library applies for evaluation."""
 
-    share: float = 1.0  # of the resized picture's side, that the centre crop keeps
+    crop_fraction: float = 1.0  # of the resized image's side
     interpolation: str = "bilinear"
-    stretch: bool = False  # both sides are resized to one length, whatever the picture's shape
+    stretch: bool = False  # both sides are resized to one length, whatever the image's shape
 
     @classmethod
     def of_sizes(cls, crop: int, resized: int, interpolation: str, stretch: bool = False) -> "ResizeSpec":
-        share = min(1.0, crop / resized)
-        share = share if math.floor(crop / share) >= resized else math.nextafter(share, 0)
-        return cls(share, interpolation, stretch)
+        fraction = min(1.0, crop / resized)
+        if math.floor(crop / fraction) < resized:  # rounding would make `resized()` one pixel too small
+            fraction = math.nextafter(fraction, 0)
+        return cls(fraction, interpolation, stretch)
 
     def resized(self, side: int) -> int:
-        return math.floor(side / self.share)
+        """Return the length that the shorter side is resized to, before a crop of `side` pixels."""
+        return math.floor(side / self.crop_fraction)
 
 
 CENTRE_SQUARE = ResizeSpec()

@@ -1,4 +1,4 @@
-"""The base of every group of settings: frozen, typed, and forgiving about how a value is spelt."""
+"""The base class of each group of settings. It is frozen and typed, and accepts usual spellings."""
 
 import os
 import re
@@ -15,10 +15,13 @@ def normalize_word(value: Any) -> Any:
     return value.strip().lower().replace("-", "_").replace(" ", "_") if isinstance(value, str) else value
 
 
-def as_list(given: Any, many: Any = list | tuple) -> list[Any]:
-    """For what may be given as one, several or none."""
-    is_many = isinstance(given, many) and not isinstance(given, str | Mapping)
-    return list(given) if is_many else [] if given is None else [given]
+def as_list(given: Any, list_types: Any = list | tuple) -> list[Any]:
+    """Return a list for an argument that may be one value, several values or None."""
+    if given is None:
+        return []
+    if isinstance(given, list_types) and not isinstance(given, str | Mapping):
+        return list(given)
+    return [given]
 
 
 def _word(value: Any) -> Any:
@@ -53,7 +56,7 @@ Text = Annotated[str, BeforeValidator(_text)]
 
 
 def normalize_keys(values: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
-    """`values` with its keys in lower case and joined by underscores."""
+    """Return `values` with its keys in lower case and with underscores between words."""
     plain: dict[str, Any] = {}
     for key, value in values.items():
         name = normalize_word(str(key))
@@ -64,7 +67,7 @@ def normalize_keys(values: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
 
 
 def as_input_error(error: ValidationError, field: str) -> InputError:
-    """The first of pydantic's complaints, as one sentence about `field`."""
+    """Turn pydantic's first error into one sentence about `field`."""
     first = error.errors()[0]
     cause = first.get("ctx", {}).get("error")
     if isinstance(cause, InputError):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from thawtune.spaces.config import DEFAULTS, OPTIONAL_KEYS, Config, Value, has_effect
+from thawtune.spaces.config import DEFAULTS, Config, Value, has_effect
 from thawtune.spaces.domain import SUITED_RATES, Choice, Domain, Range, RangeByModel
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import name_of
@@ -46,74 +46,69 @@ class Space:
                 raise InputError(f"space.{key}: unknown key. {hint} Your own keys go under space.custom.")
         if not isinstance(custom, Mapping) or len(custom) > MAX_CUSTOM_KEYS:
             raise InputError(f"space.custom: must hold at most {MAX_CUSTOM_KEYS} `name: values` settings.")
-        self.domains: dict[str, Domain] = {}
-        for key in [key for key in DEFAULTS if key in keys]:
-            check = functools.partial(_builtin_value, "space.", key)
-            self.domains[key] = _domain(f"space.{key}", keys[key], check)
-        sizes = self.domains.get("image_size", Choice())
-        if not isinstance(sizes, Choice) or len(sizes.values) > MAX_SIZES:
-            raise InputError(f"space.image_size: give a list of up to {MAX_SIZES} sizes, as in [112, 224].")
+        self.domains = _built_in_domains(keys)
         for key, values in custom.items():
-            if key in self.domains:
-                raise InputError(f"space.custom.{key}: the space has a key of this name. Choose another.")
             self.domains[key] = _custom_domain(key, values)
-        self.own = frozenset(custom)  # the names of the user's keys
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Space) and (self.domains, self.own) == (other.domains, other.own)
+        return isinstance(other, Space) and self.domains == other.domains
 
     def __repr__(self) -> str:
         return f"Space({', '.join(f'{key}={value!r}' for key, value in self.plain().items())})"
 
+    @property
+    def custom_keys(self) -> list[str]:
+        return [key for key in self.domains if key not in DEFAULTS]
+
     def plain(self) -> dict[str, Any]:
-        """The form that a sweep file holds."""
-        plain = {key: d.plain() for key, d in self.domains.items() if key not in self.own and key != "model"}
-        custom = {key: d.plain() for key, d in self.domains.items() if key in self.own}
-        return plain | ({"custom": custom} if custom else {})
+        """Return the space as a sweep file writes it."""
+        values = {key: domain.plain() for key, domain in self.domains.items() if key != "model"}
+        custom = {key: values.pop(key) for key in self.custom_keys}
+        if custom:
+            values["custom"] = custom
+        return values
 
     def with_models(self, names: list[str]) -> "Space":
         return self.with_domains(model=Choice(*names))
 
     def with_domains(self, **domains: Domain) -> "Space":
-        """A copy with these built-in keys added or replaced."""
-        space = Space()
+        """Return a copy with these built-in keys added or replaced."""
         merged = self.domains | domains
-        built_in = {key: merged[key] for key in DEFAULTS if key in merged and key not in self.own}
+        built_in = {key: merged[key] for key in DEFAULTS if key in merged}  # in the order of `Config`
+        space = Space()
         space.domains = built_in | merged
-        space.own = self.own
         return space
 
     def renamed(self, models: Mapping[str, str]) -> "Space":
-        """A copy in which the models have these new names."""
-        by_model = {key: d.ranges for key, d in self.domains.items() if isinstance(d, RangeByModel)}
-        return self.with_domains(
-            **{key: RangeByModel.of({models[m]: r for m, r in ranges}) for key, ranges in by_model.items()}
-        )
+        """Return a copy in which the models have these new names."""
+        changed = {}
+        for key, domain in self.domains.items():
+            if isinstance(domain, RangeByModel):
+                changed[key] = RangeByModel.of({models[model]: part for model, part in domain.ranges})
+        return self.with_domains(**changed)
 
     def has(self, key: str) -> bool:
-        """Whether it sets this built-in key."""
-        return key in self.domains and key not in self.own
-
-    def config(self, values: Mapping[str, Any]) -> Config:
-        """From the flat form."""
-        return Config.from_flat(values, self.own)
+        """Return whether the space sets this key."""
+        return key in self.domains
 
     @property
     def tuned(self) -> dict[str, Domain]:
         """The keys that have more than one value."""
-        return {key: d for key, d in self.domains.items() if len(d.extremes) > 1}
+        return {key: domain for key, domain in self.domains.items() if len(domain.extremes) > 1}
 
     @property
     def size(self) -> float:
         """An upper bound on the number of configs; infinite with a range of real numbers."""
-        return math.prod(math.inf if d.points is None else len(d.points) for d in self.domains.values())
+        return math.prod(
+            math.inf if domain.points is None else len(domain.points) for domain in self.domains.values()
+        )
 
     def extremes(self, key: str) -> list[Any]:
-        """The values of `key` that a check has to cover."""
+        """Return the values of `key` that a check has to cover: every choice, or both ends of a range."""
         return list(self.domains[key].extremes) if self.has(key) else [DEFAULTS[key]]
 
     def _matters(self, key: str, values: Mapping[str, Value], epochs: int) -> bool:
-        if key in self.own:
+        if key not in DEFAULTS:
             return True
         if key == "batch_multiplier_epoch":
             return self.extremes("batch_multiplier") != [1]
@@ -122,7 +117,7 @@ class Space:
         return has_effect(key, values, epochs)
 
     def build(self, pick: Callable[[str, Domain], Value], epochs: int) -> Config:
-        """A config, for which `pick` is asked about each tuned key that has an effect."""
+        """Build a config. `pick` gives the value of each tuned key that has an effect."""
         values = dict(_DEFAULTS_BUT_RATE)
         for key, domain in self.domains.items():
             if len(domain.extremes) == 1:
@@ -131,38 +126,47 @@ class Space:
                 if isinstance(domain, RangeByModel):
                     domain = dict(domain.ranges)[str(values["model"])]
                 values[key] = pick(key, domain)
-        return self.config(values)
+        return Config.from_flat(values)
 
     def typical(self, epochs: int) -> Config:
-        """The first of each choice and the middle of each range."""
+        """Return the config with the first value of each choice and the middle of each range."""
         return self.build(lambda key, domain: domain.typical, epochs)
 
     def checked(self, given: Mapping[Any, Any], prefix: str) -> dict[str, Value]:
-        """Values for some keys, as this space holds them. The user's own may stand under `custom`."""
+        """Check values for some keys against this space. The user's own keys may be nested under `custom`."""
         values: dict[str, Value] = {}
-        for typed, value in given.items():
-            key = typed if typed in self.domains else normalize_word(str(typed))
+        for spelling, value in given.items():
+            key = spelling if spelling in self.domains else normalize_word(str(spelling))
             if key == "custom" and isinstance(value, Mapping):
                 found = self.checked(value, prefix)
-            elif key in DEFAULTS or key in self.domains:
-                domain = self.domains.get(key) or Choice(DEFAULTS[key])
-                value = name_of(value) if key == "model" and callable(value) else value
-                value = value if key in self.own else _builtin_value(prefix, key, value)
-                if key == "lr" and not self.has(key):  # any rate may stand in for the suited one
-                    domain = Choice(value)
-                if not domain.holds(value):
-                    raise InputError(f"{prefix}{key}: {value!r} is outside the space: {domain.plain()!r}.")
-                found = {key: domain.exact(value)}
             else:
-                hint = "Put a space after the colon." if ":" in key else suggest(key, self.domains | DEFAULTS)
-                raise InputError(f"{prefix}{key}: unknown key. {hint}")
-            for twice in values.keys() & found:
-                raise InputError(f"{prefix}{twice}: this key is given twice. Keep one.")
+                found = {key: self._checked_value(key, value, prefix)}
+            repeated = values.keys() & found
+            if repeated:
+                raise InputError(f"{prefix}{min(repeated)}: this key is given twice. Keep one.")
             values |= found
         return values
 
+    def _checked_value(self, key: str, value: Any, prefix: str) -> Value:
+        if key not in DEFAULTS and key not in self.domains:
+            hint = "Put a space after the colon." if ":" in key else suggest(key, self.domains | DEFAULTS)
+            raise InputError(f"{prefix}{key}: unknown key. {hint}")
+        if key == "model" and callable(value):
+            value = name_of(value)
+        if key in DEFAULTS:
+            value = _builtin_value(prefix, key, value)
+        domain = self.domains.get(key)
+        if domain is None:  # without `lr` in the space, any rate may replace the suited one
+            domain = Choice(value if key == "lr" else DEFAULTS[key])
+        if not domain.holds(value):
+            raise InputError(f"{prefix}{key}: {value!r} is outside the space: {domain.plain()!r}.")
+        return domain.exact(value)
+
     def completed(self, given: Mapping[str, Value], rng: random.Random, epochs: int) -> Config:
-        """Draws the other tuned keys, and again where that leaves a given key without effect."""
+        """Draw the tuned keys that `given` lacks.
+
+        Of several draws, the given keys matter most in this one.
+        """
         draws = (
             self.build(lambda key, domain: given[key] if key in given else domain.draw(rng), epochs)
             for _ in range(50 if self.tuned.keys() - given.keys() else 1)
@@ -171,12 +175,12 @@ class Space:
         return config.model_copy(update={"lr": given["lr"]}) if "lr" in given else config
 
     def grid(self, epochs: int) -> Iterator[Config]:
-        """Every config of a finite space."""
+        """Yield every config of a finite space."""
         keys = list(self.domains)
 
         def walk(index: int, values: dict[str, Value]) -> Iterator[Config]:
             if index == len(keys):
-                yield self.config(values)
+                yield Config.from_flat(values)
                 return
             key = keys[index]
             points = self.domains[key].points
@@ -187,6 +191,18 @@ class Space:
                 yield from walk(index + 1, values | {key: point})
 
         return walk(0, dict(_DEFAULTS_BUT_RATE))
+
+
+def _built_in_domains(keys: Mapping[str, Any]) -> dict[str, Domain]:
+    domains = {}
+    for key in DEFAULTS:
+        if key in keys:
+            check = functools.partial(_builtin_value, "space.", key)
+            domains[key] = _domain(f"space.{key}", keys[key], check)
+    sizes = domains.get("image_size", Choice())
+    if not isinstance(sizes, Choice) or len(sizes.values) > MAX_SIZES:
+        raise InputError(f"space.image_size: give a list of up to {MAX_SIZES} sizes, as in [112, 224].")
+    return domains
 
 
 @functools.cache
@@ -211,7 +227,7 @@ def _custom_domain(key: Any, values: Any) -> Domain:
     field = f"space.custom.{key}"
     if not isinstance(key, str) or not key.isidentifier() or key.startswith("_"):
         raise InputError(f"{field}: a key must start with a letter and hold letters, digits or underscores.")
-    if key.lower() in (*DEFAULTS.keys() - OPTIONAL_KEYS, *RESULT_COLUMNS, "custom", "recipe"):
+    if key.lower() in (*DEFAULTS, *RESULT_COLUMNS, "custom", "recipe"):
         raise InputError(f"{field}: this name is taken by thawtune. Choose another.")
 
     def check(value: Any) -> Any:
@@ -252,6 +268,13 @@ def _by_model(field: str, given: dict[str, Any], check: Callable[[Any], Any]) ->
     return RangeByModel.of(plain)
 
 
+def _flag(field: str, value: Any) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(normalize_word(value))
+    except ValidationError as error:
+        raise as_input_error(error, field) from None
+
+
 def _range(field: str, given: dict[str, Any], check: Callable[[Any], Any]) -> Domain:
     for key in given:
         if key not in ("min", "max", "log"):
@@ -262,10 +285,7 @@ def _range(field: str, given: dict[str, Any], check: Callable[[Any], Any]) -> Do
     high = check(given["max"])
     if any(isinstance(end, bool) or not isinstance(end, int | float) for end in (low, high)):
         raise InputError(f"{field}: a range needs numbers at both ends. For a choice, write a [list].")
-    try:
-        log = TypeAdapter(bool).validate_python(normalize_word(given.get("log", False)))
-    except ValidationError as error:
-        raise as_input_error(error, f"{field}.log") from None
+    log = _flag(f"{field}.log", given.get("log", False))
     if low > high:
         raise InputError(f"{field}: the range is empty, since min {low} is above max {high}. Swap them.")
     if log and low <= 0:

@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, ByteSize, Field, PlainValidator, model_validator
 
+from thawtune.spaces.backbone import Backbone, InputSpec
 from thawtune.spaces.config import Augment, Config, CountOrNone, ImageSize, Positive, Value
 from thawtune.spaces.domain import RangeByModel
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, name_of
-from thawtune.spaces.plan import InputSpec
 from thawtune.spaces.presets import default_space
 from thawtune.spaces.resize import ResizeMode
 from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word, as_list, normalize_word
@@ -36,8 +36,10 @@ def _source(value: Any) -> Any:
 
 
 def _exclusions(value: Any) -> Any:
-    if value is None or isinstance(value, str | os.PathLike):
-        return (value and os.fspath(value)) or None
+    if value is None:
+        return None
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value) or None
     if isinstance(value, list | tuple | set) and all(isinstance(path, str | os.PathLike) for path in value):
         return tuple(sorted(map(os.fspath, value)))
     raise ValueError("must be a file that lists images, or a list of their paths")
@@ -95,11 +97,14 @@ Source = Annotated[Any, PlainValidator(_source)]
 FactoryField = Annotated[Any, PlainValidator(_factory)]
 ModelField = Annotated[Any, PlainValidator(_model)]
 Portion = Annotated[Real, Field(gt=0, le=1)]
+PageNumbers = Annotated[tuple[Positive, ...], Field(min_length=1, max_length=3)]
 Several = BeforeValidator(lambda value: None if value is None else as_list(value))
 OrDefaults = BeforeValidator(lambda value: {} if value is None else value)
 
 
 class Data(Section):
+    """The `data` section of a sweep: where the images are, and how they are split and resized."""
+
     prefix: ClassVar[str] = "data."
 
     path: Text | None = None
@@ -109,9 +114,7 @@ class Data(Section):
     image_size: Annotated[ImageSize, BeforeValidator(_single)] = 224
     augment: Annotated[Augment, Word, BeforeValidator(_single)] = "flip"
     fit: Annotated[Literal["auto", ResizeMode], Word, BeforeValidator(_single)] = "auto"
-    pages: Annotated[Annotated[tuple[Positive, ...], Field(min_length=1, max_length=3)] | None, Several] = (
-        None
-    )
+    pages: Annotated[PageNumbers | None, Several] = None
     val_fraction: Annotated[Real, Field(gt=0, lt=1)] = 0.2
     val_limit: CountOrNone = None
     train_fraction: Portion = 1.0
@@ -135,15 +138,27 @@ class Data(Section):
 
     @property
     def finds_groups(self) -> bool:
-        """Whether ids, names and likeness may tie images together."""
+        """Whether images may be grouped by id, file name and visual similarity."""
         return (self.group_field or "").lower() != "none"
 
     @property
     def stored(self) -> bool:
+        """Whether the images are a Dataset that is stored in the run folder."""
         return isinstance(self.dataset, str) and self.dataset == STORED_DATASET
+
+    def plain(self) -> dict[str, Any]:
+        """Return the settings as JSON values. A Dataset object is replaced by a placeholder."""
+        sources = ("dataset", "val", "test")
+        values = self.model_dump(mode="json", exclude=set(sources))
+        for key in sources:
+            source = getattr(self, key)
+            values[key] = source if source is None or isinstance(source, str) else STORED_DATASET
+        return values
 
 
 class Search(Section):
+    """The `search` section of a sweep: how trials are chosen and stopped."""
+
     prefix: ClassVar[str] = "search."
 
     algorithm: Annotated[Literal["optuna", "random", "grid", "fit"], Word] = "optuna"
@@ -184,17 +199,31 @@ class Search(Section):
 
 
 class Resources(Section):
-    """What each worker of a trial gets. What is left out is chosen from what the cluster has."""
+    """The `resources` section of a sweep: what each worker of a trial gets.
+
+    A value that is left out is chosen from what the cluster has.
+    """
 
     prefix: ClassVar[str] = "resources."
 
     cpus: Annotated[Real, Field(gt=0)] | None = None
-    gpus: Annotated[Real, Field(ge=0, le=1000)] | None = None
+    gpus: Annotated[Real, Field(ge=0)] | None = None
     accelerator: Text | None = None
     workers: Annotated[Positive, Field(le=1024)] = 1
 
+    @model_validator(mode="after")
+    def _has_one_gpu_at_most(self) -> "Resources":
+        if self.gpus is not None and self.gpus > 1:
+            raise InputError(
+                f"resources.gpus: a worker can use one GPU at most; got {self.gpus:g}. To train each trial "
+                "on several GPUs, set resources.gpus to 1 and resources.workers to their number."
+            )
+        return self
+
 
 class Budgets(Section):
+    """The `budgets` section of a sweep: limits on disk use."""
+
     prefix: ClassVar[str] = "budgets."
 
     frozen_output: Bytes = ByteSize(4 * 10**9)
@@ -202,11 +231,13 @@ class Budgets(Section):
 
     @property
     def may_grow(self) -> bool:
-        """Whether `checkpoints` was left out, and so is only the least that the sweep gets."""
+        """Whether `checkpoints` was left out. Its default is then a minimum that grows with the model."""
         return "checkpoints" not in self.model_fields_set
 
 
 class Sweep(Section):
+    """The data, models, space and search of a sweep. The arguments are the keys of a sweep file."""
+
     data: Annotated[Data, BeforeValidator(_data)]
     model: Annotated[tuple[ModelField, ...], Several, Field(min_length=1)] = ("resnet18.a1_in1k",)
     weights: Annotated[Text, BeforeValidator(_weights)] = "pretrained"
@@ -240,89 +271,95 @@ class Sweep(Section):
 
     @property
     def hooks(self) -> dict[str, Any]:
-        """The factories beside the model's, by their key."""
+        """The factories other than the model's, by their sweep key."""
         return {key: getattr(self, key) for key in FACTORY_KEYS if getattr(self, key) is not None}
 
     @property
     def full_space(self) -> Space:
-        """The space that is searched, with the model as one of its keys. Of a fit, only what is pinned."""
+        """The searched space, with the model as one of its keys. A fit's space has only its pinned keys."""
         return (self.space or default_space(self.epochs)).with_models(self.model_names)
+
+    def backbone(self, config: Config) -> Backbone:
+        return Backbone.of(config, self.data.image_size, self.data.fit)
 
     def input_spec(self, config: Config) -> InputSpec:
         augment = "none" if config.probe else config.augment or self.data.augment
-        size = config.image_size or self.data.image_size
-        return InputSpec(size, config.fit or self.data.fit, augment, config.train_limit)
+        return InputSpec(self.backbone(config), augment, config.train_limit)
 
     @property
     def start_with(self) -> list[dict[str, Value]]:
-        """`search.start_with`, checked against the space."""
+        """The configs of `search.start_with`, checked against the space."""
         space = self.full_space
         configs = enumerate(self.search.start_with)
         return [space.checked(config, f"search.start_with[{place}].") for place, config in configs]
 
     @property
     def runs_user_code(self) -> bool:
-        """Whether a factory has a say in what an epoch computes."""
+        """Whether a factory can affect what an epoch computes."""
         return bool(self.hooks.keys() - {"loggers"}) or any(map(is_factory, self.model_names))
 
     def plain(self) -> dict[str, Any]:
-        """The sweep as JSON can hold it: callables by name, and the default space written out."""
-        objects: dict[str, Any] = dict.fromkeys(("model", "space", "data", *FACTORY_KEYS), True)
-        sources = {key: getattr(self.data, key) for key in ("dataset", "val", "test")}
-        data = self.data.model_dump(mode="json", exclude=set(sources)) | {
-            key: source if source is None or isinstance(source, str) else STORED_DATASET
-            for key, source in sources.items()
-        }
-        named = {key: name_of(hook) for key, hook in self.hooks.items()}
-        unset = {"start_with", *(() if self.search.is_fit else _FIT_KEYS)}
-        growing = {"checkpoints"} if self.budgets.may_grow else set()
-        usual = {"own_convolutions": True} if self.own_convolutions else {}
-        rest = self.model_dump(mode="json", exclude=objects | usual | {"search": unset, "budgets": growing})
-        rest["search"] |= {"start_with": self.start_with} if self.search.start_with else {}
-        return {"data": data, "model": self.model_names, "space": self.full_space.plain(), **rest, **named}
+        """Return the sweep as JSON values, with callables by name and the default space written out."""
+        values = {"data": self.data.plain(), "model": self.model_names, "space": self.full_space.plain()}
+        others = self.model_dump(mode="json", exclude={*values, *FACTORY_KEYS})
+        others["search"]["start_with"] = self.start_with
+        if self.budgets.may_grow:
+            del others["budgets"]["checkpoints"]
+        factories = {key: name_of(hook) for key, hook in self.hooks.items()}
+        return values | others | factories
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Sweep":
-        self._check_space()
+        space = self.full_space
+        self._check_epoch_keys(space)
+        self._check_batch_keys(space)
+        self._check_ranges_by_model(space)
+        if self.search.algorithm == "grid":
+            self._check_grid(space)
         self.search.check_rungs(self.epochs)
-        _ = self.start_with
-        for key in () if self.search.is_fit else _FIT_KEYS:
-            if getattr(self.search, key):
+        _ = self.start_with  # reading it checks it
+        for key in _FIT_KEYS:
+            if getattr(self.search, key) and not self.search.is_fit:
                 raise InputError(f"search.{key}: only `thawtune fit` takes this key.")
         if len(set(self.model_names)) < len(self.model):
             raise InputError(f"model: each entry needs its own name; got {', '.join(self.model_names)}.")
-        if (gpus := self.resources.gpus or 0) > 1 and gpus != int(gpus):
-            raise InputError(f"resources.gpus: only a share below 1 may be a fraction; got {gpus}.")
         return self
 
-    def _check_space(self) -> None:
-        space = self.full_space
+    def _check_epoch_keys(self, space: Space) -> None:
         lengths = [length or self.epochs for length in space.extremes("train_epochs")]
         if max(lengths) > self.epochs:
             raise InputError(f"space.train_epochs: {max(lengths)} is above `epochs`, which is {self.epochs}.")
+        end = min(lengths)
         for key in EPOCH_KEYS:
             for epoch in space.extremes(key):
-                if epoch is not None and epoch >= (end := min(lengths)):
+                if epoch is not None and epoch >= end:
                     raise InputError(
                         f"space.{key}: {epoch:g} is past the end, since the {end} epochs count "
                         f"from 0. Use a value below {end}, or raise `epochs`."
                     )
+
+    def _check_batch_keys(self, space: Space) -> None:
+        workers = self.resources.workers
         for key in ("batch_size", "train_limit"):
-            if any(count is not None and count < self.resources.workers for count in space.extremes(key)):
+            if any(count is not None and count < workers for count in space.extremes(key)):
                 raise InputError(
-                    f"space.{key}: the batch is divided among {self.resources.workers} workers, "
-                    "so it must be at least that large."
+                    f"space.{key}: the batch is divided among {workers} workers, so it must be at least "
+                    f"that large."
                 )
+
+    def _check_ranges_by_model(self, space: Space) -> None:
         for key, domain in space.domains.items():
-            if isinstance(domain, RangeByModel) and dict(domain.ranges).keys() != set(self.model_names):
+            if not isinstance(domain, RangeByModel):
+                continue
+            if dict(domain.ranges).keys() != set(self.model_names):
                 raise InputError(f"space.{key}.by_model: name each of {', '.join(self.model_names)}.")
-            if isinstance(domain, RangeByModel) and domain.whole:
+            if domain.whole:
                 raise InputError(f"space.{key}.by_model: only a key with real numbers takes this form.")
-        if self.search.algorithm != "grid":
-            return
+
+    def _check_grid(self, space: Space) -> None:
         for key, domain in space.domains.items():
             if domain.points is None:
                 where = f"space.{key}" if self.space else f"space.{key} (in the default space)"
-                raise InputError(f"{where}: a grid cannot walk a range of real numbers. Give a [list].")
+                raise InputError(f"{where}: a grid cannot list a range of real numbers. Give a [list].")
         if space.size > MAX_TRIALS:
             raise InputError(f"space: a grid may have {MAX_TRIALS:,} points; got {space.size:,}. Use optuna.")

@@ -18,38 +18,40 @@ from thawtune.spaces.sweep import STORED_DATASET, Sweep
 MAX_BYTES = 256_000
 MAX_NESTING = 12
 MAX_ALIASES = 20
+DATA_PATH_KEYS = ("path", "val", "test", "images", "exclude")
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".zip", ".tar", ".beton")
 
 
 def read_sweep(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> tuple[Sweep, Path]:
-    """The sweep in a file, or the default sweep over a data path; and the folder of the user's modules."""
+    """Read a sweep file, or build the default sweep for a data path.
+
+    It also returns the folder in which the user's modules are looked for.
+    """
     values, base = read_settings(path)
     return with_absolute_paths(Sweep(**apply_overrides(values, overrides)), base), base
 
 
-def names_data(path: str | os.PathLike[str]) -> bool:
-    """As opposed to a sweep file."""
+def is_data_path(path: str | os.PathLike[str]) -> bool:
+    """Return whether a path names images, and not a sweep file."""
     file = Path(path).expanduser()
     return "://" in os.fspath(path) or file.is_dir() or file.suffix.lower() in _DATA_SUFFIXES
 
 
 def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Path]:
+    """Return the settings of a sweep file or a data path, and the folder at which relative paths start."""
     name = os.fspath(path)
+    if is_data_path(name):
+        return {"data": {"path": name}}, Path.cwd()
     file = Path(name).expanduser()
-    if names_data(name):
-        values: Any = {"data": {"path": name}}
-        base = Path.cwd()
-    else:
-        try:
-            with file.open("rb") as stream:
-                content = stream.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise InputError(f"{name}: {error.strerror}. Give a sweep file or a folder of images.") from None
-        values = parse_yaml(content, name)
-        base = file.absolute().parent
-        if not isinstance(values, dict):
-            raise InputError(f"{name}: a sweep file holds `key: value` settings, at least data.path.")
-    return values, base
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror}. Give a sweep file or a folder of images.") from None
+    values = parse_yaml(content, name)
+    if not isinstance(values, dict):
+        raise InputError(f"{name}: a sweep file holds `key: value` settings, at least data.path.")
+    return values, file.absolute().parent
 
 
 def apply_overrides(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
@@ -60,7 +62,7 @@ def apply_overrides(values: dict[str, Any], overrides: Iterable[str]) -> dict[st
 
 
 def parse_yaml(content: bytes | str, name: str) -> Any:
-    """YAML 1.2, in which `1e-3` is a number, `no` is text and a repeated key is an error."""
+    """Parse YAML 1.2, in which `1e-3` is a number, `no` is text and a repeated key is an error."""
     if len(content) > MAX_BYTES:
         raise InputError(f"{name}: a sweep file may have {MAX_BYTES:,} bytes. Is this the right file?")
     try:
@@ -81,11 +83,16 @@ def parse_yaml(content: bytes | str, name: str) -> Any:
 
 
 def _check_shape(content: bytes | str, name: str) -> None:
-    """Refuses what would take long to build, from the parser's events alone."""
-    depth = aliases = 0
+    """Refuse a document that would take long to build. Only the parser's events are read."""
+    depth = 0
+    aliases = 0
     for event in YAML(typ="safe", pure=True).parse(content):
-        depth += isinstance(event, events.CollectionStartEvent) - isinstance(event, events.CollectionEndEvent)
-        aliases += isinstance(event, events.AliasEvent)
+        if isinstance(event, events.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, events.CollectionEndEvent):
+            depth -= 1
+        elif isinstance(event, events.AliasEvent):
+            aliases += 1
         if depth > MAX_NESTING or aliases > MAX_ALIASES:
             raise InputError(f"{name}: a sweep may nest {MAX_NESTING} levels and use {MAX_ALIASES} aliases.")
 
@@ -118,34 +125,47 @@ def _override(values: dict[str, Any], override: str) -> dict[str, Any]:
     return dict(put(values, parts))
 
 
+def _absolute(path: Any, base: Path) -> Any:
+    if not isinstance(path, str) or "://" in path or path == STORED_DATASET:
+        return path
+    return os.path.abspath(base / os.path.expanduser(path))
+
+
+def _absolute_model(model: Any, base: Path) -> Any:
+    """Return the absolute path of a model's folder. A name on a hub and a factory stay as they are."""
+    if not isinstance(model, str):
+        return model
+    folder = model.removeprefix("local-dir:")
+    is_path = folder != model or folder.startswith((".", "~", "/"))
+    has_config = "/" in folder and os.path.isfile(os.path.join(_absolute(folder, base), "config.json"))
+    return _absolute(folder, base) if folder and (is_path or has_config) else model
+
+
+def _with_models(sweep: Sweep, models: tuple[Any, ...]) -> Sweep:
+    """Replace the models, also in the other keys that name them."""
+    new_names = dict(zip(sweep.model_names, map(name_of, models), strict=True))
+    start_with = sweep.start_with
+    for config in start_with:
+        if "model" in config:
+            config["model"] = new_names[str(config["model"])]
+    changes = {
+        "model": models,
+        "space": None if sweep.space is None else sweep.space.renamed(new_names),
+        "search": sweep.search.model_copy(update={"start_with": tuple(start_with)}),
+    }
+    return sweep.model_copy(update=changes)
+
+
 def with_absolute_paths(sweep: Sweep, base: Path) -> Sweep:
-    """The sweep with its relative paths taken from `base`."""
-
-    def absolute(path: Any) -> Any:
-        if not isinstance(path, str) or "://" in path or path == STORED_DATASET:
-            return path
-        return os.path.abspath(base / os.path.expanduser(path))
-
-    def model(name: Any) -> Any:
-        """A model's folder is told from a name on a hub by its slash, and by being there."""
-        folder = name.removeprefix("local-dir:") if isinstance(name, str) else ""
-        is_path = folder != name or folder.startswith((".", "~", "/"))
-        is_there = "/" in folder and os.path.isfile(os.path.join(absolute(folder), "config.json"))
-        return absolute(folder) if folder and (is_path or is_there) else name
-
-    paths = {key: absolute(getattr(sweep.data, key)) for key in ("path", "val", "test", "images", "exclude")}
-    weights = sweep.weights if sweep.weights in ("pretrained", "none") else absolute(sweep.weights)
-    data = sweep.data.model_copy(update=paths)
-    moved = {"data": data, "weights": weights, "modules": absolute(sweep.modules)}
-    names = dict(zip(sweep.model_names, (name_of(model(m)) for m in sweep.model), strict=True))
-    if list(names) != list(names.values()):  # other keys may name those models too
-        moved |= {
-            "model": tuple(map(model, sweep.model)),
-            "space": sweep.space and sweep.space.renamed(names),
-        }
-        first = [c | ({"model": names[str(c["model"])]} if "model" in c else {}) for c in sweep.start_with]
-        moved["search"] = sweep.search.model_copy(update={"start_with": tuple(first)})
-    return sweep.model_copy(update=moved)
+    """Return the sweep with every relative path resolved against `base`."""
+    models = tuple(_absolute_model(model, base) for model in sweep.model)
+    if models != sweep.model:
+        sweep = _with_models(sweep, models)
+    paths = {key: _absolute(getattr(sweep.data, key), base) for key in DATA_PATH_KEYS}
+    changes = {"data": sweep.data.model_copy(update=paths), "modules": _absolute(sweep.modules, base)}
+    if sweep.weights not in ("pretrained", "none"):
+        changes["weights"] = _absolute(sweep.weights, base)
+    return sweep.model_copy(update=changes)
 
 
 def yaml_text(values: Mapping[str, Any]) -> str:

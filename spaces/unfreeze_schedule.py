@@ -1,4 +1,4 @@
-"""Which layers train in an epoch."""
+"""Decides which layers train in each epoch."""
 
 from thawtune.spaces.config import Config
 from thawtune.spaces.errors import InputError, first_few
@@ -6,7 +6,7 @@ from thawtune.spaces.layers import LayerMap, matches
 
 
 def trainable_count(config: Config, total: int, epoch: int) -> int:
-    """How many of `total` layers, counted from the output, train in `epoch`."""
+    """Return how many of `total` layers, counted from the output, train in `epoch`."""
     if config.unfreeze_from_epoch == -1:
         return total
     initial, step, most = (
@@ -18,20 +18,22 @@ def trainable_count(config: Config, total: int, epoch: int) -> int:
 
 
 def trainable_layers(config: Config, layers: LayerMap, epoch: int) -> set[str]:
-    """The names of the layers that train in `epoch`."""
+    """Return the names of the layers that train in `epoch`."""
     if config.unfreeze_from_epoch == -1:
         return {layer.name for layer in layers.layers}
     units = layers.units(config.unfreeze_unit)
     counted = [name for name in units if config.unfreeze_layers_must_include in name]
     thawed = counted[len(counted) - trainable_count(config, len(counted), epoch) :]
-    return {layer for name in thawed for layer in units[name]} | _always(config, layers)
+    return {layer for name in thawed for layer in units[name]} | _always_trainable(config, layers)
 
 
-def _always(config: Config, layers: LayerMap) -> set[str]:
+def _always_trainable(config: Config, layers: LayerMap) -> set[str]:
     pattern = config.always_trainable
     if pattern is None:
         return set()
-    return {x.name for x in layers.layers if matches(pattern, x.name) or matches(pattern, x.block)}
+    return {
+        layer.name for layer in layers.layers if matches(pattern, layer.name) or matches(pattern, layer.block)
+    }
 
 
 def check_patterns(config: Config, layers: LayerMap) -> None:
@@ -39,7 +41,7 @@ def check_patterns(config: Config, layers: LayerMap) -> None:
     names = layers.units(config.unfreeze_unit)
     if not any(config.unfreeze_layers_must_include in name for name in names):
         key = "unfreeze_layers_must_include"
-    elif config.always_trainable is not None and not _always(config, layers):
+    elif config.always_trainable is not None and not _always_trainable(config, layers):
         key = "always_trainable"
     else:
         return

@@ -1,4 +1,4 @@
-"""Durations and sizes as people write them."""
+"""Parses and formats durations, sizes and counts."""
 
 import re
 from typing import Annotated, Any
@@ -47,7 +47,8 @@ def _latency(value: Any) -> Any:
 def _count(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    if not (found := re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?(?:e\d\d?)?)\s*([kmb]?)\s*", value.lower())):
+    found = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?(?:e\d\d?)?)\s*([kmb]?)\s*", value.lower())
+    if not found:
         raise ValueError("must be a number such as 25M or 500k")
     return round(float(found[1]) * {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}[found[2]])
 
@@ -66,11 +67,16 @@ Bytes = Annotated[ByteSize, BeforeValidator(_size)]
 def duration_text(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    if minutes:
+        return f"{minutes}m{rest:02}s"
+    return f"{rest}s"
 
 
 def latency_text(seconds: float) -> str:
-    return f"{seconds * 1000:.{int(seconds < 0.01)}f} ms"
+    decimals = 1 if seconds < 0.01 else 0
+    return f"{seconds * 1000:.{decimals}f} ms"
 
 
 def size_text(size: float) -> str:

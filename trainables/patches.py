@@ -1,4 +1,4 @@
-"""Changes a library's attributes, the environment or signal handlers for the length of a block."""
+"""Changes a library's attributes, the environment or signal handlers until a block ends."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ def patched(holder: object, **attributes: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def environment(**variables: str) -> Iterator[None]:
-    """What the block itself sets is undone as well, such as the variables that `ray.init` leaves behind."""
+    """Set environment variables. Changes within the block, such as those of `ray.init`, are undone too."""
     before = dict(os.environ)
     os.environ.update(variables)
     try:
@@ -31,12 +31,15 @@ def environment(**variables: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def restoring_signal_handlers(meanwhile: Any = None) -> Iterator[None]:
-    """Puts back those of SIGINT and SIGTERM. Importing Composer, as a user's module may, takes them over."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+def restoring_signal_handlers(temporary_handler: Any = None) -> Iterator[None]:
+    """Restore the handlers of SIGINT and SIGTERM after the block. Importing Composer replaces them."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     with contextlib.ExitStack() as stack:
-        for number in numbers:
-            if (before := signal.getsignal(number)) is not None or meanwhile:  # None if not set from Python
-                stack.callback(signal.signal, number, before or signal.SIG_DFL)
-                signal.signal(number, meanwhile or before)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handler = signal.getsignal(number)  # None if it was not set from Python
+            if handler is not None or temporary_handler is not None:
+                stack.callback(signal.signal, number, handler or signal.SIG_DFL)
+                signal.signal(number, temporary_handler or handler)
         yield

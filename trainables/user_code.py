@@ -1,4 +1,4 @@
-"""Imports the factories that a sweep names, and carries their modules to workers."""
+"""Imports the factories that a sweep names, and sends their modules to the workers."""
 
 import importlib
 import io
@@ -26,11 +26,14 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 
 def _put_on_path(folder: str) -> None:
-    """Before installed packages, but behind the standard library, which a `random.py` there would hide."""
+    """Put a folder before installed packages but after the standard library, which it must not shadow."""
     library = Path(sysconfig.get_path("stdlib"))
-    own = [place for place, entry in enumerate(sys.path) if Path(entry) in (library, library / "lib-dynload")]
-    if folder not in sys.path[: (behind := max(own, default=-1) + 2)]:
-        sys.path.insert(behind - 1, folder)
+    library_places = [
+        place for place, entry in enumerate(sys.path) if Path(entry) in (library, library / "lib-dynload")
+    ]
+    place = max(library_places, default=-1) + 1
+    if folder not in sys.path[: place + 1]:
+        sys.path.insert(place, folder)
 
 
 def import_factory(key: str, factory: Any, folder: str | None) -> Callable[..., Any]:
@@ -51,27 +54,34 @@ def import_factory(key: str, factory: Any, folder: str | None) -> Callable[..., 
         except ModuleNotFoundError as error:
             if not f"{module}.".startswith(f"{error.name}."):
                 raise  # the user's module was found, and one of its own imports failed
-            raise InputError(f"{key}: no module '{module}' is installed or lies in {folder}.") from None
+            raise InputError(f"{key}: no module '{module}' is installed or found in {folder}.") from None
     try:
         found = pkgutil.resolve_name(factory)
     except AttributeError:
         found = None
     if not callable(found) and module.partition(".")[0] in sys.stdlib_module_names:
-        raise InputError(f"{key}: '{module}' is a module of Python's own. Give yours another name.")
+        raise InputError(
+            f"{key}: '{module}' is a module of Python's standard library. Give yours another name."
+        )
     if not callable(found):
         raise InputError(f"{key}: the module '{module}' has no function '{function}'.")
     return found
 
 
 def import_factories(sweep: Sweep, folder: str | None, given: Mapping[str, Any] | None = None) -> Factories:
-    """`given` has those that a caller passes again, under their sweep keys."""
-    models = {name: m for name, m in zip(sweep.model_names, sweep.model, strict=True) if is_factory(name)}
+    """Import the sweep's factories. `given` has those that the caller passes again, by sweep key."""
+    models = {
+        name: model for name, model in zip(sweep.model_names, sweep.model, strict=True) if is_factory(name)
+    }
     named = models | sweep.hooks | matched_factories(sweep, given or {})
-    return {key: import_factory("model" if key in models else key, f, folder) for key, f in named.items()}
+    return {
+        key: import_factory("model" if key in models else key, factory, folder)
+        for key, factory in named.items()
+    }
 
 
 def matched_factories(sweep: Sweep, given: Mapping[str, Any]) -> Factories:
-    """The callables that a caller passes again, under the names that `Factories` uses."""
+    """Return the callables that a caller passes again, under the names that `Factories` uses."""
     for key in given:
         if key not in ("model", *FACTORY_KEYS):
             raise InputError(f"{key}: unknown argument. {suggest(key, ('model', *FACTORY_KEYS))}")
@@ -80,7 +90,8 @@ def matched_factories(sweep: Sweep, given: Mapping[str, Any]) -> Factories:
     matched = dict(given)
     names = sweep.model_names
     if "model" in matched:
-        if len(models := as_list(matched.pop("model"))) != len(names):
+        models = as_list(matched.pop("model"))
+        if len(models) != len(names):
             raise InputError(f"model: pass one for each of {', '.join(names)}, in that order.")
         matched |= {name: model for name, model in zip(names, models, strict=True) if is_factory(name)}
     return matched
@@ -121,38 +132,46 @@ class ShippedCode:
         from ray import cloudpickle
 
         for root, files in self.sources.items():
-            if not all(_holds(Path(root, name), content) for name, content in files.items()):
-                root = str(cache_folder() / f"code-{digest({n: c.hex() for n, c in files.items()})}")
-                for name, content in files.items():
-                    Folder(root).write(name, content)
-            _put_on_path(root)
+            if all(_holds(Path(root, name), content) for name, content in files.items()):
+                _put_on_path(root)
+            else:
+                _put_on_path(_copy_to_cache(files))
         importlib.invalidate_caches()
         return dict(cloudpickle.loads(self.pickled))
+
+
+def _copy_to_cache(files: Mapping[str, bytes]) -> str:
+    """Write source files into the node cache, and return their folder."""
+    key = digest({name: content.hex() for name, content in files.items()})
+    folder = Folder(cache_folder() / f"code-{key}")
+    for name, content in files.items():
+        folder.write(name, content)
+    return folder.location
 
 
 def _holds(path: Path, content: bytes) -> bool:
     return os.access(path, os.R_OK) and path.read_bytes() == content
 
 
-def _home(name: str) -> Path | None:
-    """The file or folder of an imported top-level module."""
+def _module_path(name: str) -> Path | None:
+    """Return the file or folder of an imported top-level module."""
     attributes: Mapping[str, Any] = getattr(sys.modules.get(name), "__dict__", {})
     place = next(iter(attributes.get("__path__") or ()), None) or attributes.get("__file__")
     return Path(place).absolute() if isinstance(place, str) else None
 
 
 def _local_root(name: str) -> Path | None:
-    home = _home(name)
-    if home is None or name in ("thawtune", "__main__") or _INSTALLED & set(home.parts):
+    path = _module_path(name)
+    if path is None or name in ("thawtune", "__main__") or _INSTALLED & set(path.parts):
         return None
-    return None if home.is_relative_to(sysconfig.get_path("stdlib")) else home.parent
+    return None if path.is_relative_to(sysconfig.get_path("stdlib")) else path.parent
 
 
 def _sources(root: Path) -> dict[str, bytes]:
-    """The modules that stand in `root`, and the packages there that have been imported."""
+    """Return the source of the modules in `root`, and of the packages there that have been imported."""
     files = list(root.glob("*.py"))
-    for name in [name for name in list(sys.modules) if "." not in name and name != "thawtune"]:
-        if _home(name) == root / name:
+    for name in list(sys.modules):
+        if "." not in name and name != "thawtune" and _module_path(name) == root / name:
             files += (root / name).rglob("*.py")
     files = [file for file in files if os.access(file, os.R_OK)]
     if sum(file.stat().st_size for file in files) > MAX_SOURCE_BYTES:

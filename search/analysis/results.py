@@ -95,7 +95,11 @@ class Results:
     @property
     def space(self) -> Space:
         """The one that the trials came from."""
-        return searched_space(self.sweep, self.record.models) if self.is_fit else self.sweep.full_space
+        return (
+            searched_space(self.sweep, [info.image_size for info in self.record.models])
+            if self.is_fit
+            else self.sweep.full_space
+        )
 
     def top(self, k: int = 5) -> list[Trial]:
         """The best trials, best first. A diverged or failed trial is never among them."""
@@ -120,8 +124,8 @@ class Results:
         config = trial.full_config
         input_spec = sweep.input_spec(config)
         inherited: dict[str, Value] = {
-            "image_size": input_spec.image_size,
-            "fit": input_spec.fit,
+            "image_size": input_spec.backbone.image_size,
+            "fit": input_spec.backbone.resize_mode,
             "augment": input_spec.augment,
         }
         values = DEFAULTS | inherited | {"train_epochs": config.length(sweep.epochs)} | trial.drawn
@@ -213,7 +217,8 @@ class Results:
         ]
 
     def weights(self, trial: Trial, epoch: Epoch | Refit) -> "StateDict":
-        from thawtune.trainables.io.tensor_files import read_start, read_tree
+        from thawtune.trainables.io.tensor_files import read_tree
+        from thawtune.trainables.models.stored_weights import read_initial_weights
 
         try:
             changed = read_tree(self.folder.files, checkpoint_file(epoch.checkpoint, "weights"))
@@ -221,14 +226,17 @@ class Results:
             raise SweepError(
                 f"The weights of {trial.name} are gone or damaged. {self._remedy(trial)}"
             ) from None
-        start = read_start(self.folder.files, self.record.models[trial.full_config.backbone])
+        start = read_initial_weights(self.folder.files, self.record.model_info(trial.full_config))
         return dict(start | changed)
 
     def _remedy(self, trial: Trial) -> str:
         if trial in self.top(KEPT_TRIALS):
             resume = f"thawtune resume {shlex.quote(self.folder.location)}"
             return f"Load the sweep again if it is running; otherwise `{resume}` recomputes the best trials."
-        return f"Within budgets.checkpoints, the sweep has kept those of trial {first_few(self.kept_trials(), 12)}."
+        return (
+            f"Within budgets.checkpoints, the sweep has kept those of trial "
+            f"{first_few(self.kept_trials(), 12)}."
+        )
 
     def card(self, trial: Trial, refit: Refit | None = None) -> "ModelCard":
         code_folder = self.folder.resolve_moved_path(self.record.code_folder, self.record)
@@ -280,16 +288,17 @@ def model_card(
 ) -> "ModelCard":
     from thawtune.trainables.inference.model_card import ModelCard, TrainingData
 
-    info = record.models[config.backbone]
+    info = record.model_info(config)
     data = record.sweep["data"]
     network: dict[str, Any] = {
         "model": info.name,
         "classifier": info.layers.classifier,
         "classes": record.classes,
     }
-    view = info.view(config.image_size or data["image_size"], config.fit or data["fit"])
-    inputs = {"image_size": view.side, "fit": view.fit, "framing": view.framing}
-    inputs |= {"mean": info.mean, "std": info.std, "bgr": info.bgr, **record.decoding._asdict()}
+    view = info.view(record.backbone(config).resize_mode)
+    inputs = {"image_size": view.side, "fit": view.fit, "resize": view.resize}
+    inputs |= {"mean": info.mean, "std": info.std, "bgr": info.bgr}
+    inputs |= {"levels": record.levels, "pages": record.pages, "rules": record.decoding_rules}
     network |= {"architecture": info.architecture, "epsilon": info.epsilon}
     code = {"code_folder": code_folder, "algorithms": record.sweep["algorithms"] if reshaped else None}
     seen = TrainingData(
@@ -302,4 +311,4 @@ def model_card(
         else data["image_size"],
     )
     numerics = {"precision": precision, "own_convolutions": record.sweep.get("own_convolutions", True)}
-    return ModelCard(**network, **inputs, **code, **numerics, config=config.flat(), seen=seen)
+    return ModelCard(**network, **inputs, **code, **numerics, config=config.factory_values(), seen=seen)

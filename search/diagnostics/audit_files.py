@@ -104,7 +104,8 @@ def audit_text(values: dict[str, Any]) -> str:
     ]
     lines += [
         "",
-        f"Look through {shell_path(values['page'])}, and settle the column `exclude` of {shell_path(values['csv'])}.",
+        f"Look through {shell_path(values['page'])}, and settle the column `exclude` of "
+        f"{shell_path(values['csv'])}.",
     ]
     return "\n".join(
         [*lines, f"To train without those images, add --set data.exclude={shell_path(values['csv'])}"]

@@ -34,7 +34,7 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
     compute = Compute.of(sweep, machine, is_dedicated=True, given=job.allocation)
     expected = estimate(job, prepared.grid, prepared.networks, compute)
     plan = prepared.grid.first[0] if prepared.grid else prepared.compile(space.typical(sweep.epochs))
-    layers = prepared.models[plan.config.backbone].layers
+    layers = prepared.models[sweep.backbone(plan.config).sized_model].layers
     units = layers.units(plan.config.unfreeze_unit)
     sizes = {layer.name: layer.size for layer in layers.layers}
     limit = sweep.search.trial_limit
@@ -66,21 +66,21 @@ def _stages_and_cache(prepared: PreparedSweep, job: Job, plan: Plan) -> dict[str
 
     sweep = prepared.sweep
     catalog = prepared.catalog
-    info = prepared.models[plan.config.backbone]
+    info = job.model_info(plan.config)
     input_spec = sweep.input_spec(plan.config)
-    backbone = plan.config.backbone
+
     # This machine need not be the one with the GPU.
     precision = Numerics.choose(CPU_PRECISION.get(sweep.precision, sweep.precision), job.allocation).precision
     numerics = Numerics("cpu", CPU_PRECISION.get(precision, precision), 1)
     rows = cache_budget.stored_rows(sweep, catalog, input_spec.limit)
-    network = prepared.networks[backbone]
-    budget = cache_budget.share_of_budget(sweep, prepared.models, backbone)
-    cuts = job.cuts(backbone, input_spec.limit)
-    columns = frozen_output.choose_columns(network, cuts, input_spec.image_size, numerics, budget, rows)
+    network = prepared.networks[info.sized_model]
+    budget = job.cache_budget(info)
+    cuts = job.cuts(info, input_spec.limit)
+    columns = frozen_output.choose_columns(network, cuts, info.image_size, numerics, budget, rows)
     stages = []
     for stage in plan.stages:
         column = frozen_output.column_for(cache_budget.frozen_depth(stage, info.layers), columns)
-        shown = {"epoch": stage.epoch, "trainable": plan.trainable[stage.epoch]} | plan.shown(stage.epoch)
+        shown = {"epoch": stage.epoch, "trainable": plan.trainable[stage.epoch]} | plan.summary(stage.epoch)
         shown |= {"head": stage.head and stage.head.mode, "lr": stage.training and shown["lr"]}
         stages.append(shown | {"starts_at": column and column.cut.block})
     views = cache_budget.training_views(input_spec.augment, sweep.transform is not None)

@@ -19,9 +19,9 @@ from thawtune.trainables.algorithms.no_op import no_op
 from thawtune.trainables.backend.hardware import Allocation, this_machine
 from thawtune.trainables.data.loaders.loader import Feed, Inputs
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.learners.composer_learner import ComposerLearner
 from thawtune.trainables.learners.context import WorkerContext
 from thawtune.trainables.messages.job import Job
-from thawtune.trainables.runtime.worker import new_trainer
 
 SECONDS = 3.0
 _WARM_UP_BATCHES = 2
@@ -81,18 +81,18 @@ def images_per_second(job: Job, config: Config, loader: bool, model: bool, secon
     torch.set_num_threads(context.numerics.threads)
     context.factories = {key: made for key, made in context.factories.items() if key != "loggers"}
     context.factories |= {"callbacks": lambda config: [stopwatch]} | ({} if model else {"algorithms": no_op})
-    training = new_trainer(context, job.plan(config))
-    training.trainer.state.evaluators.clear()
+    learner = ComposerLearner(context, job.plan(config), job.sweep.input_spec(config), None)
+    learner.trainer.state.evaluators.clear()
     if not loader:
-        training.train_loader.feed = _repeating(training.train_loader.feed)
+        learner.train_loader.feed = _repeating(learner.train_loader.feed)
     try:
         for epoch in range(job.sweep.epochs):
-            training.train_loader.shuffle(job.sweep.seed, epoch)
-            training.epoch_runner.fit_epoch()
+            learner.train_loader.shuffle(job.sweep.seed, epoch)
+            learner.epoch_runner.fit_epoch()
     except _Enough:
         pass
     finally:
-        training.close()
+        learner.close()
     return stopwatch.images / stopwatch.seconds
 
 
@@ -120,7 +120,7 @@ def profile_sweep(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         parts = {"loader": (True, False), "model": (False, True), "both": (True, True)}
         rates = {name: images_per_second(job, config, *used, SECONDS) for name, used in parts.items()}
     share = (1 / rates["loader"]) / (1 / rates["loader"] + 1 / rates["model"])
-    is_decoded = job.catalog.decodes_once(job.sweep.input_spec(config).image_size)
+    is_decoded = job.catalog.decodes_once(job.sweep.backbone(config).image_size)
     advice = _DATA_ADVICE["decoded" if is_decoded else job.catalog.reader]
     if share < _DATA_SHARE:
         faster = "use a GPU" if numerics.device == "cpu" else "raise batch_size"

@@ -151,7 +151,7 @@ def _facts(results: Results, trial: Trial, chosen: _Chosen) -> dict[str, Any]:
         },
         "test": {name.removeprefix("test_"): value for name, value in chosen.test.items()},
         "weights": record.sweep["weights"],
-        "takes_batch": record.models[trial.full_config.backbone].own_loss,
+        "takes_batch": record.model_info(trial.full_config).own_loss,
         "code_needed": _code_needed(chosen.card),
     }
 
@@ -173,7 +173,7 @@ def export_model(results: Results, to: Location, options: ExportOptions) -> str:
     card = chosen.card.model_copy(
         update={"precision": "fp32", "temperature": found.temperature if found else 1.0}
     )
-    layers = results.record.models[trial.full_config.backbone].layers
+    layers = results.record.model_info(trial.full_config).layers
     weights = scale_outputs(
         chosen.weights, (layers.classifier, *layers.twins), card.divisor / card.temperature
     )

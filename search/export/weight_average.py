@@ -12,8 +12,8 @@ from thawtune.search.views.summary_text import rescored_lines
 from thawtune.spaces.errors import SweepError
 from thawtune.trainables.inference.validation import Validator
 from thawtune.trainables.io.state_dicts import StateDict, average_state_dicts, changed_tensors
-from thawtune.trainables.io.tensor_files import read_start
 from thawtune.trainables.models.classifier import fold_head
+from thawtune.trainables.models.stored_weights import read_initial_weights
 from thawtune.trainables.problems.class_scores import Scores
 
 
@@ -43,9 +43,9 @@ class Averager:
         self._merit = results.record.goal.merit
         sweep, _, catalog = reopen_data(results.folder, results.record)
         config = self._winner.full_config
-        info = results.record.models[config.backbone]
+        info = results.record.model_info(config)
         self._validator = Validator(sweep, catalog, results.metric, sweep.input_spec(config), info)
-        self._start = read_start(results.folder.files, info)
+        self._start = read_initial_weights(results.folder.files, info)
 
     def _average(self, parts: dict[tuple[int, int], StateDict]) -> Average:
         weights = average_state_dicts(list(parts.values()))
@@ -63,10 +63,11 @@ class Averager:
         """The next best trials whose weights are still there and have the winner's shape."""
         shapes = {name: tensor.shape for name, tensor in like.items()}
         winner = self._winner
+        record = self._results.record
         seen = {winner.best.checkpoint}
         for trial in self._results.top(4 * KEPT_TRIALS):
             if (
-                trial.full_config.backbone == winner.full_config.backbone
+                record.model_info(trial.full_config) == record.model_info(winner.full_config)
                 and trial.best.checkpoint not in seen
             ):
                 seen.add(trial.best.checkpoint)

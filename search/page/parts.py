@@ -8,6 +8,7 @@ from typing import Any
 
 from thawtune.search.analysis import importance
 from thawtune.search.analysis.results import Results
+from thawtune.search.page.backbone_id import backbone_id
 from thawtune.search.page.thumbnails import Thumbnails
 from thawtune.search.page.trial_parts import trial_parts
 from thawtune.search.page.winner_parts import mistakes_part, verdict_part
@@ -46,8 +47,8 @@ def _sweep_part(results: Results) -> dict[str, Any]:
         "max_latency": search.max_latency,
         "models": record.model_names,
         "backbones": {
-            backbone: {"model": info.name, "latency": info.latency, "parameters": info.parameters}
-            for backbone, info in record.models.items()
+            backbone_id(info): {"model": info.name, "latency": info.latency, "parameters": info.parameters}
+            for info in record.models
         },
         "classes": record.classes,
         "images": record.images,

@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from thawtune.search.page.backbone_id import backbone_id
 from thawtune.search.store.records import Epoch, SweepRecord, Trial
 from thawtune.spaces.plan import compile_plan
 
@@ -37,10 +38,11 @@ def _spans(units: list[str], trainable: tuple[str, ...]) -> list[tuple[int, int]
 def trial_parts(trial: Trial, record: SweepRecord, epochs: int) -> dict[str, Any]:
     """The trial's own part, and the names of its layers, which trials share."""
     config = trial.full_config
-    layers = record.models[config.backbone].layers
+    info = record.model_info(config)
+    layers = info.layers
     plan = compile_plan(config, epochs, layers)
     units = list(layers.units(config.unfreeze_unit))
-    units_name = f"units/{config.backbone}/{config.unfreeze_unit}"
+    units_name = f"units/{backbone_id(info)}/{config.unfreeze_unit}"
     ran = zip(trial.history, plan.trainable, strict=False)  # the plan may go on where the trial did not
     own = trial.model_dump(include={"trial", "role", "recipe", "status", "reason", "traceback", "config"})
     own |= {
@@ -52,7 +54,7 @@ def trial_parts(trial: Trial, record: SweepRecord, epochs: int) -> dict[str, Any
         "length": len(plan.stages),
         "test": {name: score(value) for name, value in trial.test.items()},
         "head_mode": config.head_mode,
-        "backbone": config.backbone,
+        "backbone": backbone_id(info),
         "units": units_name,
         "history": [_epoch(epoch) | {"trains": _spans(units, trainable)} for epoch, trainable in ran],
     }

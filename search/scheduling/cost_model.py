@@ -5,14 +5,17 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from thawtune.search.store.records import Trial
+from thawtune.spaces.backbone import Backbone, SizedModel
 from thawtune.spaces.config import Config
 from thawtune.spaces.plan import Plan, Stage
 from thawtune.spaces.sweep import MAX_TRIALS, Sweep
 from thawtune.trainables.backend.hardware import Allocation, Node
 from thawtune.trainables.cache import cache_budget
 from thawtune.trainables.messages.job import Job
+from thawtune.trainables.models.info import ModelInfo
 
 # Until something has been timed.
 MULTIPLY_ADDS_A_SECOND = {"cpu": 45e9, "cuda": 5e12}
@@ -25,9 +28,23 @@ _DISTORTING_SECONDS = 5e-4  # RandAugment on one image
 COLD_SECONDS = 5.0  # for a worker to load Composer, or a model that is new to it
 _SERIAL = 0.17  # the share of a step that more threads do not speed up
 _MAX_THREADS = 16  # past which one trial gains little
-# Of frozen output: the backbone, the fit, the limit, the split, and whether it is mirrored.
-Table = tuple[str, str | None, int | None, str, bool]
-Decoded = tuple[str, str | None, int | None, str]  # the same, of images
+
+
+class DecodedImages(NamedTuple):
+    """The images of a split in the node cache."""
+
+    backbone: Backbone
+    limit: int | None
+    split: str
+
+
+class FrozenTable(NamedTuple):
+    """The frozen output of a split in the node cache."""
+
+    backbone: Backbone
+    limit: int | None
+    split: str
+    flipped: bool
 
 
 def _deepest(cuts: Iterable[int], frozen: int) -> int:
@@ -40,7 +57,7 @@ def _speed_up(threads: int) -> float:
 
 @dataclass(frozen=True)
 class Compute:
-    """What a sweep has to work with."""
+    """The workers that a sweep has."""
 
     device: str
     workers: int  # trials at a time
@@ -53,7 +70,7 @@ class Compute:
     def of(
         cls, sweep: Sweep, nodes: list[Node], is_dedicated: bool, given: Allocation | None = None
     ) -> "Compute":
-        """`is_own` says that nothing else runs on the nodes."""
+        """Count the workers on the nodes. `is_dedicated` says that nothing else runs there."""
         given = given or Allocation.of(sweep.resources, nodes)
         workers = max(1, min(given.trials_on(nodes), sweep.search.max_concurrent or MAX_TRIALS))
         threads = max(1, int(given.cpus))
@@ -81,11 +98,11 @@ class CostModel:
         self._compute = compute
         self._decoding = decoding
         self._value_bytes = value_bytes
-        self.forward_times: dict[str, float] = {}  # of one image, by backbone
-        # Real seconds over reckoned ones, by backbone and checkpoint.
-        self._ratios: dict[str, dict[str, float]] = defaultdict(dict)
-        self._tables: set[Table] = set()
-        self._decoded: set[Decoded] = set()
+        self.forward_times: dict[SizedModel, float] = {}  # seconds for one image
+        # Measured seconds over estimated ones, by model and checkpoint.
+        self._ratios: dict[SizedModel, dict[str, float]] = defaultdict(dict)
+        self._tables: set[FrozenTable] = set()
+        self._decoded: set[DecodedImages] = set()
         self._warmed: dict[tuple[str, bool], set[int]] = defaultdict(set)  # trials, by model and by probe
         self._cuts = functools.cache(self._cached_cuts)
         self._plans: dict[int, Plan] = {}
@@ -96,135 +113,164 @@ class CostModel:
         return self._plans[trial.trial]
 
     def learn(self, trials: Iterable[Trial]) -> None:
-        for trial in sorted((t for t in trials if t.history), key=lambda t: t.role != "probe"):
-            config = (plan := self.plan_of(trial)).config
-            if config.probe and (speed := trial.history[0].images_per_second):
-                self.forward_times[config.backbone] = 1 / speed
-            if self._compute.nodes == 1 and not trial.history[0].reused:  # else the next may run elsewhere
+        """Take the speeds and the cached data of these trials into account."""
+        started = [trial for trial in trials if trial.history]
+        for trial in sorted(started, key=lambda trial: trial.role != "probe"):
+            plan = self.plan_of(trial)
+            config = plan.config
+            model = self._job.sized_model(config)
+            first = trial.history[0]
+            if config.probe and first.images_per_second:
+                self.forward_times[model] = 1 / first.images_per_second
+            if self._compute.nodes == 1 and not first.reused:  # else the next trial may run elsewhere
                 self._tables |= self.tables(plan, False)
-                self._decoded |= self._decodings(config)
+                self._decoded |= self._images_needed(config)
             self._warmed[config.model, config.probe].add(trial.trial)
-            ratios = self._ratios[config.backbone]
-            for stage, epoch in list(zip(plan.stages, trial.history, strict=False))[1:]:  # the first sets up
+            ratios = self._ratios[model]
+            # The first epoch is left out, because it includes the setup.
+            for stage, epoch in zip(plan.stages[1:], trial.history[1:], strict=False):
                 if not (epoch.reused or epoch.recomputed or epoch.checkpoint in ratios):
-                    ratios[epoch.checkpoint] = epoch.seconds / self._reckoned(config, stage, False)
+                    ratios[epoch.checkpoint] = epoch.seconds / self._estimated(config, stage, False)
 
-    def _work(self, backbone: str) -> float:
-        return max(1, sum(self._job.models[backbone].multiply_adds))
+    def _work(self, model: SizedModel) -> float:
+        return max(1, sum(self._job.models[model].multiply_adds))
 
-    def forward(self, backbone: str) -> float:
-        """One image. An untimed backbone goes by the largest timed one, of the same model if possible."""
-        if backbone in self.forward_times:
-            return self.forward_times[backbone]
-        models = self._job.models
-        like = max(
-            self.forward_times,
-            key=lambda b: (models[b].name == models[backbone].name, self._work(b)),
-            default=None,
-        )
-        speed = self._compute.speed if like is None else self._work(like) / self.forward_times[like]
-        return self._work(backbone) / speed
+    def forward(self, model: SizedModel) -> float:
+        """Return the seconds for one image.
 
-    def _cached_cuts(self, backbone: str, limit: int | None) -> dict[int, int]:
-        """The bytes of an image at each cut that is kept, by the layers before it."""
+        An untimed model is scaled from the largest timed one, of the same name if there is one.
+        """
+        if model in self.forward_times:
+            return self.forward_times[model]
+        if not self.forward_times:
+            return self._work(model) / self._compute.speed
+        timed = max(self.forward_times, key=lambda other: (other.model == model.model, self._work(other)))
+        speed = self._work(timed) / self.forward_times[timed]
+        return self._work(model) / speed
+
+    def _cached_cuts(self, model: SizedModel, limit: int | None) -> dict[int, int]:
+        """Return the bytes of an image at each cut that is cached, by the number of layers before it."""
         job = self._job
-        info = self._job.models[backbone]
-        paying = job.cuts(backbone, limit) if job.sweep.cache else ()
+        info = job.models[model]
+        paying = job.cuts(info, limit) if job.sweep.cache else ()
         values = zip(info.cuts, info.cut_values, strict=False)
         cuts = [(cut.layers_before, count * self._value_bytes) for cut, count in values if cut in paying]
-        budget = cache_budget.share_of_budget(job.sweep, job.models, backbone)
+        budget = job.cache_budget(info)
         rows = cache_budget.stored_rows(job.sweep, job.catalog, limit)
         kept = cache_budget.fitting([size for _, size in cuts], budget, rows)
         return dict(cuts[len(cuts) - kept :])
 
     def cached_bytes(self, config: Config) -> int:
-        """Of one image. A grid stores only the cuts that it uses."""
-        cuts = self._cuts(config.backbone, config.train_limit)
+        """Return the cached bytes for one image. A grid stores only the cuts that it uses."""
+        cuts = self._cuts(self._job.sized_model(config), config.train_limit)
         depths = self._job.frozen_depths
         used = cuts if depths is None else {_deepest(cuts, depth) for depth in depths}
         return sum(cuts.get(at, 0) for at in used)
 
     def _cut(self, config: Config, stage: Stage) -> int:
-        depth = cache_budget.frozen_depth(stage, self._job.models[config.backbone].layers)
-        return _deepest(self._cuts(config.backbone, config.train_limit), depth)
+        depth = cache_budget.frozen_depth(stage, self._job.model_info(config).layers)
+        return _deepest(self._cuts(self._job.sized_model(config), config.train_limit), depth)
 
     def _views(self, config: Config) -> int:
         sweep = self._job.sweep
         has_transform = sweep.transform is not None and not config.probe
         return cache_budget.training_views(sweep.input_spec(config).augment, has_transform)
 
-    def tables(self, plan: Plan, with_val: bool) -> set[Table]:
+    def tables(self, plan: Plan, with_val: bool) -> set[FrozenTable]:
+        """Return the tables of frozen output that the plan reads."""
         config = plan.config
         if not self._cut(config, plan.stages[0]):
             return set()
-        views = range(self._views(config))
-        name = config.backbone
-        parts = [("train", view) for view in views] + [("val", view) for view in (views if with_val else [0])]
-        return {(name, config.fit, config.train_limit, split, bool(view)) for split, view in parts}
+        backbone = self._job.sweep.backbone(config)
+        train_views = self._views(config)
+        views = {"train": train_views, "val": train_views if with_val else 1}
+        return {
+            FrozenTable(backbone, config.train_limit, split, flipped=view == 1)
+            for split, count in views.items()
+            for view in range(count)
+        }
 
-    @staticmethod
-    def _decodings(config: Config) -> set[Decoded]:
-        limits = {"train": config.train_limit, "val": None}
-        return {(config.backbone, config.fit, limit, split) for split, limit in limits.items()}
+    def _images_needed(self, config: Config) -> set[DecodedImages]:
+        backbone = self._job.sweep.backbone(config)
+        return {DecodedImages(backbone, config.train_limit, "train"), DecodedImages(backbone, None, "val")}
 
     def images(self, split: str, limit: int | None) -> int:
         count = len(self._job.catalog.splits.get(split, ()))
         return min(count, limit or count) if split == "train" else count
 
-    def _reckoned(self, config: Config, stage: Stage, with_val: bool) -> float:
-        info = self._job.models[config.backbone]
+    def _pass_seconds(self, info: ModelInfo, first_layer: int) -> float:
+        """Return the seconds to take one image through the layers from this one on, with its decoding."""
+        seconds = self._seconds_per_multiply_add(info) * sum(info.multiply_adds[first_layer:])
+        if first_layer == 0 and not self._job.catalog.decodes_once(info.image_size):
+            seconds += self._decoding
+        return seconds
+
+    def _seconds_per_multiply_add(self, info: ModelInfo) -> float:
+        return self.forward(info.sized_model) / self._work(info.sized_model)
+
+    def _solver_seconds(self, info: ModelInfo, images: int, with_val: bool) -> float:
+        rows = 120 * (4 * min(images, 5000) + images)  # a sample for each penalty, and then all images
+        if with_val:  # the folds that a refit is calibrated on
+            rows += 120 * max(2 * images, 8 * min(images, 2000))
+        return rows * info.layers.layers[-1].size / self._compute.speed
+
+    def _estimated(self, config: Config, stage: Stage, with_val: bool) -> float:
+        """Return the seconds of an epoch, before the correction by epochs that were timed."""
+        info = self._job.model_info(config)
         cut = self._cut(config, stage)
-        views = self._views(config)
-        each = self.forward(config.backbone) / self._work(config.backbone)
-        work = info.multiply_adds
-        is_decoded = self._job.catalog.decodes_once(self._job.sweep.input_spec(config).image_size)
-        decoding = 0 if is_decoded else self._decoding
-        val = self.images("val", None)
-        seconds = _EPOCH_SECONDS + (0 if with_val else val * (each * sum(work[cut:]) + decoding * (not cut)))
+        val_images = self.images("val", None)
+        train_images = self.images("train", config.train_limit)
+        seconds = _EPOCH_SECONDS
+        if with_val:
+            train_images += val_images
+        else:
+            seconds += val_images * self._pass_seconds(info, cut)
         if stage.training is None:
             return seconds
-        images = self.images("train", config.train_limit) + with_val * val
-        start = cut if views else 0
-        seconds += images * (each * sum(work[start:]) + decoding * (not start))
-        if config.probe:  # the solver's passes: on a sample for each penalty, and then on all
-            rows = 120 * (4 * min(images, 5000) + images)
-            if with_val:  # and on the folds that it is calibrated on
-                rows += 120 * max(2 * images, 8 * min(images, 2000))
-            return seconds + rows * info.layers.layers[-1].size / self._compute.speed + _TIMING_SECONDS
+        seconds += train_images * self._pass_seconds(info, cut if self._views(config) else 0)
+        if config.probe:
+            return seconds + self._solver_seconds(info, train_images, with_val) + _TIMING_SECONDS
+
+        layers = info.layers.layers
         trained = dict(stage.training.layers)
-        first = next((i for i, layer in enumerate(info.layers.layers) if layer.name in trained), len(work))
-        parameters = sum(layer.size for layer in info.layers.layers if layer.name in trained)
-        distorting = _DISTORTING_SECONDS * self._job.sweep.input_spec(config).augment.startswith("strong")
-        seconds += images * (
-            2 * each * sum(work[first:]) + distorting + _STEP_SECONDS / stage.training.batch_size
-        )
+        first = next((index for index, layer in enumerate(layers) if layer.name in trained), len(layers))
+        backward = 2 * self._seconds_per_multiply_add(info) * sum(info.multiply_adds[first:])
+        per_image = backward + _STEP_SECONDS / stage.training.batch_size
+        if self._job.sweep.input_spec(config).augment.startswith("strong"):
+            per_image += _DISTORTING_SECONDS
+        seconds += train_images * per_image
+        parameters = sum(layer.size for layer in layers if layer.name in trained)
         return seconds / self._job.allocation.workers + parameters * _SECONDS_PER_TRAINED_PARAMETER
 
     def epoch(self, config: Config, stage: Stage, with_val: bool = False) -> float:
-        models = self._job.models
-        name = config.backbone
-        ratios = list(self._ratios[name].values()) or [
-            ratio
-            for b, own in self._ratios.items()
-            if models[b].name == config.model
-            for ratio in own.values()
-        ]
+        """Return the seconds that one epoch will take."""
+        ratios = list(self._ratios[self._job.sized_model(config)].values())
+        if not ratios:  # those of the model's other sizes are the next best
+            for other, other_ratios in self._ratios.items():
+                if other.model == config.model:
+                    ratios += other_ratios.values()
         ratio = statistics.median(ratios[-20:]) if ratios and not config.probe else 1.0
-        return ratio * self._reckoned(config, stage, with_val)
+        return ratio * self._estimated(config, stage, with_val)
 
     def setup(self, plan: Plan, with_val: bool = False) -> float:
-        """Decoding at a new size, and the frozen output that no trial has left behind."""
+        """Return the seconds before the first epoch: to start, to decode and to cache frozen output."""
+        seconds = _TRIAL_SECONDS
         is_cold = len(self._warmed[plan.config.model, plan.config.probe]) < self._compute.workers
-        seconds = _TRIAL_SECONDS + COLD_SECONDS / 2 * (is_cold and not with_val)
-        for backbone, _, limit, split, _ in self.tables(plan, with_val) - self._tables:
-            seconds += self.images(split, limit) * self.forward(backbone)
-        unseen = self._decodings(plan.config) - self._decoded
-        return seconds + self._decoding * sum(self.images(split, limit) for _, _, limit, split in unseen)
+        if is_cold and not with_val:
+            seconds += COLD_SECONDS / 2
+        for table in self.tables(plan, with_val) - self._tables:
+            seconds += self.images(table.split, table.limit) * self.forward(table.backbone.sized_model)
+        for needed in self._images_needed(plan.config) - self._decoded:
+            seconds += self.images(needed.split, needed.limit) * self._decoding
+        return seconds
 
     def total(self, plan: Plan, with_val: bool = False, epochs: int | None = None) -> float:
         stages = plan.stages[:epochs]
         return self.setup(plan, with_val) + sum(self.epoch(plan.config, stage, with_val) for stage in stages)
 
-    def test(self, backbone: str) -> float:
+    def test(self, model: SizedModel) -> float:
+        """Return the seconds to score the test split."""
         count = self.images("test", None)
-        return count and _TRIAL_SECONDS + count * (self.forward(backbone) + self._decoding)
+        if not count:
+            return 0.0
+        return _TRIAL_SECONDS + count * (self.forward(model) + self._decoding)

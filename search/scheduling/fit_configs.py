@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
+from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import Config
 from thawtune.spaces.fit_space import depth
 from thawtune.spaces.presets import rate_for_depth, warmup
@@ -41,37 +42,40 @@ class FitConfigs:
         # Smoothing buys accuracy at the price of the loss.
         self._smoothing = 0.0 if metric == "val_loss" else 0.1
 
-    def _pinned(self, backbone: str, values: dict[str, Any]) -> Config | None:
-        """A value that the user's space does not hold gives way. None if the epochs then do not add up."""
-        info = self._job.models[backbone]
+    def _pinned(self, model: SizedModel, values: dict[str, Any]) -> Config | None:
+        """Apply the user's pins to the values.
+
+        Return None if a pinned epoch then lies past the trial's end.
+        """
+        info = self._job.models[model]
         pins = self._pins
         epochs = self._job.sweep.epochs
-        values = values | {"model": info.name, "image_size": int(backbone.rpartition("@")[2])}
+        values = values | {"model": info.name, "image_size": info.image_size}
         values = {"train_limit": self._limit, "class_weights": self._weights} | self._fit | values
         for key, domain in pins.domains.items():
             own = dict(getattr(domain, "ranges", ())).get(info.name, domain)
             if key not in ("model", "image_size", "probe") and not (key in values and own.holds(values[key])):
                 values[key] = own.typical
         if values.get("probe"):
-            return pins.config(values)
+            return Config.from_flat(values)
         if not pins.has("warmup_epochs"):
             values["warmup_epochs"] = warmup(values["train_epochs"])
         if pins.has("unfreeze_layers_initial") and not pins.has("unfreeze_layers_max"):
             # Our own maximum must not undo the pin.
             ends = (values["unfreeze_layers_initial"], values["unfreeze_layers_max"])
             values["unfreeze_layers_max"] = -1 if -1 in ends else max(ends)
-        config = pins.config(values)
+        config = Config.from_flat(values)
         latest = max(getattr(config, key) or 0 for key in EPOCH_KEYS)
         return config if latest < config.length(epochs) <= epochs else None
 
-    def probe(self, backbone: str, fit: str | None = None) -> Config:
-        config = self._pinned(backbone, {"probe": True} | ({} if fit is None else {"fit": fit}))
+    def probe(self, model: SizedModel, fit: str | None = None) -> Config:
+        config = self._pinned(model, {"probe": True} | ({} if fit is None else {"fit": fit}))
         assert config is not None
         return config
 
-    def recipes(self, backbone: str, name: str) -> Iterator[Config]:
-        """From the form that is best to the one that is cheapest."""
-        info = self._job.models[backbone]
+    def recipes(self, model: SizedModel, name: str) -> Iterator[Config]:
+        """Yield the forms of a recipe, from the best to the cheapest."""
+        info = self._job.models[model]
         workers = self._job.allocation.workers
         values: dict[str, Any] = {"label_smoothing": self._smoothing}
         values["batch_size"] = (32 if name == DEEP else 16) * workers
@@ -81,15 +85,15 @@ class FitConfigs:
             values["unfreeze_layers_initial"] = values["unfreeze_layers_max"] = depth(info.layers, share)
             values["lr"] = _rate(info, values["unfreeze_layers_max"])
             values["augment"] = self._strong if name == DEEP else self._light if is_augmented else "none"
-            values["train_epochs"] = max(epochs, fewest + (fewest > 1))
-            if (config := self._pinned(backbone, values)) is not None:
+            values["train_epochs"] = epochs if fewest == 1 else max(epochs, fewest + 1)
+            if (config := self._pinned(model, values)) is not None:
                 yield config
 
     def changed(self, best: Config, rng: random.Random, is_first: bool) -> Config | None:
-        """`best` with up to three of its choices made anew. Strong augmentation is first given more time."""
+        """Return `best` with up to three choices drawn again. Strong augmentation first gets more epochs."""
         values: dict[str, Any] = best.flat()
         epochs = best.length(self._job.sweep.epochs)
-        info = self._job.models[best.backbone]
+        info = self._job.model_info(best)
         depths = sorted({depth(info.layers, share) for share in _DEPTHS})
         longer = is_first and str(best.augment).startswith("strong")
         length = epochs
@@ -115,6 +119,7 @@ class FitConfigs:
             {"layer_lr_decay": rng.choice((0.8, 1.0))},
             *({key: domain.draw(rng)} for key, domain in self._pins.tuned.items()),
         ]
-        for change in () if longer else rng.sample(changes, rng.randint(1, 2)):
-            values |= change
-        return self._pinned(best.backbone, values | {"train_limit": self._limit} | self._fit)
+        if not longer:
+            for change in rng.sample(changes, rng.randint(1, 2)):
+                values |= change
+        return self._pinned(info.sized_model, values | {"train_limit": self._limit} | self._fit)

@@ -9,6 +9,7 @@ from thawtune.search.scheduling.fit_configs import DEEP, LAST_BLOCKS, FitConfigs
 from thawtune.search.scheduling.rungs import Point, Rungs
 from thawtune.search.scheduling.time_budget import TimeBudget
 from thawtune.search.store.records import Goal, Role, Trial, ranked
+from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import Config
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.messages.job import FLIP_CHECK_IMAGES, Job
@@ -33,7 +34,7 @@ def _error(trial: Trial) -> float:
 
 
 def _within(trial: Trial, leader: Trial, factor: float, images: int) -> bool:
-    """Whether its error is at most `factor` times the leader's, give or take the sampling error."""
+    """Return whether the trial's error is at most `factor` times the leader's, plus the sampling error."""
     error = _error(leader)
     return _error(trial) <= factor * error + math.sqrt(max(error, 1 / images) / images)
 
@@ -48,153 +49,184 @@ def flips_harm(trials: Iterable[Trial], images: int) -> bool | None:
 
 
 class Planner:
-    def __init__(self, job: Job, goal: Goal, timetable: TimeBudget) -> None:
+    def __init__(self, job: Job, goal: Goal, time_budget: TimeBudget) -> None:
         self._job = job
         self._goal = goal
-        self._timetable = timetable
-        self._costs = timetable.costs
+        self._time_budget = time_budget
+        self._costs = time_budget.costs
         self._val = len(job.catalog.splits["val"])
-        self._ladders: dict[str, list[str]] = {}  # each model's backbones, and the models, cheapest first
-        for backbone, info in sorted(job.models.items(), key=lambda item: sum(item[1].multiply_adds)):
-            self._ladders.setdefault(info.name, []).append(backbone)
-        self._cheapest = next(iter(self._ladders.values()))[0]
+        # The models are in order of cost, and so are each model's sizes.
+        self._sizes: dict[str, list[SizedModel]] = {}
+        for info in sorted(job.models.values(), key=lambda info: sum(info.multiply_adds)):
+            self._sizes.setdefault(info.name, []).append(info.sized_model)
+        self._cheapest = next(iter(self._sizes.values()))[0]
         self._fit_choices: list[str | None] = job.sweep.full_space.extremes("fit")
 
     def flips_harm(self, trials: Iterable[Trial]) -> bool | None:
+        """Return whether horizontal flips hurt accuracy, or None if that is not known yet."""
         return flips_harm(trials, min(self._val, FLIP_CHECK_IMAGES))
 
     def _first_probes(self, trials: Iterable[Trial]) -> list[Trial]:
-        return [t for t in trials if t.role == "probe" and self._config(t).backbone == self._cheapest]
+        return [t for t in trials if t.role == "probe" and self._model(t) == self._cheapest]
 
     def _has_left_the_first_probes(self) -> bool:
         return len(self._first_probes(self._trials)) < len(self._trials)
 
     def chosen_fit(self, trials: Iterable[Trial]) -> str | None:
-        """Of the space's ways to make an image square, that whose probe of the cheapest model lost least."""
+        """Return the resize mode whose probe of the cheapest model has the lowest loss."""
         probes = ranked(self._first_probes(trials))
         best = min(probes, key=lambda trial: trial.best.metrics["val_loss"], default=None)
         return self._fit_choices[0] if best is None else self._config(best).fit
 
     def next(self, trials: Sequence[Trial]) -> Proposal | None:
-        """None if nothing that is worth trying fits into the time, or its choice waits for a result."""
+        """Return the next trial.
+
+        None means that nothing useful fits the time, or that a result is awaited.
+        """
         self._costs.learn(trials)
         self._trials = trials
-        limit = self._timetable.train_limit
+        limit = self._time_budget.train_limit
         fit = self.chosen_fit(trials)
         self._configs = FitConfigs(self._job, self._goal.metric, limit, not self.flips_harm(trials), fit)
         # With more time there may be more images, on which all has to be tried again.
         self._peers = [trial for trial in trials if self._config(trial).train_limit == limit]
         self._peers = [trial for trial in self._peers if self._config(trial).fit == fit]
-        self._order = ranked(self._peers)
+        self._ranked_peers = ranked(self._peers)
         self._seen = {self._costs.plan_of(trial).key for trial in trials}
         running = [trial for trial in trials if trial.status == "running"]
-        self._searching = self._timetable.for_searching([*ranked(trials)[:1], *running])
-        first = [self._probe(ladder[0]) for ladder in self._ladders.values()]
-        first = [move for move in first if move.plan.key not in self._seen]
+        self._search_seconds = self._time_budget.left - self._time_budget.reserve_for(
+            [*ranked(trials)[:1], *running]
+        )
+        first = [self._probe(sizes[0]) for sizes in self._sizes.values()]
+        first = [proposal for proposal in first if proposal.plan.key not in self._seen]
         if first and not running and not ranked(trials):
             return first[0]  # however short the time, there has to be a result
         if len(self._fit_choices) > 1 and not self._has_left_the_first_probes():
             for other in self._fit_choices:
-                move = Proposal(self._job.plan(self._configs.probe(self._cheapest, other)), "probe")
-                if self._fits(move.plan):
-                    return move
+                proposal = Proposal(self._job.plan(self._configs.probe(self._cheapest, other)), "probe")
+                if self._fits(proposal.plan):
+                    return proposal
             if running:  # all that follows depends on their scores
                 return None
-        moves = [move for move in (*self._probes(), *self._recipes()) if self._fits(move.plan)]
-        return min(moves, key=self._turn, default=None) or self._searched()
+        proposals = [
+            proposal for proposal in (*self._probes(), *self._recipes()) if self._fits(proposal.plan)
+        ]
+        return min(proposals, key=self._priority, default=None) or self._searched()
 
-    def _turn(self, move: Proposal) -> tuple[int, float]:
-        """First what the two cheapest models are owed, then the leading model's moves; the cheapest first."""
-        config = move.plan.config
-        firsts = [ladder[0] for ladder in self._ladders.values()]
-        is_owed = config.backbone in firsts[: 2 if move.role == "probe" else 1]
-        leaders = list(dict.fromkeys(self._config(trial).model for trial in self._order))
+    def _priority(self, proposal: Proposal) -> tuple[int, float]:
+        """Return a sort key: the cheapest models' first trials, then the leading model, then low cost."""
+        config = proposal.plan.config
+        firsts = [sizes[0] for sizes in self._sizes.values()]
+        is_required = self._job.sized_model(config) in firsts[: 2 if proposal.role == "probe" else 1]
+        leaders = list(dict.fromkeys(self._config(trial).model for trial in self._ranked_peers))
         place = leaders.index(config.model) if config.model in leaders else 0
         # A probe also leaves the frozen output that a recipe needs, and tells which size deserves one.
-        return -1 if is_owed else place, self._costs.total(move.plan) * (0.7 if config.probe else 1)
+        return -1 if is_required else place, self._costs.total(proposal.plan) * (0.7 if config.probe else 1)
 
     def _config(self, trial: Trial) -> Config:
         return self._costs.plan_of(trial).config
 
+    def _model(self, trial: Trial) -> SizedModel:
+        return self._job.sized_model(self._config(trial))
+
     def _fits(self, plan: Plan, share: float = 1.0) -> bool:
-        most = min(self._searching, share * self._timetable.budget)
-        return plan.key not in self._seen and self._timetable.allows(plan, most)
+        most = min(self._search_seconds, share * self._time_budget.budget)
+        return plan.key not in self._seen and self._time_budget.allows(plan, most)
 
-    def _probe(self, backbone: str) -> Proposal:
-        return Proposal(self._job.plan(self._configs.probe(backbone)), "probe")
+    def _probe(self, sized: SizedModel) -> Proposal:
+        return Proposal(self._job.plan(self._configs.probe(sized)), "probe")
 
-    def _probed(self, model: str) -> list[str]:
-        """The model's backbones that have a probe, best first: by loss, which is less noisy than a count."""
-        probes = [t for t in self._order if t.role == "probe" and self._config(t).model == model]
-        return [self._config(t).backbone for t in sorted(probes, key=lambda t: t.best.metrics["val_loss"])]
+    def _probed(self, model: str) -> list[SizedModel]:
+        """Return the model's sizes that have a probe, best first. Loss decides, as it is less noisy."""
+        probes = [t for t in self._ranked_peers if t.role == "probe" and self._config(t).model == model]
+        return [self._model(t) for t in sorted(probes, key=lambda t: t.best.metrics["val_loss"])]
 
     def _is_near_the_lead(self, trials: Iterable[Trial]) -> bool:
-        return any(_within(trial, self._order[0], _NEAR, self._val) for trial in trials)
+        return any(_within(trial, self._ranked_peers[0], _NEAR, self._val) for trial in trials)
 
-    def _is_in_the_race(self, model: str) -> bool:
-        return self._is_near_the_lead(trial for trial in self._order if self._config(trial).model == model)
+    def _is_competitive(self, model: str) -> bool:
+        return self._is_near_the_lead(
+            trial for trial in self._ranked_peers if self._config(trial).model == model
+        )
 
     def _probes(self) -> Iterator[Proposal]:
-        """The two cheapest models; a larger size while sizes gain; a larger model while probes tell."""
+        """Yield probes of the two cheapest models, and of larger sizes and models while those gain."""
         are_pinned = self._job.sweep.full_space.has("image_size")  # and so are there to be tried
-        for place, (model, ladder) in enumerate(self._ladders.items()):
+        for place, (model, sizes) in enumerate(self._sizes.items()):
             if probed := self._probed(model):
-                step = max(map(ladder.index, probed)) + 1
-                is_wanted = are_pinned or (probed[0] == ladder[step - 1] and self._is_in_the_race(model))
+                step = max(map(sizes.index, probed)) + 1
+                is_wanted = are_pinned or (probed[0] == sizes[step - 1] and self._is_competitive(model))
             else:
                 step = 0
-                is_wanted = self._is_near_the_lead(t for t in self._order if t.role == "probe")
+                is_wanted = self._is_near_the_lead(t for t in self._ranked_peers if t.role == "probe")
             if step == 0 and place < 2:
-                yield self._probe(ladder[0])
-            elif is_wanted and step < len(ladder):
-                move = self._probe(ladder[step])
-                yield from [move] * self._fits(move.plan, _PROBE_SHARE)
+                yield self._probe(sizes[0])
+            elif is_wanted and step < len(sizes):
+                proposal = self._probe(sizes[step])
+                if self._fits(proposal.plan, _PROBE_SHARE):
+                    yield proposal
 
     def _recipes(self) -> Iterator[Proposal]:
-        """Probes mislead far from the pretraining data, so the cheapest model is tuned whatever its rank."""
-        probes = [trial for trial in self._order if trial.role == "probe"]
-        awaits_mirror = self.flips_harm(self._trials) is None and any(t.is_open for t in self._trials[:1])
-        if self._job.sweep.full_space.has("probe") or not probes or awaits_mirror:
+        """Yield the recipes that are due.
+
+        Probes mislead on images far from the pretraining data, so the cheapest model is always tuned.
+        """
+        probes = [trial for trial in self._ranked_peers if trial.role == "probe"]
+        awaits_flip_check = self.flips_harm(self._trials) is None and any(t.is_open for t in self._trials[:1])
+        if self._job.sweep.full_space.has("probe") or not probes or awaits_flip_check:
             return
-        for place, (model, ladder) in enumerate(self._ladders.items()):
-            if probed := self._probed(model):
-                is_near = self._is_in_the_race(model)
-                is_owed = place == 0 or (place == 1 and self._config(probes[0]).model == model)
-                for backbone in dict.fromkeys(ladder[:1] * (is_owed or is_near) + probed[:1] * is_near):
-                    yield from filter(None, [self._next_recipe(backbone)])
+        for place, (model, sizes) in enumerate(self._sizes.items()):
+            probed = self._probed(model)
+            if not probed:
+                continue
+            is_competitive = self._is_competitive(model)
+            is_required = place == 0 or (place == 1 and self._config(probes[0]).model == model)
+            candidates = []
+            if is_required or is_competitive:
+                candidates.append(sizes[0])
+            if is_competitive and probed[0] != sizes[0]:
+                candidates.append(probed[0])
+            for sized in candidates:
+                proposal = self._next_recipe(sized)
+                if proposal is not None:
+                    yield proposal
 
-    def _next_recipe(self, backbone: str) -> Proposal | None:
-        """With BatchNorm, the last blocks are tuned only where the deep recipe takes too long."""
-        tried = {trial.recipe for trial in self._peers if self._config(trial).backbone == backbone}
+    def _next_recipe(self, sized: SizedModel) -> Proposal | None:
+        """Return a recipe not yet tried. With BatchNorm, the deep one is preferred if it fits the time."""
+        tried = {trial.recipe for trial in self._peers if self._model(trial) == sized}
         names = [LAST_BLOCKS, DEEP]
-        if self._job.models[backbone].layers.has_batch_norm:
+        if self._job.models[sized].layers.has_batch_norm:
             names = [] if DEEP in tried else [DEEP, LAST_BLOCKS]
-        return next(filter(None, (self._recipe(backbone, name) for name in names if name not in tried)), None)
+        for name in names:
+            proposal = None if name in tried else self._recipe(sized, name)
+            if proposal is not None:
+                return proposal
+        return None
 
-    def _recipe(self, backbone: str, name: str) -> Proposal | None:
+    def _recipe(self, sized: SizedModel, name: str) -> Proposal | None:
         is_pinned = self._job.sweep.full_space.has("augment") and name != DEEP
-        for plan in map(self._job.plan, self._configs.recipes(backbone, name)):
+        for plan in map(self._job.plan, self._configs.recipes(sized, name)):
             is_plain = plan.config.augment == "none" and name != DEEP
             if self._fits(plan, 1 if is_plain or is_pinned else _AUGMENTED_SHARE):
                 return Proposal(plan, "recipe", name)
         return None
 
     def _searched(self) -> Proposal | None:
-        """A change to the best tuned trial, or at times to that of a backbone which is as good."""
+        """Return a change to the best tuned trial, or sometimes to that of a model which is as good."""
         searched = [trial for trial in self._trials if trial.role == "searched"]
-        tuned = [trial for trial in self._order if trial.role != "probe" and trial.status != "running"]
+        tuned = [trial for trial in self._ranked_peers if trial.role != "probe" and trial.status != "running"]
         if not tuned or len(searched) >= self._job.sweep.search.trial_limit:
             return None
-        best = list({self._config(trial).backbone: trial for trial in reversed(tuned)}.values())
+        best = list({self._model(trial): trial for trial in reversed(tuned)}.values())
         best = [trial for trial in ranked(best) if _within(trial, tuned[0], _AS_GOOD, self._val)]
         # Failing those, the last seconds go to the next best and then to the cheapest.
         rest = [trial for trial in tuned if trial not in best][:1]
-        rest.append(min(tuned, key=lambda trial: self._costs.forward(self._config(trial).backbone)))
+        rest.append(min(tuned, key=lambda trial: self._costs.forward(self._model(trial))))
         rng = random.Random(f"{self._job.sweep.seed} {len(self._trials)}")
         if len(best) > 1 and len(searched) % 3 == 2:
             best.insert(0, best.pop(rng.randrange(1, len(best))))
         for parent in [self._config(trial) for trial in (*best, *rest)]:
-            is_first = not any(self._config(trial).backbone == parent.backbone for trial in searched)
+            is_first = not any(self._model(trial) == self._job.sized_model(parent) for trial in searched)
             for draw in range(_DRAWS):
                 config = self._configs.changed(parent, rng, is_first and draw < 6)
                 if config is not None and self._fits(plan := self._job.plan(config)):
@@ -202,7 +234,7 @@ class Planner:
         return None
 
     def why_stop(self, trial: Trial, trials: Sequence[Trial]) -> str | None:
-        """After an epoch of `trial`. Trials of one backbone and length meet at the default rungs."""
+        """Return why a trial is pruned now, if it is. Trials of one model, size and length share rungs."""
         config = self._config(trial)
         search = self._job.sweep.search
         length = config.length(self._job.sweep.epochs)
@@ -217,7 +249,7 @@ class Planner:
         reason = None
         others = [other for other in trials if other.trial != trial.trial and other.epochs >= trial.epochs]
         for peer in (*others, trial):
-            if (self._config(peer).backbone, self._config(peer).train_epochs) == (config.backbone, length):
+            if self._model(peer) == self._model(trial) and self._config(peer).train_epochs == length:
                 points = zip(map(self._goal.merit, peer.values), peer.history, strict=True)
                 curve = [Point(merit, e.metrics["val_loss"], e.trainable_layers) for merit, e in points]
                 reason = rungs.judge(curve[: trial.epochs])

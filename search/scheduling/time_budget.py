@@ -16,7 +16,7 @@ _GRACE = 0.07  # by which an estimate may be wrong before work is given up
 
 
 def with_fit_defaults(sweep: Sweep, images: int, classes: int, compute: Compute) -> Sweep:
-    """A time budget that grows with the images, and as many validation images as it can afford."""
+    """Fill in a time budget that grows with the images, and the validation images that it can afford."""
     cores = compute.speed / MULTIPLY_ADDS_A_SECOND["cpu"]  # that a worker is worth
     budget = sweep.search.time_budget or 60 * min(60, max(5, round(images / cores / 150)))
     limit = sweep.data.val_limit or int(max(500, 2 * budget * cores, 5 * classes))
@@ -26,7 +26,7 @@ def with_fit_defaults(sweep: Sweep, images: int, classes: int, compute: Compute)
 
 
 def sample_size(seconds: float, compute: Compute, classes: int) -> int:
-    """The training images that a search of this length can afford. It doubles in steps."""
+    """Return how many training images a search of this length can afford. It doubles in steps."""
     wanted = max(seconds * compute.speed / 15e9, 20 * classes)
     size = 500
     while 2 * size <= wanted:
@@ -35,7 +35,7 @@ def sample_size(seconds: float, compute: Compute, classes: int) -> int:
 
 
 def refit_epochs(trial: Trial) -> int:
-    """A finished plan is run to its end, where the rate is lowest; another, to the epoch that was chosen."""
+    """Return all epochs of a completed trial, whose rate is lowest at the end, or else up to its best one."""
     return trial.epochs if trial.status == "completed" else (trial.best_epoch or 0) + 1
 
 
@@ -72,10 +72,10 @@ class TimeBudget:
         return self.costs.total(plan, True, epochs) / self.compute.last_speed_up
 
     def test_seconds(self, config: Config) -> float:
-        return self.costs.test(config.backbone) / self.compute.last_speed_up
+        return self.costs.test(self._job.sized_model(config)) / self.compute.last_speed_up
 
     def refit_plan(self, plan: Plan, epochs: int | None, seconds: float) -> Plan:
-        """On as many of the images that the search left out as these seconds allow."""
+        """Return the plan on as many of the images that the search left out as these seconds allow."""
         count = len(self._job.catalog.splits["train"])
         limit = plan.config.train_limit
         if limit is None or self._job.sweep.full_space.has("train_limit"):
@@ -89,19 +89,19 @@ class TimeBudget:
         return plan
 
     def reserve(self, plan: Plan, epochs: int | None = None) -> float:
-        """What has to be left when the search ends, should this plan win."""
+        """Return the seconds that have to be left when the search ends, if this plan wins."""
         seconds = min(self.test_seconds(plan.config), _TEST_SHARE * self.budget)
         if self._job.sweep.search.refit:
             seconds += self.refit_seconds(self.refit_plan(plan, epochs, _REFIT_SHARE * self.budget), epochs)
-        return seconds and seconds + COLD_SECONDS
+        return seconds + COLD_SECONDS if seconds else 0.0
 
-    def for_searching(self, leaders: Iterable[Trial]) -> float:
-        """The seconds until the search has to end, if one of these trials wins."""
-        reserves = (
-            self.reserve(self.costs.plan_of(t), None if t.status == "running" else refit_epochs(t))
-            for t in leaders
-        )
-        return self.left - max(reserves, default=0.0)
+    def reserve_for(self, leaders: Iterable[Trial]) -> float:
+        """Return the seconds that the final steps need, whichever of these trials wins."""
+        reserves = [0.0]
+        for trial in leaders:
+            epochs = None if trial.status == "running" else refit_epochs(trial)
+            reserves.append(self.reserve(self.costs.plan_of(trial), epochs))
+        return max(reserves)
 
     def allows(self, plan: Plan, most: float) -> bool:
         """Whether a new trial ends within `most` seconds, and can still be refitted if it wins."""

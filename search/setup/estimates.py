@@ -1,5 +1,6 @@
 """What a sweep will take in time and disk."""
 
+import math
 import random
 import statistics
 import time
@@ -11,7 +12,7 @@ from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.rungs import Rungs
 from thawtune.search.scheduling.trial_queue import recipes_of
 from thawtune.search.store.checkpoint_store import always_kept, checkpoint_budget
-from thawtune.spaces.config import backbone_name
+from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.plan import Plan, Stage
 from thawtune.spaces.units import duration_text, size_text
 from thawtune.trainables.backend.hardware import CPU_PRECISION
@@ -45,10 +46,12 @@ class Estimate:
 
 
 def decoding_seconds(catalog: Catalog) -> float:
-    """Of one image, at a usual size."""
+    """Return the time to decode one image at a usual size."""
     split = catalog.splits["train"]
+    if catalog.reader == "beton":
+        return 0.0
     times = []
-    for sample in range(0, len(split), -(-len(split) // 5)) if catalog.reader != "beton" else ():
+    for sample in range(0, len(split), math.ceil(len(split) / 5)):
         try:
             content = split.entry(sample).read()
             began = time.perf_counter()
@@ -59,8 +62,10 @@ def decoding_seconds(catalog: Catalog) -> float:
     return statistics.median(times or [0.0])
 
 
-def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: CostModel, compute: Compute) -> None:
-    """Each model at its smallest size, with a worker's threads."""
+def _time_networks(
+    job: Job, networks: "dict[SizedModel, nn.Module]", costs: CostModel, compute: Compute
+) -> None:
+    """Time each model at its smallest size, with a worker's threads."""
     import copy
 
     import torch
@@ -71,22 +76,21 @@ def _time_networks(job: Job, networks: "dict[str, nn.Module]", costs: CostModel,
     precision = CPU_PRECISION.get(job.sweep.precision, job.sweep.precision)
     numerics = Numerics.choose(precision, job.allocation, job.sweep.own_convolutions)
     threads = torch.get_num_threads()
-    sizes = job.sweep.full_space.extremes("image_size")
-    size = min(sizes, key=lambda size: size or job.sweep.data.image_size)
+    smallest = min(model.image_size for model in job.models)
     torch.set_num_threads(min(threads, compute.threads))
     try:
-        for name in (backbone_name(model, size) for model in job.sweep.model_names):
-            make_channels_last(network := copy.deepcopy(networks[name]))
-            work = sum(job.models[name].multiply_adds)
-            costs.forward_times[name] = image_seconds(
-                network, work, size or job.sweep.data.image_size, numerics
-            )
+        for name in job.sweep.model_names:
+            model = SizedModel(name, smallest)
+            network = copy.deepcopy(networks[model])
+            make_channels_last(network)
+            work = sum(job.models[model].multiply_adds)
+            costs.forward_times[model] = image_seconds(network, work, smallest, numerics)
     finally:
         torch.set_num_threads(threads)
 
 
 def _expected(job: Job, grid: Grid | None) -> tuple[list[Plan], Expected]:
-    """Some of the plans, and their stages."""
+    """Return a sample of the plans, and their stages with how often each is likely to be trained."""
     sweep = job.sweep
     space = job.sweep.full_space
     rng = random.Random(0)
@@ -107,16 +111,18 @@ def _expected(job: Job, grid: Grid | None) -> tuple[list[Plan], Expected]:
         for stage in plan.stages:
             if stage.epoch in shares:  # the first to arrive have no rivals, so a few more go on
                 alive = min(alive, shares[stage.epoch] * alive + 1.5)
-            if (path := hash((path, stage.key))) not in shared:
+            path = hash((path, stage.key))
+            if path not in shared:
                 stages.append((plan, stage, alive / len(plans)))
-            shared |= {path} if grid and sweep.cache else set()
+            if grid and sweep.cache:
+                shared.add(path)
     return [*recipes, *plans], stages
 
 
 def _run_folder_bytes(job: Job, stages: Expected, workers: int) -> int:
     def trained_bytes(plan: Plan, stage: Stage) -> int:
         trained = dict(stage.training.layers if stage.training else ())
-        layers = job.models[plan.config.backbone].layers.layers
+        layers = job.model_info(plan.config).layers.layers
         return 4 * sum(layer.size for layer in layers if layer.name in trained)
 
     written = sum(
@@ -130,15 +136,19 @@ def _run_folder_bytes(job: Job, stages: Expected, workers: int) -> int:
 def _cache_bytes(job: Job, plans: list[Plan], costs: CostModel) -> int:
     sweep = job.sweep
     catalog = job.catalog
-    cached = {plan.config.backbone: plan.config for plan in plans if costs.tables(plan, False)}.values()
+    cached = {
+        job.sized_model(plan.config): plan.config for plan in plans if costs.tables(plan, False)
+    }.values()
     frozen = sum(costs.cached_bytes(c) * stored_rows(sweep, catalog, c.train_limit) for c in cached)
-    sizes = {sweep.data.image_size, *(sweep.input_spec(plan.config).image_size for plan in plans)}
+    sizes = {next(iter(job.models)).image_size, *(sweep.backbone(plan.config).image_size for plan in plans)}
     images = sum(map(len, catalog.splits.values()))
     thumbnails = images * 3 * THUMBNAIL_SIDE**2 if sweep.data.finds_groups else 0
     return frozen + thumbnails + images * sum(3 * size**2 for size in sizes if catalog.decodes_once(size))
 
 
-def estimate(job: Job, grid: Grid | None, networks: "dict[str, nn.Module]", compute: Compute) -> Estimate:
+def estimate(
+    job: Job, grid: Grid | None, networks: "dict[SizedModel, nn.Module]", compute: Compute
+) -> Estimate:
     from thawtune.trainables.backend.numerics import gains_by_bf16
 
     sweep = job.sweep
@@ -150,7 +160,7 @@ def estimate(job: Job, grid: Grid | None, networks: "dict[str, nn.Module]", comp
         _time_networks(job, networks, costs, compute)
     plans, stages = _expected(job, grid)
     work = sum(costs.epoch(plan.config, stage) * times for plan, stage, times in stages)
-    setups = {plan.config.backbone: costs.setup(plan) for plan in sorted(plans, key=costs.setup)}
+    setups = {job.sized_model(plan.config): costs.setup(plan) for plan in sorted(plans, key=costs.setup)}
     longest = max(costs.total(plan) for plan in plans[:3])
     wall = max(longest, (work + compute.nodes * sum(setups.values())) / compute.workers)
     wall = _START_SECONDS + min(wall, sweep.search.time_budget or wall)

@@ -1,11 +1,9 @@
 """How many trials share a GPU where the sweep does not say. One small trial leaves a card mostly idle."""
 
-from collections.abc import Mapping
-
 from thawtune.spaces.factories import is_factory
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import GPU_CACHE_SHARE, Allocation, Node
-from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.models.info import ModelInfo, Models
 
 _MOST = 4
 _CPUS = 2  # for a trial to launch kernels on one, while it loads and writes on the other
@@ -24,7 +22,7 @@ def trial_bytes(sweep: Sweep, info: ModelInfo) -> float:
 
 
 def allocation_for(
-    sweep: Sweep, models: Mapping[str, ModelInfo], trials: float, nodes: list[Node], free_bytes: int
+    sweep: Sweep, models: Models, trials: float, nodes: list[Node], free_bytes: int
 ) -> Allocation:
     """`free_bytes` is what the fullest card has left."""
     asked = sweep.resources

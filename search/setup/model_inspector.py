@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from thawtune.search.scheduling.cost_model import Compute
 from thawtune.search.scheduling.time_budget import sample_size
-from thawtune.spaces.config import backbone_name
+from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.errors import InputError, SizeError
 from thawtune.spaces.fit_space import CANDIDATES, sizes_for
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import latency_text
 from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.models.info import ModelInfo, Models
 from thawtune.trainables.user_code import Factories
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ class ModelInspector:
     sweep: Sweep
     catalog: Catalog
     factories: Factories
-    models: dict[str, ModelInfo] = field(default_factory=dict)  # by `Config.backbone`
-    networks: "dict[str, nn.Module]" = field(default_factory=dict)  # of those just examined
+    models: Models = field(default_factory=dict)
+    networks: "dict[SizedModel, nn.Module]" = field(default_factory=dict)  # of those just examined
     largest_size: int | None = None  # of a .beton pack's images
     notes: list[str] = field(default_factory=list)  # on what was left out
     model_notes: list[str] = field(default_factory=list)
@@ -54,7 +54,7 @@ class ModelInspector:
         info, network = initial_weights.inspect_model(sweep, config, self.factories.get(model), classes)
         # FFCV resizes in its own way, and a pack's pictures are cut already.
         if self.catalog.reader == "beton":
-            info = info.model_copy(update={"framing": CENTRE_SQUARE})
+            info = info.model_copy(update={"resize": CENTRE_SQUARE})
         if getattr(network, "pretrained_cfg", None) == {} and model not in self._names:
             self.model_notes.append(
                 f"{model} has no preprocessor_config.json, so its images get ImageNet's mean and deviation."
@@ -62,14 +62,18 @@ class ModelInspector:
         self._last = info, network
         return self._last
 
+    def _add(self, info: ModelInfo, network: "nn.Module") -> None:
+        self.models[info.sized_model] = info
+        self.networks[info.sized_model] = network
+
     def add_all(self) -> None:
+        """Add every model of the sweep, at every size of its space."""
         for model in self.sweep.model_names:
             for size in self.sweep.full_space.extremes("image_size"):
-                name = backbone_name(model, size)
-                self.models[name], self.networks[name] = self._examined(model, size)
+                self._add(*self._examined(model, size))
 
     def add_candidates(self, compute: Compute) -> None:
-        """Those that the time and the limits allow, beside the ones that it has."""
+        """Add the models of a fit that its time and its limits allow."""
         refusals: list[InputError] = []
         for model in self.sweep.model_names:
             if model in self._names or (model in CANDIDATES and not self._is_worth_fetching(model, compute)):
@@ -129,16 +133,14 @@ class ModelInspector:
             if latency > (search.max_latency or latency):
                 too_slow.append(f"{latency_text(latency)} at {size} pixels")
                 continue
-            name = backbone_name(model, size)
-            self.models[name] = info.model_copy(update={"latency": latency})
-            self.networks[name] = network
+            self._add(info.model_copy(update={"latency": latency}), network)
         if too_slow:
             self.notes.append(f"{model} takes {' and '.join(too_slow)}, above max_latency.")
         elif model not in self._names:
             raise refusals[0]
 
     def _latency(self, network: "nn.Module", size: int) -> float:
-        """As `thawtune predict` would run its export here."""
+        """Return the time for one image, as `thawtune predict` would run the export on this machine."""
         import copy
 
         from thawtune.trainables.backend.cuda_build import best_device

@@ -3,7 +3,6 @@
 import itertools
 import random
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,9 @@ from thawtune.search.scheduling.time_budget import with_fit_defaults
 from thawtune.search.setup.gpu_shares import allocation_for
 from thawtune.search.setup.model_inspector import ModelInspector
 from thawtune.search.store.records import Goal, SweepRecord, now
+from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import Config, TrialConfig
+from thawtune.spaces.data_version import DATA_VERSION, DataVersion
 from thawtune.spaces.domain import Choice
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory
@@ -24,15 +25,15 @@ from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.section import normalize_word
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.unfreeze_schedule import check_patterns
-from thawtune.trainables.backend.hardware import Allocation, Node, checked_resources
+from thawtune.trainables.backend.hardware import Allocation, Node, check_resources
 from thawtune.trainables.cache.cache_budget import frozen_depth
-from thawtune.trainables.data.catalog import Catalog, build_catalog, checked_catalog, draft_catalog
+from thawtune.trainables.data.catalog import Catalog, checked_catalog, draft_catalog
 from thawtune.trainables.data.loaders.split import images_hash
 from thawtune.trainables.data.sources.lister import check_pack_serves, list_data
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.messages.job import Job, plan_for
-from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.models.info import ModelInfo, Models
 from thawtune.trainables.patches import restoring_signal_handlers
 from thawtune.trainables.problems.class_scores import METRICS
 from thawtune.trainables.user_code import Factories, ShippedCode, import_factories
@@ -52,17 +53,25 @@ class PreparedSweep:
     listing: Listing
     catalog: Catalog
     factories: Factories
-    models: dict[str, ModelInfo]
+    models: Models
     goal: Goal
     warnings: list[str]
-    networks: "dict[str, nn.Module]" = field(default_factory=dict)  # with their starting weights
+    networks: "dict[SizedModel, nn.Module]" = field(default_factory=dict)  # with their starting weights
     is_reopened: bool = False
 
     def __post_init__(self) -> None:
         self.grid = Grid(self.sweep, self.compile) if self.sweep.search.algorithm == "grid" else None
 
     def compile(self, config: Config) -> Plan:
-        return plan_for(config, self.sweep, self.models[config.backbone])
+        return plan_for(config, self.sweep, self.models[self.sweep.backbone(config).sized_model])
+
+    def add_candidates(self, compute: Compute) -> None:
+        """Add the models that a resumed fit can afford with its new time budget."""
+        inspector = ModelInspector(self.sweep, self.catalog, self.factories, self.models)
+        inspector.largest_size = self.listing.largest_size
+        inspector.add_candidates(compute)
+        self.networks = inspector.networks
+        self.warnings = inspector.notes + inspector.model_notes
 
     def record(self, location: str) -> SweepRecord:
         return SweepRecord(
@@ -76,12 +85,12 @@ class PreparedSweep:
             classes=self.catalog.classes,
             images={name: len(split) for name, split in self.catalog.splits.items()},
             data_fingerprint=self.catalog.fingerprint,
-            models=self.models,
+            models=list(self.models.values()),
             warnings=self.warnings,
             split_notes=self.catalog.split_notes,
             levels=self.catalog.decoding.levels,
             pages=self.catalog.decoding.pages,
-            decoding_rules=self.catalog.decoding.rules,
+            decoding_rules=self.catalog.decoding.version,
             image_hashes={name: images_hash(split.entries) for name, split in self.catalog.splits.items()},
         )
 
@@ -92,14 +101,16 @@ class PreparedSweep:
         from thawtune.trainables.models.initial_weights import starting_files
 
         files: dict[str, Any] = {}
-        for name, network in self.networks.items():
-            files |= starting_files(self.models[name], network)
+        for model, network in self.networks.items():
+            files |= starting_files(self.models[model], network)
         for file, weights in files.items():
             write_tree(folder, file, weights)
         if self.sweep.data.dataset is not None and not self.is_reopened:
             self.listing = store_listing(self.listing, folder)
-            first = next(iter(self.models.values()))
-            self.catalog = build_catalog(self.listing, self.sweep.data, self.sweep.seed, first)
+            draft = draft_catalog(self.listing, self.sweep.data, self.sweep.seed)
+            self.catalog = decode_for_first_trials(
+                draft, self.listing, self.sweep, list(self.models.values())
+            )
 
     def allocation(self, nodes: list[Node], free_gpu_bytes: int) -> Allocation:
         trials: float = self.sweep.search.trial_limit
@@ -110,28 +121,24 @@ class PreparedSweep:
     def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:
         depths = None
         if self.grid is not None and self.grid.is_one_batch:
-            stages = {
-                (stage.key, plan.config.backbone): (stage, plan.config.backbone)
-                for plan in self.grid.first
-                for stage in plan.stages
-            }
-            depths = frozenset(frozen_depth(stage, self.models[m].layers) for stage, m in stages.values())
+            stages = {}
+            for plan in self.grid.first:
+                model = self.sweep.backbone(plan.config).sized_model
+                for stage in plan.stages:
+                    stages[model, stage.key] = (stage, self.models[model].layers)
+            depths = frozenset(frozen_depth(stage, layers) for stage, layers in stages.values())
         plain = Sweep(**self.sweep.plain())
         code = ShippedCode.of(self.factories)
         return Job(plain, sweep_id, folder, self.catalog, self.models, code, allocation, depths)
 
 
-def prepare(
-    sweep: Sweep,
-    code_folder: str | None,
-    compute: Compute | None = None,
-    head_start: Callable[[Sweep, Catalog], None] | None = None,
-) -> PreparedSweep:
-    """A fit needs its `means`. `head_start` is called after the quick checks, before the slow ones."""
+def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = None) -> PreparedSweep:
+    """List the data, inspect the models and check the sweep against both. A fit needs its `compute`."""
     if sweep.search.is_fit and compute is None:
         raise InputError("search.algorithm: for `fit`, use the command `thawtune fit` on this sweep.")
-    warnings = checked_resources(sweep.resources)
-    listing = _listing(sweep)
+    check_resources(sweep.resources)
+    warnings = []
+    listing = list_sweep_data(sweep)
     if compute is not None:
         classes = len({entry.label for entry in listing.entries})
         sweep = with_fit_defaults(sweep, len(listing.entries), classes, compute)
@@ -139,46 +146,60 @@ def prepare(
     if sweep.data.fit == "auto":
         sweep = _with_suited_fit(sweep, catalog, listing)
         warnings += _fit_notes(sweep)
+
     factories = import_factories(sweep, code_folder)
-    if head_start is not None:
-        head_start(sweep, catalog)
-    backbones = ModelInspector(sweep, catalog, factories, largest_size=listing.largest_size)
+    inspector = ModelInspector(sweep, catalog, factories, largest_size=listing.largest_size)
     with restoring_signal_handlers():
         if compute is None:
-            backbones.add_all()
+            inspector.add_all()
         else:
-            backbones.add_candidates(compute)
-        for info in backbones.models.values():
+            inspector.add_candidates(compute)
+        for info in inspector.models.values():
             _check_space(sweep, info)
-        if factories.keys() & set(FACTORY_KEYS):
-            from thawtune.trainables.learners.extensions import UserExtensions
+        _try_factories(sweep, factories)
+    models = inspector.models
 
-            UserExtensions.make(factories, TrialConfig(sweep.full_space.typical(sweep.epochs)))
-    models = backbones.models
-    catalog = checked_catalog(catalog, listing, sweep.data, next(iter(models.values())))
+    catalog = decode_for_first_trials(catalog, listing, sweep, list(models.values()))
     if min(map(len, catalog.splits.values())) < sweep.resources.workers:
         raise InputError(f"resources.workers: a split has fewer than {sweep.resources.workers} images.")
     goal = _goal(sweep, list(models.values()))
-    warnings += catalog.warnings + backbones.notes + backbones.model_notes
+    warnings += catalog.warnings + inspector.notes + inspector.model_notes
     warnings += _skew(catalog, goal) + _idle_keys(sweep)
     sweep = _with_rates(sweep, models)
     return PreparedSweep(
-        sweep, code_folder, listing, catalog, factories, models, goal, warnings, backbones.networks
+        sweep, code_folder, listing, catalog, factories, models, goal, warnings, inspector.networks
     )
 
 
-def _listing(sweep: Sweep) -> Listing:
-    """A pack or a stored Dataset has to serve every size and fit of the space."""
+def _try_factories(sweep: Sweep, factories: Factories) -> None:
+    """Call the factories other than the model's once, so that a mistake in one shows before any trial."""
+    if factories.keys() & set(FACTORY_KEYS):
+        from thawtune.trainables.learners.extensions import UserExtensions
+
+        UserExtensions.make(factories, TrialConfig.of(sweep.full_space.typical(sweep.epochs)))
+
+
+def decode_for_first_trials(
+    draft: Catalog, listing: Listing, sweep: Sweep, models: list[ModelInfo]
+) -> Catalog:
+    """Check that every image can be read, and leave it in the node cache as the first trials need it."""
+    view = models[0].view(draft.fit, draft.decoding)
+    augment = "none" if sweep.search.is_fit else sweep.data.augment  # a fit begins with probes
+    return checked_catalog(draft, listing, sweep.data, view, augment)
+
+
+def list_sweep_data(sweep: Sweep, version: DataVersion = DATA_VERSION) -> Listing:
+    """List the data. A pack or a Dataset's stored images must serve every size and fit of the space."""
     # On a pack, a fit keeps to the sizes that it holds.
     size = largest_stated_size(sweep) if sweep.data.dataset is None else largest_size(sweep)
-    listing = list_data(sweep.data.model_copy(update={"image_size": size}))
+    listing = list_data(sweep.data.model_copy(update={"image_size": size}), version)
     for fit in filter(None, sweep.full_space.extremes("fit")):
         check_pack_serves(listing, size, fit)
     return listing
 
 
 def _with_suited_fit(sweep: Sweep, catalog: Catalog, listing: Listing) -> Sweep:
-    """Settles `data.fit: auto`. Where the images are far from square, a fit's first probes try each way."""
+    """Resolve `data.fit: auto`. If the images are far from square, a fit's first probes try each mode."""
     changes: dict[str, Any] = {"data": sweep.data.model_copy(update={"fit": catalog.fit})}
     is_open = sweep.search.is_fit and not sweep.full_space.has("fit") and listing.packed_as is None
     if is_open and catalog.fit != "crop":
@@ -193,7 +214,7 @@ def _fit_notes(sweep: Sweep) -> list[str]:
     return [f"Many images are far from square, so they are kept whole, by data.fit: {sweep.data.fit}."]
 
 
-def _with_rates(sweep: Sweep, models: dict[str, ModelInfo]) -> Sweep:
+def _with_rates(sweep: Sweep, models: Models) -> Sweep:
     space = sweep.space or default_space(sweep.epochs)
     if sweep.search.is_fit:  # its own rates suit each backbone
         return sweep
@@ -218,9 +239,8 @@ def _check_space(sweep: Sweep, info: ModelInfo) -> None:
 def _goal(sweep: Sweep, models: list[ModelInfo]) -> Goal:
     search = sweep.search
     known = dict[str, bool | None](METRICS)
-    if not search.is_fit and not any(
-        sweep.full_space.extremes("probe")
-    ):  # a probe has the built-in ones alone
+    has_probes = search.is_fit or any(sweep.full_space.extremes("probe"))
+    if not has_probes:  # a probe has only the built-in metrics
         known |= {k: up for k, up in models[0].own_metrics.items() if all(k in m.own_metrics for m in models)}
 
     def bare(name: str) -> str:
@@ -252,12 +272,13 @@ def _skew(catalog: Catalog, goal: Goal) -> list[str]:
 
 
 def _idle_keys(sweep: Sweep) -> list[str]:
-    """Warns of searched keys that have no effect in any of many draws."""
+    """Return warnings about searched keys that have no effect in any of many draws."""
     space = sweep.full_space
     rng = random.Random(0)
-    if space.own and not sweep.hooks and not any(map(is_factory, sweep.model_names)):
+    if space.custom_keys and not sweep.hooks and not any(map(is_factory, sweep.model_names)):
         return [
-            f"Nothing reads space.custom.{key}, as the sweep has no factory." for key in sorted(space.own)
+            f"Nothing reads space.custom.{key}, as the sweep has no factory."
+            for key in sorted(space.custom_keys)
         ]
     idle = set(space.tuned)
     for _ in range(500):

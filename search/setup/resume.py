@@ -5,15 +5,14 @@ import os
 import shlex
 from typing import Any
 
-from thawtune.search.setup.preparation import PreparedSweep
+from thawtune.search.setup.preparation import PreparedSweep, decode_for_first_trials, list_sweep_data
 from thawtune.search.store.image_list import ImageList
 from thawtune.search.store.records import SweepRecord
 from thawtune.search.store.run_folder import RunFolder, path_exists
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.data.catalog import Catalog, catalog_of_partition, checked_catalog, draft_catalog
+from thawtune.trainables.data.catalog import Catalog, catalog_of_partition, draft_catalog
 from thawtune.trainables.data.sources.datasets import stored_listing
-from thawtune.trainables.data.sources.lister import list_data
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.io.storage import is_remote
 from thawtune.trainables.user_code import import_factories
@@ -48,7 +47,7 @@ def reopen_data(
         catalog = catalog_of_partition(parts, listing, sweep.data, record.decoding)
     counts = {name: len(split) for name, split in catalog.splits.items()}
     if decodes or counts != record.images:
-        catalog = checked_catalog(catalog, listing, sweep.data, next(iter(record.models.values())))
+        catalog = decode_for_first_trials(catalog, listing, sweep, record.models)
     if catalog.fingerprint != record.data_fingerprint:
         now = {name: len(split) for name, split in catalog.splits.items()}
         what = "images or labels differ" if now == record.images else f"it had {record.images}, now {now}"
@@ -65,7 +64,7 @@ def _listing(folder: RunFolder, record: SweepRecord, sweep: Sweep) -> Listing:
             f"data.path: {path} is gone. If the data has moved, give its new place: "
             f"thawtune resume {shlex.quote(folder.location)} --data PATH"
         )
-    return list_data(sweep.data, record.rules)
+    return list_sweep_data(sweep, record.rules)
 
 
 def _changed(sweep: Sweep, what: str) -> InputError:
@@ -83,7 +82,7 @@ def reopen(
     code_folder = folder.resolve_moved_path(record.code_folder, record)
     factories = import_factories(sweep, code_folder, given)
     update = {"sweep": sweep.plain(), "code_folder": code_folder, "location": folder.location}
-    models = dict(record.models)
+    models = {info.sized_model: info for info in record.models}
     prepared = PreparedSweep(
         sweep, code_folder, listing, catalog, factories, models, record.goal, [], is_reopened=True
     )
@@ -91,7 +90,7 @@ def reopen(
 
 
 def _relocated(data: dict[str, Any], path: str) -> dict[str, Any]:
-    """The other paths keep their place relative to data.path, if they are found there."""
+    """Move data.path. The other paths keep their place relative to it, if they are found there."""
     old = data["path"]
     new = path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
     moved = {"path": new}

@@ -21,7 +21,7 @@ def _traces(folder: RunFolder) -> list[tuple[int, str]]:
 
 
 def check_whole(folder: RunFolder) -> None:
-    from thawtune.trainables.io.tensor_files import read_start
+    from thawtune.trainables.models.stored_weights import read_initial_weights
 
     record = folder.sweep()
     if lease.is_held(folder.files):  # which taking the lease will say
@@ -41,5 +41,5 @@ def check_whole(folder: RunFolder) -> None:
             f"delete {first_few(sorted({v for _, v in lost}))}."
         )
     folder.refit()
-    for info in {info.digest: info for info in record.models.values()}.values():
-        read_start(folder.files, info)
+    for info in {info.digest: info for info in record.models}.values():
+        read_initial_weights(folder.files, info)

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict
 
-from thawtune.spaces.config import DEFAULTS, OPTIONAL_KEYS, Config, Value
+from thawtune.spaces.backbone import Backbone
+from thawtune.spaces.config import Config, Value
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec, Levels
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.messages.epoch_result import EpochResult
@@ -36,7 +37,7 @@ class Goal(BaseModel, frozen=True):
         return "max" if self.maximise else "min"
 
     def merit(self, value: float) -> float:
-        """Higher is better."""
+        """Return the value with a sign such that higher is better."""
         return value if self.maximise else -value
 
 
@@ -60,20 +61,6 @@ class Trial(Record):
     test: dict[str, float] = {}  # of the best epoch
     finished_at: str | None = None
     role: Role = "searched"
-    own_keys: tuple[str, ...] = ()  # the user's, where they have the names of optional built-in keys
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_what_earlier_formats_implied(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        implied: dict[str, Any] = {"role": "searched" if values.get("recipe") is None else "recipe"}
-        if values.get("format") == 1:  # it had none of those built-in keys
-            implied["own_keys"] = [key for key in OPTIONAL_KEYS if key in values["drawn"]]
-        values = implied | values
-        if values.get("format") == 2 and "fit" in values["drawn"]:  # nor did that have `fit`
-            values["own_keys"] = list(dict.fromkeys([*values.get("own_keys", ()), "fit"]))
-        return values
 
     @property
     def name(self) -> str:
@@ -82,7 +69,7 @@ class Trial(Record):
 
     @property
     def full_config(self) -> Config:
-        return Config.from_flat(self.drawn, self.own_keys)
+        return Config.from_flat(self.drawn)
 
     @property
     def tuned_config(self) -> dict[str, Value]:
@@ -98,7 +85,7 @@ class Trial(Record):
 
     @property
     def best_epoch(self) -> int | None:
-        """Counted from 0; the earliest among equals."""
+        """The epoch with the best score, counted from 0. Among equals it is the earliest."""
         merits = [self.goal.merit(value) for value in self.values]
         return merits.index(max(merits)) if merits else None
 
@@ -126,12 +113,16 @@ class Trial(Record):
     def is_open(self) -> bool:
         return self.status in ("running", "interrupted")
 
+    def __repr__(self) -> str:
+        score = "" if self.best_value is None else f", {self.goal.metric} {self.best_value:.4f}"
+        return f"<{self.name}: {self.status}{score}, {self.epochs} epochs, {self.tuned_config}>"
+
     @property
     def cause(self) -> str:
         return f"{self.name.capitalize()} {self.status}: {self.reason}\n{self.traceback}".rstrip()
 
     def result(self, epochs: int) -> dict[str, Any]:
-        """What Tune's parts are told after so many epochs. A reused epoch counts with its first duration."""
+        """Return what Tune is told after so many epochs. A reused epoch counts with its first duration."""
         seconds = sum(epoch.seconds for epoch in self.history[:epochs])
         return self.history[epochs - 1].result(epochs) | {"time_total_s": seconds}
 
@@ -140,7 +131,7 @@ class Trial(Record):
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
-    """The trials that can win, best first. Equal scores go by validation loss, then by number."""
+    """Return the trials that can win, best first. Ties go by validation loss, then by number."""
 
     def rank(trial: Trial) -> tuple[float, float, int]:
         best = trial.best.metrics
@@ -186,7 +177,7 @@ class SweepRecord(Record):
     classes: list[str]
     images: dict[str, int]
     data_fingerprint: str
-    models: dict[str, ModelInfo]  # by `Config.backbone`
+    models: list[ModelInfo]
     warnings: list[str]
     split_notes: list[str] = []  # those of the warnings that say how the split was made
     levels: Levels | None = None
@@ -195,17 +186,6 @@ class SweepRecord(Record):
     rules: DataVersion = DATA_VERSION  # by which its data is listed and split
     decoding_rules: DataVersion = DATA_VERSION  # those of a .beton pack may be older
     tune_parts: dict[str, str] = {}  # the classes of the user's scheduler and searcher, if any
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_what_earlier_formats_implied(cls, values: Any) -> Any:
-        if not isinstance(values, dict) or values.get("format", VERSIONS["record"]) >= 3:
-            return values
-        rules = DataVersion.V1 if values.get("is_literal", True) else DataVersion.V2
-        sweep = values["sweep"]
-        if sweep["search"]["algorithm"] != "fit":  # a rate that was left out did not suit the model
-            sweep = sweep | {"space": sweep["space"] | {"lr": sweep["space"].get("lr", DEFAULTS["lr"])}}
-        return values | {"rules": rules, "decoding_rules": rules, "sweep": sweep}
 
     @property
     def decoding(self) -> DecodeSpec:
@@ -217,7 +197,15 @@ class SweepRecord(Record):
 
     @property
     def model_names(self) -> str:
-        return " or ".join(dict.fromkeys(info.name for info in self.models.values()))
+        return " or ".join(dict.fromkeys(info.name for info in self.models))
+
+    def backbone(self, config: Config) -> Backbone:
+        data = self.sweep["data"]
+        return Backbone.of(config, data["image_size"], data["fit"])
+
+    def model_info(self, config: Config) -> ModelInfo:
+        wanted = self.backbone(config).sized_model
+        return next(info for info in self.models if info.sized_model == wanted)
 
 
 class Pace(Record):
@@ -239,7 +227,7 @@ class Summary(Record):
 
 
 def seconds_spent(pace: Pace | None, trials: Iterable[Trial]) -> float:
-    """Without a `pace`, as in older run folders, the time in which epochs were being trained."""
+    """Return how long the sweep has run. Without a `pace`, it is the time in which epochs were trained."""
     if pace is not None:
         return pace.seconds
     epochs = (epoch for trial in trials for epoch in trial.history if not epoch.reused)

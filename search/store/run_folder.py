@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from thawtune.search.store import lease
+from thawtune.search.store.migrations import parse_record
 from thawtune.search.store.records import Pace, Record, Refit, Summary, SweepRecord, Trial
 from thawtune.search.store.results_table import results_csv
 from thawtune.spaces.errors import InputError
@@ -74,9 +75,9 @@ class RunFolder:
         # A bucket is asked for an object's size and then its bytes, and a driver may replace it in between.
         for _ in range(3 if is_remote(self.location) else 0):
             with contextlib.suppress(DamagedRecordError), if_damaged(damaged):
-                return kind.model_validate(read_json(self.files, name, "record"))
+                return parse_record(kind, read_json(self.files, name, "record"))
         with if_damaged(damaged):
-            return kind.model_validate(read_json(self.files, name, "record"))
+            return parse_record(kind, read_json(self.files, name, "record"))
 
     def _write(self, name: str, record: Record) -> None:
         # Not pydantic's own JSON, which refuses a file name that is not valid UTF-8.

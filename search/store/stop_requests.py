@@ -15,7 +15,7 @@ ASKED = "`thawtune stop` was called"
 
 
 def _for_driver(lease_name: str) -> str:
-    """Addressed to one driver, so that a request which it never saw does not stop the next resume."""
+    """Return the name of a request to one driver. One that it never saw must not stop the next resume."""
     return f"sweep-{os.path.basename(lease_name)}"
 
 
@@ -25,17 +25,16 @@ def _trial_of(name: str) -> int | None:
 
 
 def requested(names: Iterable[str], leases: Iterable[str]) -> tuple[bool, set[int]]:
-    """From the names in `stop/`: whether a driver with one of these leases is to stop, and which trials."""
+    """Return whether a driver with one of these leases is asked to stop, and which trials are."""
     trials = {number for number in map(_trial_of, names) if number is not None}
     return not set(names).isdisjoint(map(_for_driver, leases)), trials
 
 
 def request_stop(folder: RunFolder, number: int | None) -> str:
-    """Returns a sentence on what will happen."""
+    """Ask a sweep or one trial to stop. Return a sentence that says what will happen."""
     folder.sweep()
     drivers = lease.live_holders(folder.files)
-    for old in (holder for holder in drivers.values() if holder.format < 2):
-        raise InputError(f"An older thawtune drives this sweep. End process {old.pid} on {old.host}.")
+
     content = Record().model_dump_json().encode()
     if number is None:
         for name in drivers:
@@ -52,7 +51,7 @@ def request_stop(folder: RunFolder, number: int | None) -> str:
 
 
 class StopRequests:
-    """Those that a driver has heard."""
+    """The requests that a driver has seen."""
 
     def __init__(self, folder: Folder, lease_name: str) -> None:
         self._folder = folder
@@ -64,8 +63,10 @@ class StopRequests:
     def listen(self) -> None:
         self._due = time.monotonic() + self._pause
         is_stopped, trials = requested(self._folder.sizes(STOPS), [self._lease_name])
-        for target in [*trials, *[None] * is_stopped]:
-            self._heard.setdefault(target, time.monotonic())
+        for number in trials:
+            self._heard.setdefault(number, time.monotonic())
+        if is_stopped:
+            self._heard.setdefault(None, time.monotonic())
 
     def listen_if_due(self) -> None:
         if time.monotonic() >= self._due:
@@ -84,7 +85,7 @@ class StopRequests:
         return now - min(self._heard.get(target, now) for target in (None, trial.trial))
 
     def clear(self, trials: Mapping[int, Trial]) -> None:
-        """A request for a trial that is still open is left for the next driver."""
+        """Delete the requests, but leave those for open trials to the next driver."""
         for name in self._folder.sizes(STOPS):
             number = _trial_of(name)
             if number is None or number not in trials or not trials[number].is_open:

@@ -14,12 +14,14 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from thawtune.search.scheduling.coordinator import Coordinator, Task
+from thawtune.search.scheduling.coordinator import Coordinator
+from thawtune.search.scheduling.tasks import Task
 from thawtune.search.setup.preflight import live_nodes
 from thawtune.search.tune.memory import MemoryWatch
 from thawtune.search.tune.scheduler_link import SchedulerLink
 from thawtune.search.tune.user_parts import tune_id
 from thawtune.search.tune.watchdog import Watchdog
+from thawtune.trainables.internals import ray_internals
 from thawtune.trainables.messages.job import Failure
 from thawtune.trainables.runtime.trainable import OUTCOME
 
@@ -63,12 +65,12 @@ class Dispatch:
             # Trials that wait for a place are what makes an autoscaler add nodes.
             cap = job.sweep.search.max_concurrent
             self._limit = (cap or places + 1 + places // 4) if self.may_grow else min(places, cap or places)
-        limit = min(self._limit, self.coordinator.max_running)
+        limit = min(self._limit, self.coordinator.retries.max_running)
         return sum(trial.status != TuneTrial.PAUSED for trial in self.tasks) < max(1, limit)
 
     def assign(self, trial: TuneTrial) -> None:
         """An actor takes its calls in order, so this comes before the next step."""
-        actor: Any = trial.temporary_state.ray_actor
+        actor: Any = ray_internals.actor_of(trial)
         actor.assign.remote(self.coordinator.assign(self.tasks[trial]))
         self.watchdog.stepped(trial)
 
@@ -137,7 +139,7 @@ class TaskScheduler(_Part, FIFOScheduler):
         trial.trial_id = tune_id(self.coordinator.job.sweep_id, task.trial.trial)
         trial.custom_trial_name = task.trial.name
         self.dispatch.link.controller = tune_controller
-        vars(trial)["get_json_state"] = lambda: ("{}", "{}")  # for Tune's snapshots, which nothing reads
+        ray_internals.skip_snapshots(trial)
         if task.purpose == "train" and task.trial.role == "searched":
             self.dispatch.link.add(task.trial, task.trial.epochs, trial)
 
@@ -228,7 +230,7 @@ class TaskStopper(_Part, tune.Stopper):
     def _kill_actors(self) -> None:
         """Tune would wait for their epochs."""
         for trial in self.tasks:
-            if (actor := trial.temporary_state.ray_actor) is not None:
+            if (actor := ray_internals.actor_of(trial)) is not None:
                 ray.kill(actor)
 
     @_guarded(True)

@@ -13,37 +13,29 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import psutil
 
 from thawtune.search.tune.memory import MemoryWatch
+from thawtune.trainables.internals.ray_internals import head_processes
 
 # After the cause: when the workers are killed, and when the driver is.
 KILL_SECONDS = 10.0
 EXIT_SECONDS = 25.0
 _POLL_SECONDS = 0.5
-_VITAL = ("raylet", "gcs_server")
-
-
-def own_ray_processes() -> list[Any]:
-    """The raylet and the GCS, as Popen objects, if this process has started them."""
-    worker = sys.modules.get("ray._private.worker")
-    started = getattr(getattr(worker, "_global_node", None), "all_processes", {})
-    return [info.process for name in _VITAL for info in started.get(name, ())]
 
 
 def own_workers() -> list[psutil.Process]:
     """The processes that this one's raylet has started."""
     workers = []
-    for process in own_ray_processes():
+    for process in head_processes():
         with contextlib.suppress(psutil.Error):
             workers += psutil.Process(process.pid).children(recursive=True)
     return workers
 
 
 def own_ray_has_died() -> bool:
-    return any(process.poll() is not None for process in own_ray_processes())
+    return any(process.poll() is not None for process in head_processes())
 
 
 def _kill(processes: list[psutil.Process]) -> None:
@@ -81,7 +73,7 @@ class _Guard(threading.Thread):
             return
         advice = f"Finished epochs are kept. To go on: thawtune resume {self._folder}"
         print(f"Error: {self._memory.failure(cause)}\n{advice}", file=sys.stderr, flush=True)
-        _kill(own_workers() + own_ray_processes())
+        _kill(own_workers() + head_processes())
         os._exit(1)
 
 

@@ -11,12 +11,14 @@ from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune.pruner import Pruner, pruner_for
 from thawtune.search.tune.user_parts import tune_domain
+from thawtune.spaces.config import Config
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import Allocation, this_machine
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Location
-from thawtune.trainables.io.tensor_files import read_start, read_tree
+from thawtune.trainables.io.tensor_files import read_tree
+from thawtune.trainables.models.stored_weights import read_initial_weights
 from thawtune.trainables.runtime.trainable import trainable_for
 
 
@@ -51,8 +53,8 @@ class TunerParts:
         """The model of one reported epoch, as in `parts.model(result.config, result.metrics)`."""
         sweep = self._prepared.sweep
         record = self._record
-        drawn = sweep.full_space.config(sweep.full_space.typical(sweep.epochs).flat() | dict(config))
-        weights = read_start(self._files, record.models[drawn.backbone])
+        drawn = Config.from_flat(sweep.full_space.typical(sweep.epochs).flat() | dict(config))
+        weights = read_initial_weights(self._files, record.model_info(drawn))
         weights |= read_tree(self._files, checkpoint_file(metrics["weights"], "weights"))
         card = model_card(record, drawn, metrics["precision"], bool(metrics["reshaped"]), record.code_folder)
         return ImageModel(card, weights, self._prepared.factories)

@@ -9,12 +9,12 @@ import shlex
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from thawtune.search.tune.first_workers import first_workers
 from thawtune.spaces.errors import InputError, SweepError
+from thawtune.trainables.internals import ray_internals
 from thawtune.trainables.patches import environment, patched
 
 _QUIET = {
@@ -23,10 +23,18 @@ _QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds Ray to 127.0.0.1 on Linux too
 }
 
+_EMBEDDED_DEFAULTS = {
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the workers
+    # Ray would start an idle worker for each CPU, which Tune cannot use. `ray.init` would wait for them, and
+    # would wait for ever if one of them died.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
+
 
 @contextlib.contextmanager
 def _plain_interpreter() -> Iterator[None]:
-    """Ray starts a worker through a shell without quoting the interpreter's path, so it is given a link."""
+    """Give Ray a link to the interpreter if its path needs quoting, because Ray's shell does not quote it."""
     python = Path(sys.executable)
     with contextlib.ExitStack() as stack:
         if shlex.quote(str(python)) != str(python):
@@ -37,20 +45,9 @@ def _plain_interpreter() -> Iterator[None]:
         yield
 
 
-def _without_shadows() -> contextlib.AbstractContextManager[None]:
+def _hides_no_standard_module(folder: str) -> bool:
     """Ray puts the driver's folder first on its workers' path, where a `random.py` would hide Python's."""
-    from ray.job_config import JobConfig
-
-    serialize = JobConfig._serialize
-
-    def hides(folder: str) -> bool:
-        return any(module.name in sys.stdlib_module_names for module in pkgutil.iter_modules([folder]))
-
-    def filtered(config: JobConfig) -> Any:
-        config._py_driver_sys_path = [folder for folder in config._py_driver_sys_path if not hides(folder)]
-        return serialize(config)
-
-    return patched(JobConfig, _serialize=filtered)
+    return not any(module.name in sys.stdlib_module_names for module in pkgutil.iter_modules([folder]))
 
 
 @contextlib.contextmanager
@@ -61,27 +58,21 @@ def quiet_head() -> Iterator[None]:
     is not started; or, for the dashboard, is given a HOME with a launcher file that names a provider.
     """
     with environment(**_QUIET), _plain_interpreter(), tempfile.TemporaryDirectory() as home:
-        from ray._private import node, ray_constants
-
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         Path(home, ".ray").symlink_to(Path.home() / ".ray")  # the auth token
-        start = node.Node.start_api_server
 
-        def start_api_server(self: Any, *, include_dashboard: bool | None, **settings: Any) -> None:
-            if include_dashboard:
+        def start_api_server(start: Callable[[], None], has_dashboard: bool) -> None:
+            if has_dashboard:
                 user_base = os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))
                 with environment(HOME=home, PYTHONUSERBASE=user_base):
-                    start(self, include_dashboard=True, **settings)
+                    start()
 
-        with (
-            patched(node.Node, start_api_server=start_api_server),
-            patched(ray_constants, ENABLE_RAY_CLUSTER=False),  # in case Ray was imported before
-        ):
+        with ray_internals.api_server_started_by(start_api_server), ray_internals.listening_on_loopback():
             yield
 
 
 def _make_token() -> None:
-    """Ray would write this file itself on its first start, and announce it from C++ on the terminal."""
+    """Write Ray's auth token. On its first start Ray would write it, and print a notice about it."""
     path = Path.home() / ".ray" / "auth_token"
     with contextlib.suppress(OSError):  # above all, where it exists
         path.parent.mkdir(0o700, exist_ok=True)  # Ray announces any other mode too
@@ -94,7 +85,7 @@ def is_running() -> bool:
 
 
 def cluster_address(address: str | None) -> str | None:
-    """Where to join, or None for an embedded Ray."""
+    """Return the address of the cluster to join, or None for an embedded Ray."""
     address = address or os.environ.get("RAY_ADDRESS") or None
     if address is not None and "://" in address:
         raise InputError(
@@ -105,7 +96,7 @@ def cluster_address(address: str | None) -> str | None:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would retry for minutes."""
+    """Fail quickly if nothing answers at the address. Ray itself would retry for minutes."""
     host, _, port = address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
@@ -114,10 +105,10 @@ def _check_reachable(address: str) -> None:
 
 
 @contextlib.contextmanager
-def connected(address: str | None, dashboard: bool = False, workers: int = 0) -> Iterator[str | None]:
-    """Yields the dashboard's address. A Ray that is already running is used and left running.
+def connected(address: str | None, dashboard: bool = False) -> Iterator[str | None]:
+    """Join a cluster or start an embedded Ray, and yield the address of its dashboard.
 
-    An embedded one starts with so many `workers`.
+    A Ray that is already running is used and left running.
     """
     if is_running():
         yield None
@@ -127,24 +118,19 @@ def connected(address: str | None, dashboard: bool = False, workers: int = 0) ->
         settings: dict[str, Any] = {"log_to_driver": False}
         if address is None:
             _make_token()
-            # Ray's default, 15, lets any other busy process starve the workers.
-            stack.enter_context(environment(RAY_worker_niceness=os.environ.get("RAY_worker_niceness", "0")))  # noqa: SIM112
+            defaults = {name: os.environ.get(name, value) for name, value in _EMBEDDED_DEFAULTS.items()}
+            stack.enter_context(environment(**defaults))
             stack.enter_context(quiet_head())
             settings |= {"include_dashboard": dashboard, "dashboard_host": "127.0.0.1"}
         elif address != "auto":
             _check_reachable(address)
         import ray
-        from ray._private import ray_constants
 
-        # Under `uv run`, Ray would upload the working directory. It reads its variable only on import.
-        stack.enter_context(patched(ray_constants, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False))
-        stack.enter_context(_without_shadows())
+        stack.enter_context(ray_internals.without_uv_upload())
+        stack.enter_context(ray_internals.worker_path_filtered(_hides_no_standard_module))
         stack.callback(ray.shutdown)
         try:
-            with contextlib.nullcontext() if address else first_workers(workers):
-                context = ray.init(address or "local", logging_level=logging.CRITICAL, **settings)
-        except SweepError:
-            raise
+            context = ray.init(address or "local", logging_level=logging.CRITICAL, **settings)
         except Exception as error:  # its start-up timeout is a bare one
             if address is None:
                 raise SweepError(

@@ -1,5 +1,6 @@
 """Checks the scheduler, searcher and callbacks that a user passes, and gives them the sweep's settings."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from ray import tune
@@ -11,6 +12,7 @@ from thawtune.search.tune.pruner import Pruner
 from thawtune.spaces.domain import Choice, Domain
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.internals import ray_internals
 
 _CHANGES_CONFIGS = "it changes a running trial's config, and a trial's plan is fixed when it starts"
 _REFUSED = {
@@ -48,10 +50,9 @@ def check_kind(argument: str, part: Any, kind: type) -> None:
 
 
 def _missing(argument: str, part: Any, goal: Goal) -> tuple[str | None, str | None]:
-    """The sweep's metric and mode, where the part lacks them. Tune's parts refuse to be told twice."""
+    """Return the sweep's metric and mode where the part lacks them. Tune refuses to set them twice."""
     judged = part.goal if isinstance(part, Pruner) else None
-    metric = getattr(part, "_metric", None)
-    mode = getattr(part, "_mode", None)
+    metric, mode = ray_internals.metric_and_mode(part)
     own = (judged.metric, judged.mode) if judged else (metric or goal.metric, mode or goal.mode)
     if own != (goal.metric, goal.mode):
         raise InputError(
@@ -64,7 +65,7 @@ def _missing(argument: str, part: Any, goal: Goal) -> tuple[str | None, str | No
 def set_up_scheduler(scheduler: Any, goal: Goal) -> None:
     check_kind("scheduler", scheduler, schedulers.TrialScheduler)
     # Tune's schedulers would never stop a trial whose results lack it.
-    if getattr(scheduler, "_time_attr", "time_total_s") not in ("training_iteration", "time_total_s"):
+    if ray_internals.time_attribute(scheduler) not in (None, "training_iteration", "time_total_s"):
         raise InputError("scheduler: its time_attr must be training_iteration or time_total_s.")
     scheduler.set_search_properties(*_missing("scheduler", scheduler, goal))
 
@@ -78,7 +79,19 @@ def set_up_searcher(searcher: Any, sweep: Sweep, goal: Goal) -> None:
     if sweep.search.algorithm == "grid" or not tuned:
         raise InputError("searcher: the sweep is a grid or a single config, which leaves nothing to choose.")
     if memory_of(searcher).get("space") != tuned:
-        if getattr(inner, "_space", None):
+        if ray_internals.has_space(inner):
             raise InputError("searcher: it has a space already. Pass a new one without; it gets the sweep's.")
         searcher.set_search_properties(*missing, {key: tune_domain(domain) for key, domain in tuned.items()})
         memory_of(searcher)["space"] = tuned
+
+
+def set_up_parts(sweep: Sweep, goal: Goal, scheduler: Any, searcher: Any, callbacks: Iterable[Any]) -> None:
+    for argument, part in (("scheduler", scheduler), ("searcher", searcher)):
+        if sweep.search.is_fit and part is not None:
+            raise InputError(f"{argument}: a fit plans and prunes its own trials.")
+    for callback in callbacks:
+        check_kind("tune_callbacks", callback, tune.Callback)
+    if scheduler is not None:
+        set_up_scheduler(scheduler, goal)
+    if searcher is not None:
+        set_up_searcher(searcher, sweep, goal)

@@ -1,5 +1,6 @@
 """Notices where nothing happens: a step that does not end, or a sweep in which no trial runs."""
 
+import contextlib
 import math
 import time
 from collections.abc import Mapping
@@ -8,12 +9,13 @@ import psutil
 import ray
 from ray.tune.experiment import Trial as TuneTrial
 
-from thawtune.search.scheduling.coordinator import Coordinator, Task
+from thawtune.search.scheduling.coordinator import Coordinator
+from thawtune.search.scheduling.tasks import Task
 from thawtune.search.tune.exit_guard import own_ray_has_died, own_workers
-from thawtune.search.tune.first_workers import last_complaint
 from thawtune.search.tune.memory import MemoryWatch
 from thawtune.spaces.errors import SweepError
 from thawtune.spaces.units import duration_text
+from thawtune.trainables.internals import ray_internals
 from thawtune.trainables.messages.job import Failure
 
 NOTE_SECONDS = 45.0
@@ -76,7 +78,7 @@ class Watchdog:
         running = [t for t in self._began if t.status == TuneTrial.RUNNING]
         for trial in running:
             failure = self._coordinator.verdict_on(self._tasks[trial], now - self._began[trial])
-            actor = trial.temporary_state.ray_actor
+            actor = ray_internals.actor_of(trial)
             if failure is not None and actor is not None and trial not in self.killed:
                 self.killed[trial] = failure
                 ray.kill(actor)
@@ -105,9 +107,19 @@ class Watchdog:
         if are_paused:
             return "The scheduler has paused every trial and resumes none."
         if not self._may_grow:
-            return f"Ray starts no worker. {last_complaint()}"
+            return f"Ray starts no worker. {_last_log_line()}"
         free = ray.available_resources()
         return (
             f"Ray has started no worker with {self._coordinator.job.allocation}. Of the cluster, "
-            f"{free.get('CPU', 0):g} CPUs and {free.get('GPU', 0):g} GPUs are free. {last_complaint()}"
+            f"{free.get('CPU', 0):g} CPUs and {free.get('GPU', 0):g} GPUs are free. {_last_log_line()}"
         )
+
+
+def _last_log_line() -> str:
+    """Return the last line that this node's Ray has logged about its workers, and where the logs are."""
+    logs = ray_internals.logs_folder()
+    with contextlib.suppress(OSError):
+        for line in reversed((logs / "raylet.err").read_text(errors="replace").splitlines()):
+            if line.strip() and not line.startswith("["):  # those are Ray's own, and say only that it waits
+                return f"Its log ends with: {line[:300]} (see {logs})"
+    return f"See {logs}."

@@ -105,7 +105,7 @@ def _steps(results: Results) -> list[str]:
         backbone = f"{c.trial.config['model']} at {c.trial.config['image_size']} px"
         if c.trial.full_config.fit is not None:
             backbone += f", {c.trial.full_config.fit}"
-        latency = latency_text(results.record.models[c.trial.full_config.backbone].latency or 0)
+        latency = latency_text(results.record.model_info(c.trial.full_config).latency or 0)
         rows.append(
             (f"  {c.name}", f"{c.value:.4f}{error}", f"trial {c.trial.trial}", f"{backbone}, {latency}")
         )

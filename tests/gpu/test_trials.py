@@ -17,7 +17,7 @@ def waits_in_an_epoch(rig, waits, on_card=True, **factories):
     worker = rig.begin()
     worker.context.factories |= factories
     if not on_card:
-        worker.context.gpu_cache.give_up()
+        worker.context.gpu_cache.disable()
     worker.step()
     waits.clear()
     worker.step()
@@ -70,7 +70,7 @@ def test_for_a_users_callback_each_step_waits_once_for_its_loss(images, more_ima
 def curve(rig, on_card=True):
     worker = rig.begin()
     if worker.context.gpu_cache and not on_card:
-        worker.context.gpu_cache.give_up()
+        worker.context.gpu_cache.disable()
     reports = [worker.step() for _ in worker.context.job.plan(rig.config).stages]
     return [loss for report in reports for loss in (report.train_loss, report.metrics["val_loss"])]
 
@@ -120,7 +120,7 @@ def test_a_checkpoint_that_is_written_behind_holds_its_own_epoch(images, tmp_pat
         worker, weights = rig.begin(writes_behind=True), {}
         for _ in range(3):
             report = worker.step()
-            weights[report.checkpoint] = tensors_digest(worker.training.scored_weights)
+            weights[report.checkpoint] = tensors_digest(worker.learner.scored_weights)
             assert not report.files and checkpoint_file(report.checkpoint, "weights") in report.pending
         worker.end()
     assert {

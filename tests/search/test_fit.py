@@ -16,8 +16,8 @@ from scenes import scene, write_strips
 import thawtune
 from thawtune import api
 from thawtune.cli import main
+from thawtune.search.scheduling.coordinator import Coordinator
 from thawtune.search.scheduling.cost_model import Compute
-from thawtune.search.scheduling.fit_coordinator import FitCoordinator
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces import fit_space
@@ -135,7 +135,7 @@ def test_a_lost_refit_is_made_again(fitted, tmp_path):
 
 
 def test_an_interrupted_refit_goes_on_without_more_search(data, tmp_path, monkeypatch, inline):
-    received = FitCoordinator.received
+    received = Coordinator.received
 
     def interrupting(self, task, outcome):
         goes_on = received(self, task, outcome)
@@ -149,7 +149,7 @@ def test_an_interrupted_refit_goes_on_without_more_search(data, tmp_path, monkey
         "space": {"image_size": 16, "train_epochs": 8, "lr": 0.05, "batch_size": 8},
     }
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(FitCoordinator, "received", interrupting)
+        patch.setattr(Coordinator, "received", interrupting)
         fit(data, tmp_path, **changes)
     before = thawtune.load(tmp_path)
     assert before.refit is None and before.best_trial.role != "probe"
@@ -191,10 +191,10 @@ def test_set_pins_keys_and_without_a_budget_it_says_what_it_took(data, tmp_path,
 
 def test_limits_rule_out_models_and_a_size_that_does_not_run_is_left_out(data, tmp_path):
     results = fit(data, tmp_path / "a", max_params="8k", space={"image_size": 16, "probe": True})
-    assert list(results.record.models) == ["tiny:network@16"]
+    assert [info.sized_model for info in results.record.models] == [("tiny:network", 16)]
     space = {"image_size": [8, 64], "probe": True}
     results = fit(data, tmp_path / "b", model="torchvision/googlenet", weights="none", space=space)
-    assert list(results.record.models) == ["torchvision/googlenet@64"]
+    assert [info.sized_model for info in results.record.models] == [("torchvision/googlenet", 64)]
     with pytest.raises(thawtune.InputError, match=r"No model is within the limits.*above max_latency"):
         fit(data, tmp_path / "c", max_latency="0.001ms")
     assert not (tmp_path / "c").exists()
@@ -309,4 +309,4 @@ def test_on_a_beton_pack_it_tries_no_size_above_the_packed_one(data, tmp_path):
     )
     values = {"model": "tiny:colours", "modules": TINY["modules"]}
     prepared = prepare(*api.resolve_fit(tmp_path / "pack", values, {"time_budget": 60}), Compute("cpu", 1, 1))
-    assert list(prepared.models) == ["tiny:colours@64", "tiny:colours@80"]
+    assert list(prepared.models) == [("tiny:colours", 64), ("tiny:colours", 80)]

@@ -33,7 +33,7 @@ class Rig:
         worker, epochs = self.begin(checkpoints), []
         for _ in range(len(checkpoints), self.job.sweep.epochs):
             report = worker.step()
-            epochs.append((report, snapshot(worker.training.network)))
+            epochs.append((report, snapshot(worker.learner.network)))
         worker.end()
         return epochs
 

@@ -5,6 +5,8 @@ from composer.utils import dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from thawtune.trainables.internals.torch_internals import remove_gradient_hooks
+
 
 def unwrap_model(state: State) -> nn.Module:
     return state.model.module if isinstance(state.model, DistributedDataParallel) else state.model
@@ -16,7 +18,7 @@ def rewrap(state: State) -> None:
         return
     model = unwrap_model(state)
     if isinstance(state.model, DistributedDataParallel):
-        state.model._remove_autograd_hooks()
+        remove_gradient_hooks(state.model)
     state.model = model
     if any(parameter.requires_grad for parameter in model.parameters()):
         unused = any(algorithm.find_unused_parameters for algorithm in state.algorithms)

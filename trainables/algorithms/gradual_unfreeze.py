@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from composer import Event, Logger, State
-from torch import nn
 
 from thawtune.spaces.config import DEFAULTS, Config
 from thawtune.spaces.layers import LayerMap
@@ -44,15 +43,6 @@ class GradualUnfreezing(LayerFreezer):
         self._optimizers: Sequence[torch.optim.Optimizer] = ()
         self._epoch: int | None = None
 
-    @classmethod
-    def planned(cls, config: Config, model: nn.Module, layers: LayerMap) -> "GradualUnfreezing":
-        """For a model whose layers are known."""
-        algorithm = cls()
-        algorithm._config = config
-        algorithm._model = model
-        algorithm._layers = layers
-        return algorithm
-
     def match(self, event: Event, state: State) -> bool:
         if event == Event.AFTER_DATALOADER:
             return self._epoch != int(state.timestamp.epoch)
@@ -60,14 +50,15 @@ class GradualUnfreezing(LayerFreezer):
 
     def apply(self, event: Event, state: State, logger: Logger) -> None:
         if event == Event.INIT:
-            self._model = state.model if self._model is None else self._model
+            self._model = state.model
             self._optimizers = state.optimizers
             return
         if event == Event.AFTER_DATALOADER:
             self._layers = self._layers or self._discover(state)
         if event in (Event.EPOCH_START, Event.AFTER_DATALOADER) and self._layers is not None:
             self._epoch = int(state.timestamp.epoch)
-            self.trainable = names = trainable_layers(self._config, self._layers, self._epoch)
+            names = trainable_layers(self._config, self._layers, self._epoch)
+            self.trainable = names
             self.update_bn = self._config.frozen_bn == "update"
             units = self._layers.units(self._config.unfreeze_unit).values()
             logger.log_metrics({"trainable_layers": sum(not names.isdisjoint(unit) for unit in units)})

@@ -13,6 +13,7 @@ from torchmetrics import Metric, MetricCollection
 from thawtune.spaces.config import Config
 from thawtune.trainables.algorithms.ddp import rewrap, unwrap_model
 from thawtune.trainables.algorithms.optimizer_groups import add_beside, prime_momentum
+from thawtune.trainables.internals.torch_internals import reset_compute_groups
 from thawtune.trainables.models.classifier import Classifier, last_linear
 
 
@@ -147,6 +148,6 @@ def _resize_metrics(state: State, outputs: int, classes: int) -> None:
         for name, child in list(module.named_children()):
             setattr(module, name, resized(child))
         if isinstance(module, MetricCollection):
-            module._groups_checked = False
+            reset_compute_groups(module)
     if getattr(model, "num_classes", None) == outputs:
         vars(model)["num_classes"] = classes

@@ -9,6 +9,7 @@ from torch import nn
 from thawtune.spaces.layers import LayerMap
 from thawtune.trainables.algorithms.ddp import rewrap
 from thawtune.trainables.algorithms.optimizer_groups import add_missing, prime_momentum
+from thawtune.trainables.internals.torch_internals import BatchNorm
 
 
 def _nearest(name: str, owners: Mapping[str, str]) -> str | None:
@@ -36,7 +37,7 @@ def freeze(model: nn.Module, layers: LayerMap, trainable: Container[str], update
     for name, module in model.named_modules():
         layer = _nearest(name, owners)
         trains = layer in trainable if layer else any(p.requires_grad for p in module.parameters())
-        if not trains and not (update_bn and isinstance(module, nn.modules.batchnorm._BatchNorm)):
+        if not trains and not (update_bn and isinstance(module, BatchNorm)):
             in_eval_mode.append(module)
     return in_eval_mode
 

@@ -10,9 +10,9 @@ from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.audit.duplicates import outlines
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.backend.numerics import Numerics, make_channels_last
+from thawtune.trainables.backend.transfers import to_device
 from thawtune.trainables.data.loaders.aspect_ratio import suited_fit
 from thawtune.trainables.data.loaders.augmentation import normalise
-from thawtune.trainables.data.loaders.loader import to_device
 from thawtune.trainables.data.loaders.single_pass import read_once
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.models.builder import forward_of
@@ -38,7 +38,7 @@ def describe(sweep: Sweep, code_folder: str, listing: Listing, decoding: DecodeS
     classifier = network.get_submodule(info.layers.classifier)
     classifier.register_forward_pre_hook(lambda module, given: inputs.append(given[0]))
     fit = suited_fit(listing.entries, listing.reader) if sweep.data.fit == "auto" else sweep.data.fit
-    view = info.view(sweep.data.image_size, fit, decoding)
+    view = info.view(fit, decoding)
     parts = []
     for places, pixels in read_once(
         listing.reader, listing.entries, view, listing.skipped, "Looking at images"

@@ -1,4 +1,4 @@
-"""Tables that are small enough to stay in a GPU's memory. They hold the same bytes as on the host."""
+"""Keeps small tables in GPU memory. They hold the same bytes as on the host."""
 
 from collections.abc import Hashable, Sequence
 
@@ -11,18 +11,19 @@ _CHUNK_BYTES = 2**26  # that are read into the host's memory at a time
 
 
 class GpuCache:
-    def __init__(self, device: str, room: int) -> None:
+    def __init__(self, device: str, capacity: int) -> None:
         self._device = device
-        self._room = room
+        self._capacity = capacity
         self._tables: dict[Hashable, torch.Tensor] = {}  # the longest unused first
 
     def table(self, key: Hashable, parts: Sequence[np.ndarray]) -> torch.Tensor | None:
-        """The uint8 rows of `parts`, one after another. None if they would take over half of the room."""
-        if (table := self._tables.pop(key, None)) is None:
+        """Return the uint8 rows of all `parts` as one table, or None if they need over half of the cache."""
+        table = self._tables.pop(key, None)
+        if table is None:
             size = sum(part.nbytes for part in parts)
-            if 2 * size > self._room:
+            if 2 * size > self._capacity:
                 return None
-            while size + sum(held.numel() for held in self._tables.values()) > self._room:
+            while size + sum(held.numel() for held in self._tables.values()) > self._capacity:
                 del self._tables[next(iter(self._tables))]
             table = self._uploaded(parts)
         self._tables[key] = table
@@ -39,10 +40,10 @@ class GpuCache:
         return table
 
     def rows(self, table: torch.Tensor, positions: np.ndarray) -> torch.Tensor:
-        """A copy of them, which may be changed."""
+        """Return a copy of these rows."""
         return table.index_select(0, to_device(torch.from_numpy(positions), self._device))
 
-    def give_up(self) -> None:
-        """For good, since training needs the memory."""
-        self._room = 0
+    def disable(self) -> None:
+        """Free the cache and never use it again, because training needs the memory."""
+        self._capacity = 0
         self._tables = {}

@@ -16,6 +16,7 @@ from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.cuda_build import best_device
 from thawtune.trainables.backend.hardware import Allocation, check_precision
 from thawtune.trainables.backend.small_convolutions import SmallConvolutions, is_amd_with_avx512
+from thawtune.trainables.internals import torch_internals
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _ARITHMETIC = "0.5.0"  # to be raised by a release that changes the numbers that a stage gives
@@ -23,17 +24,26 @@ _LIBRARIES = ("torch", "torchvision", "timm", "composer", "pillow", "numpy")
 
 
 def has_bf16(device: str) -> bool:
-    """Whether bf16 is native. Emulated, it is slower than fp32."""
+    """Return whether the device computes bf16 natively. Emulated bf16 is slower than fp32."""
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return torch_internals.cpu_has_avx512_bf16() or torch_internals.cpu_has_amx()
 
 
 def gains_by_bf16(device: str) -> bool:
-    """Intel's cores with AVX-512 FP16 are quick at bf16 only through AMX, which a hypervisor may hide."""
-    if device == "cpu" and torch.ops.mkldnn._is_mkldnn_fp16_supported():
-        return bool(torch.cpu._is_amx_tile_supported())
+    """Return whether bf16 is faster than fp32 on the device.
+
+    Intel's cores with AVX-512 FP16 are fast at bf16 only through AMX, which a hypervisor may hide.
+    """
+    if device == "cpu" and torch_internals.cpu_has_fp16():
+        return torch_internals.cpu_has_amx()
     return has_bf16(device)
+
+
+def fastest_precision(device: str) -> str:
+    if gains_by_bf16(device):
+        return "bf16"
+    return "fp16" if device == "cuda" else "fp32"
 
 
 @dataclass(frozen=True)
@@ -51,13 +61,13 @@ class Numerics:
     def choose(cls, precision: str, allocation: Allocation, own_convolutions: bool = True) -> "Numerics":
         device = best_device() if allocation.gpus else "cpu"
         if precision == "auto":
-            precision = "bf16" if gains_by_bf16(device) else "fp16" if device == "cuda" else "fp32"
+            precision = fastest_precision(device)
         check_precision(precision, has_gpu=device != "cpu")
         return cls(device, precision, max(1, int(allocation.cpus)), own_convolutions)
 
     @functools.cached_property
     def key(self) -> str:
-        """Equal where the same epoch gives the same numbers."""
+        """A hash that is equal on workers where the same epoch gives the same numbers."""
         if self.device != "cpu":
             hardware = torch.cuda.get_device_name()
         else:
@@ -69,12 +79,13 @@ class Numerics:
         return autocast(self.device, self.precision, in_trial=True, own_convolutions=self.own_convolutions)
 
     def tune_process(self) -> None:
-        """Sets up a process that does nothing but train."""
+        """Set up a process that does nothing but train."""
         torch.set_num_threads(self.threads)
         if self.device != "cpu":  # PyTorch's default is TF32 for convolutions, and not for matrix products
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = self.precision == "tf32"
+            torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
+            torch.backends.cudnn.allow_tf32 = self.precision == "tf32"
         if platform.libc_ver()[0] == "glibc":
-            # glibc hands large blocks back to the kernel, so every step would fault its tensors in anew.
+            # glibc hands large blocks back to the kernel, so every step would page its tensors in again.
             mallopt = ctypes.CDLL(None).mallopt
             trim_threshold = -1
             mmap_max = -4
@@ -101,6 +112,6 @@ def channels_last(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def make_channels_last(network: torch.nn.Module) -> None:
-    """Not `Module.to`, which refuses a model with a parameter of five dimensions."""
+    """Convert a network in place. `Module.to` would refuse a parameter with five dimensions."""
     for tensor in (*network.parameters(), *network.buffers()):
         tensor.data = channels_last(tensor.data)

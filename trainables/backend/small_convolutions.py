@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from thawtune.trainables.backend import tap_products
+from thawtune.trainables.internals import torch_internals
 
 _MIN_CHANNELS = 128
 Pair = tuple[int, int]
@@ -22,13 +22,13 @@ Pair = tuple[int, int]
 
 @functools.cache
 def is_amd_with_avx512() -> bool:
-    """There MKL's fp32 products run at half the speed of oneDNN's convolution."""
+    """Return whether this is a CPU on which MKL's fp32 products run at half of oneDNN's speed."""
     is_wide = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return is_wide and "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
 
 
-def _most_pixels(is_pointwise: bool, weight: torch.Tensor) -> int:
-    """Of the output, up to which products were measured to win. See benchmarks/convolutions.py."""
+def _max_pixels(is_pointwise: bool, weight: torch.Tensor) -> int:
+    """Return the largest output at which matrix products are faster. See benchmarks/convolutions.py."""
     if not torch.is_autocast_enabled("cpu"):
         if is_amd_with_avx512():
             return 0 if is_pointwise else 4
@@ -42,7 +42,7 @@ def _most_pixels(is_pointwise: bool, weight: torch.Tensor) -> int:
 
 @functools.cache
 def _taps(size: Pair, kernel: Pair, stride: Pair, padding: Pair) -> tuple[torch.Tensor, list[slice]]:
-    """A 0/1 matrix that picks, for each output pixel and each place in the kernel, the pixel under it.
+    """Return a 0/1 matrix that picks the input pixel for each output pixel and each kernel position.
 
     Rows and columns at the kernel's edge that only ever meet padding are left out; the slices give the rest.
     """
@@ -64,9 +64,9 @@ def _conv2d(by_taps: bool, images: torch.Tensor, weight: torch.Tensor, *rest: An
     (filters, _, *kernel) = weight.shape
     rows, columns = ((size[i] + 2 * padding[i] - kernel[i]) // stride[i] + 1 for i in (0, 1))
     is_pointwise = kernel == [1, 1] and padding == (0, 0)
-    most = _most_pixels(is_pointwise, weight)
-    is_small = is_pointwise or size[0] * size[1] <= 4 * most
-    if not is_small or not 0 < rows * columns <= most:
+    max_pixels = _max_pixels(is_pointwise, weight)
+    is_small = is_pointwise or size[0] * size[1] <= 4 * max_pixels
+    if not is_small or not 0 < rows * columns <= max_pixels:
         return None
     if by_taps and not is_pointwise and tap_products.suits(size, kernel, stride, padding):
         return tap_products.convolve(images, weight, bias)
@@ -84,13 +84,8 @@ def _conv2d(by_taps: bool, images: torch.Tensor, weight: torch.Tensor, *rest: An
     return output.view(batch, rows, columns, filters).permute(0, 3, 1, 2)
 
 
-def _is_transformed() -> bool:
-    """torch.func and forward derivatives get PyTorch's own convolution."""
-    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
-
-
 class SmallConvolutions(TorchFunctionMode):
-    """For use on a CPU. The model itself is not changed."""
+    """A mode that replaces small convolutions on a CPU, without changing the model."""
 
     def __init__(self, in_trial: bool) -> None:
         super().__init__()
@@ -98,7 +93,8 @@ class SmallConvolutions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = None
-        if func is functional.conv2d and len(args) == 7 and not _is_transformed():
+        # torch.func and forward derivatives need PyTorch's own convolution.
+        if func is functional.conv2d and len(args) == 7 and not torch_internals.is_in_functional_transform():
             # In bf16, products by tap would round each partial sum.
             output = _conv2d(self._in_trial and not torch.is_autocast_enabled("cpu"), *args)
         return func(*args, **(kwargs or {})) if output is None else output

@@ -36,14 +36,15 @@ def _runs(size: Sizes, kernel: Sizes, batch: int) -> list[_Run]:
         x = max(0, -right)
         pixels = width - abs(right)
         if right == 0:  # whole lines adjoin
-            lines, pixels = lines[:1], pixels * len(lines)
+            pixels *= len(lines)
+            lines = lines[:1]
         for y in lines:
             runs.append(_Run(tap, rows(y + down, x + right, pixels), rows(y, x, pixels), y == lines[0]))
     return runs
 
 
 class _TapProducts(torch.autograd.Function):
-    """Takes a row for each pixel and, within that, each image; and filters x taps x channels.
+    """Convolves rows of (pixel, image) x channels with a weight of filters x taps x channels.
 
     Autograd's own backward pass would copy a whole gradient for each slice.
     """
@@ -59,24 +60,25 @@ class _TapProducts(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (rows, weight) = ctx.saved_tensors
-        slope = slopes[0].contiguous()
-        of_rows = of_weight = None
+        gradient = gradients[0].contiguous()
+        rows_gradient = None
+        weight_gradient = None
         if ctx.needs_input_grad[0]:
-            of_rows = torch.zeros_like(rows)
+            rows_gradient = torch.zeros_like(rows)
             taps = weight.unbind(1)
             for tap, source, target, _ in ctx.runs:
-                of_rows[source].addmm_(slope[target], taps[tap])
+                rows_gradient[source].addmm_(gradient[target], taps[tap])
         if ctx.needs_input_grad[1]:
-            of_weight = weight.new_empty(weight.shape)
+            weight_gradient = weight.new_empty(weight.shape)
             for tap, source, target, is_first in ctx.runs:
-                of_weight[:, tap].addmm_(slope[target].T, rows[source], beta=0 if is_first else 1)
-        return of_rows, of_weight, None
+                weight_gradient[:, tap].addmm_(gradient[target].T, rows[source], beta=0 if is_first else 1)
+        return rows_gradient, weight_gradient, None
 
 
 def suits(size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes) -> bool:
-    """Whether the map keeps its size, and every tap meets a pixel."""
+    """Return whether the feature map keeps its size and every tap meets a pixel."""
     return all(stride[i] == 1 and kernel[i] == 2 * padding[i] + 1 and padding[i] < size[i] for i in (0, 1))
 
 

@@ -13,12 +13,12 @@ _AHEAD = 2  # batches
 
 
 def to_device(tensor: torch.Tensor, device: str) -> torch.Tensor:
-    """A plain copy from the host waits for all that the GPU has been given so far."""
+    """Copy a tensor to the device without waiting for the GPU's queued work, as a plain copy would."""
     return tensor if device == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
 def to_host(tensors: Mapping[str, torch.Tensor], copy: bool = False) -> dict[str, torch.Tensor]:
-    """Waits once for all of them. With `copy`, those that are on the host already are copied too."""
+    """Copy tensors to the host with a single wait. With `copy`, host tensors are copied too."""
     moved = {name: t.to("cpu", non_blocking=t.is_cuda, copy=copy) for name, t in tensors.items()}
     for device in {tensor.device for tensor in tensors.values() if tensor.is_cuda}:
         torch.cuda.synchronize(device)
@@ -26,11 +26,11 @@ def to_host(tensors: Mapping[str, torch.Tensor], copy: bool = False) -> dict[str
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Takes them on another thread. So they must not draw from a global generator."""
+    """Yield the items while another thread produces the next ones. They must not use a global generator."""
     with ThreadPoolExecutor(1) as thread:
-        coming = deque(thread.submit(lambda: next(items, None)) for _ in range(_AHEAD))
-        while (item := coming.popleft().result()) is not None:
-            coming.append(thread.submit(lambda: next(items, None)))
+        futures = deque(thread.submit(lambda: next(items, None)) for _ in range(_AHEAD))
+        while (item := futures.popleft().result()) is not None:
+            futures.append(thread.submit(lambda: next(items, None)))
             yield item
 
 
@@ -40,20 +40,20 @@ def _copy_stream() -> torch.cuda.Stream:
 
 
 def prefetched(batches: Iterator[tuple[T, torch.Tensor]], device: str) -> Iterator[tuple[T, torch.Tensor]]:
-    """The same batches on the device. A GPU gets the next ones while it computes."""
+    """Yield the batches on the device. A GPU receives the next ones while it computes."""
     if device == "cpu":
         yield from batches
         return
     copying = _copy_stream()
 
     def uploads() -> Iterator[tuple[T, torch.Tensor, torch.cuda.Event]]:
-        for about, tensor in batches:
+        for metadata, tensor in batches:
             with torch.cuda.stream(copying):
                 tensor = to_device(tensor, device)
-            yield about, tensor, copying.record_event()
+            yield metadata, tensor, copying.record_event()
 
-    for about, tensor, copied in read_ahead(uploads()):
+    for metadata, tensor, copied in read_ahead(uploads()):
         computing = torch.cuda.current_stream()
         computing.wait_event(copied)
         tensor.record_stream(computing)  # or the next copy could be given its memory too soon
-        yield about, tensor
+        yield metadata, tensor

@@ -1,7 +1,11 @@
-"""How much frozen output a backbone may keep. Workers and estimates both go by it. Needs no torch."""
+"""How much frozen output a model may cache.
+
+The workers and the estimates both use this. It needs no torch.
+"""
 
 from collections.abc import Collection, Sequence
 
+from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.spaces.plan import Stage
 from thawtune.spaces.sweep import Sweep
@@ -11,17 +15,17 @@ from thawtune.trainables.models.info import ModelInfo
 ROW_HEADER = 64  # bytes, of which the first says whether the image was readable
 # What a device computes in the time that one value takes to come from the node cache. For a GPU that is
 # 10 trillion multiply-adds against 4 GB a second in bf16, and for a core 100 billion against 8 GB in fp32.
-_WORTH_A_VALUE = {"gpu": 5000, "cpu": 50}
-_AT_HAND = 2**28  # values that stay in a device's own memory, from which they come at next to no cost
+_MULTIPLY_ADDS_PER_VALUE = {"gpu": 5000, "cpu": 50}
+_FITS_ON_DEVICE = 2**28  # values that stay in a device's own memory, where reading them is almost free
 
 
 def training_views(augment: str, has_transform: bool) -> int:
-    """How many versions of a training image there are: 0 where they are endless."""
+    """Return how many versions of a training image there are, or 0 if there is no end to them."""
     return 0 if has_transform else {"none": 1, "flip": 2}.get(augment, 0)
 
 
 def stored_rows(sweep: Sweep, catalog: Catalog, limit: int | None = None) -> int:
-    """The most that the trials of one backbone store, so that they can all share the same cuts."""
+    """Return the most rows that the trials of one model store, so that they can all use the same cuts."""
     space = sweep.full_space
     augments = [augment or sweep.data.augment for augment in space.extremes("augment")]
     views = max(training_views(augment, sweep.transform is not None) for augment in augments)
@@ -31,40 +35,40 @@ def stored_rows(sweep: Sweep, catalog: Catalog, limit: int | None = None) -> int
     return fits * (min(count, limit or count) * views + len(catalog.splits["val"]))
 
 
-def share_of_budget(sweep: Sweep, backbones: Collection[str], backbone: str) -> int:
-    """Equal among the models, and among a model's sizes in proportion to their pixels."""
-    model, _, size = backbone.rpartition("@")
-    if backbone in sweep.model_names:
-        return int(sweep.budgets.frozen_output) // len(sweep.model)
-    parts = [name.rpartition("@") for name in backbones]
-    pixels = sum(int(side) ** 2 for name, _, side in parts if name == model)
-    return int(sweep.budgets.frozen_output) // len({name for name, _, _ in parts}) * int(size) ** 2 // pixels
+def share_of_budget(sweep: Sweep, models: Collection[SizedModel], wanted: SizedModel) -> int:
+    """Divide the budget equally among the models, and among a model's sizes in proportion to their pixels."""
+    model_share = int(sweep.budgets.frozen_output) // len({sized.model for sized in models})
+    pixels = sum(sized.image_size**2 for sized in models if sized.model == wanted.model)
+    return model_share * wanted.image_size**2 // pixels
 
 
-def paying_cuts(info: ModelInfo, rows: int, image_size: int, has_gpu: bool) -> tuple[Cut, ...]:
-    """Those at which reading is quicker than computing. Nothing is timed, so that results repeat."""
-    if not info.cut_values:  # an older record does not have them
+def cuts_worth_caching(info: ModelInfo, rows: int, has_gpu: bool) -> tuple[Cut, ...]:
+    """Return the cuts at which reading is quicker than computing. Nothing is timed, so results repeat."""
+    if not info.cut_values:  # they were not counted
         return info.cuts
-
-    def pays(cut: Cut, values: int) -> bool:
-        beyond_the_image = values - 3 * image_size**2 / 2  # whose values are half as large
-        price = beyond_the_image * _WORTH_A_VALUE["gpu" if has_gpu else "cpu"]
-        return rows * values <= _AT_HAND or sum(info.multiply_adds[: cut.layers_before]) >= price
-
-    return tuple(cut for cut, values in zip(info.cuts, info.cut_values, strict=True) if pays(cut, values))
+    image_values = 3 * info.image_size**2 / 2  # an image's values are half as large as a cut's
+    cost_per_value = _MULTIPLY_ADDS_PER_VALUE["gpu" if has_gpu else "cpu"]
+    cuts = []
+    for cut, values in zip(info.cuts, info.cut_values, strict=True):
+        reading = (values - image_values) * cost_per_value
+        computing = sum(info.multiply_adds[: cut.layers_before])
+        if rows * values <= _FITS_ON_DEVICE or computing >= reading:
+            cuts.append(cut)
+    return tuple(cuts)
 
 
 def fitting(sizes: Sequence[int], budget: int, rows: int) -> int:
-    """How many of the deepest cuts fit together, given the bytes of a row at each."""
+    """Return how many of the deepest cuts fit together, given the bytes of a row at each."""
     room = budget / rows - ROW_HEADER
     for count, size in enumerate(reversed(sizes)):
-        if (room := room - size) < 0:
+        room -= size
+        if room < 0:
             return count
     return len(sizes)
 
 
 def frozen_depth(stage: Stage, layers: LayerMap) -> int:
-    """How many layers, from the input, have not changed since the start."""
+    """Return how many layers, counted from the input, still have their initial weights."""
     if stage.training is None:
         return len(layers.layers)
     if stage.training.update_frozen_bn:

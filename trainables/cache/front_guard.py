@@ -9,13 +9,10 @@ from torch import nn
 
 from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.trainables.data.loaders.loader import Feed, Loader
+from thawtune.trainables.internals.torch_internals import forward_hook_count
 from thawtune.trainables.io.state_dicts import changed_tensors
 from thawtune.trainables.models.cut_points import Shortcut
 from thawtune.trainables.models.layer_discovery import is_inside
-
-
-def _hook_count(module: nn.Module) -> int:
-    return len(module._forward_hooks) + len(module._forward_pre_hooks)
 
 
 class FrozenFront:
@@ -25,7 +22,9 @@ class FrozenFront:
         self.network = network
         self._layers = layers
         self._start = start
-        self._modules = {name: (module, _hook_count(module)) for name, module in network.named_modules()}
+        self._modules = {
+            name: (module, forward_hook_count(module)) for name, module in network.named_modules()
+        }
 
     def checker(self, cut: Cut, skipped: list[str]) -> Callable[[], bool]:
         """A function that tells whether the part before the cut would now compute something else."""
@@ -39,7 +38,7 @@ class FrozenFront:
             current = dict(self.network.named_modules())
             for name in modules:
                 module, hooks = self._modules[name]
-                if module.training or _hook_count(module) != hooks or current.get(name) is not module:
+                if module.training or forward_hook_count(module) != hooks or current.get(name) is not module:
                     return True
             state = self.network.state_dict(keep_vars=True)
             if any(name not in state or state[name].requires_grad for name in tensors):

@@ -22,7 +22,6 @@ from thawtune.trainables.data.loaders.split import Reader, Split
 from thawtune.trainables.data.sources.listing import Entry, Listing, normalize_unicode
 from thawtune.trainables.data.splits.partition import TOO_FEW, Partition, make_splits
 from thawtune.trainables.io.node_cache import fits_cache
-from thawtune.trainables.models.info import ModelInfo
 
 MAX_CLASSES = 50_000
 _DARK = 32  # of 255
@@ -70,8 +69,8 @@ class Catalog:
         return _READERS[self.reader](replace(whole, view=view).part(limit), threads)
 
 
-def build_catalog(listing: Listing, data: Data, seed: int, first: ModelInfo | None = None) -> Catalog:
-    return checked_catalog(draft_catalog(listing, data, seed), listing, data, first)
+def build_catalog(listing: Listing, data: Data, seed: int, view: View | None = None) -> Catalog:
+    return checked_catalog(draft_catalog(listing, data, seed), listing, data, view, data.augment)
 
 
 def draft_catalog(listing: Listing, data: Data, seed: int, decoding: DecodeSpec | None = None) -> Catalog:
@@ -103,16 +102,20 @@ def catalog_of_partition(parts: Partition, listing: Listing, data: Data, decodin
     return catalog
 
 
-def checked_catalog(draft: Catalog, listing: Listing, data: Data, first: ModelInfo | None) -> Catalog:
-    """Decodes every image, in the form that the trials of the `first` model will then find in the cache."""
+def checked_catalog(
+    draft: Catalog, listing: Listing, data: Data, first_view: View | None, augment: str
+) -> Catalog:
+    """Decode every image, and leave out those that cannot be read.
+
+    `first_view` and `augment` are those of the first trials, which then find the images in the node cache.
+    """
     skipped = dict(draft.skipped)
     splits = dict(draft.splits)
     warnings = list(draft.warnings)
     for name, split in draft.splits.items() if draft.reader == "decoded" else ():
         view = split.view
-        augment = data.augment if name == "train" else "none"
-        if first is not None:
-            view = first.view(data.image_size, draft.fit, draft.decoding).for_training(augment)
+        if first_view is not None:
+            view = first_view.for_training(augment if name == "train" else "none")
         table = decoded_table(split.entries, view, min(16, os.cpu_count() or 1))
         bad = undecodable(split.entries, view, table)
         skipped |= {split.entries[position].name: reason for position, reason in bad.items()}

@@ -162,8 +162,8 @@ def evaluate(
     foreign = sorted(strangers)
     if foreign:
         notes.append(
-            f"The model has no class called {first_few(map(repr, foreign))}. Those {strangers.total():,} images "
-            f"count as wrong, and are left out of the loss. {suggest(foreign[0], card.classes)}"
+            f"The model has no class called {first_few(map(repr, foreign))}. Those {strangers.total():,} "
+            f"images count as wrong, and are left out of the loss. {suggest(foreign[0], card.classes)}"
         )
     index |= {label: len(card.classes) + place for place, label in enumerate(foreign)}
     labels = np.array([index[entry.label] for entry in scored])

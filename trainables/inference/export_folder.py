@@ -6,8 +6,10 @@ from typing import Any
 
 import safetensors.torch
 
+from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_placeholder
+from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.inference.library_files import CONFIG, WEIGHTS, model_files, transformers_weights
 from thawtune.trainables.inference.model_card import ModelCard
@@ -23,7 +25,7 @@ def write_export(folder: Folder, card: ModelCard, weights: StateDict, origin: di
     for name, content in model_files(card, weights).items():
         folder.write(name, content)
     # Last, so that a folder with a card is whole.
-    values = {"format": VERSIONS["export"], **card.model_dump(), "interpolation": card.framing.interpolation}
+    values = {"format": VERSIONS["export"], **card.model_dump()}
     folder.write(CARD, json.dumps(values | {"origin": origin}, indent=1).encode())
 
 
@@ -44,11 +46,18 @@ def _stored_seen_images(folder: Folder) -> SeenImages | None:
         return SeenImages.read(folder)
 
 
+def _migrated(card: dict[str, Any]) -> dict[str, Any]:
+    """Bring the model.json of an earlier release up to the current format."""
+    if card["format"] == VERSIONS["export"]:
+        return card
+    return card | {"resize": card.get("framing", CENTRE_SQUARE), "rules": DataVersion.V2}
+
+
 def read_export(path: Location, factories: dict[str, Any], trust_code: bool) -> ImageModel:
     folder = Folder(path)
     try:
         with if_damaged(InputError(f"{folder.location} is damaged. Export it again.")):
-            card = ModelCard.model_validate(read_json(folder, CARD, "export"))
+            card = ModelCard.model_validate(_migrated(read_json(folder, CARD, "export")))
             if not trust_code:
                 _check_needs_no_import(card, factories, folder.location)
             weights = safetensors.torch.load(content := folder.read(WEIGHTS))

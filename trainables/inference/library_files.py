@@ -43,7 +43,7 @@ def _timm_config(card: ModelCard) -> dict[str, Any]:
     old = source.get("pretrained_cfg", source)
     size = card.image_size
     kept = {key: old[key] for key in ("first_conv", "classifier", "fixed_input_size") if key in old}
-    inputs = {"input_size": [3, size, size]} | timm_settings(card.mean, card.std, card.framing)
+    inputs = {"input_size": [3, size, size]} | timm_settings(card.mean, card.std, card.resize)
     crop = {"crop_pct": 1.0, "crop_mode": "border"} if card.fit == "pad" else {}
     arguments = (source.get("model_args") or {}) | {"num_classes": len(card.classes)}
     if source["architecture"] == "fbnetc_100":  # timm would choose another, as it does with any weights
@@ -69,11 +69,11 @@ def _transformers_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]
 
 def _processor(transformers: Any, card: ModelCard) -> Any:
     """The plainest of those that scale the picture and crop the centre."""
-    sides = ("height", "width") if card.framing.stretch else ("shortest_edge",)
+    sides = ("height", "width") if card.resize.stretch else ("shortest_edge",)
     settings = {
-        "size": dict.fromkeys(sides, card.framing.resized(card.image_size)),
+        "size": dict.fromkeys(sides, card.resize.resized(card.image_size)),
         "crop_size": card.image_size,
-        "resample": Image.Resampling[card.framing.interpolation.upper()],
+        "resample": Image.Resampling[card.resize.interpolation.upper()],
     }
     if not card.bgr:
         return transformers.BitImageProcessor(

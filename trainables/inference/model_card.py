@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from thawtune.spaces.config import Value
-from thawtune.spaces.data_version import DataVersion, DecodeSpec, Levels
+from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec, Levels
 from thawtune.spaces.factories import is_factory
 from thawtune.spaces.resize import CENTRE_SQUARE, ResizeSpec
 from thawtune.trainables.data.decode.image import View
@@ -37,11 +37,11 @@ class ModelCard(BaseModel, frozen=True):
     code_folder: str | None = None
     algorithms: str | None = None  # the factory whose algorithms changed the architecture, if any did
     architecture: Architecture | None = None  # of a model from the hub or a folder
-    framing: ResizeSpec = CENTRE_SQUARE
+    resize: ResizeSpec = CENTRE_SQUARE
     bgr: bool = False
     levels: Levels | None = None
     pages: tuple[int, ...] | None = None
-    rules: DataVersion = DataVersion.V2  # of its decoding. Exports before version 4 do not name them.
+    rules: DataVersion = DATA_VERSION  # of its decoding
     epsilon: float | None = None  # of its BatchNorm layers
     temperature: float = 1.0  # by which the trained logits are divided
     seen: TrainingData | None = None
@@ -70,4 +70,4 @@ class ModelCard(BaseModel, frozen=True):
 
     @property
     def view(self) -> View:
-        return View(self.image_size, self.fit, self.framing, DecodeSpec(self.levels, self.pages, self.rules))
+        return View(self.image_size, self.fit, self.resize, DecodeSpec(self.levels, self.pages, self.rules))

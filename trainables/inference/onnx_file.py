@@ -38,13 +38,13 @@ def import_onnx() -> tuple[ModuleType, ModuleType]:
 
 
 def preprocessing(card: ModelCard) -> dict[str, Any]:
-    framing = card.framing
+    resize = card.resize
     return {
         "image_size": card.image_size,
         "fit": card.fit,
-        "resize": card.image_size if card.fit == "pad" else framing.resized(card.image_size),
-        "stretch": framing.stretch and card.fit != "pad",
-        "interpolation": framing.interpolation,
+        "resize": card.image_size if card.fit == "pad" else resize.resized(card.image_size),
+        "stretch": resize.stretch and card.fit != "pad",
+        "interpolation": resize.interpolation,
         "levels": card.levels,
         "pages": card.pages,
         "channels": "BGR" if card.bgr else "RGB",

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from thawtune.spaces.config import OPTIONAL_KEYS, Config, TrialConfig
+from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_factory
 from thawtune.trainables.inference.model_card import ModelCard
@@ -33,7 +33,7 @@ def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) ->
     def factory(key: str, name: str) -> Callable[..., Any]:
         return import_factory(key, given.get(name) or given.get(key) or name, card.code_folder)
 
-    config = TrialConfig(Config.from_flat(card.config, own=OPTIONAL_KEYS))
+    config = TrialConfig(card.config)
     count = len(card.classes)
     weights = fold_head(weights, card.classifier)
     with builder.seeded(0), restoring_signal_handlers():

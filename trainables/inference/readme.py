@@ -65,7 +65,7 @@ def readme(card: ModelCard, facts: dict[str, Any]) -> bytes:
         lstrip_blocks=True,
     )
     environment.filters["code"] = _code
-    inputs = preprocessing(card) | {"is_plain": card.framing == CENTRE_SQUARE, "pad_colour": PAD_COLOUR}
+    inputs = preprocessing(card) | {"is_plain": card.resize == CENTRE_SQUARE, "pad_colour": PAD_COLOUR}
     name = card.model[len(TORCHVISION) :].lower() if is_torchvision(card.model) else None
     values = {"card": card, "inputs": inputs, "loader": _loader(card), "torchvision_name": name}
     values |= _decoder(card)

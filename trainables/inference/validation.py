@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from thawtune.spaces.plan import InputSpec
+from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.cuda_build import best_device
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.loaders.loader import ImageFeed, Loader
 from thawtune.trainables.inference.image_model import ImageModel
+from thawtune.trainables.internals.torch_internals import BatchNorm
 from thawtune.trainables.models.builder import is_composer_model, seeded
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.problems.class_scores import METRICS, Scores
@@ -29,7 +29,7 @@ class Validator:
         self._sweep = sweep
         self._metric = metric.removeprefix("val_")
         self._device = best_device()
-        view = info.view(input_spec.image_size, input_spec.fit)
+        view = info.view(input_spec.backbone.resize_mode)
         threads = torch.get_num_threads()
         self._readers = {
             "train": catalog.open("train", threads, view.for_training(input_spec.augment), input_spec.limit),
@@ -47,7 +47,7 @@ class Validator:
     def refresh_batch_norm(self, model: ImageModel, trained: Container[str], sampling: str) -> None:
         """Measures the named BatchNorm layers' statistics anew, leaving the model unfit to train."""
         modules = model.to(self._device).network.named_modules()
-        norms = [m for name, m in modules if isinstance(m, _BatchNorm) and name in trained]
+        norms = [m for name, m in modules if isinstance(m, BatchNorm) and name in trained]
         if not norms:
             return
         for norm in norms:

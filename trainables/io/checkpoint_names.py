@@ -1,4 +1,4 @@
-"""The files of a checkpoint, which are dropped one by one as they lose their use."""
+"""The names of a checkpoint's files. Each file is deleted separately when it is no longer needed."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ def checkpoint_file(checkpoint: str, part: Part) -> str:
 
 
 def owner_name(sweep_id: str, trial: int | None) -> str:
-    """With which the names of a trial's new checkpoints begin; with None, those of the refit."""
+    """Return the prefix of the names of a trial's checkpoints. `None` stands for the refit."""
     return f"{sweep_id[:8]}-{'refit' if trial is None else format(trial, '05')}"
 
 

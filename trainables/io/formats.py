@@ -35,7 +35,7 @@ def read_json(folder: Folder, name: str, kind: str) -> dict[str, Any]:
 
 
 def read_safetensors(folder: Folder, name: str, kind: str) -> tuple[bytes, dict[str, str]]:
-    """The file's content and the metadata in its header."""
+    """Return the content of a safetensors file and the metadata in its header."""
     content = folder.read(name)
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     return content, _checked(header["__metadata__"], kind, folder / name)
@@ -43,7 +43,7 @@ def read_safetensors(folder: Folder, name: str, kind: str) -> tuple[bytes, dict[
 
 @contextlib.contextmanager
 def if_damaged(error: ThawtuneError) -> Iterator[None]:
-    """Raises `error` in place of whatever the block makes of a file that is cut short or altered."""
+    """Raise `error` in place of any exception that a truncated or altered file causes in the block."""
     try:
         yield
     except ThawtuneError:

@@ -1,4 +1,4 @@
-"""What the trials on one machine share on its local disk. Any of it may be deleted between sweeps."""
+"""A cache on the local disk that the trials of one machine share. It may be deleted between sweeps."""
 
 import contextlib
 import fcntl
@@ -33,7 +33,7 @@ def file_stamp(status: os.stat_result) -> str:
 
 
 def load_memo(name: str) -> Any:
-    """What `remember` stored, or None."""
+    """Return the value that `save_memo` stored under this name, or None."""
     try:
         return json.loads((cache_folder() / f"{name}.json").read_bytes())
     except (OSError, ValueError):
@@ -58,12 +58,12 @@ def make_room() -> None:
 
 
 def fits_cache(size: int) -> bool:
-    """For a table that can be done without. It leaves half of the cache to the others."""
+    """Return whether an optional table of this size leaves half of the cache free for others."""
     return 2 * size <= KEPT_BYTES
 
 
 def has_room(size: int) -> bool:
-    """Whether the disk has, twice over."""
+    """Return whether the disk has twice this many bytes free."""
     folder = cache_folder()
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     return 2 * size <= shutil.disk_usage(existing).free
@@ -76,7 +76,7 @@ def has_rows(name: str) -> bool:
 def shared_rows(
     name: str, rows: int, width: int, chunk: int, compute: Callable[[int, int], np.ndarray]
 ) -> np.ndarray:
-    """A read-only, memory-mapped table of `rows` by `width` bytes, computed once per machine.
+    """Return a read-only, memory-mapped table of `rows` by `width` bytes, computed once per machine.
 
     `compute(start, stop)` gives one chunk of rows. Processes that ask at the same time share out the
     chunks. The file opens with a checksum per chunk, so a damaged or half-written one is computed again.
@@ -85,7 +85,7 @@ def shared_rows(
     starts = range(0, rows, chunk)
     offset = -(-8 * len(starts) // _PAGE) * _PAGE
 
-    def settle(file: int, index: int, wait: bool) -> bool:
+    def fill_chunk(file: int, index: int, wait: bool) -> bool:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB), 8, 8 * index)
         except (BlockingIOError, PermissionError):
@@ -111,9 +111,11 @@ def shared_rows(
             make_room()
         path.touch()
         with path.open("r+b", buffering=0) as file:
-            taken = [index for index in range(len(starts)) if not settle(file.fileno(), index, wait=False)]
-            for index in taken:
-                settle(file.fileno(), index, wait=True)
+            locked = [
+                index for index in range(len(starts)) if not fill_chunk(file.fileno(), index, wait=False)
+            ]
+            for index in locked:
+                fill_chunk(file.fileno(), index, wait=True)
             return np.asarray(np.memmap(file, np.uint8, "r", offset, (rows, width)))
     except OSError as error:
         raise StorageError(

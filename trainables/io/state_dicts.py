@@ -34,7 +34,7 @@ def _selected(state: Tensors, include: Patterns, exclude: Patterns) -> list[str]
 
 
 def state_dict_to_vector(state: Tensors, include: Patterns = "*", exclude: Patterns = ()) -> torch.Tensor:
-    """The floating-point tensors that the patterns select, end to end. Integer buffers are left out."""
+    """Concatenate the floating-point tensors that the patterns select. Integer buffers are left out."""
     parts = [state[name].detach().reshape(-1) for name in _selected(state, include, exclude)]
     return torch.cat(parts) if parts else torch.empty(0)
 
@@ -42,7 +42,7 @@ def state_dict_to_vector(state: Tensors, include: Patterns = "*", exclude: Patte
 def vector_to_state_dict(
     vector: torch.Tensor, like: Tensors, include: Patterns = "*", exclude: Patterns = ()
 ) -> StateDict:
-    """A copy of `like` in which the selected tensors come from `vector`."""
+    """Return a copy of `like` in which the selected tensors come from `vector`."""
     names = _selected(like, include, exclude)
     sizes = [like[name].numel() for name in names]
     if vector.shape != (sum(sizes),):
@@ -54,7 +54,7 @@ def vector_to_state_dict(
 
 
 def average_state_dicts(states: Sequence[Tensors]) -> StateDict:
-    """The mean of the floating-point tensors. Integer buffers are those of the first."""
+    """Return the mean of the floating-point tensors. Integer buffers come from the first dict."""
     first = state_dict_to_vector(states[0])
     # A mean of differences leaves a tensor that all share, such as a frozen one, bit-identical.
     shift = torch.zeros_like(first)
@@ -64,17 +64,19 @@ def average_state_dicts(states: Sequence[Tensors]) -> StateDict:
 
 
 def changed_tensors(state: Tensors, start: Tensors) -> StateDict:
-    """The tensors of `state` that are new or differ from those of `start`."""
+    """Return the tensors of `state` that are new or differ from those of `start`."""
     alike = [name for name, tensor in state.items() if name in start and tensor.shape == start[name].shape]
     same = {name for name in alike if state[name].is_cpu and torch.equal(state[name], start[name].cpu())}
-    if away := [name for name in alike if not state[name].is_cpu]:  # `equal` would wait for the GPU each time
-        flags = [(state[name] == start[name].to(state[name].device)).all() for name in away]
-        same.update(itertools.compress(away, torch.stack([f.to(flags[0].device) for f in flags]).tolist()))
+    on_gpu = [name for name in alike if not state[name].is_cpu]
+    if on_gpu:  # `torch.equal` would wait for the GPU once for each tensor
+        flags = [(state[name] == start[name].to(state[name].device)).all() for name in on_gpu]
+        are_equal = torch.stack([flag.to(flags[0].device) for flag in flags]).tolist()
+        same.update(itertools.compress(on_gpu, are_equal))
     return {name: tensor for name, tensor in state.items() if name not in same}
 
 
 def optimizer_state(model: nn.Module, optimizer: Optimizer) -> dict[str, dict[str, Any]]:
-    """The optimizer's state by parameter name, which stays right when parameters join or move."""
+    """Return the optimizer's state by parameter name, which stays valid when parameters are added."""
     return {name: dict(optimizer.state[p]) for name, p in model.named_parameters() if optimizer.state.get(p)}
 
 
@@ -103,14 +105,14 @@ def _folder_and_name(path: Location) -> tuple[Folder, str]:
 def save_checkpoint(
     path: Location, model: nn.Module, optimizer: Optimizer, progress: Mapping[str, Any]
 ) -> None:
-    """Writes weights, optimizer and `progress` (any plain values) to one file, whole or not at all."""
+    """Write the weights, the optimizer and `progress` (any plain values) atomically to one file."""
     groups = [{k: v for k, v in group.items() if k != "params"} for group in optimizer.param_groups]
     tensors = {"weights": dict(model.state_dict()), "optimizer": optimizer_state(model, optimizer)}
     write_tree(*_folder_and_name(path), {**tensors, "groups": groups, "progress": dict(progress)})
 
 
 def load_checkpoint(path: Location, model: nn.Module, optimizer: Optimizer) -> dict[str, Any]:
-    """Restores what `save_checkpoint` wrote and returns its `progress`. Redo any surgery first."""
+    """Restore what `save_checkpoint` wrote, and return its `progress`. Redo any head surgery first."""
     tree = read_tree(*_folder_and_name(path))
     model.load_state_dict(tree["weights"])
     for group, settings in zip(optimizer.param_groups, tree["groups"], strict=True):

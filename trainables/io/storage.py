@@ -1,4 +1,4 @@
-"""A folder on a disk, a shared mount or S3, in which every file appears whole or not at all."""
+"""A folder on a disk, a shared mount or S3, in which every file is written atomically."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]  # a path or an s3:// address
-RETRY_SECONDS = 300  # how long a bucket that has answered before may be away
+RETRY_SECONDS = 300  # how long a bucket that has answered before may be unreachable
 PARTIAL = ".partial"
 
 
@@ -44,7 +44,7 @@ def _bucket(name: str) -> "pyarrow.fs.FileSystem":
 
 
 def locate(location: str) -> "tuple[pyarrow.fs.FileSystem, str]":
-    """The file system of a path or an s3:// address, and the path within it."""
+    """Return the file system of a path or an s3:// address, and the path within it."""
     import pyarrow.fs
 
     if not is_remote(location):
@@ -56,7 +56,7 @@ def locate(location: str) -> "tuple[pyarrow.fs.FileSystem, str]":
 
 
 def with_retries(action: Callable[[], T], location: str, retry_seconds: float) -> T:
-    """Runs `action`, again and again while a bucket is away. A missing file stays a FileNotFoundError."""
+    """Run `action`, and retry while a bucket is unreachable. A missing file raises FileNotFoundError."""
     deadline = time.monotonic() + (retry_seconds if is_remote(location) else 0)
     while True:
         try:
@@ -80,7 +80,7 @@ class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         name = os.fspath(location)
         self.location = name.rstrip("/") if is_remote(name) else os.path.abspath(os.path.expanduser(name))
-        self._retry_seconds = 0.0  # a bucket that never answered is more likely misnamed than away
+        self._retry_seconds = 0.0  # a bucket that never answered is more likely misnamed than down
 
     def __truediv__(self, name: str) -> str:
         return f"{self.location}/{name}"
@@ -99,25 +99,27 @@ class Folder:
         return self._do(name, read)
 
     def write(self, name: str, content: Any) -> None:
-        """`content` is bytes or another buffer."""
+        """Write bytes or another buffer as one file."""
         if not is_remote(self.location):
-            return self.write_pieces(name, lambda: [content])
+            self.write_pieces(name, lambda: [content])
+            return
 
         def put(fs: "pyarrow.fs.FileSystem", path: str) -> None:
             # pyarrow cannot abandon an upload: however its stream is left, the object is published.
             # So nothing may raise while it is open, and Ctrl-C raises in the main thread alone.
-            with ThreadPoolExecutor(1) as aside:
+            with ThreadPoolExecutor(1) as thread:
                 # A pool that is interrupted while it starts its thread does not wait for that thread,
                 # and the write could then land after a later one. So the thread starts on nothing.
-                aside.submit(lambda: None).result()
-                aside.submit(_write_stream, fs, path, [content]).result()
+                thread.submit(lambda: None).result()
+                thread.submit(_write_stream, fs, path, [content]).result()
 
         self._do(name, put)
 
     def write_pieces(self, name: str, pieces: Callable[[], Iterable[Any]]) -> None:
         """Writes the buffers that `pieces()` yields as one file."""
         if not is_remote(self.location):
-            return self.write_local(name, lambda path: _write_stream(*locate(path), pieces()))
+            self.write_local(name, lambda path: _write_stream(*locate(path), pieces()))
+            return
         import pyarrow
 
         with tempfile.TemporaryDirectory() as scratch:  # whole on a disk first
@@ -128,7 +130,7 @@ class Folder:
                 self.write(name, whole.read_buffer())
 
     def write_local(self, name: str, writer: Callable[[str], None]) -> None:
-        """For a folder on a disk: `writer` fills a file of another name, which is then renamed."""
+        """Write a file on a disk. `writer` fills a temporary file, which is then renamed."""
 
         def write_and_rename(fs: "pyarrow.fs.FileSystem", path: str) -> None:
             partial = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"
@@ -160,7 +162,7 @@ class Folder:
             self._do(name, lambda fs, path: fs.delete_file(path))
 
     def sizes(self, name: str = "") -> dict[str, int]:
-        """What stands directly in a subfolder, with each file's size. Empty if there is no such folder."""
+        """Return the size of each entry of a subfolder, by name. A missing folder has no entries."""
         from pyarrow.fs import FileSelector
 
         infos = self._do(name, lambda fs, path: fs.get_file_info(FileSelector(path, allow_not_found=True)))

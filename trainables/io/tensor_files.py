@@ -1,4 +1,4 @@
-"""Nested dicts and lists of tensors as one safetensors file with a checksum. Nothing is pickled."""
+"""Stores nested dicts and lists of tensors as one safetensors file with a checksum, without pickle."""
 
 import json
 import os
@@ -11,11 +11,10 @@ import safetensors.torch
 import torch
 import xxhash
 
-from thawtune.spaces.errors import DamagedFileError, InputError
+from thawtune.spaces.errors import DamagedFileError
 from thawtune.trainables.backend.transfers import to_host
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_safetensors
 from thawtune.trainables.io.storage import Folder, is_remote
-from thawtune.trainables.models.info import ModelInfo
 
 
 def tensors_digest(tensors: dict[str, torch.Tensor]) -> str:
@@ -36,7 +35,7 @@ class PackedTree:
 
     @classmethod
     def of(cls, tree: Any, copy: bool = False) -> "PackedTree":
-        """With `copy`, the tree may change afterwards."""
+        """Pack a tree. With `copy`, the tree may be changed afterwards."""
         tensors: dict[str, torch.Tensor] = {}
         shape = json.dumps(_pack(tree, tensors))
         tensors = to_host(tensors, copy)
@@ -48,7 +47,7 @@ class PackedTree:
         return cls(shape, tensors)
 
     def write(self, folder: Folder, name: str) -> int:
-        """Returns the size of the file."""
+        """Write the tree, and return the size of the file."""
         tensors = self.tensors
         metadata = {
             "format": str(VERSIONS["tensors"]),
@@ -56,7 +55,8 @@ class PackedTree:
             "checksum": tensors_digest(tensors),
         }
         if is_remote(folder.location):
-            folder.write(name, content := safetensors.torch.save(tensors, metadata))
+            content = safetensors.torch.save(tensors, metadata)
+            folder.write(name, content)
             return len(content)
 
         def save(path: str) -> None:  # straight from the tensors, which is several times faster
@@ -71,30 +71,18 @@ class PackedTree:
 
 
 def write_tree(folder: Folder, name: str, tree: Any) -> int:
-    """Returns the size of the file."""
+    """Write a tree, and return the size of the file."""
     return PackedTree.of(tree).write(folder, name)
 
 
 def read_tree(folder: Folder, name: str) -> Any:
-    with if_damaged(damaged := DamagedFileError(f"{folder / name} is damaged.")):
+    damaged = DamagedFileError(f"{folder / name} is damaged.")
+    with if_damaged(damaged):
         content, metadata = read_safetensors(folder, name, "tensors")
         tensors = safetensors.torch.load(content)
         if metadata["checksum"] != tensors_digest(tensors):
             raise damaged
         return _unpack(json.loads(metadata["tree"]), tensors)
-
-
-def read_start(folder: Folder, info: ModelInfo) -> dict[str, torch.Tensor]:
-    """A model's starting weights, without which no checkpoint is of use."""
-    weights: dict[str, torch.Tensor] = {}
-    for name in filter(None, (info.shared_weights_file, info.weights_file)):
-        try:
-            weights |= read_tree(folder, name)
-        except (FileNotFoundError, DamagedFileError):
-            raise InputError(
-                f"{folder / name} is missing or damaged. Copy the run folder's inputs/ again."
-            ) from None
-    return weights
 
 
 def _pack(node: Any, tensors: dict[str, torch.Tensor]) -> Any:
@@ -103,10 +91,10 @@ def _pack(node: Any, tensors: dict[str, torch.Tensor]) -> Any:
     if isinstance(node, torch.Tensor):
         tensor = node.detach()
         # Kept in the order that it has in memory, which saves a transposing copy of every kernel.
-        turned = tensor.dim() == 4 and not tensor.is_contiguous()
+        is_channels_last = tensor.dim() == 4 and not tensor.is_contiguous()
         name = str(len(tensors))
-        tensors[name] = (tensor.permute(0, 2, 3, 1) if turned else tensor).contiguous()
-        return {"channels_last" if turned else "tensor": name}
+        tensors[name] = (tensor.permute(0, 2, 3, 1) if is_channels_last else tensor).contiguous()
+        return {"channels_last" if is_channels_last else "tensor": name}
     if isinstance(node, dict):
         return {"dict": [_pack(list(item), tensors) for item in node.items()]}
     if isinstance(node, tuple):
@@ -134,4 +122,6 @@ def _unpack(node: Any, tensors: dict[str, torch.Tensor]) -> Any:
     if kind == "channels_last":
         return tensors[content].permute(0, 3, 1, 2)
     inner = _unpack(content, tensors)
-    return inner.numpy() if kind == "array" else tuple(inner) if kind == "tuple" else dict(inner)
+    if kind == "array":
+        return inner.numpy()
+    return tuple(inner) if kind == "tuple" else dict(inner)

@@ -1,7 +1,6 @@
-"""One trial's Composer Trainer, from any finished epoch onward."""
+"""The learner that fine-tunes with a Composer Trainer."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,18 +8,22 @@ import torch
 from composer import DataSpec, Evaluator, Event, State, Timestamp
 from composer.utils import reproducibility
 
+from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.plan import InputSpec, Stage, digest
+from thawtune.spaces.plan import Plan, Stage, digest
 from thawtune.trainables.algorithms.head_surgery import HeadSurgery
 from thawtune.trainables.algorithms.layer_freezer import LayerFreezer
 from thawtune.trainables.data.loaders.loader import Loader, microbatches
+from thawtune.trainables.internals.composer_internals import NonBlockingTrainer
 from thawtune.trainables.io import state_dicts
+from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
-from thawtune.trainables.learners.composer_device import QueueingTrainer, composer_device
+from thawtune.trainables.learners.composer_device import composer_device
 from thawtune.trainables.learners.context import WorkerContext
 from thawtune.trainables.learners.epoch_callbacks import Scorer, StepMonitor
 from thawtune.trainables.learners.epoch_runner import EpochRunner
 from thawtune.trainables.learners.extensions import UserExtensions
+from thawtune.trainables.learners.learner import EpochOutcome
 from thawtune.trainables.learners.logger_watch import LoggerWatch
 from thawtune.trainables.learners.loss import Diverged, class_weights
 from thawtune.trainables.learners.optimizers import new_optimizer, regroup
@@ -32,7 +35,7 @@ _EVAL_BATCH = 64
 
 
 def epoch_seed(seed: int, epoch: int, rank: int = 0) -> int:
-    """What the global generators are seeded with before an epoch, for dropout, new heads and the like."""
+    """Return the seed of the global generators for one epoch. It decides dropout and new heads."""
     return int(digest(seed, epoch, rank), 16) % 2**31
 
 
@@ -42,38 +45,36 @@ def _evaluator(label: str, loader: Loader) -> Evaluator:
 
 
 class ComposerLearner:
-    """It is given stages, never the config: what it acts on is what an epoch's key hashes.
+    """Trains the stages of a plan with one Composer Trainer, from any finished epoch onward.
 
-    `config` is only handed on to the user's factories, and the keys that they read join the epoch's key.
-    So does `microbatch`, the limit after running out of memory.
+    It acts on the stages only, because those are what an epoch's key hashes. The config goes only to the
+    user's factories, and the keys that they read are added to the epoch's key.
     """
 
     def __init__(
-        self,
-        context: WorkerContext,
-        backbone: str,
-        input_spec: InputSpec,
-        config: TrialConfig,
-        stages: Sequence[Stage],
-        microbatch: int | None,
-        name: str,
+        self, context: WorkerContext, plan: Plan, input_spec: InputSpec, microbatch: int | None
     ) -> None:
         job = context.job
         numerics = context.numerics
         self._context = context
-        self._info = job.models[backbone]
-        self.limit = microbatch
-        first = stages[0]
-        self._epochs = len(stages)
+        self._info = job.models[input_spec.backbone.sized_model]
+        self._plan = plan
+        self._microbatch_limit = microbatch
+        first = plan.stages[0]
+        self._epochs = len(plan.stages)
         self._stage = first
+        config = TrialConfig.of(plan.config)
         self.keys_read = config.keys_read
-        self.network = context.new_network(self._info, config, input_spec.image_size)
+        run_name = f"thawtune-{plan.key[:8]}"
+        if input_spec.with_val:
+            run_name += "-refit"
+        self.network = context.new_network(self._info, config)
         reproducibility.seed_all(job.sweep.seed)
-        self._extensions = extensions = UserExtensions.make(context.factories, config)
+        extensions = UserExtensions.make(context.factories, config)
+        self._extensions = extensions
         self._loggers = LoggerWatch(extensions.loggers)
         self.inputs = TrialInputs(
             context,
-            backbone,
             input_spec,
             config,
             self.network,
@@ -86,18 +87,18 @@ class ComposerLearner:
         self._model = TrialModel(self.network, numerics)
         self._freezer = LayerFreezer(self.network, self._info.layers)
         self._surgery: HeadSurgery | None = None
-        self.watch = StepMonitor(self._at_epoch_start)
+        self.monitor = StepMonitor(self._at_epoch_start)
         self._scorer = Scorer(self._keep_scored_weights)
         self.scored_weights: StateDict = {}
         architecture = repr(self.network)
         is_mixed = numerics.device != "cpu" and numerics.precision in ("bf16", "fp16")
-        self.trainer = QueueingTrainer(
-            self.watch.add_loss,
+        self.trainer = NonBlockingTrainer(
+            self.monitor.add_loss,
             logs_loss=bool(extensions.callbacks or extensions.loggers or extensions.algorithms),
             model=self._model,
             optimizers=new_optimizer(first.training, self.network),  # one group, as Composer's surgery needs
             algorithms=[self._freezer, *self._extensions.algorithms],
-            callbacks=[self.watch, self._scorer, *self._extensions.callbacks],
+            callbacks=[self.monitor, self._scorer, *self._extensions.callbacks],
             loggers=self._extensions.loggers,
             train_dataloader=DataSpec(self.train_loader, split_batch=microbatches),
             eval_dataloader=_evaluator("val", self._val),
@@ -105,16 +106,16 @@ class ComposerLearner:
             device=composer_device(numerics),
             precision=f"amp_{numerics.precision}" if is_mixed else "fp32",
             seed=job.sweep.seed,
-            run_name=name,
+            run_name=run_name,
             spin_dataloaders=False,
             progress_bar=False,
         )
         self.epoch_runner = EpochRunner(self.trainer, self._epochs)
         self.reshaped = repr(self.network) != architecture
-        self._follow(first)
+        self._apply_stage(first)
 
-    def _follow(self, stage: Stage) -> None:
-        """Sets up everything from the stage, so that doing it twice is harmless."""
+    def _apply_stage(self, stage: Stage) -> None:
+        """Set the whole training state from the stage, so that doing it twice is harmless."""
         state = self.trainer.state
         settings = stage.training
         context = self._context
@@ -123,14 +124,15 @@ class ComposerLearner:
             classifier = f"module.{self._info.layers.classifier}"
             self._surgery = HeadSurgery(epoch, head_mode=mode, head_init=init, classifier=classifier)
             state.algorithms = [self._surgery, *state.algorithms]
-        microbatch = self.limit or (-(-settings.microbatch // context.ranks) if settings else _EVAL_BATCH)
-        self.inputs.microbatch = self.limit
+        planned = math.ceil(settings.microbatch / context.ranks) if settings else _EVAL_BATCH
+        microbatch = self._microbatch_limit or planned
+        self.inputs.microbatch = self._microbatch_limit
         self._val.batch_size = min(_EVAL_BATCH, 2 * microbatch) * context.ranks
         if settings is not None:
             if self._stage.training is None:
                 state.optimizers = new_optimizer(settings, self.network)
             regroup(self.optimizer, settings, self.network, self._info.layers)
-            self.watch.curve = settings.lr
+            self.monitor.curve = settings.lr
             self._freezer.trainable = dict(settings.layers)
             self._freezer.update_bn = settings.update_frozen_bn
             counts = np.bincount(
@@ -152,19 +154,11 @@ class ComposerLearner:
     def epochs_done(self) -> int:
         return int(self.trainer.state.timestamp.epoch)
 
-    @property
-    def pace(self) -> tuple[float, float]:
-        """The last epoch's training loss and images a second."""
-        return self.watch.loss, self.watch.samples / self.watch.seconds
-
-    def log(self, metrics: dict[str, Any]) -> None:
-        self.trainer.logger.log_metrics(metrics)
-
-    def logger_notes(self) -> list[str]:
-        """After the last epoch, they include what goes wrong as the loggers are closed."""
+    def notes(self) -> set[str]:
+        # The loggers are closed after the last epoch, so that what goes wrong there is reported too.
         if self._extensions.loggers and self.epochs_done == self._epochs:
             self.close()
-        return self._loggers.notes()
+        return self.inputs.notes | set(self._loggers.notes())
 
     def _at_epoch_start(self, state: State) -> None:
         head = self._stage.head
@@ -173,13 +167,18 @@ class ComposerLearner:
         self._extensions.follow_plan(state, list(classifier.parameters()) if replaced else [])
 
     def _keep_scored_weights(self) -> None:
-        changed = changed_tensors(self.network.state_dict(), self._context.start_on_device(self._info))
+        changed = changed_tensors(
+            self.network.state_dict(), self._context.initial_weights_on_device(self._info)
+        )
         copy = self._extensions.may_swap_weights
         self.scored_weights = {name: tensor.clone() if copy else tensor for name, tensor in changed.items()}
 
-    def run_epoch(self, stage: Stage) -> tuple[Scores, dict[str, float]]:
-        """Trains and validates the next stage."""
-        self._follow(stage)
+    def run_epoch(self, microbatch: int | None) -> EpochOutcome:
+        stage = self._plan.stages[self.epochs_done]
+        summary = self._plan.summary(stage.epoch)
+        self.trainer.logger.log_metrics({key: summary[key] for key in ("trainable_layers", "batch_size")})
+        self._microbatch_limit = microbatch
+        self._apply_stage(stage)
         state = self.trainer.state
         sweep = self._context.job.sweep
         self._model.shortcuts["eval"] = self.inputs.serve(self._val, "val", stage)
@@ -188,7 +187,9 @@ class ComposerLearner:
             reproducibility.seed_all(epoch_seed(sweep.seed, stage.epoch, self._context.rank))
             self.epoch_runner.fit_epoch()
         else:
-            reproducibility.seed_all(epoch_seed(sweep.seed, stage.epoch))  # no DDP levels the ranks here
+            reproducibility.seed_all(
+                epoch_seed(sweep.seed, stage.epoch)
+            )  # the same on all ranks: no DDP here
             if self._surgery is not None:
                 self._surgery.operate(state)
             state.timestamp = state.timestamp.to_next_epoch()
@@ -198,7 +199,10 @@ class ComposerLearner:
         scores, metrics = self._scored("val")
         if not math.isfinite(metrics["val_loss"]):
             raise Diverged(f"the validation loss became {metrics['val_loss']} in epoch {stage.epoch}")
-        return scores, metrics
+        if stage.training is None:
+            return EpochOutcome(scores, metrics)
+        monitor = self.monitor
+        return EpochOutcome(scores, metrics, monitor.loss, monitor.samples / monitor.seconds)
 
     def score_test(self) -> tuple[Scores, dict[str, float]]:
         self._model.shortcuts["eval"] = None
@@ -216,11 +220,17 @@ class ComposerLearner:
             metrics["base_accuracy"] = self._surgery.base_accuracy
         return scores, {f"{split}_{name}": value for name, value in metrics.items()}
 
+    def checkpoint_parts(self) -> dict[Part, Any]:
+        parts: dict[Part, Any] = {"weights": self.scored_weights}
+        if self.epochs_done < self._epochs:
+            parts["state"] = self.resumable_state()
+        return parts
+
     def resumable_state(self) -> dict[str, Any]:
-        """What the next epoch needs beyond `scored_weights`."""
+        """Return what the next epoch needs in addition to `scored_weights`."""
         state = self.trainer.state
         current = self.network.state_dict()
-        scored = self._context.start_on_device(self._info) | self.scored_weights
+        scored = self._context.initial_weights_on_device(self._info) | self.scored_weights
         return {
             "weights": changed_tensors(current, scored) if self._extensions.may_swap_weights else {},
             "optimizer": state_dicts.optimizer_state(self.network, self.optimizer),
@@ -229,22 +239,20 @@ class ComposerLearner:
             "extras": self._extensions.state(),
         }
 
-    def restore(self, stage: Stage, weights: StateDict, rest: dict[str, Any] | None) -> None:
-        """To the end of this stage. Without `rest`, the trial can be scored but not trained on."""
-        self._follow(stage)
+    def restore(self, epochs: int, weights: StateDict, saved: dict[str, Any] | None) -> None:
+        self._apply_stage(self._plan.stages[epochs - 1])
         state = self.trainer.state
-        epochs = stage.epoch + 1
         if self._surgery is not None:
             self._surgery.operate(state)
-        tensors = self._context.start(self._info) | weights | (rest["weights"] if rest else {})
+        tensors = self._context.initial_weights(self._info) | weights | (saved["weights"] if saved else {})
         self.network.load_state_dict({name: tensors[name] for name in self.network.state_dict()})
-        progress = rest["progress"] if rest else {}
+        progress = saved["progress"] if saved else {}
         state.timestamp = Timestamp(epoch=epochs, epoch_in_iteration=epochs, **progress)
-        if rest is not None:
-            state_dicts.load_optimizer_state(self.network, self.optimizer, rest["optimizer"])
-            if rest["scaler"] and state.scaler is not None:
-                state.scaler.load_state_dict(rest["scaler"])
-            self._extensions.load(rest["extras"])
+        if saved is not None:
+            state_dicts.load_optimizer_state(self.network, self.optimizer, saved["optimizer"])
+            if saved["scaler"] and state.scaler is not None:
+                state.scaler.load_state_dict(saved["scaler"])
+            self._extensions.load(saved["extras"])
 
     def close(self) -> None:
         self.epoch_runner.close()

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from thawtune.spaces.backbone import InputSpec, SizedModel
 from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.plan import InputSpec, digest
+from thawtune.spaces.plan import digest
 from thawtune.trainables.backend.gpu_cache import GpuCache
 from thawtune.trainables.backend.hardware import GPU_CACHE_SHARE
 from thawtune.trainables.backend.numerics import Numerics, channels_last, make_channels_last
@@ -19,10 +20,10 @@ from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.loaders.loader import ImageFeed
 from thawtune.trainables.data.loaders.split import Reader
 from thawtune.trainables.io.state_dicts import StateDict
-from thawtune.trainables.io.tensor_files import read_start
 from thawtune.trainables.messages.job import Job
 from thawtune.trainables.models import initial_weights
 from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.models.stored_weights import read_initial_weights
 
 _TABLES_PER_BACKBONE = 5  # those of a refit with flips
 
@@ -37,85 +38,87 @@ class WorkerContext:
         self.factories = job.code.install()
         self.readers: dict[tuple[str, View, int | None], Reader] = {}
         self._tables: dict[tuple[Any, ...], FrozenOutput] = {}
-        # By backbone and limit on the images; chosen anew for each network of a factory.
-        self.columns: dict[tuple[str, int | None], list[Column]] = {}
+        # By model and limit on the images. They are chosen again for each network of a factory.
+        self.columns: dict[tuple[SizedModel, int | None], list[Column]] = {}
         self._templates: dict[tuple[Any, ...], nn.Module] = {}
-        self._starts: dict[str, StateDict] = {}
-        self._start_on_gpu: dict[str, StateDict] = {}  # of the model that was trained last
+        self._initial_weights: dict[str, StateDict] = {}
+        self._initial_weights_on_device: dict[str, StateDict] = {}  # of the model that was trained last
         self.gpu_cache: GpuCache | None = None
         if self.numerics.device != "cpu":
             share = job.allocation.gpus * torch.cuda.get_device_properties().total_memory
             self.gpu_cache = GpuCache(self.numerics.device, int(GPU_CACHE_SHARE * share))
 
-    def start(self, info: ModelInfo) -> StateDict:
-        if info.digest not in self._starts:
-            start = read_start(self.job.folder, info)
-            self._starts[info.digest] = {name: channels_last(tensor) for name, tensor in start.items()}
-        return self._starts[info.digest]
+    def initial_weights(self, info: ModelInfo) -> StateDict:
+        if info.digest not in self._initial_weights:
+            weights = read_initial_weights(self.job.folder, info)
+            self._initial_weights[info.digest] = {
+                name: channels_last(tensor) for name, tensor in weights.items()
+            }
+        return self._initial_weights[info.digest]
 
-    def start_on_device(self, info: ModelInfo) -> StateDict:
-        """Each epoch's weights are compared with these."""
-        if info.digest not in self._start_on_gpu:
-            start = {name: tensor.to(self.numerics.device) for name, tensor in self.start(info).items()}
-            self._start_on_gpu = {info.digest: start}
-        return self._start_on_gpu[info.digest]
+    def initial_weights_on_device(self, info: ModelInfo) -> StateDict:
+        """Return the weights that each epoch's weights are compared with."""
+        if info.digest not in self._initial_weights_on_device:
+            device = self.numerics.device
+            weights = {name: tensor.to(device) for name, tensor in self.initial_weights(info).items()}
+            self._initial_weights_on_device = {info.digest: weights}
+        return self._initial_weights_on_device[info.digest]
 
-    def new_network(self, info: ModelInfo, config: TrialConfig, size: int) -> nn.Module:
-        """With its starting weights, on the device."""
-        network = self._starting_network(info, config, size)
-        return (network if info.name in self.factories else copy.deepcopy(network)).to(self.numerics.device)
+    def new_network(self, info: ModelInfo, config: TrialConfig) -> nn.Module:
+        """Return a network of the caller's own, with its initial weights, on the device."""
+        network = self._initial_network(info, config)
+        if info.name not in self.factories:
+            network = copy.deepcopy(network)
+        return network.to(self.numerics.device)
 
-    def _starting_network(self, info: ModelInfo, config: TrialConfig, size: int) -> nn.Module:
-        """A named model's is kept, and must stay as it is."""
-        key = (info.name, info.digest, info.any_size or size)
+    def _initial_network(self, info: ModelInfo, config: TrialConfig) -> nn.Module:
+        """Return a network with its initial weights. A named model's is shared, and must not be changed."""
+        key = (info.name, info.digest, info.any_size or info.image_size)
         job = self.job
         network = self._templates.get(key)
         factory = self.factories.get(info.name)
         if network is None:
             with contextlib.nullcontext() if factory else initial_weights.skipping_weight_init():
-                network = initial_weights.rebuild(
-                    job.sweep, info, config, factory, len(job.catalog.classes), size
-                )
-            initial_weights.load_start(network, self.start(info), job.sweep, factory)
+                network = initial_weights.rebuild(job.sweep, info, config, factory, len(job.catalog.classes))
+            initial_weights.load_start(network, self.initial_weights(info), job.sweep, factory)
             make_channels_last(network)
         if factory is None:
             self._templates[key] = network
         return network
 
     def images(
-        self, split: str, info: ModelInfo, input_spec: InputSpec, transform: Callable[..., Any] | None = None
+        self, split: str, input_spec: InputSpec, transform: Callable[..., Any] | None = None
     ) -> ImageFeed:
-        size = input_spec.image_size
+        info = self.job.models[input_spec.backbone.sized_model]
         augment = input_spec.augment
         device = self.numerics.device
-        view = info.view(size, input_spec.fit).for_training(augment)
+        view = info.view(input_spec.backbone.resize_mode).for_training(augment)
         key = (split, view, input_spec.limit)
         if key not in self.readers:
-            self.readers[key] = self.job.catalog.open(split, self.threads, *key[1:])
+            self.readers[key] = self.job.catalog.open(split, self.threads, view, input_spec.limit)
         reader = self.readers[key]
         return ImageFeed(
-            reader, size, augment, info.mean, info.std, device, transform, self.gpu_cache, info.bgr
+            reader, info.image_size, augment, info.mean, info.std, device, transform, self.gpu_cache, info.bgr
         )
 
     def frozen_output(
         self,
         feed: ImageFeed,
-        backbone: str,
+        info: ModelInfo,
         config: TrialConfig,
         columns: list[Column],
         mirrored: bool,
         microbatch: int | None,
     ) -> FrozenOutput:
         used = columns_used(self.job.frozen_depths, columns)
-        info = self.job.models[backbone]
-        key = (feed.reader, backbone, tuple(used), mirrored, microbatch)
+        key = (feed.reader, info.sized_model, tuple(used), mirrored, microbatch)
         if key not in self._tables:
             if len(self._tables) >= _TABLES_PER_BACKBONE * len(self.job.models):
                 del self._tables[next(iter(self._tables))]
             # A user's module may be edited between sweeps.
             own = self.job.sweep_id if info.name in self.factories else ""
-            network_of = self._starting_network if self.numerics.device == "cpu" else self.new_network
+            network_of = self._initial_network if self.numerics.device == "cpu" else self.new_network
             name = digest(info.name, info.digest, own)
-            network = network_of(info, config, feed.image_size)
+            network = network_of(info, config)
             self._tables[key] = FrozenOutput(network, feed, mirrored, used, self.numerics, name, microbatch)
         return self._tables[key]

@@ -1,21 +1,24 @@
 """Runs a Composer Trainer an epoch at a time, as if it were one long fit."""
 
-import atexit
 from typing import Any
 
 from composer import Event, Time, Trainer
 
+from thawtune.trainables.internals.composer_internals import close_engine
+
 
 class EpochRunner:
-    """Each `fit(duration="1ep")` would fire FIT_START and FIT_END and make `max_duration` the next epoch.
+    """Filters a Trainer's events, so that its algorithms and callbacks see one fit of all the epochs.
 
-    Algorithms that are timed in fractions of the run must see the whole of it, so the events are filtered.
+    Each `fit(duration="1ep")` would fire FIT_START and FIT_END and make `max_duration` the next epoch.
+    Algorithms that are timed in fractions of the run would then go wrong.
     """
 
     def __init__(self, trainer: Trainer, epochs: int) -> None:
         self._trainer = trainer
         self._whole = Time.from_epoch(epochs)
-        self._started = self._ended = False
+        self._started = False
+        self._ended = False
         self._run_event = trainer.engine.run_event
         vars(trainer.engine)["run_event"] = self._filtered
         self._log = trainer.logger.log_hyperparameters
@@ -23,12 +26,10 @@ class EpochRunner:
         vars(trainer.logger)["log_hyperparameters"] = self._log_once
 
     def _log_once(self, values: dict[str, Any]) -> None:
-        """Each `fit` logs them again, for which MLflow rejects the whole batch with its metrics."""
-        if new := {
-            key: value
-            for key, value in values.items()
-            if key not in self._logged or self._logged[key] is not value
-        }:
+        """Log only new hyperparameters. MLflow rejects a repeated one, and the metrics in its batch."""
+        logged = self._logged
+        new = {key: value for key, value in values.items() if key not in logged or logged[key] is not value}
+        if new:
             self._logged |= new
             self._log(new)
 
@@ -53,12 +54,12 @@ class EpochRunner:
             self._run_event(Event.FIT_END)
 
     def close(self) -> None:
-        """Not `Trainer.close`, which would wait for a rank that has failed."""
-        if "run_event" not in vars(engine := self._trainer.engine):
+        """Close the engine. `Trainer.close` is not used, because it would wait for a rank that has failed."""
+        engine = self._trainer.engine
+        if "run_event" not in vars(engine):
             return
         try:
             self.end()
         finally:
-            engine.close()
-            atexit.unregister(engine._close)  # it would keep every trial's model alive
+            close_engine(engine)
             del vars(engine)["run_event"]

@@ -1,13 +1,14 @@
-"""Decides, stage by stage, whether a trial reads images or the cached output of its frozen front."""
+"""Decides, stage by stage, whether a trial reads images or the cached output of its frozen layers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import nn
 
+from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.plan import InputSpec, Stage
-from thawtune.trainables.cache.cache_budget import frozen_depth, share_of_budget, stored_rows, training_views
+from thawtune.spaces.plan import Stage
+from thawtune.trainables.cache.cache_budget import frozen_depth, stored_rows, training_views
 from thawtune.trainables.cache.front_guard import FrozenFront, GuardedShortcut
 from thawtune.trainables.cache.frozen_output import Column, choose_columns, column_for, frozen_feed
 from thawtune.trainables.data.loaders.concat import JoinedReader, joined_feed
@@ -19,14 +20,13 @@ from thawtune.trainables.models.forward_trace import example_images, trace
 
 # A refit has no validation score. It still evaluates, on a few images, since that is where a divergence
 # shows and where an algorithm such as EMA puts its weights in place.
-_FEW = 8
+_REFIT_VAL_IMAGES = 8
 
 
 class TrialInputs:
     def __init__(
         self,
         context: WorkerContext,
-        backbone: str,
         input_spec: InputSpec,
         config: TrialConfig,
         network: nn.Module,
@@ -34,12 +34,14 @@ class TrialInputs:
         cache_breakers: Sequence[str] = (),
         has_callbacks: bool = False,
     ) -> None:
-        """`network` still has its starting weights. `cache_breakers` may change it or its inputs."""
+        """`network` must have its initial weights.
+
+        `cache_breakers` names what may change it or its inputs.
+        """
         job = context.job
         numerics = context.numerics
         self._context = context
-        self._backbone = backbone
-        self._info = job.models[backbone]
+        self._info = job.models[input_spec.backbone.sized_model]
         self._input_spec = input_spec
         self._config = config
         self._network = network
@@ -48,19 +50,21 @@ class TrialInputs:
         self.microbatch: int | None = None  # the limit after running out of memory
         self._front = None
         if has_callbacks:
-            self._front = FrozenFront(network, self._info.layers, context.start_on_device(self._info))
+            self._front = FrozenFront(
+                network, self._info.layers, context.initial_weights_on_device(self._info)
+            )
         self._obstacle = self._find_obstacle(cache_breakers)
-        key = (backbone, input_spec.limit)
+        key = (self._info.sized_model, input_spec.limit)
         if not self._obstacle and (self._info.name in context.factories or key not in context.columns):
-            budget = share_of_budget(job.sweep, job.models, backbone)
+            budget = job.cache_budget(self._info)
             rows = stored_rows(job.sweep, job.catalog, input_spec.limit)
-            cuts = job.cuts(backbone, input_spec.limit)
+            cuts = job.cuts(self._info, input_spec.limit)
             context.columns[key] = choose_columns(
-                network, cuts, input_spec.image_size, numerics, budget, rows
+                network, cuts, self._info.image_size, numerics, budget, rows
             )
         self._columns = [] if self._obstacle else context.columns[key]
         if self._columns:
-            self._example = example_images(1, input_spec.image_size).to(numerics.device)
+            self._example = example_images(1, self._info.image_size).to(numerics.device)
             with numerics.autocast():
                 self._trace = trace(network, lambda: network(self._example))
         elif self._obstacle is None:
@@ -75,26 +79,22 @@ class TrialInputs:
         if not info.cuts:
             return f"{info.name} cannot be cut at a block boundary"
         if info.name in self._context.factories:
-            changed = changed_tensors(self._network.state_dict(), self._context.start(info))
+            changed = changed_tensors(self._network.state_dict(), self._context.initial_weights(info))
             if any(name.rpartition(".")[0] != info.layers.classifier for name in changed):
                 return f"the starting weights of {info.name} depend on the config"
         return None
 
     def images(self, split: str) -> list[ImageFeed]:
-        """The parts of what this trial takes for the split."""
+        """Return the feeds that make up a split. A refit's training split includes the validation images."""
         input_spec = self._input_spec
         context = self._context
         if split != "train":
-            limit = _FEW * context.ranks if split == "val" and input_spec.with_val else None
-            return [
-                context.images(
-                    split, self._info, InputSpec(input_spec.image_size, input_spec.fit, "none", limit)
-                )
-            ]
-        parts = {"train": input_spec} | (
-            {"val": input_spec._replace(limit=None)} if input_spec.with_val else {}
-        )
-        return [context.images(name, self._info, part, self._transform) for name, part in parts.items()]
+            limit = _REFIT_VAL_IMAGES * context.ranks if split == "val" and input_spec.with_val else None
+            return [context.images(split, InputSpec(input_spec.backbone, "none", limit))]
+        feeds = [context.images("train", input_spec, self._transform)]
+        if input_spec.with_val:
+            feeds.append(context.images("val", input_spec._replace(limit=None), self._transform))
+        return feeds
 
     def loader(self, split: str, batch_size: int = 1, shared: bool = True) -> Loader:
         """`shared` says whether the ranks divide the images among them."""
@@ -107,7 +107,7 @@ class TrialInputs:
     def _feed(self, images: list[ImageFeed], column: Column | None, views: int) -> Feed:
         def cached(feed: ImageFeed, at: Column) -> Feed:
             table = self._context.frozen_output
-            settings = (self._backbone, self._config, self._columns)
+            settings = (self._info, self._config, self._columns)
             tables = [table(feed, *settings, bool(view), self.microbatch) for view in range(views)]
             return frozen_feed(tables, at, feed.device, feed.gpu_cache)
 
@@ -115,7 +115,10 @@ class TrialInputs:
         return feeds[0] if len(feeds) == 1 else joined_feed(feeds[0], feeds[1], len(images[0].reader.split))
 
     def serve(self, loader: Loader, split: str, stage: Stage) -> Shortcut | GuardedShortcut | None:
-        """Points the loader at the deepest cut that the stage allows, and returns the way on from there."""
+        """Point the loader at the deepest cut that the stage allows.
+
+        Return what runs the rest of the model.
+        """
         column = column_for(frozen_depth(stage, self._info.layers), self._columns)
         if column is None:
             self._explain(stage)

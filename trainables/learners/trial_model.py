@@ -10,6 +10,7 @@ from torchmetrics import Metric
 from thawtune.trainables.backend.numerics import Numerics
 from thawtune.trainables.cache.front_guard import GuardedShortcut
 from thawtune.trainables.data.loaders.loader import Batch
+from thawtune.trainables.internals.torch_internals import BatchNorm
 from thawtune.trainables.models.builder import is_composer_model
 from thawtune.trainables.models.cut_points import Shortcut
 
@@ -36,7 +37,7 @@ class TrialModel(ComposerModel):
     def forward(self, batch: Batch) -> Any:
         if len(batch[0]) > 1:
             return self._logits(batch, self.shortcuts["train"])
-        norms = [m for m in self.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm) and m.training]
+        norms = [m for m in self.modules() if isinstance(m, BatchNorm) and m.training]
         for norm in norms:  # one sample has no batch statistics
             norm.eval()
         outputs = self._logits(batch, self.shortcuts["train"])

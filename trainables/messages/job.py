@@ -1,30 +1,31 @@
-"""What passes between the driver and a worker."""
+"""The messages between the driver and a worker."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
+from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import Config, Value
 from thawtune.spaces.layers import Cut
 from thawtune.spaces.plan import Plan, compile_plan
 from thawtune.spaces.presets import suited_rate
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import Allocation
-from thawtune.trainables.cache.cache_budget import paying_cuts, stored_rows
+from thawtune.trainables.cache.cache_budget import cuts_worth_caching, share_of_budget, stored_rows
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.messages.epoch_result import EpochResult
-from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.models.info import ModelInfo, Models
 from thawtune.trainables.user_code import ShippedCode
 
-# To restore is to make sure of the last checkpoint's weights. To score adds the test split.
+# "restore" recomputes the last checkpoint's weights if they are lost. "score" also scores the test split.
 Purpose = Literal["train", "restore", "score"]
 FLIP_CHECK_IMAGES = 300  # at most, of the validation images
 
 
 def plan_for(config: Config, sweep: Sweep, info: ModelInfo) -> Plan:
-    """A config that does not set `lr` gets the rate that suits its backbone and its schedule."""
+    """Compile a config. If it does not set `lr`, it gets the rate that suits its model and schedule."""
     if "lr" not in config.model_fields_set and not config.probe:
         rate = suited_rate(config, sweep.epochs, info.layers, info.rates)
         config = config.model_copy(update={"lr": rate})
@@ -33,25 +34,34 @@ def plan_for(config: Config, sweep: Sweep, info: ModelInfo) -> Plan:
 
 @dataclass(frozen=True)
 class Job:
-    """All that the trials of a sweep have in common."""
+    """The settings, data and models that all trials of a sweep share."""
 
     sweep: Sweep
     sweep_id: str
     folder: Folder
     catalog: Catalog
-    models: dict[str, ModelInfo]  # by `Config.backbone`
+    models: Models
     code: ShippedCode
     allocation: Allocation
     frozen_depths: frozenset[int] | None = None  # how many layers any stage has frozen in front, if known
 
-    def plan(self, config: Config) -> Plan:
-        return plan_for(config, self.sweep, self.models[config.backbone])
+    def sized_model(self, config: Config) -> SizedModel:
+        return self.sweep.backbone(config).sized_model
 
-    def cuts(self, backbone: str, limit: int | None) -> tuple[Cut, ...]:
-        """Those that are worth caching, for trials with this limit on their training images."""
-        size = self.sweep.data.image_size if backbone in self.sweep.model_names else backbone.split("@")[-1]
-        rows = stored_rows(self.sweep, self.catalog, limit)
-        return paying_cuts(self.models[backbone], rows, int(size), bool(self.allocation.gpus))
+    def model_info(self, config: Config) -> ModelInfo:
+        return self.models[self.sized_model(config)]
+
+    def plan(self, config: Config) -> Plan:
+        return plan_for(config, self.sweep, self.model_info(config))
+
+    def cuts(self, info: ModelInfo, train_limit: int | None) -> tuple[Cut, ...]:
+        """Return the cuts that are worth caching, for trials with this limit on their training images."""
+        rows = stored_rows(self.sweep, self.catalog, train_limit)
+        return cuts_worth_caching(info, rows, bool(self.allocation.gpus))
+
+    def cache_budget(self, info: ModelInfo) -> int:
+        """Return the bytes of frozen output that one model at one size may store."""
+        return share_of_budget(self.sweep, self.models, info.sized_model)
 
 
 @dataclass(frozen=True)
@@ -63,10 +73,10 @@ class Assignment:
     purpose: Purpose = "train"
     with_val: bool = False  # a refit, which trains on the validation images too
     threads: int | None = None  # in place of the allocation's, for a task that has the machine to itself
-    mirrors: bool = False  # a probe also scores the mirrored validation images
-    owner: str = ""  # with which the names of new checkpoints begin
+    checks_flips: bool = False  # a probe also scores the horizontally flipped validation images
+    owner: str = ""  # the prefix of the names of new checkpoints
     recorded: tuple[EpochResult, ...] = ()  # for each of `checkpoints`, what computing it again has to give
-    writes_behind: bool = False  # an epoch is reported before its files are whole
+    writes_behind: bool = False  # an epoch is reported while its files are still being written
 
 
 class Report(EpochResult, frozen=True):

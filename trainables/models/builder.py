@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.errors import InputError, SizeError, suggest
+from thawtune.trainables.internals.torch_internals import BatchNorm
 from thawtune.trainables.models import hub, hugging_face, input_format
 from thawtune.trainables.models.classifier import Classifier
 from thawtune.trainables.models.info import Architecture
@@ -163,11 +163,11 @@ def fit_classifier(model: nn.Module, name: str, classes: int) -> Classifier:
 
 def batch_norm_epsilon(model: nn.Module) -> float | None:
     """The one that all its BatchNorm layers have. A library may set it only together with the weights."""
-    found = {module.eps for module in model.modules() if isinstance(module, _BatchNorm)}
+    found = {module.eps for module in model.modules() if isinstance(module, BatchNorm)}
     return found.pop() if len(found) == 1 else None
 
 
 def set_batch_norm_epsilon(model: nn.Module, epsilon: float | None) -> None:
     for module in model.modules():
-        if epsilon is not None and isinstance(module, _BatchNorm):
+        if epsilon is not None and isinstance(module, BatchNorm):
             module.eps = epsilon

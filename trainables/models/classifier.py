@@ -28,7 +28,7 @@ class Classifier(nn.Linear):
 
     @property
     def stacked(self) -> nn.Linear | None:
-        return cast("nn.Linear | None", self._modules.get("head"))
+        return cast("nn.Linear | None", dict(self.named_children()).get("head"))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         with torch.autocast(features.device.type, enabled=False):

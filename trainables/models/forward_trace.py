@@ -1,14 +1,13 @@
 """Watches one forward pass: the order of modules and of the first use of each parameter."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 
 @dataclass
@@ -33,6 +32,17 @@ def example_images(count: int, image_size: int) -> torch.Tensor:
     return images.permute(0, 3, 1, 2)
 
 
+def _leaves(value: Any) -> Iterator[Any]:
+    """Yield the values inside nested lists, tuples and dicts."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if not isinstance(value, list | tuple):
+        yield value
+        return
+    for item in value:
+        yield from _leaves(item)
+
+
 @contextlib.contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     modes = {module: module.training for module in model.modules()}
@@ -55,7 +65,7 @@ def trace(model: nn.Module, forward: Callable[[], Any]) -> Trace:
     class Uses(TorchFunctionMode):
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             if getattr(func, "__name__", "") != "__get__":  # asking for a shape or a dtype is no use
-                for value in tree_leaves((args, kwargs)):
+                for value in _leaves((args, kwargs)):
                     if id(value) in parameters:
                         seen.first_use.setdefault(parameters[id(value)], next(clock))
             return func(*args, **(kwargs or {}))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from thawtune.spaces.errors import InputError
+from thawtune.trainables.internals.hub_internals import is_known_to_be_missing
 from thawtune.trainables.models.info import Architecture
 from thawtune.trainables.patches import patched
 
@@ -89,13 +90,13 @@ def cache_first(load: Callable[[], T]) -> T:
 
 def has_file(place: str, file: str) -> bool:
     """Of a folder or a repository. Raises where that cannot be found out."""
-    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     if os.path.isabs(place):
         return os.path.isfile(os.path.join(place, file))
     repo, _, revision = place.partition("@")
-    if try_to_load_from_cache(repo, file, revision=revision or None) is _CACHED_NO_EXIST:
+    if is_known_to_be_missing(repo, file, revision or None):
         return False
     try:
         cache_first(lambda: hf_hub_download(repo, file, revision=revision or None))

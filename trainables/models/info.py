@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.data_version import DEFAULT_DECODING, DecodeSpec
 from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.spaces.presets import Rates
@@ -22,6 +23,7 @@ class ModelInfo(BaseModel, frozen=True):
     """One model at one image size."""
 
     name: str
+    image_size: int
     layers: LayerMap
     cuts: tuple[Cut, ...]
     mean: tuple[float, ...]
@@ -29,7 +31,7 @@ class ModelInfo(BaseModel, frozen=True):
     digest: str  # of the starting weights
     # Where the model's sizes differ in their position embeddings alone, the other weights are stored once.
     shared_digest: str | None = None
-    framing: ResizeSpec = CENTRE_SQUARE
+    resize: ResizeSpec = CENTRE_SQUARE
     bgr: bool = False  # it takes blue first. `mean` and `std` are in its own order.
     epsilon: float | None = None  # of a named model's BatchNorm layers
     own_loss: bool = False  # it is a ComposerModel
@@ -46,15 +48,21 @@ class ModelInfo(BaseModel, frozen=True):
     def parameters(self) -> int:
         return sum(layer.size for layer in self.layers.layers)
 
-    def view(self, size: int, fit: str, decoding: DecodeSpec = DEFAULT_DECODING) -> View:
-        """How it sees a picture under `data.fit`. transformers rounds a crop's corner down."""
-        if fit == "pad":
-            return View(size, fit, self.framing, decoding)
-        if fit == "stretch":
-            return View(size, fit, ResizeSpec(1.0, self.framing.interpolation, stretch=True), decoding)
-        is_theirs = self.architecture is not None and self.architecture.library == "transformers"
-        framing = CENTRE_SQUARE if fit == "square" else self.framing
-        return View(size, "floor_crop" if is_theirs else "crop", framing, decoding)
+    @property
+    def sized_model(self) -> SizedModel:
+        return SizedModel(self.name, self.image_size)
+
+    def view(self, resize_mode: str, decoding: DecodeSpec = DEFAULT_DECODING) -> View:
+        """Return how an image is prepared for this model, given the value of the key `fit`."""
+        size = self.image_size
+        if resize_mode == "pad":
+            return View(size, "pad", self.resize, decoding)
+        if resize_mode == "stretch":
+            return View(size, "stretch", ResizeSpec(1.0, self.resize.interpolation, stretch=True), decoding)
+        resize = CENTRE_SQUARE if resize_mode == "square" else self.resize
+        if self.architecture is not None and self.architecture.library == "transformers":
+            return View(size, "floor_crop", resize, decoding)  # it rounds a crop's corner down
+        return View(size, "crop", resize, decoding)
 
     @property
     def weights_file(self) -> str:
@@ -63,3 +71,6 @@ class ModelInfo(BaseModel, frozen=True):
     @property
     def shared_weights_file(self) -> str | None:
         return self.shared_digest and f"inputs/{self.shared_digest}.safetensors"
+
+
+Models = dict[SizedModel, ModelInfo]

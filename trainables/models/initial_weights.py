@@ -61,13 +61,13 @@ def at_size(
     sweep: Sweep, info: ModelInfo, model: nn.Module, size: int, classes: int
 ) -> tuple[ModelInfo, nn.Module] | None:
     """A model that has been examined, for another image size. None if it has to be examined anew."""
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = {"image_size": size}
     with contextlib.suppress(SizeError, RuntimeError, ValueError):
         if not info.any_size:
             if info.shared_digest is None or sweep.weights not in ("pretrained", "none"):
                 return None
             model = hugging_face.for_size(model, classes, size)
-            changes = _with_new_positions(info, model)
+            changes |= _with_new_positions(info, model)
         seen = _traced(model, info.name, images := example_images(1, size), is_named=True)
         return info.model_copy(update=changes | _costs(model, info.layers, info.cuts, images, seen)), model
     return None
@@ -105,10 +105,10 @@ def inspect_model(
     sweep: Sweep, config: Config, factory: Factory, classes: int
 ) -> tuple[ModelInfo, nn.Module]:
     """Builds the model that `config` names, with its starting weights, and finds its layers and cuts."""
-    size = sweep.input_spec(config).image_size
+    size = sweep.backbone(config).image_size
     pretrained = sweep.weights == "pretrained"
     with builder.seeded(sweep.seed):
-        model = builder.build(factory or config.model, TrialConfig(config), classes, size, pretrained)
+        model = builder.build(factory or config.model, TrialConfig.of(config), classes, size, pretrained)
     forward = builder.forward_of(model)
     images = example_images(2, size)
     seen = _traced(model, config.model, images, is_named=factory is None)
@@ -136,6 +136,7 @@ def inspect_model(
         cuts = find_cuts(model, layers, sample, blocks)
     info = ModelInfo(
         name=config.model,
+        image_size=size,
         layers=layers if sweep.layers is None else regroup_layers(layers, sweep.layers),
         cuts=cuts,
         digest=tensors_digest(model.state_dict()),
@@ -152,12 +153,12 @@ def inspect_model(
     return info, model
 
 
-def rebuild(
-    sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: Factory, classes: int, size: int
-) -> nn.Module:
-    """The same architecture, without any download of thawtune's. Its weights are yet to be loaded."""
+def rebuild(sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: Factory, classes: int) -> nn.Module:
+    """Build the model's architecture again, without a download. The caller loads its weights."""
     with builder.seeded(sweep.seed):
-        model = builder.build(factory or info.name, config, classes, size, architecture=info.architecture)
+        model = builder.build(
+            factory or info.name, config, classes, info.image_size, architecture=info.architecture
+        )
     builder.set_batch_norm_epsilon(model, info.epsilon)
     expected = {name for layer in info.layers.layers for name in layer.parameters}
     if different := expected ^ dict(model.named_parameters()).keys():

@@ -16,9 +16,9 @@ _MIN_SHARE = 0.75  # of the resized picture's side, that any processor's crop ke
 _ROUNDING = 0.3  # of 255
 
 
-def timm_settings(mean: Any, std: Any, framing: ResizeSpec) -> dict[str, Any]:
-    crop = {"crop_pct": framing.share, "crop_mode": "squash" if framing.stretch else "center"}
-    return {"mean": tuple(mean), "std": tuple(std), "interpolation": framing.interpolation} | crop
+def timm_settings(mean: Any, std: Any, resize: ResizeSpec) -> dict[str, Any]:
+    crop = {"crop_pct": resize.crop_fraction, "crop_mode": "squash" if resize.stretch else "center"}
+    return {"mean": tuple(mean), "std": tuple(std), "interpolation": resize.interpolation} | crop
 
 
 def wanted_input(model: nn.Module) -> dict[str, Any]:
@@ -26,21 +26,21 @@ def wanted_input(model: nn.Module) -> dict[str, Any]:
     settings: Any = next(filter(None, (vars(m).get("pretrained_cfg") for m in model.modules())), {})
     # Above 1, timm would put a black border around the picture.
     share = min(1.0, settings.get("crop_pct") or 1.0)
-    framing = ResizeSpec(
+    resize = ResizeSpec(
         share, settings.get("interpolation", "bilinear"), settings.get("crop_mode") == "squash"
     )
     colours = {key: tuple(settings.get(key, usual)) for key, usual in _IMAGENET.items()}
-    return colours | {"framing": framing, "bgr": settings.get("bgr", False)}
+    return colours | {"resize": resize, "bgr": settings.get("bgr", False)}
 
 
 def of_torchvision(model: Any, weights: Any) -> dict[str, Any]:
     own = weights.transforms()
-    framing = ResizeSpec.of_sizes(own.crop_size[0], own.resize_size[0], own.interpolation.value)
+    resize = ResizeSpec.of_sizes(own.crop_size[0], own.resize_size[0], own.interpolation.value)
     if not hasattr(model, "transform_input"):
-        return timm_settings(own.mean, own.std, framing)
+        return timm_settings(own.mean, own.std, resize)
     # GoogLeNet and Inception undo ImageNet's normalisation, but only if they are built with their weights.
     model.transform_input = False
-    return timm_settings([0.5] * 3, [0.5] * 3, framing)
+    return timm_settings([0.5] * 3, [0.5] * 3, resize)
 
 
 def of_processor(processor: Any) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def of_processor(processor: Any) -> dict[str, Any]:
     theirs = theirs[:, left : left + side, :: -1 if bgr else 1]
     if theirs.shape != (side, side, 3):
         raise _unmatched(processor, "the size of its output varies")
-    return timm_settings(mean, std, _matching_framing(processor, picture, theirs)) | {"bgr": bgr}
+    return timm_settings(mean, std, _matching_resize(processor, picture, theirs)) | {"bgr": bgr}
 
 
 def _unmatched(processor: Any, why: str) -> InputError:
@@ -82,7 +82,7 @@ def _processed(processor: Any, picture: Image.Image) -> np.ndarray:
     return np.asarray(pixels[0].double().permute(1, 2, 0))
 
 
-def _declared_framing(processor: Any, side: int) -> ResizeSpec:
+def _declared_resize(processor: Any, side: int) -> ResizeSpec:
     """What its settings mean to most processors."""
     size = dict(processor.size or {})
     interpolation = Image.Resampling(int(processor.resample or 0)).name.lower()
@@ -96,15 +96,15 @@ def _declared_framing(processor: Any, side: int) -> ResizeSpec:
     return ResizeSpec.of_sizes(side, resized, interpolation, stretch)
 
 
-def _matching_framing(processor: Any, picture: Image.Image, theirs: np.ndarray) -> ResizeSpec:
+def _matching_resize(processor: Any, picture: Image.Image, theirs: np.ndarray) -> ResizeSpec:
     """The one with which we make `theirs` of the picture, to within a pixel."""
     side = len(theirs)
     one_pixel = float(np.abs(np.diff(theirs, axis=1)).mean())  # the error of a shift by that much
 
-    def error(framing: ResizeSpec) -> float:
-        return float(np.abs(resize_to_view(picture, View(side, "floor_crop", framing))[0] - theirs).mean())
+    def error(resize: ResizeSpec) -> float:
+        return float(np.abs(resize_to_view(picture, View(side, "floor_crop", resize))[0] - theirs).mean())
 
-    declared = _declared_framing(processor, side)
+    declared = _declared_resize(processor, side)
     if error(declared) <= _ROUNDING + one_pixel / 4:
         return declared
     others = (

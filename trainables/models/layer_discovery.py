@@ -8,6 +8,7 @@ from torch import nn
 
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.layers import Layer, LayerMap
+from thawtune.trainables.internals.torch_internals import BatchNorm
 from thawtune.trainables.models.classifier import Classifier
 from thawtune.trainables.models.forward_trace import Trace
 
@@ -137,7 +138,7 @@ def discover_layers(model: nn.Module, seen: Trace) -> LayerMap:
             block=names[blocks.get(layer, first)],  # one that is never used goes with the first block
             parameters=tuple(members[layer]),
             size=sum(divider.sizes[name] for name in members[layer]),
-            batch_norm=isinstance(divider.modules[layer], nn.modules.batchnorm._BatchNorm),
+            batch_norm=isinstance(divider.modules[layer], BatchNorm),
         )
         for layer in divider.order
     )

@@ -4,6 +4,7 @@ from typing import Any
 
 from ray import tune
 
+from thawtune.spaces.config import Config
 from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.messages.job import Assignment, Failure, Job
@@ -18,14 +19,14 @@ class ScheduleTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any], job: Job) -> None:  # type: ignore[override]
         self.job = job
         self.runner = self.new_runner(job)
-        self._space = job.sweep.full_space
-        self._typical = self._space.typical(job.sweep.epochs).flat()
-        if not self._space.has("lr"):  # so that each config gets the rate that suits it
+        space = job.sweep.full_space
+        self._typical = space.typical(job.sweep.epochs).flat()
+        if not space.has("lr"):  # so that each config gets the rate that suits it
             del self._typical["lr"]
         self.reset_config(config)
 
     def new_runner(self, job: Job) -> Any:
-        """A Worker, or Ranks that stand in for one. The driver and a relaying actor never load Composer."""
+        """Return a Worker, or Ranks for DDP. They are imported here, so that the driver never loads them."""
         if job.sweep.resources.workers > 1:
             from thawtune.trainables.runtime.ranks import Ranks
 
@@ -35,15 +36,19 @@ class ScheduleTrainable(tune.Trainable):
         return Worker(on_this_node(job))
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        config = self.job.plan(self._space.config(self._typical | new_config)).config
+        config = self.job.plan(Config.from_flat(self._typical | new_config)).config
         self._config = config.flat()
         self._epochs = config.length(self.job.sweep.epochs)
         self.assign(Assignment(self._config), by_driver=False)
         return True
 
     def assign(self, assignment: Assignment, by_driver: bool = True) -> None:
-        """Says where the trial stands. A sweep's driver then keeps its checkpoints and judges its faults."""
+        """Tell the trial where it stands.
+
+        With `by_driver`, the driver manages its checkpoints and failures.
+        """
         self._has_driver = by_driver
+        self._has_stepped = False
         self._reused = list(assignment.reused)
         self._checkpoints = list(assignment.checkpoints[: len(assignment.checkpoints) - len(self._reused)])
         self.runner.begin(assignment)
@@ -58,13 +63,14 @@ class ScheduleTrainable(tune.Trainable):
         epochs = len(self._checkpoints)
         if self._has_driver:
             return outcome.result(epochs) | {OUTCOME: outcome}
-        if self._iterations_since_restore:  # an older state is recomputed, should a scheduler go back to it
+        if self._has_stepped:  # an older state is recomputed if a scheduler goes back to it
             self.job.folder.delete(checkpoint_file(self._checkpoints[-2], "state"))
+        self._has_stepped = True
         model = {"weights": outcome.checkpoint, "precision": outcome.precision, "reshaped": outcome.reshaped}
         return outcome.result(epochs) | model | {"epochs": epochs, "done": epochs == self._epochs}
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any]:
-        """Only points at the files in the folder."""
+        """Return the names of the checkpoints. Their files are already in the run folder."""
         return {"config": self._config, "checkpoints": list(self._checkpoints)}
 
     def load_checkpoint(self, checkpoint: Any) -> None:
@@ -78,7 +84,7 @@ class ScheduleTrainable(tune.Trainable):
 
 
 def trainable_for(job: Job) -> Any:
-    """The Trainable with its job and resources. The job goes into Ray's object store."""
+    """Return the Trainable with its job and resources. The job goes into Ray's object store."""
     given = job.allocation
     bundle = {"CPU": given.cpus, "GPU": given.gpus}
     if given.accelerator:

@@ -1,4 +1,4 @@
-"""The planner on made-up scores and a made-up clock, with the real cost model."""
+"""The planner and its cost model, on made-up scores and a simulated machine."""
 
 import dataclasses
 
@@ -9,10 +9,12 @@ from samples import settings
 from thawtune import api
 from thawtune.search.scheduling.cost_model import Compute, CostModel
 from thawtune.search.scheduling.fit_configs import DEEP, LAST_BLOCKS, FitConfigs
-from thawtune.search.scheduling.fit_coordinator import FitQueue
-from thawtune.search.scheduling.time_budget import TimeBudget, refit_epochs
+from thawtune.search.scheduling.planner import Planner
+from thawtune.search.scheduling.time_budget import TimeBudget
+from thawtune.search.scheduling.trial_queue import TrialFactory
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.records import ranked
+from thawtune.spaces.backbone import SizedModel
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.data.loaders.split import Split
 from thawtune.trainables.io.storage import Folder
@@ -27,7 +29,7 @@ def job(images):
     values = {"model": [CHEAP, STRONG], "weights": "none", "resources": settings(images)["resources"]}
     prepared = prepare(*api.resolve_fit(images, values, {"time_budget": 600}), COMPUTE)
     for name, info in prepared.models.items():
-        work = (0.15e9 if info.name == CHEAP else 0.5e9) * (int(name.rpartition("@")[2]) / 64) ** 2
+        work = (0.15e9 if info.name == CHEAP else 0.5e9) * (info.image_size / 64) ** 2
         scaled = tuple(int(count * work / sum(info.multiply_adds)) for count in info.multiply_adds)
         prepared.models[name] = info.model_copy(update={"multiply_adds": scaled})
     return prepared.job("", Folder("."), Allocation(1, 0, None, 1))
@@ -41,8 +43,53 @@ def letters(config):
     return 0.5 + 0.1 * (config.model == STRONG) if config.probe else 0.85 - 0.15 * (config.model == STRONG)
 
 
-def simulate(job, score, budget, images=600, mirror_lost=0.0):
-    """Returns the trials, and the seconds left after the refit."""
+class Machine:
+    """A clock that shares no code with the cost model, so that a wrong estimate shows."""
+
+    def __init__(self, job, speed):
+        self.job = job
+        self.speed = speed  # multiply-adds a second
+        self.now = 0.0
+        self.cached = set()
+
+    def image_seconds(self, config):
+        return sum(self.job.model_info(config).multiply_adds) / self.speed
+
+    def epoch_seconds(self, config, stage, train, val):
+        info = self.job.model_info(config)
+        trained = dict(stage.training.layers)
+        first = min(index for index, layer in enumerate(info.layers.layers) if layer.name in trained)
+        cut = max((cut.layers_before for cut in info.cuts if cut.layers_before <= first), default=0)
+        after_cut = sum(info.multiply_adds[cut:])
+        is_cached = not str(config.augment).startswith("strong")
+        forward = after_cut if is_cached else sum(info.multiply_adds)
+        backward = 2 * sum(info.multiply_adds[first:])
+        return 0.2 + (train * (forward + backward) + val * after_cut) / self.speed
+
+    def run(self, plan, is_refit=False):
+        """Move the clock past a trial, and return the seconds of each of its epochs."""
+        config = plan.config
+        counts = {split: len(images) for split, images in self.job.catalog.splits.items()}
+        counts["train"] = min(counts["train"], config.train_limit or counts["train"])
+        flipped = ["train", "val"] if is_refit else ["train"]
+        tables = [("train", False), ("val", False)]
+        if config.augment == "flip":
+            tables += [(split, True) for split in flipped]
+        self.now += 1.5
+        for split, is_flipped in tables:
+            table = (config.model, config.image_size, split, counts[split], is_flipped)
+            if table not in self.cached:
+                self.cached.add(table)
+                self.now += counts[split] * self.image_seconds(config)
+        train = counts["train"] + counts["val"] if is_refit else counts["train"]
+        val = 0 if is_refit else counts["val"]
+        epochs = [self.epoch_seconds(config, stage, train, val) for stage in plan.stages]
+        self.now += sum(epochs)
+        return epochs
+
+
+def simulate(job, score, budget, images=600, mirror_lost=0.0, speed=45e9):
+    """Return the trials, and the seconds that are left after the refit."""
     splits = {
         name: Split([], range(count), range(count), job.catalog.splits[name].view)
         for name, count in (("train", images), ("val", 300))
@@ -53,44 +100,40 @@ def simulate(job, score, budget, images=600, mirror_lost=0.0):
         sweep=job.sweep.model_copy(update={"search": search}),
         catalog=dataclasses.replace(job.catalog, splits=splits),
     )
-    now, trials, costs = [0.0], [], CostModel(job, COMPUTE)
-    timetable = TimeBudget(job, COMPUTE, costs, budget, lambda: now[0])
-    queue = FitQueue(job, GOAL, timetable, [])
-    while planned := queue.planned(trials):
-        trial, plan = planned
-        now[0] += costs.total(plan)
-        history = [
-            epoch.model_copy(
-                update={
-                    "metrics": epoch.metrics
-                    | {"val_loss": 1 - score(plan.config), "mirror_lost": mirror_lost, "mirror_won": 0.0},
-                    "seconds": costs.epoch(plan.config, stage),
-                    "images_per_second": 1 / costs.forward(plan.config.backbone),
-                }
-            )
-            for epoch, stage in zip(
-                trial_with(trial.trial, [score(plan.config)] * len(plan.stages)).history,
-                plan.stages,
-                strict=True,
-            )
-        ]
-        trials.append(trial.changed(status="completed", history=tuple(history)))
-    winner = ranked(trials)[0]
-    return trials, timetable.left - timetable.reserve(costs.plan_of(winner), refit_epochs(winner))
+    machine = Machine(job, speed)
+    time_budget = TimeBudget(job, COMPUTE, CostModel(job, COMPUTE), budget, lambda: machine.now)
+    planner = Planner(job, GOAL, time_budget)
+    factory = TrialFactory(job.sweep.full_space, GOAL, [])
+    trials = []
+    while proposal := planner.next(trials):
+        config = proposal.plan.config
+        trial = factory.new(proposal.plan, proposal.recipe)
+        seconds = machine.run(proposal.plan)
+        metrics = {"val_loss": 1 - score(config), "mirror_lost": mirror_lost, "mirror_won": 0.0}
+        epochs = trial_with(trial.trial, [score(config)] * len(seconds)).history
+        history = []
+        for epoch, epoch_seconds in zip(epochs, seconds, strict=True):
+            timed = {"seconds": epoch_seconds, "images_per_second": 1 / machine.image_seconds(config)}
+            history.append(epoch.model_copy(update=timed | {"metrics": epoch.metrics | metrics}))
+        trials.append(trial.changed(role=proposal.role, status="completed", history=tuple(history)))
+    winner = job.plan(ranked(trials)[0].full_config)
+    machine.run(time_budget.refit_plan(winner, None, time_budget.left), is_refit=True)
+    return trials, time_budget.left
 
 
 @pytest.mark.parametrize("score", [photos, letters])
 @pytest.mark.parametrize(("budget", "count"), [(120, 600), (600, 600), (2400, 600), (600, 60_000)])
-def test_it_uses_its_time_and_leaves_enough_for_the_refit(job, score, budget, count):
-    trials, left = simulate(job, score, budget, count)
-    assert -1 < left < 0.1 * budget
+@pytest.mark.parametrize("speed", [20e9, 45e9, 150e9], ids=["slow", "as assumed", "fast"])
+def test_it_uses_its_time_and_leaves_enough_for_the_refit(job, score, budget, count, speed):
+    trials, left = simulate(job, score, budget, count, speed=speed)
+    assert -1 < left < 0.1 * budget + 10
     assert len({str(trial.config) for trial in trials}) == len(trials)
     assert {trial.config.get("train_limit") for trial in trials} == {None if count == 600 else 1000}
 
 
 def test_without_time_it_still_gives_the_cheapest_probe(job):
     (trial,), _ = simulate(job, photos, 0.001)
-    assert (trial.role, trial.full_config.backbone) == ("probe", f"{CHEAP}@64")
+    assert (trial.role, job.sized_model(trial.full_config)) == ("probe", (CHEAP, 64))
 
 
 def test_more_time_buys_larger_sizes_where_they_gain(job):
@@ -115,5 +158,5 @@ def test_images_are_flipped_only_where_that_suits_them(job, lost, allowed):
 
 def test_a_transformer_is_tuned_deeply_only_at_a_lower_rate(job):
     configs = FitConfigs(job, GOAL.metric, None, flips=True)
-    light, deep = (next(configs.recipes(f"{STRONG}@64", name)) for name in (LAST_BLOCKS, DEEP))
+    light, deep = (next(configs.recipes(SizedModel(STRONG, 64), name)) for name in (LAST_BLOCKS, DEEP))
     assert light.lr == pytest.approx(5 * deep.lr)

@@ -75,7 +75,7 @@ def train(tmp_path_factory):
             ]
             report = worker.step()
             key = store.add(trial.changed(history=history), job.plan(config), report).key
-            epochs.append((key, report, snapshot(worker.training.network)))
+            epochs.append((key, report, snapshot(worker.learner.network)))
         return epochs
 
     yield train

@@ -9,7 +9,6 @@ from samples import curves, settings
 import thawtune
 from thawtune.cli import main
 from thawtune.search.scheduling.coordinator import Coordinator
-from thawtune.search.scheduling.fit_coordinator import FitCoordinator
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.stop_requests import ASKED
 from thawtune.trainables.io.storage import Folder
@@ -109,7 +108,7 @@ def fit(images, out):
 
 
 def test_a_fit_stopped_in_its_search_is_not_refitted_and_searches_on(images, tmp_path, stop_during):
-    stop_during(at(1, 1), FitCoordinator)
+    stop_during(at(1, 1), Coordinator)
     stopped = fit(images, tmp_path / "run")
     assert (stopped.message, outcomes(stopped)[1:], stopped.folder.refit()) == (
         ASKED,
@@ -121,7 +120,7 @@ def test_a_fit_stopped_in_its_search_is_not_refitted_and_searches_on(images, tmp
 
 
 def test_a_fit_stopped_in_its_refit_only_finishes_that(images, tmp_path, stop_during, inline):
-    stop_during(lambda task: task.purpose == "refit", FitCoordinator)
+    stop_during(lambda task: task.purpose == "refit", Coordinator)
     stopped = fit(images, tmp_path / "run")
     assert (stopped.state, stopped.refit, len(stopped.folder.refit().checkpoints)) == ("stopped", None, 1)
     inline.clear()

@@ -8,9 +8,9 @@ from trials import differing, snapshot
 
 import thawtune
 from thawtune.spaces.errors import DamagedFileError
+from thawtune.trainables.internals.torch_internals import ChannelsLastAdamW
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.io.tensor_files import read_tree, write_tree
-from thawtune.trainables.learners.optimizers import AdamW
 
 
 def step(model, optimizer, seed):
@@ -46,7 +46,8 @@ def test_an_average_keeps_shared_tensors_and_integers_exactly():
 def test_a_checkpoint_continues_bit_for_bit(tmp_path):
     models = [tiny.Network(3).to(memory_format=torch.channels_last) for _ in range(2)]
     optimizers = [
-        AdamW(model.parameters(), rate, fused=True) for model, rate in zip(models, (0.01, 1), strict=True)
+        ChannelsLastAdamW(model.parameters(), rate, fused=True)
+        for model, rate in zip(models, (0.01, 1), strict=True)
     ]
     step(models[0], optimizers[0], 0)
     thawtune.save_checkpoint(tmp_path / "c", models[0], optimizers[0], {"epoch": 4})
@@ -60,7 +61,7 @@ def test_our_adamw_takes_the_same_steps_as_torchs():
     model = tiny.Network(3).to(memory_format=torch.channels_last)
     twin = copy.deepcopy(model)
     pairs = (
-        (model, AdamW(model.parameters(), fused=True)),
+        (model, ChannelsLastAdamW(model.parameters(), fused=True)),
         (twin, torch.optim.AdamW(twin.parameters(), fused=True)),
     )
     for seed in range(3):

@@ -52,7 +52,7 @@ def assert_same_features(rig, theirs, their_pixels, photos):
     """In a worker and in the model that is shipped."""
     context, (info,) = WorkerContext(rig.job), rig.job.models.values()
     input_spec, name = rig.job.sweep.input_spec(rig.config), info.layers.classifier
-    network = context.new_network(info, TrialConfig(rig.config), input_spec.image_size).eval()
+    network = context.new_network(info, TrialConfig.of(rig.config)).eval()
     ((_, pixels),) = context.images("val", info, input_spec._replace(augment="none"))([np.array([0])], None)
     card = model_card(rig.prepared.record(""), rig.config, "fp32", False, None)
     shipped = ImageModel(card, network.state_dict())
@@ -202,8 +202,8 @@ def test_fit_square_keeps_the_whole_centre_and_shares_no_epoch_with_the_models_o
     own = thawtune.run(values, tmp_path / "own", quiet=True)
     values["data"]["fit"] = "square"
     square = thawtune.run(values, tmp_path / "square", quiet=True, reuse=tmp_path / "own")
-    assert own.best_model().card.framing == (0.95, "bilinear", False)
-    assert (square.best_model().card.framing, square.epochs_reused) == ((1.0, "bilinear", False), 0)
+    assert own.best_model().card.resize == (0.95, "bilinear", False)
+    assert (square.best_model().card.resize, square.epochs_reused) == ((1.0, "bilinear", False), 0)
 
 
 def test_a_checkpoint_of_timms_training_script_loads_as_timm_loads_it(images, tmp_path):

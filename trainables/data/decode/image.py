@@ -44,7 +44,7 @@ class View(NamedTuple):
     side: int
     # crop, floor_crop, pad, stretch, or squash: the whole picture, from which random crops are cut later
     fit: str
-    framing: ResizeSpec = CENTRE_SQUARE
+    resize: ResizeSpec = CENTRE_SQUARE
     decoding: DecodeSpec = DEFAULT_DECODING
 
     def for_training(self, augment: str) -> "View":
@@ -57,11 +57,11 @@ class View(NamedTuple):
     @property
     def key(self) -> tuple[Any, ...]:
         """For hashes. Stored fingerprints of data that was read by earlier rules have fewer fields."""
-        if self.decoding.rules >= DataVersion.V3:
+        if self.decoding.version >= DataVersion.V3:
             return self
-        if (self.framing, self.decoding.levels) == (CENTRE_SQUARE, None):
+        if (self.resize, self.decoding.levels) == (CENTRE_SQUARE, None):
             return self.side, self.fit
-        return self.side, self.fit, self.framing, self.decoding.levels
+        return self.side, self.fit, self.resize, self.decoding.levels
 
 
 def open_image(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
@@ -98,7 +98,7 @@ def decoded(content: bytes, side: int, decoding: DecodeSpec = DEFAULT_DECODING) 
 
 def upright_rgb(image: Image.Image, decoding: DecodeSpec) -> Image.Image:
     try:
-        if decoding.rules < DataVersion.V3:
+        if decoding.version < DataVersion.V3:
             return rgb_v1.to_rgb(image, decoding.levels)
         return rgb.to_rgb(image, decoding.levels, decoding.pages)
     except MemoryError:
@@ -111,7 +111,7 @@ def resize_to_view(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
     """The pixels of the view, and the true ratio of width to height of what they show."""
     side = view.side
     (width, height) = image.size
-    method = Image.Resampling[view.framing.interpolation.upper()]
+    method = Image.Resampling[view.resize.interpolation.upper()]
     if view.fit == "squash":
         return np.asarray(image.resize((side, side), method)), width / height
     if view.fit == "stretch":
@@ -122,15 +122,15 @@ def resize_to_view(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
         corner = ((side - inner[0]) // 2, (side - inner[1]) // 2)
         canvas.paste(image.resize((inner[0], inner[1]), method), corner)
         return np.asarray(canvas), 1.0
-    short = view.framing.resized(side)
-    wide, high = (short if view.framing.stretch else int(short * n / min(image.size)) for n in image.size)
+    short = view.resize.resized(side)
+    wide, high = (short if view.resize.stretch else int(short * n / min(image.size)) for n in image.size)
     whole = math.floor if view.fit == "floor_crop" else round
     left = whole((wide - side) / 2)
     top = whole((high - side) / 2)
     right = left + side
     bottom = top + side
     if (
-        view.framing != CENTRE_SQUARE and max(wide, high) <= _PANORAMA * short
+        view.resize != CENTRE_SQUARE and max(wide, high) <= _PANORAMA * short
     ):  # to the bit as the libraries do it
         return np.asarray(image.resize((wide, high), method).crop((left, top, right, bottom))), 1.0
     # The same but for rounding, in one step that skips what is cut off.

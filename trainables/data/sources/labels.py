@@ -87,8 +87,8 @@ def name_labels(listing: Listing, classes: Sequence[str] | None) -> None:
         names = {label: classes[index] for label, index in numbers.items() if 0 <= index < len(classes)}
         if names.keys() != found and found & set(classes) & numbers.keys():
             raise InputError(
-                f"data.classes: the labels {first_few(sorted(found))} are neither all among its names nor all "
-                f"indexes from 0 to {len(classes) - 1}."
+                f"data.classes: the labels {first_few(sorted(found))} are neither all among its names nor "
+                f"all indexes from 0 to {len(classes) - 1}."
             )
     elif not classes and listing.rules > DataVersion.V1 and len(set(numbers.values())) < len(numbers):
         names = {label: str(number) for label, number in numbers.items()}

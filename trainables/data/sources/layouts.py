@@ -93,8 +93,8 @@ def _split_folders(root: str, field: str, listing: Listing) -> dict[str, str]:
         raise InputError(f"{field}: {root} has {min(named)}/ but no train/ with a folder for each class.")
     if others and len(named) == 1:
         raise InputError(
-            f"{field}: {splits['train']} could be a split or a class, since {first_few(others)} stand beside it. "
-            "If it is the split, give its own path; if it is a class, rename it."
+            f"{field}: {splits['train']} could be a split or a class, since {first_few(others)} stand "
+            "beside it. If it is the split, give its own path; if it is a class, rename it."
         )
     if others:
         listing.warnings.append(f"Not used, as they are not splits with class folders: {first_few(others)}.")

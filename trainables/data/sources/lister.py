@@ -154,7 +154,7 @@ def _list_pack(path: str, manifest: dict, data: Data) -> Listing:
     listing.decoding = DecodeSpec(
         levels and tuple(levels), pages and tuple(pages), DataVersion(manifest.get("rules", 2))
     )
-    listing.has_checked_splits = listing.decoding.rules >= DataVersion.V3
+    listing.has_checked_splits = listing.decoding.version >= DataVersion.V3
     plain = Data(path=path)  # the fields of the source that was packed do not apply
     for split, names in manifest["files"].items():
         paths = [folder / name for name in names]

@@ -75,8 +75,9 @@ def _check_outermost(placed: list[Placed], field: str, first_level: int) -> None
         if vocabulary.are_numbered(shared) and not are_indexes and not vocabulary.are_numbered(outer):
             continue  # such as years
         raise InputError(
-            f"{field}: the folders {first_few(outer, 3)} all hold folders called {first_few(sorted(shared), 3)}. "
-            f"If the inner ones are the classes, set data.class_level: {level}; if the outer, {keep}."
+            f"{field}: the folders {first_few(outer, 3)} all hold folders called "
+            f"{first_few(sorted(shared), 3)}. If the inner ones are the classes, set data.class_level: "
+            f"{level}; if the outer, {keep}."
         )
     if len(outer) > 1 and vocabulary.are_parts(outer):
         raise InputError(

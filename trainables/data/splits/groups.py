@@ -102,8 +102,8 @@ def _join_by_names(groups: _Groups) -> list[str]:
     if not cut_classes:
         return []
     return [
-        f"Each of the classes {first_few(sorted(cut_classes))} is a single recording, so it is split by time. "
-        "Its score says nothing about other recordings."
+        f"Each of the classes {first_few(sorted(cut_classes))} is a single recording, so it is split by "
+        "time. Its score says nothing about other recordings."
     ]
 
 

@@ -87,7 +87,7 @@ def test_a_probe_keeps_to_the_microbatch_that_running_out_of_memory_has_left_it(
 def test_a_probe_changes_the_classifier_alone_and_needs_no_cache(images, tmp_path):
     workers = [Rig(images, tmp_path, {"probe": True}, cache=cache).begin() for cache in (True, False)]
     cached, plain = (worker.step() for worker in workers)
-    assert workers[0].training.scored_weights.keys() == {"fc.weight", "fc.bias"}
+    assert workers[0].learner.scored_weights.keys() == {"fc.weight", "fc.bias"}
     assert cached.metrics == pytest.approx(plain.metrics, abs=0.02)
     assert cached.metrics["val_accuracy"] > 0.5
 
@@ -118,7 +118,7 @@ def test_a_refit_sees_each_image_once_with_its_own_label_and_has_no_score(images
     rig = Rig(images, tmp_path, space)
     report = (worker := rig.begin(with_val=True)).step()
     assert report.metrics == {} and not [name for name in report.files if ".val." in name]
-    inputs = worker.training.inputs
+    inputs = worker.learner.inputs
     parts = [feed([np.arange(len(feed.reader.split))], None) for feed in inputs.images("train")]
     expected = torch.cat([next(part)[1] for part in parts])
     labels = np.concatenate([rig.job.catalog.splits[split].labels for split in ("train", "val")])

@@ -28,9 +28,9 @@ STOCK = {
 
 def one_long_fit(rig, made):
     """A plain Trainer on the same batches and seeds. Returns its last scored and trained weights."""
-    context, info, scored = WorkerContext(rig.job), rig.job.models["tiny:network"], []
+    context, info, scored = WorkerContext(rig.job), rig.job.model_info(rig.config), []
     model = ComposerClassifier(
-        context.new_network(info, TrialConfig(rig.config), 16), 3, loss_fn=torch.nn.functional.cross_entropy
+        context.new_network(info, TrialConfig.of(rig.config)), 3, loss_fn=torch.nn.functional.cross_entropy
     )
     feeds = {
         split: context.images(split, info, rig.job.sweep.input_spec(rig.config)) for split in ("train", "val")

@@ -15,8 +15,8 @@ from torchvision import datasets
 from trials import Rig, differing
 
 from thawtune import Data, InputError, ThawtuneError
-from thawtune.trainables.data import pack
 from thawtune.trainables.data.loaders import shards
+from thawtune.trainables.data.pack import write_pack
 from thawtune.trainables.io import node_cache
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.messages.job import Assignment
@@ -26,7 +26,7 @@ FORMATS = ["webdataset", pytest.param("ffcv", marks=needs_ffcv)]
 
 
 def pack(source, to, kind, **keys):
-    pack.write_pack(
+    write_pack(
         catalog_of(source, **keys), Data(path=source, image_size=16, **keys), Folder(to), kind == "ffcv"
     )
     return to
@@ -169,7 +169,7 @@ def test_30_pruned_trials_and_abandoned_epochs_leak_no_threads(beton, tmp_path):
     for _ in range(30):
         worker.begin(Assignment(config=rig.config.flat()))
         worker.step()
-        next(worker.training.train_loader.reader.read([np.arange(33)] * 100))
+        next(worker.learner.train_loader.reader.read([np.arange(33)] * 100))
     assert (threading.active_count(), torch.get_num_threads()) == (before[0], before[2])
     assert psutil.Process().num_threads() <= before[1] + 1
 
@@ -194,7 +194,7 @@ def test_a_file_that_goes_bad_does_not_hang_the_writer(tmp_path):
     with open(catalog.splits["train"].entry(3).location, "wb"):
         pass
     with pytest.raises(ThawtuneError, match="FFCV's writer stopped"):
-        pack.write_pack(catalog, Data(path=source, image_size=16), Folder(tmp_path / "pack"), ffcv=True)
+        write_pack(catalog, Data(path=source, image_size=16), Folder(tmp_path / "pack"), ffcv=True)
 
 
 def test_without_ffcv_the_error_gives_the_install_commands(tmp_path, monkeypatch):

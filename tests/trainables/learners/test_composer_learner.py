@@ -79,14 +79,14 @@ def test_frozen_layers_stay_identical_and_cached_output_agrees_with_uncached(ima
     options = {"model": model, "weights": "none", "data": {"image_size": 32}}
     space = {"optimizer": "sgd", "unfreeze_layer_step": 2}
     rig, uncached = (Rig(images, tmp_path, space, cache=cache, **options) for cache in (True, False))
-    start = read_tree(rig.folder, rig.job.models[model].weights_file)
+    start = read_tree(rig.folder, rig.job.model_info(rig.config).weights_file)
     worker = rig.begin()
     for blocks, (plain, weights) in zip(rig.prepared.grid.first[0].trainable, uncached.train(), strict=True):
-        report, network = worker.step(), worker.training.network
-        assert all(worker.training.trainer.state.model.shortcuts.values())
+        report, network = worker.step(), worker.learner.network
+        assert all(worker.learner.trainer.state.model.shortcuts.values())
         trainable = {
             p
-            for layer in rig.job.models[model].layers.layers
+            for layer in rig.job.model_info(rig.config).layers.layers
             if layer.block in blocks
             for p in layer.parameters
         }
@@ -111,7 +111,7 @@ def test_where_caching_cannot_be_right_a_trial_says_why(images, tmp_path, space,
     worker = Rig(images, tmp_path, space, **changes).begin()
     (note,) = worker.step().notes
     assert reason in note
-    assert not any(worker.training.trainer.state.model.shortcuts.values())
+    assert not any(worker.learner.trainer.state.model.shortcuts.values())
 
 
 def test_a_small_budget_caches_the_deepest_cuts_and_random_crops_only_validation(
@@ -121,12 +121,12 @@ def test_a_small_budget_caches_the_deepest_cuts_and_random_crops_only_validation
     worker, used = Rig(images, tmp_path, budgets={"frozen_output": "110KB"}).begin(), []
     for _ in range(3):
         worker.step()
-        used.append(worker.training.trainer.state.model.shortcuts["train"] is not None)
+        used.append(worker.learner.trainer.state.model.shortcuts["train"] is not None)
     assert used == [True, True, False]
     assert 90_000 < sum(path.stat().st_size for path in tmp_path.glob("cache/*/frozen-*")) < 110_000
     worker = Rig(images, tmp_path, data={"augment": "standard"}).begin()
     worker.step()
-    assert [name for name, cut in worker.training.trainer.state.model.shortcuts.items() if cut] == ["eval"]
+    assert [name for name, cut in worker.learner.trainer.state.model.shortcuts.items() if cut] == ["eval"]
 
 
 def test_frozen_bn_update_moves_only_the_statistics(images, tmp_path):
@@ -153,7 +153,7 @@ def test_new_parameters_follow_the_curve_and_old_ones_keep_their_momentum(images
         rate,
         rate / 2,
     ]
-    training = worker.training
+    training = worker.learner
     steps = {
         n: int(training.optimizer.state[p]["step"])
         for n, p in training.network.named_parameters()

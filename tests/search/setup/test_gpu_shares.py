@@ -10,7 +10,7 @@ from thawtune.search.setup.gpu_shares import allocation_for
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.checkpoint_store import checkpoint_budget
 from thawtune.trainables.backend.hardware import Allocation
-from thawtune.trainables.cache.cache_budget import paying_cuts
+from thawtune.trainables.cache.cache_budget import cuts_worth_caching
 from thawtune.trainables.io.storage import Folder
 
 GB = 10**9
@@ -67,14 +67,14 @@ def test_two_ranks_cannot_share_a_card_and_one_cannot_use_four(images):
     ids=["a CPU", "a GPU", "a GPU that can hold them"],
 )
 def test_output_is_cached_only_where_reading_beats_computing(resnet50, rows, has_gpu, first):
-    info = resnet50.models["resnet50"]
-    blocks = [cut.block for cut in paying_cuts(info, rows, 224, has_gpu)]
+    info = resnet50.models["resnet50", 224]
+    blocks = [cut.block for cut in cuts_worth_caching(info, rows, has_gpu)]
     assert blocks[-1] == "fc" and blocks[0] == first
 
 
 def test_the_default_budget_for_checkpoints_grows_and_a_given_one_does_not(resnet50):
     job = resnet50.job("", Folder("."), Allocation(1, 0, None, 1))
-    weights = 4 * job.models["resnet50"].parameters
+    weights = 4 * job.models["resnet50", 224].parameters
     assert [checkpoint_budget(job, workers) / weights for workers in (1, 8)] == [21, 70]
     fixed = dataclasses.replace(job, sweep=changed(job.sweep, budgets={"checkpoints": "800MB"}))
     assert checkpoint_budget(fixed, 8) == 800 * 10**6

@@ -106,6 +106,6 @@ def test_an_ambiguous_layout_is_refused(tmp_path, folders, message):
 
 
 def test_a_long_scan_shows_progress(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("thawtune.trainables.data.sources.listing.Ticker.interval", 0)
+    monkeypatch.setattr("thawtune.trainables.data.sources.listing.ProgressTicker.interval", 0)
     catalog_of(write_folder(tmp_path, 3))
     assert "Checking images: 4 of 9" in capsys.readouterr().err

@@ -1,0 +1,92 @@
+"""Brings the records of earlier releases up to the current format, as they are read.
+
+The rest of the code sees only the current format. The files change only when a resume writes them again.
+"""
+
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+from thawtune.search.store.records import Record, Summary, SweepRecord, Trial
+from thawtune.spaces.config import DEFAULTS, LEGACY_PREFIX, OPTIONAL_KEYS
+from thawtune.spaces.data_version import DataVersion
+from thawtune.spaces.resize import CENTRE_SQUARE
+from thawtune.trainables.io.formats import VERSIONS
+
+Values = dict[str, Any]
+
+R = TypeVar("R", bound=Record)
+
+
+def parse_record(kind: type[R], values: Values) -> R:
+    """Return the record that was stored as these values, by this or an earlier release."""
+    if kind is SweepRecord:
+        values = _migrated_sweep(values)
+    elif kind is Trial:
+        values = _migrated_trial(values)
+    elif kind is Summary:
+        values = _migrated_summary(values)
+    return kind.model_validate(values)
+
+
+def _migrated_sweep(record: Values) -> Values:
+    if record["format"] == VERSIONS["record"]:
+        return record
+    sweep = _migrated_settings(record["sweep"])
+    default_size = sweep["data"]["image_size"]
+    version = DataVersion.V1 if record.get("is_literal", True) else DataVersion.V2
+    return record | {
+        "format": VERSIONS["record"],
+        "sweep": sweep,
+        "models": [_migrated_model(key, info, default_size) for key, info in record["models"].items()],
+        "rules": version,
+        "decoding_rules": version,
+    }
+
+
+def _migrated_trial(trial: Values) -> Values:
+    if trial["format"] == VERSIONS["record"]:
+        return trial
+    # Format 1 had none of the optional keys built in, and format 2 did not have `fit`.
+    custom = OPTIONAL_KEYS if trial["format"] == 1 else (*trial.get("own_keys", ()), "fit")
+    role = "searched" if trial.get("recipe") is None else "recipe"
+    return trial | {
+        "format": VERSIONS["record"],
+        "role": trial.get("role", role),
+        "config": _with_legacy_names(trial["config"], custom),
+        "drawn": _with_legacy_names(trial["drawn"], custom),
+        "tuned": [_legacy_name(key, custom) for key in trial["tuned"]],
+    }
+
+
+def _migrated_summary(summary: Values) -> Values:
+    return summary | {"trials": [_migrated_trial(trial) for trial in summary["trials"]]}
+
+
+def _migrated_settings(sweep: Values) -> Values:
+    space = dict(sweep["space"])
+    search = dict(sweep["search"])
+    resources = dict(sweep["resources"])
+    if search["algorithm"] != "fit":
+        space.setdefault("lr", DEFAULTS["lr"])  # a rate that was left out was not suited to the model
+    shadowing = [key for key in space.get("custom", {}) if key in OPTIONAL_KEYS]
+    if shadowing:
+        space["custom"] = _with_legacy_names(space["custom"], shadowing)
+        search["start_with"] = [_with_legacy_names(c, shadowing) for c in search.get("start_with", ())]
+    if isinstance(resources.get("gpus"), int | float):
+        resources["gpus"] = min(resources["gpus"], 1)  # more than one GPU for a worker counted as one
+    return sweep | {"space": space, "search": search, "resources": resources}
+
+
+def _migrated_model(key: str, info: Values, default_size: int) -> Values:
+    """The key was the model's name, followed by "@" and the image size if the space set one."""
+    size = default_size if key == info["name"] else int(key.rpartition("@")[2])
+    return info | {"image_size": size, "resize": info.get("framing", CENTRE_SQUARE)}
+
+
+def _legacy_name(key: str, custom: Collection[str]) -> str:
+    return LEGACY_PREFIX + key if key in custom else key
+
+
+def _with_legacy_names(values: Values, custom: Collection[str]) -> Values:
+    """Rename the user's own keys whose names are now built in."""
+    return {_legacy_name(key, custom): value for key, value in values.items()}
