@@ -47,6 +47,7 @@ test-gpu-without-ray:
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 constraints: install

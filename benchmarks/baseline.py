@@ -187,7 +187,7 @@ class Steps:
 
         if self.trainer is not None:
             self.trainer.close()
-            atexit.unregister(self.trainer.engine._close)
+            atexit.unregister(self.trainer.engine._close)  # noqa: SLF001
 
 
 def on_ray(sweep, out, expert):

@@ -55,11 +55,12 @@ def with_thawtune(command: str, task: Path, scratch: Path, budget: str) -> dict[
     results = thawtune.load(scratch / "run")
     thawtune.export(results, scratch / "model")
     winner = results.best_trial
+    backbone = "{model}@{image_size}".format(**winner.config)
     return {
         "accuracy": accuracy(thawtune.load_model(scratch / "model"), task / "test"),
         "seconds": round(seconds),
         "trials": len(results.trials),
-        "winner": f"{winner.name}: {winner.config['model']}@{winner.config['image_size']}, {winner.epochs} epochs",
+        "winner": f"{winner.name}: {backbone}, {winner.epochs} epochs",
         **({"refitted": results.refit is not None} | steps(results, task / "test") if results.is_fit else {}),
     }
 

@@ -30,8 +30,14 @@ from thawtune.trainables.messages.job import Report
 from thawtune.trainables.runtime import trainable
 
 UNTRAINED = {
-    **{"train_loss": None, "images_per_second": None, "precision": "fp32", "reshaped": False},
-    **{"lr": 0, "trainable_layers": 4, "batch_size": 32, "head": False},
+    "train_loss": None,
+    "images_per_second": None,
+    "precision": "fp32",
+    "reshaped": False,
+    "lr": 0,
+    "trainable_layers": 4,
+    "batch_size": 32,
+    "head": False,
 }
 
 

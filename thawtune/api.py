@@ -93,16 +93,17 @@ def resolve_fit(
     data: Any, settings: Mapping[str, Any], search: Mapping[str, Any], overrides: Iterable[str] = ()
 ) -> tuple[Sweep, str]:
     """As `resolve`, for a fit. `data` may be a sweep file, to which `settings` and `overrides` are added."""
+    from thawtune.spaces.data_source import DataArgument
     from thawtune.spaces.fit_space import fit_sweep
-    from thawtune.spaces.sweep_file import apply_overrides, read_settings, with_absolute_paths
+    from thawtune.spaces.sweep_file import apply_overrides, with_absolute_paths
 
     if isinstance(data, Sweep):
         raise InputError(
             "data: give images, a Dataset or a sweep file. Other keys go as arguments: model=..."
         )
-    is_path = isinstance(data, str | os.PathLike)
-    values, base = read_settings(data) if is_path else ({"data": data}, Path.cwd())
-    values = normalize_keys(values, "") | normalize_keys(settings, "")
+    argument = DataArgument.read(data)
+    base = argument.base_folder
+    values = argument.settings | normalize_keys(settings, "")
     values = apply_overrides(values | {"space": values.get("space") or {}}, overrides)
     sweep = with_absolute_paths(
         fit_sweep(values, {key: value for key, value in search.items() if value is not None}), base

@@ -23,7 +23,7 @@ def _scored(results: Results, notes: list[str]) -> _Scored | None:
         notes.append(f"The validation scores of {results.folder.location} are gone, so it is not paired.")
         return None
     try:
-        digests = validation_list(results).digests
+        digests = validation_list(results.folder, results.record).digests
     except ThawtuneError:
         notes.append(f"The data of {results.folder.location} is not at hand, so it is not paired.")
         return _Scored(scores, {})

@@ -183,7 +183,7 @@ class Results:
         """The winner's or a trial's wrong validation images, the most confident first."""
         from thawtune.search.analysis.wrong_images import wrong_images
 
-        return wrong_images(self, self.scored_trial(trial))
+        return wrong_images(self.folder, self.record, self.scored_trial(trial))
 
     def study(self) -> "optuna.Study":
         """Every trial under its own number, in memory, for `optuna.visualization`."""

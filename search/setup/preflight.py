@@ -46,7 +46,7 @@ def _probe() -> Callable[..., Any]:
                 fs, path = locate(file)
                 fs.open_input_file(path).close()
                 if file.endswith(".beton"):
-                    from thawtune.trainables.data.loaders.beton import import_ffcv
+                    from thawtune.trainables.data.sources.beton_file import import_ffcv
 
                     import_ffcv()
             except (OSError, ThawtuneError) as error:

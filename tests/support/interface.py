@@ -8,7 +8,7 @@ import typing
 import pydantic
 
 import thawtune
-from thawtune import cli
+from thawtune.arguments import build_parser
 from thawtune.spaces.config import DEFAULTS
 
 
@@ -43,7 +43,7 @@ def names(returned):
 
 
 def flags():
-    (commands,) = (a for a in cli._parser()._actions if isinstance(a, argparse._SubParsersAction))
+    (commands,) = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
     return {
         f"{command} {flag}": {
             "required": action.required,
@@ -51,7 +51,7 @@ def flags():
             "default": action.default,
             "choices": list(action.choices or ()),
         }
-        for command, parser in ({"": cli._parser()} | commands.choices).items()
+        for command, parser in ({"": build_parser()} | commands.choices).items()
         for place, action in enumerate(parser._actions)
         for flag in action.option_strings
         or [f"#{sum(not a.option_strings for a in parser._actions[:place])}"]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from thawtune.trainables.audit.duplicates import find_duplicates, outlines
+from thawtune.trainables.audit.findings import Findings
 from thawtune.trainables.audit.suspects import find_suspects
 from thawtune.trainables.data.loaders.split import Reader
-from thawtune.trainables.messages.epoch_result import Findings
 
 _MOST = 1500
 _BATCH = 64  # of each split

@@ -18,8 +18,9 @@ from thawtune.spaces.errors import InputError, StorageError
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.decode.image import View, decoded, open_image, resize_to_view, shrink
-from thawtune.trainables.data.loaders.beton import ASPECT_FIELD, file_reader, import_ffcv
+from thawtune.trainables.data.loaders.beton import ASPECT_FIELD, file_reader
 from thawtune.trainables.data.sources import shard_index
+from thawtune.trainables.data.sources.beton_file import import_ffcv
 from thawtune.trainables.data.sources.lister import MANIFEST
 from thawtune.trainables.data.sources.listing import ProgressTicker
 from thawtune.trainables.io.formats import VERSIONS

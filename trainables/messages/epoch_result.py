@@ -4,17 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from thawtune.trainables.audit.findings import Findings
+
 _IN_A_RESULT = ("train_loss", "lr", "trainable_layers", "batch_size", "images_per_second")
-
-
-class Findings(BaseModel, frozen=True):
-    """What a fit's probe has seen in the data."""
-
-    images: int
-    suspect_labels: int  # the likely ones
-    most_suspect: str | None
-    near_duplicates: int
-    across_splits: int
 
 
 class EpochResult(BaseModel, frozen=True):

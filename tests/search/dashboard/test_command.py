@@ -169,6 +169,34 @@ def test_a_folder_that_can_hold_no_sweep_and_a_taken_port_are_refused(images, re
         assert finished(process, 2).startswith("Error: --port: cannot listen")
 
 
+def use_the_page(browser):
+    """Zoom, filter, sort, focus and scroll. Return a check that an update has disturbed none of it."""
+    Select(browser.one("#choose-metric")).select_by_value("val_loss")
+    plot = browser.one("#curves-chart")
+    browser.execute_script("arguments[0].scrollIntoView()", plot)
+    y_axis = "return document.getElementById('curves-chart').layout.yaxis"
+    whole = browser.execute_script(y_axis)["range"]
+    ActionChains(browser).drag_and_drop_by_offset(plot, 100, 80).perform()
+    zoom = wait_for(lambda: (now := browser.execute_script(y_axis)["range"]) != whole and now, seconds=10)
+    browser.one("[name=words]").send_keys("trial")
+    for _ in range(2):
+        browser.one("[data-sort=trial]").click()
+    link = browser.one("#row-0 a")
+    browser.execute_script("arguments[0].focus()", link)
+    where_it_is = "return document.getElementById('leaderboard').getBoundingClientRect().top"
+    browser.execute_script("document.getElementById('leaderboard').scrollIntoView()")
+    place = browser.execute_script(where_it_is)
+
+    def check():
+        assert browser.switch_to.active_element == link
+        assert browser.execute_script(where_it_is) == pytest.approx(place, abs=1)
+        assert browser.one("[name=words]").get_property("value") == "trial"
+        axis = browser.execute_script(y_axis)
+        assert (axis["title"]["text"], axis["range"]) == ("val_loss", zoom)
+
+    return check
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("where", ["disk", "S3"])
 def test_it_follows_a_sweep_from_before_its_start_through_stops_to_a_kill(images, tmp_path, browser, where):
@@ -192,32 +220,14 @@ def test_it_follows_a_sweep_from_before_its_start_through_stops_to_a_kill(images
             assert browser.one("#state").text == "running" and "1 of 4" in browser.one("#top").text
             assert len(json.load(urlopen(at(board, "data/runs")))) == 2
 
-            Select(browser.one("#choose-metric")).select_by_value("val_loss")
-            browser.execute_script("arguments[0].scrollIntoView()", plot := browser.one("#curves-chart"))
-            y_axis = "return document.getElementById('curves-chart').layout.yaxis"
-            whole = browser.execute_script(y_axis)["range"]
-            ActionChains(browser).drag_and_drop_by_offset(plot, 100, 80).perform()
-            zoom = wait_for(
-                lambda: (now := browser.execute_script(y_axis)["range"]) != whole and now, seconds=10
-            )
-            browser.one("[name=words]").send_keys("trial")
-            for _ in range(2):
-                browser.one("[data-sort=trial]").click()
-            browser.execute_script("arguments[0].focus()", link := browser.one("#row-0 a"))
-            where_it_is = "return document.getElementById('leaderboard').getBoundingClientRect().top"
-            browser.execute_script("document.getElementById('leaderboard').scrollIntoView()")
-            place = browser.execute_script(where_it_is)
+            check_nothing_moved = use_the_page(browser)
 
             assert "Trial 1 stops" in finished(thawtune_process("stop", out, "--trial", 1))
             browser.shows("#running-1", "stopping", process)
             holds[0].unlink()
             browser.shows("#running-2", "1 of 3 epochs done", process)
             assert browser.texts("#leaderboard td:nth-child(3)") == ["running", "pruned", "completed"]
-            assert browser.switch_to.active_element == link
-            assert browser.execute_script(where_it_is) == pytest.approx(place, abs=1)
-            assert browser.one("[name=words]").get_property("value") == "trial"
-            axis = browser.execute_script(y_axis)
-            assert (axis["title"]["text"], axis["range"]) == ("val_loss", zoom)
+            check_nothing_moved()
 
             finished(thawtune_process("stop", out))
             browser.shows("#state", "stopping", process)

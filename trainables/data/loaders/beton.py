@@ -4,57 +4,23 @@ import io
 import os
 import queue
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from thawtune.spaces.errors import InputError, ThawtuneError, first_few
-from thawtune.spaces.sweep import Data
+from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.data.decode.image import resize_to_view
-from thawtune.trainables.data.decode.rgb import MAX_PIXELS
 from thawtune.trainables.data.loaders.split import Pixels, Reader, Split
-from thawtune.trainables.data.sources.datasets import class_name
-from thawtune.trainables.data.sources.file_hashes import hash_large_file
-from thawtune.trainables.data.sources.listing import Entry, Listing
+from thawtune.trainables.data.sources.beton_file import RAW_MODE, open_beton, read_column
+from thawtune.trainables.data.sources.listing import Entry
 
 ASPECT_FIELD = "true_aspect"  # in a pack: width over height, where the picture was squashed to a square
-_RAW = 1  # FFCV's code for pixels that are stored without compression
-_INSTALL = """FFCV is not installed, or does not import ({}). On Debian or Ubuntu:
-    sudo apt-get install build-essential pkg-config libopencv-dev libturbojpeg0-dev libgl1 libglib2.0-0
-    pip install '.[ffcv]'    # in thawtune's checkout: the extra thawtune[ffcv]"""
-
-
-def import_ffcv() -> ModuleType:
-    import torch
-
-    threads = torch.get_num_threads()
-    try:
-        import ffcv
-    except ImportError as error:
-        raise InputError(_INSTALL.format(error)) from None
-    torch.set_num_threads(threads)  # importing FFCV sets it to 1
-    return ffcv
-
-
-def _field(path: str, reader: Any, kind: str, given: str | None, role: str) -> str:
-    names = [name for name, handler in reader.handlers.items() if type(handler).__name__ == kind]
-    found = [name for name in names if name == (given or role)] or ([] if given else names)
-    if len(found) != 1:
-        raise InputError(
-            f"data.{role}_field: name one {kind} of {path}. It has: {first_few(names) or 'none'}."
-        )
-    return str(found[0])
-
-
-def _column(reader: Any, field: str) -> np.ndarray:
-    return np.asarray(reader.metadata[f"f{reader.field_names.index(field)}"])
 
 
 def _aspects(reader: Any, images: np.ndarray) -> np.ndarray:
     is_pack = ASPECT_FIELD in reader.field_names
-    return _column(reader, ASPECT_FIELD) if is_pack else images["width"] / images["height"]
+    return read_column(reader, ASPECT_FIELD) if is_pack else images["width"] / images["height"]
 
 
 def _unsquashed(image: Image.Image, aspect: float) -> Image.Image:
@@ -62,52 +28,12 @@ def _unsquashed(image: Image.Image, aspect: float) -> Image.Image:
     return image.resize((round(side * np.clip(aspect, 1, 8)), round(side * np.clip(1 / aspect, 1, 8))))
 
 
-def _open(path: str) -> Any:
-    import_ffcv()
-    from ffcv.reader import Reader as BetonFile
-    from ffcv.types import HeaderType
-
-    try:
-        header = np.fromfile(path, dtype=HeaderType, count=1)[0]
-        size = os.path.getsize(path)
-        if not 0 < header["num_samples"] < size or not 0 < header["alloc_table_ptr"] < size:
-            raise ValueError("it is cut short")
-        return BetonFile(path)
-    except (AssertionError, IndexError, KeyError, ValueError, OSError) as error:
-        raise InputError(f"{path}: not a whole .beton file ({error}). Write it again.") from None
-
-
-def list_beton(path: str, data: Data, classes: Any) -> Listing:
-    reader = _open(path)
-    field = _field(path, reader, "RGBImageField", data.image_field, "image")
-    images = _column(reader, field)
-    labels = _column(reader, _field(path, reader, "IntField", data.label_field, "label"))
-    groups = [""] * len(labels)
-    if data.group_field and data.finds_groups:
-        groups = list(map(str, _column(reader, _field(path, reader, "IntField", data.group_field, "group"))))
-    # FFCV's compiled code trusts these tables: a wrong entry would crash or hang a worker.
-    table = reader.alloc_table
-    sizes = dict(zip(table["ptr"].tolist(), table["size"].tolist(), strict=True))
-    for row, (mode, width, height, start) in enumerate(images.tolist()):
-        fits = start in sizes and start + sizes[start] <= reader.header["alloc_table_ptr"]
-        is_whole = fits and (mode != _RAW or sizes[start] == 3 * width * height)
-        if not is_whole or not 0 < width * height <= MAX_PIXELS:
-            raise InputError(f"{path}: not a whole .beton file (sample {row} is damaged). Write it again.")
-    hashed = hash_large_file(path)
-    names = [class_name(n, classes, path) for n in labels.tolist()]
-    entries = [
-        Entry(path, name, "train", groups[row], f"{row:09} {field}", row, 0, f"{hashed} {field} {row}")
-        for row, name in enumerate(names)
-    ]
-    return Listing("beton", entries, None if classes is None else list(classes))
-
-
 class BetonImages:
     """Gives the images of one .beton file as JPEG or PNG files."""
 
     def __init__(self, first: Entry) -> None:
-        file = _open(first.location)
-        self._images = _column(file, first.member.partition(" ")[2])
+        file = open_beton(first.location)
+        self._images = read_column(file, first.member.partition(" ")[2])
         self._sizes = dict(
             zip(file.alloc_table["ptr"].tolist(), file.alloc_table["size"].tolist(), strict=True)
         )
@@ -116,7 +42,7 @@ class BetonImages:
     def read(self, entry: Entry) -> bytes:
         mode, width, height, start = self._images[entry.offset].tolist()
         content = np.fromfile(entry.location, np.uint8, self._sizes[start], offset=start).tobytes()
-        if mode != _RAW:
+        if mode != RAW_MODE:
             return content
         png = io.BytesIO()
         image = Image.frombytes("RGB", (width, height), content)
@@ -152,8 +78,8 @@ class BetonReader(Reader):
 
         first = split.entry(0)
         field = first.member.partition(" ")[2]
-        file = _open(first.location)
-        images = _column(file, field)
+        file = open_beton(first.location)
+        images = read_column(file, field)
         self._rows = np.array([split.entry(i).offset for i in range(len(split))], dtype=np.uint64)
         self._aspects = _aspects(file, images)[self._rows].astype(np.float32)
         has_own_shape = np.allclose(self._aspects, (images["width"] / images["height"])[self._rows])

@@ -2,16 +2,13 @@
 
 import functools
 import re
-from typing import TYPE_CHECKING
 
 from thawtune.spaces.errors import InputError, first_few, suggest
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources.labels import SEVERAL_LABELS, whole
 from thawtune.trainables.data.sources.listing import SPLIT_NAMES
+from thawtune.trainables.data.sources.table import Table
 from thawtune.trainables.data.sources.vocabulary import ORIGINS, words
-
-if TYPE_CHECKING:
-    from thawtune.trainables.data.sources.table_files import Table
 
 # For each role, tiers of usual names. A later tier counts only if no column has a name from an earlier one.
 _USUAL_NAMES = {
@@ -51,7 +48,7 @@ def roles_named(header: list[str], data: Data) -> int:
     return sum(bool(named(header, role, data)) for role in _USUAL_NAMES)
 
 
-def find_columns(table: "Table", data: Data) -> dict[str, int]:
+def find_columns(table: Table, data: Data) -> dict[str, int]:
     """By role. The label's may be missing."""
     path = table.path
     header = table.header
@@ -75,21 +72,22 @@ def find_columns(table: "Table", data: Data) -> dict[str, int]:
     return places
 
 
-def _lacking(table: "Table", role: str) -> str:
+def _lacking(table: Table, role: str) -> str:
     return (
         f"{table.path}: no {role} column among {first_few(table.header, 12)}. "
         f"Start the file with a header such as `path,label`, or set data.{role}_field."
     )
 
 
-def spare_columns(table: "Table", places: dict[str, int]) -> list[int]:
+def spare_columns(table: Table, places: dict[str, int]) -> list[int]:
     return [place for place, name in enumerate(table.header) if name and place not in places.values()]
 
 
-def read_labels(
-    table: "Table", places: dict[str, int], data: Data, warnings: list[str], literal: bool
-) -> list[str]:
-    """From the label's column, from the only other one, which it enters in `places`, or from one-hot ones."""
+def read_labels(table: Table, places: dict[str, int], data: Data, warnings: list[str]) -> list[str]:
+    """Return each row's label: from the label column, the only spare column, or one-hot columns.
+
+    A spare column that is taken for the label is added to `places`.
+    """
     spare = spare_columns(table, places)
     header = table.header
     ticked = [p for p in spare if all(_tick(cells[p]) is not None for _, cells in table.rows)]
@@ -101,7 +99,7 @@ def read_labels(
                 f"one-hot columns for {len(together)} classes. For all of them, leave out data.label_field."
             )
         return table.column(places["label"])
-    if len(spare) == 1 and (literal or not _NO_LABELS & set(words(header[spare[0]]))):
+    if len(spare) == 1 and not _NO_LABELS & set(words(header[spare[0]])):
         places["label"] = spare[0]
         warnings.append(f"The column '{header[spare[0]]}' of {table.path} is taken for the label.")
         return table.column(spare[0])
@@ -112,16 +110,13 @@ def read_labels(
         raise NoLabelsError(_lacking(table, "label"))
     labels = []
     for line, cells in table.rows:
-        if len(names := [header[place] for place in _ticks(cells, ticked)]) != 1:
+        names = [header[place] for place in _ticks(cells, ticked)]
+        if len(names) != 1:
             _check_ticks(table, [] if names else spare)
+            found = f"{first_few(names)}. {SEVERAL_LABELS}" if names else "no class."
             raise InputError(
-                f"{table.path}, line {line}: "
-                + (
-                    f"it has a 1 for {first_few(names)}. {SEVERAL_LABELS}"
-                    if names
-                    else "it has a 1 for no class."
-                )
-                + " Name the one-hot columns in data.classes, or one column in data.label_field."
+                f"{table.path}, line {line}: it has a 1 for {found} "
+                "Name the one-hot columns in data.classes, or one column in data.label_field."
             )
         labels += names
     return labels
@@ -132,7 +127,7 @@ def _tick(cell: str) -> bool | None:
     return _TICKS.get(whole(cell).lower())
 
 
-def _check_ticks(table: "Table", spare: list[int]) -> None:
+def _check_ticks(table: Table, spare: list[int]) -> None:
     """Names the stray cell of a column that is one-hot otherwise."""
     for place in spare:
         strays = [(line, cells[place]) for line, cells in table.rows if _tick(cells[place]) is None]
@@ -154,7 +149,7 @@ def split_names(column: str) -> dict[str, str]:
     return SPLIT_NAMES | {cell: ticked if tick else other for cell, tick in _TICKS.items() if ticked}
 
 
-def unused_splits(table: "Table", places: dict[str, int], labels: set[str]) -> list[str]:
+def unused_splits(table: Table, places: dict[str, int], labels: set[str]) -> list[str]:
     """Warnings. A one-hot column may be called train."""
     warnings = []
     for place in spare_columns(table, places):

@@ -63,18 +63,7 @@ def _has_classes(folder: str) -> bool:
     return any(has_images(child.path) for child in subfolders(folder))
 
 
-def list_literally(root: str, field: str) -> Listing:
-    """For older run folders, in which the outermost folders are the classes or train/, val/ and test/."""
-    listing = Listing("decoded")
-    splits = _split_folders(root)
-    for split, folder in splits.items():
-        list_classes(folder, split, root, listing)
-    if not listing.entries:
-        raise InputError(f"{field}: {root} has no class folders with images. Put each class in its own.")
-    return listing
-
-
-def _split_folders(root: str) -> dict[str, str]:
+def exact_split_folders(root: str) -> dict[str, str]:
     folders = subfolders(root)
     named = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
     others = [folder.name for folder in folders if folder not in named and has_images(folder.path)]

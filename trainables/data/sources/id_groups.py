@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from thawtune.trainables.data.sources.columns import bare, spare_columns
 from thawtune.trainables.data.sources.listing import Entry, Listing
-from thawtune.trainables.data.sources.table_files import Table
+from thawtune.trainables.data.sources.table import Table
 from thawtune.trainables.data.sources.vocabulary import ORIGINS, words
 
 _ID_WORDS = {"id", "uid", "uuid", "guid"}

@@ -29,10 +29,9 @@ def _by_name(paths: Iterable[str]) -> dict[str, list[str]]:
 
 
 class ImageFinder:
-    def __init__(self, table: str, images: str | None, cells: Sequence[str], literal: bool) -> None:
-        """`images` is `data.images`. A `literal` finder looks in no subfolder that a cell does not name."""
+    def __init__(self, table: str, images: str | None, cells: Sequence[str]) -> None:
+        """`images` is `data.images`, and `cells` is the table's column of images."""
         self._table = table
-        self._literal = literal
         self._folders = dict[str, dict[str, list[str]]]()
         place = Path(table)
         samples = cells[:: max(1, len(cells) // _SAMPLES)]
@@ -77,12 +76,16 @@ class ImageFinder:
         name = cell.replace("\\", "/").rpartition("/")[2]
         return self._below.get(_loose(name)) or self._below.get(_loose(unquote(name)), [])
 
+    def direct_path(self, cell: str) -> str:
+        """Return the cell's path, without looking in any subfolder that the cell does not name."""
+        return self._direct(self._root, cell)
+
     def find(self, cell: str, hints: Sequence[str]) -> str:
-        """`hints` may be the names of its folders, such as its label."""
-        direct = self._direct(self._root, cell)
+        """Return the path of a cell's image. `hints` may be names of its folders, such as its label."""
+        direct = self.direct_path(cell)
         *folders, _ = _loose(cell).replace("\\", "/").split("/")
         # Where the other rows' paths hold, a missing file is not the one of that name in another folder.
-        if self._literal or os.path.isfile(direct) or (folders and self._paths_hold):
+        if os.path.isfile(direct) or (folders and self._paths_hold):
             return direct
         wanted = {*folders, *map(_loose, hints)}
 

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.trainables.data.sources.listing import Listing
 
@@ -18,15 +17,19 @@ _MISSING = ("na", "null", "n/a", "nan", "#n/a")  # the first two are also names
 _FEW_NUMBERS = 20
 
 
-def whole(cell: str, literal: bool = False) -> str:
-    """A spreadsheet, pandas or NumPy may have turned the number 3 into 3.0 or 3.00e+00."""
-    if not literal and _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
-        return str(int(float(cell)))
+def without_zero_decimals(cell: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
 
 
+def whole(cell: str) -> str:
+    """Return a whole number in its plain form. A spreadsheet may have turned 3 into 3.0 or 3.00e+00."""
+    if _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return without_zero_decimals(cell)
+
+
 def check_labels(where: str, labels: Iterable[str], classes: Sequence[str] | None) -> list[str]:
-    """Returns warnings. What `classes` lists is a class, whatever it looks like."""
+    """Refuse labels that are missing or combined, and return warnings. Names in `classes` always pass."""
     counts = Counter(labels)
     declared = set(classes or ())
     names = sorted(name for name in counts if name not in declared)
@@ -77,23 +80,26 @@ def _combined(names: list[str]) -> str | None:
 
 
 def name_labels(listing: Listing, classes: Sequence[str] | None) -> None:
-    """Labels that are numbers index `classes`, unless they are all among those names."""
+    """Replace labels that are numbers by the `classes` that they index, unless they are among those names."""
     found = {entry.label for entry in listing.entries}
     numbers = {label: int(label) for label in found if _WHOLE.fullmatch(label)}
     names: dict[str, str] = {}
-    if classes and listing.rules == DataVersion.V1:
-        names = {str(index): name for index, name in enumerate(classes) if str(index) not in classes}
-    elif classes and not found <= set(classes):
+    if classes and not found <= set(classes):
         names = {label: classes[index] for label, index in numbers.items() if 0 <= index < len(classes)}
         if names.keys() != found and found & set(classes) & numbers.keys():
             raise InputError(
                 f"data.classes: the labels {first_few(sorted(found))} are neither all among its names nor "
                 f"all indexes from 0 to {len(classes) - 1}."
             )
-    elif not classes and listing.rules > DataVersion.V1 and len(set(numbers.values())) < len(numbers):
+    elif not classes and len(set(numbers.values())) < len(numbers):
         names = {label: str(number) for label, number in numbers.items()}
         listing.classes = None
         listing.warnings.append("Labels that differ in their leading zeros alone are taken for one class.")
-    listing.classes = list(classes) if classes else listing.classes
+    rename_labels(listing, names, classes)
+
+
+def rename_labels(listing: Listing, names: dict[str, str], classes: Sequence[str] | None) -> None:
+    if classes:
+        listing.classes = list(classes)
     if names:
         listing.entries = [e._replace(label=names.get(e.label, e.label)) for e in listing.entries]

@@ -19,7 +19,8 @@ _STRAY_LABELS = 0.05  # the share of a table's rows that may differ from their f
 
 def list_layout(root: str, field: str, data: Data) -> Listing:
     if not folders.has_images(root):
-        if files := [path for path in folders.walk(root) if path.lower().endswith(".parquet")]:
+        files = [path for path in folders.walk(root) if path.lower().endswith(".parquet")]
+        if files:
             return list_tables(files, data)
         raise InputError(f"{field}: {root} has no class folders with images. Put each class in its own.")
     passed = _unwrapped(root, any_name=field == "data.path")
@@ -29,7 +30,8 @@ def list_layout(root: str, field: str, data: Data) -> Listing:
     for split, given in splits.items():
         folder = _unwrapped(given, any_name=False)[-1]
         if _has_classes(folder):
-            folders.list_classes(folder, split, root, part := Listing("decoded"))
+            part = Listing("decoded")
+            folders.list_classes(folder, split, root, part)
             in_folders += [(folder, entry) for entry in part.entries]
             listing.warnings += part.warnings
             passed += [given, folder]
@@ -42,14 +44,24 @@ def list_layout(root: str, field: str, data: Data) -> Listing:
         else:
             listing.warnings.append(f"Not used, as it has neither class folders nor a table: {given}.")
     if in_folders:
-        if (data.group_field or "none").lower() != "none":
-            raise InputError("data.group_field: class folders have no columns. List the images in a CSV.")
-        for table in _tables(passed)[:_MAX_TABLES] if data.class_level is None else ():
-            _compare(table, [entry for _, entry in in_folders], field, data, listing)
+        _check_against_tables(in_folders, passed, field, data, listing)
         listing.entries += settle_nesting(in_folders, field, data.class_level, listing.warnings)
-        if data.group_field is None and not any(e.group for e in listing.entries):
+        if data.group_field is None and not any(entry.group for entry in listing.entries):
             group_by_names(listing, root)
     return listing
+
+
+def _check_against_tables(
+    in_folders: list[tuple[str, Entry]], passed: list[str], field: str, data: Data, listing: Listing
+) -> None:
+    """Compare the labels of class folders with those of the tables that lie beside them."""
+    if (data.group_field or "none").lower() != "none":
+        raise InputError("data.group_field: class folders have no columns. List the images in a CSV.")
+    if data.class_level is not None:
+        return
+    entries = [entry for _, entry in in_folders]
+    for table in _tables(passed)[:_MAX_TABLES]:
+        _compare(table, entries, field, data, listing)
 
 
 def _holders(folder: str) -> list[os.DirEntry[str]]:

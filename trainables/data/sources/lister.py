@@ -1,17 +1,19 @@
-"""Tells what kind of source a sweep's `data` is, and lists it."""
+"""Finds out what kind of source a sweep's `data` is, and lists it."""
 
 import glob
 import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Data
-from thawtune.trainables.data.loaders.beton import list_beton
+from thawtune.trainables.data.sources import version_1
 from thawtune.trainables.data.sources.archives import list_through_archives
+from thawtune.trainables.data.sources.beton_file import list_beton
 from thawtune.trainables.data.sources.datasets import STORED_INDEX, list_datasets, stored_listing
 from thawtune.trainables.data.sources.exclusions import exclude
 from thawtune.trainables.data.sources.file_hashes import hash_files
-from thawtune.trainables.data.sources.folders import list_literally
 from thawtune.trainables.data.sources.labels import check_labels, name_labels
 from thawtune.trainables.data.sources.layouts import list_layout
 from thawtune.trainables.data.sources.listing import Listing
@@ -24,8 +26,28 @@ from thawtune.trainables.io.storage import Folder, is_remote
 MANIFEST = "thawtune-pack.json"
 
 
+class _Listers(NamedTuple):
+    """The steps of a listing that differ between versions of the rules."""
+
+    folder: Callable[[str, str, Data], Listing]
+    table: Callable[[str, Data], Listing]
+    finish_shards: Callable[[Listing, str], None]
+    name_labels: Callable[[Listing, Sequence[str] | None], None]
+
+
+def _listers(rules: DataVersion) -> _Listers:
+    if rules == DataVersion.V1:
+        return _Listers(
+            version_1.list_folders,
+            version_1.list_rows,
+            version_1.drop_reserved_members,
+            version_1.name_indexes,
+        )
+    return _Listers(list_layout, list_table, _check_shard_labels, name_labels)
+
+
 def list_data(data: Data, rules: DataVersion = DATA_VERSION) -> Listing:
-    """A run folder passes the `rules` that it began with, and finds its data as it was read then."""
+    """List the images of a sweep. A run folder passes the `rules` that it began with."""
     listing = _list_all(data, rules)
     if rules >= DataVersion.V3:
         _check_fields_were_used(listing, data)
@@ -34,7 +56,7 @@ def list_data(data: Data, rules: DataVersion = DATA_VERSION) -> Listing:
 
 
 def _check_fields_were_used(listing: Listing, data: Data) -> None:
-    """A source without such a column would otherwise be split as if the setting were not there."""
+    """Refuse a column's name if the source has no such column. It would be silently ignored."""
     if data.split_field and data.split_field.lower() != "none" and not listing.has_split_column:
         raise InputError(
             f"data.split_field: only a table has a column '{data.split_field}', and the labels were not read "
@@ -68,7 +90,7 @@ def _list_all(data: Data, rules: DataVersion) -> Listing:
         listing.has_checked_splits = False
     listing.rules = rules
     if listing.reader == "decoded" and not data.path.endswith(f"/{STORED_INDEX}"):
-        name_labels(listing, data.classes)
+        _listers(rules).name_labels(listing, data.classes)
     return listing
 
 
@@ -79,7 +101,8 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None, rules: D
     is_folder = os.path.isdir(path) or (is_remote(path) and not suffix)
     is_tar = ".tar" in path.lower()[-8:] or suffix == ".tgz"
     is_shards = not is_folder and (is_tar or path.endswith(("*", "}")))
-    if is_folder and (manifest := _manifest(path)):
+    manifest = _manifest(path) if is_folder else None
+    if manifest:
         return _list_pack(path, manifest, data)
     if is_remote(path) and not is_shards:
         raise InputError(f"{field}: only WebDataset shards are read from S3. See `thawtune pack`.")
@@ -87,7 +110,9 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None, rules: D
         beside = _manifest(os.path.dirname(path)) or {}
         names = data.classes or classes or beside.get("classes")
         if is_shards:
-            return _checked_shards(list_shards(shard_paths(path, field), data, names), path, rules)
+            listing = list_shards(shard_paths(path, field), data, names)
+            _listers(rules).finish_shards(listing, path)
+            return listing
         if os.path.isfile(path):
             return list_beton(path, data, names)
 
@@ -99,17 +124,13 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None, rules: D
     return listing
 
 
-def _checked_shards(listing: Listing, path: str, rules: DataVersion) -> Listing:
-    if rules == DataVersion.V1:
-        listing.entries = [e for e in listing.entries if not os.path.basename(e.member).startswith("__")]
-    else:
-        listing.warnings += check_labels(path, (entry.label for entry in listing.entries), listing.classes)
-    return listing
+def _check_shard_labels(listing: Listing, path: str) -> None:
+    listing.warnings += check_labels(path, (entry.label for entry in listing.entries), listing.classes)
 
 
 def _list_files(path: str, field: str, data: Data, rules: DataVersion) -> Listing:
     if os.path.isdir(path):
-        return list_literally(path, field) if rules == DataVersion.V1 else list_layout(path, field, data)
+        return _listers(rules).folder(path, field, data)
     if not os.path.isfile(path):
         if path.lower().endswith(".parquet") and (paths := sorted(glob.glob(path))):
             return list_tables(paths, data)
@@ -117,7 +138,7 @@ def _list_files(path: str, field: str, data: Data, rules: DataVersion) -> Listin
     if not path.lower().endswith(TABLE_SUFFIXES):
         kinds = ", ".join((*TABLE_SUFFIXES, ".zip", ".tar"))
         raise InputError(f"{field}: {path} must be a folder, or a {kinds} or .beton file.")
-    return list_table(path, data, literal=rules == DataVersion.V1)
+    return _listers(rules).table(path, data)
 
 
 def _manifest(path: str) -> dict | None:
@@ -130,7 +151,7 @@ def _manifest(path: str) -> dict | None:
 
 
 def check_pack_serves(listing: Listing, image_size: int, fit: str) -> None:
-    """A .beton pack holds pixels, which cannot be made larger or be cut in another way."""
+    """Refuse a size or resize mode that the stored pixels of a .beton pack cannot give."""
     if listing.packed_as is None:
         return
     packed_size, packed_fit = listing.packed_as

@@ -4,7 +4,6 @@ import csv
 import itertools
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from thawtune.spaces.errors import InputError
@@ -12,22 +11,11 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources import columns
 from thawtune.trainables.data.sources.containers import embedded_sizes, is_embedded
 from thawtune.trainables.data.sources.listing import MAX_IMAGES
+from thawtune.trainables.data.sources.table import Table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 MAX_KEYS = 1000  # in a JSON Lines file
 _HEADER_WITHIN = 30  # rows; a spreadsheet may have a title above its header
-
-
-@dataclass
-class Table:
-    path: str
-    header: list[str]
-    rows: list[tuple[int, list[str]]]  # with their line numbers, and as long as the header
-    classes: dict[str, list[str]] = field(default_factory=dict)  # by column, where the file names them
-    embedded: dict[str, list[int]] = field(default_factory=dict)  # by column: the size of each image in it
-
-    def column(self, place: int) -> list[str]:
-        return [cells[place] for _, cells in self.rows]
 
 
 def read_table(path: str, data: Data, most: int = MAX_IMAGES + 1) -> Table:

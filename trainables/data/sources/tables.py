@@ -12,12 +12,13 @@ from thawtune.trainables.data.sources.id_groups import id_columns, likely_group
 from thawtune.trainables.data.sources.image_paths import ImageFinder
 from thawtune.trainables.data.sources.labels import SEVERAL_LABELS, check_labels, whole
 from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Entry, Listing, normalize_unicode
-from thawtune.trainables.data.sources.table_files import Table, read_table
+from thawtune.trainables.data.sources.table import Table
+from thawtune.trainables.data.sources.table_files import read_table
 from thawtune.trainables.data.sources.vocabulary import words
 
 
 def list_tables(paths: list[str], data: Data) -> Listing:
-    """Several files of one data set. Each one's name, or else its folder's, may tell its split."""
+    """List several files of one data set. Each file's name, or else its folder's, may give its split."""
     listing = Listing("decoded")
     splits = {}
     for path in paths:
@@ -36,61 +37,84 @@ def list_tables(paths: list[str], data: Data) -> Listing:
     return listing
 
 
-def list_table(path: str, data: Data, literal: bool = False) -> Listing:
+def list_table(path: str, data: Data) -> Listing:
     table = read_table(path, data)
     listing = Listing("decoded")
     places = columns.find_columns(table, data)
-    labels = [
-        normalize_unicode(whole(label, literal))
-        for label in columns.read_labels(table, places, data, listing.warnings, literal)
-    ]
+    cells = columns.read_labels(table, places, data, listing.warnings)
+    labels = [normalize_unicode(whole(cell)) for cell in cells]
     if not any(labels):
         raise columns.NoLabelsError(f"{path}: no row has a label.")
-    if "label" in places and (names := table.classes.get(table.header[places["label"]])):
-        listing.classes = [normalize_unicode(whole(name)) for name in names]
-    if not literal and "group" not in places and data.group_field is None:
-        group = likely_group(table, places, len(set(labels)))
-        if group is not None:
-            places["group"] = group
-            listing.has_guessed_groups = True
-            listing.warnings.append(
-                f"Images with the same '{table.header[group]}' count as a group. `data.group_field: none` "
-                "ignores it."
-            )
+    listing.classes = declared_classes(table, places)
+    if "group" not in places and data.group_field is None:
+        _guess_group_column(table, places, len(set(labels)), listing)
     listing.has_split_column = "split" in places
     if "split" not in places and data.split_field is None:
         listing.warnings += columns.unused_splits(table, places, set(labels))
-    seen: dict[str, tuple[int, Entry]] = {}
-    entries = _entries(table, places, labels, data, literal)
-    for (line, cells), entry in zip(table.rows, entries, strict=True):
-        first_line, first = seen.setdefault(entry.name, (line, entry))
-        if first != entry:
-            why = f" {SEVERAL_LABELS}" * (first.label != entry.label)
-            raise InputError(
-                f"{path}: lines {first_line} and {line} disagree about {cells[places['image']]}.{why}"
-            )
-    if len(seen) < len(entries):
-        listing.warnings.append(f"{path}: {len(entries) - len(seen)} repeated rows are counted once.")
-    listing.entries = [entry for _, entry in seen.values()]
+
+    entries = row_entries(table, places, labels, data, ImageFinder)
+    listing.entries = distinct_entries(table, places, entries)
+    repeats = len(entries) - len(listing.entries)
+    if repeats:
+        listing.warnings.append(f"{path}: {repeats} repeated rows are counted once.")
     if data.group_field is None:
-        for place in id_columns(table, places):
-            values = (normalize_unicode(whole(cell)).casefold() for cell in table.column(place))
-            named = zip(entries, values, strict=True)
-            listing.ids[table.header[place]] = {entry.name: value for entry, value in named if value}
+        listing.ids = _ids_by_column(table, places, entries)
     _check_spellings(path, set(labels))
-    listing.warnings += [] if literal else check_labels(path, labels, data.classes or listing.classes)
+    listing.warnings += check_labels(path, labels, data.classes or listing.classes)
     return listing
 
 
-def _entries(
-    table: Table, places: dict[str, int], labels: list[str], data: Data, literal: bool
+def declared_classes(table: Table, places: dict[str, int]) -> list[str] | None:
+    """Return the class names that the file itself gives for its label column, as Parquet may."""
+    if "label" not in places:
+        return None
+    names = table.classes.get(table.header[places["label"]], ())
+    return [normalize_unicode(whole(name)) for name in names] or None
+
+
+def _guess_group_column(table: Table, places: dict[str, int], classes: int, listing: Listing) -> None:
+    group = likely_group(table, places, classes)
+    if group is None:
+        return
+    places["group"] = group
+    listing.has_guessed_groups = True
+    listing.warnings.append(
+        f"Images with the same '{table.header[group]}' count as a group. `data.group_field: none` ignores it."
+    )
+
+
+def distinct_entries(table: Table, places: dict[str, int], entries: list[Entry]) -> list[Entry]:
+    """Drop repeated rows, and refuse rows that disagree about one image."""
+    seen: dict[str, tuple[int, Entry]] = {}
+    for (line, cells), entry in zip(table.rows, entries, strict=True):
+        first_line, first = seen.setdefault(entry.name, (line, entry))
+        if first != entry:
+            message = f"{table.path}: lines {first_line} and {line} disagree about {cells[places['image']]}."
+            if first.label != entry.label:
+                message += f" {SEVERAL_LABELS}"
+            raise InputError(message)
+    return [entry for _, entry in seen.values()]
+
+
+def _ids_by_column(table: Table, places: dict[str, int], entries: list[Entry]) -> dict[str, dict[str, str]]:
+    ids = {}
+    for place in id_columns(table, places):
+        values = (normalize_unicode(whole(cell)).casefold() for cell in table.column(place))
+        named = zip(entries, values, strict=True)
+        ids[table.header[place]] = {entry.name: value for entry, value in named if value}
+    return ids
+
+
+def row_entries(
+    table: Table, places: dict[str, int], labels: list[str], data: Data, finder_class: type[ImageFinder]
 ) -> list[Entry]:
+    """Return one entry for each row."""
     column = table.header[places["image"]]
     entries = []
     sizes = table.embedded.get(column)
     splits = columns.split_names(table.header[places["split"]] if "split" in places else "")
     starts = [0, *itertools.accumulate(sizes or ())]
-    finder = None if sizes else ImageFinder(table.path, data.images, table.column(places["image"]), literal)
+    finder = None if sizes else finder_class(table.path, data.images, table.column(places["image"]))
     for row, ((line, cells), label) in enumerate(zip(table.rows, labels, strict=True)):
         where = f"{table.path}, line {line}"
         given = {role: cells[place] for role, place in places.items()}

@@ -27,28 +27,11 @@ class Partition(NamedTuple):
 def make_splits(
     entries: list[Entry], listing: Listing, data: Data, seed: int, decoding: DecodeSpec
 ) -> Partition:
-    """Each part keeps the order of `entries`."""
+    """Divide the entries into the three splits. Each keeps the order of `entries`."""
     unscored: list[Entry] = []
     notes: list[str] = []
     if listing.rules >= DataVersion.V3 and not listing.has_checked_splits:
-        if not listing.has_guessed_groups and not data.keep_split:
-            _check_named_groups(entries)
-        entries, grouped, notes = with_groups(entries, listing, data, decoding)
-        leaks = find_leaks(entries)
-        leaking = len(leaks.unused) + len(leaks.unscored)
-        holds_out = all(entry.split != "val" for entry in entries)
-        if holds_out or (leaking and not data.keep_split):  # else the groups change nothing
-            notes = grouped + notes
-        if leaking and data.keep_split:
-            notes.append(
-                f"The split is kept as given, though {leaking:,} images have a relative in another split. "
-                "That flatters the scores."
-            )
-        elif leaking:
-            notes += leaks.describe()
-            dropped = {*leaks.unused, *leaks.unscored}
-            entries = [entry for entry in entries if entry not in dropped]
-            unscored = leaks.unscored
+        entries, unscored, notes = _without_leaks(entries, listing, data, decoding)
     train, val, test = ([e for e in entries if e.split == split] for split in ("train", "val", "test"))
     most = data.val_limit or math.inf
     if not val:
@@ -63,6 +46,33 @@ def make_splits(
     if data.train_fraction < 1:
         train = stratified_part(train, data.train_fraction, seed)
     return Partition(train, val, test, unscored, notes)
+
+
+def _without_leaks(
+    entries: list[Entry], listing: Listing, data: Data, decoding: DecodeSpec
+) -> tuple[list[Entry], list[Entry], list[str]]:
+    """Group related images, and drop those that have a relative in another split.
+
+    Return the entries that remain, the ones dropped from scoring, and notes for the user.
+    """
+    if not listing.has_guessed_groups and not data.keep_split:
+        _check_named_groups(entries)
+    entries, group_notes, notes = with_groups(entries, listing, data, decoding)
+    leaks = find_leaks(entries)
+    leaking = len(leaks.unused) + len(leaks.unscored)
+    holds_out = all(entry.split != "val" for entry in entries)
+    if holds_out or (leaking and not data.keep_split):  # else the groups change nothing
+        notes = group_notes + notes
+    if not leaking:
+        return entries, [], notes
+    if data.keep_split:
+        notes.append(
+            f"The split is kept as given, though {leaking:,} images have a relative in another split. "
+            "That flatters the scores."
+        )
+        return entries, [], notes
+    dropped = {*leaks.unused, *leaks.unscored}
+    return [entry for entry in entries if entry not in dropped], leaks.unscored, notes + leaks.describe()
 
 
 def _on_few_groups(val: list[Entry]) -> list[str]:

@@ -74,6 +74,22 @@ class _Cluster:
     groups: list[list[int]]  # the largest ones within it
 
 
+def _is_group(cluster: _Cluster, nearest_outside: float, totals: Counter[str], are_all_alike: bool) -> bool:
+    """Return whether a cluster is tight, stands apart from other images, and is no whole class."""
+    size = len(cluster.members)
+    is_tight = size > 1 and cluster.widest_link <= _FARTHEST
+    if not is_tight or nearest_outside < _GAP * max(cluster.widest_link, _NOISE):
+        return False
+    may_be_chance = size > _FEW or (are_all_alike and cluster.widest_link > _RESAVED)
+    if may_be_chance and nearest_outside < _APART:
+        return False
+    if size > _FEW and max(cluster.labels.values()) < _PURITY * size:
+        return False
+    return all(
+        count == 1 or count <= _MOST_OF_A_CLASS * totals[name] for name, count in cluster.labels.items()
+    )
+
+
 def groups_by_likeness(pairs: np.ndarray, distances: np.ndarray, labels: Sequence[str]) -> list[list[int]]:
     """Single-linkage clustering. Of nested clusters that qualify, the largest is the group."""
     totals = Counter(labels)
@@ -87,18 +103,7 @@ def groups_by_likeness(pairs: np.ndarray, distances: np.ndarray, labels: Sequenc
         return clusters[image]
 
     def close(cluster: _Cluster, nearest_outside: float) -> None:
-        size = len(cluster.members)
-        is_tight = size > 1 and cluster.widest_link <= _FARTHEST
-        if not is_tight or nearest_outside < _GAP * max(cluster.widest_link, _NOISE):
-            return
-        may_be_chance = size > _FEW or (are_all_alike and cluster.widest_link > _RESAVED)
-        if may_be_chance and nearest_outside < _APART:
-            return
-        if size > _FEW and max(cluster.labels.values()) < _PURITY * size:
-            return
-        if all(
-            count == 1 or count <= _MOST_OF_A_CLASS * totals[name] for name, count in cluster.labels.items()
-        ):
+        if _is_group(cluster, nearest_outside, totals, are_all_alike):
             cluster.groups = [list(cluster.members)]
 
     order = np.argsort(distances, kind="stable")

@@ -41,7 +41,7 @@ def test_flip_mirrors_about_half(images):
     assert sum(torch.allclose(image, plain[sample]) for sample, image in drawn.items()) == 33 - mirrored
 
 
-@pytest.mark.parametrize("crop_with", [augmentation.cropped, augmentation.sampled])
+@pytest.mark.parametrize("crop_with", [augmentation.crop, augmentation.crop_with_grid])
 def test_a_crop_is_the_box_resized(images, crop_with):
     picture = torch.from_numpy(pixels(catalog_of(images), "val")[:1]).to(torch.uint8)
     crop = crop_with(picture, np.array([[0.25, 0.5, 0.5, 0.5]]), np.array([True]), 16)
