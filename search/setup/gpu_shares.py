@@ -1,4 +1,4 @@
-"""How many trials share a GPU where the sweep does not say. One small trial leaves a card mostly idle."""
+"""How many trials share a GPU where the sweep does not say. One small trial leaves a GPU mostly idle."""
 
 from thawtune.spaces.factories import is_factory
 from thawtune.spaces.sweep import Sweep
@@ -15,7 +15,7 @@ _SLACK = 1.25  # for the allocator's gaps
 
 
 def trial_bytes(sweep: Sweep, info: ModelInfo) -> float:
-    """Of the card's memory, with all layers training on the largest microbatch."""
+    """Estimate the GPU memory that a trial needs when all layers train on the largest microbatch."""
     value = 4 if sweep.precision in ("fp32", "tf32") else 2
     batch = max(sweep.full_space.extremes("batch_size"))
     return _CONTEXT_BYTES + _SLACK * (_BYTES_PER_PARAMETER * info.parameters + value * batch * info.outputs)
@@ -24,7 +24,7 @@ def trial_bytes(sweep: Sweep, info: ModelInfo) -> float:
 def allocation_for(
     sweep: Sweep, models: Models, trials: float, nodes: list[Node], free_bytes: int
 ) -> Allocation:
-    """`free_bytes` is what the fullest card has left."""
+    """Return how many trials share a GPU. `free_bytes` is the free memory of the fullest GPU."""
     asked = sweep.resources
     whole = Allocation.of(sweep.resources, nodes)
     hosts = [node for node in nodes if whole.gpus and whole.workers_on(node)]
@@ -32,7 +32,7 @@ def allocation_for(
     is_known = all(info.outputs and not is_factory(info.name) for info in models.values())
     if asked.gpus is not None or asked.workers > 1 or not hosts or not is_known:
         return whole
-    # Ray fills one card before the next, so too few trials would leave some idle.
+    # Ray fills one GPU before the next, so too few trials would leave some idle.
     at_once = min(trials / _ROUNDS, sweep.search.max_concurrent or trials)
     per_gpu = min(
         _MOST,
