@@ -3,6 +3,7 @@
 import os
 import re
 import reprlib
+import unicodedata
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
@@ -13,6 +14,11 @@ from thawtune.spaces.errors import InputError, suggest
 
 def normalize_word(value: Any) -> Any:
     return value.strip().lower().replace("-", "_").replace(" ", "_") if isinstance(value, str) else value
+
+
+def normalize_unicode(text: str) -> str:
+    """Join each accent to its letter. A Mac stores the two apart in file names."""
+    return unicodedata.normalize("NFC", text)
 
 
 def as_list(given: Any, list_types: Any = list | tuple) -> list[Any]:

@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from thawtune.search.analysis.verdict import read_scores, sampling_error
 from thawtune.search.store.records import Trial
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.problems.class_scores import METRICS, Scores
+from thawtune.trainables.problems.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -34,27 +32,18 @@ class Baseline:
         return scores
 
 
-def baseline_of(trial: Trial, classes: list[str], folder: Folder) -> Baseline | None:
-    """None if the trial's scores are gone. A metric of the user's own is replaced by accuracy."""
-    if (scores := read_scores(folder, trial, "val")) is None:
+def baseline_of(trial: Trial, problem: Problem, folder: Folder) -> Baseline | None:
+    """Return None if the trial's scores are gone. A user's own metric is replaced by the default one."""
+    scores = read_scores(folder, trial, "val")
+    if scores is None:
         return None
     metric = trial.goal.metric.removeprefix("val_")
-    metric = metric if metric in METRICS else "accuracy"
-    counts = np.bincount(scores.labels, minlength=len(classes))
-    constant = _constant_scores(scores, counts)
+    if metric not in scores.higher_is_better:
+        metric = scores.default_metric
+    answer, constant = problem.constant_model(scores)
     value = constant.metric(metric)
-    lead = (scores.metric(metric) - value) * (1 if METRICS[metric] else -1)
+    lead = scores.metric(metric) - value
+    if not scores.higher_is_better[metric]:
+        lead = -lead
     margin = sampling_error(metric, scores, constant) or 0.0
-    return Baseline(f"val_{metric}", classes[int(counts.argmax())], value, lead, margin)
-
-
-def _constant_scores(like: Scores, counts: np.ndarray) -> Scores:
-    """Of a model that gives each class its share of the images as its probability."""
-    commonest = np.argsort(-counts, kind="stable")
-    return Scores(
-        ids=like.ids,
-        labels=like.labels,
-        predicted=np.full_like(like.labels, commonest[0]),
-        in_top5=np.isin(like.labels, commonest[:5]),
-        loss=-np.log(counts[like.labels] / counts.sum()),
-    )
+    return Baseline(f"val_{metric}", answer, value, lead, margin)

@@ -10,7 +10,7 @@ from thawtune.search.analysis.results import Results
 from thawtune.search.analysis.verdict import read_scores, sampling_error
 from thawtune.search.analysis.wrong_images import validation_list
 from thawtune.spaces.errors import InputError, ThawtuneError
-from thawtune.trainables.problems.class_scores import METRICS, Scores
+from thawtune.trainables.problems.scores import Scores
 
 
 class _Scored(NamedTuple):
@@ -69,7 +69,10 @@ def compare_runs(runs: Sequence[Results]) -> dict[str, Any]:
         raise InputError("compare: give two run folders or more.")
     metrics = {run.metric.removeprefix("val_") for run in runs}
     notes = list[str]()
-    metric = min(metrics) if len(metrics) == 1 and metrics <= METRICS.keys() else "accuracy"
+    scores_type = runs[0].record.problem.scores_type
+    metric = scores_type.default_metric
+    if len(metrics) == 1 and metrics <= scores_type.higher_is_better.keys():
+        metric = min(metrics)
     if metrics != {metric}:
         notes.append(
             f"The winners were chosen by {' or '.join(sorted(metrics))}, and are compared by {metric}."

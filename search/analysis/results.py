@@ -144,7 +144,7 @@ class Results:
         """What always giving one answer scores, beside the winner or a trial. None if its scores are gone."""
         from thawtune.search.analysis.baseline import baseline_of
 
-        return baseline_of(self.scored_trial(trial), self.classes, self.folder.files)
+        return baseline_of(self.scored_trial(trial), self.record.problem, self.folder.files)
 
     @property
     def seconds(self) -> float:
@@ -293,7 +293,7 @@ def model_card(
     network: dict[str, Any] = {
         "model": info.name,
         "classifier": info.layers.classifier,
-        "classes": record.classes,
+        "problem": record.problem,
     }
     view = info.view(record.backbone(config).resize_mode)
     inputs = {"image_size": view.side, "fit": view.fit, "resize": view.resize}

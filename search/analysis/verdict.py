@@ -13,7 +13,8 @@ from thawtune.spaces.errors import DamagedFileError
 from thawtune.trainables.data.splits.partition import ENOUGH_GROUPS
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.problems.class_scores import METRICS, Scores
+from thawtune.trainables.problems.registry import read_scores_file
+from thawtune.trainables.problems.scores import Scores
 
 STEPS = {"probe": "best probe", "recipe": "tuned recipe", "searched": "searched schedule"}
 _RESAMPLES = 400
@@ -41,7 +42,7 @@ class Verdict:
 
 def checkpoint_scores(folder: Folder, checkpoint: str, part: Part) -> Scores | None:
     try:
-        return Scores.read(folder, checkpoint_file(checkpoint, part))
+        return read_scores_file(folder, checkpoint_file(checkpoint, part))
     except (FileNotFoundError, DamagedFileError):
         return None
 
@@ -56,10 +57,12 @@ def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
 
 def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = None) -> float | None:
     """By resampling the images: of one model's metric, or of its lead over a rival on the same images."""
-    if metric not in METRICS or scores is None or (rival is not None and len(rival.ids) != len(scores.ids)):
+    if scores is None or metric not in scores.higher_is_better:
         return None
-    ours = replace(scores, ranked=None)
-    theirs = rival and replace(rival, ranked=None)  # quicker to draw
+    if rival is not None and len(rival.ids) != len(scores.ids):
+        return None
+    ours = scores.for_metrics()
+    theirs = None if rival is None else rival.for_metrics()
 
     def value(draw: np.ndarray) -> float:
         return ours.take(draw).metric(metric) - (theirs.take(draw).metric(metric) if theirs else 0)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from thawtune.search.analysis.verdict import read_scores
 from thawtune.search.store.records import SweepRecord, Trial
 from thawtune.search.store.run_folder import RunFolder
@@ -28,18 +26,8 @@ def wrong_images(folder: RunFolder, record: SweepRecord, trial: Trial) -> list[d
         raise SweepError(
             f"The validation scores of {trial.name} are gone or damaged. See budgets.checkpoints."
         )
-    wrong = scores.take(np.flatnonzero(~scores.right))
-    classes = record.classes
     names = validation_list(folder, record).names
-    confidence = None if wrong.ranked is None else wrong.confidence(len(classes))
-    order = np.lexsort([-wrong.loss] + ([] if confidence is None else [-confidence]))
     return [
-        {
-            "path": folder.resolve_moved_path(names[wrong.ids[place]], record),
-            "label": classes[wrong.labels[place]],
-            "predicted": classes[wrong.predicted[place]],
-            "probability": None if confidence is None else float(confidence[place]),
-            "label_probability": float(np.exp(-wrong.loss[place])),
-        }
-        for place in order
+        {"path": folder.resolve_moved_path(names[sample], record)} | description
+        for sample, description in record.problem.mistakes(scores)
     ]

@@ -25,8 +25,8 @@ from thawtune.trainables.inference.readme import README, readme
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Location
 from thawtune.trainables.models.classifier import fold_head, scale_outputs
-from thawtune.trainables.problems.calibration import Calibration, calibrate, wanted_precision
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.calibration import Calibration, wanted_precision
+from thawtune.trainables.problems.scores import Scores
 from thawtune.trainables.user_code import matched_factories
 
 # A tuned refit is its trial's plan on more images, and so has much the same temperature.
@@ -167,8 +167,10 @@ def export_model(results: Results, to: Location, options: ExportOptions) -> str:
     chosen = _choose(results, trial, options)
     found = None
     held_out = chosen.held_out
-    if held_out.scores is not None and held_out.scores.ranked is not None:
-        found = calibrate(held_out.scores, len(results.classes), precision, options.calibrate, held_out.drift)
+    if held_out.scores is not None:
+        found = results.record.problem.calibrate(
+            held_out.scores, precision, options.calibrate, held_out.drift
+        )
     # In fp32, so that it gives the same probabilities on any machine, in its own library and as ONNX.
     card = chosen.card.model_copy(
         update={"precision": "fp32", "temperature": found.temperature if found else 1.0}

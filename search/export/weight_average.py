@@ -14,7 +14,7 @@ from thawtune.trainables.inference.validation import Validator
 from thawtune.trainables.io.state_dicts import StateDict, average_state_dicts, changed_tensors
 from thawtune.trainables.models.classifier import fold_head
 from thawtune.trainables.models.stored_weights import read_initial_weights
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.scores import Scores
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from thawtune.search.analysis.verdict import read_scores
 from thawtune.search.page.trial_parts import score
 from thawtune.search.store.records import Trial, why_no_result
 from thawtune.search.views.summary_text import baseline_lines, findings_lines, refit_lines, rescored_lines
+from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.confusions import Confusion, confusions
 
 _PAIRS = 40
@@ -50,8 +51,9 @@ def _pair(confusion: Confusion) -> dict[str, Any]:
 
 
 def mistakes_part(results: Results, winner: Trial | None) -> dict[str, Any] | None:
-    """None where there are no scores of single images."""
-    if winner is None or (scores := read_scores(results.folder.files, winner, "val")) is None:
+    """Return the winner's confusions between classes, or None if its scores are gone."""
+    scores = None if winner is None else read_scores(results.folder.files, winner, "val")
+    if not isinstance(scores, ClassScores):
         return None
     size = len(results.classes)
     found = confusions(scores)

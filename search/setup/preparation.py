@@ -35,15 +35,13 @@ from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.messages.job import Job, plan_for
 from thawtune.trainables.models.info import ModelInfo, Models
 from thawtune.trainables.patches import restoring_signal_handlers
-from thawtune.trainables.problems.class_scores import METRICS
+from thawtune.trainables.problems.problem import Problem
 from thawtune.trainables.user_code import Factories, ShippedCode, import_factories
 
 if TYPE_CHECKING:
     from torch import nn
 
 # Accuracy misleads where the largest class is so many times the smallest, and has this share of the images.
-_SKEW = 3
-_DOMINANT = 0.4
 
 
 @dataclass
@@ -82,7 +80,7 @@ class PreparedSweep:
             sweep=self.sweep.plain(),
             code_folder=self.code_folder if self.factories else None,
             goal=self.goal,
-            classes=self.catalog.classes,
+            problem=self.catalog.problem,
             images={name: len(split) for name, split in self.catalog.splits.items()},
             data_fingerprint=self.catalog.fingerprint,
             models=list(self.models.values()),
@@ -162,9 +160,12 @@ def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = Non
     catalog = decode_for_first_trials(catalog, listing, sweep, list(models.values()))
     if min(map(len, catalog.splits.values())) < sweep.resources.workers:
         raise InputError(f"resources.workers: a split has fewer than {sweep.resources.workers} images.")
-    goal = _goal(sweep, list(models.values()))
+    goal = _goal(sweep, catalog.problem, list(models.values()))
     warnings += catalog.warnings + inspector.notes + inspector.model_notes
-    warnings += _skew(catalog, goal) + _idle_keys(sweep)
+    warnings += catalog.problem.warnings(
+        catalog.splits["train"].labels, catalog.splits["val"].labels, goal.metric
+    )
+    warnings += _idle_keys(sweep)
     sweep = _with_rates(sweep, models)
     return PreparedSweep(
         sweep, code_folder, listing, catalog, factories, models, goal, warnings, inspector.networks
@@ -236,9 +237,9 @@ def _check_space(sweep: Sweep, info: ModelInfo) -> None:
             )
 
 
-def _goal(sweep: Sweep, models: list[ModelInfo]) -> Goal:
+def _goal(sweep: Sweep, problem: Problem, models: list[ModelInfo]) -> Goal:
     search = sweep.search
-    known = dict[str, bool | None](METRICS)
+    known = dict[str, bool | None](problem.scores_type.higher_is_better)
     has_probes = search.is_fit or any(sweep.full_space.extremes("probe"))
     if not has_probes:  # a probe has only the built-in metrics
         known |= {k: up for k, up in models[0].own_metrics.items() if all(k in m.own_metrics for m in models)}
@@ -257,18 +258,6 @@ def _goal(sweep: Sweep, models: list[ModelInfo]) -> Goal:
     if maximise is None:
         raise InputError(f"search.mode: {name} does not say whether higher is better. Set it to max or min.")
     return Goal(metric=f"val_{name}", maximise=maximise)
-
-
-def _skew(catalog: Catalog, goal: Goal) -> list[str]:
-    counts = catalog.counts("train") + catalog.counts("val")
-    is_skewed = counts.max() >= max(_SKEW * counts[counts > 0].min(), _DOMINANT * counts.sum())
-    if goal.metric != "val_accuracy" or not is_skewed:
-        return []
-    return [
-        f"The classes are skewed: always answering '{catalog.classes[counts.argmax()]}' is right "
-        f"{counts.max() / counts.sum():.0%} of the time, so accuracy may mislead. Consider search.metric: "
-        "val_balanced_accuracy, and class_weights or sampling in the space."
-    ]
 
 
 def _idle_keys(sweep: Sweep) -> list[str]:

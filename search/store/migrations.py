@@ -37,6 +37,7 @@ def _migrated_sweep(record: Values) -> Values:
     return record | {
         "format": VERSIONS["record"],
         "sweep": sweep,
+        "problem": {"task": "multiclass", "classes": record["classes"]},
         "models": [_migrated_model(key, info, default_size) for key, info in record["models"].items()],
         "rules": version,
         "decoding_rules": version,

@@ -13,6 +13,7 @@ from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec, 
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.messages.epoch_result import EpochResult
 from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.problems.registry import StoredProblem
 
 Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted"]
 Role = Literal["probe", "recipe", "searched"]  # only a fit has probes in that role
@@ -174,7 +175,7 @@ class SweepRecord(Record):
     sweep: dict[str, Any]
     code_folder: str | None
     goal: Goal
-    classes: list[str]
+    problem: StoredProblem
     images: dict[str, int]
     data_fingerprint: str
     models: list[ModelInfo]
@@ -186,6 +187,10 @@ class SweepRecord(Record):
     rules: DataVersion = DATA_VERSION  # by which its data is listed and split
     decoding_rules: DataVersion = DATA_VERSION  # those of a .beton pack may be older
     tune_parts: dict[str, str] = {}  # the classes of the user's scheduler and searcher, if any
+
+    @property
+    def classes(self) -> list[str]:
+        return self.problem.classes
 
     @property
     def decoding(self) -> DecodeSpec:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.class_scores import ClassScores
+from thawtune.trainables.problems.scores import join_scores
 
 _FOLDS = 10
 _SHRINKAGE = 0.5  # of the covariance, towards a sphere
@@ -31,7 +32,7 @@ def _narrowed(features: np.ndarray) -> np.ndarray:
     return np.asarray(features @ directions)
 
 
-def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> Scores:
+def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> ClassScores:
     """By linear discriminants, which one wrong label hardly moves. All classes are held equally likely.
 
     They rank as well as a logistic regression, and are quick enough to run within every probe of a fit.
@@ -61,8 +62,10 @@ def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> 
         held = held[counts[labels[held]] > 0]  # the only image of its class cannot be judged
         for ids in np.split(held, range(_ROWS, len(held), _ROWS)) if len(held) else ():
             # Scaled down, so that no probability is lost to rounding before a temperature is found.
-            parts.append(Scores.of(ids, labels[ids], (standard(ids) @ weights + bias) / len(weights) ** 0.5))
-    return Scores.joined(parts)
+            parts.append(
+                ClassScores.of(ids, labels[ids], (standard(ids) @ weights + bias) / len(weights) ** 0.5)
+            )
+    return join_scores(parts)
 
 
 def label_losses(features: np.ndarray, labels: np.ndarray) -> np.ndarray:

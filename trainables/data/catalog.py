@@ -11,6 +11,7 @@ from thawtune.spaces.data_version import DecodeSpec
 from thawtune.spaces.errors import InputError, first_few, suggest
 from thawtune.spaces.plan import digest
 from thawtune.spaces.resize import ResizeMode
+from thawtune.spaces.section import normalize_unicode
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.loaders.aspect_ratio import suited_fit
@@ -19,9 +20,11 @@ from thawtune.trainables.data.loaders.bit_depth import measure_decoding
 from thawtune.trainables.data.loaders.decoded import DecodedReader, decoded_table, undecodable
 from thawtune.trainables.data.loaders.shards import ShardReader
 from thawtune.trainables.data.loaders.split import Reader, Split
-from thawtune.trainables.data.sources.listing import Entry, Listing, normalize_unicode
+from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.data.splits.partition import TOO_FEW, Partition, make_splits
 from thawtune.trainables.io.node_cache import fits_cache
+from thawtune.trainables.problems.multiclass import Multiclass
+from thawtune.trainables.problems.problem import Problem
 
 MAX_CLASSES = 50_000
 _DARK = 32  # of 255
@@ -31,7 +34,7 @@ _READERS = {"decoded": DecodedReader, "shards": ShardReader, "beton": BetonReade
 @dataclass(frozen=True)
 class Catalog:
     reader: str
-    classes: list[str]
+    problem: Problem
     splits: dict[str, Split]  # train, val and perhaps test
     skipped: dict[str, str]
     warnings: list[str]
@@ -41,8 +44,12 @@ class Catalog:
     split_notes: list[str] = field(default_factory=list)  # those of the warnings that qualify a score
 
     @property
+    def classes(self) -> list[str]:
+        return self.problem.classes
+
+    @property
     def shape(self) -> str:
-        """`fit`, apart from what a model asks for."""
+        """The resize mode, before a model's own preprocessing is taken into account."""
         return "crop" if self.fit == "square" else self.fit
 
     @functools.cached_property
@@ -58,7 +65,7 @@ class Catalog:
         return np.bincount(self.splits[split].labels, minlength=len(self.classes))
 
     def decodes_once(self, image_size: int) -> bool:
-        """As against in every epoch."""
+        """Return whether the images are decoded once, and not in every epoch."""
         pixels = 3 * len(self.splits["train"]) * image_size**2
         return self.reader == "decoded" or (self.reader == "shards" and fits_cache(pixels))
 
@@ -74,31 +81,34 @@ def build_catalog(listing: Listing, data: Data, seed: int, view: View | None = N
 
 
 def draft_catalog(listing: Listing, data: Data, seed: int, decoding: DecodeSpec | None = None) -> Catalog:
-    """It still holds the images that do not decode. A run folder passes the `decoding` that it began with."""
+    """Split the images without decoding them. A run folder passes the `decoding` that it began with."""
     check_skipped(listing.skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
-    index = {name: position for position, name in enumerate(_classes(listing, data))}
+    problem = _problem(listing, data)
+    index = {name: position for position, name in enumerate(problem.classes)}
     entries = sorted(listing.entries, key=lambda e: (index[e.label], e.member, normalize_unicode(e.location)))
     decoding = decoding or measure_decoding([e for e in entries if e.split == "train"], listing, data)
-    return catalog_of_partition(make_splits(entries, listing, data, seed, decoding), listing, data, decoding)
+    parts = make_splits(entries, listing, data, seed, decoding, problem)
+    return catalog_of_partition(parts, listing, data, decoding)
 
 
 def catalog_of_partition(parts: Partition, listing: Listing, data: Data, decoding: DecodeSpec) -> Catalog:
-    """A draft, as from `draft_catalog`."""
-    classes = _classes(listing, data)
-    index = {name: position for position, name in enumerate(classes)}
+    """Return a draft catalog for images that have been split already."""
+    problem = _problem(listing, data)
     fit = data.fit
     if fit == "auto":
         fit = listing.packed_as[1] if listing.packed_as else suited_fit(parts.train, listing.reader)
     notes = listing.warnings + parts.notes
     catalog = Catalog(
-        listing.reader, classes, {}, dict(listing.skipped), notes, decoding, fit, parts.unscored, parts.notes
+        listing.reader, problem, {}, dict(listing.skipped), notes, decoding, fit, parts.unscored, parts.notes
     )
     view = View(data.image_size, catalog.shape, decoding=decoding)
     for name, entries in (("train", parts.train), ("val", parts.val), ("test", parts.test)):
         if entries:
-            labels = np.array([index[entry.label] for entry in entries])
+            labels = problem.encode([entry.label for entry in entries])
             own_view = view.for_training(data.augment) if name == "train" else view
-            catalog.splits[name] = Split(entries, np.arange(len(entries)), labels, own_view)
+            catalog.splits[name] = Split(
+                entries, np.arange(len(entries)), labels, problem.strata(labels), own_view
+            )
     return catalog
 
 
@@ -120,7 +130,7 @@ def checked_catalog(
         bad = undecodable(split.entries, view, table)
         skipped |= {split.entries[position].name: reason for position, reason in bad.items()}
         usable = np.setdiff1d(split.usable, list(bad)).astype(int)
-        splits[name] = replace(split, usable=usable, labels=split.labels[usable])
+        splits[name] = replace(split, usable=usable, labels=split.labels[usable], strata=split.strata[usable])
         if name == "train" and table["pixels"][:: -(-len(table) // 64)].max() < _DARK:
             warnings.append("The images are almost black. Check how they were saved.")
     check_skipped(skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
@@ -135,12 +145,16 @@ def check_skipped(skipped: dict[str, str], total: int, most: float) -> None:
     if len(skipped) > most * total:
         raise InputError(
             f"data: {len(skipped):,} of {total:,} images cannot be read, and data.max_skipped allows "
-            f"{most:.0%}. Mend or remove them, or raise it: {describe_skipped(skipped)}."
+            f"{most:.0%}. Repair or remove them, or raise that limit: {describe_skipped(skipped)}."
         )
 
 
 def describe_skipped(skipped: dict[str, str]) -> str:
     return first_few((f"{name} ({reason})" for name, reason in skipped.items()), 10)
+
+
+def _problem(listing: Listing, data: Data) -> Problem:
+    return Multiclass(classes=_classes(listing, data))
 
 
 def _classes(listing: Listing, data: Data) -> list[str]:
@@ -163,7 +177,7 @@ def _classes(listing: Listing, data: Data) -> list[str]:
     if unknown := sorted(trained - set(listing.classes)):
         raise InputError(f"data.classes: it lacks {first_few(unknown)}.")
     if len(set(listing.classes)) < len(listing.classes):
-        raise InputError(f"data.classes: '{Counter(listing.classes).most_common(1)[0][0]}' stands twice.")
+        raise InputError(f"data.classes: '{Counter(listing.classes).most_common(1)[0][0]}' is listed twice.")
     return listing.classes
 
 

@@ -92,12 +92,6 @@ def _decoded(pictures: Any, view: View) -> Iterator[list[Decoded]]:
         yield from map(list, one_ahead(pool.map(finish, batch) for batch in batches))
 
 
-def _likeliest(logits: torch.Tensor, classes: list[str], count: int) -> Iterator[list[dict[str, Any]]]:
-    order = logits.argsort(dim=1, descending=True, stable=True)[:, :count]
-    for indexes, shares in zip(order.tolist(), logits.softmax(1).gather(1, order).tolist(), strict=True):
-        yield [{"label": classes[i], "probability": share} for i, share in zip(indexes, shares, strict=True)]
-
-
 def stream(
     pictures: Any,
     card: ModelCard,
@@ -105,7 +99,7 @@ def stream(
     top: int | None,
     on_unreadable: OnUnreadable,
 ) -> Iterator[dict[str, Any]]:
-    """A row for each picture, in their order."""
+    """Yield a row for each picture, in their order."""
     if top is not None and (isinstance(top, bool) or not isinstance(top, numbers.Integral) or top < 1):
         raise InputError(f"top: give a number of classes, 1 or more; got {top!r}.")
     ticker = ProgressTicker("Classifying images")
@@ -113,17 +107,16 @@ def stream(
     rows: list[dict[str, Any]] = []  # they wait until one picture has been read
     for batch in _decoded(pictures, card.view):
         good = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
-        answers = _likeliest(score(np.stack(good)), card.classes, top or 1) if good else iter(())
+        answers = iter(card.problem.decode(score(np.stack(good)), top) if good else [])
         for path, pixels in batch:
             if isinstance(pixels, UnreadableError):
                 on_unreadable(path or "a picture", str(pixels))
-                best = []
-                row = {"path": path, "label": None, "probability": None, "error": str(pixels)}
+                answer = card.problem.no_answer(str(pixels), top)
             else:
-                best = next(answers)
-                row = {"path": path} | best[0]
-            rows.append(row | {"top": best} if top else row)
-        ticker.at(done := done + len(good))
+                answer = next(answers)
+            rows.append({"path": path} | answer)
+        done += len(good)
+        ticker.at(done)
         if done:
             yield from rows
             rows = []

@@ -1,6 +1,6 @@
 """Scores a trained model on labelled images, whose classes it matches by name."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,18 +9,17 @@ import torch
 
 from thawtune.spaces.data_source import DataSource, data_source
 from thawtune.spaces.data_version import DataVersion, DecodeSpec
-from thawtune.spaces.errors import InputError, first_few, suggest
+from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.section import normalize_word
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped, draft_catalog
 from thawtune.trainables.data.loaders.single_pass import read_once
 from thawtune.trainables.data.loaders.split import images_hash
 from thawtune.trainables.data.sources.lister import list_data
-from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Entry, Listing, normalize_unicode
+from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Entry, Listing
 from thawtune.trainables.inference.model_card import ModelCard, TrainingData
 from thawtune.trainables.inference.seen_images import SeenImages, short_hashes
 from thawtune.trainables.problems.calibration import wanted_precision
-from thawtune.trainables.problems.class_report import figures
 
 Score = Callable[[np.ndarray, str], torch.Tensor]  # from pixels and a precision to logits
 
@@ -45,35 +44,9 @@ def _chosen(
     if split == "all":
         return split, listing.entries, []
     others = " and ".join(sorted(parts.keys() - {split}))
-    notes = [f"The data also has {others} images; choose with --split."] * bool(others)
+    notes = [f"The data also has {others} images; choose with --split."] if others else []
     held = f"The data has no val split, so these are what a sweep with seed {source.seed} would hold out."
     return split, parts[split], [held] if holds_out and not source.is_sweep else notes
-
-
-def _indexes(labels: set[str], classes: list[str]) -> dict[str, int]:
-    """The class of each label that the model has.
-
-    Letter case, separators and leading zeros may differ, unless that is ambiguous.
-    """
-
-    def loose(name: str) -> str:
-        return (
-            name.lstrip("0") if name.isdecimal() else str(normalize_word(normalize_unicode(name).casefold()))
-        )
-
-    exact = {name: index for index, name in enumerate(classes)}
-    near = defaultdict(list)
-    for index, name in enumerate(classes):
-        near[loose(name)].append(index)
-    found = {label: [exact[label]] if label in exact else near[loose(label)] for label in sorted(labels)}
-    ambiguous = [label for label, indexes in found.items() if len(indexes) > 1]
-    if ambiguous or not any(found.values()):
-        unknown = ambiguous or list(found)
-        are_numbers = all(map(str.isdecimal, labels)) and not any(map(str.isdecimal, classes))
-        numbers = "If the labels are indexes, list their names in order under data.classes."
-        hint = numbers if are_numbers else suggest(unknown[0], classes)
-        raise InputError(f"data: the model has no class called {first_few(map(repr, unknown))}. {hint}")
-    return {label: indexes[0] for label, indexes in found.items() if indexes}
 
 
 def _seen_notes(seen: SeenImages, entries: list[Entry]) -> list[str]:
@@ -129,10 +102,10 @@ def evaluate(
     precision = wanted_precision(precision)
     source = data_source(data, overrides)
     listing = _listing(card, source.data)
-    split, entries, on_split = _chosen(listing, source, split, card.view.decoding)
+    split, entries, split_notes = _chosen(listing, source, split, card.view.decoding)
     if not entries:
         raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
-    index = _indexes({entry.label for entry in entries}, card.classes)
+    card.problem.check_labels({entry.label for entry in entries})
     seen = card.seen
     known = {hashed: name for name, hashed in seen.splits.items()}.get(images_hash(entries)) if seen else None
     numerics = seen.precision if seen and known == "val" and not seen.refitted else card.precision
@@ -158,14 +131,6 @@ def evaluate(
         )
     if skipped:
         notes.append(f"Skipped {len(skipped):,} unreadable: {describe_skipped(skipped)}.")
-    strangers = Counter(entry.label for entry in scored if entry.label not in index)
-    foreign = sorted(strangers)
-    if foreign:
-        notes.append(
-            f"The model has no class called {first_few(map(repr, foreign))}. Those {strangers.total():,} "
-            f"images count as wrong, and are left out of the loss. {suggest(foreign[0], card.classes)}"
-        )
-    index |= {label: len(card.classes) + place for place, label in enumerate(foreign)}
-    labels = np.array([index[entry.label] for entry in scored])
-    values = figures(labels, logits[read], card.classes + foreign, card.temperature, precision)
-    return {"split": split} | values | {"skipped": skipped, "notes": notes + on_split}
+    labels = [entry.label for entry in scored]
+    values, label_notes = card.problem.evaluate(labels, logits[read], card.temperature, precision)
+    return {"split": split} | values | {"skipped": skipped, "notes": notes + label_notes + split_notes}

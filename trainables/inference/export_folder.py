@@ -50,7 +50,11 @@ def _migrated(card: dict[str, Any]) -> dict[str, Any]:
     """Bring the model.json of an earlier release up to the current format."""
     if card["format"] == VERSIONS["export"]:
         return card
-    return card | {"resize": card.get("framing", CENTRE_SQUARE), "rules": DataVersion.V2}
+    return card | {
+        "problem": {"task": "multiclass", "classes": card["classes"]},
+        "resize": card.get("framing", CENTRE_SQUARE),
+        "rules": DataVersion.V2,
+    }
 
 
 def read_export(path: Location, factories: dict[str, Any], trust_code: bool) -> ImageModel:

@@ -59,7 +59,7 @@ def _timm_config(card: ModelCard) -> dict[str, Any]:
 
 def _transformers_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:
     """Written by transformers, since the names in its files are not those of its modules."""
-    network: Any = plain_network(card, weights, {})[0]
+    network: Any = plain_network(card, weights, {})
     with tempfile.TemporaryDirectory() as scratch, quiet_transformers() as transformers:
         network.save_pretrained(scratch, state_dict=weights, max_shard_size="1000GB")
         if card.fit != "pad":  # which no general processor does

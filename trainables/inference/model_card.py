@@ -1,6 +1,6 @@
 """What an export's model.json says of its model."""
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from thawtune.spaces.config import Value
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec, Levels
@@ -9,10 +9,11 @@ from thawtune.spaces.resize import CENTRE_SQUARE, ResizeSpec
 from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.models.builder import is_torchvision
 from thawtune.trainables.models.info import Architecture
+from thawtune.trainables.problems.registry import StoredProblem
 
 
 class TrainingData(BaseModel, frozen=True):
-    """By which `evaluate` knows the images that have shaped a model."""
+    """Lets `evaluate` recognise the images that a model was trained or chosen on."""
 
     path: str | None  # the sweep's data.path
     splits: dict[str, str]  # a hash of each one's images
@@ -25,7 +26,7 @@ class ModelCard(BaseModel, frozen=True):
     """All that it takes, beside the weights, to build the model and feed it."""
 
     model: str
-    classes: list[str]
+    problem: StoredProblem
     image_size: int
     fit: str
     mean: tuple[float, ...]
@@ -46,24 +47,30 @@ class ModelCard(BaseModel, frozen=True):
     temperature: float = 1.0  # by which the trained logits are divided
     seen: TrainingData | None = None
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def classes(self) -> list[str]:
+        """The names of the outputs. They are also written at the top of model.json, for users' scripts."""
+        return self.problem.classes
+
     @property
     def needs_code(self) -> bool:
         return bool(self.factories)
 
     @property
     def factories(self) -> dict[str, str]:
-        """The names of those that it needs, by their sweep key."""
+        """The names of the factories that the model needs, by their sweep key."""
         named = {"model": self.model if is_factory(self.model) else None, "algorithms": self.algorithms}
         return {key: name for key, name in named.items() if name is not None}
 
     @property
     def divisor(self) -> float:
-        """Of the network's output. Elsewhere the temperature is in the classifier, which runs last."""
+        """What the network's output is divided by. Usually the temperature is in the classifier's weights."""
         return self.temperature if self.needs_code else 1.0
 
     @property
     def library(self) -> str | None:
-        """The one that can load the model by itself, if any."""
+        """The library that can load the model by itself, if any."""
         if self.needs_code or is_torchvision(self.model):
             return None
         return self.architecture.library if self.architecture else "timm"

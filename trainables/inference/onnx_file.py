@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 
 from thawtune.spaces.errors import InputError, ThawtuneError
-from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.inference.model_card import ModelCard
+from thawtune.trainables.inference.predictor import Predictor
 from thawtune.trainables.models.forward_trace import example_images
 
 ONNX = "model.onnx"
@@ -53,9 +53,9 @@ def preprocessing(card: ModelCard) -> dict[str, Any]:
     }
 
 
-def onnx_files(model: ImageModel) -> OnnxExport:
-    """`model` computes in fp32."""
-    (onnx, runtime) = import_onnx()
+def onnx_files(model: Predictor) -> OnnxExport:
+    """Export a model that computes in fp32, and check the result with onnxruntime."""
+    onnx, runtime = import_onnx()
     card = model.card
     names: Any = {"input_names": ["images"], "output_names": ["logits"]}
     batched = {"images": {0: "batch"}, "logits": {0: "batch"}}

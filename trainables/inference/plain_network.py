@@ -21,14 +21,8 @@ def is_of_transformers(card: ModelCard) -> bool:
     return card.architecture is not None and card.architecture.library == "transformers"
 
 
-def logits_of(network: nn.Module, card: ModelCard, images: torch.Tensor) -> torch.Tensor:
-    output = builder.forward_of(network)(images)
-    logits: torch.Tensor = output if isinstance(output, torch.Tensor) else output.logits
-    return logits if card.divisor == 1 else logits / card.divisor
-
-
-def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) -> tuple[nn.Module, nn.Linear]:
-    """With its classifier, into which any stacked head is folded. `given` has factories passed again."""
+def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) -> nn.Module:
+    """Build the network, with any stacked head folded in. `given` has the factories that the user passed."""
 
     def factory(key: str, name: str) -> Callable[..., Any]:
         return import_factory(key, given.get(name) or given.get(key) or name, card.code_folder)
@@ -56,4 +50,4 @@ def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) ->
     if missing := network.state_dict().keys() - weights.keys():
         raise InputError(f"model: {card.model} has changed since it was trained: it now has {min(missing)}.")
     network.load_state_dict({name: weights[name] for name in network.state_dict()})
-    return network.eval(), classifier
+    return network.eval()

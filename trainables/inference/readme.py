@@ -14,6 +14,7 @@ from thawtune.trainables.data.decode import rgb, rgb_v1
 from thawtune.trainables.data.decode.image import PAD_COLOUR
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.onnx_file import preprocessing
+from thawtune.trainables.inference.predictor import logits_source
 from thawtune.trainables.models import hub
 from thawtune.trainables.models.builder import TORCHVISION, is_torchvision
 from thawtune.trainables.models.licences import licence_of
@@ -22,7 +23,7 @@ README = "README.md"
 
 
 def _code(text: object) -> str:
-    """As a span of code, within which Markdown leaves users' text alone."""
+    """Return the text as a span of code, within which Markdown leaves users' text alone."""
     flat = "".join(c if c.isprintable() else " " for c in str(text))
     fence = "`" * (1 + max(map(len, re.findall("`+", flat)), default=0))
     return f"{fence} {flat} {fence}" if "`" in flat else f"`{flat}`"
@@ -56,7 +57,7 @@ def _base(card: ModelCard, weights: str) -> dict[str, Any]:
 
 
 def readme(card: ModelCard, facts: dict[str, Any]) -> bytes:
-    """`facts` has what the run folder knows. The template names its keys."""
+    """Return the model card. `facts` has what the run folder knows. The template names its keys."""
     folder = importlib.resources.files("thawtune.trainables.inference") / "templates"
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text("utf-8")),
@@ -69,6 +70,8 @@ def readme(card: ModelCard, facts: dict[str, Any]) -> bytes:
     name = card.model[len(TORCHVISION) :].lower() if is_torchvision(card.model) else None
     values = {"card": card, "inputs": inputs, "loader": _loader(card), "torchvision_name": name}
     values |= _decoder(card)
+    batch = "(images, torch.zeros(1, dtype=torch.long))" if facts["takes_batch"] else "images"
+    values["logits_source"] = logits_source(card, batch)
     text = environment.get_template("card.md.jinja").render(
         facts | values, base=_base(card, facts["weights"])
     )

@@ -15,7 +15,7 @@ from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.internals.torch_internals import BatchNorm
 from thawtune.trainables.models.builder import is_composer_model, seeded
 from thawtune.trainables.models.info import ModelInfo
-from thawtune.trainables.problems.class_scores import METRICS, Scores
+from thawtune.trainables.problems.scores import Scores, join_scores
 
 _BATCH = 64
 _MAX_BATCHES = 200  # for BatchNorm statistics, which have long settled by then
@@ -69,14 +69,18 @@ class Validator:
         parts = []
         for images, labels in loader:
             logits = model(images)
-            parts.append(Scores.of(loader.ids, np.asarray(labels.cpu()), logits.float().cpu().numpy()))
+            parts.append(
+                model.card.problem.score(loader.ids, np.asarray(labels.cpu()), logits.float().cpu().numpy())
+            )
             if own is not None:
                 model.network.update_metric((images, labels), logits, own)  # type: ignore[operator]
-        return Scores.joined(parts)
+        return join_scores(parts)
 
     def value(self, model: ImageModel) -> float:
         """The sweep's metric on the validation images."""
-        if self._metric in METRICS or not is_composer_model(model.network):
+        if self._metric in model.card.problem.scores_type.higher_is_better or not is_composer_model(
+            model.network
+        ):
             return self.scores(model).metric(self._metric)
         own = model.to(self._device).network.get_metrics(False)[self._metric]  # type: ignore[operator]
         own.reset()

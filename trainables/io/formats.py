@@ -13,7 +13,7 @@ from thawtune.trainables.io.storage import Folder
 VERSIONS = {
     "record": 3,
     "tensors": 1,
-    "scores": 2,
+    "scores": 3,
     "validation list": 1,
     "image list": 1,
     "dataset": 1,

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from composer import DataSpec, Evaluator, Event, State, Timestamp
 from composer.utils import reproducibility
@@ -20,16 +19,16 @@ from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
 from thawtune.trainables.learners.composer_device import composer_device
 from thawtune.trainables.learners.context import WorkerContext
+from thawtune.trainables.learners.divergence import Diverged
 from thawtune.trainables.learners.epoch_callbacks import Scorer, StepMonitor
 from thawtune.trainables.learners.epoch_runner import EpochRunner
 from thawtune.trainables.learners.extensions import UserExtensions
 from thawtune.trainables.learners.learner import EpochOutcome
 from thawtune.trainables.learners.logger_watch import LoggerWatch
-from thawtune.trainables.learners.loss import Diverged, class_weights
 from thawtune.trainables.learners.optimizers import new_optimizer, regroup
 from thawtune.trainables.learners.trial_inputs import TrialInputs
 from thawtune.trainables.learners.trial_model import TrialModel
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.scores import Scores
 
 _EVAL_BATCH = 64
 
@@ -88,7 +87,7 @@ class ComposerLearner:
         self._freezer = LayerFreezer(self.network, self._info.layers)
         self._surgery: HeadSurgery | None = None
         self.monitor = StepMonitor(self._at_epoch_start)
-        self._scorer = Scorer(self._keep_scored_weights)
+        self._scorer = Scorer(job.catalog.problem, self._keep_scored_weights)
         self.scored_weights: StateDict = {}
         architecture = repr(self.network)
         is_mixed = numerics.device != "cpu" and numerics.precision in ("bf16", "fp16")
@@ -135,11 +134,12 @@ class ComposerLearner:
             self.monitor.curve = settings.lr
             self._freezer.trainable = dict(settings.layers)
             self._freezer.update_bn = settings.update_frozen_bn
-            counts = np.bincount(
-                self.train_loader.reader.split.labels, minlength=len(context.job.catalog.classes)
+            self._model.loss_function = context.job.catalog.problem.loss_function(
+                self.train_loader.reader.split.labels,
+                settings.class_weights,
+                settings.label_smoothing,
+                context.numerics.device,
             )
-            weight = class_weights(settings.class_weights, counts, context.numerics.device)
-            self._model.loss_settings = {"weight": weight, "label_smoothing": settings.label_smoothing}
             self.train_loader.batch_size = settings.batch_size
             self.train_loader.shuffle(context.job.sweep.seed, stage.epoch, settings.sampling)
             state.dataloader_len = len(self.train_loader)

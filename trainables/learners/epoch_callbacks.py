@@ -12,8 +12,9 @@ from composer.utils import dist
 from thawtune.spaces.plan import LrCurve
 from thawtune.trainables.algorithms.ddp import unwrap_model
 from thawtune.trainables.data.loaders.loader import Loader
-from thawtune.trainables.learners.loss import Diverged
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.learners.divergence import Diverged
+from thawtune.trainables.problems.problem import Problem
+from thawtune.trainables.problems.scores import Scores, join_scores
 
 _HELD_LOGITS = 2**20  # that wait on the device, so that it is not asked for each batch's
 
@@ -23,7 +24,9 @@ class StepMonitor(Callback):
 
     def __init__(self, at_start: Callable[[State], None]) -> None:
         self._at_start = at_start
-        self.loss = self._began = self.seconds = 0.0
+        self.loss = 0.0
+        self.seconds = 0.0
+        self._began = 0.0
         self.samples = 0
         self._losses: list[torch.Tensor] = []  # of each batch, on the device until the epoch ends
         self._sizes: list[int] = []
@@ -67,7 +70,8 @@ class StepMonitor(Callback):
 class Scorer(Callback):
     """Notes what the model makes of each image, on all ranks, and the weights with which it did so."""
 
-    def __init__(self, at_start: Callable[[], None]) -> None:
+    def __init__(self, problem: Problem, at_start: Callable[[], None]) -> None:
+        self._problem = problem
         self._at_start = at_start
         self._parts: list[Scores] = []
         self._held: list[tuple[np.ndarray, torch.Tensor]] = []  # ids and logits
@@ -90,13 +94,13 @@ class Scorer(Callback):
         if self._held:
             ids = np.concatenate([ids for ids, _ in self._held])
             logits: np.ndarray = torch.cat([logits for _, logits in self._held]).cpu().numpy()
-            self._parts.append(Scores.of(ids, loader.reader.split.labels[ids], logits))
+            self._parts.append(self._problem.score(ids, loader.reader.split.labels[ids], logits))
         self._held = []
 
     def eval_end(self, state: State, logger: Logger) -> None:
         assert isinstance(state.dataloader, Loader)
         self._score_held(state.dataloader)
-        self.scores = Scores.joined([part for parts in dist.all_gather_object(self._parts) for part in parts])
+        self.scores = join_scores([part for parts in dist.all_gather_object(self._parts) for part in parts])
         label = state.dataloader_label
         logger.log_metrics({f"metrics/{label}/{k}": value for k, value in self.scores.metrics().items()})
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 from thawtune.trainables.audit.findings import Findings
 from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.state_dicts import StateDict
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.scores import Scores
 
 
 class EpochOutcome(NamedTuple):

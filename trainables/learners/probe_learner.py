@@ -15,25 +15,27 @@ from thawtune.trainables.data.loaders.loader import Loader
 from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
 from thawtune.trainables.learners.context import WorkerContext
+from thawtune.trainables.learners.divergence import Diverged
 from thawtune.trainables.learners.learner import EpochOutcome
 from thawtune.trainables.learners.logistic_regression import LogisticRegression
-from thawtune.trainables.learners.loss import Diverged, class_weights
 from thawtune.trainables.learners.trial_inputs import TrialInputs
 from thawtune.trainables.messages.job import FLIP_CHECK_IMAGES
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.latency import image_seconds
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.class_scores import ClassScores
+from thawtune.trainables.problems.multiclass import class_weights
+from thawtune.trainables.problems.scores import join_scores
 
 _BATCH = 32
 Run = Callable[[torch.Tensor], Any]
 
 
-def _out_of_fold_scores(solver: LogisticRegression, labels: torch.Tensor) -> Scores | None:
+def _out_of_fold_scores(solver: LogisticRegression, labels: torch.Tensor) -> ClassScores | None:
     parts = [
-        Scores.of(rows.cpu().numpy(), labels[rows].cpu().numpy(), logits.cpu().numpy())
+        ClassScores.of(rows.cpu().numpy(), labels[rows].cpu().numpy(), logits.cpu().numpy())
         for rows, logits in solver.out_of_fold()
     ]
-    return Scores.joined(parts) if parts else None
+    return join_scores(parts) if parts else None
 
 
 class ProbeLearner:
@@ -79,11 +81,11 @@ class ProbeLearner:
                 logits = run(inputs)
             yield logits.float(), labels
 
-    def _scores(self, loader: Loader, run: Run) -> Scores:
+    def _scores(self, loader: Loader, run: Run) -> ClassScores:
         batches = self._logits(loader, run)
-        return Scores.joined([Scores.of(loader.ids, y.cpu().numpy(), x.cpu().numpy()) for x, y in batches])
+        return join_scores([ClassScores.of(loader.ids, y.cpu().numpy(), x.cpu().numpy()) for x, y in batches])
 
-    def _features_and_scores(self, split: str) -> tuple[SplitFeatures, Scores]:
+    def _features_and_scores(self, split: str) -> tuple[SplitFeatures, ClassScores]:
         """Return the classifier's input for each image, and the scores of its output."""
         classifier = self._classifier
         loader, run = self._source(split, self._stage)
@@ -91,10 +93,10 @@ class ProbeLearner:
         parts = []
         with classifier.register_forward_hook(lambda module, given, output: inputs.append(given[0].clone())):
             for logits, labels in self._logits(loader, run):
-                parts.append(Scores.of(loader.ids, labels.cpu().numpy(), logits.cpu().numpy()))
+                parts.append(ClassScores.of(loader.ids, labels.cpu().numpy(), logits.cpu().numpy()))
         ids = np.concatenate([part.ids for part in parts])
         features = torch.cat(inputs).float().reshape(len(ids), -1, classifier.in_features).mean(1)
-        return SplitFeatures(loader.reader, ids, features.cpu().numpy()), Scores.joined(parts)
+        return SplitFeatures(loader.reader, ids, features.cpu().numpy()), join_scores(parts)
 
     def run_epoch(self, microbatch: int | None) -> EpochOutcome:
         train, _ = self._features_and_scores("train")
@@ -167,7 +169,7 @@ class ProbeLearner:
     def checkpoint_parts(self) -> dict[Part, Any]:
         return dict(self._parts)
 
-    def score_test(self) -> tuple[Scores, dict[str, float]]:
+    def score_test(self) -> tuple[ClassScores, dict[str, float]]:
         scores = self._scores(*self._source("test", None))
         return scores, {f"test_{name}": value for name, value in scores.metrics().items()}
 

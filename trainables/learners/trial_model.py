@@ -4,7 +4,6 @@ from typing import Any
 
 from composer import ComposerModel
 from torch import nn
-from torch.nn import functional
 from torchmetrics import Metric
 
 from thawtune.trainables.backend.numerics import Numerics
@@ -13,6 +12,7 @@ from thawtune.trainables.data.loaders.loader import Batch
 from thawtune.trainables.internals.torch_internals import BatchNorm
 from thawtune.trainables.models.builder import is_composer_model
 from thawtune.trainables.models.cut_points import Shortcut
+from thawtune.trainables.problems.problem import LossFunction
 
 
 class TrialModel(ComposerModel):
@@ -23,7 +23,7 @@ class TrialModel(ComposerModel):
         self.module: Any = module
         self._own = is_composer_model(module)
         self._numerics = numerics
-        self.loss_settings: dict[str, Any] = {}  # for cross_entropy
+        self.loss_function: LossFunction | None = None  # each stage that trains sets it
         # Set where the batches hold the frozen front's output in place of images.
         self.shortcuts: dict[str, Shortcut | GuardedShortcut | None] = {"train": None, "eval": None}
 
@@ -54,7 +54,8 @@ class TrialModel(ComposerModel):
     def loss(self, outputs: Any, batch: Batch, *args: Any, **kwargs: Any) -> Any:
         if self._own:
             return self.module.loss(outputs, batch, *args, **kwargs)
-        return functional.cross_entropy(outputs, batch[1], reduction="none", **self.loss_settings).mean()
+        assert self.loss_function is not None
+        return self.loss_function(outputs, batch[1])
 
     def get_metrics(self, is_train: bool = False) -> dict[str, Metric]:
         return dict(self.module.get_metrics(is_train)) if self._own else {}

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from thawtune.spaces.errors import InputError
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.class_scores import ClassScores
 
 _BINS = 15
 _TEMPERATURES = (0.05, 20.0)
@@ -88,7 +88,7 @@ def find_threshold(confidence: np.ndarray, right: np.ndarray, precision: float) 
     return Threshold(precision=precision, probability=probability, coverage=coverage)
 
 
-def _log_loss(scores: Scores, classes: int, temperature: float) -> float:
+def _log_loss(scores: ClassScores, classes: int, temperature: float) -> float:
     """Counting one more image, on which the runner-up was right.
 
     Without that image, a model that made no mistake would be driven to certainty.
@@ -100,7 +100,7 @@ def _log_loss(scores: Scores, classes: int, temperature: float) -> float:
     return float(scores.log_mass(classes, temperature).mean() - target / temperature)
 
 
-def fitted_temperature(scores: Scores, classes: int) -> float:
+def fitted_temperature(scores: ClassScores, classes: int) -> float:
     """The one with the least log loss."""
     from scipy.optimize import minimize_scalar
 
@@ -110,7 +110,7 @@ def fitted_temperature(scores: Scores, classes: int) -> float:
     return round(math.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded").x), 4)
 
 
-def safe_temperature(scores: Scores, classes: int, drift: float = 0.0) -> float:
+def safe_temperature(scores: ClassScores, classes: int, drift: float = 0.0) -> float:
     """The fitted one where it gains more than noise would, and otherwise 1.
 
     `drift` is how far its logarithm may be off for the model that will use it. It is taken off.
@@ -125,7 +125,7 @@ def safe_temperature(scores: Scores, classes: int, drift: float = 0.0) -> float:
 
 
 def calibrate(
-    scores: Scores, classes: int, precision: float, rescales: bool = True, drift: float = 0.0
+    scores: ClassScores, classes: int, precision: float, rescales: bool = True, drift: float = 0.0
 ) -> Calibration:
     temperature = safe_temperature(scores, classes, drift) if rescales else 1.0
     before, after = (scores.confidence(classes, value) for value in (1.0, temperature))

@@ -1,4 +1,4 @@
-"""The figures of an evaluation."""
+"""The figures by which `evaluate` reports on a classifier."""
 
 import dataclasses
 from typing import Any
@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from thawtune.trainables.problems.calibration import calibration_error, find_threshold
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.confusions import confusions
+from thawtune.trainables.problems.scores import join_scores
 
 _ROWS = 4096  # at a time, since scoring takes several copies of them
 
 
-def figures(
+def class_report(
     labels: np.ndarray, logits: np.ndarray, classes: list[str], temperature: float, precision: float
 ) -> dict[str, Any]:
-    """A figure that these labels leave undefined is None.
+    """Return the figures. One that these labels leave undefined is None.
 
     `classes` goes on beyond the columns of `logits` with those that the model lacks. Their images are wrong.
     """
@@ -26,13 +27,13 @@ def figures(
     count = logits.shape[1]
     is_known = labels < count
 
-    def scored(factor: float) -> Scores:
+    def scored(factor: float) -> ClassScores:
         parts = np.split(np.arange(len(labels)), range(_ROWS, len(labels), _ROWS))
         stand_ins = np.where(is_known, labels, 0)
-        found = Scores.joined([Scores.of(ids, stand_ins[ids], logits[ids] * factor) for ids in parts])
+        found = join_scores([ClassScores.of(ids, stand_ins[ids], logits[ids] * factor) for ids in parts])
         return dataclasses.replace(found, labels=labels, in_top5=found.in_top5 & is_known)
 
-    def loss(found: Scores) -> float | None:
+    def loss(found: ClassScores) -> float | None:
         return float(found.loss[is_known].mean()) if is_known.any() else None
 
     scores = scored(1)

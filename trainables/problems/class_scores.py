@@ -1,76 +1,100 @@
-"""What a model made of each image of a split, and the metrics that follow from it."""
+"""A classifier's logits for each image of a split, and the metrics that follow from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
-import safetensors.numpy
 
-from thawtune.spaces.errors import DamagedFileError
-from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_safetensors
-from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.problems.scores import Scores
 
-# Whether a higher value is better.
-METRICS = {"accuracy": True, "top5": True, "balanced_accuracy": True, "macro_f1": True, "loss": False}
-_STORED = ("ids", "labels", "predicted", "in_top5", "loss", "ranked")
-_EXACT = 16  # of an image's highest logits. The others are pooled in as many groups.
+# An image's highest logits are kept with their classes. The others are pooled, to bound the size of a file.
+_KEPT_LOGITS = 128
+_KEPT_IN_FORMAT_2 = 16
+_POOLS = 16
 
 
-def _group_sizes(classes: int) -> np.ndarray:
-    """Of the ranked logits, highest first."""
-    pooled = np.geomspace(_EXACT, max(classes, _EXACT), _EXACT + 1).round().astype(int)
-    return np.diff(np.unique(np.minimum([*range(_EXACT), *pooled], classes)))
+def _pool_sizes(classes: int, kept: int) -> np.ndarray:
+    """Return how many classes each column of `ranked` stands for: 1 for the kept ones, then ever more."""
+    pool_edges = np.geomspace(kept, max(classes, kept), _POOLS + 1).round().astype(int)
+    edges = np.minimum([*range(kept), *pool_edges], classes)
+    return np.diff(np.unique(edges))
 
 
-@dataclass(frozen=True)
-class Scores:
-    """One entry per image, in the order of their ids."""
+@dataclass(frozen=True, kw_only=True)
+class ClassScores(Scores):
+    task: ClassVar[str] = "multiclass"
+    higher_is_better: ClassVar[dict[str, bool]] = {
+        "accuracy": True,
+        "top5": True,
+        "balanced_accuracy": True,
+        "macro_f1": True,
+        "loss": False,
+    }
+    default_metric: ClassVar[str] = "accuracy"
 
-    ids: np.ndarray
-    labels: np.ndarray
     predicted: np.ndarray
     in_top5: np.ndarray
-    loss: np.ndarray
-    # Its logits less the highest, in falling order and 32 at most. Version 1 has none.
+    # The logits minus the highest, in falling order: first the kept ones, then the pools. Not in format 1.
     ranked: np.ndarray | None = None
-    # A number that an image shares with its relatives. The run folder has those, so they are not written.
-    groups: np.ndarray | None = None
+    ranked_classes: np.ndarray | None = None  # the class of each kept logit. Not in formats 1 and 2.
 
     @classmethod
-    def of(cls, ids: np.ndarray, labels: np.ndarray, logits: np.ndarray) -> "Scores":
+    def of(cls, ids: np.ndarray, labels: np.ndarray, logits: np.ndarray) -> "ClassScores":
+        classes = logits.shape[1]
+        sizes = _pool_sizes(classes, _KEPT_LOGITS)
         with np.errstate(all="ignore"):
             shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
             own = np.take_along_axis(shifted, labels[:, None], axis=1)
             masses = np.exp(shifted)
-            sizes = _group_sizes(logits.shape[1])
             loss = np.log(masses.sum(axis=1)) - own[:, 0]
-            groups = np.add.reduceat(-np.sort(-masses), np.cumsum(sizes) - sizes, axis=1)
-            ranked = np.log(np.maximum(groups / sizes, 1e-300)).astype(np.float32)
+            order = np.argsort(-logits, axis=1)
+            pools = np.add.reduceat(np.take_along_axis(masses, order, 1), np.cumsum(sizes) - sizes, axis=1)
+            ranked = np.log(np.maximum(pools / sizes, 1e-300)).astype(np.float32)
         # Ties go to the lower index, as in argmax.
-        ahead = (shifted > own) | ((shifted == own) & (np.arange(logits.shape[1]) < labels[:, None]))
-        return cls(ids, labels, logits.argmax(axis=1), ahead.sum(axis=1) < 5, loss, ranked)
-
-    @classmethod
-    def joined(cls, parts: "list[Scores]") -> "Scores":
-        whole = cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in _STORED})
-        return whole.take(np.argsort(whole.ids))
-
-    def take(self, positions: np.ndarray) -> "Scores":
-        return Scores(
-            **{name: values[positions] for name, values in vars(self).items() if values is not None}
+        ahead = (shifted > own) | ((shifted == own) & (np.arange(classes) < labels[:, None]))
+        return cls(
+            ids=ids,
+            labels=labels,
+            loss=loss,
+            predicted=logits.argmax(axis=1),
+            in_top5=ahead.sum(axis=1) < 5,
+            ranked=ranked,
+            ranked_classes=order[:, :_KEPT_LOGITS].astype(np.uint16),  # MAX_CLASSES fits
         )
 
     @property
     def right(self) -> np.ndarray:
         return np.asarray(self.predicted == self.labels)
 
+    def for_metrics(self) -> "ClassScores":
+        return replace(self, ranked=None, ranked_classes=None)
+
+    def _column_sizes(self, classes: int) -> np.ndarray:
+        return _pool_sizes(classes, _KEPT_IN_FORMAT_2 if self.ranked_classes is None else _KEPT_LOGITS)
+
     def log_mass(self, classes: int, temperature: float = 1.0) -> np.ndarray:
-        """The logarithm of the softmax's denominator, where the highest logit is 0."""
+        """Return the logarithm of the softmax's denominator, where the highest logit is 0."""
         assert self.ranked is not None
-        return np.asarray(np.log(np.exp(self.ranked.astype(float) / temperature) @ _group_sizes(classes)))
+        masses = np.exp(self.ranked.astype(float) / temperature)
+        return np.asarray(np.log(masses @ self._column_sizes(classes)))
 
     def confidence(self, classes: int, temperature: float = 1.0) -> np.ndarray:
-        """The predicted class's probability."""
+        """Return the predicted class's probability."""
         return np.asarray(np.exp(-self.log_mass(classes, temperature)))
+
+    def probabilities(self, classes: int) -> np.ndarray | None:
+        """Return a column for each class, or None for scores of formats 1 and 2.
+
+        The classes that were pooled share their probability equally.
+        """
+        if self.ranked is None or self.ranked_classes is None:
+            return None
+        kept = self.ranked_classes.shape[1]
+        shares = np.exp(self.ranked - self.log_mass(classes)[:, None])
+        pooled = shares[:, kept:] @ self._column_sizes(classes)[kept:]
+        probabilities = np.repeat(pooled[:, None] / max(1, classes - kept), classes, axis=1)
+        np.put_along_axis(probabilities, self.ranked_classes.astype(int), shares[:, :kept], axis=1)
+        return probabilities
 
     def metric(self, name: str) -> float:
         if name == "loss":
@@ -81,25 +105,10 @@ class Scores:
         if name == "accuracy":
             return float(right.mean())
         size = int(max(self.labels.max(), self.predicted.max())) + 1
-        hits, truths, guesses = (
-            np.bincount(values, minlength=size)
-            for values in (self.labels[right], self.labels, self.predicted)
-        )
+        hits = np.bincount(self.labels[right], minlength=size)
+        truths = np.bincount(self.labels, minlength=size)
         if name == "balanced_accuracy":
             return float((hits[truths > 0] / truths[truths > 0]).mean())
+        guesses = np.bincount(self.predicted, minlength=size)
         seen = truths + guesses > 0
         return float((2 * hits[seen] / (truths + guesses)[seen]).mean())
-
-    def metrics(self) -> dict[str, float]:
-        return {name: self.metric(name) for name in METRICS}
-
-    def write(self, folder: Folder, name: str) -> int:
-        """Returns the size of the file."""
-        arrays = {field: getattr(self, field) for field in _STORED}
-        folder.write(name, content := safetensors.numpy.save(arrays, {"format": str(VERSIONS["scores"])}))
-        return len(content)
-
-    @classmethod
-    def read(cls, folder: Folder, name: str) -> "Scores":
-        with if_damaged(DamagedFileError(f"{folder / name} is damaged.")):
-            return cls(**safetensors.numpy.load(read_safetensors(folder, name, "scores")[0]))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.class_scores import ClassScores
 
 
 class Confusion(NamedTuple):
@@ -14,7 +14,7 @@ class Confusion(NamedTuple):
     samples: list[int]  # their ids, the highest loss first
 
 
-def confusions(scores: Scores) -> list[Confusion]:
+def confusions(scores: ClassScores) -> list[Confusion]:
     """The most frequent first. Among equals, that with the highest loss."""
     wrong = np.flatnonzero(scores.labels != scores.predicted)
     worst = scores.take(wrong[np.argsort(-scores.loss[wrong], kind="stable")])

@@ -6,7 +6,7 @@ from typing import Any
 
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.io.tensor_files import PackedTree
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.scores import Scores
 
 
 def _packed(contents: Mapping[str, Any], copy: bool) -> dict[str, Scores | PackedTree]:

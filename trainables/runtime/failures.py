@@ -6,7 +6,7 @@ import traceback
 import torch
 
 from thawtune.spaces.errors import StorageError, ThawtuneError
-from thawtune.trainables.learners.loss import Diverged
+from thawtune.trainables.learners.divergence import Diverged
 from thawtune.trainables.messages.job import Failure
 
 # NVIDIA's libraries take memory beside PyTorch's allocator, and their errors are plain RuntimeErrors.

@@ -91,7 +91,7 @@ class Machine:
 def simulate(job, score, budget, images=600, mirror_lost=0.0, speed=45e9):
     """Return the trials, and the seconds that are left after the refit."""
     splits = {
-        name: Split([], range(count), range(count), job.catalog.splits[name].view)
+        name: Split([], range(count), range(count), range(count), job.catalog.splits[name].view)
         for name, count in (("train", images), ("val", 300))
     }
     search = job.sweep.search.model_copy(update={"time_budget": budget})

@@ -7,7 +7,7 @@ from trials import Rig, differing
 from thawtune.spaces.plan import LrCurve
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree
-from thawtune.trainables.learners.loss import class_weights
+from thawtune.trainables.learners.divergence import class_weights
 from thawtune.trainables.problems.class_scores import Scores
 
 

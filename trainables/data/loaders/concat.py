@@ -17,7 +17,8 @@ class JoinedReader(Reader):
         two = second.split
         usable = np.concatenate([one.usable, two.usable + len(one.entries)])
         labels = np.concatenate([one.labels, two.labels])
-        super().__init__(Split(one.entries + two.entries, usable, labels, one.view), first.threads)
+        strata = np.concatenate([one.strata, two.strata])
+        super().__init__(Split(one.entries + two.entries, usable, labels, strata, one.view), first.threads)
         self._first = first
         self._second = second
 

@@ -107,11 +107,11 @@ class Loader:
 
     def shuffle(self, seed: int, epoch: int, sampling: str = "natural") -> None:
         """Makes it a training epoch, with an order and an augmentation that follow from the arguments."""
-        labels = self.reader.split.labels
+        strata = self.reader.split.strata
         rng = np.random.default_rng([seed, epoch, 0])
-        ids = balanced_ids(labels, rng) if sampling == "balanced" else np.arange(len(labels))
+        ids = balanced_ids(strata, rng) if sampling == "balanced" else np.arange(len(strata))
         self._order = self.reader.shuffle(ids, rng)
-        self.draws = augmentation.draws(seed, epoch, len(labels))
+        self.draws = augmentation.draws(seed, epoch, len(strata))
 
     def __len__(self) -> int:
         return len(batch_edges(len(self._order), self.batch_size, self._ranks)) + 1

@@ -58,7 +58,7 @@ def read_once(
     start = 0
     for _, run in itertools.groupby(entries, lambda entry: entry.location if reader == "beton" else ""):
         ids = np.arange(len(part := list(run)))
-        opened = _READERS[reader](Split(part, ids, ids, view), min(16, os.cpu_count() or 1))
+        opened = _READERS[reader](Split(part, ids, ids, ids, view), min(16, os.cpu_count() or 1))
         for pixels in opened.read(np.split(ids, range(batch_size(view), len(ids), batch_size(view)))):
             if len(pixels.ids):
                 yield start + pixels.ids, pixels.images

@@ -17,14 +17,14 @@ def images_hash(entries: Iterable[Entry]) -> str:
     return digest(sorted(entry.digest for entry in entries))
 
 
-def limited_ids(labels: np.ndarray, limit: int) -> np.ndarray:
-    """The ids of the samples that `Split.part` takes."""
-    order = np.random.default_rng(0).permutation(len(labels))
-    order = order[np.argsort(labels[order], kind="stable")]
-    counts = np.bincount(labels)
-    labels = labels[order]
-    place = np.arange(len(labels)) - (np.cumsum(counts) - counts)[labels]  # within its class
-    return np.sort(order[np.argsort(place / counts[labels], kind="stable")[:limit]])
+def limited_ids(strata: np.ndarray, limit: int) -> np.ndarray:
+    """Return the ids of the samples that `Split.part` takes."""
+    order = np.random.default_rng(0).permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    counts = np.bincount(strata)
+    strata = strata[order]
+    place = np.arange(len(strata)) - (np.cumsum(counts) - counts)[strata]  # within its stratum
+    return np.sort(order[np.argsort(place / counts[strata], kind="stable")[:limit]])
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Split:
 
     entries: list[Entry]
     usable: np.ndarray  # for each id, its position in `entries`
-    labels: np.ndarray  # for each id, its class index
+    labels: np.ndarray  # for each id, its target
+    strata: np.ndarray  # for each id, as `Problem.strata` gives it
     view: View
 
     def __len__(self) -> int:
@@ -43,11 +44,12 @@ class Split:
         return self.entries[self.usable[sample]]
 
     def part(self, limit: int | None) -> "Split":
-        """At most so many samples, with the classes in proportion. A larger part holds every smaller one."""
+        """Return so many samples, with the strata in proportion. A larger part holds every smaller one."""
         if limit is None or limit >= len(self):
             return self
-        ids = limited_ids(self.labels, limit)
-        return Split([self.entry(sample) for sample in ids], np.arange(limit), self.labels[ids], self.view)
+        ids = limited_ids(self.strata, limit)
+        entries = [self.entry(sample) for sample in ids]
+        return Split(entries, np.arange(limit), self.labels[ids], self.strata[ids], self.view)
 
     @functools.cached_property
     def key(self) -> str:

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from thawtune.spaces.errors import InputError, first_few
+from thawtune.spaces.section import normalize_unicode
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources import columns
-from thawtune.trainables.data.sources.listing import MAX_IMAGES, Listing, normalize_unicode
+from thawtune.trainables.data.sources.listing import MAX_IMAGES, Listing
 from thawtune.trainables.data.sources.table_files import filled_rows
 from thawtune.trainables.io.storage import is_remote
 

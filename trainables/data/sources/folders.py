@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from thawtune.spaces.errors import InputError, first_few
+from thawtune.spaces.section import normalize_unicode
 from thawtune.trainables.data.decode.image import SUFFIXES, UNSUPPORTED_SUFFIXES
 from thawtune.trainables.data.sources.listing import (
     MAX_IMAGES,
@@ -11,7 +12,6 @@ from thawtune.trainables.data.sources.listing import (
     Entry,
     Listing,
     ProgressTicker,
-    normalize_unicode,
 )
 
 MAX_DEPTH = 32

@@ -9,8 +9,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from thawtune.spaces.errors import InputError
+from thawtune.spaces.section import normalize_unicode
 from thawtune.trainables.data.sources.folders import is_image_name, walk
-from thawtune.trainables.data.sources.listing import ProgressTicker, normalize_unicode
+from thawtune.trainables.data.sources.listing import ProgressTicker
 
 _SAMPLES = 50
 

@@ -2,7 +2,6 @@
 
 import sys
 import time
-import unicodedata
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -101,11 +100,6 @@ class Listing:
         self.has_split_column |= other.has_split_column
         for column, values in other.ids.items():
             self.ids.setdefault(column, {}).update(values)
-
-
-def normalize_unicode(text: str) -> str:
-    """Macs store an accent apart from its letter."""
-    return unicodedata.normalize("NFC", text)
 
 
 class ProgressTicker:

@@ -5,8 +5,9 @@ import re
 from collections import Counter
 
 from thawtune.spaces.errors import InputError, first_few
+from thawtune.spaces.section import normalize_unicode
 from thawtune.trainables.data.sources import vocabulary
-from thawtune.trainables.data.sources.listing import Entry, normalize_unicode
+from thawtune.trainables.data.sources.listing import Entry
 
 Placed = tuple[list[str], Entry]  # with the parts of its path, from the outermost class folder on
 

@@ -17,10 +17,11 @@ from braceexpand import braceexpand
 
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.plan import digest
+from thawtune.spaces.section import normalize_unicode
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.decode.image import SUFFIXES
 from thawtune.trainables.data.sources.datasets import class_name
-from thawtune.trainables.data.sources.listing import Entry, Listing, ProgressTicker, normalize_unicode
+from thawtune.trainables.data.sources.listing import Entry, Listing, ProgressTicker
 from thawtune.trainables.io.formats import read_json
 from thawtune.trainables.io.node_cache import load_memo, save_memo
 from thawtune.trainables.io.storage import Folder, is_remote, locate, with_retries

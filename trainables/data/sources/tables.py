@@ -4,14 +4,14 @@ import itertools
 import os
 
 from thawtune.spaces.errors import InputError
-from thawtune.spaces.section import normalize_word
+from thawtune.spaces.section import normalize_unicode, normalize_word
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources import columns
 from thawtune.trainables.data.sources.containers import embedded_member
 from thawtune.trainables.data.sources.id_groups import id_columns, likely_group
 from thawtune.trainables.data.sources.image_paths import ImageFinder
 from thawtune.trainables.data.sources.labels import SEVERAL_LABELS, check_labels, whole
-from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Entry, Listing, normalize_unicode
+from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Entry, Listing
 from thawtune.trainables.data.sources.table import Table
 from thawtune.trainables.data.sources.table_files import read_table
 from thawtune.trainables.data.sources.vocabulary import words

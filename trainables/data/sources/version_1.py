@@ -7,12 +7,13 @@ import os
 from collections.abc import Sequence
 
 from thawtune.spaces.errors import InputError
+from thawtune.spaces.section import normalize_unicode
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources import columns
 from thawtune.trainables.data.sources.folders import exact_split_folders, list_classes
 from thawtune.trainables.data.sources.image_paths import ImageFinder
 from thawtune.trainables.data.sources.labels import rename_labels, without_zero_decimals
-from thawtune.trainables.data.sources.listing import Listing, normalize_unicode
+from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.data.sources.table_files import read_table
 from thawtune.trainables.data.sources.tables import declared_classes, distinct_entries, row_entries
 

@@ -11,6 +11,7 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.data.splits.groups import with_groups
 from thawtune.trainables.data.splits.leaks import find_leaks
+from thawtune.trainables.problems.problem import Problem
 
 TOO_FEW = "data.path: too few images to hold any out. A class needs two images or groups."
 ENOUGH_GROUPS = 10  # to validate on
@@ -25,7 +26,7 @@ class Partition(NamedTuple):
 
 
 def make_splits(
-    entries: list[Entry], listing: Listing, data: Data, seed: int, decoding: DecodeSpec
+    entries: list[Entry], listing: Listing, data: Data, seed: int, decoding: DecodeSpec, problem: Problem
 ) -> Partition:
     """Divide the entries into the three splits. Each keeps the order of `entries`."""
     unscored: list[Entry] = []
@@ -35,16 +36,16 @@ def make_splits(
     train, val, test = ([e for e in entries if e.split == split] for split in ("train", "val", "test"))
     most = data.val_limit or math.inf
     if not val:
-        train, val = hold_out(train, min(data.val_fraction, most / len(train)), seed)
+        train, val = hold_out(train, problem, min(data.val_fraction, most / len(train)), seed)
     elif len(val) > most:
         notes.append(f"Validating on about {most:,} of {len(val):,} images (data.val_limit).")
-        val = stratified_part(val, most / len(val), seed)
+        val = stratified_part(val, problem, most / len(val), seed)
     if not val:
         raise InputError(" ".join([TOO_FEW, *notes]))
     if listing.rules >= DataVersion.V3:
         notes += _on_few_groups(val)
     if data.train_fraction < 1:
-        train = stratified_part(train, data.train_fraction, seed)
+        train = stratified_part(train, problem, data.train_fraction, seed)
     return Partition(train, val, test, unscored, notes)
 
 
@@ -102,36 +103,46 @@ def _shuffled(items: list[Any], seed: int, purpose: str) -> list[Any]:
     return sorted(items, key=lambda _: rng.random())
 
 
-def hold_out(entries: list[Entry], fraction: float, seed: int) -> tuple[list[Entry], list[Entry]]:
-    """Training and validation entries. A group stays whole, and each class keeps a training image."""
+def _strata(entries: list[Entry], problem: Problem) -> list[int]:
+    return list(problem.strata(problem.encode([entry.label for entry in entries])).tolist())
+
+
+def hold_out(
+    entries: list[Entry], problem: Problem, fraction: float, seed: int
+) -> tuple[list[Entry], list[Entry]]:
+    """Return training and validation entries. A group stays whole, and each stratum keeps an image."""
+    strata = _strata(entries, problem)
     groups: dict[str | int, list[int]] = defaultdict(list)
     for index, entry in enumerate(entries):
         groups[entry.group or index].append(index)
-    totals = Counter(entry.label for entry in entries)
-    wanted = {label: max(1, round(total * fraction)) for label, total in totals.items()}
-    taken: Counter[str] = Counter()
+    totals = Counter(strata)
+    wanted = {stratum: max(1, round(total * fraction)) for stratum, total in totals.items()}
+    taken: Counter[int] = Counter()
     held: set[int] = set()
     order = _shuffled(list(groups.values()), seed, "validation")
-    for only_missing_classes in (False, True):
-        # The second round serves classes whose groups were all too large for the first.
-        for members in sorted(order, key=len) if only_missing_classes else order:
-            counts = Counter(entries[index].label for index in members)
-            if only_missing_classes:
-                helps = any(taken[label] == 0 for label in counts)
+    for only_missing in (False, True):
+        # The second round serves strata whose groups were all too large for the first.
+        for members in sorted(order, key=len) if only_missing else order:
+            counts = Counter(strata[index] for index in members)
+            if only_missing:
+                helps = any(taken[stratum] == 0 for stratum in counts)
             else:  # whether it brings the counts nearer to those wanted, in squared distance
-                helps = sum(n * (2 * (taken[label] - wanted[label]) + n) for label, n in counts.items()) < 0
-            spares = all(taken[label] + n < totals[label] for label, n in counts.items())
+                helps = (
+                    sum(n * (2 * (taken[stratum] - wanted[stratum]) + n) for stratum, n in counts.items()) < 0
+                )
+            spares = all(taken[stratum] + n < totals[stratum] for stratum, n in counts.items())
             if helps and spares and members[0] not in held:
                 taken.update(counts)
                 held.update(members)
     return [e for i, e in enumerate(entries) if i not in held], [entries[i] for i in sorted(held)]
 
 
-def stratified_part(entries: list[Entry], fraction: float, seed: int) -> list[Entry]:
-    room = {label: max(1, round(n * fraction)) for label, n in Counter(e.label for e in entries).items()}
+def stratified_part(entries: list[Entry], problem: Problem, fraction: float, seed: int) -> list[Entry]:
+    strata = _strata(entries, problem)
+    room = {stratum: max(1, round(n * fraction)) for stratum, n in Counter(strata).items()}
     kept = []
     for index in _shuffled(list(range(len(entries))), seed, "part"):
-        room[entries[index].label] -= 1
-        if room[entries[index].label] >= 0:
+        room[strata[index]] -= 1
+        if room[strata[index]] >= 0:
             kept.append(index)
     return [entries[index] for index in sorted(kept)]

@@ -1,0 +1,62 @@
+"""A model's result on each image of a split. Each kind of problem has a subclass."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+import numpy as np
+import safetensors.numpy
+
+from thawtune.trainables.io.formats import VERSIONS
+from thawtune.trainables.io.storage import Folder
+
+S = TypeVar("S", bound="Scores")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores(ABC):
+    """Every field is an array with one row for each image, in the order of their ids."""
+
+    task: ClassVar[str]
+    higher_is_better: ClassVar[dict[str, bool]]  # for each metric
+    default_metric: ClassVar[str]
+
+    ids: np.ndarray
+    labels: np.ndarray  # as `Problem.encode` gives them
+    loss: np.ndarray
+    # A number that an image shares with its relatives. The run folder has those, so they are not written.
+    groups: np.ndarray | None = None
+
+    @abstractmethod
+    def metric(self, name: str) -> float:
+        """Return one of the metrics in `higher_is_better`."""
+
+    def metrics(self) -> dict[str, float]:
+        return {name: self.metric(name) for name in self.higher_is_better}
+
+    def for_metrics(self: S) -> S:
+        """Return these scores without the large arrays that no metric needs, so that `take` is quick."""
+        return self
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the fields that are set."""
+        return {name: values for name, values in vars(self).items() if values is not None}
+
+    def take(self: S, positions: np.ndarray) -> S:
+        return type(self)(**{name: values[positions] for name, values in self.arrays().items()})
+
+    def write(self, folder: Folder, name: str) -> int:
+        """Write the scores, and return the size of the file."""
+        arrays = self.arrays()
+        arrays.pop("groups", None)
+        content = safetensors.numpy.save(arrays, {"format": str(VERSIONS["scores"]), "task": self.task})
+        folder.write(name, content)
+        return len(content)
+
+
+def join_scores(parts: list[S]) -> S:
+    """Join the scores of several batches, and sort them by id."""
+    first = parts[0]
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in first.arrays()}
+    whole = type(first)(**arrays)
+    return whole.take(np.argsort(whole.ids))
