@@ -114,7 +114,7 @@ class Driver:
         self._progress = Progress(prepared.goal, prepared.sweep.epochs, launch.quiet, began)
 
     def run(self, searches: bool) -> None:
-        """Without `searches`, a fit runs only its final steps."""
+        """Run the sweep. Without `searches`, a fit runs only its final steps."""
         self._show_warnings()
         with contextlib.ExitStack() as stack:
             hardware = self._launch.hardware(self._prepared, self._folder, stack)

@@ -19,7 +19,7 @@ _QUIET_SECONDS = 30  # piped, a line is printed at least this often while epochs
 
 
 def printable(text: str) -> str:
-    """Users' names may hold control characters, or bytes that are no text."""
+    """Escape control characters and bytes that are not text, which users' names may hold."""
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -42,7 +42,7 @@ class Progress:
         self._first: tuple[float, float] | None = None  # the time, and the trials done, as training began
 
     def begin(self, trials: Iterable[Trial], total: int | None, deadline: float) -> None:
-        """Without a `total`, it is the time that ends the sweep."""
+        """Start the display. Without a `total`, the time decides when the sweep ends."""
         self.total = total
         self._deadline = deadline
         for trial in trials:
@@ -60,7 +60,7 @@ class Progress:
             self._printed = time.monotonic()
 
     def note(self, text: str) -> None:
-        """Says something once, even in a quiet sweep."""
+        """Print a note once, even in a quiet sweep."""
         if text not in self._notes:
             self._notes.add(text)
             print(printable(f"Note: {text}"), file=sys.stderr, flush=True)
@@ -111,7 +111,7 @@ class Progress:
 
     @property
     def left(self) -> float | None:
-        """In seconds, if that can be told yet."""
+        """Return the seconds that are left, if that can be estimated yet."""
         now = time.monotonic()
         done = self._done()
         left = self._deadline - now

@@ -30,7 +30,7 @@ class Backbone(NamedTuple):
 
 
 class InputSpec(NamedTuple):
-    """Which images a trial trains on, and in what form."""
+    """The images that a trial trains on, and their form."""
 
     backbone: Backbone
     augment: str

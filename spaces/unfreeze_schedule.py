@@ -37,7 +37,7 @@ def _always_trainable(config: Config, layers: LayerMap) -> set[str]:
 
 
 def check_patterns(config: Config, layers: LayerMap) -> None:
-    """Refuses a pattern that matches no layer."""
+    """Refuse a pattern that matches no layer."""
     names = layers.units(config.unfreeze_unit)
     if not any(config.unfreeze_layers_must_include in name for name in names):
         key = "unfreeze_layers_must_include"

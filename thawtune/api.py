@@ -28,7 +28,7 @@ SweepLike = Sweep | Mapping[str, Any] | Location
 
 
 def resolve(sweep: SweepLike, overrides: Iterable[str] = ()) -> tuple[Sweep, str]:
-    """The sweep with absolute paths, and the folder in which its factories' modules are looked for."""
+    """Return the sweep with absolute paths, and the folder in which its factories' modules are looked for."""
     from thawtune.spaces.sweep_file import read_sweep, with_absolute_paths
 
     if isinstance(sweep, str | os.PathLike):
@@ -43,7 +43,7 @@ def resolve(sweep: SweepLike, overrides: Iterable[str] = ()) -> tuple[Sweep, str
 
 
 def _code_folder(sweep: Sweep) -> str:
-    """Where the first importable callable lives, so that `thawtune resume` finds it from anywhere."""
+    """Return the folder of the first importable factory, so that `thawtune resume` finds it from anywhere."""
     for factory in (*sweep.model, *sweep.hooks.values()):
         if callable(factory) and IMPORTABLE.fullmatch(name := name_of(factory)):
             module = name.partition(":")[0]
@@ -54,7 +54,7 @@ def _code_folder(sweep: Sweep) -> str:
 
 
 def closing(out: Location, factories: dict[str, Any], quiet: bool) -> Results:
-    """Loads a sweep that has just ended, and prints its summary."""
+    """Load a sweep that has just ended, and print its summary."""
     from thawtune.search.progress import printable
 
     results = Results(out, factories)
@@ -75,7 +75,7 @@ def run(
     searcher: "tune.search.Searcher | None" = None,
     tune_callbacks: "Iterable[tune.Callback] | None" = None,
 ) -> Results:
-    """Runs a sweep into the new run folder `out`.
+    """Run a sweep into the new run folder `out`.
 
     `address` joins a Ray cluster. `reuse` names earlier run folders whose epochs need no training again.
     Ray Tune's `scheduler` and `searcher` replace `search.pruner` and `search.algorithm`.
@@ -92,7 +92,10 @@ def run(
 def resolve_fit(
     data: Any, settings: Mapping[str, Any], search: Mapping[str, Any], overrides: Iterable[str] = ()
 ) -> tuple[Sweep, str]:
-    """As `resolve`, for a fit. `data` may be a sweep file, to which `settings` and `overrides` are added."""
+    """Resolve a fit as `resolve` does a sweep.
+
+    `data` may be a sweep file, which the other arguments amend.
+    """
     from thawtune.spaces.data_source import DataArgument
     from thawtune.spaces.fit_space import fit_sweep
     from thawtune.spaces.sweep_file import apply_overrides, with_absolute_paths
@@ -125,7 +128,7 @@ def fit(
     quiet: bool = False,
     **settings: Any,
 ) -> Results:
-    """Finds the best model for `data` within `time_budget`, into the new run folder `out`.
+    """Find the best model for `data` within `time_budget`, into the new run folder `out`.
 
     `data` is a path, a Dataset, a `Data` or a sweep file. `settings` are sweep keys, and pin what they set,
     as in `model="facebook/dinov2-small"` or `space={"lr": 1e-4}`. Unless `refit` is False, the winner is
@@ -161,7 +164,7 @@ def resume(
     tune_callbacks: "Iterable[tune.Callback] | None" = None,
     **factories: Any,
 ) -> Results:
-    """Continues a sweep, or extends it to `trials` in all. `data` is where data.path is now.
+    """Continue a sweep, or extend it to `trials` in all. Give `data` if the images have moved.
 
     Tune's parts are passed again. So are factories that the record cannot name, as in `model=build`.
     """
@@ -175,7 +178,7 @@ def resume(
 
 
 def stop(folder: Location, trial: int | None = None) -> str:
-    """Asks the sweep's driver, wherever it runs, to stop after the current epochs. It does not wait.
+    """Ask the sweep's driver, wherever it runs, to stop after the current epochs. It does not wait.
 
     `resume` continues the sweep. With `trial`, that trial alone ends, for good, and counts as pruned.
     Returns a sentence on what will happen.
@@ -186,7 +189,7 @@ def stop(folder: Location, trial: int | None = None) -> str:
 
 
 def load(folder: Location, **factories: Any) -> Results:
-    """Reads a run folder, also while its sweep runs. `factories` are as for `resume`, for `best_model()`."""
+    """Read a run folder, also while its sweep runs. `factories` are as for `resume`, for `best_model()`."""
     return Results(folder, factories)
 
 
@@ -206,7 +209,7 @@ def export(
     calibrate: bool = True,
     precision: float | str = 0.95,
 ) -> str:
-    """Writes the winner, or else `trial`, to the new folder `to`, and says what went into it.
+    """Write the winner, or else `trial`, to the new folder `to`. Return a description of what went into it.
 
     Of a fit it writes the refitted model, unless `refit` is False or it is to average validated ones.
     It finds the probability above which the share `precision` of the predictions is right.
@@ -219,7 +222,7 @@ def export(
 
 
 def compare(*folders: Location | Results | Iterable[Location | Results]) -> dict[str, Any]:
-    """The winners of several sweeps, with paired margins where they share validation images."""
+    """Return the winners of several sweeps, with paired margins where they share validation images."""
     from thawtune.search.analysis.comparison import compare_runs
 
     groups = ([given] if isinstance(given, str | os.PathLike | Results) else given for given in folders)
@@ -234,7 +237,7 @@ def audit(
     image_size: int | None = None,
     overrides: Iterable[str] = (),
 ) -> dict[str, Any]:
-    """Ranks likely wrong labels and finds near-duplicates, in a path, a Dataset, a `Data` or a sweep file.
+    """Rank likely wrong labels and find near-duplicates, in a path, a Dataset, a `Data` or a sweep file.
 
     The new folder `to` gets a CSV and a page of thumbnails. `overrides` are as in "data.label_field=kind".
     """
@@ -245,7 +248,7 @@ def audit(
 
 
 def load_model(path: Location, *, trust_code: bool = False, **factories: Any) -> "ImageModel":
-    """Loads what `export` wrote.
+    """Load what `export` wrote.
 
     If the model came from a factory, pass that again, as in `model=build`. Or set `trust_code`, and the
     module that the export names is imported, which runs its code.
@@ -256,7 +259,7 @@ def load_model(path: Location, *, trust_code: bool = False, **factories: Any) ->
 
 
 def report(folder: Location | Results, to: Location | None = None, *, images: bool = True) -> str:
-    """Writes one self-contained HTML file, by default in the run folder, and returns its place.
+    """Write one self-contained HTML file, by default in the run folder, and return its path.
 
     Unless `images` is False, it holds thumbnails of the winner's wrong images, with their file names.
     """
@@ -266,7 +269,10 @@ def report(folder: Location | Results, to: Location | None = None, *, images: bo
 
 
 def tuner_parts(sweep: SweepLike, out: Location) -> "TunerParts":
-    """The space, Trainable and pruner of a sweep, for a `ray.tune.Tuner` of your own. Weights go to `out`."""
+    """Return the space, Trainable and pruner of a sweep, for a `ray.tune.Tuner` of your own.
+
+    Weights go to `out`.
+    """
     from thawtune.search.tune.own_tuner import TunerParts
 
     return TunerParts(*resolve(sweep), out)

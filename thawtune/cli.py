@@ -14,7 +14,7 @@ from thawtune.spaces.errors import InputError, ThawtuneError
 
 
 def script() -> NoReturn:
-    """`main` as a whole process. A sweep's libraries make a million objects, of which none is garbage."""
+    """Run `main` as a whole process, with little garbage collection: most objects stay alive anyway."""
     statuses: list[int] = []
 
     def leave() -> None:  # Python would take two seconds more to dismantle them

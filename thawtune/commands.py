@@ -45,7 +45,7 @@ def _offering_resume(folder: str) -> Iterator[None]:
 
 
 def _process_start() -> float:
-    """On the monotonic clock. The process's age is passed over if the wall clock has evidently been set."""
+    """Return when the process began, on the monotonic clock. If the wall clock has been set, return now."""
     age = time.time() - psutil.Process().create_time()
     return time.monotonic() - (age if 0 < age < 30 else 0)
 

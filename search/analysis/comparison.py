@@ -64,7 +64,7 @@ def _row(results: Results, metric: str, scored: _Scored | None) -> dict[str, Any
 
 
 def compare_runs(runs: Sequence[Results]) -> dict[str, Any]:
-    """`pairs` has every two runs that share validation images, by their places in `runs`."""
+    """Compare the winners. `pairs` has every two runs that share validation images, by place in `runs`."""
     if len(runs) < 2:
         raise InputError("compare: give two run folders or more.")
     metrics = {run.metric.removeprefix("val_") for run in runs}

@@ -79,7 +79,7 @@ class Results:
         raise IndexError(f"There is no trial {number!r}. The sweep has {known}.")
 
     def scored_trial(self, number: int | None) -> Trial:
-        """By its number, or else the winner."""
+        """Return the trial with this number, or the winner if none is given."""
         try:
             trial = self.best_trial if number is None else self[number]
         except IndexError as error:
@@ -102,7 +102,7 @@ class Results:
         )
 
     def top(self, k: int = 5) -> list[Trial]:
-        """The best trials, best first. A diverged or failed trial is never among them."""
+        """Return the best trials, best first. A diverged or failed trial is never among them."""
         if k < 0:
             raise InputError(f"k must be 0 or more; got {k}.")
         return ranked(self.trials)[:k]
@@ -119,7 +119,10 @@ class Results:
         return self.best_trial.config | self.swept_config(self.best_trial)
 
     def swept_config(self, trial: Trial) -> dict[str, Value]:
-        """The trial's value for every key of the space. That of a recipe may lie outside it."""
+        """Return the trial's value for every key of the space.
+
+        A recipe's values may lie outside the space.
+        """
         sweep = self.sweep
         config = trial.full_config
         input_spec = sweep.input_spec(config)
@@ -141,14 +144,17 @@ class Results:
         return self.is_fit and self.sweep.search.refit and self.refit is None and bool(self.top(1))
 
     def baseline(self, trial: int | None = None) -> "Baseline | None":
-        """What always giving one answer scores, beside the winner or a trial. None if its scores are gone."""
+        """Return the score of always giving one answer, beside the winner's or a trial's.
+
+        None if its scores are gone.
+        """
         from thawtune.search.analysis.baseline import baseline_of
 
         return baseline_of(self.scored_trial(trial), self.record.problem, self.folder.files)
 
     @property
     def seconds(self) -> float:
-        """That the sweep has taken so far, over all resumes."""
+        """The time that the sweep has taken so far, over all resumes."""
         return seconds_spent(self.pace, self.trials)
 
     @property
@@ -161,11 +167,11 @@ class Results:
 
     @property
     def epochs_recomputed(self) -> int:
-        """Those that a trial had to train again, because their checkpoints were gone."""
+        """The number of epochs that were trained again because their checkpoints were gone."""
         return sum(epoch.recomputed for trial in self.trials for epoch in trial.history)
 
     def dataframe(self) -> "pandas.DataFrame":
-        """The rows of results.csv."""
+        """Return the rows of results.csv."""
         import pandas
 
         return pandas.DataFrame(
@@ -173,20 +179,20 @@ class Results:
         )
 
     def epoch_dataframe(self) -> "pandas.DataFrame":
-        """A row for each epoch of each trial."""
+        """Return a row for each epoch of each trial."""
         import pandas
 
         rows = [row for trial in self.trials for row in results_table.epoch_rows(trial)]
         return pandas.DataFrame(rows, columns=None if rows else ["trial", "epoch", self.metric])
 
     def errors(self, trial: int | None = None) -> list[dict[str, Any]]:
-        """The winner's or a trial's wrong validation images, the most confident first."""
+        """Return the winner's or a trial's wrong validation images, the most confident first."""
         from thawtune.search.analysis.wrong_images import wrong_images
 
         return wrong_images(self.folder, self.record, self.scored_trial(trial))
 
     def study(self) -> "optuna.Study":
-        """Every trial under its own number, in memory, for `optuna.visualization`."""
+        """Return an Optuna study in memory, for `optuna.visualization`. Each trial keeps its number."""
         from thawtune.search.scheduling.study import whole_study
 
         return whole_study(self.trials, self.space, self.record.goal)
@@ -199,18 +205,21 @@ class Results:
         )
 
     def best_model(self, refit: bool = True) -> "ImageModel":
-        """A fit's refitted model, or else the winner at its best epoch; on the CPU and in eval mode."""
+        """Return a fit's refitted model, or else the winner at its best epoch.
+
+        It is on the CPU, in eval mode.
+        """
         trial = self.best_trial
         refitted = self.refit if refit else None
         return self.model_of(trial, self.weights(trial, refitted or trial.best), refitted)
 
     def model(self, trial: int) -> "ImageModel":
-        """Of any trial whose weights are kept, at its best epoch."""
+        """Return the model of any trial whose weights are kept, at its best epoch."""
         found = self.scored_trial(trial)
         return self.model_of(found, self.weights(found, found.best))
 
     def kept_trials(self) -> list[int]:
-        """The numbers of those whose best weights are kept, best first."""
+        """Return the numbers of the trials whose best weights are kept, best first."""
         files = {f"{CHECKPOINTS}/{name}" for name in self.folder.files.sizes(CHECKPOINTS)}
         return [
             t.trial for t in ranked(self.trials) if checkpoint_file(t.best.checkpoint, "weights") in files

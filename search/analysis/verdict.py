@@ -48,7 +48,7 @@ def checkpoint_scores(folder: Folder, checkpoint: str, part: Part) -> Scores | N
 
 
 def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
-    """Of its best epoch."""
+    """Return the scores of a trial's best epoch, or None if they are gone."""
     scores = checkpoint_scores(folder, trial.best.checkpoint, part)
     if scores is None or (groups := stored_groups(folder, part)) is None:
         return scores
@@ -56,7 +56,7 @@ def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
 
 
 def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = None) -> float | None:
-    """By resampling the images: of one model's metric, or of its lead over a rival on the same images."""
+    """Return the 95% margin of a model's metric, or of its lead over a rival, by resampling the images."""
     if scores is None or metric not in scores.higher_is_better:
         return None
     if rival is not None and len(rival.ids) != len(scores.ids):
@@ -77,7 +77,7 @@ def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = No
 
 
 def _margin_of_groups(value: Callable[[np.ndarray], float], groups: np.ndarray, of_images: float) -> float:
-    """Relatives are drawn together: a hundred frames of two recordings tell little more than two images."""
+    """Resample whole groups. A hundred frames of two recordings tell little more than two images."""
     numbers = np.unique(groups, return_inverse=True)[1]
     count = int(numbers.max()) + 1
     rng = np.random.default_rng(0)
@@ -101,7 +101,7 @@ def _contenders(trials: Sequence[Trial], goal: Goal, folder: Folder) -> list[Con
 
 
 def _absent(trials: Sequence[Trial]) -> list[str]:
-    """The rivals that ended without a score."""
+    """Return a sentence for each probe or recipe that ended without a score."""
     return [
         f"{trial.name.capitalize()} {trial.status}, so this verdict is without it."
         for trial in trials
@@ -114,7 +114,7 @@ def _absent(trials: Sequence[Trial]) -> list[str]:
 
 
 def compare_steps(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
-    """What each step of a fit gained over the best before it."""
+    """Return what each step of a fit gained over the best before it."""
     contenders = [replace(c, step=STEPS[c.trial.role]) for c in _contenders(trials, goal, folder)]
     by_step = {contender.step: contender for contender in contenders}
     sentences = []

@@ -23,7 +23,7 @@ class Access:
         return hmac.compare_digest((given or "").encode(errors="replace"), self.token.encode())
 
     def guard(self, app: Any) -> Any:
-        """The WSGI app behind the token."""
+        """Wrap a WSGI app so that it needs the token."""
 
         def guarded(environ: dict[str, Any], respond: Any) -> Any:
             request = Request(environ, populate_request=False)
@@ -37,7 +37,7 @@ class Access:
         return guarded
 
     def _log_in(self, app: Any, request: Request, respond: Any) -> Any:
-        """Answers as if the address had no token, and sets the cookie."""
+        """Answer as if the address had no token, and set the cookie."""
 
         def with_cookie(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
             cookie = dump_cookie(self._cookie, self.token, httponly=True, samesite="Strict")
@@ -52,7 +52,7 @@ class Access:
         return app(request.environ | {"QUERY_STRING": urlencode(others)}, with_cookie)
 
     def _kept_in(self, location: str) -> str:
-        """For a client without cookies that follows a redirect within the same server."""
+        """Add the token to a redirect within this server, for a client without cookies."""
         if not location.startswith("/") or location.startswith("//"):
             return location
         return f"{location}{'&' if '?' in location else '?'}token={self.token}"

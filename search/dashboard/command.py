@@ -19,7 +19,7 @@ from thawtune.spaces.errors import InputError
 
 
 def _is_awaited(folder: RunFolder) -> bool:
-    """Whether a sweep may yet begin there. A folder that has none and can take none is refused."""
+    """Return whether a sweep may yet begin there. A folder that has none and can take none is refused."""
     try:
         folder.check_is_new()
     except InputError:
@@ -29,7 +29,7 @@ def _is_awaited(folder: RunFolder) -> bool:
 
 
 def serve(location: str, port: int | None, tensorboard_port: int | None, optuna_port: int | None) -> None:
-    """Until Ctrl-C or SIGTERM."""
+    """Serve the dashboards until Ctrl-C or SIGTERM."""
     folder = RunFolder(location)
     is_awaited = _is_awaited(folder)
     feed = Feed(folder)

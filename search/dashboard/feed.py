@@ -113,12 +113,12 @@ class Feed:
             versions.enter(versions.source.importance(results))
 
     def results(self) -> Results | None:
-        """None while there is no sweep."""
+        """Return the results, or None while there is no sweep."""
         self._looking.start_if_due(wait=_ANSWER_SECONDS if self._results else _SILENT_SECONDS)
         return self._results
 
     def news(self, token: str) -> dict[str, Any]:
-        """For a reader whose last answer had this token."""
+        """Return what has changed for a reader whose last answer had this token."""
         self.results()
         trouble = self._trouble
         if (seconds := self._looking.busy_seconds) >= _SILENT_SECONDS:

@@ -15,7 +15,7 @@ class Follower:
         self._sizes: dict[int, int] = {}  # of the records that were read since the summary
 
     def look(self) -> Snapshot | None:
-        """None while the folder holds no sweep. Results that have not changed stay the same object."""
+        """Read the folder. Return None while it holds no sweep. Unchanged results stay the same object."""
         files = self._folder.files
         if not self._folder.has_sweep(sizes := files.sizes()):
             self._stamp = None
@@ -35,7 +35,7 @@ class Follower:
         return Snapshot(self._results, is_starting, *stop_requests.requested(files.sizes(STOPS), drivers))
 
     def _catch_up(self) -> None:
-        """The driver writes the summary the less often the larger it is, but each trial's record at once."""
+        """Read the trials' own records, because the driver writes a large summary only now and then."""
         trials = {trial.trial: trial for trial in self._results.trials}
         sizes = self._folder.trial_sizes()
         self._open |= sizes.keys() - trials.keys()

@@ -32,7 +32,7 @@ class _Mirror:
         self._app: Any = None
 
     def _follow(self, results: Results) -> None:
-        """Brings `_app` up to date."""
+        """Bring `_app` up to date."""
         raise NotImplementedError
 
     def _answer(self, request: Request, results: Results) -> Any:
@@ -49,7 +49,7 @@ class _Mirror:
 
 
 class TensorBoardMirror(_Mirror):
-    """From event files of its own, as TensorBoard alone could not read a bucket."""
+    """Serves TensorBoard from event files of its own, because TensorBoard cannot read a bucket."""
 
     def __init__(self, results: Callable[[], Results | None], scratch: str) -> None:
         super().__init__(results)

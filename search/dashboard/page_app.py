@@ -18,7 +18,7 @@ _HEADERS = {
 
 
 def page_app(feed: Feed, title: str, about: dict[str, Any]) -> Any:
-    """`about` goes with every answer."""
+    """Return the live page's WSGI app. `about` is sent with every answer."""
 
     @Request.application
     def app(request: Request) -> Response:

@@ -20,12 +20,12 @@ class _Server(socketserver.ThreadingMixIn, simple_server.WSGIServer):
 
 class _QuietHandler(simple_server.WSGIRequestHandler):
     def log_message(self, *arguments: Any) -> None:
-        """Requests are not logged."""
+        """Log no requests."""
 
 
 @contextlib.contextmanager
 def serving(app: Any, flag: str, port: int | None, usual: int) -> Iterator[int]:
-    """Gives the port: the one asked for, else the usual one, else any."""
+    """Serve the app, and yield its port: the one asked for, else the usual one, else any."""
 
     def local_only(environ: dict[str, Any], respond: Any) -> Any:
         # A web page could otherwise reach it under a name of its own that resolves to this machine.

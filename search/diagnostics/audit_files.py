@@ -26,13 +26,13 @@ _OF_COPIES = ("original_path", "original_split", "original_label", "similarity")
 
 
 def unused_name() -> str:
-    """An earlier audit may hold the user's decisions."""
+    """Return a file name that is not in use. An earlier audit may hold the user's decisions."""
     names = itertools.chain(["audit"], (f"audit-{number}" for number in itertools.count(2)))
     return next(name for name in names if not os.path.lexists(name))
 
 
 def _rows(values: dict[str, Any]) -> Iterator[list[Any]]:
-    """One for each image. Of a group of copies the original alone stays, even if it is suspect."""
+    """Yield a row for each image. Of a group of copies only the original stays, even if it is suspect."""
     originals = {one["original_path"] for one in values["near_duplicates"]}
     rows = {}
     for one in values["suspect_labels"]:

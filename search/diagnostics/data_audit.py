@@ -45,7 +45,7 @@ def _image(entry: Entry) -> dict[str, str]:
 def _ranks_for_keeping(
     entries: list[Entry], features: np.ndarray, labels: np.ndarray, groups: np.ndarray
 ) -> np.ndarray:
-    """Among copies, first those with the likeliest of their labels, and among these by their split."""
+    """Rank copies for keeping: first those with the likeliest label, and among these by their split."""
     ranks = np.array([_KEPT_FIRST[entry.split] for entry in entries])
     labelled_groups = set(zip(groups.tolist(), labels.tolist(), strict=True))
     if len(labelled_groups) == len(set(groups.tolist())):  # no copies disagree

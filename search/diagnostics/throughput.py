@@ -65,7 +65,7 @@ class _Stopwatch(Callback):
 
 
 def _repeating(feed: Feed) -> Feed:
-    """Serves the first batch again and again, at no cost."""
+    """Return a feed that serves the first batch again and again, at no cost."""
     first: list[Inputs] = []
 
     def repeat(batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
@@ -97,7 +97,7 @@ def images_per_second(job: Job, config: Config, loader: bool, model: bool, secon
 
 
 def profiling_job(sweep: Sweep, code_folder: str, scratch: str) -> tuple[Job, Config]:
-    """One worker on this machine with everything trainable, which is a trial's slowest kind of epoch."""
+    """Return a job for one local worker with everything trainable, which is the slowest kind of epoch."""
     one = sweep.resources.model_copy(update={"workers": 1})
     sweep = sweep.model_copy(update={"cache": False, "resources": one})
     prepared = prepare(sweep, code_folder)

@@ -14,14 +14,14 @@ SWEEP_FILE = "sweep.yaml"
 
 
 def write_chosen_sweep(folder: RunFolder) -> None:
-    """A view of a fit: the plan that it has chosen."""
+    """Write the plan that a fit has chosen, as a sweep file."""
     results = Results(folder.location)
     for winner in results.top(1):
         folder.files.write(SWEEP_FILE, yaml_text(rerun_settings(results, winner)).encode())
 
 
 def rerun_settings(results: Results, trial: Trial) -> dict[str, Any]:
-    """A sweep of just this trial."""
+    """Return a sweep of just this trial."""
     recorded = results.record.sweep
     drawn = trial.drawn
     config = trial.full_config

@@ -60,7 +60,7 @@ class Averager:
         return self._validator.scores(self._results.model_of(self._winner, average.weights))
 
     def _rivals(self, like: StateDict) -> Iterator[tuple[tuple[int, int], StateDict]]:
-        """The next best trials whose weights are still there and have the winner's shape."""
+        """Yield the next best trials whose weights are still there and have the winner's shape."""
         shapes = {name: tensor.shape for name, tensor in like.items()}
         winner = self._winner
         record = self._results.record

@@ -39,7 +39,7 @@ def _allowed(script: str) -> str:
 
 
 def document(title: str, parts: dict[str, Any] | None) -> bytes:
-    """Without `parts`, the page asks its own server for them and for the chart library."""
+    """Return the page's HTML. Without `parts`, it asks its server for them and for the chart library."""
     script = "\n".join(_static(f"{name}.js") for name in _SCRIPTS)
     library = "" if parts is None else chart_library()
     policy = "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "

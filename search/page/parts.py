@@ -78,7 +78,7 @@ def _status_part(snapshot: Snapshot) -> dict[str, Any]:
 
 
 class Parts:
-    """Of one sweep. A part that has not changed stays the same object."""
+    """The page's data for one sweep. A part that has not changed stays the same object."""
 
     def __init__(self, results: Results, images: bool = True) -> None:
         self._thumbnails = Thumbnails(results.folder, results.record) if images else None
@@ -110,14 +110,14 @@ class Parts:
         return parts
 
     def images(self, mistakes: dict[str, Any] | None) -> dict[str, Any]:
-        """It may have to list the whole data set."""
+        """Return thumbnails of the mistakes. This may have to list the whole data set."""
         if self._thumbnails is None:
             return {"images": {"by_id": {}, "note": "The images were left out of this report."}}
         samples = [sample for pair in (mistakes["pairs"] if mistakes else ()) for sample in pair["samples"]]
         return {"images": self._once("images", samples, self._thumbnails.part, samples)}
 
     def importance(self, results: Results) -> dict[str, Any]:
-        """It takes a second for 2,000 trials."""
+        """Return the importance of each key. This takes a second for 2,000 trials."""
         arguments = results.trials, results.space, results.record.goal
         shares = self._once(
             "importance", len(importance.scored_trials(results.trials)), importance.importances, *arguments

@@ -25,7 +25,7 @@ def write_report(results: Results, to: Location | None, images: bool) -> str:
 
 
 def _check_is_free(folder: Folder, name: str) -> None:
-    """A report replaces nothing but an earlier one."""
+    """Refuse to replace any file but an earlier report."""
     check_is_no_record(folder / name)
     with contextlib.suppress(FileNotFoundError):
         if folder.sizes().get(name) != 0 and MARK not in read_range(folder / name, 0, 2000):

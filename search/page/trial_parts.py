@@ -29,14 +29,14 @@ def _epoch(epoch: Epoch) -> dict[str, Any]:
 
 
 def _spans(units: list[str], trainable: tuple[str, ...]) -> list[tuple[int, int]]:
-    """The first and the last place of each run of trainable units."""
+    """Return the first and the last place of each run of trainable units."""
     names = set(trainable)
     runs = itertools.groupby(range(len(units)), lambda place: units[place] in names)
     return [(places[0], places[-1]) for places in (list(run) for trains, run in runs if trains)]
 
 
 def trial_parts(trial: Trial, record: SweepRecord, epochs: int) -> dict[str, Any]:
-    """The trial's own part, and the names of its layers, which trials share."""
+    """Return the trial's own part, and the names of its layers, which trials share."""
     config = trial.full_config
     info = record.model_info(config)
     layers = info.layers

@@ -27,11 +27,11 @@ class Grid:
         return _interleaved(list(plans.values()), 0)
 
     def __len__(self) -> int:
-        """Of several batches, an upper bound."""
+        """Return the number of plans. For a grid of several batches it is an upper bound."""
         return len(self.first) if self.is_one_batch else int(self._sweep.full_space.size)
 
     def plans(self, on_later_batch: Callable[[list[Plan]], None] = lambda plans: None) -> Iterator[Plan]:
-        """A later batch may repeat a plan."""
+        """Yield the plans. A later batch may repeat one."""
         yield from self.first
         rest = itertools.islice(self._sweep.full_space.grid(self._sweep.epochs), BATCH, None)
         while not self.is_one_batch and (batch := self._ordered(list(itertools.islice(rest, BATCH)))):

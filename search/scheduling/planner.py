@@ -40,7 +40,7 @@ def _within(trial: Trial, leader: Trial, factor: float, images: int) -> bool:
 
 
 def flips_harm(trials: Iterable[Trial], images: int) -> bool | None:
-    """Whether mirroring cost the first probe more than chance would, by a sign test. None if unknown."""
+    """Return whether flips cost the first probe more than chance would, by a sign test. None if unknown."""
     for trial in trials:
         if trial.history and "mirror_lost" in (metrics := trial.history[0].metrics):
             lost, won = (metrics[key] * images for key in ("mirror_lost", "mirror_won"))

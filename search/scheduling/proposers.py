@@ -31,7 +31,7 @@ class Proposer:
         self._walk: Iterator[Plan] | None = None
 
     def walk(self, plans: Iterator[Plan]) -> None:
-        """Proposes these in turn, and draws none."""
+        """Propose these plans in turn, and draw none."""
         self._walk = itertools.chain(plans)  # a bare generator would be closed with `_candidates`
 
     def first_new(self, plans: Iterator[Plan]) -> Plan | None:
@@ -41,7 +41,7 @@ class Proposer:
         return plan
 
     def propose(self, number: int) -> Plan | None:
-        """A plan for the trial of this number."""
+        """Return a plan for the trial of this number."""
         return self.first_new(self._candidates(number))
 
     def _candidates(self, number: int) -> Iterator[Plan]:
@@ -53,13 +53,13 @@ class Proposer:
             yield from self._walk
 
     def started(self, trial: Trial) -> None:
-        """Hears of a trial that is about to run."""
+        """Take note of a trial that is about to run."""
 
     def reported(self, trial: Trial) -> None:
-        """Hears of an epoch that a trial has finished."""
+        """Take note of an epoch that a trial has finished."""
 
     def ended(self, trial: Trial) -> None:
-        """Hears of a trial's outcome."""
+        """Take note of a trial's outcome."""
 
 
 class OptunaProposer(Proposer):

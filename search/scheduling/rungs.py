@@ -34,7 +34,7 @@ def _latest_score(curve: Sequence[Point]) -> tuple[float, ...]:
 
 
 def _best_score_and_loss(curve: Sequence[Point]) -> tuple[float, ...]:
-    """The best so far, since both dip after an unfreezing. Both, since an early score is largely noise."""
+    """Return the best score and loss so far. Both dip after an unfreezing, and an early score is noisy."""
     score = max(point.merit for point in curve)
     losses = [point.loss for point in curve if point.loss is not None]
     return (score, -min(losses)) if losses else (score,)
@@ -45,7 +45,7 @@ def _best_loss(curve: Sequence[Point]) -> tuple[float, ...]:
 
 
 def losses_compare(sweep: Sweep) -> bool:
-    """Whether all trials of a sweep minimise the same loss."""
+    """Return whether all trials of a sweep minimise the same loss."""
     return sweep.full_space.tuned.keys() <= _KEYS_THAT_LEAVE_THE_LOSS
 
 
@@ -58,7 +58,7 @@ def _early_rungs(epochs: int) -> Shares:
 
 
 def _late_rungs(epochs: int) -> Shares:
-    """For trials that begin with the classifier alone: their first epochs are cheap and tell little."""
+    """Return the rungs for trials that begin with the classifier alone. Their first epochs tell little."""
     rungs = (round(epochs * 4 / 9), round(epochs * 2 / 3))
     return {rung: 1 / 4 for rung in rungs if epochs / 3 < rung <= epochs - 2}
 
@@ -72,7 +72,10 @@ class _Bracket:
         self._entered: dict[int, list[tuple[float, ...]]] = {rung: [] for rung in shares}
 
     def judge(self, curve: Sequence[Point]) -> str | None:
-        """A trial ranks behind those that are higher in every one of its marks."""
+        """Return why a trial stops, if it does.
+
+        It ranks behind those that are higher in every one of its marks.
+        """
         rung = len(curve)
         if rung not in self.shares:
             return None
@@ -106,9 +109,9 @@ class Rungs:
         return self._late if first_layers is not None and first_layers <= 1 else self._early
 
     def shares(self, first_layers: int) -> Shares:
-        """For a trial that trains so many layers in its first epoch."""
+        """Return the rungs for a trial that trains so many layers in its first epoch."""
         return self._bracket(first_layers).shares
 
     def judge(self, curve: Sequence[Point]) -> str | None:
-        """Enters a trial that has just finished these epochs, and returns why it stops, if it does."""
+        """Record a trial that has just finished these epochs, and return why it stops, if it does."""
         return self._bracket(curve[0].trainable_layers).judge(curve)

@@ -40,7 +40,7 @@ def ask_value(asked: optuna.Trial, key: str, domain: Domain) -> Value:
 
 
 def frozen_trial(trial: Trial, domains: Mapping[str, Domain]) -> FrozenTrial:
-    """A trial that has ended, with those of its keys that lie in `domains`."""
+    """Translate a trial that has ended for Optuna, with those of its keys that lie in `domains`."""
     params = {k: value for k, value in trial.config.items() if k in domains and domains[k].holds(value)}
     state = _STATES.get(trial.status, TrialState.FAIL)
     told = optuna.trial.create_trial(
@@ -70,7 +70,7 @@ class WinnerStorage(optuna.storages.InMemoryStorage):
 
 
 def _widened(domain: Domain, values: list[Any]) -> Domain:
-    """A recipe's values may lie outside the space."""
+    """Widen a domain to hold these values. A recipe's values may lie outside the space."""
     if isinstance(domain, Choice):
         return Choice(*dict.fromkeys([*domain.values, *values]))
     ends = [domain.min, domain.max, *(domain.exact(value) for value in values if value is not None)]
@@ -84,7 +84,7 @@ def whole_study(
     storage: WinnerStorage | None = None,
     name: str | None = None,
 ) -> optuna.Study:
-    """Every trial, under the sweep's own numbers."""
+    """Return a study of every trial, under the sweep's own numbers."""
     storage = storage or WinnerStorage()
     domains = {
         key: _widened(domain, [trial.config[key] for trial in trials if key in trial.config])

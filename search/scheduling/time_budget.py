@@ -104,6 +104,6 @@ class TimeBudget:
         return max(reserves)
 
     def allows(self, plan: Plan, most: float) -> bool:
-        """Whether a new trial ends within `most` seconds, and can still be refitted if it wins."""
+        """Return whether a new trial ends within `most` seconds, and can still be refitted if it wins."""
         seconds = self.costs.total(plan)
         return seconds <= most and seconds <= self.left - self.reserve(plan)

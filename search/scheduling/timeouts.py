@@ -33,7 +33,7 @@ class StepTimeouts:
         return seconds > max(_QUIET_SECONDS, 2 * _SLOWER * self.longest)
 
     def verdict(self, step: Step, seconds: float, expected: float) -> Failure | None:
-        """On a step that has taken so many seconds."""
+        """Return the failure of a step that has taken so many seconds, or None if it may go on."""
         work = step.epochs + step.scores * self._test_share
         limit = self._search.epoch_timeout or math.inf
         if seconds > limit * work + GRACE_SECONDS * step.is_first:

@@ -26,7 +26,7 @@ def live_nodes() -> list[Node]:
 def _probe() -> Callable[..., Any]:
     # A local function travels by value, so it also runs where thawtune is not installed.
     def probe(version: str, files: list[str], out: str, mark: str, numerics: Any, *given: Any) -> Any:
-        """A problem, or the key of the node's numerics and the free memory of its GPUs."""
+        """Return a problem, or the key of the node's numerics and the free memory of its GPUs."""
         import importlib.metadata
         import os
 
@@ -69,7 +69,7 @@ def _probe() -> Callable[..., Any]:
 def check_nodes(
     sweep: Sweep, catalog: Catalog, folder: Folder, allocation: Allocation
 ) -> list[tuple[str, int]]:
-    """For each node that can hold a worker: the key of its numerics, and what its fullest GPU has free."""
+    """Check each node that can hold a worker. Return its numerics' key and its fullest GPU's free memory."""
     nodes = [node for node in ray.nodes() if node["Alive"] and allocation.workers_on(node["Resources"])]
     files = list({split.entries[end].location for split in catalog.splits.values() for end in (0, -1)})
     mark = f"{lease.LEASES}/{uuid.uuid4().hex}.probe"

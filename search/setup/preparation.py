@@ -93,7 +93,7 @@ class PreparedSweep:
         )
 
     def store_inputs(self, folder: Folder) -> None:
-        """Writes the starting weights, and a Dataset's images, where workers and a resume find them."""
+        """Write the starting weights, and a Dataset's images, where workers and a resume find them."""
         from thawtune.trainables.data.sources.datasets import store_listing
         from thawtune.trainables.io.tensor_files import write_tree
         from thawtune.trainables.models.initial_weights import starting_files

@@ -23,7 +23,7 @@ _PATHS = ("path", "val", "test", "images", "exclude")
 def reopen_data(
     folder: RunFolder, record: SweepRecord, decodes: bool = True, **changes: Any
 ) -> tuple[Sweep, Listing, Catalog]:
-    """`changes` may hold a new `data` path and new values for keys of `search`.
+    """Read a recorded sweep's data again. `changes` may hold a new `data` path and keys of `search`.
 
     Unless it `decodes`, images are decoded only where the sweep has evidently left some out.
     """

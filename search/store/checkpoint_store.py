@@ -18,7 +18,7 @@ _RESUMABLE: tuple[Part, ...] = ("weights", "state")
 
 
 def finalists(trials: Iterable[Trial]) -> list[Trial]:
-    """Those that the verdict compares, best first: the best of each role, and but for a fit all recipes."""
+    """Return the trials that the verdict compares, best first: each role's best, and a run's recipes."""
     order = ranked(trials)
     best = {trial.role: trial for trial in reversed(order)}
     return [t for t in order if t is best[t.role] or (t.role == "recipe" and "probe" not in best)]
@@ -33,12 +33,15 @@ def checkpoint_sizes(folder: Folder) -> dict[str, int]:
 
 
 def always_kept(workers: int) -> int:
-    """What the best trials and the running ones hold whatever the budget, in units of the trained weights."""
+    """Return what the best and the running trials hold at any budget, in units of the trained weights."""
     return 8 + 4 * workers
 
 
 def checkpoint_budget(job: Job, workers: int) -> int:
-    """The sweep's own. Or else room for what is always kept, and for a fork a worker and two more."""
+    """Return the sweep's budget.
+
+    The default holds what is always kept, a fork a worker, and two more forks.
+    """
     budgets = job.sweep.budgets
     weights = 4 * max(info.parameters for info in job.models.values())
     room = (always_kept(workers) + 3 * (workers + 2)) * weights  # a fork also holds Adam's state
@@ -81,7 +84,7 @@ class Forks:
                 self._reached.setdefault(here, (seconds, epoch.checkpoint))
 
     def wanted(self) -> list[str]:
-        """Their checkpoints, first those that would take longest to compute again."""
+        """Return the forks' checkpoints, first those that would take longest to compute again."""
         waiting = (reached for here, reached in self._reached.items() if self._waiting[here] > 0)
         return [checkpoint for _, checkpoint in sorted(waiting, reverse=True)]
 
@@ -100,7 +103,7 @@ class CheckpointStore:
         self._sizes |= files
 
     def is_whole(self, checkpoint: str) -> bool:
-        """Whether its weights can be read."""
+        """Return whether a checkpoint's weights can be read."""
         from thawtune.trainables.io.tensor_files import read_tree
 
         try:
@@ -110,7 +113,7 @@ class CheckpointStore:
         return True
 
     def bring(self, names: Iterable[str]) -> None:
-        """Copies what only a reused sweep has, so that this run folder stands alone."""
+        """Copy what only a reused sweep has, so that this run folder stands alone."""
         for name in (self._older.keys() & set(names)) - self._sizes.keys():
             old = self._older.pop(name)
             if (size := checkpoint_sizes(old).get(name)) is not None:
@@ -118,7 +121,7 @@ class CheckpointStore:
                 self._sizes[name] = size
 
     def bring_start(self, checkpoints: Sequence[str], trains_on: bool) -> int:
-        """Brings the latest of a trial's checkpoints that it can go on from. Returns how many follow that."""
+        """Copy in the latest checkpoint that a trial can go on from. Return how many epochs follow it."""
         for later, checkpoint in enumerate(reversed(checkpoints)):
             names = _files(checkpoint, _RESUMABLE if trains_on or later else ("weights",))
             if all(name in self._sizes or name in self._older for name in names):
@@ -150,7 +153,7 @@ class CheckpointStore:
             self.bring(self._needed(trials, ranked(trials)))
 
     def tidy(self, trials: Sequence[Trial], forks: Iterable[str]) -> None:
-        """Keeps what is needed, and within the budget: forks, the next best trials, then small files."""
+        """Keep what is needed, and within the budget: forks, the next best trials, then small files."""
         if sum(self._sizes.values()) <= self.budget:
             return
         order = ranked(trials)
@@ -179,7 +182,7 @@ class CheckpointStore:
         return {epoch.checkpoint for trial in trials for epoch in trial.history}.union(self._refitted)
 
     def drop_strays(self, trials: Sequence[Trial], owners: Container[str]) -> None:
-        """Removes what these owners' workers wrote for epochs that no record has. Any other file stays."""
+        """Remove what these owners' workers wrote for epochs that no record has. Any other file stays."""
         self._sizes = checkpoint_sizes(self._folder)
         known = self._known(trials)
         for name in self._sizes.keys() - self._spared:

@@ -90,7 +90,7 @@ class ImageList(NamedTuple):
             folder.write(_GROUPS_FILE, json.dumps({"format": VERSIONS["image list"]} | groups).encode())
 
     def _group_numbers(self, use: str) -> list[int] | None:
-        """By sample id. None where no two of these images are related."""
+        """Return the group of each sample id, or None if no two of these images are related."""
         known: dict[str | int, int] = {}
         images = self.used_for(use)
         numbers = [known.setdefault(image.group or sample, len(known)) for sample, image in enumerate(images)]
@@ -100,7 +100,7 @@ class ImageList(NamedTuple):
         return [image for image in self.images if image.use == use and image.is_readable]
 
     def parts(self, entries: Sequence[Entry], root: str | None) -> Partition | str:
-        """The entries as the sweep split them or, if they are other images, a phrase on what differs."""
+        """Return the entries as the sweep split them. If they are other images, return what differs."""
         waiting: dict[tuple[str, str, str], dict[str, Entry]] = defaultdict(dict)  # by content, then by name
         for entry in entries:
             waiting[entry.digest, entry.label, entry.split][_relative_name(entry, root)] = entry
@@ -124,7 +124,7 @@ class ImageList(NamedTuple):
 
 
 def stored_groups(folder: Folder, split: str) -> np.ndarray | None:
-    """By sample id, a number that relatives share. None if the split has no relatives."""
+    """Return a number for each sample id, which relatives share. None if the split has no relatives."""
     with contextlib.suppress(FileNotFoundError, DamagedFileError), if_damaged(DamagedFileError()):
         numbers = read_json(folder, _GROUPS_FILE, "image list").get(split)
         return None if numbers is None else np.array(numbers)
@@ -132,7 +132,10 @@ def stored_groups(folder: Folder, split: str) -> np.ndarray | None:
 
 
 def stored_seen_images(folder: Folder, trial: Trial, refit: Refit | None) -> SeenImages | None:
-    """Those that have shaped a trial's model, or its refit. None if the run folder does not list them."""
+    """Return the images that shaped a trial's model or its refit.
+
+    None if the run folder does not list them.
+    """
     if (images := ImageList.read(folder)) is None:
         return None
     trained = images.used_for("train")

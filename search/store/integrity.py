@@ -12,7 +12,10 @@ from thawtune.trainables.io.checkpoint_names import CHECKPOINTS
 
 
 def _traces(folder: RunFolder) -> list[tuple[int, str]]:
-    """The trials that the views know of, each with the view. A trial is recorded before any view has it."""
+    """Return the trials that the views know of, each with the view.
+
+    A trial is recorded before any view has it.
+    """
     found = [(name.partition("_")[0], f"{EVENTS}/{name}") for name in folder.files.sizes(EVENTS)]
     with contextlib.suppress(FileNotFoundError, csv.Error):
         rows = csv.reader(io.StringIO(folder.files.read(RESULTS).decode(errors="replace")))

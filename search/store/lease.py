@@ -103,7 +103,7 @@ class Lease:
         return time.time() > expires - LEASE_SECONDS / 4  # clocks differ
 
     def _claim(self) -> Holder | None:
-        """Returns whoever holds the folder instead."""
+        """Try to take the folder. Return whoever holds it instead."""
         self._write()
         others = {name: holder for name, holder in holders(self._folder).items() if name != self.name}
         rival = next((holder for holder in others.values() if holder.is_alive), None)
@@ -127,7 +127,7 @@ class Lease:
                 self._renew()
 
     def check(self) -> None:
-        """To be called before each commit."""
+        """Raise if the lease has been lost. Call this before each commit."""
         if self._is_near(self._expires):
             self._renew()
         if self._lost:

@@ -79,7 +79,7 @@ def _migrated_settings(sweep: Values) -> Values:
 
 
 def _migrated_model(key: str, info: Values, default_size: int) -> Values:
-    """The key was the model's name, followed by "@" and the image size if the space set one."""
+    """Migrate a model's entry. Its key was the name, followed by "@" and the size if the space set one."""
     size = default_size if key == info["name"] else int(key.rpartition("@")[2])
     return info | {"image_size": size, "resize": info.get("framing", CENTRE_SQUARE)}
 

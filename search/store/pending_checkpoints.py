@@ -32,7 +32,7 @@ class PendingCheckpoints:
             self._latest = time.monotonic()
 
     def arrivals(self, now: bool = False) -> dict[str, int]:
-        """The files of the checkpoints that have become whole, with their sizes."""
+        """Return the files of the checkpoints that have become whole, with their sizes."""
         began = time.monotonic()
         if not self._files or (began < self._due and not now):
             return {}
@@ -43,7 +43,7 @@ class PendingCheckpoints:
         return {name: sizes[name] for checkpoint in whole for name in self._files.pop(checkpoint)}
 
     def storable(self, trial: Trial) -> Trial:
-        """The trial itself, or as far as its files go."""
+        """Return the trial itself, or as far as its files go."""
         cut = next((at for at, epoch in enumerate(trial.history) if epoch.checkpoint in self._files), None)
         if cut is None:
             return trial

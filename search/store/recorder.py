@@ -74,14 +74,14 @@ class Recorder:
         return [trial for number, trial in self.trials.items() if trial is not self._stored[number]]
 
     def take_arrivals(self, now: bool = False) -> None:
-        """Stores the epochs whose files have become whole."""
+        """Store the epochs whose files have become whole."""
         if files := self.pending.arrivals(now):
             self.checkpoints.add(files)
             for trial in self._held_back():
                 self.commit(trial)
 
     def wait_for_files(self, is_stopped: Callable[[], bool]) -> None:
-        """Of the trials that have ended in good order. The workers of the others may be gone."""
+        """Wait for the files of trials that ended normally. The workers of the others may be gone."""
         self.take_arrivals(now=True)
         while any(trial.status in ("completed", "pruned", "interrupted") for trial in self._held_back()):
             if is_stopped() or self.pending.seconds > WRITING_SECONDS:
@@ -90,7 +90,10 @@ class Recorder:
             self.take_arrivals()
 
     def forget_pending(self) -> None:
-        """Once the workers have stopped, an epoch without its files is one that was in flight."""
+        """Drop the epochs whose files are missing.
+
+        Once the workers have stopped, those files will not come.
+        """
         self.take_arrivals(now=True)
         self.trials.update(self._stored)
 

@@ -54,7 +54,7 @@ def value_text(value: Any) -> str:
 
 
 def settings_text(trial: Trial) -> str:
-    """What sets a trial apart from the others."""
+    """Return what sets a trial apart from the others."""
     tuned = " ".join(f"{key}={value_text(value)}" for key, value in trial.tuned_config.items())
     if trial.role == "searched":
         return tuned

@@ -36,7 +36,7 @@ class DamagedRecordError(InputError):
 
 
 def check_is_no_record(location: str, flag: str = "--to") -> None:
-    """Refuses an output at a place that belongs to a run folder, even if nothing is there yet."""
+    """Refuse an output at a place that belongs to a run folder, even if nothing is there yet."""
     parts = (location if is_remote(location) else os.path.realpath(location)).split("/")
     for depth in range(3 if is_remote(location) else 1, len(parts)):
         if parts[depth].lower() in _OWN:
@@ -48,7 +48,7 @@ def check_is_no_record(location: str, flag: str = "--to") -> None:
 
 
 def path_exists(path: str) -> bool:
-    """The path may be a pattern, or lead into an archive or another file of many images."""
+    """Return whether a path exists. It may be a pattern, or lead into an archive or a file of many images."""
     from thawtune.trainables.data.sources.archives import archive_of
 
     whole = archive_of(path) or path
@@ -58,7 +58,7 @@ def path_exists(path: str) -> bool:
 
 
 def new_folder(location: Location) -> Folder:
-    """For an output of several files."""
+    """Return an empty folder for an output of several files, and refuse any other."""
     check_is_no_record((folder := Folder(location)).location)
     if os.path.isfile(folder.location) or folder.sizes():
         raise InputError(f"--to: {folder.location} is not empty. Choose a new folder.")
@@ -84,7 +84,7 @@ class RunFolder:
         self.files.write(name, json.dumps(record.model_dump()).encode())
 
     def resolve_moved_path(self, path: Any, record: SweepRecord) -> Any:
-        """A path that is gone may have moved together with the run folder."""
+        """Return where a path is now. One that is gone may have moved together with the run folder."""
         if (
             not isinstance(path, str)
             or not os.path.isabs(path)
@@ -108,7 +108,7 @@ class RunFolder:
 
     @staticmethod
     def has_sweep(names: Container[str]) -> bool:
-        """By the names in a folder."""
+        """Return whether a folder with these file names holds a sweep."""
         return _SWEEP in names
 
     def sweep(self) -> SweepRecord:
@@ -125,7 +125,7 @@ class RunFolder:
         return sorted(recorded + rebuilt, key=lambda trial: trial.trial)
 
     def recorded_and_rebuilt(self) -> tuple[list[Trial], list[Trial]]:
-        """The trials that have a whole record, and those for which the summary has to stand in."""
+        """Return the trials that have a whole record, and those for which the summary has to stand in."""
         try:
             spare = {trial.trial: trial for trial in self._read(_SUMMARY, Summary).trials}
         except (FileNotFoundError, DamagedRecordError):
@@ -134,12 +134,12 @@ class RunFolder:
         return list(recorded.values()), [trial for number, trial in spare.items() if number not in recorded]
 
     def trial_sizes(self) -> dict[int, int]:
-        """Of each record, by the trial's number."""
+        """Return the size of each record, by the trial's number."""
         sizes = self.files.sizes(_TRIALS)
         return {int(name[:-5]): size for name, size in sizes.items() if re.fullmatch(r"\d+\.json", name)}
 
     def read_trials(self, numbers: Iterable[int], spare: Container[int]) -> dict[int, Trial]:
-        """A damaged record is passed over if its trial is among the `spare` ones."""
+        """Read these trials' records. Skip a damaged one if its trial is among the `spare` ones."""
 
         def read(number: int) -> Trial | None:
             try:
@@ -184,7 +184,7 @@ class RunFolder:
         self.files.write(RESULTS, results_csv(summary.trials))
 
     def summary(self) -> Summary:
-        """One file, unless the driver died: then it may lag, and the trials' own records are read."""
+        """Read the summary. If the driver died it may be behind, so the trials' own records are read."""
         held = lease.is_held(self.files)
         try:
             summary = self._read(_SUMMARY, Summary)

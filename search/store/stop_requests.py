@@ -80,7 +80,7 @@ class StopRequests:
         return trial.trial in self._heard
 
     def waited(self, trial: Trial) -> float:
-        """The seconds since the trial or the whole sweep was asked to stop, or 0."""
+        """Return the seconds since the trial or the whole sweep was asked to stop, or 0."""
         now = time.monotonic()
         return now - min(self._heard.get(target, now) for target in (None, trial.trial))
 

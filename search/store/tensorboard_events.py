@@ -20,7 +20,7 @@ def run_name(trial: Trial) -> str:
 
 
 def write_events(folder: Folder, trial: Trial, first: int) -> None:
-    """Writes the epochs from `first` on."""
+    """Write the epochs from `first` on."""
     content = io.BytesIO()
     writer = RecordWriter(content)
     writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())

@@ -69,14 +69,20 @@ class Dispatch:
         return sum(trial.status != TuneTrial.PAUSED for trial in self.tasks) < max(1, limit)
 
     def assign(self, trial: TuneTrial) -> None:
-        """An actor takes its calls in order, so this comes before the next step."""
+        """Send a trial its assignment.
+
+        An actor takes its calls in order, so this comes before the next step.
+        """
         actor: Any = ray_internals.actor_of(trial)
         actor.assign.remote(self.coordinator.assign(self.tasks[trial]))
         self.watchdog.stepped(trial)
 
 
 def _death(trial: TuneTrial, memory: MemoryWatch) -> Failure:
-    """From Tune's local file. `trial.get_error()` looks where that has not been copied yet."""
+    """Read why a worker died from Tune's local file.
+
+    `trial.get_error()` looks for a copy that comes later.
+    """
     error = Path(trial.error_file).read_text(errors="replace").strip() if trial.error_file else ""
     if memory.explains(error):
         return Failure("killed", "the machine ran out of memory")
@@ -88,7 +94,7 @@ def _death(trial: TuneTrial, memory: MemoryWatch) -> Failure:
 
 
 def _guarded(otherwise: Any = None) -> Callable[[Callable[..., Any]], Any]:
-    """An error ends the sweep in good order, and is raised once Tune has stopped its actors."""
+    """Make a method's error end the sweep cleanly. It is raised once Tune has stopped its actors."""
 
     def guard(method: Callable[..., Any]) -> Any:
         @functools.wraps(method)
@@ -126,10 +132,10 @@ class TaskSearcher(_Part, Searcher):
         return ready[-1].trial.drawn if ready else None if self.tasks else Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The coordinator has told the proposer."""
+        """Do nothing: the coordinator has told the proposer."""
 
     def save(self, checkpoint_path: str) -> None:
-        """The run folder is the record."""
+        """Do nothing: the run folder is the record."""
 
 
 class TaskScheduler(_Part, FIFOScheduler):
@@ -161,7 +167,10 @@ class TaskScheduler(_Part, FIFOScheduler):
 
     @_guarded()
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        """Only for paused trials: Tune starts pending ones by itself, and a search visits all that ended."""
+        """Choose among paused trials only.
+
+        Tune starts pending ones itself, and visiting all trials is slow.
+        """
         any_paused = any(trial.status == TuneTrial.PAUSED for trial in self.tasks)
         if any_paused and self.dispatch.has_room and not self.coordinator.why_ending:
             return self.dispatch.link.scheduler.choose_trial_to_run(tune_controller)

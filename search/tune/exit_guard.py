@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.5
 
 
 def own_workers() -> list[psutil.Process]:
-    """The processes that this one's raylet has started."""
+    """Return the processes that this one's raylet has started."""
     workers = []
     for process in head_processes():
         with contextlib.suppress(psutil.Error):
@@ -53,7 +53,7 @@ class _Guard(threading.Thread):
         self.is_over = threading.Event()
 
     def _cause(self) -> str | None:
-        """Waits for one, or for the end of the sweep."""
+        """Wait for a reason to exit, or for the end of the sweep."""
         dead_since = None
         while not self.is_over.is_set():
             is_readable = select.select([self._signals], [], [], _POLL_SECONDS)[0]
@@ -79,7 +79,7 @@ class _Guard(threading.Thread):
 
 @contextlib.contextmanager
 def exit_guard(folder: str) -> Iterator[None]:
-    """For the whole of a sweep. `folder` is its run folder, as the user would type it."""
+    """Guard a whole sweep against a stuck Ray. `folder` is its run folder, as the user would type it."""
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     guard = _Guard(reader, folder)

@@ -10,7 +10,7 @@ _RAYS_WORDS = re.compile(r"OutOfMemoryError|low on memory|memory usage threshold
 
 
 def kernel_kills() -> int:
-    """How many processes Linux has killed for want of memory, be it the machine's or a container's."""
+    """Return how many processes Linux has killed for lack of memory, on the machine or in a container."""
     with contextlib.suppress(OSError):
         if found := re.search(r"^oom_kill (\d+)$", Path("/proc/vmstat").read_text(), re.MULTILINE):
             return int(found[1])
@@ -22,7 +22,7 @@ class MemoryWatch:
         self._kills = kernel_kills()
 
     def explains(self, error: str) -> bool:
-        """For one death, with what Ray says of it. Each of the kernel's kills explains one."""
+        """Return whether lack of memory explains this death. Each of the kernel's kills explains one."""
         if _RAYS_WORDS.search(error):
             return True
         if kernel_kills() > self._kills:
@@ -31,7 +31,7 @@ class MemoryWatch:
         return False
 
     def failure(self, what: str, error: str = "") -> OutOfMemoryError:
-        """For a Ray that cannot go on. `what` says what has happened to it."""
+        """Return the error for a Ray that cannot go on. `what` says what has happened to it."""
         if self.explains(error):
             return OutOfMemoryError(f"The machine ran out of memory, and {what}.")
         return OutOfMemoryError(f"The sweep cannot go on, since {what}. The usual cause is a lack of memory.")

@@ -23,7 +23,7 @@ from thawtune.trainables.runtime.trainable import trainable_for
 
 
 class TunerParts:
-    """`trainable`, `param_space`, `metric` and `mode` go into the Tuner. So may `pruner()`."""
+    """The parts for your own Tuner: `trainable`, `param_space`, `metric`, `mode` and `pruner()`."""
 
     def __init__(self, sweep: Sweep, code_folder: str, out: Location) -> None:
         folder = RunFolder(out)
@@ -50,7 +50,7 @@ class TunerParts:
         return pruner_for(self._prepared.sweep, self._prepared.goal)
 
     def model(self, config: Mapping[str, Any], metrics: Mapping[str, Any]) -> ImageModel:
-        """The model of one reported epoch, as in `parts.model(result.config, result.metrics)`."""
+        """Return the model of one reported epoch, as in `parts.model(result.config, result.metrics)`."""
         sweep = self._prepared.sweep
         record = self._record
         drawn = Config.from_flat(sweep.full_space.typical(sweep.epochs).flat() | dict(config))

@@ -52,7 +52,7 @@ def _hides_no_standard_module(folder: str) -> bool:
 
 @contextlib.contextmanager
 def quiet_head() -> Iterator[None]:
-    """Any Ray head or node that this process starts in the block stays on loopback.
+    """Keep any Ray head or node that this process starts in the block on loopback.
 
     A head's API server asks the cloud metadata addresses for its provider, and no setting stops that. So it
     is not started; or, for the dashboard, is given a HOME with a launcher file that names a provider.
@@ -142,5 +142,5 @@ def connected(address: str | None, dashboard: bool = False) -> Iterator[str | No
 
 
 def embedded_ray() -> contextlib.AbstractContextManager[str | None]:
-    """Keeps one Ray on loopback running for a block, for several sweeps or a Tuner of your own."""
+    """Keep one Ray on loopback running for a block, for several sweeps or a Tuner of your own."""
     return connected(None)

@@ -26,7 +26,10 @@ class SchedulerLink:
                 self.ended(trial)
 
     def add(self, trial: Trial, epochs: int, live: TuneTrial | None = None) -> None:
-        """Shows a trial with its first epochs. What the scheduler makes of those comes too late."""
+        """Show the scheduler a trial with its first epochs.
+
+        Its decisions on those come too late, and are ignored.
+        """
         if trial.trial in self._live:
             self.scheduler.on_trial_error(self.controller, self._live[trial.trial])
         name = tune_id(self._sweep_id, trial.trial)

@@ -48,7 +48,7 @@ class SearcherLink(Proposer):
             self._searcher.on_trial_result(name, trial.result(trial.epochs))
 
     def ended(self, trial: Trial) -> None:
-        """A trial is worth its best epoch, as everywhere else."""
+        """Tell the searcher a trial's score, which is that of its best epoch."""
         own = tune_id(self._sweep_id, trial.trial)
         value = trial.best_value
         error = value is None or trial.status not in ("completed", "pruned")

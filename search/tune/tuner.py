@@ -33,7 +33,7 @@ _TUNE_SETTINGS = {
 
 
 def _stopping_on_signals(coordinator: Coordinator) -> contextlib.AbstractContextManager[None]:
-    """The first Ctrl-C or SIGTERM stops the sweep between two commits. A second does not wait."""
+    """Make the first Ctrl-C or SIGTERM stop the sweep between two commits. A second does not wait."""
 
     def stop(number: int, frame: object) -> None:
         if isinstance(coordinator.error, KeyboardInterrupt):
@@ -55,7 +55,7 @@ def _without_noise() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_rays_own_words(coordinator: Coordinator, memory: MemoryWatch) -> Iterator[None]:
-    """An error of Ray's, which may also come up in our own parts, becomes one that says what to do."""
+    """Turn an error of Ray's, also one that comes up in our own parts, into one that says what to do."""
     try:
         yield
     except Exception as error:
@@ -73,7 +73,7 @@ def _without_rays_own_words(coordinator: Coordinator, memory: MemoryWatch) -> It
 def run_tasks(
     coordinator: Coordinator, link: SchedulerLink, callbacks: Sequence[tune.Callback], may_grow: bool
 ) -> None:
-    """Until the coordinator has no task left. It has handed out the first."""
+    """Run a Tuner until the coordinator has no task left. The first task has been handed out already."""
     job = coordinator.job
     dispatch = Dispatch(coordinator, link, may_grow, list(coordinator.active))
     callback = TaskCallback(dispatch, callbacks)

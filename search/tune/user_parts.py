@@ -29,7 +29,7 @@ def tune_id(sweep_id: str, number: int) -> str:
 
 
 def memory_of(part: object) -> dict[str, Any]:
-    """What a part has been told. It stays with the object, which may be passed again to `resume`."""
+    """Return what a part has been told. It stays with the object, which may be passed again to `resume`."""
     return vars(part).setdefault("_thawtune_memory", {})
 
 

@@ -40,7 +40,7 @@ class _StartingWorkers:
 
     @staticmethod
     def _is_working(worker: psutil.Process) -> bool:
-        """It has lived a while, and wants a core or waits for a disk."""
+        """Return whether a worker has lived a while, and wants a core or waits for a disk."""
         try:
             is_worker = any("default_worker" in word or word.startswith("ray::") for word in worker.cmdline())
             is_settled = time.time() - worker.create_time() > _SETTLED_SECONDS

@@ -52,7 +52,7 @@ def printed_as_json(predictions: Iterable[Prediction]) -> Iterator[Prediction]:
 
 
 class PredictionsFile:
-    """It appears whole or not at all, and replaces nothing but earlier predictions."""
+    """A CSV file that appears whole or not at all, and replaces nothing but earlier predictions."""
 
     def __init__(self, path: str) -> None:
         if os.path.isdir(path):

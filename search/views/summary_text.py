@@ -22,7 +22,7 @@ def format_table(rows: Sequence[Sequence[object]]) -> list[str]:
 
 
 def shell_path(location: str) -> str:
-    """A folder as the user would type it."""
+    """Return a folder as the user would type it."""
     near = location if is_remote(location) else os.path.relpath(location)
     return shlex.quote(location if near.startswith(("..", "-")) else near)
 
@@ -60,7 +60,7 @@ def refit_lines(results: Results) -> list[str]:
 
 
 def unfinished_lines(results: Results) -> list[str]:
-    """What may yet change the model that the run folder gives."""
+    """Return what may yet change the model that the run folder gives."""
     if results.state == "running":
         refit = ", and its refit is still to come" if results.owes_refit else ""
         return [
@@ -75,7 +75,7 @@ def unfinished_lines(results: Results) -> list[str]:
 
 
 def cautions(results: Results, baseline: "Baseline | None") -> list[str]:
-    """What to know before using the model that `baseline` was set beside."""
+    """Return what to know before using the model that `baseline` was set beside."""
     return unfinished_lines(results) + ([baseline.sentence] if baseline and not baseline.is_beaten else [])
 
 
@@ -85,7 +85,7 @@ def baseline_lines(results: Results) -> list[str]:
 
 
 def findings_lines(results: Results, names_files: bool = True) -> list[str]:
-    """What the best probe of a fit has seen."""
+    """Return what the best probe of a fit has seen."""
     found = next(filter(None, (trial.best.findings for trial in results.top(len(results)))), None)
     if found is None or not (found.suspect_labels or found.near_duplicates):
         return []

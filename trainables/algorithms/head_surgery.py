@@ -18,7 +18,7 @@ from thawtune.trainables.models.classifier import Classifier, last_linear
 
 
 class HeadSurgery(Algorithm):
-    """`head_epoch`, `head_mode` and `head_init` are the config keys of the same names.
+    """Gives the model a new head. `head_epoch`, `head_mode` and `head_init` are as in a config.
 
     The head has `num_classes` outputs, by default as many as the model has now. Left out, `head_init` is
     `identity` where the two agree and `random` elsewhere. `classifier` names the model's last nn.Linear,
@@ -73,7 +73,7 @@ class HeadSurgery(Algorithm):
         return Classifier.adopt(unwrap_model(state).get_submodule(self._name))
 
     def operate(self, state: State) -> None:
-        """Does the surgery now, unless it is done."""
+        """Do the surgery now, unless it is done."""
         if self._done:
             return
         classifier = self._classifier(state)
@@ -132,7 +132,7 @@ def _added(first: Any, second: Any) -> Any:
 
 
 def _resize_metrics(state: State, outputs: int, classes: int) -> None:
-    """Remakes the metrics that were sized for the old outputs."""
+    """Remake the metrics that were sized for the old outputs."""
 
     def resized(metric: Any) -> Any:
         if not isinstance(metric, Metric) or getattr(metric, "num_classes", None) != outputs:

@@ -13,7 +13,7 @@ from thawtune.trainables.internals.torch_internals import BatchNorm
 
 
 def _nearest(name: str, owners: Mapping[str, str]) -> str | None:
-    """The owner of `name` or of its nearest ancestor, so that modules added by surgery find a layer."""
+    """Return the owner of `name` or of its nearest ancestor, so that added modules find a layer."""
     while name and name not in owners:
         name = name.rpartition(".")[0]
     return owners.get(name)
@@ -26,7 +26,7 @@ def layer_of_parameters(model: nn.Module, layers: LayerMap) -> dict[str, str | N
 
 
 def freeze(model: nn.Module, layers: LayerMap, trainable: Container[str], update_bn: bool) -> list[nn.Module]:
-    """Sets `requires_grad` everywhere, and returns the modules that have to run in eval mode."""
+    """Set `requires_grad` everywhere, and return the modules that have to run in eval mode."""
     head = f"{layers.classifier}.head"
     parameters = dict(model.named_parameters())
     for name, layer in layer_of_parameters(model, layers).items():
@@ -43,7 +43,7 @@ def freeze(model: nn.Module, layers: LayerMap, trainable: Container[str], update
 
 
 class LayerFreezer(Algorithm):
-    """From the next epoch's start, the layers outside `trainable` get no gradients and run in eval mode."""
+    """Freezes the layers outside `trainable` from the next epoch on: no gradients, and eval mode."""
 
     def __init__(self, model: nn.Module | None, layers: LayerMap | None) -> None:
         self._model = model
@@ -80,7 +80,10 @@ class LayerFreezer(Algorithm):
             rewrap(state)
 
     def _add_placeholder(self, optimizers: Sequence[torch.optim.Optimizer], device: torch.device) -> None:
-        """For one batch. In fp16, the gradient scaler raises on an optimizer without any gradient."""
+        """Add a dummy parameter for one batch.
+
+        In fp16, the scaler raises on an optimizer without any gradient.
+        """
         if self._placeholder is None:
             self._placeholder = nn.Parameter(torch.zeros(1, device=device))
             for optimizer in optimizers:

@@ -37,5 +37,5 @@ class NoOpModel(Algorithm):
 
 
 def no_op(config: object) -> list[Algorithm]:
-    """A factory, for `algorithms: thawtune:no_op` in a sweep file."""
+    """Return the no-op algorithm. This is the factory for `algorithms: thawtune:no_op` in a sweep file."""
     return [NoOpModel()]

@@ -5,7 +5,7 @@ from torch import nn
 
 
 def add_missing(optimizer: torch.optim.Optimizer, parameters: list[nn.Parameter]) -> None:
-    """Adds those that it lacks to a group that it has, since a scheduler never looks at a new group.
+    """Add missing parameters to an existing group, because a scheduler never looks at a new group.
 
     Each joins the last group with parameters of its own kind, matrix or vector, for their weight decay.
     """
@@ -18,7 +18,7 @@ def add_missing(optimizer: torch.optim.Optimizer, parameters: list[nn.Parameter]
 
 
 def add_beside(optimizer: torch.optim.Optimizer, old: nn.Parameter, new: nn.Parameter, replace: bool) -> None:
-    """Puts `new` in the group of `old`: beside it, or in its place and without its state."""
+    """Put `new` in the group of `old`: beside it, or in its place and without its state."""
     for group in optimizer.param_groups:
         if old in set(group["params"]):
             members = group["params"]

@@ -30,7 +30,7 @@ class Duplicate(NamedTuple):
 
 
 def outlines(pixels: np.ndarray) -> np.ndarray:
-    """The coarse detail of each uint8 picture, as a unit vector. Resizing hardly changes it."""
+    """Return the coarse detail of each uint8 picture, as a unit vector. Resizing hardly changes it."""
     colours = torch.from_numpy(pixels).permute(0, 3, 1, 2).float()
     grey = functional.adaptive_avg_pool2d(colours, _SIDE).contiguous().sum(1, keepdim=True)
     detail = grey - functional.avg_pool2d(grey, _BLUR, 1, _BLUR // 2, count_include_pad=False)
@@ -71,7 +71,7 @@ def _similarities(vectors: np.ndarray, pairs: np.ndarray, are_outlines: bool) ->
 def find_duplicates(
     features: np.ndarray, outline: np.ndarray, ranks: Callable[[np.ndarray], np.ndarray]
 ) -> list[Duplicate]:
-    """In each group of copies, every image but the original: the first of those with the lowest rank.
+    """Return every copy but the original of each group. The original is the first with the lowest rank.
 
     `ranks` is given the number of each image's group.
     """

@@ -29,7 +29,10 @@ class ImageFeatures(NamedTuple):
 
 
 def describe(sweep: Sweep, code_folder: str, listing: Listing, decoding: DecodeSpec) -> ImageFeatures:
-    """With the sweep's first model. Unreadable images enter the listing's `skipped`."""
+    """Compute features with the sweep's first model.
+
+    Unreadable images are added to the listing's `skipped`.
+    """
     config = sweep.full_space.typical(sweep.epochs)
     info, network = inspect_model(sweep, config, import_factories(sweep, code_folder).get(config.model), 2)
     numerics = Numerics.choose("auto", Allocation(1, 1, None, 1))

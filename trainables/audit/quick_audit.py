@@ -21,7 +21,7 @@ class SplitFeatures(NamedTuple):
 
 
 def quick_audit(splits: Sequence[SplitFeatures]) -> Findings:
-    """Of the training and the validation images, in that order."""
+    """Audit the training and the validation images, which are given in that order."""
     features = []
     drawn = []
     labels = []

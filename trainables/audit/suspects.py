@@ -25,7 +25,7 @@ class Suspect(NamedTuple):
 
 
 def _narrowed(features: np.ndarray) -> np.ndarray:
-    """By a random projection, since the work grows with the cube of the width."""
+    """Shorten the features by a random projection, because the work grows with the cube of their width."""
     if features.shape[1] <= _WIDEST:
         return features
     directions = np.random.default_rng(0).standard_normal((features.shape[1], _WIDEST), np.float32)
@@ -33,7 +33,7 @@ def _narrowed(features: np.ndarray) -> np.ndarray:
 
 
 def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> ClassScores:
-    """By linear discriminants, which one wrong label hardly moves. All classes are held equally likely.
+    """Score each image by linear discriminants fitted without it. All classes count as equally likely.
 
     They rank as well as a logistic regression, and are quick enough to run within every probe of a fit.
     """
@@ -69,7 +69,10 @@ def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> 
 
 
 def label_losses(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """How unlikely each image's label is, on a scale of its own. It is 0 where that cannot be judged."""
+    """Return how unlikely each image's label is, on a scale of its own.
+
+    It is 0 where that cannot be judged.
+    """
     losses = np.zeros(len(labels))
     if (np.bincount(labels) > 1).sum() >= 2:
         scores = _held_out_scores(_narrowed(features), labels, int(labels.max()) + 1)
@@ -78,7 +81,7 @@ def label_losses(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def find_suspects(features: np.ndarray, labels: np.ndarray) -> list[Suspect]:
-    """The images for which another class is likelier than their own, the most suspect first."""
+    """Return the images for which another class is likelier than their own, the most suspect first."""
     classes = int(labels.max()) + 1
     if (np.bincount(labels) > 1).sum() < 2:
         return []

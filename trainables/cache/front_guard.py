@@ -27,7 +27,7 @@ class FrozenFront:
         }
 
     def checker(self, cut: Cut, skipped: list[str]) -> Callable[[], bool]:
-        """A function that tells whether the part before the cut would now compute something else."""
+        """Return a function that tells whether the part before the cut would now compute something else."""
         layers = self._layers.layers[: cut.layers_before]
         layer_names = {layer.name for layer in layers}
         tensors = {name for layer in layers for name in layer.parameters}

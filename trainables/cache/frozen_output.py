@@ -43,7 +43,7 @@ class Column:
 def choose_columns(
     model: nn.Module, cuts: Sequence[Cut], image_size: int, numerics: Numerics, budget: int, rows: int
 ) -> list[Column]:
-    """The deepest cuts that fit the budget together, shallowest first."""
+    """Return the deepest cuts that fit the budget together, shallowest first."""
     if not cuts:
         return []
     with evaluating(model), numerics.autocast():
@@ -111,13 +111,13 @@ class FrozenOutput:
 
 
 def frozen_feed(tables: Sequence[FrozenOutput], at: Column, device: str, gpu_cache: GpuCache | None) -> Feed:
-    """From the table of the images and, where they are flipped at random, that of their mirror images."""
+    """Return a feed of cached output. With random flips, a second table holds the flipped images."""
     plain = tables[0]
     back = np.argsort(at.order).tolist()
     parts = [table.rows[:, plain.bytes[at]] for table in tables]
 
     def chosen(ids: np.ndarray, draws: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The readable ids, and the table of each."""
+        """Return the readable ids, and the table of each."""
         ids = ids[plain.rows[ids, 0] == 1]
         is_flipped = np.zeros(len(ids), bool) if draws is None else augmentation.is_flipped(draws[ids])
         return ids, is_flipped * (len(tables) - 1)

@@ -70,7 +70,7 @@ class Catalog:
         return self.reader == "decoded" or (self.reader == "shards" and fits_cache(pixels))
 
     def open(self, split: str, threads: int, view: View | None = None, limit: int | None = None) -> Reader:
-        """`view` and `limit` are those of a trial that has its own."""
+        """Return a reader of one split. A trial may have its own `view` and `limit`."""
         whole = self.splits[split]
         view = (view or whole.view)._replace(decoding=self.decoding)
         return _READERS[self.reader](replace(whole, view=view).part(limit), threads)

@@ -92,7 +92,7 @@ def write_pack(catalog: Catalog, data: Data, to: Folder, ffcv: bool) -> None:
 
 
 def _write_shards(samples: _Samples, folder: str) -> Iterator[str]:
-    """The original files, shuffled, each under its sample id."""
+    """Write the original files, shuffled, each under its sample id."""
     waiting = np.random.default_rng(0).permutation(samples.ids).tolist()
     ticker = ProgressTicker(f"Packing the {samples.name} split", len(samples))
     shards = 0

@@ -27,7 +27,7 @@ Score = Callable[[np.ndarray, str], torch.Tensor]  # from pixels and a precision
 def _chosen(
     listing: Listing, source: DataSource, asked: str | None, decoding: DecodeSpec
 ) -> tuple[str, list[Entry], list[str]]:
-    """The split's name, its entries, and notes on the choice."""
+    """Return the split's name, its entries, and notes on the choice."""
     split = None if asked is None else (SPLIT_NAMES | {"all": "all"}).get(normalize_word(asked), "")
     if split == "":
         raise InputError(f"split: give train, val, test or all; got {asked!r}.")
@@ -71,7 +71,7 @@ def _seen_notes(seen: SeenImages, entries: list[Entry]) -> list[str]:
 def _guessed_notes(
     seen: TrainingData, source: DataSource, entries: list[Entry], known: str | None
 ) -> list[str]:
-    """For a model without a list of its images. `known` is the split of its sweep that these are, if any."""
+    """Return notes for a model without a list of its images. `known` is its sweep's name for this split."""
     trained_splits = ("train", "val") if seen.refitted else ("train",)
     is_same_data = known is None and seen.path is not None and seen.path == source.data.path
     if known in trained_splits or (is_same_data and any(entry.split in trained_splits for entry in entries)):

@@ -30,7 +30,7 @@ def write_export(folder: Folder, card: ModelCard, weights: StateDict, origin: di
 
 
 def _check_needs_no_import(card: ModelCard, given: dict[str, Any], location: str) -> None:
-    """A factory that the caller passes is their own code, so nothing is imported in its place."""
+    """Refuse an export that would import code. A factory that the caller passes needs no import."""
     for key, name in card.factories.items():
         if not is_placeholder(name) and not (given.get(name) or given.get(key)):
             folder = f" from {card.code_folder!r} or" if card.code_folder else " from"

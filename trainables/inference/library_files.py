@@ -68,7 +68,7 @@ def _transformers_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]
 
 
 def _processor(transformers: Any, card: ModelCard) -> Any:
-    """The plainest of those that scale the picture and crop the centre."""
+    """Return the simplest image processor that scales the picture and crops the centre."""
     sides = ("height", "width") if card.resize.stretch else ("shortest_edge",)
     settings = {
         "size": dict.fromkeys(sides, card.resize.resized(card.image_size)),
@@ -85,7 +85,7 @@ def _processor(transformers: Any, card: ModelCard) -> Any:
 
 
 def transformers_weights(content: bytes, config: dict[str, Any], classes: int) -> StateDict:
-    """Under the names that the installed transformers gives its modules."""
+    """Return the weights under the names that the installed transformers gives its modules."""
     with tempfile.TemporaryDirectory() as scratch, quiet_transformers() as transformers:
         Path(scratch, WEIGHTS).write_bytes(content)
         kind = transformers.AutoModelForImageClassification

@@ -36,7 +36,7 @@ def _loader(card: ModelCard) -> str | None:
 
 
 def _decoder(card: ModelCard) -> dict[str, str]:
-    """The source of the module that turned the model's images into RGB, so that its script cannot differ."""
+    """Return the source of the module that decoded the model's images, so that its script cannot differ."""
     is_current = card.rules >= DataVersion.V3
     source = inspect.getsource(rgb if is_current else rgb_v1)
     arguments = f"levels={card.levels}, pages={card.pages}" if is_current else f"levels={card.levels}"

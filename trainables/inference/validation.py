@@ -45,7 +45,7 @@ class Validator:
 
     @torch.no_grad()
     def refresh_batch_norm(self, model: ImageModel, trained: Container[str], sampling: str) -> None:
-        """Measures the named BatchNorm layers' statistics anew, leaving the model unfit to train."""
+        """Measure the named BatchNorm layers' statistics anew, leaving the model unfit to train."""
         modules = model.to(self._device).network.named_modules()
         norms = [m for name, m in modules if isinstance(m, BatchNorm) and name in trained]
         if not norms:
@@ -64,7 +64,7 @@ class Validator:
 
     @torch.no_grad()
     def scores(self, model: ImageModel, own: Any = None) -> Scores:
-        """On the validation images, with which a ComposerModel's `own` metric is updated too."""
+        """Score the validation images, and update a ComposerModel's `own` metric with them."""
         loader = self._loader("val", model.to(self._device))
         parts = []
         for images, labels in loader:
@@ -77,7 +77,7 @@ class Validator:
         return join_scores(parts)
 
     def value(self, model: ImageModel) -> float:
-        """The sweep's metric on the validation images."""
+        """Return the sweep's metric on the validation images."""
         if self._metric in model.card.problem.scores_type.higher_is_better or not is_composer_model(
             model.network
         ):

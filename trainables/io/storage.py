@@ -116,7 +116,7 @@ class Folder:
         self._do(name, put)
 
     def write_pieces(self, name: str, pieces: Callable[[], Iterable[Any]]) -> None:
-        """Writes the buffers that `pieces()` yields as one file."""
+        """Write the buffers that `pieces()` yields as one file."""
         if not is_remote(self.location):
             self.write_local(name, lambda path: _write_stream(*locate(path), pieces()))
             return
@@ -148,7 +148,7 @@ class Folder:
             raise StorageError(f"{self / name}: its folder cannot be made.") from None
 
     def upload(self, name: str, source: str) -> None:
-        """Copies a file from a path or an address, without holding it in memory."""
+        """Copy a file from a path or an address, without holding it in memory."""
 
         def pieces() -> Iterable[bytes]:
             fs, path = locate(source)

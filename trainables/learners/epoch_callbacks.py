@@ -106,7 +106,7 @@ class Scorer(Callback):
 
 
 def _share_buffers(state: State) -> None:
-    """Each rank has BatchNorm statistics of its own, and rank 0's are the ones that are saved."""
+    """Give all ranks the BatchNorm statistics of rank 0, which are the ones that are saved."""
     if dist.get_world_size() > 1:
         for buffer in unwrap_model(state).buffers():
             shared = buffer.contiguous()

@@ -72,7 +72,7 @@ class UserExtensions:
 
     @property
     def may_swap_weights(self) -> bool:
-        """As EMA does, which takes its weights out again after the evaluation."""
+        """Whether an algorithm may swap in other weights for the evaluation, as EMA does."""
         return bool(self.algorithms or self.callbacks)
 
     def _stateful(self) -> list[Any]:
@@ -98,7 +98,7 @@ class UserExtensions:
 
 
 def redo_surgery(network: nn.Module, factory: Callable[..., Any], config: TrialConfig) -> None:
-    """Gives a network the architecture that the factory's algorithms made of it in a trial."""
+    """Give a network the architecture that the factory's algorithms made of it in a trial."""
     model = TrialModel(network, Numerics("cpu", "fp32", 1))
     optimizer = torch.optim.SGD(network.parameters())
     made = UserExtensions.make({"algorithms": factory}, config).algorithms

@@ -22,7 +22,10 @@ class _Complaints(logging.Handler):
 
 @functools.cache
 def _complaints() -> _Complaints:
-    """One for the process: what a logger says as its trial is closed comes with the next report."""
+    """Return the process's one collector.
+
+    What a logger says as its trial closes goes with the next report.
+    """
     handler = _Complaints()
     for name in _SOURCES:
         logging.getLogger(name).addHandler(handler)

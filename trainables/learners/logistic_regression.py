@@ -13,14 +13,14 @@ _ENOUGH_HELD_OUT = 2000  # images, to calibrate on
 
 
 def _folds(groups: Sequence[str], device: torch.device) -> torch.Tensor:
-    """Each image's fold. The labels come sorted, so taking turns keeps the classes in proportion."""
+    """Return each image's fold. The labels come sorted, so taking turns keeps the classes in proportion."""
     turns: dict[str | int, int] = {}
     folds = [turns.setdefault(group or place, len(turns)) % _FOLDS for place, group in enumerate(groups)]
     return torch.tensor(folds, device=device)
 
 
 class LogisticRegression:
-    """In a solution, the last row is the bias."""
+    """Solves for a linear classifier. A solution is a matrix whose last row is the bias."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class LogisticRegression:
         self.penalty, self._start = self._choose_penalty()
 
     def _with_a_short_mean(self, rows: torch.Tensor) -> torch.Tensor:
-        """Without a bias the mean cannot be taken off. It is shortened, by a symmetric linear map."""
+        """Shorten the features' mean by a symmetric linear map. Without a bias it cannot be subtracted."""
         length = self._centre.norm().clamp(min=1e-12)
         direction = self._centre / length
         shrinkage = 1 - (self._scale / length).clamp(max=1)
@@ -82,13 +82,16 @@ class LogisticRegression:
         return self._features.new_zeros(self._features.shape[1] + 1, len(self._weights))
 
     def _parted(self, rows: torch.Tensor, is_held: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The rows to learn from and those to judge on. A class that was not learnt cannot be judged."""
+        """Return the rows to learn from and those to judge on.
+
+        A class that was not learnt cannot be judged.
+        """
         kept = rows[~is_held]
         held = rows[is_held]
         return kept, held[torch.isin(self._labels[held], self._labels[kept])]
 
     def _choose_penalty(self) -> tuple[float, torch.Tensor]:
-        """With its solution on the images that were not held out."""
+        """Return the best penalty, with its solution on the images that were not held out."""
         step = -(-len(self._labels) // _MAX_FOR_CHOOSING)
         device = self._labels.device
         sample = torch.arange(0, len(self._labels), step, device=device)
@@ -104,7 +107,7 @@ class LogisticRegression:
         return best[1:]
 
     def solve(self) -> tuple[torch.Tensor, torch.Tensor, float]:
-        """The weight and the bias of a linear layer, and its loss."""
+        """Return the weight and the bias of a linear layer, and its loss."""
         solution = self.descend(slice(None), self.penalty, self._start)
         loss = float(self._loss(self._features, self._labels, solution))
         weight = solution[:-1].T / self._scale
@@ -113,7 +116,7 @@ class LogisticRegression:
         return self._with_a_short_mean(weight), solution[-1], loss
 
     def out_of_fold(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Rows and their logits, from solutions like that of `solve` that have not seen those rows."""
+        """Yield rows and their logits, from solutions like that of `solve` that have not seen those rows."""
         rows = torch.arange(len(self._labels), device=self._labels.device)
         folds = _folds(self._groups, self._labels.device)
         judged = 0

@@ -181,4 +181,4 @@ class ProbeLearner:
         return set(self.inputs.notes)
 
     def close(self) -> None:
-        """A probe holds nothing that has to be released."""
+        """Do nothing: a probe holds nothing that has to be released."""

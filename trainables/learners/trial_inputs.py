@@ -97,7 +97,7 @@ class TrialInputs:
         return feeds
 
     def loader(self, split: str, batch_size: int = 1, shared: bool = True) -> Loader:
-        """`shared` says whether the ranks divide the images among them."""
+        """Return a loader for a split. `shared` says whether the ranks divide the images among them."""
         feeds = self.images(split)
         context = self._context
         reader = feeds[0].reader if len(feeds) == 1 else JoinedReader(feeds[0].reader, feeds[1].reader)

@@ -34,6 +34,6 @@ class EpochResult(BaseModel, frozen=True):
         return self.metrics | {name: getattr(self, name) for name in _IN_A_RESULT}
 
     def result(self, epochs: int) -> dict[str, Any]:
-        """For a trial that has now finished so many epochs."""
+        """Return the flat result for a trial that has now finished so many epochs."""
         times = {"training_iteration": epochs, "time_this_iter_s": self.seconds}
         return self.scalars | times | {"reused": self.reused}

@@ -24,7 +24,7 @@ TORCHVISION = "torchvision/"
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seeds the CPU's generators for a while, leaving the caller's own sequences as they were."""
+    """Seed the CPU's generators until the block ends, then restore the caller's own sequences."""
     python = random.getstate()
     numpy = np.random.get_state()
     with torch.random.fork_rng(devices=[]):
@@ -43,7 +43,7 @@ def is_composer_model(model: nn.Module) -> bool:
 
 
 def forward_of(model: nn.Module) -> Callable[[torch.Tensor], Any]:
-    """From images to logits. A ComposerModel takes a whole batch."""
+    """Return a function from images to logits. A ComposerModel itself takes a whole batch."""
     if is_composer_model(model):
         return lambda images: model((images, images.new_zeros(len(images), dtype=torch.long)))
     return model
@@ -57,7 +57,7 @@ def build(
     pretrained: bool = False,
     architecture: Architecture | None = None,
 ) -> nn.Module:
-    """From a model's name, from a factory, or from the `architecture` that an earlier build had."""
+    """Build a model from its name, from a factory, or from the `architecture` of an earlier build."""
     if callable(name):
         if not isinstance(model := name(config, classes), nn.Module):
             raise InputError(f"model: the factory must return an nn.Module; got {type(model).__name__}.")
@@ -84,7 +84,7 @@ def is_torchvision(name: str) -> bool:
 
 
 def architecture_of(name: str, model: Any) -> Architecture | None:
-    """For a model that its name alone does not build."""
+    """Return the architecture of a model that its name alone does not build."""
     if not hub.is_hub_model(name):
         return None
     found = hub.read_architecture(name)
@@ -96,7 +96,10 @@ def architecture_of(name: str, model: Any) -> Architecture | None:
 
 
 def is_bound_to_size(name: str, model: nn.Module) -> bool:
-    """Whether a named model is built for one size. Some of transformers say so by refusing any other."""
+    """Return whether a named model is built for one size.
+
+    Some of transformers say so by refusing any other.
+    """
     if is_torchvision(name):
         return "vit_" in name.lower()
     has_positions = bool(getattr(model, "native_positions", None))
@@ -162,7 +165,7 @@ def fit_classifier(model: nn.Module, name: str, classes: int) -> Classifier:
 
 
 def batch_norm_epsilon(model: nn.Module) -> float | None:
-    """The one that all its BatchNorm layers have. A library may set it only together with the weights."""
+    """Return the epsilon that all BatchNorm layers share. A library may set it only with the weights."""
     found = {module.eps for module in model.modules() if isinstance(module, BatchNorm)}
     return found.pop() if len(found) == 1 else None
 

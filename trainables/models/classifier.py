@@ -20,7 +20,7 @@ class Classifier(nn.Linear):
 
     @classmethod
     def adopt(cls, linear: nn.Module) -> "Classifier":
-        """Converts in place, so that every reference to the layer stays right."""
+        """Convert a linear layer in place, so that every reference to it stays right."""
         if not isinstance(linear, nn.Linear):
             raise InputError(f"The classifier must be an nn.Linear; got {type(linear).__name__}.")
         linear.__class__ = cls
@@ -63,7 +63,7 @@ class Classifier(nn.Linear):
 
 
 def fold_head(state: dict[str, torch.Tensor], classifier: str) -> dict[str, torch.Tensor]:
-    """The state dict with a stacked head multiplied into the classifier."""
+    """Return the state dict with a stacked head multiplied into the classifier."""
     state = dict(state)
     if f"{classifier}.head.weight" in state:
         weight, bias = (state.pop(f"{classifier}.head.{name}").double() for name in ("weight", "bias"))
@@ -77,13 +77,13 @@ def fold_head(state: dict[str, torch.Tensor], classifier: str) -> dict[str, torc
 def scale_outputs(
     state: dict[str, torch.Tensor], linears: Iterable[str], factor: float
 ) -> dict[str, torch.Tensor]:
-    """The state dict with the output of these layers multiplied by `factor`."""
+    """Return the state dict with the output of these layers multiplied by `factor`."""
     names = {f"{linear}.{part}" for linear in linears for part in ("weight", "bias")}
     return {name: tensor * factor if name in names else tensor for name, tensor in state.items()}
 
 
 def last_linear(model: nn.Module) -> str:
-    """The name of the classifier, going by the model's structure alone."""
+    """Return the name of the classifier, going by the model's structure alone."""
     names = {module: name for name, module in model.named_modules()}
     for module in names:
         if hasattr(module, "get_classifier") and (found := module.get_classifier()) in names:

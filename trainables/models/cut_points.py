@@ -22,7 +22,7 @@ class _AllCaptured(Exception):
 
 
 def capture(model: nn.Module, images: torch.Tensor, cuts: Sequence[Cut]) -> list[torch.Tensor]:
-    """The input at each cut, computed no further than the last."""
+    """Return the input at each cut, computed no further than the last."""
     found: dict[nn.Module, torch.Tensor] = {}
     modules = [model.get_submodule(cut.module) for cut in cuts]
 
@@ -85,7 +85,7 @@ def _candidates(layers: LayerMap, seen: Trace) -> Iterator[Cut]:
 def find_cuts(
     model: nn.Module, layers: LayerMap, images: torch.Tensor, blocks: Container[str] | None = None
 ) -> tuple[Cut, ...]:
-    """The block boundaries from which the model gives the same output as from `images`, a batch of two.
+    """Return the block boundaries from which the model gives the same output as from two `images`.
 
     `blocks` limits the search to the inputs of those.
     """

@@ -36,7 +36,7 @@ def repository(name: str) -> str:
 
 
 def download_seconds() -> float:
-    """How long this process has spent on downloads that succeeded."""
+    """Return how long this process has spent on downloads that succeeded."""
     return sum(_downloads)
 
 
@@ -60,7 +60,7 @@ def _why_unreachable(endpoint: str) -> str | None:
 
 
 def check_reachable() -> None:
-    """One quick request for all models. The hub's client would keep trying each file, for up to minutes."""
+    """Check with one quick request that the hub answers. Its client would retry each file for minutes."""
     from huggingface_hub import constants
 
     endpoint = constants.ENDPOINT
@@ -72,7 +72,7 @@ def check_reachable() -> None:
 
 
 def cache_first(load: Callable[[], T]) -> T:
-    """With no network, the hub's client would try for a long time before it took the files that it has."""
+    """Load from the local cache first. With no network, the hub's client takes long to fall back on it."""
     from huggingface_hub import constants
 
     try:
@@ -89,7 +89,7 @@ def cache_first(load: Callable[[], T]) -> T:
 
 
 def has_file(place: str, file: str) -> bool:
-    """Of a folder or a repository. Raises where that cannot be found out."""
+    """Return whether a folder or a repository has the file. Raise if that cannot be found out."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
@@ -129,7 +129,7 @@ def read_architecture(name: str) -> Architecture:
 
 
 def timm_model(source: str | None, config: dict[str, Any], classes: int, size: int) -> Any:
-    """With the weights of `source`, if there is one."""
+    """Build a timm model, with the weights of `source` if there is one."""
     import timm
 
     settings = config.get("pretrained_cfg", config)

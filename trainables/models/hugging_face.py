@@ -30,7 +30,7 @@ _DROPPED_KEYS = {
 
 @contextlib.contextmanager
 def quiet_transformers() -> Iterator[Any]:
-    """It would report that the classifier is new, which it always is."""
+    """Silence transformers, which would report that the classifier is new. It always is."""
     import transformers
     from transformers.utils import logging
 
@@ -50,7 +50,7 @@ def _logits(model: nn.Module, inputs: Any, output: Any) -> Any:
 
 
 def plain_from_config(values: dict[str, Any], classes: int) -> Any:
-    """With weights that are yet to be loaded or drawn."""
+    """Build a transformers model whose weights are yet to be loaded or drawn."""
     with quiet_transformers() as transformers:
         from transformers.initialization import no_init_weights
 
@@ -68,7 +68,7 @@ def from_config(values: dict[str, Any], classes: int) -> Any:
 
 
 def safe_config(transformers: Any, values: dict[str, Any], classes: int) -> Any:
-    """A config that builds the model from the code of transformers alone."""
+    """Return a config that builds the model from the code of transformers alone."""
     kind = values["model_type"]
     known = transformers.CONFIG_MAPPING
     if kind not in known or known[kind] not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
@@ -79,7 +79,7 @@ def safe_config(transformers: Any, values: dict[str, Any], classes: int) -> Any:
 
 
 def _without_dropped_keys(values: dict[str, Any]) -> dict[str, Any]:
-    """A copy. The config of a part, such as `vision_config`, may hold them too."""
+    """Return a copy without those keys, also in the configs of parts such as `vision_config`."""
     return {
         key: _without_dropped_keys(value) if isinstance(value, dict) else copy.deepcopy(value)
         for key, value in values.items()
@@ -88,7 +88,7 @@ def _without_dropped_keys(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def load(place: str, values: dict[str, Any], classes: int, size: int, pretrained: bool) -> Any:
-    """From a repository or a folder whose config.json holds `values`."""
+    """Load a model from a repository or a folder whose config.json holds `values`."""
     repo, _, revision = (place, "", "") if place.startswith("/") else place.partition("@")
     source = {"revision": revision or "main", "trust_remote_code": False}
     with quiet_transformers() as transformers:
@@ -146,7 +146,7 @@ def _runs(model: Any, size: int) -> bool:
 
 
 def for_size(model: Any, classes: int, size: int) -> Any:
-    """The model built for this size, with position embeddings that are resampled from its native ones.
+    """Return the model built for this size, with position embeddings that are resampled from its native ones.
 
     Some, such as DINOv2, would resize them in every forward pass, but without antialiasing.
     """

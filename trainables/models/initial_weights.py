@@ -49,7 +49,7 @@ def _costs(model: nn.Module, layers: LayerMap, cuts: Sequence[Cut], images: torc
 
 
 def _smaller(model: nn.Module, name: str, images: torch.Tensor) -> torch.Tensor:
-    """To check the cuts with, each of which takes a pass. They are the same at every size."""
+    """Return smaller images for checking the cuts. Each check takes a pass, and size does not change cuts."""
     with contextlib.suppress(SizeError):
         if images.shape[-1] > _CHECKED_SIZE:
             _traced(model, name, small := example_images(len(images), _CHECKED_SIZE), is_named=True)
@@ -60,7 +60,7 @@ def _smaller(model: nn.Module, name: str, images: torch.Tensor) -> torch.Tensor:
 def at_size(
     sweep: Sweep, info: ModelInfo, model: nn.Module, size: int, classes: int
 ) -> tuple[ModelInfo, nn.Module] | None:
-    """A model that has been examined, for another image size. None if it has to be examined anew."""
+    """Adapt an examined model to another image size. Return None if it has to be examined again."""
     changes: dict[str, Any] = {"image_size": size}
     with contextlib.suppress(SizeError, RuntimeError, ValueError):
         if not info.any_size:
@@ -74,7 +74,7 @@ def at_size(
 
 
 def _with_new_positions(info: ModelInfo, model: nn.Module) -> dict[str, Any]:
-    """The fields of `info` that change with the position embeddings."""
+    """Return the fields of `info` that change with the position embeddings."""
     sizes = {name: parameter.numel() for name, parameter in model.named_parameters()}
     layers = tuple(
         dataclasses.replace(layer, size=sum(sizes[name] for name in layer.parameters))
@@ -88,13 +88,13 @@ def _with_new_positions(info: ModelInfo, model: nn.Module) -> dict[str, Any]:
 
 
 def _shared_weights(model: nn.Module) -> StateDict:
-    """Those that are the same at every image size, of a model whose position embeddings are not."""
+    """Return the weights that are the same at every image size: all but the position embeddings."""
     positions = getattr(model, "native_positions", {})
     return {name: tensor for name, tensor in model.state_dict().items() if name not in positions}
 
 
 def starting_files(info: ModelInfo, model: nn.Module) -> dict[str, StateDict]:
-    """What a run folder stores of the starting weights, by file."""
+    """Return what a run folder stores of the starting weights, by file."""
     if info.shared_weights_file is None:
         return {info.weights_file: dict(model.state_dict())}
     positions = hugging_face.position_embeddings(model)
@@ -104,7 +104,7 @@ def starting_files(info: ModelInfo, model: nn.Module) -> dict[str, StateDict]:
 def inspect_model(
     sweep: Sweep, config: Config, factory: Factory, classes: int
 ) -> tuple[ModelInfo, nn.Module]:
-    """Builds the model that `config` names, with its starting weights, and finds its layers and cuts."""
+    """Build the model that `config` names, with its starting weights, and find its layers and cuts."""
     size = sweep.backbone(config).image_size
     pretrained = sweep.weights == "pretrained"
     with builder.seeded(sweep.seed):
@@ -172,12 +172,18 @@ def rebuild(sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: Factory
 
 
 def skipping_weight_init() -> contextlib.AbstractContextManager[None]:
-    """For building a network whose weights will all be loaded. To draw them first is most of that work."""
+    """Skip the random initialisation of a network whose weights will all be loaded.
+
+    It is most of the work.
+    """
     draws = ("kaiming_uniform_", "kaiming_normal_")
     return patched(nn.init, **dict.fromkeys(draws, lambda tensor, *arguments, **settings: tensor))
 
 
 def load_start(model: nn.Module, start: StateDict, sweep: Sweep, factory: Factory) -> None:
-    """A factory's own weights stand, since they may depend on the config, unless the sweep names a file."""
+    """Load the starting weights.
+
+    A factory keeps its own, which may depend on the config, unless a file is named.
+    """
     if factory is None or sweep.weights not in ("pretrained", "none"):
         model.load_state_dict(start)

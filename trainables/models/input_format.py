@@ -22,7 +22,7 @@ def timm_settings(mean: Any, std: Any, resize: ResizeSpec) -> dict[str, Any]:
 
 
 def wanted_input(model: nn.Module) -> dict[str, Any]:
-    """What a model in it asks for, as fields of `ModelInfo`; else ImageNet's and the centre square."""
+    """Return the input that a model asks for, as fields of `ModelInfo`. The default is ImageNet's."""
     settings: Any = next(filter(None, (vars(m).get("pretrained_cfg") for m in model.modules())), {})
     # Above 1, timm would put a black border around the picture.
     share = min(1.0, settings.get("crop_pct") or 1.0)
@@ -75,7 +75,7 @@ def _unmatched(processor: Any, why: str) -> InputError:
 
 
 def _processed(processor: Any, picture: Image.Image) -> np.ndarray:
-    """As row, column, channel."""
+    """Return the processor's output as row, column, channel."""
     pixels = processor(picture, return_tensors="pt").get("pixel_values")
     if pixels is None or pixels.dim() != 4 or pixels.shape[1] != 3:
         raise _unmatched(processor, "its output is not a picture with three colours")
@@ -83,7 +83,7 @@ def _processed(processor: Any, picture: Image.Image) -> np.ndarray:
 
 
 def _declared_resize(processor: Any, side: int) -> ResizeSpec:
-    """What its settings mean to most processors."""
+    """Return the resize that these settings mean to most processors."""
     size = dict(processor.size or {})
     interpolation = Image.Resampling(int(processor.resample or 0)).name.lower()
     is_convnext = hasattr(processor, "crop_pct") and not getattr(processor, "do_center_crop", None)
@@ -97,7 +97,7 @@ def _declared_resize(processor: Any, side: int) -> ResizeSpec:
 
 
 def _matching_resize(processor: Any, picture: Image.Image, theirs: np.ndarray) -> ResizeSpec:
-    """The one with which we make `theirs` of the picture, to within a pixel."""
+    """Return the resize that turns the picture into `theirs`, to within a pixel."""
     side = len(theirs)
     one_pixel = float(np.abs(np.diff(theirs, axis=1)).mean())  # the error of a shift by that much
 

@@ -23,7 +23,7 @@ _MAX_RUNS = 15
 
 
 def multiply_adds(model: nn.Module, layers: LayerMap, seen: Trace, batch: int) -> tuple[int, ...]:
-    """For each layer and one image, in its convolutions and linear layers."""
+    """Count the multiply-adds of each layer for one image, in its convolutions and linear layers."""
     counts = dict.fromkeys((layer.name for layer in layers.layers), 0)
     for call in seen.calls:
         weight = getattr(model.get_submodule(call.module), "weight", None)
@@ -46,14 +46,14 @@ def suited_rates(model: nn.Module, layers: LayerMap) -> Rates:
 
 
 def image_seconds(model: nn.Module, work: int, size: int, numerics: Numerics, most: int = 32) -> float:
-    """One image's share of a pass over a batch. `work` is its multiply-adds, which bound the batch."""
+    """Return the time for one image in a batch. `work` is its multiply-adds, which bound the batch."""
     timed = _TIMED_ON_A_CPU if numerics.device == "cpu" else _TIMED_ON_A_GPU
     count = min(most, max(2, int(timed / max(1, work))))
     return forward_seconds(model, example_images(count, size).to(numerics.device), numerics) / count
 
 
 def forward_seconds(model: nn.Module, images: torch.Tensor, numerics: Numerics | None) -> float:
-    """The median time of a pass, after one to warm up. Without `numerics`, in plain fp32."""
+    """Return the median time of a pass, after one to warm up. Without `numerics`, in plain fp32."""
     times: list[float] = []
     with evaluating(model), numerics.autocast() if numerics else contextlib.nullcontext():
         while len(times) < 2 or (sum(times[1:]) < _TIMED_SECONDS and len(times) < _MAX_RUNS):

@@ -43,7 +43,7 @@ def _is_row_of_blocks(module: nn.Module) -> bool:
 
 
 def _is_numbered_stage(module: nn.Module) -> bool:
-    """A row of blocks that is no container, as in a RegNet, whose stages hold b1, b2 and so on."""
+    """Return whether a module is a row of blocks but no container, like a RegNet stage with b1 and b2."""
     children = dict(module.named_children())
     is_numbered = all(re.fullmatch(r"[a-z_]+\d+", name) for name in children)
     are_blocks = all(sum(map(_mixes_channels, child.modules())) > 2 for child in children.values())
@@ -51,7 +51,7 @@ def _is_numbered_stage(module: nn.Module) -> bool:
 
 
 def _block_modules(module: nn.Module, prefix: str, classifier: str) -> Iterator[str]:
-    """Goes down through containers and stages, and stops at anything that stands as one piece."""
+    """Yield the names of the blocks. Go down through containers and stages, and stop at anything else."""
     for child_name, child in module.named_children():
         name = prefix + child_name
         if name == classifier or not _is_composite(child):
@@ -68,7 +68,7 @@ def _block_modules(module: nn.Module, prefix: str, classifier: str) -> Iterator[
 
 
 def _wraps(parent: nn.Module, child: nn.Module) -> bool:
-    """Whether `child` is a whole backbone, beside which the model has a classifier of its own."""
+    """Return whether `child` is a whole backbone, beside which the model has a classifier of its own."""
     size = sum(p.numel() for p in child.parameters())
     containers = [module for module in child.modules() if isinstance(module, _CONTAINERS)]
     has_rows = any(sum(map(_is_composite, container.children())) > 1 for container in containers)
@@ -105,7 +105,7 @@ class _Divider:
         return next((block for block in self.block_modules if is_inside(name, block)), None)
 
     def neighbour(self, name: str, time: int) -> str:
-        """The layer used last before `time`, or else the next; within the same block if there is one."""
+        """Return the layer used last before `time`, or else the next. Prefer one in the same block."""
         block = self.block_module(name)
         near = [layer for layer in self.order if block and is_inside(layer, block)] or self.order
         return next((layer for layer in reversed(near) if 0 <= self.times[layer] < time), near[0])
@@ -159,7 +159,7 @@ def discover_layers(model: nn.Module, seen: Trace) -> LayerMap:
 
 
 def regroup_layers(layers: LayerMap, order: Sequence[str]) -> LayerMap:
-    """Blocks of the user's own: module names in the order that they unfreeze. What is left comes last."""
+    """Make the user's own blocks, from module names in the order that they unfreeze. The rest comes last."""
 
     def block(layer: Layer) -> str:
         return max(

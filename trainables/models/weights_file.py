@@ -16,7 +16,7 @@ _WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model")  # in the ord
 
 
 def resample_positions(positions: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    """A position embedding, for an image with another number of patches."""
+    """Resample a position embedding for an image with another number of patches."""
     from timm.layers import resample_abs_pos_embed
 
     positions = positions.reshape(1, *positions.shape[-2:]).float()
@@ -30,7 +30,7 @@ def is_position_embedding(name: str) -> bool:
 
 
 def are_other_positions(name: str, found: Any, own: torch.Tensor) -> bool:
-    """Whether two position embeddings differ in nothing but their square of patches."""
+    """Return whether two position embeddings differ in nothing but their square of patches."""
     if not is_position_embedding(name) or not isinstance(found, torch.Tensor):
         return False
     if found.shape == own.shape or found.dim() < 2 or own.numel() != math.prod(own.shape[-2:]):
@@ -58,7 +58,7 @@ def _read(path: str) -> dict[str, Any]:
 
 
 def load_weights_file(model: nn.Module, path: str, layers: LayerMap) -> None:
-    """Loads everything but the classifier."""
+    """Load everything but the classifier."""
     state = _read(path)
     fresh = (layers.classifier, *layers.twins)
     own = {key: value for key, value in model.state_dict().items() if key.rpartition(".")[0] not in fresh}

@@ -40,7 +40,7 @@ class Calibration(BaseModel, frozen=True):
     threshold: Threshold
 
     def sentence(self, images: str) -> str:
-        """`images` says what it was measured on."""
+        """Describe the calibration. `images` says what it was measured on."""
         if self.temperature == 1:
             return (
                 f"Its probabilities are left as they were trained. Their calibration error is "
@@ -53,7 +53,7 @@ class Calibration(BaseModel, frozen=True):
 
 
 def wanted_precision(given: Any) -> float:
-    """From 0.95 or "95%"."""
+    """Parse a share such as 0.95 or "95%"."""
     text = str(given).strip()
     try:
         value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
@@ -65,7 +65,7 @@ def wanted_precision(given: Any) -> float:
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
-    """The expected gap between the predicted class's probability and the share of right answers."""
+    """Return the expected gap between the predicted class's probability and the share of right answers."""
     from sklearn.calibration import calibration_curve
 
     observed, said = calibration_curve(right.astype(int), confidence, pos_label=1, n_bins=_BINS)
@@ -74,7 +74,7 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
 
 
 def find_threshold(confidence: np.ndarray, right: np.ndarray, precision: float) -> Threshold:
-    """The lowest probability above which the precision's Clopper-Pearson bound is high enough."""
+    """Return the lowest probability above which the precision's Clopper-Pearson bound is high enough."""
     from scipy.stats import beta
 
     levels, places = np.unique(-np.floor(confidence * 10**_DECIMALS), return_inverse=True)
@@ -101,7 +101,7 @@ def _log_loss(scores: ClassScores, classes: int, temperature: float) -> float:
 
 
 def fitted_temperature(scores: ClassScores, classes: int) -> float:
-    """The one with the least log loss."""
+    """Return the temperature with the least log loss."""
     from scipy.optimize import minimize_scalar
 
     def loss(logarithm: float) -> float:
@@ -111,7 +111,7 @@ def fitted_temperature(scores: ClassScores, classes: int) -> float:
 
 
 def safe_temperature(scores: ClassScores, classes: int, drift: float = 0.0) -> float:
-    """The fitted one where it gains more than noise would, and otherwise 1.
+    """Return the fitted temperature if it gains more than noise would, and otherwise 1.
 
     `drift` is how far its logarithm may be off for the model that will use it. It is taken off.
     """

@@ -15,7 +15,10 @@ class Confusion(NamedTuple):
 
 
 def confusions(scores: ClassScores) -> list[Confusion]:
-    """The most frequent first. Among equals, that with the highest loss."""
+    """Return the confused pairs of classes, the most frequent first.
+
+    Among equals, the highest loss is first.
+    """
     wrong = np.flatnonzero(scores.labels != scores.predicted)
     worst = scores.take(wrong[np.argsort(-scores.loss[wrong], kind="stable")])
     by_pair = defaultdict(list)

@@ -92,7 +92,7 @@ class Multiclass(Problem, frozen=True):
         return ClassScores.of(ids, targets, outputs)
 
     def constant_model(self, like: ClassScores) -> tuple[str, ClassScores]:
-        """That model gives each class its share of the images as its probability."""
+        """Return the commonest class, and the scores of giving each class its share as its probability."""
         counts = self.counts(like.labels)
         commonest = np.argsort(-counts, kind="stable")
         scores = ClassScores(

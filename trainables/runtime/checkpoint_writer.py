@@ -23,17 +23,17 @@ class CheckpointWriter:
         return {name: content.write(self._folder, name) for name, content in files.items()}
 
     def write(self, contents: Mapping[str, Any]) -> dict[str, int]:
-        """Scores or trees of tensors, by their files' names. Returns the sizes."""
+        """Write scores or trees of tensors under their file names, and return the sizes."""
         self.wait()
         return self._written(_packed(contents, copy=False))
 
     def begin(self, contents: Mapping[str, Any]) -> None:
-        """Returns once it has a copy of them. There is never more than one copy."""
+        """Copy the contents, and write them in the background. There is never more than one copy."""
         self.wait()
         self._under_way = self._thread.submit(self._written, _packed(contents, copy=True))
 
     def wait(self) -> None:
-        """For what was begun, whose error it raises."""
+        """Wait for the write in the background, and raise its error if it had one."""
         under_way = self._under_way
         self._under_way = None
         if under_way is not None:

@@ -18,7 +18,7 @@ _NO_MEMORY = re.compile(
 
 
 def failure_of(error: Exception) -> Failure:
-    """Raises where the process is beyond use, so that Ray Tune starts another."""
+    """Classify an error. Raise it if the process is unusable, so that Ray Tune starts another."""
     if isinstance(error, Diverged):
         return Failure("diverged", str(error))
     if isinstance(error, ThawtuneError):

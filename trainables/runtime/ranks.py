@@ -37,7 +37,10 @@ class Rank:
         return str(ray.get_runtime_context().get_node_id())
 
     def host(self, one_node: bool) -> str | tuple[str, int]:
-        """A place for the ranks to meet. Torch's TCP store asks DNS about peers, so one node uses a file."""
+        """Return a place for the ranks to meet.
+
+        Torch's TCP store asks DNS about peers, so one node uses a file.
+        """
         if one_node:
             return os.path.join(tempfile.gettempdir(), f"thawtune-ranks-{uuid.uuid4().hex}")
         family = socket.AF_INET6 if ":" in self._address else socket.AF_INET
@@ -90,7 +93,7 @@ class Ranks:
         self._on_all("connect", ray.get(self._actors[0].host.remote(one_node)))
 
     def _on_all(self, method: str, *arguments: Any) -> list[Any]:
-        """Returns early with a rank's failure, since the others would wait for that rank."""
+        """Call a method on all ranks. Return as soon as one fails, since the others would wait for it."""
         calls = [getattr(actor, method).remote(*arguments) for actor in self._actors]
         waiting = calls
         while waiting:

@@ -10,7 +10,7 @@ from thawtune.spaces.errors import InputError
 
 
 def array_to_image(picture: Any, where: str, levels: Levels | None = None) -> Image.Image:
-    """With the `levels` of a trained model, a grey picture that is not uint8 is on that scale."""
+    """Turn an array or a tensor into an image. `levels` are the scale of a grey one that is not uint8."""
     if isinstance(picture, Image.Image):
         return picture
     if is_tensor := hasattr(picture, "detach"):

@@ -48,7 +48,7 @@ class View(NamedTuple):
     decoding: DecodeSpec = DEFAULT_DECODING
 
     def for_training(self, augment: str) -> "View":
-        """The view from which this augmentation makes pictures like those of this one."""
+        """Return the view from which this augmentation makes pictures like those of this one."""
         if augment != "standard":
             return self
         fit = self.fit if self.fit in ("pad", "stretch") else "squash"
@@ -56,7 +56,7 @@ class View(NamedTuple):
 
     @property
     def key(self) -> tuple[Any, ...]:
-        """For hashes. Stored fingerprints of data that was read by earlier rules have fewer fields."""
+        """The view's part of a hash. It has fewer fields for data that is read by earlier rules."""
         if self.decoding.version >= DataVersion.V3:
             return self
         if (self.resize, self.decoding.levels) == (CENTRE_SQUARE, None):
@@ -65,7 +65,7 @@ class View(NamedTuple):
 
 
 def open_image(content: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
-    """Reads the header alone."""
+    """Open an image, reading only its header."""
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.DecompressionBombError:
@@ -108,7 +108,7 @@ def upright_rgb(image: Image.Image, decoding: DecodeSpec) -> Image.Image:
 
 
 def resize_to_view(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
-    """The pixels of the view, and the true ratio of width to height of what they show."""
+    """Return the pixels of the view, and the true ratio of width to height of what they show."""
     side = view.side
     (width, height) = image.size
     method = Image.Resampling[view.resize.interpolation.upper()]
@@ -144,14 +144,14 @@ def decode_to_view(content: bytes, view: View) -> tuple[np.ndarray, float]:
 
 
 def shrink(image: Image.Image, side: int) -> Image.Image:
-    """The whole picture, with a shorter side of at most `side`."""
+    """Return the whole picture, with a shorter side of at most `side`."""
     scale = side / min(image.size)
     size = (round(image.width * scale), round(image.height * scale))
     return image.resize(size, Image.Resampling.BILINEAR) if scale < 1 else image
 
 
 def thumbnail_address(content: bytes, decoding: DecodeSpec) -> str:
-    """A small JPEG of the picture, for a page to hold."""
+    """Return a small JPEG of the picture, for a page to hold."""
     with decoded(content, _THUMBNAIL, decoding) as image:
         image.thumbnail((_THUMBNAIL, _THUMBNAIL))
     small = io.BytesIO()

@@ -27,7 +27,7 @@ _MAX_HIDDEN = 0.2  # the share of a picture that may look like its background
 def to_rgb(
     image: Image.Image, levels: Sequence[float] | None = None, pages: Sequence[int] | None = None
 ) -> Image.Image:
-    """`levels` are black and white where there are more than 8 bits. `pages` count from 1."""
+    """Convert to RGB. `levels` are black and white where there are more than 8 bits. `pages` count from 1."""
     first_page = image.tell()
     pictures = []
     try:
@@ -45,7 +45,7 @@ def to_rgb(
 
 
 def page_indexes(image: Any, pages: Sequence[int] | None) -> list[int]:
-    """One page, or up to three that become red, green and blue. An animation gives its first frame."""
+    """Return one page, or up to three that become red, green and blue. An animation gives its first frame."""
     may_have_pages = image.format == "TIFF" or (pages and image.format != "MPO")
     count = getattr(image, "n_frames", 1) if may_have_pages else 1
     if count == 1 or image.tell() > 0:
@@ -70,7 +70,7 @@ def page_indexes(image: Any, pages: Sequence[int] | None) -> list[int]:
 
 
 def stored_samples(page: Any) -> np.ndarray | None:
-    """The numbers in the file, where Pillow's own conversion to RGB would spoil them."""
+    """Return the numbers in the file, where Pillow's own conversion to RGB would spoil them."""
     if page.mode.startswith("I") or page.mode == "F":
         return np.asarray(page)
     is_undecoded = bool(getattr(page, "tile", None))
@@ -94,7 +94,7 @@ def stored_samples(page: Any) -> np.ndarray | None:
 
 
 def colours_of(samples: np.ndarray) -> np.ndarray:
-    """The samples without their alpha channel."""
+    """Return the samples without their alpha channel."""
     has_alpha = samples.ndim == 3 and samples.shape[2] in (2, 4)
     return samples[:, :, :-1] if has_alpha else samples
 
@@ -138,7 +138,7 @@ def _page_to_rgb(page: Image.Image, levels: Sequence[float] | None) -> Image.Ima
 
 
 def _is_transparency(sample: np.ndarray, is_tiff: bool) -> bool:
-    """Whether the fourth channel is transparency, as opposed to a measured band such as near-infrared."""
+    """Return whether the fourth channel is transparency, and not a measured band such as near-infrared."""
     colours = sample[:, :3]
     alpha = sample[:, 3]
     if np.ptp(colours, axis=0).max() <= 2:  # all that there is to see is in that channel
@@ -151,7 +151,7 @@ def _is_transparency(sample: np.ndarray, is_tiff: bool) -> bool:
 
 
 def _background(sample: np.ndarray) -> int:
-    """The first grey against which the picture stands out."""
+    """Return the first grey against which the picture stands out."""
     colours = sample[:, :3]
     alpha = sample[:, 3].astype(float)
     hidden_shares = {}
@@ -174,7 +174,10 @@ def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 
 @functools.lru_cache(32)
 def _transform_to_srgb(profile: bytes, mode: str) -> Any:
-    """None for a profile that changes nothing, and for a damaged one, which viewers also pass over."""
+    """Return the profile's transform, or None if it changes nothing or is damaged.
+
+    Viewers ignore those too.
+    """
     try:
         transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
     except ImageCms.PyCMSError:

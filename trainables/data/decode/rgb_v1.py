@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 
 def to_rgb(image: Image.Image, levels: Sequence[float] | None = None) -> Image.Image:
-    """`levels` are black and white in a grey image of more than 8 bits."""
+    """Convert to RGB. `levels` are black and white in a grey image of more than 8 bits."""
     image = ImageOps.exif_transpose(image) or image
     if image.mode.startswith("I") or image.mode == "F":
         pixels = np.asarray(image, dtype=np.float32)

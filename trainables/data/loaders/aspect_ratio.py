@@ -17,7 +17,7 @@ _ALIKE = 1.5  # the widest shape over the narrowest
 
 
 def suited_fit(entries: Sequence[Entry], reader: str) -> ResizeMode:
-    """A centre crop, unless that would cut much off many images.
+    """Choose a centre crop, unless that would cut much off many images.
 
     Stretching uses every pixel, and loses nothing where all images have one shape. Where shapes differ, they
     may tell the class, and padding keeps them.

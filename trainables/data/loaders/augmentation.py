@@ -13,7 +13,7 @@ CROP_ASPECT = (3 / 4, 4 / 3)
 
 
 def draws(seed: int, epoch: int, samples: int) -> np.ndarray:
-    """For each sample id, the five uniform numbers that decide its flip and its crop in this epoch."""
+    """Return five uniform numbers for each sample id. They decide its flip and its crop in this epoch."""
     return np.random.default_rng([seed, epoch, 1]).random((samples, 5), dtype=np.float32)
 
 
@@ -22,7 +22,7 @@ def is_flipped(drawn: np.ndarray) -> np.ndarray:
 
 
 def flip(images: torch.Tensor, which: np.ndarray) -> torch.Tensor:
-    """Mirrors some of a uint8 batch, in place."""
+    """Flip some images of a uint8 batch horizontally, in place."""
     chosen = to_device(torch.from_numpy(np.flatnonzero(which)), str(images.device))
     images[chosen] = images[chosen].flip(2)
     return images
@@ -57,7 +57,7 @@ def crop(images: torch.Tensor, boxes: np.ndarray, flips: np.ndarray, size: int) 
 
 
 def crop_with_grid(images: torch.Tensor, boxes: np.ndarray, flips: np.ndarray, size: int) -> torch.Tensor:
-    """All crops with one kernel, which suits a GPU."""
+    """Crop all images with one kernel, which suits a GPU."""
     steps = (np.arange(size, dtype=np.float32) + 0.5) / size
     across = np.where(flips[:, None], 1 - steps, steps)
     x = boxes[:, :1] + boxes[:, 2:3] * across
@@ -80,7 +80,7 @@ def rand_augment(images: torch.Tensor) -> torch.Tensor:
 def normalise(
     images: torch.Tensor, mean: Sequence[float], std: Sequence[float], bgr: bool = False
 ) -> torch.Tensor:
-    """From sample, row, column, RGB with values up to 255, to a model's input in channels_last."""
+    """Turn pixels (sample, row, column, RGB; up to 255) into a model's input in channels_last."""
     if bgr:
         images = images.flip(3)
     count, height, width, _ = images.shape

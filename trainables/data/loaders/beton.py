@@ -51,7 +51,7 @@ class BetonImages:
 
 
 def file_reader(reader: str) -> Callable[[Entry], bytes]:
-    """A function that gives any entry of a listing with this reader as an image file."""
+    """Return a function that gives any entry of a listing with this reader as an image file."""
     opened: dict[str, BetonImages] = {}
 
     def read_from_beton(entry: Entry) -> bytes:

@@ -35,7 +35,7 @@ def measure_decoding(entries: Sequence[Entry], listing: Listing, data: Data) -> 
 
 
 def _refuse_animations(entries: Sequence[Entry]) -> None:
-    """A stray animation counts as its first frame. In a data set of them, that frame may not be the one."""
+    """Refuse a data set of animations, whose first frames may not show the class. A stray one is allowed."""
     animated = []
     for entry in entries:
         try:
@@ -52,7 +52,7 @@ def _refuse_animations(entries: Sequence[Entry]) -> None:
 
 
 def _ranges(entries: Sequence[Entry], pages: Sequence[int] | None) -> Iterator[Levels | None]:
-    """The darkest and the brightest value of each page. None stands for a page of 8 bits."""
+    """Yield the darkest and the brightest value of each page. None stands for a page of 8 bits."""
     for entry in entries:
         try:
             image = open_image(entry.read())
@@ -71,7 +71,7 @@ def _ranges(entries: Sequence[Entry], pages: Sequence[int] | None) -> Iterator[L
 
 
 def _levels(ranges: list[Levels | None]) -> Levels | None:
-    """The smallest usual range that holds the pixels, or their own where they would fill little of that."""
+    """Return the smallest usual range that holds the pixels, or their own if they fill little of it."""
     if not (deep := [found for found in ranges if found is not None]):
         return None
     low = min(low for low, _ in deep)

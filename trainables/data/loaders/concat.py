@@ -23,7 +23,7 @@ class JoinedReader(Reader):
         self._second = second
 
     def shuffle(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Merges the two readers' own orders at random."""
+        """Merge the two readers' own orders at random."""
         offset = len(self._first.split)
         order = np.empty_like(ids)
         is_first = rng.permutation(ids < offset)
@@ -33,7 +33,7 @@ class JoinedReader(Reader):
 
 
 def joined_feed(first: Feed, second: Feed, offset: int) -> Feed:
-    """`offset` is the number of samples in the first."""
+    """Join two feeds. `offset` is the number of samples in the first."""
 
     def feed(batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
         shares = [ids[ids < offset] for ids in batches], [ids[ids >= offset] - offset for ids in batches]

@@ -30,7 +30,7 @@ def _content(entry: Entry) -> bytes:
 def picture_table(
     name: str, count: int, view: View, threads: int, files: Callable[[int, int], Callable[[int], bytes]]
 ) -> np.ndarray:
-    """A row of `pixels` and `aspect` for each image. An aspect of 0 marks one that does not decode.
+    """Return a row of `pixels` and `aspect` for each image. An aspect of 0 marks one that does not decode.
 
     `files(start, stop)` gives the way to the file of each of those rows. `name` stands for all the files.
     """
@@ -63,7 +63,7 @@ def decoded_table(entries: list[Entry], view: View, threads: int) -> np.ndarray:
 
 
 def undecodable(entries: list[Entry], view: View, table: np.ndarray) -> dict[int, str]:
-    """Why each entry that does not decode fails, by its position."""
+    """Return why each entry that does not decode fails, by its position."""
     reasons = {}
     for index in np.flatnonzero(table["aspect"] == 0):
         reasons[int(index)] = "it cannot be decoded"

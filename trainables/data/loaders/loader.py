@@ -77,7 +77,7 @@ def _transformed(transform: Callable[[torch.Tensor], torch.Tensor], image: torch
 
 
 def balanced_ids(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As many ids as there are samples, equally many of each class, repeating each as seldom as possible."""
+    """Draw as many ids as there are samples, equally many of each class, with as few repeats as possible."""
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     members = [ids for ids in members if len(ids)]
     shares = rng.permutation([len(part) for part in np.array_split(labels, len(members))])
@@ -85,7 +85,7 @@ def balanced_ids(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def batch_edges(samples: int, batch_size: int, ranks: int) -> list[int]:
-    """Where batches after the first begin. A rest too small to give each rank two samples joins the last."""
+    """Return where each later batch begins. A rest too small to give each rank two samples joins the last."""
     edges = list(range(batch_size, samples, batch_size))
     if edges and samples - edges[-1] < min(2 * ranks, batch_size):
         edges.pop()
@@ -106,7 +106,7 @@ class Loader:
         self.ids = self._order[:0]  # of the batch that was yielded last
 
     def shuffle(self, seed: int, epoch: int, sampling: str = "natural") -> None:
-        """Makes it a training epoch, with an order and an augmentation that follow from the arguments."""
+        """Prepare a training epoch, with an order and an augmentation that follow from the arguments."""
         strata = self.reader.split.strata
         rng = np.random.default_rng([seed, epoch, 0])
         ids = balanced_ids(strata, rng) if sampling == "balanced" else np.arange(len(strata))
@@ -127,6 +127,6 @@ class Loader:
 
 
 def microbatches(batch: Batch, size: int | float) -> list[Batch]:
-    """Splits a batch for gradient accumulation, leaving no sample alone, which BatchNorm cannot train on."""
+    """Split a batch for gradient accumulation, leaving no sample alone, which BatchNorm cannot train on."""
     edges = batch_edges(len(batch[1]), int(size), 1)
     return list(zip(batch[0].tensor_split(edges), batch[1].tensor_split(edges), strict=True))

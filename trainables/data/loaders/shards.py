@@ -27,7 +27,7 @@ def _stamp(location: str) -> tuple[str, int, int]:
 
 
 def fetch_samples(entries: Mapping[int, Entry]) -> dict[int, bytes]:
-    """The image of each entry, under its number. Neighbours in a shard are fetched with one read."""
+    """Return the image of each entry, under its number. Neighbours in a shard are fetched with one read."""
     spans: list[list[int]] = []
     for sample in sorted(entries, key=lambda sample: (entries[sample].location, entries[sample].offset)):
         entry = entries[sample]
@@ -59,7 +59,10 @@ class ShardReader(Reader):
             self._decode_once(size)
 
     def _decode_once(self, size: int) -> None:
-        """The pixels and their order are the same either way, so the disk may decide."""
+        """Decode the shards into the node cache if it has room.
+
+        The pixels and their order are the same without.
+        """
         entries = [self.split.entry(sample) for sample in self._stored]
         view = self.split.view
         # A sample's digest is of a part of it, so the shards' own dates count too.
@@ -79,7 +82,7 @@ class ShardReader(Reader):
                 self._decode(sample, self._fetch([sample]))  # which notes the cause
 
     def shuffle(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Runs from all shards in random order, then shuffled by window, which mixes sorted shards too."""
+        """Order runs from all shards at random, then shuffle by window. That mixes sorted shards too."""
         stored = ids[np.argsort(self._position[ids], kind="stable")]
         runs = np.split(stored, range(_RUN, len(ids), _RUN))
         mixed = np.concatenate([runs[index] for index in rng.permutation(len(runs))])

@@ -23,7 +23,7 @@ def batch_size(view: View) -> int:
 
 
 def one_ahead(items: Iterable[T]) -> Iterator[T]:
-    """Yields each item only after the next has been drawn, so that work on that has begun."""
+    """Yield each item only after the next has been drawn, so that work on that has begun."""
     held: list[T] = []
     for item in items:
         yield from held
@@ -53,7 +53,7 @@ _READERS = {"decoded": _FileReader, "shards": ShardReader, "beton": BetonReader}
 def read_once(
     reader: str, entries: list[Entry], view: View, unreadable: dict[str, str], activity: str
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Batches of positions in `entries`, with their pixels. What is left out enters `unreadable`."""
+    """Yield batches of positions in `entries` with their pixels. Add what is left out to `unreadable`."""
     ticker = ProgressTicker(activity, len(entries))
     start = 0
     for _, run in itertools.groupby(entries, lambda entry: entry.location if reader == "beton" else ""):

@@ -13,7 +13,7 @@ from thawtune.trainables.data.sources.listing import Entry
 
 
 def images_hash(entries: Iterable[Entry]) -> str:
-    """Of a set of images, in any order."""
+    """Return a hash of a set of images. Their order does not matter."""
     return digest(sorted(entry.digest for entry in entries))
 
 
@@ -77,13 +77,13 @@ class Reader:
         return rng.permutation(ids)
 
     def in_table(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The ids that are readable, with their rows and aspects."""
+        """Return the ids that are readable, with their rows and aspects."""
         assert self.table is not None
         aspects = self.table["aspect"][rows := self._table_rows[ids]]
         return ids[aspects > 0], rows[aspects > 0], aspects[aspects > 0]
 
     def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
-        """From the table. A reader that has none does this in its own way."""
+        """Yield each batch's pixels from the table. A reader without a table overrides this."""
         assert self.table is not None
         for ids, rows, aspects in map(self.in_table, batches):
             yield Pixels(ids, self.table["pixels"][rows], aspects)

@@ -19,13 +19,13 @@ _TABLES = (".csv", ".tsv", ".jsonl")
 
 
 def archive_of(path: str | None) -> str | None:
-    """The zip file that a path names, or leads into."""
+    """Return the zip file that a path names, or leads into."""
     places = (Path(path), *Path(path).parents) if path else ()
     return next((str(place) for place in places if place.suffix.lower() == ".zip" and place.is_file()), None)
 
 
 def _write_outline(archive: str, folder: str, rules: DataVersion) -> dict[str, str]:
-    """Its tables, and an empty file for each other member. Returns the members by their files."""
+    """Write the archive's tables, and an empty file for each other member. Return the members by file."""
     members = {}
     room = MAX_TABLE_BYTES
     with zipfile.ZipFile(archive) as opened:
@@ -54,7 +54,7 @@ def _write_outline(archive: str, folder: str, rules: DataVersion) -> dict[str, s
 def list_through_archives(
     path: str, images: str | None, rules: DataVersion, list_path: Callable[[str, str | None], Listing]
 ) -> Listing:
-    """Calls `listed` with the two paths, of which either may lead into an archive."""
+    """Call `list_path` with the two paths. Either may lead into an archive."""
     outlines: dict[str, str] = {}
     members: dict[str, tuple[str, str]] = {}
 

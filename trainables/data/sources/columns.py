@@ -49,7 +49,7 @@ def roles_named(header: list[str], data: Data) -> int:
 
 
 def find_columns(table: Table, data: Data) -> dict[str, int]:
-    """By role. The label's may be missing."""
+    """Return the position of each column by its role. The label's may be missing."""
     path = table.path
     header = table.header
     places = {}
@@ -128,7 +128,7 @@ def _tick(cell: str) -> bool | None:
 
 
 def _check_ticks(table: Table, spare: list[int]) -> None:
-    """Names the stray cell of a column that is one-hot otherwise."""
+    """Refuse a column that is one-hot but for a stray cell, and name that cell."""
     for place in spare:
         strays = [(line, cells[place]) for line, cells in table.rows if _tick(cells[place]) is None]
         if 0 < 10 * len(strays) < len(table.rows):
@@ -143,14 +143,14 @@ def _ticks(cells: list[str], places: list[int]) -> list[int]:
 
 
 def split_names(column: str) -> dict[str, str]:
-    """By what its cells may say. One such as `is_valid` has ticks."""
+    """Return the split for each value of the column. A column such as `is_valid` holds true and false."""
     ticked = next((SPLIT_NAMES[word] for word in words(column) if word in SPLIT_NAMES), None)
     other = "val" if ticked == "train" else "train"
     return SPLIT_NAMES | {cell: ticked if tick else other for cell, tick in _TICKS.items() if ticked}
 
 
 def unused_splits(table: Table, places: dict[str, int], labels: set[str]) -> list[str]:
-    """Warnings. A one-hot column may be called train."""
+    """Return warnings about split columns that are not used. A one-hot column may be called train."""
     warnings = []
     for place in spare_columns(table, places):
         name = table.header[place]

@@ -50,7 +50,7 @@ def read_zipped(path: str, member: str) -> bytes:
 
 
 def is_embedded(kind: Any) -> bool:
-    """Whether a column of this Arrow type holds files, alone or beside their names."""
+    """Return whether a column of this Arrow type holds files, alone or beside their names."""
     from pyarrow import types
 
     if types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
@@ -81,7 +81,7 @@ def embedded_member(name: str, row: int, column: str) -> str:
 
 
 def unpacked_column(path: str, member: str) -> str:
-    """A file in the node's cache with the column's images end to end. Parquet cannot give one row alone."""
+    """Copy a column's images into one file in the node cache, because Parquet cannot read one row alone."""
     column = re.split(r"row \d{9} of ", member)[-1]
     file = cache_folder() / f"{_cache_name(path, column)}.images"
     with _one_at_a_time:

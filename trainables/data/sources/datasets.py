@@ -82,7 +82,7 @@ def list_datasets(data: Data) -> Listing:
 
 
 def _class_names(dataset: Any, label_field: str) -> list[str] | None:
-    """As torchvision keeps them, or Hugging Face's `datasets`."""
+    """Return the class names that torchvision or Hugging Face's `datasets` keeps on a Dataset."""
     while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # a Subset
         dataset = dataset.dataset
     classes = getattr(dataset, "classes", None)
@@ -93,7 +93,7 @@ def _class_names(dataset: Any, label_field: str) -> list[str] | None:
 
 
 def class_name(label: Any, names: Any, where: str) -> str:
-    """A label as text. Where the classes are named, a number is an index into them."""
+    """Return a label as text. Where the classes are named, a number is an index into them."""
     value = label.item() if hasattr(label, "item") and np.size(np.asarray(label)) == 1 else label
     if isinstance(value, str):
         return value
@@ -130,7 +130,7 @@ def _samples(split: str, dataset: Any, data: Data) -> Iterator[tuple[int, bytes,
 
 
 def _encoded(image: Any, side: int, pages: tuple[int, ...] | None) -> bytes:
-    """With more than 8 bits it keeps its numbers, since their scale is that of the whole data set."""
+    """Encode an image as PNG. One of more than 8 bits keeps its numbers, as the data set sets their scale."""
     content = io.BytesIO()
     indexes = rgb.page_indexes(image, pages)
     samples = rgb.stored_samples(image)
@@ -145,7 +145,7 @@ def _encoded(image: Any, side: int, pages: tuple[int, ...] | None) -> bytes:
 
 
 def store_listing(listing: Listing, folder: Folder) -> Listing:
-    """Copies the images into a run folder and returns the listing that points there."""
+    """Copy the images into a run folder, and return the listing that points there."""
     folder.upload(_STORED_IMAGES, listing.entries[0].location)
     entries = [entry[1:] for entry in listing.entries]
     index = {"format": VERSIONS["dataset"], "classes": listing.classes, "entries": entries}

@@ -21,7 +21,7 @@ _HEADER_WITHIN = 30  # rows
 
 
 def _listed_in(path: str) -> list[str]:
-    """The paths of a table, less those whose `exclude` says no; or else a path a line."""
+    """Return a file's paths: one a line, or those of a table whose `exclude` does not say no."""
     plain = Data(path=path)
     for delimiter in ",;\t|":
         rows = filled_rows(path, delimiter)
@@ -68,7 +68,7 @@ def _names(given: str | tuple[str, ...]) -> list[str]:
 
 
 def _matched(names: list[str], known: set[str], data: Data) -> dict[str, str]:
-    """Each name's image. A relative one starts at the list, the data or a folder above that."""
+    """Return each name's image. A relative name starts at the list, the data or a folder above that."""
     roots = [os.path.dirname(data.exclude)] if isinstance(data.exclude, str) else []
     for source in (data.images, data.path):
         if source and not is_remote(source):

@@ -16,7 +16,7 @@ _MAX_PIXELS_BEFORE_V3 = 80_000_000  # a larger image had no place in the split
 
 
 def hash_files(listing: Listing, source: str, rules: DataVersion) -> None:
-    """Gives each entry its digest, and moves those that are not images to `skipped`."""
+    """Give each entry its digest, and move those that are not images to `skipped`."""
     max_pixels = MAX_PIXELS if rules >= DataVersion.V3 else _MAX_PIXELS_BEFORE_V3
     memo = f"hashes-{digest(source, max_pixels)}"
     known = load_memo(memo) or {}

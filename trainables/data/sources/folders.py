@@ -39,7 +39,7 @@ def is_image_name(name: str) -> bool:
 
 
 def walk(folder: str, visited: set[str] | None = None, depth: int = 0) -> Iterator[str]:
-    """Every file below `folder`, through symlinks, entering no folder twice."""
+    """Yield every file below `folder`. Follow symlinks, but enter no folder twice."""
     visited = set() if visited is None else visited
     real = os.path.realpath(folder)
     if real in visited:

@@ -16,7 +16,7 @@ _NUMBERED = [re.compile(rf"(?<![a-z]){origin}[ _-]?(?:id)?[ _-]?(\d+)") for orig
 
 
 def _origin(column: str) -> str | None:
-    """`patient` for a column such as `PatientNo`."""
+    """Return what a column identifies, such as `patient` for `PatientNo`."""
     found = re.fullmatch(
         rf"({'|'.join(ORIGINS)})(id|no|nr|num|number|name|code|(instance)?uid)?", bare(column)
     )
@@ -24,7 +24,7 @@ def _origin(column: str) -> str | None:
 
 
 def likely_group(table: Table, places: dict[str, int], classes: int) -> int | None:
-    """The widest column such as `patient_id` that has enough values to split by."""
+    """Return the widest column such as `patient_id` that has enough values to split by."""
     widths = {}
     for place in spare_columns(table, places):
         if origin := _origin(table.header[place]):
@@ -35,7 +35,10 @@ def likely_group(table: Table, places: dict[str, int], classes: int) -> int | No
 
 
 def id_columns(table: Table, places: dict[str, int]) -> list[int]:
-    """The unused columns that are named as ids. Whether one can serve as a group is seen at the split."""
+    """Return the unused columns that are named as ids.
+
+    Whether one can serve as a group is seen at the split.
+    """
     found = []
     for place in spare_columns(table, places):
         name = table.header[place]
@@ -46,7 +49,7 @@ def id_columns(table: Table, places: dict[str, int]) -> list[int]:
 
 
 def origin_groups(entries: Sequence[Entry], root: str | None) -> tuple[str, list[str]] | None:
-    """By a folder or file name such as `patient_12`, if several images of a class share it.
+    """Group by a folder or file name such as `patient_12`, if several images of a class share it.
 
     Returns the kind of origin and each entry's group. Only the path below `root` counts; by default, below
     the folder that all entries have in common.

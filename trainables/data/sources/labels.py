@@ -64,7 +64,10 @@ def _check_numbers(where: str, names: list[str], images: int) -> list[str]:
 
 
 def _combined(names: list[str]) -> str | None:
-    """A label that is a list of others. `red fox` beside `red panda` and `fox` is none."""
+    """Return a label that is a list of other labels, if any.
+
+    `red fox` beside `red panda` and `fox` is not.
+    """
     for marks in ("|;", ",", "+/", " "):
         parts = {n: [p.strip(" '\"") for p in re.split(f"[{marks}]", n.strip("[]{}"))] for n in names}
         uses = Counter(part for own in parts.values() for part in set(own))

@@ -78,7 +78,7 @@ def _has_classes(folder: str) -> bool:
 
 
 def _unwrapped(folder: str, any_name: bool) -> list[str]:
-    """The way down through folders that hold nothing but one more, as unpacking an archive leaves them."""
+    """Return the way down through folders that hold only one more folder, as unpacking leaves them."""
     way = [folder]
     while len(way) < folders.MAX_DEPTH and len(inner := _holders(way[-1])) == 1:
         is_wrapper = any_name or _names_no_class(inner[0].name) or inner[0].name == os.path.basename(way[-1])
@@ -126,7 +126,7 @@ def _advice(places: list[str]) -> str:
 
 
 def _from_table(folder: str, split: str, data: Data) -> Listing | None:
-    """If a folder without classes has one table, or one that is called metadata."""
+    """List a folder without classes by its only table, or by the one that is called metadata."""
     tables = _tables(_unwrapped(folder, any_name=False))
     tables = [path for path in tables if os.path.basename(path).lower().startswith("metadata.")] or tables
     try:
@@ -138,7 +138,7 @@ def _from_table(folder: str, split: str, data: Data) -> Listing | None:
 
 
 def _compare(path: str, entries: list[Entry], field: str, data: Data, listing: Listing) -> None:
-    """A table that lists the images of class folders must not give them other labels."""
+    """Refuse a table that gives the images of class folders other labels than their folders."""
     try:
         table = read_table(path, data, _ROWS_COMPARED)
     except InputError:

@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 
     @property
     def shown(self) -> str:
-        """Its name for users. A Dataset's item has no file of theirs, and goes by its split and index."""
+        """The image's name for users. A Dataset's item has no file, and is named by its split and index."""
         return self.member if self.member and self.location.endswith(".images") else self.name
 
     @property
@@ -91,7 +91,7 @@ class Listing:
         return self.packed_as[0] if self.packed_as else None
 
     def take(self, other: "Listing", split: str | None) -> None:
-        """Adds another's entries, in this split or else in their own."""
+        """Add another listing's entries, to this split or else to their own."""
         self.entries += [entry._replace(split=split or entry.split) for entry in other.entries]
         self.classes = self.classes or other.classes
         self.skipped |= other.skipped

@@ -15,7 +15,7 @@ Placed = tuple[list[str], Entry]  # with the parts of its path, from the outermo
 def settle_nesting(
     found: list[tuple[str, Entry]], field: str, level: int | None, warnings: list[str]
 ) -> list[Entry]:
-    """`found` has each entry with the folder of its split. `level` is `data.class_level`."""
+    """Decide which folders are the classes. `found` pairs each entry with the folder of its split."""
     placed = [
         (entry.location[len(os.path.join(folder, "")) :].split(os.sep), entry) for folder, entry in found
     ]
@@ -37,7 +37,7 @@ def settle_nesting(
 
 
 def _without_masks(placed: list[Placed], level: int, warnings: list[str]) -> list[Placed]:
-    """A mask is named as one, or lies in a folder that is, and its class has the photo."""
+    """Leave out masks: files that are named as masks or lie in such a folder, and whose photo is there."""
 
     def described(parts: list[str], entry: Entry) -> tuple[tuple[str, ...], bool, bool]:
         stem, has_ending = vocabulary.photo_stem(parts[-1])
@@ -62,7 +62,7 @@ def _without_masks(placed: list[Placed], level: int, warnings: list[str]) -> lis
 
 
 def _check_outermost(placed: list[Placed], field: str, first_level: int) -> None:
-    """Refuses where the outermost folders may well be no classes."""
+    """Refuse data whose outermost folders are probably not the classes."""
     placed = [(parts, entry) for parts, entry in placed if entry.split == "train"] or placed
     outer = sorted({parts[0] for parts, _ in placed})
     keep = "set data.class_level: 1"
@@ -88,7 +88,10 @@ def _check_outermost(placed: list[Placed], field: str, first_level: int) -> None
 
 
 def _doubts(placed: list[Placed], inner: set[str]) -> list[str]:
-    """Warnings about outermost folders that are probably the classes. `inner` has the names in those."""
+    """Return warnings about outermost folders that are probably the classes.
+
+    `inner` has the names in them.
+    """
     outer = {parts[0] for parts, _ in placed}
     keep = "To confirm that, set data.class_level: 1."
     if odd := sorted(name for name in outer if vocabulary.is_filler(name) or name.lower() == "all"):

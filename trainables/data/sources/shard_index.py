@@ -93,7 +93,7 @@ def _index(location: str, data: Data) -> list[Row]:
 
 
 def _packed_index(location: str, size: int) -> list[Row] | None:
-    """The index that `thawtune pack` leaves beside a shard, which saves a bucket many small reads."""
+    """Return the index that `thawtune pack` leaves beside a shard, which saves a bucket many small reads."""
     folder, _, name = location.rpartition("/")
     try:
         index = read_json(Folder(folder), name + INDEX_SUFFIX, "shard index")
@@ -148,7 +148,7 @@ def _row(file: IO[bytes], key: str, members: dict[str, tarfile.TarInfo], data: D
 
 
 def _value(file: IO[bytes], members: dict[str, tarfile.TarInfo], field: str) -> Any:
-    """A field's number or text. `json.label` is the key `label` in the sample's .json file."""
+    """Return a field's number or text. `json.label` is the key `label` in the sample's .json file."""
     name, _, inner = (field, "", "") if field.lower() in members else field.partition(".")
     member = members.get(name.lower())
     if member is None or member.size > _MAX_LABEL_BYTES:

@@ -128,5 +128,5 @@ def _parquet(path: str, data: Data, most: int) -> Table:
 
 
 def _class_names(feature: Any) -> list[str]:
-    """Of a column, as Hugging Face's `datasets` stores them."""
+    """Return a column's class names, as Hugging Face's `datasets` stores them."""
     return [str(name).strip() for name in feature.get("names", ())] if isinstance(feature, dict) else []

@@ -18,19 +18,19 @@ _MASK_ENDING = re.compile(rf"[\s._-]+(?:{'|'.join(_MASKS)})(?:[\s._-]*\d{{1,2}})
 
 
 def words(name: str) -> list[str]:
-    """In lower case and without numbers: `TrainSet_2` has train and set."""
+    """Return a name's words in lower case, without numbers: `TrainSet_2` has train and set."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     return re.findall(r"[^\W\d_]+", re.sub(r"\b(train|val|valid|test)(set|data)", r"\1 \2", spaced))
 
 
 @functools.lru_cache(4096)
 def is_filler(name: str) -> bool:
-    """Such as `images`, which names no class."""
+    """Return whether a name, such as `images`, names no class."""
     return bool(words(name)) and set(words(name)) <= _FILLERS | _NO_CLASS
 
 
 def splits_named(names: Collection[str]) -> dict[str, str]:
-    """The split of each name that has one. `seg_train` has it only beside such as `seg_test`."""
+    """Return the split of each name that has one. `seg_train` has it only beside such as `seg_test`."""
     found = {}
     for name in names:
         splits = [SPLIT_NAMES[word] for word in words(name) if word in SPLIT_NAMES]
@@ -48,12 +48,12 @@ def splits_named(names: Collection[str]) -> dict[str, str]:
 
 
 def are_numbered(names: Collection[str]) -> bool:
-    """Whether they differ in nothing but a number."""
+    """Return whether they differ in nothing but a number."""
     return len({tuple(words(name)) for name in names}) == 1 and all(re.search(r"\d", n) for n in names)
 
 
 def are_parts(names: Collection[str]) -> bool:
-    """Such as `images_part_1` and `images_part_2`, or `images` and `masks`."""
+    """Return whether these are parts of a whole, such as `part_1` and `part_2`, or `images` and `masks`."""
     if are_numbered(names) and _PARTS & set(words(min(names))):
         return True
     return any(map(is_filler, names)) and all(is_filler(n) or _BESIDE_PHOTOS & set(words(n)) for n in names)
@@ -61,11 +61,11 @@ def are_parts(names: Collection[str]) -> bool:
 
 @functools.lru_cache(4096)
 def is_beside_photos(folder: str) -> bool:
-    """Whether a folder is named for masks or for other copies of the photos."""
+    """Return whether a folder is named for masks or for other copies of the photos."""
     return bool(_BESIDE_PHOTOS & set(words(folder)[-1:]))
 
 
 def photo_stem(name: str) -> tuple[str, bool]:
-    """A file's name without its extension and any ending such as `_mask`, and whether it had one."""
+    """Return a file's name without its extension and any ending such as `_mask`, and whether it had one."""
     stem, endings = _MASK_ENDING.subn("", os.path.splitext(name)[0])
     return stem.casefold(), bool(endings)

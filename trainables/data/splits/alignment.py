@@ -30,7 +30,7 @@ _MIN_DETAIL = 0.5  # of 255. A flat picture matches nothing.
 
 
 def closest_pairs(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of row numbers, and their distances: 1 less the correlation of their aligned detail."""
+    """Return pairs of row numbers, and their distances: 1 minus the correlation of their aligned detail."""
     # PyTorch's threads wait for each other in every small step, which takes several times as long while
     # a sweep's workers are starting. So each of ours takes whole chunks.
     threads = torch.get_num_threads()
@@ -83,14 +83,14 @@ def _turns_and_flips(pictures: torch.Tensor) -> list[torch.Tensor]:
 
 
 def _layout(pictures: torch.Tensor) -> torch.Tensor:
-    """The colours of the middle, 6 x 6. A small turn or shift changes them little."""
+    """Return the colours of the middle, 6 x 6. A small turn or shift changes them little."""
     coarse = _blurred(pictures.float(), 2.0)[:, :, 6:27:4, 6:27:4]
     coarse = coarse - 0.7 * coarse.mean((2, 3), keepdim=True)
     return _unit(coarse.flatten(1)).view_as(coarse)
 
 
 def _palette(pictures: torch.Tensor) -> torch.Tensor:
-    """A histogram of the colours relative to the mean brightness, which no turn or shift changes."""
+    """Return a histogram of the colours relative to the mean brightness, which no turn or shift changes."""
     pixels = pictures[:, :, 3:-3, 3:-3].float().flatten(2)
     pixels = pixels / pixels.mean((1, 2), keepdim=True).clamp(min=1)
     grey = pixels.mean(1)
@@ -125,13 +125,13 @@ def _nearest_by_palette(palettes: torch.Tensor) -> list[np.ndarray]:
 
 
 def _points(count: int, reach: float) -> torch.Tensor:
-    """A square grid as rows of x, y and 1. The picture goes from -1 to 1."""
+    """Return a square grid as rows of x, y and 1. The picture goes from -1 to 1."""
     y, x = torch.meshgrid(*[torch.linspace(-reach, reach, count)] * 2, indexing="ij")
     return torch.stack([x.flatten(), y.flatten(), torch.ones(count**2)], dim=1)
 
 
 def _sampled(pictures: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
-    """From picture, channel, row, column and picture, point, xy; to picture, channel, point."""
+    """Sample pictures (picture, channel, row, column) at places (picture, point, xy)."""
     return functional.grid_sample(pictures, places[:, None], padding_mode="border", align_corners=False)[
         :, :, 0
     ]
@@ -153,7 +153,7 @@ def _poses() -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _best_pose(fixed: torch.Tensor, moving: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The correlation in the best pose; which of `_turns_and_flips` of `fixed` it takes; and its map."""
+    """Return the best pose's correlation, its index in `_turns_and_flips` of `fixed`, and its map."""
     poses, matrix = _poses()
     places = _points(_POSE_POINTS, 0.65)[:, :2].expand(len(fixed), -1, -1)
     grid = _sampled(fixed, places).view(-1, _POSE_POINTS, _POSE_POINTS)
@@ -164,7 +164,7 @@ def _best_pose(fixed: torch.Tensor, moving: torch.Tensor) -> tuple[torch.Tensor,
 
 
 def _refined(fixed: torch.Tensor, moving: torch.Tensor, maps: torch.Tensor) -> torch.Tensor:
-    """The maps after some Gauss-Newton steps."""
+    """Return the maps after some Gauss-Newton steps."""
     points = _points(SIDE // 2, 0.85)
     target = _sampled(fixed, points[:, :2].expand(len(fixed), -1, -1))[:, 0]
     down, across = torch.gradient(moving, spacing=2 / SIDE, dim=(2, 3))
@@ -204,7 +204,7 @@ def _aligned_distances(fixed: torch.Tensor, moving: torch.Tensor, maps: torch.Te
 
 
 def _distances(fixed: torch.Tensor, moving: torch.Tensor) -> torch.Tensor:
-    """Of each grey picture in `fixed` from its partner in `moving`."""
+    """Return the distance of each grey picture in `fixed` from its partner in `moving`."""
     soft_fixed, soft_moving = (_blurred(p, 1.5) - _blurred(p, 6.0) for p in (fixed, moving))
     correlations, turns, maps = _best_pose(soft_fixed, soft_moving)
     distances = torch.ones(len(fixed))

@@ -38,7 +38,7 @@ def _name(entry: Entry) -> _Name:
 
 
 def _scoped(keys: Keys, names: Sequence[_Name]) -> Keys:
-    """Where one name stands in two folders, each folder has its own count, and so its own keys."""
+    """Make keys distinct by folder if one file name occurs in two folders, since each then counts anew."""
     uses = Counter((key, name.stem) for key, name in zip(keys, names, strict=True) if key is not None)
     repeated = {key for (key, _), count in uses.items() if count > 1}
     return [(key, name.folder) if key in repeated else key for key, name in zip(keys, names, strict=True)]
@@ -50,7 +50,7 @@ def _source_photo(stem: str) -> str:
 
 
 def photo_keys(entries: Sequence[Entry]) -> Keys:
-    """For `a_jpg.rf.HASH.jpg`, `a_flip.jpg`, `a - Copy.jpg` and the `a.jpg` that they were made from."""
+    """Give `a.jpg` one key with copies such as `a_jpg.rf.HASH.jpg`, `a_flip.jpg` and `a - Copy.jpg`."""
     names = [_name(entry) for entry in entries]
     sources = [(entry.label, _source_photo(name.stem)) for entry, name in zip(entries, names, strict=True)]
     sizes = Counter(sources)
@@ -67,7 +67,7 @@ def photo_keys(entries: Sequence[Entry]) -> Keys:
 
 
 def recording_keys(entries: Sequence[Entry]) -> tuple[Keys, set[str]]:
-    """For `clip3_frame_0012.jpg` and `clip3_mp4-0012.jpg`. A bare `IMG_0012.jpg` names no recording.
+    """Give frames such as `clip3_frame_0012.jpg` the key of their recording. `IMG_0012.jpg` names none.
 
     A class that is nearly all one recording could not be validated. Its frames are keyed by their stretch of
     time instead, and such classes are returned too.

@@ -25,7 +25,7 @@ class _Groups:
         self.findings: list[str] = []
 
     def joined(self, sets: Sequence[Sequence[int]]) -> np.ndarray:
-        """What `numbers` would be if each of these sets of entries were within one group."""
+        """Return what `numbers` would be if each of these sets of entries were within one group."""
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
 
@@ -34,7 +34,10 @@ class _Groups:
         return np.asarray(connected_components(graph, directed=False)[1][self.numbers])
 
     def join(self, sets: Sequence[Sequence[int]], what: str | None) -> None:
-        """`what` describes such images, for a finding. There is none if they were together already."""
+        """Merge each set into one group.
+
+        If that changes anything, add a finding that calls the images `what`.
+        """
         new = [own for own in sets if len(set(self.numbers[list(own)].tolist())) > 1]
         if not new:
             return
@@ -45,7 +48,7 @@ class _Groups:
             self.findings.append(f"{sum(map(len, new)):,} {what} ({groups}, such as {example})")
 
     def can_split(self, numbers: np.ndarray) -> bool:
-        """Whether, with these groups, at least half of the classes still have some images to hold out."""
+        """Return whether, with these groups, at least half of the classes still have images to hold out."""
         labels = [entry.label for entry in self.entries]
         class_sizes = Counter(labels)
         parts = Counter(zip(labels, numbers.tolist(), strict=True))
@@ -54,7 +57,7 @@ class _Groups:
 
 
 def _sets(keys: Iterable[Hashable | None]) -> list[list[int]]:
-    """The indexes of the keys that repeat. An empty key stands for none."""
+    """Return the indexes of the keys that repeat. An empty key stands for none."""
     found = defaultdict(list)
     for index, key in enumerate(keys):
         if key:
@@ -65,7 +68,7 @@ def _sets(keys: Iterable[Hashable | None]) -> list[list[int]]:
 def with_groups(
     entries: Sequence[Entry], listing: Listing, data: Data, decoding: DecodeSpec
 ) -> tuple[list[Entry], list[str], list[str]]:
-    """The entries with a `group` wherever they have relatives, a note on those, and notes on limits."""
+    """Return the entries with a `group` where they have relatives, a note on those, and notes on limits."""
     groups = _Groups(entries)
     groups.join(_sets(entry.group for entry in entries), None)
     groups.join(_sets(entry.digest for entry in entries), "identical files")
@@ -108,7 +111,7 @@ def _join_by_names(groups: _Groups) -> list[str]:
 
 
 def _join_by_ids(groups: _Groups, listing: Listing) -> list[str]:
-    """The columns with the most values first, since those are the likeliest to leave room for a split."""
+    """Group by id columns. Those with the most values go first, as they leave the most room for a split."""
     notes = []
     class_count = len({entry.label for entry in groups.entries})
     counts = {column: len(set(values.values())) for column, values in listing.ids.items()}

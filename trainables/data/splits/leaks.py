@@ -40,7 +40,7 @@ class Leaks(NamedTuple):
 
 
 def find_leaks(entries: Sequence[Entry]) -> Leaks:
-    """A group stays where it is scored, as long as each class keeps half of its images elsewhere."""
+    """Find groups in several splits. Each stays where it is scored, if its classes keep half their images."""
     members = defaultdict(list)
     for entry in entries:
         if entry.group:

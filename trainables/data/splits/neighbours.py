@@ -12,7 +12,7 @@ def neighbourhoods(
     trees: int,
     symmetrised: Callable[[torch.Tensor], torch.Tensor] | None = None,
 ) -> Iterator[np.ndarray]:
-    """The leaves of random projection trees, as arrays of at most `size` row numbers.
+    """Yield the leaves of random projection trees, as arrays of at most `size` row numbers.
 
     `symmetrised` changes the directions so that, say, a picture and its mirror image fall on the same side.
     """

@@ -87,7 +87,7 @@ def _on_few_groups(val: list[Entry]) -> list[str]:
 
 
 def _check_named_groups(entries: list[Entry]) -> None:
-    """The user has given both the groups and the split, so only they can say which of the two is right."""
+    """Refuse a named group that is in two given splits. Only the user can say which of the two is right."""
     homes: dict[str, str] = {}
     for entry in entries:
         if entry.group and homes.setdefault(entry.group, entry.split) != entry.split:

@@ -40,7 +40,7 @@ def can_compare(entries: Sequence[Entry], reader: str) -> bool:
 
 
 def similar_images(entries: Sequence[Entry], reader: str, decoding: DecodeSpec) -> list[list[int]]:
-    """Each group as indexes into `entries`."""
+    """Return the groups of similar images, as indexes into `entries`."""
     labels = [entry.label for entry in entries]
     images = digest([entry.digest for entry in entries], decoding)
     memo = f"likeness-{digest(images, labels, _METHOD)}"
@@ -54,7 +54,7 @@ def similar_images(entries: Sequence[Entry], reader: str, decoding: DecodeSpec) 
 
 
 def _thumbnails(entries: Sequence[Entry], reader: str, view: View, name: str) -> np.ndarray:
-    """That of an unreadable image is black."""
+    """Return a thumbnail of each entry. That of an unreadable image is black."""
     read = file_reader(reader)
 
     def files(start: int, stop: int) -> Callable[[int], bytes]:
