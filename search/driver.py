@@ -180,7 +180,7 @@ class Driver:
             )
         searched = len(_searched_trials(recorder))
         if searched > self._sweep.search.trial_limit:
-            self._progress.note(f"The sweep has {searched} trials already. --trials is the number in all.")
+            self._progress.note(f"The sweep has {searched} trials already. --trials is the total number.")
         store = EpochStore(job, numerics)
         store.learn(recorder.trials.values())
         for folder in reused:

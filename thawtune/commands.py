@@ -66,7 +66,10 @@ def fit(arguments: Namespace) -> None:
 def run(arguments: Namespace) -> None:
     from thawtune.search.driver import Launch, run_sweep
 
-    sweep, code_folder = api.resolve(arguments.sweep, arguments.set + ["cache=false"] * arguments.no_cache)
+    overrides = list(arguments.set)
+    if arguments.no_cache:
+        overrides.append("cache=false")
+    sweep, code_folder = api.resolve(arguments.sweep, overrides)
     with _offering_resume(arguments.out):
         run_sweep(sweep, code_folder, RunFolder(arguments.out), Launch(**_launch(arguments)))
     api.closing(arguments.out, {}, arguments.quiet)

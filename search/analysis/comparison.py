@@ -25,7 +25,7 @@ def _scored(results: Results, notes: list[str]) -> _Scored | None:
     try:
         digests = validation_list(results.folder, results.record).digests
     except ThawtuneError:
-        notes.append(f"The data of {results.folder.location} is not at hand, so it is not paired.")
+        notes.append(f"The data of {results.folder.location} is not available, so it is not paired.")
         return _Scored(scores, {})
     turns = Counter[tuple[str, str]]()
     places = {}

@@ -198,11 +198,14 @@ class Results:
         return whole_study(self.trials, self.space, self.record.goal)
 
     def verdict(self) -> "Verdict":
+        """Return how the search compares with the recipes, or what each step of a fit gained."""
         from thawtune.search.analysis.verdict import compare_steps, compare_with_recipes
 
-        return (compare_steps if self.is_fit else compare_with_recipes)(
-            self.trials, self.record.goal, self.folder.files
-        )
+        if self.is_fit:
+            is_running = self.state == "running"
+            only_probes = "probe" in self.record.sweep["space"]
+            return compare_steps(self.trials, self.record.goal, self.folder.files, is_running, only_probes)
+        return compare_with_recipes(self.trials, self.record.goal, self.folder.files)
 
     def best_model(self, refit: bool = True) -> "ImageModel":
         """Return a fit's refitted model, or else the winner at its best epoch.

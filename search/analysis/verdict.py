@@ -1,7 +1,7 @@
 """Was the search worth it? Sets the best searched trial beside the standard recipes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,12 +17,15 @@ from thawtune.trainables.problems.registry import read_scores_file
 from thawtune.trainables.problems.scores import Scores
 
 STEPS = {"probe": "best probe", "recipe": "tuned recipe", "searched": "searched schedule"}
+_ACTIVITIES = {"probe": "comparison of backbones", "recipe": "fine-tuning", "searched": "schedule search"}
 _RESAMPLES = 400
 _Z = 1.96  # a 95% interval
 
 
 @dataclass(frozen=True)
 class Contender:
+    """A trial that the verdict compares, with its validation score."""
+
     trial: Trial
     value: float
     error: float | None  # half the width of the 95% interval
@@ -33,11 +36,21 @@ class Contender:
     def name(self) -> str:
         return self.step or self.trial.recipe or f"searched (trial {self.trial.trial})"
 
+    def __repr__(self) -> str:
+        error = "" if self.error is None else f" ± {self.error:.4f}"
+        test = "" if self.test_value is None else f", test {self.test_value:.4f}"
+        return f"<{self.name}: {self.value:.4f}{error}{test}>"
+
 
 @dataclass(frozen=True)
 class Verdict:
+    """How the search compares with the standard recipes, or what each step of a fit gained."""
+
     contenders: list[Contender]  # best first
     sentences: list[str]
+
+    def __repr__(self) -> str:
+        return "\n".join([*map(repr, self.contenders), *self.sentences])
 
 
 def checkpoint_scores(folder: Folder, checkpoint: str, part: Part) -> Scores | None:
@@ -103,23 +116,42 @@ def _contenders(trials: Sequence[Trial], goal: Goal, folder: Folder) -> list[Con
 def _absent(trials: Sequence[Trial]) -> list[str]:
     """Return a sentence for each probe or recipe that ended without a score."""
     return [
-        f"{trial.name.capitalize()} {trial.status}, so this verdict is without it."
+        f"{trial.name.capitalize()} {trial.status}, so this verdict leaves it out."
         for trial in trials
         if trial.role != "searched" and trial.status in ("failed", "diverged")
     ] + [
-        f"{trial.name.capitalize()} was stopped without a score, so this verdict is without it."
+        f"{trial.name.capitalize()} was stopped without a score, so this verdict leaves it out."
         for trial in trials
         if trial.role != "searched" and trial.status == "pruned" and not trial.history
     ]
 
 
-def compare_steps(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
+def _unscored_steps(trials: Sequence[Trial], scored: Collection[str], is_running: bool) -> list[str]:
+    """Return a sentence on the first step of a fit that has no score, if there is one."""
+    for role, step in STEPS.items():
+        if step in scored:
+            continue
+        activity = _ACTIVITIES[role]
+        if is_running:
+            return [f"The {activity} has no result yet."]
+        if any(trial.role == role for trial in trials):
+            return [f"No trial of the {activity} has a score. `thawtune status` shows why."]
+        return [
+            f"The fit ended before the {activity} began. "
+            "`thawtune resume` with `--time-budget` gives it more time."
+        ]
+    return []
+
+
+def compare_steps(
+    trials: Sequence[Trial], goal: Goal, folder: Folder, is_running: bool, only_probes: bool
+) -> Verdict:
     """Return what each step of a fit gained over the best before it."""
     contenders = [replace(c, step=STEPS[c.trial.role]) for c in _contenders(trials, goal, folder)]
     by_step = {contender.step: contender for contender in contenders}
     sentences = []
     steps = [by_step[step] for step in STEPS.values() if step in by_step]
-    for place, step in list(enumerate(steps))[1:]:
+    for place, step in enumerate(steps[1:], start=1):
         best = max(steps[:place], key=lambda earlier: goal.merit(earlier.value))
         lead = goal.merit(step.value) - goal.merit(best.value)
         scores, rival = (read_scores(folder, contender.trial, "val") for contender in (step, best))
@@ -127,14 +159,12 @@ def compare_steps(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdic
         if lead <= 0:
             sentences.append(f"The {step.name} gains nothing over the {best.name}.")
             continue
-        judged = (
-            ""
-            if noise is None
-            else f", {'more than' if lead > noise else 'within'} noise (95% margin {noise:.4f})"
-        )
+        judged = ""
+        if noise is not None:
+            judged = f", {'more than' if lead > noise else 'within'} noise (95% margin {noise:.4f})"
         sentences.append(f"The {step.name} gains {lead:.4f} over the {best.name}{judged}.")
-    if missing := [step for step in STEPS.values() if step not in by_step]:
-        sentences.append(f"No {' and no '.join(missing)} has a score.")
+    if not only_probes:
+        sentences += _unscored_steps(trials, by_step.keys(), is_running)
     return Verdict(contenders, sentences + _absent(trials))
 
 
@@ -144,13 +174,13 @@ def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) ->
     searched = next((c for c in contenders if c.trial.role == "searched"), None)
     recipe = next((c for c in contenders if c.trial.role == "recipe"), None)
     absent = _absent(trials) + [
-        f"{trial.name.capitalize()} has no score yet, so this verdict is without it."
+        f"{trial.name.capitalize()} has no score yet, so this verdict leaves it out."
         for trial in trials
         if trial.recipe and trial.is_open and not trial.history
     ]
     if searched is None or recipe is None:
         return Verdict(contenders, absent if searched else [])
-    best = f"the best {'remaining ' * bool(absent)}recipe ({recipe.name})"
+    best = f"the best remaining recipe ({recipe.name})" if absent else f"the best recipe ({recipe.name})"
 
     def compared(part: Part, ours: float, theirs: float) -> str:
         scores, rival = (read_scores(folder, contender.trial, part) for contender in (searched, recipe))
@@ -170,7 +200,7 @@ def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) ->
         sentences.append(compared("test", searched.test_value, recipe.test_value))
     else:
         sentences.append(
-            "That margin is optimistic, since the same images chose the winner. Test scores would tell."
+            "That margin is optimistic, since the same images chose the winner. A test split would show."
         )
     if any(contender.trial.status != "completed" for contender in contenders if contender.trial.recipe):
         sentences.append("Not every recipe has run to its end.")

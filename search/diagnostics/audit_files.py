@@ -62,7 +62,7 @@ def _headlines(values: dict[str, Any]) -> tuple[str, str]:
     return (
         f"Labels: {likely:,} very suspect, and {len(suspects) - likely:,} more in doubt.",
         f"Near-duplicates: {len(copies):,}"
-        + (f", of which {across:,} across splits, where they flatter a score." if across else "."),
+        + (f", of which {across:,} across splits, where they make a score too high." if across else "."),
     )
 
 
@@ -104,7 +104,7 @@ def audit_text(values: dict[str, Any]) -> str:
     ]
     lines += [
         "",
-        f"Look through {shell_path(values['page'])}, and settle the column `exclude` of "
+        f"Look through {shell_path(values['page'])}, and correct the column `exclude` of "
         f"{shell_path(values['csv'])}.",
     ]
     return "\n".join(

@@ -67,7 +67,7 @@ def audit_data(data: Data, to: Location | None, model: Any, image_size: int | No
     classes = sorted({e.label for e in listing.entries})
     if total > _MAX_IMAGES or len(classes) > MAX_CLASSES:
         raise InputError(
-            f"data: an audit takes {_MAX_IMAGES:,} images in {MAX_CLASSES:,} classes. Give a part."
+            f"data: an audit takes {_MAX_IMAGES:,} images in {MAX_CLASSES:,} classes at most. Give a part."
         )
     check_skipped(listing.skipped, total, data.max_skipped)
     decoding = measure_decoding(listing.entries, listing, data)

@@ -29,4 +29,4 @@ def _check_is_free(folder: Folder, name: str) -> None:
     check_is_no_record(folder / name)
     with contextlib.suppress(FileNotFoundError):
         if folder.sizes().get(name) != 0 and MARK not in read_range(folder / name, 0, 2000):
-            raise InputError(f"--to: {folder / name} exists and is no report. Choose another name.")
+            raise InputError(f"--to: {folder / name} exists and is not a report. Choose another name.")

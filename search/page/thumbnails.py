@@ -39,5 +39,5 @@ class Thumbnails:
                     found[sample] = self._one(sample)
         except (ThawtuneError, OSError) as error:
             cause = str(error).removeprefix("data.path: ").partition(". ")[0].rstrip(".")
-            return {"by_id": {}, "note": f"The images are not at hand: {cause}."}
+            return {"by_id": {}, "note": f"The images are not available: {cause}."}
         return {"by_id": found, "note": ""}

@@ -312,7 +312,9 @@ class Coordinator:
         tried = [trial for trial in self._recorder.trials.values() if not trial.is_open or trial.history]
         outcomes = {(trial.status, trial.reason.partition(":")[0]) for trial in tried}
         if len(tried) >= self._tolerated_failures and len(outcomes) == 1:
-            self.error = SweepError(f"The first {len(tried)} trials all failed alike. {failed.cause}")
+            self.error = SweepError(
+                f"The first {len(tried)} trials all failed with the same error. {failed.cause}"
+            )
 
     def close(self) -> None:
         """Record that the trials still under way were interrupted, and how the sweep has ended."""

@@ -232,7 +232,7 @@ def _check_space(sweep: Sweep, info: ModelInfo) -> None:
     for key, neutral in (("label_smoothing", 0), ("class_weights", "none")):
         if info.own_loss and space.extremes(key) != [neutral]:
             raise InputError(
-                f"space.{key}: {info.name} is a ComposerModel with its own loss, beyond this key's reach. "
+                f"space.{key}: {info.name} is a ComposerModel with its own loss, so this key has no effect. "
                 "Declare a key under space.custom and read it in the factory."
             )
 

@@ -34,13 +34,13 @@ def check_whole(folder: RunFolder) -> None:
     unchanged = "Nothing was changed. Copy the run folder again"
     if not known and (lost or folder.files.sizes(CHECKPOINTS)):
         raise InputError(
-            f"{folder.location} has lost trials/, and summary.json cannot stand in. "
-            f"{unchanged}, or start anew."
+            f"{folder.location} has lost trials/, and summary.json cannot replace it. "
+            f"{unchanged}, or start again."
         )
     if lost:
         raise InputError(
             f"{folder.files / 'trials'} lacks the record of trial {first_few(sorted(dict(lost)))}, and "
-            f"summary.json cannot stand in. {unchanged}; or, to do without, "
+            f"summary.json cannot replace it. {unchanged}; or, to do without, "
             f"delete {first_few(sorted({v for _, v in lost}))}."
         )
     folder.refit()

@@ -46,7 +46,9 @@ class Recorder:
             self.commit(trial.changed(status="interrupted", reason="", traceback="", finished_at=None))
 
     def drop_strays(self, of: Iterable[Trial]) -> None:
-        numbers = [trial.trial for trial in of] + [None] * (self.refit is not None)
+        numbers: list[int | None] = [trial.trial for trial in of]
+        if self.refit is not None:
+            numbers.append(None)  # the refit has no number
         owners = {owner_name(self._job.sweep_id, number) for number in numbers}
         self.checkpoints.drop_strays(list(self.trials.values()), owners)
 

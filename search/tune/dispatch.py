@@ -89,7 +89,7 @@ def _death(trial: TuneTrial, memory: MemoryWatch) -> Failure:
     last = error.rpartition("\n")[2].strip() or "Ray gives no cause"
     cause = last.partition("Worker exit detail: ")[2] or last
     if any(words in cause for words in _VANISHED):
-        cause = "the process was killed, as for want of memory, or it crashed"
+        cause = "the process crashed or was killed, perhaps for lack of memory"
     return Failure("lost", f"its worker died: {cause[:300]}", error)
 
 

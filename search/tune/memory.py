@@ -1,4 +1,4 @@
-"""Tells whether a process of Ray's has died for want of memory."""
+"""Tells whether a process of Ray's has died for lack of memory."""
 
 import contextlib
 import re

@@ -48,7 +48,8 @@ class SchedulerLink:
     def reason(self, trial: Trial) -> str:
         own = getattr(self.scheduler, "reasons", {}).get(tune_id(self._sweep_id, trial.trial))
         kind = type(self.scheduler).__name__  # ASHAScheduler is only another name for the one below
-        kind += " (ASHA)" * (kind == "AsyncHyperBandScheduler")
+        if kind == "AsyncHyperBandScheduler":
+            kind += " (ASHA)"
         return str(own or f"stopped by {kind} at training_iteration {trial.epochs}")
 
     def ended(self, trial: Trial) -> None:

@@ -46,7 +46,10 @@ def evaluation_text(values: dict[str, Any]) -> str:
     if pairs := values["confusions"][:_MAX_CONFUSIONS]:
         confused = [(pair["label"], pair["predicted"], pair["images"]) for pair in pairs]
         lines += ["", *format_table([("label", "taken for", "images"), *confused])]
-    return "\n".join([*lines, *[""] * bool(values["notes"]), *(f"Note: {note}" for note in values["notes"])])
+    if values["notes"]:
+        lines.append("")
+        lines += [f"Note: {note}" for note in values["notes"]]
+    return "\n".join(lines)
 
 
 def errors_text(results: Results, trial: int | None, errors: list[dict[str, Any]]) -> str:
@@ -68,7 +71,9 @@ def comparison_text(values: dict[str, Any]) -> str:
     rows: list[Sequence[object]] = [("run", values["metric"], "test", "winner", "trials", "time", "state")]
     for name, run in zip(names, runs, strict=True):
         winner = f"trial {run['trial']}: {run['model']} at {run['image_size']} px"
-        test = _figure(run["test"]) + " (refit)" * (run["refitted"] and run["test"] is not None)
+        test = _figure(run["test"])
+        if run["refitted"] and run["test"] is not None:
+            test += " (refit)"
         figures = _figure(run["value"], run["margin"]), test, "-" if run["trial"] is None else winner
         rows.append((name, *figures, run["trials"], duration_text(run["seconds"]), run["state"]))
     lines = [*format_table(rows), ""]

@@ -31,7 +31,7 @@ def state_line(results: Results) -> str:
     counts = ", ".join(f"{n} {status}" for status, n in Counter(t.status for t in results.trials).items())
     why = f" ({results.message})" if results.message else ""
     count = results.epochs_recomputed
-    again = f", {count} recomputed for want of a checkpoint (see budgets.checkpoints)" if count else ""
+    again = f", {count} recomputed for lack of a checkpoint (see budgets.checkpoints)" if count else ""
     return (
         f"The sweep is {results.state}{why}. Trials: {counts or 'none'}. "
         f"Epochs: {results.epochs_trained} trained, {results.epochs_reused} reused{again}."
@@ -68,7 +68,7 @@ def unfinished_lines(results: Results) -> list[str]:
         ]
     if results.owes_refit:
         return [
-            "The refit on the training and validation images is still owed, so the best model is the "
+            "The refit on the training and validation images has not run yet, so the best model is the "
             f"winner as it was validated. To refit it: thawtune resume {shell_path(results.folder.location)}"
         ]
     return []
@@ -89,10 +89,15 @@ def findings_lines(results: Results, names_files: bool = True) -> list[str]:
     found = next(filter(None, (trial.best.findings for trial in results.top(len(results)))), None)
     if found is None or not (found.suspect_labels or found.near_duplicates):
         return []
-    first = f", above all {found.most_suspect}" * names_files
-    across = f", {found.across_splits:,} of them across training and validation" * bool(found.across_splits)
-    seen = [f"{found.suspect_labels:,} that may be labelled wrongly{first}"] * bool(found.suspect_labels)
-    seen += [f"{found.near_duplicates:,} that nearly duplicate another{across}"] * bool(found.near_duplicates)
+    seen = []
+    if found.suspect_labels:
+        seen.append(f"{found.suspect_labels:,} that may be labelled wrongly")
+        if names_files:
+            seen[-1] += f", above all {found.most_suspect}"
+    if found.near_duplicates:
+        seen.append(f"{found.near_duplicates:,} that nearly duplicate another")
+        if found.across_splits:
+            seen[-1] += f", {found.across_splits:,} of them across training and validation"
     advice = "`thawtune audit` shows such images."
     return [f"Among {found.images:,} images, the best probe saw {'; and '.join(seen)}. {advice}"]
 
@@ -154,7 +159,7 @@ def best_text(results: Results, whole: bool) -> str:
     lines = [title, *settings]
     if not results.is_fit and (own := results.best_searched) is not None and own is not best:
         lines.append(
-            f"The best of the space itself is {own.name}, at {own.best_value:.4f}: {settings_text(own)}"
+            f"The best trial from your space is {own.name}, at {own.best_value:.4f}: {settings_text(own)}"
         )
     return "\n".join([*lines, *rescored_lines(results), *baseline_lines(results), *unfinished_lines(results)])
 
@@ -177,11 +182,15 @@ def closing_text(results: Results) -> str:
     lines += _steps(results) if results.is_fit else _against_recipes(results)
     if results.record.split_notes:
         lines += ["", *results.record.split_notes]
-    for trial in [trial for trial in results.trials if trial.status == "failed"][:1]:
-        lines += ["", trial.cause]
+    failed = [trial for trial in results.trials if trial.status == "failed"]
+    if failed:
+        lines += ["", failed[0].cause]
     folder = shell_path(results.folder.location)
-    commands = [f"thawtune resume {folder}"] if results.state == "stopped" else []
-    commands += [f"thawtune resume {folder} --time-budget TIME"] * (results.is_fit and not commands)
+    commands = []
+    if results.state == "stopped":
+        commands.append(f"thawtune resume {folder}")
+    elif results.is_fit:
+        commands.append(f"thawtune resume {folder} --time-budget TIME")
     commands += [
         f"thawtune report {folder}",
         f"thawtune errors {folder}",

@@ -217,7 +217,9 @@ def test_a_config_that_always_raises_fails_with_its_traceback_and_the_sweep_goes
 
 def test_a_sweep_stops_early_if_its_first_trials_all_fail_alike_and_resumes_once_mended(images, tmp_path):
     space = {"custom": {"mishap": "raise"}, "lr": [0.01 * n for n in range(1, 8)]}
-    with pytest.raises(thawtune.SweepError, match=r"(?s)first 5 trials all failed alike.*tiny\.py"):
+    with pytest.raises(
+        thawtune.SweepError, match=r"(?s)first 5 trials all failed with the same error.*tiny\.py"
+    ):
         run(settings(images, space, epochs=1, callbacks="tiny:mishaps"), tmp_path)
     resumed = thawtune.resume(tmp_path, callbacks=lambda config: [], quiet=True)
     assert [trial.status for trial in resumed.trials] == ["completed"] * 7

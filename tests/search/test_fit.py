@@ -153,12 +153,12 @@ def test_an_interrupted_refit_goes_on_without_more_search(data, tmp_path, monkey
         fit(data, tmp_path, **changes)
     before = thawtune.load(tmp_path)
     assert before.refit is None and before.best_trial.role != "probe"
-    assert "refit on the training and validation images is still owed" in closing_text(before)
+    assert "refit on the training and validation images has not run yet" in closing_text(before)
     inline.clear()
     after = thawtune.resume(tmp_path, quiet=True)
     assert after.trials == before.trials and len(inline) == after.refit.epochs - 1 + 1  # and the test split
     said = thawtune.export(after, tmp_path.with_name("tuned refit"))
-    assert "validation images before the refit" in said and "still owed" not in said
+    assert "validation images before the refit" in said and "has not run yet" not in said
 
 
 def test_without_a_refit_the_winner_is_tested(data, tmp_path):
@@ -173,7 +173,7 @@ def test_too_little_time_gives_a_probe_and_a_resume_finishes_it(data, tmp_path, 
     assert ([t.role for t in results.trials], results.state, results.refit) == (["probe"], "stopped", None)
     assert "No time is left to refit" in capsys.readouterr().err
     for command in (["status"], ["best"], ["export", "--to", str(tmp_path.with_name("early"))]):
-        assert main([*command, str(tmp_path)]) == 0 and "is still owed" in capsys.readouterr().out
+        assert main([*command, str(tmp_path)]) == 0 and "has not run yet" in capsys.readouterr().out
     results = thawtune.resume(tmp_path, quiet=True)
     assert (len(results.trials), results.state) == (1, "finished") and results.refit.test
 

@@ -60,11 +60,11 @@ def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> 
         weights = np.linalg.solve(covariance, means.T)
         bias = np.where(counts > 0, -0.5 * (means.T * weights).sum(0), -np.inf)
         held = held[counts[labels[held]] > 0]  # the only image of its class cannot be judged
-        for ids in np.split(held, range(_ROWS, len(held), _ROWS)) if len(held) else ():
+        for start in range(0, len(held), _ROWS):
+            ids = held[start : start + _ROWS]
             # Scaled down, so that no probability is lost to rounding before a temperature is found.
-            parts.append(
-                ClassScores.of(ids, labels[ids], (standard(ids) @ weights + bias) / len(weights) ** 0.5)
-            )
+            logits = (standard(ids) @ weights + bias) / len(weights) ** 0.5
+            parts.append(ClassScores.of(ids, labels[ids], logits))
     return join_scores(parts)
 
 

@@ -124,5 +124,5 @@ def check_fits(allocation: Allocation, node: Node) -> None:
         key = "workers"
     raise InputError(
         f"resources.{key}: a trial asks for {allocation}, and this machine has {node['CPU']:g} CPUs and "
-        f"{node['GPU']:g} GPUs. Ask for less, or join a cluster with --address."
+        f"{node['GPU']:g} GPUs. Request less, or join a cluster with --address."
     )

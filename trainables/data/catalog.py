@@ -122,7 +122,9 @@ def checked_catalog(
     skipped = dict(draft.skipped)
     splits = dict(draft.splits)
     warnings = list(draft.warnings)
-    for name, split in draft.splits.items() if draft.reader == "decoded" else ():
+    for name, split in draft.splits.items():
+        if draft.reader != "decoded":  # shards and .beton files are checked as they are read
+            continue
         view = split.view
         if first_view is not None:
             view = first_view.for_training(augment if name == "train" else "none")
@@ -185,9 +187,7 @@ def _concerns(catalog: Catalog) -> list[str]:
     concerns = []
     if catalog.decoding.levels is not None:
         black, white = catalog.decoding.levels
-        concerns.append(
-            f"In images of more than 8 bits, {black:g} is taken for black and {white:g} for white."
-        )
+        concerns.append(f"In images of more than 8 bits, {black:g} is read as black and {white:g} for white.")
     if catalog.skipped:
         concerns.append(f"Skipping {len(catalog.skipped):,} unreadable: {describe_skipped(catalog.skipped)}.")
     for split, effect in (("train", "cannot be learnt"), ("val", "are not scored")):

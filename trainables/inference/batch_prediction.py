@@ -67,8 +67,9 @@ def _each(given: Any, may_nest: bool = True) -> Iterator[Picture]:
     elif is_array or path is not None or isinstance(given, Image.Image):
         yield given
     elif may_nest and isinstance(given, Iterable) and not isinstance(given, bytes):
-        for item in given if isinstance(given, list | tuple) else ():  # before any work is done
-            _check_folder(_path(item))
+        if isinstance(given, list | tuple):
+            for item in given:  # before any work is done
+                _check_folder(_path(item))
         for item in given:
             yield from _each(item, may_nest=False)
     else:

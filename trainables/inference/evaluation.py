@@ -60,11 +60,13 @@ def _seen_notes(seen: SeenImages, entries: list[Entry]) -> list[str]:
 
     notes = []
     if is_trained.any():
-        notes.append(f"The model has trained on {part(is_trained)}, so the figures flatter it.")
+        notes.append(f"The model has trained on {part(is_trained)}, so its scores are too high.")
     if related.any():
-        notes.append(f"The model has trained on copies or relatives of {part(related)}, which flatters it.")
+        notes.append(
+            f"The model has trained on copies or relatives of {part(related)}, so its scores are too high."
+        )
     if validated.any():
-        notes.append(f"The model was chosen on {part(validated)}, so the figures are a little high.")
+        notes.append(f"The model was chosen on {part(validated)}, so its scores are a little high.")
     return notes
 
 
@@ -75,9 +77,9 @@ def _guessed_notes(
     trained_splits = ("train", "val") if seen.refitted else ("train",)
     is_same_data = known is None and seen.path is not None and seen.path == source.data.path
     if known in trained_splits or (is_same_data and any(entry.split in trained_splits for entry in entries)):
-        return ["The model has trained on these images or on many of them, so the figures flatter it."]
+        return ["The model has trained on these images or on many of them, so its scores are too high."]
     if known == "val":
-        return ["The model was chosen on these images, so the figures are a little high."]
+        return ["The model was chosen on these images, so its scores are a little high."]
     return []
 
 
@@ -127,7 +129,7 @@ def evaluate(
     if numerics != card.precision:
         notes.append(
             f"They are scored in {numerics}, as in the sweep. In {card.precision}, which `predict` uses, "
-            "a borderline image may change sides."
+            "a borderline image may get another label."
         )
     if skipped:
         notes.append(f"Skipped {len(skipped):,} unreadable: {describe_skipped(skipped)}.")

@@ -95,4 +95,4 @@ def onnx_files(model: Predictor) -> OnnxExport:
 
 
 def _failure(card: ModelCard, cause: str) -> ThawtuneError:
-    return ThawtuneError(f"--onnx: {card.model} has no ONNX form: {cause}. Nothing was written.")
+    return ThawtuneError(f"--onnx: {card.model} cannot be exported as ONNX: {cause}. Nothing was written.")

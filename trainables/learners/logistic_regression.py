@@ -97,8 +97,10 @@ class LogisticRegression:
         sample = torch.arange(0, len(self._labels), step, device=device)
         kept, held = self._parted(sample, _folds(self._groups[::step], device) == 1)
         solution = self._zeros()
+        if not len(held):
+            return _PENALTIES[2], solution
         best = (torch.inf, _PENALTIES[2], solution)
-        for penalty in _PENALTIES if len(held) else ():
+        for penalty in _PENALTIES:
             solution = self.descend(kept, penalty, solution)
             loss = float(self._loss(self._features[held], self._labels[held], solution))
             if not loss < best[0]:

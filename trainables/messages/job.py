@@ -94,7 +94,7 @@ class Report(EpochResult, frozen=True):
 
 @dataclass(frozen=True)
 class Failure:
-    # memory: an allocation failed. killed: the whole worker was ended for want of memory.
+    # memory: an allocation failed. killed: the whole worker was ended for lack of memory.
     kind: Literal["diverged", "memory", "killed", "storage", "error", "lost", "timeout", "overdue"]
     message: str
     traceback: str = ""

@@ -120,8 +120,9 @@ def read_architecture(name: str) -> Architecture:
         raise InputError(f"model: {name} has not been downloaded, and {error}.") from None
     except Exception as error:  # the hub's client raises many kinds
         raise InputError(
-            f"model: {name} is no folder with a readable config.json, and none can be fetched from Hugging "
-            f"Face ({type(error).__name__}). Check the name, the network and, for a private model, HF_TOKEN."
+            f"model: {name} is not a folder with a readable config.json, and none can be fetched from "
+            f"Hugging Face ({type(error).__name__}). Check the name, the network and, for a private model, "
+            "HF_TOKEN."
         ) from None
     if not isinstance(config, dict) or not config.keys() & {"architecture", "model_type"}:
         raise InputError(f"model: the config.json of {name} is neither timm's nor that of transformers.")

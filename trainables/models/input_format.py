@@ -114,5 +114,5 @@ def _matching_resize(processor: Any, picture: Image.Image, theirs: np.ndarray) -
     )
     best = min((declared, *others), key=error)
     if error(best) > _ROUNDING + one_pixel:
-        raise _unmatched(processor, "that is no resize and centre crop")
+        raise _unmatched(processor, "it does more than resize and crop the centre")
     return best

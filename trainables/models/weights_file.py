@@ -66,5 +66,7 @@ def load_weights_file(model: nn.Module, path: str, layers: LayerMap) -> None:
     found |= {k: resample_positions(v, own[k]) for k, v in found.items() if are_other_positions(k, v, own[k])}
     wrong = [key for key in own if getattr(found[key], "shape", None) != own[key].shape]
     if wrong := [key for key in wrong if not key.endswith("num_batches_tracked")]:
-        raise InputError(f"weights: {path} does not fit the model. Missing or misshapen: {first_few(wrong)}.")
+        raise InputError(
+            f"weights: {path} does not fit the model. Missing or of another shape: {first_few(wrong)}."
+        )
     model.load_state_dict({key: value for key, value in found.items() if value is not None}, strict=False)

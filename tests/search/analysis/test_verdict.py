@@ -34,7 +34,7 @@ def test_the_verdict_weighs_the_lead_against_sampling_error(tmp_path, right, wor
 
 def test_the_verdict_names_a_recipe_that_failed_before_it_claims_anything(tmp_path):
     failed, searched = trial_with(0, [0.9], "failed", recipe="full"), trial_with(2, [0.9])
-    missing = "Trial 0 (full) failed, so this verdict is without it."
+    missing = "Trial 0 (full) failed, so this verdict leaves it out."
     trials = [failed, trial_with(1, [0.5], recipe="plain"), searched]
     first, second, _ = compare_with_recipes(trials, GOAL, Folder(tmp_path)).sentences
     assert first == missing and "beats the best remaining recipe (plain)" in second

@@ -157,7 +157,7 @@ def test_a_downloaded_model_serves_by_its_name(tmp_path, name):
 
 
 def test_an_unknown_repository_is_refused_by_name(images):
-    with pytest.raises(thawtune.InputError, match="nobody/nothing is no folder with a readable config"):
+    with pytest.raises(thawtune.InputError, match="nobody/nothing is not a folder with a readable config"):
         prepare(*api.resolve(settings(images, model="nobody/nothing")))
 
 

@@ -86,7 +86,7 @@ def spare_columns(table: Table, places: dict[str, int]) -> list[int]:
 def read_labels(table: Table, places: dict[str, int], data: Data, warnings: list[str]) -> list[str]:
     """Return each row's label: from the label column, the only spare column, or one-hot columns.
 
-    A spare column that is taken for the label is added to `places`.
+    A spare column that is read as the label is added to `places`.
     """
     spare = spare_columns(table, places)
     header = table.header
@@ -101,7 +101,7 @@ def read_labels(table: Table, places: dict[str, int], data: Data, warnings: list
         return table.column(places["label"])
     if len(spare) == 1 and not _NO_LABELS & set(words(header[spare[0]])):
         places["label"] = spare[0]
-        warnings.append(f"The column '{header[spare[0]]}' of {table.path} is taken for the label.")
+        warnings.append(f"The column '{header[spare[0]]}' of {table.path} is read as the label.")
         return table.column(spare[0])
     ticked = [place for place in ticked if not {"fold", "valid", "train"} & set(words(header[place])[1:])]
     ticked = [place for place in ticked if header[place] in (data.classes or ())] or ticked

@@ -113,7 +113,7 @@ def exclude(listing: Listing, data: Data) -> None:
     if not listing.entries:
         raise InputError("data.exclude: it leaves no image.")
     held = counts.total() - counts["train"]
-    scored = f" Of those, {held:,} would have been scored, so scores may be higher." * bool(held)
+    scored = f" Of those, {held:,} would have been scored, so scores may be higher." if held else ""
     listing.warnings.append(f"Leaving out {len(dropped):,} images (data.exclude).{scored}")
     if missing := [name for name in names if name not in found]:
         listing.warnings.append(

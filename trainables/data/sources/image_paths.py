@@ -66,9 +66,11 @@ class ImageFinder:
 
     @functools.cached_property
     def _below(self) -> dict[str, list[str]]:
+        if not os.path.isdir(self._root):
+            return {}
         ticker = ProgressTicker(f"Looking for the images below {self._root}")
         paths = []
-        for path in walk(self._root) if os.path.isdir(self._root) else ():
+        for path in walk(self._root):
             paths.append(path)
             ticker.at(len(paths))
         return _by_name(paths)

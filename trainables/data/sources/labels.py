@@ -39,8 +39,8 @@ def check_labels(where: str, labels: Iterable[str], classes: Sequence[str] | Non
     warnings = []
     for name in missing:
         if are_numbers or name.lower() not in _MISSING[:2]:
-            raise InputError(f"{where}: '{name}' stands for no label. Remove those rows. {_AS_THEY_ARE}")
-        warnings.append(f"'{name}' is taken for a class. If it means no label, remove those rows of {where}.")
+            raise InputError(f"{where}: '{name}' means no label. Remove those rows. {_AS_THEY_ARE}")
+        warnings.append(f"'{name}' is read as a class. If it means no label, remove those rows of {where}.")
     if are_numbers:
         return [] if classes else _check_numbers(where, names, counts.total())
     if combined := _combined(names):
@@ -60,7 +60,7 @@ def _check_numbers(where: str, names: list[str], images: int) -> list[str]:
         return []
     if 2 * len(values) > images:
         raise InputError(f"{where}: {problem} {NUMERIC_TARGETS} {_AS_THEY_ARE}")
-    return [f"Each of the {len(values):,} numbers in {where} is taken for a class. {NUMERIC_TARGETS}"]
+    return [f"Each of the {len(values):,} numbers in {where} is read as a class. {NUMERIC_TARGETS}"]
 
 
 def _combined(names: list[str]) -> str | None:
@@ -97,7 +97,7 @@ def name_labels(listing: Listing, classes: Sequence[str] | None) -> None:
     elif not classes and len(set(numbers.values())) < len(numbers):
         names = {label: str(number) for label, number in numbers.items()}
         listing.classes = None
-        listing.warnings.append("Labels that differ in their leading zeros alone are taken for one class.")
+        listing.warnings.append("Labels that differ in their leading zeros alone are read as one class.")
     rename_labels(listing, names, classes)
 
 

@@ -95,7 +95,7 @@ def _doubts(placed: list[Placed], inner: set[str]) -> list[str]:
     outer = {parts[0] for parts, _ in placed}
     keep = "To confirm that, set data.class_level: 1."
     if odd := sorted(name for name in outer if vocabulary.is_filler(name) or name.lower() == "all"):
-        return [f"Taken for a class, whatever the name suggests: {first_few(odd)}. {keep}"]
+        return [f"Read as a class, despite the name: {first_few(odd)}. {keep}"]
     kinds = {tuple(vocabulary.words(name)) for name in inner}
     if "" in inner or len(kinds) < 2 * len(outer) or any(re.search(r"\d", name) for name in inner):
         return []

@@ -127,7 +127,7 @@ def row_entries(
         if split is None:
             raise InputError(
                 f"{where}: the split must be train, val or test; got '{given['split']}'. "
-                "If that column is no split, set data.split_field: none."
+                "If that is another column, set data.split_field: none."
             )
         group = normalize_unicode(whole(given.get("group", ""))).casefold()
         if finder is not None:
@@ -144,4 +144,4 @@ def _check_spellings(path: str, labels: set[str]) -> None:
     for label in sorted(labels):
         other = spelt.setdefault(" ".join(label.casefold().split()), label)
         if other != label:
-            raise InputError(f"{path}: are the labels '{other}' and '{label}' one class? Spell them alike.")
+            raise InputError(f"{path}: are the labels '{other}' and '{label}' one class? Use one spelling.")

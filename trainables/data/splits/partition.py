@@ -69,7 +69,7 @@ def _without_leaks(
     if data.keep_split:
         notes.append(
             f"The split is kept as given, though {leaking:,} images have a relative in another split. "
-            "That flatters the scores."
+            "So the scores are too high."
         )
         return entries, [], notes
     dropped = {*leaks.unused, *leaks.unscored}

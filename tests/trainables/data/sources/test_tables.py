@@ -120,7 +120,7 @@ def relabelled(labels, header="path,label"):
         (["0.1", "0.2", "1"], "Numeric targets"),
         (["0,5", "1,5"], "Numeric targets"),
         ([str(1000 + 37 * n) for n in range(30)], "Numeric targets"),
-        (["1", "2", "NA"], "'NA' stands for no label"),
+        (["1", "2", "NA"], "'NA' means no label"),
     ],
 )
 def test_labels_that_are_no_classes_are_refused_by_name_unless_they_are_listed(

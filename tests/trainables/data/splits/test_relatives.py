@@ -152,7 +152,7 @@ def test_a_given_split_loses_the_training_relatives_of_what_is_scored(tmp_path):
     assert not crossing(catalog, sources) and counts(catalog) == {"train": 60, "val": 10}
     assert "Leaving out 20 training images" in catalog.split_notes[1]
     kept = catalog_of(tmp_path, keep_split=True)
-    assert counts(kept) == {"train": 80, "val": 10} and "flatters" in kept.split_notes[0]
+    assert counts(kept) == {"train": 80, "val": 10} and "too high" in kept.split_notes[0]
 
 
 def test_where_every_image_leaks_some_go_unscored_so_that_half_of_the_training_images_stay(tmp_path):
