@@ -13,7 +13,7 @@ VERSIONS-current := -c $(VENV)/constraints-but-torch.txt --override current-torc
 # NVIDIA's packages for two versions of CUDA write the same files.
 AFRESH := $(if $(filter-out $(TORCH),$(HAS_TORCH)),--reinstall)
 
-.PHONY: install demo test test-slow test-gpu test-gpu-without-ray lint constraints
+.PHONY: install demo reference test test-slow test-gpu test-gpu-without-ray lint constraints
 
 install: $(INSTALLED)
 
@@ -49,6 +49,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+reference: install
+	$(BIN)/python docs/api_reference.py >docs/api.md
 
 constraints: install
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.10 --all-extras --no-header --no-annotate \

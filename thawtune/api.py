@@ -128,7 +128,7 @@ def fit(
     quiet: bool = False,
     **settings: Any,
 ) -> Results:
-    """Find the best model for `data` within `time_budget`, into the new run folder `out`.
+    """Find the best model for `data` within `time_budget`. `out` is a new run folder.
 
     `data` is a path, a Dataset, a `Data` or a sweep file. `settings` are sweep keys, and pin what they set,
     as in `model="facebook/dinov2-small"` or `space={"lr": 1e-4}`. Unless `refit` is False, the winner is
@@ -166,7 +166,7 @@ def resume(
 ) -> Results:
     """Continue a sweep, or extend it to `trials` in all. Give `data` if the images have moved.
 
-    Tune's parts are passed again. So are factories that the record cannot name, as in `model=build`.
+    Pass Ray Tune's parts again, and any factory that cannot be imported, as in `model=build`.
     """
     began = time.monotonic()
     from thawtune.search.driver import Launch, resume_sweep
@@ -180,8 +180,8 @@ def resume(
 def stop(folder: Location, trial: int | None = None) -> str:
     """Ask the sweep's driver, wherever it runs, to stop after the current epochs. It does not wait.
 
-    `resume` continues the sweep. With `trial`, that trial alone ends, for good, and counts as pruned.
-    Returns a sentence on what will happen.
+    `resume` continues the sweep. With `trial`, only that trial ends. It counts as pruned and is not resumed.
+    The result is a sentence that says what will happen.
     """
     if trial is not None and (isinstance(trial, bool) or not isinstance(trial, numbers.Integral)):
         raise InputError(f"trial: give a trial's number; got {trial!r}.")
@@ -211,7 +211,7 @@ def export(
 ) -> str:
     """Write the winner, or else `trial`, to the new folder `to`. Return a description of what went into it.
 
-    Of a fit it writes the refitted model, unless `refit` is False or it is to average validated ones.
+    For a fit it writes the refitted model, unless `refit` is False or `soup` or `swa` is set.
     It finds the probability above which the share `precision` of the predictions is right.
     """
     from thawtune.search.export.exporter import ExportOptions, export_model

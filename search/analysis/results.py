@@ -42,7 +42,11 @@ _WIDTH = 120  # of a line of its repr
 
 
 class Results:
-    """The sweep as it stood when it was loaded."""
+    """A sweep as it was when it was loaded.
+
+    `trials` lists its trials, and `results[7]` is trial 7. `state` is running, finished or stopped. `metric`
+    is what the trials are ranked by, and `classes` has the names of the classes.
+    """
 
     def __init__(self, location: Location, factories: dict[str, Any] | None = None) -> None:
         self.folder = RunFolder(location)
@@ -94,7 +98,7 @@ class Results:
 
     @property
     def space(self) -> Space:
-        """The one that the trials came from."""
+        """The space that the trials came from."""
         return (
             searched_space(self.sweep, [info.image_size for info in self.record.models])
             if self.is_fit
@@ -109,9 +113,11 @@ class Results:
 
     @property
     def best_trial(self) -> Trial:
-        for trial in self.top(1):
-            return trial
-        raise SweepError(why_no_result(self.trials))
+        """The winner. It raises a SweepError if no trial has a score."""
+        best = self.top(1)
+        if not best:
+            raise SweepError(why_no_result(self.trials))
+        return best[0]
 
     @property
     def best_config(self) -> dict[str, Value]:
@@ -146,7 +152,7 @@ class Results:
     def baseline(self, trial: int | None = None) -> "Baseline | None":
         """Return the score of always giving one answer, beside the winner's or a trial's.
 
-        None if its scores are gone.
+        Return None if that trial's scores are gone.
         """
         from thawtune.search.analysis.baseline import baseline_of
 
@@ -159,10 +165,12 @@ class Results:
 
     @property
     def epochs_trained(self) -> int:
+        """The number of epochs that were trained, and not shared with another trial."""
         return sum(not epoch.reused for trial in self.trials for epoch in trial.history)
 
     @property
     def epochs_reused(self) -> int:
+        """The number of epochs that trials took over from other trials or earlier run folders."""
         return sum(epoch.reused for trial in self.trials for epoch in trial.history)
 
     @property

@@ -44,7 +44,11 @@ class Contender:
 
 @dataclass(frozen=True)
 class Verdict:
-    """How the search compares with the standard recipes, or what each step of a fit gained."""
+    """How the search compares with the standard recipes, or what each step of a fit gained.
+
+    `sentences` says it in words. `contenders` has the trials that were compared, best first. Each has a
+    `name`, its `trial`, its validation `value`, the 95% sampling `error` of that, and its `test_value`.
+    """
 
     contenders: list[Contender]  # best first
     sentences: list[str]

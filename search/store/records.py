@@ -48,6 +48,13 @@ class Epoch(EpochResult, frozen=True):
 
 
 class Trial(Record):
+    """The record of one trial.
+
+    `trial` is its number, and `config` has the keys that have an effect. `status` and `reason` say how it
+    ended. `role` is searched, recipe or probe, and `recipe` is a recipe's name. `test` has its test metrics,
+    if it was scored on a test split.
+    """
+
     trial: int
     goal: Goal
     config: dict[str, Value]  # the keys that have an effect
@@ -82,6 +89,7 @@ class Trial(Record):
 
     @property
     def epochs(self) -> int:
+        """The number of finished epochs."""
         return len(self.history)
 
     @property
@@ -96,10 +104,12 @@ class Trial(Record):
 
     @property
     def best_value(self) -> float | None:
+        """The score of the best epoch, or None before the first epoch has ended."""
         return self.best.metrics[self.goal.metric] if self.history else None
 
     @property
     def last_value(self) -> float | None:
+        """The score of the latest epoch, or None before the first epoch has ended."""
         return self.values[-1] if self.history else None
 
     @property
@@ -108,6 +118,7 @@ class Trial(Record):
 
     @property
     def seconds(self) -> float:
+        """The time spent on the epochs that this trial trained itself."""
         return sum(epoch.seconds for epoch in self.history if not epoch.reused)
 
     @property

@@ -28,7 +28,8 @@ class TunerParts:
     def __init__(self, sweep: Sweep, code_folder: str, out: Location) -> None:
         folder = RunFolder(out)
         folder.check_is_new()
-        self._prepared = prepared = prepare(sweep, code_folder)
+        prepared = prepare(sweep, code_folder)
+        self._prepared = prepared
         prepared.store_inputs(folder.files)
         prepared.networks = {}
         self._files = folder.files
@@ -47,6 +48,7 @@ class TunerParts:
         return trainable_for(self._job)
 
     def pruner(self) -> Pruner:
+        """Return a new Pruner with the sweep's rungs, as the Tuner's scheduler."""
         return pruner_for(self._prepared.sweep, self._prepared.goal)
 
     def model(self, config: Mapping[str, Any], metrics: Mapping[str, Any]) -> ImageModel:

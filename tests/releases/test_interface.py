@@ -7,10 +7,9 @@ import interface
 import pytest
 
 from thawtune.search.analysis.verdict import Contender, Verdict
-from thawtune.search.store.records import Epoch
 from thawtune.search.tune.own_tuner import TunerParts
 
-RETURNED = {kind.__name__: kind for kind in (TunerParts, Verdict, Contender, Epoch)}
+RETURNED = {kind.__name__: kind for kind in (TunerParts, Verdict, Contender)}
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*/interface.json")), ids=lambda p: p.parent.name)
@@ -31,7 +30,8 @@ def takes_every_call(old, new):
     )
 
 
-UNDOCUMENTED = {"Data.shape"}
+# A release's interface.json also has names that its user docs did not show. Those may change.
+DOCUMENTED = set(Path(__file__).with_name("documented_names.txt").read_text().split())
 # Defaults that gave wrong results: a Pruner maximised a loss, and a crop cut off the evidence.
 CORRECTED_KEYS = {"data.fit": {"default": "'auto'"}}
 CORRECTED = {("Pruner.__init__", "mode"): {"default": "'auto'"}}
@@ -41,9 +41,9 @@ def corrected(name, arguments):
     return arguments and [argument | CORRECTED.get((name, argument["name"]), {}) for argument in arguments]
 
 
-def test_every_public_name_takes_the_arguments_that_it_took(released):
+def test_every_documented_name_takes_the_arguments_that_it_took(released):
     now = interface.names(RETURNED)
-    olds = {name: corrected(name, old) for name, old in released["names"].items() if name not in UNDOCUMENTED}
+    olds = {name: corrected(name, old) for name, old in released["names"].items() if name in DOCUMENTED}
     assert not olds.keys() - now.keys()
     assert not [name for name, old in olds.items() if not takes_every_call(old, now[name])]
 

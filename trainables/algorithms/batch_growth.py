@@ -12,9 +12,9 @@ from thawtune.spaces.errors import InputError
 
 
 class BatchGrowth(Algorithm):
-    """The arguments are the config keys of the same names.
+    """Multiplies the batch size from some epoch on. The arguments are the config keys of the same names.
 
-    The microbatch keeps its size, so memory stays level. It works on a DataLoader, and on any loader whose
+    The microbatch keeps its size, so memory stays the same. It works on a DataLoader, and on any loader whose
     `batch_size` can be set. Composer's schedulers keep the curve that they would have had without it.
     """
 

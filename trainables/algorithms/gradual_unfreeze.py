@@ -17,7 +17,7 @@ from thawtune.trainables.models.layer_discovery import discover_layers, regroup_
 
 
 class GradualUnfreezing(LayerFreezer):
-    """The arguments are the config keys of the same names.
+    """Unfreezes a model from its output inward. The arguments are the config keys of the same names.
 
     `layers` may list module names in the order that they unfreeze. The model's layers are found from the
     first batch. Frozen ones get no gradients and run in eval mode.

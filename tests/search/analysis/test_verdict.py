@@ -7,7 +7,8 @@ from thawtune.search.analysis.verdict import compare_with_recipes, read_scores, 
 from thawtune.search.store.image_list import ImageList, ListedImage
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.class_scores import ClassScores
+from thawtune.trainables.problems.multiclass import Multiclass
 
 
 @pytest.mark.parametrize(
@@ -23,7 +24,7 @@ def test_the_verdict_weighs_the_lead_against_sampling_error(tmp_path, right, wor
     folder, trials, ids = Folder(tmp_path), [], np.arange(400)
     for number, (hits, recipe) in enumerate(((range(300), "plain"), (right, None))):
         is_right = np.isin(ids, hits)
-        scores = Scores.of(ids, np.zeros(400, int), np.stack([is_right, ~is_right], 1).astype(float))
+        scores = ClassScores.of(ids, np.zeros(400, int), np.stack([is_right, ~is_right], 1).astype(float))
         trials.append(trial_with(number, [is_right.mean()], recipe=recipe))
         scores.write(folder, checkpoint_file(trials[-1].best.checkpoint, "val"))
     verdict = compare_with_recipes(trials, GOAL, folder)
@@ -51,7 +52,9 @@ def test_frames_of_one_recording_count_as_one_piece_of_evidence(tmp_path, record
     ImageList(images).store(folder)
     predicted = np.where(ids < 20, 1, labels)
     trial = trial_with(0, [0.9])
-    Scores.of(ids, labels, np.eye(2)[predicted]).write(folder, checkpoint_file(trial.best.checkpoint, "val"))
-    assert baseline_of(trial, ["a", "b"], folder).is_beaten == is_beaten
+    ClassScores.of(ids, labels, np.eye(2)[predicted]).write(
+        folder, checkpoint_file(trial.best.checkpoint, "val")
+    )
+    assert baseline_of(trial, Multiclass(classes=["a", "b"]), folder).is_beaten == is_beaten
     margin = sampling_error("accuracy", read_scores(folder, trial, "val"))
     assert margin == pytest.approx(1.96 * (0.9 * 0.1 / recordings) ** 0.5, rel=0.1)

@@ -14,7 +14,7 @@ from samples import settings, write_folder
 
 import thawtune
 from thawtune.cli import main
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.confusions import confusions
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -35,7 +35,13 @@ def thumbnail(part):
 
 def test_confusions_go_by_count_and_their_images_by_loss():
     labels, predicted = np.array([0, 0, 1, 2, 2, 2]), np.array([1, 0, 0, 1, 1, 2])
-    scores = Scores(np.arange(10, 16), labels, predicted, np.ones(6, bool), np.array([2, 0, 9, 1, 3, 0.0]))
+    scores = ClassScores(
+        ids=np.arange(10, 16),
+        labels=labels,
+        predicted=predicted,
+        in_top5=np.ones(6, bool),
+        loss=np.array([2, 0, 9, 1, 3, 0.0]),
+    )
     assert confusions(scores) == [(2, 1, [14, 13]), (1, 0, [12]), (0, 1, [10])]
 
 

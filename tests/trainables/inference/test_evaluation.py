@@ -12,12 +12,12 @@ from samples import settings, sweep_file, write_folder
 import thawtune
 from thawtune.cli import main
 from thawtune.trainables.inference import image_model
-from thawtune.trainables.problems.class_report import figures
+from thawtune.trainables.problems.class_report import class_report
 
 
 def test_the_figures_are_those_worked_out_by_hand():
     shares = np.array([[6, 3, 1], [7, 2, 1], [2, 7, 1], [1, 8, 1], [5, 4, 1]]) / 10
-    values = figures(np.array([0, 0, 0, 1, 1]), np.log(shares), ["a", "b", "c"], 1.0, 0.95)
+    values = class_report(np.array([0, 0, 0, 1, 1]), np.log(shares), ["a", "b", "c"], 1.0, 0.95)
     assert values["accuracy"] == 0.6
     assert values["accuracy_interval"] == pytest.approx([0.2307, 0.8824], abs=1e-4)
     assert values["per_class"] == {

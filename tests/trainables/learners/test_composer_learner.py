@@ -7,8 +7,9 @@ from trials import Rig, differing
 from thawtune.spaces.plan import LrCurve
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree
-from thawtune.trainables.learners.divergence import class_weights
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.class_scores import ClassScores
+from thawtune.trainables.problems.multiclass import class_weights
+from thawtune.trainables.problems.registry import read_scores_file
 
 
 class Spy(Callback):
@@ -169,7 +170,7 @@ def test_every_image_trains_once_at_any_batch_size(images, tmp_path, batch_size,
         images, tmp_path, {"batch_size": batch_size, "unfreeze_from_epoch": -1}, epochs=1
     )
     assert [size for *_, size in spy.sizes] == sizes
-    scores = Scores.read(worker.context.job.folder, checkpoint_file(report.checkpoint, "val"))
+    scores = read_scores_file(worker.context.job.folder, checkpoint_file(report.checkpoint, "val"))
     assert scores.ids.tolist() == list(range(18))
 
 
@@ -196,7 +197,7 @@ def test_metrics_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     logits, labels = rng.normal(size=(200, 8)), rng.integers(7, size=200)
     predicted, every = logits.argmax(1), list(range(8))
-    assert Scores.of(np.arange(200), labels, logits).metrics() == pytest.approx(
+    assert ClassScores.of(np.arange(200), labels, logits).metrics() == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(labels, predicted),
             "top5": metrics.top_k_accuracy_score(labels, logits, k=5, labels=every),

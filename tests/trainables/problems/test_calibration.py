@@ -6,7 +6,7 @@ from torchmetrics.functional.classification import binary_calibration_error
 
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.problems import calibration
-from thawtune.trainables.problems.class_scores import Scores
+from thawtune.trainables.problems.class_scores import ClassScores
 
 
 def drawn(images, classes, temperature):
@@ -14,7 +14,7 @@ def drawn(images, classes, temperature):
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 3, (images, classes))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
-    return Scores.of(np.arange(images), labels, logits * temperature), logits * temperature
+    return ClassScores.of(np.arange(images), labels, logits * temperature), logits * temperature
 
 
 @pytest.mark.parametrize(("classes", "temperature"), [(2, 3.0), (17, 0.4), (1000, 2.5)])
@@ -23,13 +23,13 @@ def test_the_temperature_undoes_a_known_one(classes, temperature):
     found = calibration.calibrate(scores, classes, 0.9)
     assert found.temperature == pytest.approx(temperature, rel=0.05)
     assert found.error_after < 0.03 < found.error_before / 2
-    assert scores.ranked.shape[1] <= 32
+    assert scores.ranked.shape[1] <= 128 + 16
     exact = softmax(logits / found.temperature, 1).max(1)
     assert scores.confidence(classes, found.temperature) == pytest.approx(exact, abs=5e-3)
 
 
 def test_a_model_without_mistakes_is_not_made_certain():
-    scores = Scores.of(np.arange(99), np.zeros(99, int), np.tile([2.0, 0.0], (99, 1)))
+    scores = ClassScores.of(np.arange(99), np.zeros(99, int), np.tile([2.0, 0.0], (99, 1)))
     temperature = calibration.fitted_temperature(scores, 2)
     assert scores.confidence(2, temperature) == pytest.approx(0.99, abs=1e-4)
 
