@@ -3,7 +3,7 @@
     python benchmarks/gpu.py [FLOWERS] [--random-weights] [--without-ray] [--rehearse]
 
 Without FLOWERS it makes up photos of their size, and with --random-weights it downloads nothing; the work is
-the same. --without-ray runs each side's trials one after another in one process, so none share the card.
+the same. --without-ray runs each side's trials one after another in one process, so none share the GPU.
 --rehearse only checks this script, on a CPU and with very little work.
 Each line of output is JSON; `speedup` is how many times as fast thawtune is. The target is 5.
 """

@@ -41,7 +41,13 @@ class TrialFactory:
         domains = {} if recipe else self._space.tuned
         tuned = tuple(key for key, domain in domains.items() if key in active and domain.holds(active[key]))
         return Trial(
-            trial=number, goal=self._goal, recipe=recipe, config=active, tuned=tuned, drawn=plan.config.flat()
+            trial=number,
+            goal=self._goal,
+            role="searched" if recipe is None else "recipe",
+            recipe=recipe,
+            config=active,
+            tuned=tuned,
+            drawn=plan.config.flat(),
         )
 
 
@@ -79,14 +85,16 @@ class TrialQueue:
         return len(self._recipes) + self._searches
 
     def has_more(self, recorded: Container[int]) -> bool:
-        """Return whether trials remain. One that never got a worker has no record, so a resume draws it
-        again.
+        """Return whether trials remain.
+
+        One that never got a worker has no record, so a resume draws it again.
         """
         return self.left > 0 or any(number not in recorded for number in self._factory.numbers_given)
 
     def next(self, may_wait: bool) -> tuple[Trial, Plan] | None:
-        """Return the next trial. With `may_wait`, results are still to come, and a searcher may wait for
-        them.
+        """Return the next trial.
+
+        With `may_wait`, results are still to come, and a searcher may wait for them.
         """
         if self._recipes:
             recipe, config = self._recipes.popleft()

@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 import torch
-from pretend_gpu import pretend_gpu
+from simulated_gpu import simulated_gpu
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def real_gpu():
             torch.cuda.set_sync_debug_mode("default")
 
 
-@pytest.fixture(params=[pretend_gpu, pytest.param(real_gpu, marks=pytest.mark.gpu)])
+@pytest.fixture(params=[simulated_gpu, pytest.param(real_gpu, marks=pytest.mark.gpu)])
 def gpu(request):
     """For a `with` block. It yields a list, which gains an entry whenever the host waits for the GPU."""
     return request.param

@@ -1,4 +1,4 @@
-"""Trials on a pretended GPU, and on a real one wherever there is one. None of them needs Ray."""
+"""Trials on a simulated GPU, and on a real one wherever there is one. None of them needs Ray."""
 
 import functools
 
@@ -13,10 +13,10 @@ from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree, tensors_digest
 
 
-def waits_in_an_epoch(rig, waits, on_card=True, **factories):
+def waits_in_an_epoch(rig, waits, on_gpu=True, **factories):
     worker = rig.begin()
     worker.context.factories |= factories
-    if not on_card:
+    if not on_gpu:
         worker.context.gpu_cache.disable()
     worker.step()
     waits.clear()
@@ -34,21 +34,21 @@ def more_images(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("space", "augment", "on_card"),
+    ("space", "augment", "on_gpu"),
     [
-        pytest.param({}, "flip", True, id="frozen output on the card"),
+        pytest.param({}, "flip", True, id="frozen output on the GPU"),
         pytest.param({"optimizer": "sgd"}, "flip", False, id="frozen output from the host"),
-        pytest.param({"unfreeze_from_epoch": -1}, "flip", True, id="images on the card"),
+        pytest.param({"unfreeze_from_epoch": -1}, "flip", True, id="images on the GPU"),
         pytest.param({"class_weights": "balanced"}, "standard", False, id="images from the host"),
         pytest.param(
             {"head_epoch": 0, "head_mode": "detached", "batch_multiplier": 2}, "strong", True, id="more"
         ),
     ],
 )
-def test_no_step_waits_for_the_gpu(images, more_images, tmp_path, gpu, space, augment, on_card):
+def test_no_step_waits_for_the_gpu(images, more_images, tmp_path, gpu, space, augment, on_gpu):
     rigs = [named_rig(data, tmp_path, space, data={"augment": augment}) for data in (images, more_images)]
     with gpu() as waits:
-        few, many = (waits_in_an_epoch(rig, waits, on_card) for rig in rigs)
+        few, many = (waits_in_an_epoch(rig, waits, on_gpu) for rig in rigs)
     assert few and many == few
 
 
@@ -67,9 +67,9 @@ def test_for_a_users_callback_each_step_waits_once_for_its_loss(images, more_ima
     assert len(set(losses)) == 2 * (4 + 12)
 
 
-def curve(rig, on_card=True):
+def curve(rig, on_gpu=True):
     worker = rig.begin()
-    if worker.context.gpu_cache and not on_card:
+    if worker.context.gpu_cache and not on_gpu:
         worker.context.gpu_cache.disable()
     reports = [worker.step() for _ in worker.context.job.plan(rig.config).stages]
     return [loss for report in reports for loss in (report.train_loss, report.metrics["val_loss"])]
@@ -85,7 +85,7 @@ def test_a_gpu_gives_the_cpus_losses_wherever_the_data_lies(images, tmp_path, gp
     expected, on_gpu = curve(rig(resources={"gpus": 0})), rig()
     with gpu():
         assert curve(on_gpu) == pytest.approx(expected, rel=1e-2)
-        assert curve(on_gpu, on_card=False) == pytest.approx(expected, rel=1e-2)
+        assert curve(on_gpu, on_gpu=False) == pytest.approx(expected, rel=1e-2)
 
 
 @pytest.mark.parametrize("cache", [True, False])
@@ -128,7 +128,7 @@ def test_a_checkpoint_that_is_written_behind_holds_its_own_epoch(images, tmp_pat
     } == weights
 
 
-def test_after_running_out_of_memory_the_card_keeps_no_data(images, tmp_path, gpu):
+def test_after_running_out_of_memory_the_gpu_keeps_no_data(images, tmp_path, gpu):
     rig = named_rig(images, tmp_path, {"custom": {"mishap": "memory"}})
     with gpu():
         worker = rig.begin()

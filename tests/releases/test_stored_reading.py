@@ -44,7 +44,7 @@ def test_an_interrupted_grid_goes_on_with_its_split_its_pixels_and_its_rate():
     thawtune.resume("interrupted", trials=1, quiet=True)
     results = thawtune.resume("interrupted", trials=2, quiet=True)  # from the records of this release
     assert (results.classes, results.record.images) == (EXPECTED["classes"], EXPECTED["images"])
-    assert {(trial.config["lr"], trial.config["fit"]) for trial in results.trials} == {(1e-3, "mine")}
+    assert {(trial.config["lr"], trial.config["legacy_fit"]) for trial in results.trials} == {(1e-3, "mine")}
     for trial, expected in zip(results.trials, EXPECTED["uninterrupted"], strict=True):
         for epoch, values in zip(trial.history, expected, strict=True):
             assert epoch.metrics | {"train_loss": epoch.train_loss} == pytest.approx(values, abs=2e-3)

@@ -114,7 +114,7 @@ def test_its_page_has_the_phases_the_scouting_and_the_latencies(fitted, browser)
     assert set(rows) == {
         (t.config["model"], str(t.config["image_size"]), f"{t.best_value:.4f}") for t in probes
     }
-    latencies = {1000 * info.latency for info in fitted.record.models.values()}
+    latencies = {1000 * info.latency for info in fitted.record.models}
     assert set(browser.traces("latency-chart")[1]["x"]) == latencies and browser.get_log("browser") == []
 
 

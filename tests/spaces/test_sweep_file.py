@@ -53,7 +53,7 @@ def test_set_changes_one_key_and_keeps_the_default_space(tmp_path):
         ("data: {path: 2024}", "data.path: reads as a number"),
         ("epochs: 3", "data: this key is required"),
         ("data: x\nepochs: 3\nspace: {head_epoch: [1, 3]}", "space.head_epoch: 3 is past the end"),
-        ("data: x\nsearch: {algorithm: grid}", "a grid cannot walk"),
+        ("data: x\nsearch: {algorithm: grid}", "a grid cannot list a range"),
         ("data: x\nsearch: {time_budget: 1:30}", "search.time_budget: must be a time"),
         ("data: x\nsearch: {rungs: [4, 2]}", "search.rungs"),
         ("data: x\nbudgets: {checkpoints: 4}", "needs a unit"),

@@ -27,7 +27,7 @@ def trial_with(number, values, status="completed", **fields):
         )
         for index, value in enumerate(values)
     ]
-    plain = {"config": {}, "tuned": (), "drawn": {}}
+    plain = {"config": {}, "tuned": (), "drawn": {}, "role": "recipe" if fields.get("recipe") else "searched"}
     return Trial(trial=number, goal=GOAL, status=status, history=history, **plain | fields)
 
 

@@ -24,7 +24,8 @@ from thawtune.cli import main
         ({"model": "nowhere:build"}, "model: no module 'nowhere'"),
         ({"model": "tiny:nothing"}, "has no function 'nothing'"),
         ({"weights": "missing.pt"}, "weights: "),
-        ({"resources": {"gpus": 99}}, "resources.gpus: a trial asks for"),
+        ({"resources": {"gpus": 99}}, "resources.gpus: a worker can use one GPU at most"),
+        ({"resources": {"gpus": 1, "workers": 99}}, "a trial asks for"),
         ({"resources": {"cpus": 9999}}, "resources.cpus: a trial asks for"),
         ({"precision": "fp16"}, "precision: fp16 needs a GPU"),
         (

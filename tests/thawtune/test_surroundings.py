@@ -72,18 +72,6 @@ def broken_workers(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("broken_workers")
-def test_workers_that_ray_starts_with_itself_and_that_die_end_the_sweep_with_the_cause(
-    images, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("RAY_worker_register_timeout_seconds", "3")
-    sweep_file(tmp_path, settings(images))
-    done = ran(tmp_path, sys.executable, "-m", "thawtune")
-    assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert "Error: Ray's first workers did not start in 3 s" in done.stderr and "a broken site" in done.stderr
-    assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.usefixtures("broken_workers")
 def test_a_ray_of_ones_own_starts_without_workers_and_a_sweep_then_misses_them(images, tmp_path):
     sweep_file(tmp_path, settings(images))
     done = ran(tmp_path, sys.executable, "-c", IN_OWN_RAY)
@@ -93,7 +81,7 @@ def test_a_ray_of_ones_own_starts_without_workers_and_a_sweep_then_misses_them(i
 
 @pytest.mark.usefixtures("broken_workers")
 def test_workers_that_never_start_end_the_sweep_with_the_cause(images, tmp_path):
-    sweep_file(tmp_path, settings(images, resources={"workers": 2}))  # none is started ahead of Tune
+    sweep_file(tmp_path, settings(images))
     done = ran(tmp_path, sys.executable, "-c", IMPATIENT)
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert "Error: No trial has run for" in done.stderr and "a broken site" in done.stderr
@@ -113,6 +101,5 @@ def test_workers_that_are_only_slow_to_start_are_waited_for_without_an_alarm(ima
     (site / "sitecustomize.py").write_text(SLOW_WORKERS)
     monkeypatch.setenv("PYTHONPATH", str(site))
     sweep_file(tmp_path, settings(images, epochs=1))
-    late = "from thawtune.search.tune import warming\nwarming._first_workers = lambda sweep: 0\n"
-    done = ran(tmp_path, sys.executable, "-c", late + IMPATIENT)
+    done = ran(tmp_path, sys.executable, "-c", IMPATIENT)
     assert done.returncode == 0 and "starts no worker" not in done.stderr and "still starting" in done.stderr

@@ -12,14 +12,18 @@ _COUNTERS = {(torch.int64, ()), (torch.uint8, (1,))}
 
 
 class Gpu(DeviceGPU):
+    def __init__(self, numerics: Numerics) -> None:
+        super().__init__(allow_tf32=numerics.precision == "tf32")
+        self._numerics = numerics
+
     def tensor_to_device(self, tensor: torch.Tensor) -> torch.Tensor:
         if not tensor.is_cpu:
             return super().tensor_to_device(tensor)
         # Under DDP they are added up by NCCL, which takes nothing from the host.
         stays = (tensor.dtype, tuple(tensor.shape)) in _COUNTERS and dist.get_world_size() == 1
-        return tensor if stays else to_device(tensor, "cuda")
+        return tensor if stays else to_device(tensor, self._numerics.device)
 
 
 def composer_device(numerics: Numerics) -> Device:
     """Return the device for a Trainer. Composer's default would turn TF32 on for the whole process."""
-    return DeviceCPU() if numerics.device == "cpu" else Gpu(allow_tf32=numerics.precision == "tf32")
+    return DeviceCPU() if numerics.device == "cpu" else Gpu(numerics)

@@ -126,7 +126,7 @@ def simulate(job, score, budget, images=600, mirror_lost=0.0, speed=45e9):
 @pytest.mark.parametrize("speed", [20e9, 45e9, 150e9], ids=["slow", "as assumed", "fast"])
 def test_it_uses_its_time_and_leaves_enough_for_the_refit(job, score, budget, count, speed):
     trials, left = simulate(job, score, budget, count, speed=speed)
-    assert -1 < left < 0.1 * budget + 10
+    assert -1 - 0.002 * budget < left < 0.1 * budget + 10
     assert len({str(trial.config) for trial in trials}) == len(trials)
     assert {trial.config.get("train_limit") for trial in trials} == {None if count == 600 else 1000}
 

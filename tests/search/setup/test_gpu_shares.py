@@ -42,23 +42,22 @@ def changed(sweep, **sections):
         pytest.param(80, 32, 2, 32, {"resources": {"workers": 2}}, (4, 1, 1), id="DDP"),
     ],
 )
-def test_how_many_trials_share_a_card(resnet50, free, cpus, cards, trials, changes, expected):
+def test_how_many_trials_share_a_gpu(resnet50, free, cpus, cards, trials, changes, expected):
     nodes = [{"CPU": 2}, {"CPU": cpus, "GPU": cards}]
     given = allocation_for(changed(resnet50.sweep, **changes), resnet50.models, trials, nodes, free * GB)
     assert (given.cpus, given.gpus, given.trials_on(nodes)) == expected
 
 
-def test_a_factorys_model_has_a_card_to_itself(images):
+def test_a_factorys_model_has_a_gpu_to_itself(images):
     prepared = prepare(*api.resolve(settings(images, {"lr": list(range(1, 33))}) | {"resources": {}}))
     assert prepared.allocation([{"CPU": 16, "GPU": 1}], 80 * GB).gpus == 1
 
 
-def test_two_ranks_cannot_share_a_card_and_one_cannot_use_four(images):
+def test_two_ranks_cannot_share_a_gpu_and_one_cannot_use_four(images):
     with pytest.raises(InputError, match=r"resources\.gpus: with 2 workers each needs a whole GPU"):
         prepare(*api.resolve(settings(images, resources={"gpus": 0.5, "workers": 2})))
-    prepared = prepare(*api.resolve(settings(images, resources={"gpus": 4})))
-    assert "set resources.workers to 4 and resources.gpus to 1" in prepared.warnings[0]
-    assert prepared.allocation(nodes := [{"CPU": 16, "GPU": 4}], 0).trials_on(nodes) == 4
+    with pytest.raises(InputError, match=r"one GPU at most; got 4.*resources\.workers"):
+        api.resolve(settings(images, resources={"gpus": 4}))
 
 
 @pytest.mark.parametrize(

@@ -49,25 +49,6 @@ def test_a_size_that_a_model_cannot_take_is_refused_before_any_trial(images, tmp
     assert not (tmp_path / "out").exists()
 
 
-def test_a_key_of_the_users_own_keeps_a_name_that_is_now_built_in(images, tmp_path):
-    def model(config, classes):
-        return tiny.Network(classes, config.image_size if config.augment == "heavy" else 4)
-
-    own = {"custom": {"augment": "heavy", "image_size": [5, 6], "probe": 3}}
-    results = run(settings(images, own, model=model, epochs=2), tmp_path / "run")
-    assert [(t.config["image_size"], t.epochs) for t in results.trials] == [(5, 2), (6, 2)]
-    best = results.best_model()
-    assert (best.card.image_size, best.network.fc.in_features) == (16, results.best_config["image_size"])
-    for path in (tmp_path / "run/trials").iterdir():  # as format 1 had them
-        record = {
-            key: value
-            for key, value in json.loads(path.read_text()).items()
-            if key not in ("own_keys", "role")
-        }
-        path.write_text(json.dumps(record | {"format": 1}))
-    assert [t.full_config for t in results.folder.trials()] == [t.full_config for t in results.trials]
-
-
 def scaled(size):
     def build(config, classes):
         model = tiny.Network(classes)

@@ -7,7 +7,6 @@ import pytest
 from samples import curves, settings
 
 import thawtune
-from thawtune.search import driver
 from thawtune.search.store import recorder
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.errors import StorageError
@@ -21,7 +20,7 @@ SPACE = {"head_epoch": [None, 1, 2]}
 
 @pytest.fixture(autouse=True)
 def _a_logical_gpu(monkeypatch, inline):
-    monkeypatch.setattr(driver, "this_machine", lambda: {"CPU": 1, "GPU": 1})
+    monkeypatch.setattr("thawtune.search.launch.this_machine", lambda: {"CPU": 1, "GPU": 1})
     monkeypatch.setattr(numerics, "best_device", lambda: "cpu")
 
 

@@ -1,7 +1,5 @@
 """`thawtune stop`, called at known moments of sweeps that train in this process."""
 
-import json
-
 import pytest
 import tiny
 from samples import curves, settings
@@ -88,15 +86,11 @@ def test_without_a_driver_a_trial_stops_at_the_next_resume_but_the_sweep_does_no
     assert not list((run / "stop").iterdir())
 
 
-def test_an_unknown_trial_and_an_older_driver_are_refused(images, tmp_path):
+def test_an_unknown_trial_is_refused(images, tmp_path):
     thawtune.run(settings(images, epochs=1), tmp_path, quiet=True)
     for trial, words in ((5, "has no trial 5"), (-1, "has no trial -1"), ("0", "number"), (False, "number")):
         with pytest.raises(thawtune.InputError, match=words):
             thawtune.stop(tmp_path, trial)
-    with Lease(Folder(tmp_path)) as lease, pytest.raises(thawtune.InputError, match="An older thawtune"):
-        file = tmp_path / lease.name
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 1}))
-        thawtune.stop(tmp_path)
     assert not (tmp_path / "stop").exists()
 
 

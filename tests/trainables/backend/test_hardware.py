@@ -1,6 +1,7 @@
 import types
 from unittest import mock
 
+import pynvml
 import pytest
 
 from thawtune import Resources
@@ -19,7 +20,6 @@ HEAD, LAPTOP, BOX = {"CPU": 0}, {"CPU": 8}, {"CPU": 12, "GPU": 4, "accelerator_t
         ({"workers": 3}, [BOX, BOX], (3, 1, 2)),
         ({"accelerator": "T4"}, [BOX], (3, 1, 0)),
         ({"gpus": 1}, [HEAD], (1, 1, 0)),
-        ({"gpus": 4}, [BOX], (3, 1, 4)),
     ],
 )
 def test_what_a_trial_gets_and_how_many_fit(asked, nodes, cpus_gpus_trials):
@@ -33,9 +33,7 @@ def test_a_node_that_comes_later_gives_a_trial_its_share_of_the_cpus(asked, cpus
 
 
 @pytest.mark.parametrize(("visible", "mode", "free"), [("0,2", 0, 20), ("GPU-5ebe", 0, 10), ("0", 3, 0)])
-def test_the_free_memory_of_the_fullest_visible_card_that_can_be_shared(monkeypatch, visible, mode, free):
-    from ray._private.thirdparty import pynvml
-
+def test_the_free_memory_of_the_fullest_visible_gpu_that_can_be_shared(monkeypatch, visible, mode, free):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     with mock.patch.multiple(
         pynvml,

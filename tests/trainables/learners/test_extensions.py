@@ -32,9 +32,7 @@ def one_long_fit(rig, made):
     model = ComposerClassifier(
         context.new_network(info, TrialConfig.of(rig.config)), 3, loss_fn=torch.nn.functional.cross_entropy
     )
-    feeds = {
-        split: context.images(split, info, rig.job.sweep.input_spec(rig.config)) for split in ("train", "val")
-    }
+    feeds = {split: context.images(split, rig.job.sweep.input_spec(rig.config)) for split in ("train", "val")}
     train, val = (Loader(feed.reader, feed, 8) for feed in feeds.values())
 
     class Seeds(Callback):

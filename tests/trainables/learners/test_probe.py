@@ -87,7 +87,7 @@ def test_a_probe_keeps_to_the_microbatch_that_running_out_of_memory_has_left_it(
 def test_a_probe_changes_the_classifier_alone_and_needs_no_cache(images, tmp_path):
     workers = [Rig(images, tmp_path, {"probe": True}, cache=cache).begin() for cache in (True, False)]
     cached, plain = (worker.step() for worker in workers)
-    assert workers[0].learner.scored_weights.keys() == {"fc.weight", "fc.bias"}
+    assert workers[0].learner.checkpoint_parts()["weights"].keys() == {"fc.weight", "fc.bias"}
     assert cached.metrics == pytest.approx(plain.metrics, abs=0.02)
     assert cached.metrics["val_accuracy"] > 0.5
 
@@ -107,7 +107,7 @@ def write_sides(root):
     ("write", "harm"), [(write_sides, True), (lambda root: write_folder(root, 40), False)]
 )
 def test_a_probe_finds_out_whether_mirroring_changes_the_class(tmp_path, write, harm):
-    report = Rig(write(tmp_path / "images"), tmp_path, {"probe": True}).begin(mirrors=True).step()
+    report = Rig(write(tmp_path / "images"), tmp_path, {"probe": True}).begin(checks_flips=True).step()
     trial = trial_with(0, [0.5])
     trial = trial.changed(history=(trial.best.model_copy(update={"metrics": report.metrics}),))
     assert flips_harm([trial], 24) is harm

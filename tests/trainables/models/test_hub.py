@@ -66,7 +66,7 @@ def test_a_folders_model_trains_at_another_size_and_its_own_library_loads_the_ex
     source = saved(kind, tmp_path / "source")
     values = settings(images, PARTLY_FROZEN, model=source, epochs=2, data={"image_size": 48})
     results = thawtune.run(values, tmp_path / "run", quiet=True)
-    (info,) = results.record.models.values()
+    (info,) = results.record.models
     assert (info.mean, info.std) == (pytest.approx(MEAN, abs=1e-4), pytest.approx(STD, abs=1e-4))
     assert len(info.cuts) == len(info.layers.blocks) - 1 >= 3
     shutil.rmtree(source)
@@ -94,7 +94,7 @@ def test_cached_output_trains_as_images_do(images, tmp_path, kind):
 
 def test_the_starting_network_has_the_folders_weights(images, tmp_path):
     source = saved("dinov2", tmp_path / "source")
-    ours = prepare(*api.resolve(settings(images, model=source, data={"image_size": 32}))).networks[source]
+    ours = prepare(*api.resolve(settings(images, model=source, data={"image_size": 32}))).networks[source, 32]
     theirs, pixels = transformers.AutoModel.from_pretrained(source), torch.randn(1, 3, 32, 32)
     assert torch.equal(ours.eval().dinov2(pixels).last_hidden_state, theirs(pixels).last_hidden_state)
 
@@ -151,7 +151,7 @@ def test_a_downloaded_model_serves_by_its_name(tmp_path, name):
         write_folder(tmp_path / "images", 5), {"probe": True}, model=name, data={"image_size": 42}
     )
     results = thawtune.run(values, tmp_path / "run", quiet=True)
-    (info,) = results.record.models.values()
+    (info,) = results.record.models
     assert (info.rates.full, info.std) == (4e-5 if "dino" in name else 2e-3, (0.229, 0.224, 0.225))
     assert results.best_trial.status == "completed"
 

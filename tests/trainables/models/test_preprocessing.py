@@ -53,7 +53,7 @@ def assert_same_features(rig, theirs, their_pixels, photos):
     context, (info,) = WorkerContext(rig.job), rig.job.models.values()
     input_spec, name = rig.job.sweep.input_spec(rig.config), info.layers.classifier
     network = context.new_network(info, TrialConfig.of(rig.config)).eval()
-    ((_, pixels),) = context.images("val", info, input_spec._replace(augment="none"))([np.array([0])], None)
+    ((_, pixels),) = context.images("val", input_spec._replace(augment="none"))([np.array([0])], None)
     card = model_card(rig.prepared.record(""), rig.config, "fp32", False, None)
     shipped = ImageModel(card, network.state_dict())
     assert torch.equal(shipped.preprocess(photos / "val/a/0.png"), pixels[0])
@@ -219,4 +219,5 @@ def test_a_file_for_another_size_gets_the_position_embedding_that_timm_would_giv
     safetensors.torch.save_file(timm.create_model("test_vit").state_dict(), file)
     rig = Rig(images, tmp_path, model="test_vit", weights=file, data={"image_size": 48})
     theirs = timm.create_model("test_vit", True, pretrained_cfg_overlay={"file": file}, img_size=48)
-    assert torch.equal(rig.prepared.networks["test_vit"].pos_embed, theirs.pos_embed)
+    (network,) = rig.prepared.networks.values()
+    assert torch.equal(network.pos_embed, theirs.pos_embed)

@@ -47,30 +47,30 @@ class OnCard(torch.Tensor):
 
 def _run(func, args, kwargs):
     tensors, op = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)], func.overloadpacket
-    on_card = {id(x.held): x for x in tensors if isinstance(x, OnCard)}
+    on_gpu = {id(x.held): x for x in tensors if isinstance(x, OnCard)}
     on_host = [x for x in tensors if not isinstance(x, OnCard) and x.dim()]
-    goes_to_card = kwargs["device"] == DEVICE if kwargs.get("device") else bool(on_card)
+    goes_to_gpu = kwargs["device"] == DEVICE if kwargs.get("device") else bool(on_gpu)
     if op in (aten._to_copy, aten.copy_):
         source, is_queued = (
             (args[1], any(args[2:])) if op == aten.copy_ else (args[0], kwargs.get("non_blocking"))
         )
-        goes_to_card = isinstance(args[0], OnCard) if op == aten.copy_ else goes_to_card
-        if isinstance(source, OnCard) != goes_to_card and not (is_queued and hasattr(source, "is_locked")):
-            waits.append(f"a copy to the {'card' if goes_to_card else 'host'}")
-    elif on_card and (op in _READS or (op in _INDEXING and (on_host or tensors[1].dtype == torch.bool))):
+        goes_to_gpu = isinstance(args[0], OnCard) if op == aten.copy_ else goes_to_gpu
+        if isinstance(source, OnCard) != goes_to_gpu and not (is_queued and hasattr(source, "is_locked")):
+            waits.append(f"a copy to the {'card' if goes_to_gpu else 'host'}")
+    elif on_gpu and (op in _READS or (op in _INDEXING and (on_host or tensors[1].dtype == torch.bool))):
         waits.append(str(op))
-    elif on_card and on_host:
+    elif on_gpu and on_host:
         raise RuntimeError(f"{func}: expected all tensors to be on the same device")
-    if not on_card and not goes_to_card:
+    if not on_gpu and not goes_to_gpu:
         return func(*args, **kwargs)
     args, kwargs = tree_map_only(OnCard, lambda x: x.held, (args, kwargs))
     result = func(*args, **kwargs | ({"device": torch.device("cpu")} if kwargs.get("device") else {}))
-    if not goes_to_card:
+    if not goes_to_gpu:
         return result
-    return tree_map_only(torch.Tensor, lambda x: on_card[id(x)] if id(x) in on_card else OnCard(x), result)
+    return tree_map_only(torch.Tensor, lambda x: on_gpu[id(x)] if id(x) in on_gpu else OnCard(x), result)
 
 
-class _Pretending(TorchDispatchMode):
+class _Simulation(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         return _run(func, args, kwargs or {})
 
@@ -87,7 +87,7 @@ def _from_values(values, *, device=None, make=torch.tensor, **settings):
 
 
 @contextlib.contextmanager
-def pretend_gpu(memory=10**9):
+def simulated_gpu(memory=10**9):
     """Yields the list of waits. A trial that is given a GPU gets this one, and has to ask for fp32."""
     autocast = torch.autocast
     stream = types.SimpleNamespace(record_event=lambda: None, wait_event=lambda event: None)
@@ -95,7 +95,7 @@ def pretend_gpu(memory=10**9):
         "get_device_name": lambda: "pretend",
         "get_device_properties": lambda: types.SimpleNamespace(total_memory=memory),
         "current_stream": lambda: stream,
-        "stream": lambda stream: _Pretending(),  # a mode holds for one thread
+        "stream": lambda stream: _Simulation(),  # a mode holds for one thread
     }
     with (
         mock.patch.object(numerics, "best_device", lambda: DEVICE.type),
@@ -107,7 +107,7 @@ def pretend_gpu(memory=10**9):
         mock.patch.object(torch, "autocast", lambda device, *a, **k: autocast("cpu", *a, **k)),
         mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
         mock.patch("torch.optim.sgd._device_dtype_check_for_fused"),
-        _Pretending(),
+        _Simulation(),
     ):
         waits.clear()
         yield waits
