@@ -30,8 +30,9 @@ $(INSTALLED): pyproject.toml constraints.txt current-torch.txt
 demo: install
 	$(BIN)/python examples/digits.py
 
+# One thread each, or the processes would take the cores from one another.
 test: install
-	$(BIN)/pytest -m "not slow" --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow

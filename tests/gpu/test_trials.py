@@ -93,7 +93,7 @@ def test_small_data_is_not_read_again(images, tmp_path, gpu, cache, monkeypatch)
     rig = named_rig(images, tmp_path, {"unfreeze_layers_max": 1}, cache=cache)
     with gpu():
         (worker := rig.begin()).step()
-        for module in ("data.loader", "cache.frozen_output"):
+        for module in ("data.loaders.loader", "cache.frozen_output"):
             monkeypatch.setattr(f"thawtune.trainables.{module}.prefetched", None)
         monkeypatch.setattr(worker.context.gpu_cache, "_uploaded", None)
         assert worker.step().train_loss > 0

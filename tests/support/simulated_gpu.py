@@ -92,7 +92,7 @@ def simulated_gpu(memory=10**9):
     autocast = torch.autocast
     stream = types.SimpleNamespace(record_event=lambda: None, wait_event=lambda event: None)
     cuda = {
-        "get_device_name": lambda: "pretend",
+        "get_device_name": lambda: "simulated",
         "get_device_properties": lambda: types.SimpleNamespace(total_memory=memory),
         "current_stream": lambda: stream,
         "stream": lambda stream: _Simulation(),  # a mode holds for one thread

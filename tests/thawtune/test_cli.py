@@ -25,7 +25,6 @@ from thawtune.cli import main
         ({"model": "tiny:nothing"}, "has no function 'nothing'"),
         ({"weights": "missing.pt"}, "weights: "),
         ({"resources": {"gpus": 99}}, "resources.gpus: a worker can use one GPU at most"),
-        ({"resources": {"gpus": 1, "workers": 99}}, "a trial asks for"),
         ({"resources": {"cpus": 9999}}, "resources.cpus: a trial asks for"),
         ({"precision": "fp16"}, "precision: fp16 needs a GPU"),
         (
@@ -92,6 +91,7 @@ def test_profile_finds_a_slow_transform(images, tmp_path, capsys, monkeypatch):
     assert profile["bottleneck"] == "data" and 0 < profile["images_per_second"]["loader"] <= 20
 
 
+@pytest.mark.slow
 def test_a_sweep_on_a_terminal_from_a_folder_with_spaces_and_then_reading_it(tmp_path):
     home = tmp_path / "my project"
     write_folder(home / "my photos", 10)

@@ -54,8 +54,8 @@ def behind(monkeypatch, action):
 
 
 def test_the_next_epoch_trains_while_a_checkpoint_is_written(images, tmp_path, monkeypatch, unbroken):
-    trained, overlaps, run_epoch = threading.Event(), [], Worker._run_epoch
-    monkeypatch.setattr(Worker, "_run_epoch", lambda *given: (run_epoch(*given), trained.set())[0])
+    trained, overlaps, run_epoch = threading.Event(), [], Worker._train
+    monkeypatch.setattr(Worker, "_train", lambda *given: (run_epoch(*given), trained.set())[0])
 
     def slowly(name):
         if not overlaps:

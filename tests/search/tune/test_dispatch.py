@@ -37,6 +37,7 @@ class Spy(tune.Callback):
         self.ends.append((str(trial), "error"))
 
 
+@pytest.mark.slow
 def test_callbacks_and_a_scheduler_see_every_epoch_flat_and_mlflow_stores_it(images, tmp_path, monkeypatch):
     from mlflow import MlflowClient
 
@@ -78,6 +79,7 @@ def test_callbacks_and_a_scheduler_see_every_epoch_flat_and_mlflow_stores_it(ima
     ],
     ids=["ASHA", "median"],
 )
+@pytest.mark.slow
 def test_rays_schedulers_prune_and_know_the_history_after_a_resume(images, tmp_path, make):
     run(
         settings(images, GOOD_THEN_USELESS, search=ONE_AT_A_TIME | {"trials": 2}),
@@ -91,6 +93,7 @@ def test_rays_schedulers_prune_and_know_the_history_after_a_resume(images, tmp_p
         assert re.fullmatch(f"stopped by {type(make()).__name__} .*at training_iteration 1", trial.reason)
 
 
+@pytest.mark.slow
 def test_a_scheduler_may_pause_trials_and_stop_paused_ones(images, tmp_path):
     class Turns(Listener):
         def on_trial_result(self, tune_controller, trial, result):

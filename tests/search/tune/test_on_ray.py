@@ -23,7 +23,7 @@ def test_actors_are_reused_a_killed_one_loses_no_epoch_and_ray_is_left_running(i
     space = {"lr": [0.01, 0.02, 0.03, 0.04, 0.05], "custom": {"mishap": "die", "marks": str(tmp_path)}}
     values = settings(images, space, callbacks=record_process, search={"max_concurrent": 1})
     results = thawtune.run(values, tmp_path / "run", quiet=True)
-    assert ray.is_initialized() and "the process was killed" in capsys.readouterr().err
+    assert ray.is_initialized() and "the process crashed or was killed" in capsys.readouterr().err
     assert (results.epochs_trained, {trial.status for trial in results.trials}) == (15, {"completed"})
     assert len(list(tmp_path.glob("process *"))) == 3  # the driver, the actor that died, and its successor
     unbroken = Rig(images, tmp_path, {"lr": 0.02}).train()

@@ -11,7 +11,7 @@ from samples import settings, sweep_file, write_folder
 
 import thawtune
 from thawtune.cli import main
-from thawtune.trainables.inference import image_model
+from thawtune.trainables.inference import predictor
 from thawtune.trainables.problems.class_report import class_report
 
 
@@ -114,7 +114,7 @@ def test_training_images_are_known_under_any_name_and_only_those_that_were_used(
 def test_a_sweep_in_bf16_is_reproduced_though_its_export_predicts_in_fp32(
     images, tmp_path, inline, monkeypatch
 ):
-    monkeypatch.setattr(image_model, "has_bf16", lambda device: True)
+    monkeypatch.setattr(predictor, "has_bf16", lambda device: True)
     results = thawtune.run(settings(images, precision="bf16", epochs=2), tmp_path / "run", quiet=True)
     thawtune.export(results, tmp_path / "model")
     model, recorded = (

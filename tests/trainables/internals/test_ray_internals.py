@@ -39,7 +39,10 @@ def test_the_embedded_head_is_found_and_listens_on_loopback(shared_ray):
 
 
 def test_the_embedded_head_has_no_api_server(shared_ray):
-    commands = [" ".join(child.cmdline()) for child in psutil.Process().children()]
+    commands = [
+        " ".join(child.as_dict(["cmdline"])["cmdline"] or ()) for child in psutil.Process().children()
+    ]
+    assert [command for command in commands if "gcs_server" in command]
     assert not [command for command in commands if "dashboard/dashboard.py" in command]
 
 

@@ -176,7 +176,7 @@ def test_each_familys_input_is_that_of_its_own_processor_in_a_worker_and_in_an_e
     ("family", "changes", "why"),
     [
         ("Siglip2", {}, "its output is not a picture"),
-        ("MobileViT", {"size": {"shortest_edge": 48}}, "no resize and centre crop"),
+        ("MobileViT", {"size": {"shortest_edge": 48}}, "more than resize and crop"),
     ],
 )
 def test_an_input_that_we_cannot_match_is_refused(family, changes, why, images, tmp_path):

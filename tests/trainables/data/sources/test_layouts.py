@@ -101,7 +101,7 @@ def test_folders_that_could_be_finer_classes_or_none_get_a_warning(tmp_path):
     assert "set data.class_level: 2" in catalog_of(tmp_path / "finer").warnings[0]
     assert len(catalog_of(tmp_path / "finer", class_level=2).classes) == 4
     filed(filed(tmp_path / "none", "{label}/{n}.png"), "Unlabeled/{n}.png")
-    assert "suggests: Unlabeled" in catalog_of(tmp_path / "none").warnings[0]
+    assert "despite the name: Unlabeled" in catalog_of(tmp_path / "none").warnings[0]
 
 
 def test_masks_are_found_beside_photos_with_brackets_in_their_names(tmp_path):
