@@ -25,6 +25,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import thawtune
+from thawtune.spaces.data_version import DecodeSpec
 from thawtune.trainables.audit.duplicates import find_duplicates
 from thawtune.trainables.audit.features import describe
 from thawtune.trainables.audit.suspects import find_suspects
@@ -92,7 +93,8 @@ def measure(task: Path, root: Path, seeds: int) -> dict[str, object]:
     planted = with_copies(task, root)
     began = time.monotonic()
     sweep = thawtune.Sweep(data={"path": root, "image_size": 168}, model="facebook/dinov2-small", cache=False)
-    _, features, outlines = describe(sweep, os.getcwd(), listing := list_data(sweep.data), None)
+    listing = list_data(sweep.data)
+    _, features, outlines = describe(sweep, os.getcwd(), listing, DecodeSpec())
     names = [entry.name for entry in listing.entries]
     are_copies = np.isin(names, list(planted))
     copies = find_duplicates(features, outlines, lambda groups: are_copies)
