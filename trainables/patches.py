@@ -1,6 +1,7 @@
-"""Changes a library's attributes, the environment or signal handlers until a block ends."""
+"""Changes a library's attributes, the environment, signal handlers or the collector until a block ends."""
 
 import contextlib
+import gc
 import os
 import signal
 import threading
@@ -43,3 +44,18 @@ def restoring_signal_handlers(temporary_handler: Any = None) -> Iterator[None]:
                 stack.callback(signal.signal, number, handler or signal.SIG_DFL)
                 signal.signal(number, temporary_handler or handler)
         yield
+
+
+@contextlib.contextmanager
+def importing_libraries() -> Iterator[None]:
+    """Pause the garbage collector, and exempt all that exists at the end of the block from it.
+
+    Large libraries make a million objects that never die. Searching them slows down their import, and the
+    collection after every trial.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,7 +1,6 @@
 """Chooses the learner for a plan."""
 
 import functools
-import gc
 from typing import Any
 
 from thawtune.spaces.plan import Plan
@@ -9,15 +8,15 @@ from thawtune.trainables.learners.context import WorkerContext
 from thawtune.trainables.learners.learner import Learner
 from thawtune.trainables.learners.probe_learner import ProbeLearner
 from thawtune.trainables.messages.job import Assignment
+from thawtune.trainables.patches import importing_libraries
 
 
 @functools.cache
 def _composer_learner_class() -> Any:
     """Import Composer on first use. That takes seconds, and a worker that only probes never needs it."""
-    from thawtune.trainables.learners.composer_learner import ComposerLearner
+    with importing_libraries():
+        from thawtune.trainables.learners.composer_learner import ComposerLearner
 
-    # Garbage is collected after every trial. It need not search the imported modules each time.
-    gc.freeze()
     return ComposerLearner
 
 

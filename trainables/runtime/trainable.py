@@ -8,6 +8,7 @@ from thawtune.spaces.config import Config
 from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.messages.job import Assignment, Failure, Job
+from thawtune.trainables.patches import importing_libraries
 from thawtune.trainables.runtime.placement import on_this_node
 
 OUTCOME = "thawtune_outcome"  # in a result, for the driver alone
@@ -31,7 +32,8 @@ class ScheduleTrainable(tune.Trainable):
             from thawtune.trainables.runtime.ranks import Ranks
 
             return Ranks(job)
-        from thawtune.trainables.runtime.worker import Worker
+        with importing_libraries():
+            from thawtune.trainables.runtime.worker import Worker
 
         return Worker(on_this_node(job))
 
