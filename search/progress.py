@@ -37,7 +37,8 @@ class Progress:
         self._notes: set[str] = set()
         self.total: int | None = 0
         self._deadline = math.inf
-        self._printed = self._drawn = time.monotonic()
+        self._printed = time.monotonic()
+        self._drawn = self._printed
         self._began = began or self._printed
         self._first: tuple[float, float] | None = None  # the time, and the trials done, as training began
 

@@ -26,7 +26,8 @@ class _BackgroundJob:
         self._rest_factor = rest_factor
         self._lock = threading.Lock()
         self._thread = threading.Thread()
-        self._began = self._due = 0.0
+        self._began = 0.0
+        self._due = 0.0
 
     def _run(self) -> None:
         self._work()

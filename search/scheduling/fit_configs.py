@@ -82,7 +82,8 @@ class FitConfigs:
         # Pinned epochs may call for a longer trial.
         fewest = 1 + int(max(epoch or 0 for key in EPOCH_KEYS for epoch in self._pins.extremes(key)))
         for share, epochs, is_augmented in _FORMS[name]:
-            values["unfreeze_layers_initial"] = values["unfreeze_layers_max"] = depth(info.layers, share)
+            values["unfreeze_layers_initial"] = depth(info.layers, share)
+            values["unfreeze_layers_max"] = values["unfreeze_layers_initial"]
             values["lr"] = _rate(info, values["unfreeze_layers_max"])
             values["augment"] = self._strong if name == DEEP else self._light if is_augmented else "none"
             values["train_epochs"] = epochs if fewest == 1 else max(epochs, fewest + 1)
@@ -99,7 +100,8 @@ class FitConfigs:
         length = epochs
         if longer or rng.random() < 0.5:
             length = round(epochs * rng.choice((2, 1.5) if longer else (0.5, 0.75, 1.5, 2)))
-            length = values["train_epochs"] = min(max(2, length), self._job.sweep.epochs)
+            length = min(max(2, length), self._job.sweep.epochs)
+            values["train_epochs"] = length
             for key in ("head_epoch", "batch_multiplier_epoch"):
                 values[key] = values[key] and max(1, int(values[key]) * length // epochs)
         most = rng.choice(depths)

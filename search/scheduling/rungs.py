@@ -103,7 +103,8 @@ class Rungs:
             self._late = _Bracket(_late_rungs(epochs), keep, _latest_score, _latest_score)
         else:
             shares = dict.fromkeys(rungs, 1 / 3)
-            self._early = self._late = _Bracket(shares, keep, _latest_score, _latest_score)
+            self._early = _Bracket(shares, keep, _latest_score, _latest_score)
+            self._late = self._early
 
     def _bracket(self, first_layers: int | None) -> _Bracket:
         return self._late if first_layers is not None and first_layers <= 1 else self._early

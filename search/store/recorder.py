@@ -36,7 +36,8 @@ class Recorder:
         self.stops = StopRequests(folder.files, lease.name)
         self._stale = True
         self._due = 0.0
-        self.refit = self.checkpoints.refit = folder.refit()
+        self.refit = folder.refit()
+        self.checkpoints.refit = self.refit
         self.drop_strays(recorded)  # a summary may lag, so it tells nothing about later files
         for trial in rebuilt:
             folder.commit_trial(trial)
@@ -102,7 +103,8 @@ class Recorder:
     def commit_refit(self, refit: Refit) -> None:
         self._lease.check()
         self._folder.commit_refit(refit)
-        self.refit = self.checkpoints.refit = refit
+        self.refit = refit
+        self.checkpoints.refit = refit
         self._stale = True
 
     def refresh(self) -> None:

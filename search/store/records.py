@@ -247,7 +247,8 @@ def seconds_spent(pace: Pace | None, trials: Iterable[Trial]) -> float:
     if pace is not None:
         return pace.seconds
     epochs = (epoch for trial in trials for epoch in trial.history if not epoch.reused)
-    total = reached = 0.0
+    total = 0.0
+    reached = 0.0
     for start, end in sorted((epoch.finished_at - epoch.seconds, epoch.finished_at) for epoch in epochs):
         total = total + max(0.0, end - max(start, reached))
         reached = max(reached, end)

@@ -141,7 +141,8 @@ class TaskSearcher(_Part, Searcher):
 class TaskScheduler(_Part, FIFOScheduler):
     @_guarded()
     def on_trial_add(self, tune_controller: Any, trial: TuneTrial) -> None:
-        task = self.tasks[trial] = self.dispatch.ready.pop()
+        task = self.dispatch.ready.pop()
+        self.tasks[trial] = task
         trial.trial_id = tune_id(self.coordinator.job.sweep_id, task.trial.trial)
         trial.custom_trial_name = task.trial.name
         self.dispatch.link.controller = tune_controller

@@ -33,7 +33,8 @@ class SchedulerLink:
         if trial.trial in self._live:
             self.scheduler.on_trial_error(self.controller, self._live[trial.trial])
         name = tune_id(self._sweep_id, trial.trial)
-        self._live[trial.trial] = live = live or TuneTrial(name, config=trial.drawn, trial_id=name, stub=True)
+        live = live or TuneTrial(name, config=trial.drawn, trial_id=name, stub=True)
+        self._live[trial.trial] = live
         self.scheduler.on_trial_add(self.controller, live)
         for count in range(1, epochs + 1):
             self.scheduler.on_trial_result(self.controller, live, trial.result(count))

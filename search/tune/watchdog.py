@@ -28,7 +28,8 @@ class _StartingWorkers:
     """Tells a worker that is slowly importing its libraries from workers that die or never begin."""
 
     def __init__(self) -> None:
-        self._looked_at = self._busy_at = -math.inf
+        self._looked_at = -math.inf
+        self._busy_at = -math.inf
 
     def are_busy(self) -> bool:
         now = time.monotonic()
@@ -68,7 +69,8 @@ class Watchdog:
         self.killed: dict[TuneTrial, Failure] = {}
 
     def stepped(self, trial: TuneTrial) -> None:
-        self._began[trial] = self._last_active = time.monotonic()
+        self._began[trial] = time.monotonic()
+        self._last_active = self._began[trial]
 
     def check(self) -> None:
         if own_ray_has_died():

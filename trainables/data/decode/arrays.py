@@ -16,7 +16,8 @@ def array_to_image(picture: Any, where: str, levels: Levels | None = None) -> Im
     if is_tensor := hasattr(picture, "detach"):
         picture = picture.detach().cpu()
         picture = picture.float() if picture.is_floating_point() else picture  # NumPy has no bf16
-    given = pixels = np.asarray(picture)
+    given = np.asarray(picture)
+    pixels = given
     if pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and (is_tensor or pixels.shape[2] not in (1, 3, 4)):
         pixels = pixels.transpose(1, 2, 0)
     if pixels.ndim == 3 and pixels.shape[2] == 1:

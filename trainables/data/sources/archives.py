@@ -73,7 +73,8 @@ def list_through_archives(
 
     with contextlib.ExitStack() as stack:
         for archive in {archive for archive in map(archive_of, (path, images)) if archive}:
-            outlines[archive] = folder = stack.enter_context(tempfile.TemporaryDirectory())
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            outlines[archive] = folder
             try:
                 written = _write_outline(archive, folder, rules)
                 members |= {file: (archive, name) for file, name in written.items()}
