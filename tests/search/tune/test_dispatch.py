@@ -16,7 +16,7 @@ from tune_parts import Listener, epochs_of, run, searching
 
 import thawtune
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_ray")]
 # A good rate first, so that the useless ones after it have a bar to miss.
 GOOD_THEN_USELESS = {"lr": [0.02, 0.01, 1e-7, 2e-7], "unfreeze_from_epoch": -1}
 ONE_AT_A_TIME = {"max_concurrent": 1, "metric": "val_loss"}
@@ -37,7 +37,6 @@ class Spy(tune.Callback):
         self.ends.append((str(trial), "error"))
 
 
-@pytest.mark.slow
 def test_callbacks_and_a_scheduler_see_every_epoch_flat_and_mlflow_stores_it(images, tmp_path, monkeypatch):
     from mlflow import MlflowClient
 
@@ -79,7 +78,6 @@ def test_callbacks_and_a_scheduler_see_every_epoch_flat_and_mlflow_stores_it(ima
     ],
     ids=["ASHA", "median"],
 )
-@pytest.mark.slow
 def test_rays_schedulers_prune_and_know_the_history_after_a_resume(images, tmp_path, make):
     run(
         settings(images, GOOD_THEN_USELESS, search=ONE_AT_A_TIME | {"trials": 2}),
@@ -93,7 +91,6 @@ def test_rays_schedulers_prune_and_know_the_history_after_a_resume(images, tmp_p
         assert re.fullmatch(f"stopped by {type(make()).__name__} .*at training_iteration 1", trial.reason)
 
 
-@pytest.mark.slow
 def test_a_scheduler_may_pause_trials_and_stop_paused_ones(images, tmp_path):
     class Turns(Listener):
         def on_trial_result(self, tune_controller, trial, result):
@@ -129,7 +126,6 @@ def test_a_scheduler_may_stop_the_trial_that_reports_through_the_controller(imag
     assert spy.ends == [("trial 0", "complete")]
 
 
-@pytest.mark.slow
 def test_an_error_in_a_callback_stops_the_sweep_and_a_resume_goes_on(images, tmp_path, capsys):
     class Broken(tune.Callback):
         def on_trial_result(self, iteration, trials, trial, result, **info):
@@ -151,7 +147,6 @@ def test_a_limited_searcher_is_waited_for(images, tmp_path):
     assert len(ends) == 6 and ends == sorted(ends)
 
 
-@pytest.mark.slow
 def test_faults_reach_no_callback_as_results_and_a_scheduler_keeps_the_curve(images, tmp_path):
     space = {"custom": {"mishap": ["die", "memory"], "marks": str(tmp_path)}}
     values, spy, listener = (
@@ -167,7 +162,6 @@ def test_faults_reach_no_callback_as_results_and_a_scheduler_keeps_the_curve(ima
     assert [heard[:2] for heard in listener.heard] == [(0, 1), (0, 1), (0, 2), (0, 3), (1, 1), (1, 2), (1, 3)]
 
 
-@pytest.mark.slow
 def test_the_time_budget_ends_a_sweep_whose_trials_are_all_paused(images, tmp_path):
     class Parking(schedulers.FIFOScheduler):
         def on_trial_result(self, tune_controller, trial, result):
