@@ -3,7 +3,7 @@ import pytest
 from records import GOAL, trial_with
 
 from thawtune.search.analysis.baseline import baseline_of
-from thawtune.search.analysis.verdict import compare_with_recipes, read_scores, sampling_error
+from thawtune.search.analysis.verdict import compare_steps, compare_with_recipes, read_scores, sampling_error
 from thawtune.search.store.image_list import ImageList, ListedImage
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Folder
@@ -58,3 +58,23 @@ def test_frames_of_one_recording_count_as_one_piece_of_evidence(tmp_path, record
     assert baseline_of(trial, Multiclass(classes=["a", "b"]), folder).is_beaten == is_beaten
     margin = sampling_error("accuracy", read_scores(folder, trial, "val"))
     assert margin == pytest.approx(1.96 * (0.9 * 0.1 / recordings) ** 0.5, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("later", "is_running", "words"),
+    [
+        ([], False, "The fit ended before the fine-tuning began."),
+        ([], True, "The fine-tuning has no result yet."),
+        ([trial_with(1, [], "interrupted", recipe="deep")], False, "No trial of the fine-tuning has"),
+    ],
+)
+def test_a_fits_verdict_says_why_a_step_has_no_score(tmp_path, later, is_running, words):
+    trials = [trial_with(0, [0.9], role="probe"), *later]
+    (sentence,) = compare_steps(trials, GOAL, Folder(tmp_path), is_running, only_probes=False).sentences
+    assert sentence.startswith(words)
+
+
+def test_a_fit_of_probes_alone_misses_no_step_and_its_verdict_prints_in_a_line(tmp_path):
+    trials = [trial_with(0, [0.9], role="probe")]
+    verdict = compare_steps(trials, GOAL, Folder(tmp_path), is_running=False, only_probes=True)
+    assert repr(verdict) == "<best probe: 0.9000>"
