@@ -119,12 +119,22 @@ def checked_catalog(
 
     `first_view` and `augment` are those of the first trials, which then find the images in the node cache.
     """
+    catalog = draft
+    if draft.reader == "decoded":  # shards and .beton files are checked as they are read
+        catalog = _without_undecodable(draft, first_view, augment)
+    check_skipped(catalog.skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
+    splits = {name: split for name, split in catalog.splits.items() if len(split)}
+    if not {"train", "val"} <= splits.keys():
+        raise InputError(TOO_FEW)
+    catalog = replace(catalog, splits=splits)
+    return replace(catalog, warnings=catalog.warnings + _concerns(catalog))
+
+
+def _without_undecodable(draft: Catalog, first_view: View | None, augment: str) -> Catalog:
     skipped = dict(draft.skipped)
     splits = dict(draft.splits)
     warnings = list(draft.warnings)
     for name, split in draft.splits.items():
-        if draft.reader != "decoded":  # shards and .beton files are checked as they are read
-            continue
         view = split.view
         if first_view is not None:
             view = first_view.for_training(augment if name == "train" else "none")
@@ -135,12 +145,7 @@ def checked_catalog(
         splits[name] = replace(split, usable=usable, labels=split.labels[usable], strata=split.strata[usable])
         if name == "train" and table["pixels"][:: -(-len(table) // 64)].max() < _DARK:
             warnings.append("The images are almost black. Check how they were saved.")
-    check_skipped(skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
-    splits = {name: split for name, split in splits.items() if len(split)}
-    if not {"train", "val"} <= splits.keys():
-        raise InputError(TOO_FEW)
-    catalog = replace(draft, splits=splits, skipped=skipped)
-    return replace(catalog, warnings=warnings + _concerns(catalog))
+    return replace(draft, splits=splits, skipped=skipped, warnings=warnings)
 
 
 def check_skipped(skipped: dict[str, str], total: int, most: float) -> None:
@@ -187,7 +192,7 @@ def _concerns(catalog: Catalog) -> list[str]:
     concerns = []
     if catalog.decoding.levels is not None:
         black, white = catalog.decoding.levels
-        concerns.append(f"In images of more than 8 bits, {black:g} is read as black and {white:g} for white.")
+        concerns.append(f"In images of more than 8 bits, {black:g} is read as black and {white:g} as white.")
     if catalog.skipped:
         concerns.append(f"Skipping {len(catalog.skipped):,} unreadable: {describe_skipped(catalog.skipped)}.")
     for split, effect in (("train", "cannot be learnt"), ("val", "are not scored")):

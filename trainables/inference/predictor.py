@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from thawtune.trainables.backend.numerics import autocast, has_bf16
 from thawtune.trainables.inference.model_card import ModelCard
+from thawtune.trainables.inference.plain_network import is_of_transformers
 from thawtune.trainables.models.builder import forward_of
 
 
@@ -36,7 +37,7 @@ class ClassifierHead(nn.Module):
     def __init__(self, card: ModelCard) -> None:
         super().__init__()
         self._classifier = card.classifier
-        self._is_transformers = card.library == "transformers"
+        self._is_transformers = is_of_transformers(card)
 
     def forward(self, network: nn.Module, images: torch.Tensor) -> torch.Tensor:
         output = forward_of(network)(images)

@@ -27,6 +27,7 @@ class Validator:
     ) -> None:
         self._input_spec = input_spec
         self._sweep = sweep
+        self._problem = catalog.problem
         self._metric = metric.removeprefix("val_")
         self._device = best_device()
         view = info.view(input_spec.backbone.resize_mode)
@@ -69,18 +70,16 @@ class Validator:
         parts = []
         for images, labels in loader:
             logits = model(images)
-            parts.append(
-                model.card.problem.score(loader.ids, np.asarray(labels.cpu()), logits.float().cpu().numpy())
-            )
+            outputs = logits.float().cpu().numpy()
+            parts.append(self._problem.score(loader.ids, np.asarray(labels.cpu()), outputs))
             if own is not None:
                 model.network.update_metric((images, labels), logits, own)  # type: ignore[operator]
         return join_scores(parts)
 
     def value(self, model: ImageModel) -> float:
         """Return the sweep's metric on the validation images."""
-        if self._metric in model.card.problem.scores_type.higher_is_better or not is_composer_model(
-            model.network
-        ):
+        is_built_in = self._metric in self._problem.scores_type.higher_is_better
+        if is_built_in or not is_composer_model(model.network):
             return self.scores(model).metric(self._metric)
         own = model.to(self._device).network.get_metrics(False)[self._metric]  # type: ignore[operator]
         own.reset()
