@@ -6,6 +6,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from thawtune.search.export.rerun_sweep import write_chosen_sweep
+from thawtune.search.first_probe import run_first_probe
 from thawtune.search.launch import Launch
 from thawtune.search.progress import Progress
 from thawtune.search.scheduling.coordinator import Coordinator
@@ -20,6 +21,7 @@ from thawtune.search.scheduling.trial_source import SweepState
 from thawtune.search.setup import estimates
 from thawtune.search.setup.preparation import PreparedSweep, prepare
 from thawtune.search.setup.resume import reopen
+from thawtune.search.store.cleanup import keep_winners_only
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.image_list import ImageList
 from thawtune.search.store.integrity import check_whole
@@ -29,10 +31,10 @@ from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seco
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.store.validation_list import ValidationList
 from thawtune.search.tune.exit_guard import exit_guard
-from thawtune.search.views.summary_text import shell_path
 from thawtune.spaces.errors import InputError, StorageError, SweepError, first_few
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import duration_text
+from thawtune.trainables.io.storage import shell_path
 from thawtune.trainables.messages.job import Job
 
 if TYPE_CHECKING:
@@ -77,6 +79,7 @@ def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, An
         _set_up_parts(launch, prepared)
         if prepared.sweep.search.is_fit and searches:
             prepared.add_candidates(launch.compute(prepared.sweep, stack))
+            prepared.restore_inputs(folder.files)
             prepared.store_inputs(folder.files)
             record = record.model_copy(update={"models": list(prepared.models.values())})
         Driver(prepared, record, folder, lease, launch).run(searches)
@@ -134,6 +137,8 @@ class Driver:
 
         if self._is_fit and not isinstance(coordinator.error, StorageError):
             write_chosen_sweep(self._folder)
+            if self._folder.summary().state == "finished":
+                keep_winners_only(self._folder, recorder)
         if coordinator.error is not None:
             raise coordinator.error
         trials = list(recorder.trials.values())
@@ -237,6 +242,9 @@ class Driver:
                 began = launch.began - seconds_spent(self._folder.pace(), earlier)
                 recorder.pace = functools.partial(_pace, coordinator, began)
                 self._folder.write_pace(recorder.pace())
+                if self._is_fit and launch.is_embedded and not launch.tune_callbacks:
+                    run_first_probe(coordinator)
+            if coordinator.active:
                 launch.connect(stack)
                 if launch.dashboard_url:
                     self._progress.say(f"Ray dashboard: http://{launch.dashboard_url}")

@@ -34,6 +34,7 @@ class Progress:
         self._open: dict[int, Trial] = {}
         self._ended = 0
         self._best: list[Trial] = []  # of those that have ended, if any
+        self._leader: Trial | None = None  # by a fit's evidence
         self._notes: set[str] = set()
         self.total: int | None = 0
         self._deadline = math.inf
@@ -65,6 +66,19 @@ class Progress:
         if text not in self._notes:
             self._notes.add(text)
             print(printable(f"Note: {text}"), file=sys.stderr, flush=True)
+
+    def new_leader(self, trial: Trial, folder: str) -> None:
+        """Say which trial a fit would choose if it ended now."""
+        config = trial.full_config
+        gone = duration_text(time.monotonic() - self._began)
+        line = (
+            f"Best after {gone}: {trial.name}, {config.model} at {config.image_size} px, "
+            f"{self._goal.metric} {trial.best_value:.4f}."
+        )
+        if self._leader is None:
+            line += f" From now on, `thawtune export {folder} --to model` gives the best so far."
+        self._leader = trial
+        self.say(line)
 
     def _count(self, trial: Trial) -> None:
         self._open[trial.trial] = trial
@@ -103,7 +117,8 @@ class Progress:
 
     def _overall(self) -> str:
         parts = [f"{self._ended} trials" if self.total is None else f"{self._ended}/{self.total} trials"]
-        for best in ranked([*self._best, *self._open.values()])[:1]:
+        leaders = [self._leader] if self._leader else ranked([*self._best, *self._open.values()])
+        for best in leaders[:1]:
             parts.append(f"best {self._goal.metric} {best.best_value:.4f}")
         parts.append(f"{duration_text(time.monotonic() - self._began)} gone")
         return ", ".join(

@@ -16,6 +16,7 @@ CountOrNone = Annotated[Positive | None, Nullable]
 ImageSize = Annotated[Whole, Field(ge=8, le=2048)]
 Augment = Literal["none", "flip", "standard", "strong", "strong_no_flip"]
 HeadMode = Literal["stack", "detached", "replace"]
+KernelProbe = Literal["inner", "kernel"]  # on inner layers: linear, or with the better of two kernels
 HeadInit = Literal["identity", "random"]
 
 
@@ -28,7 +29,7 @@ class Config(Section):
     image_size: ImageSize | None = None  # None is data.image_size
     fit: Annotated[ResizeMode, Word] | None = None  # None is data.fit
     train_limit: CountOrNone = None
-    probe: bool = False
+    probe: bool | Annotated[KernelProbe, Word] = False
     augment: Annotated[Augment, Word] | None = None  # None is data.augment
     train_epochs: CountOrNone = None
     unfreeze_from_epoch: CountOrAll = 0
@@ -97,6 +98,10 @@ class Config(Section):
     def length(self, epochs: int) -> int:
         """Return the number of epochs of this trial, given the sweep's `epochs`."""
         return 1 if self.probe else self.train_epochs or epochs
+
+    @property
+    def has_kernel_head(self) -> bool:
+        return isinstance(self.probe, str)
 
     @property
     def growth_epoch(self) -> int | None:

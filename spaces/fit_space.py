@@ -27,7 +27,6 @@ CANDIDATES = {
     "resnet18.a1_in1k": Candidate((64, 112, 160, 224), 0.15e9, 11.1e6),
     "facebook/dinov2-small": Candidate((112, 168, 224, 336), 1.4e9, 22e6),
     "facebook/dinov2-base": Candidate((112, 168, 224, 336), 5.6e9, 86e6),
-    "convnext_small.fb_in22k": Candidate((224,), 8.7e9, 49e6),
     "facebook/dinov2-large": Candidate((224, 336), 78e9, 304e6),
 }
 _ONLY_UNDER_LIMITS = "mobilenetv3_large_100.ra_in1k"
@@ -107,7 +106,7 @@ def _check_fit_settings(given: Sweep) -> None:
                 f"search.{key}: `fit` plans its own trials. Pin keys under `space`, or use `run`."
             )
     pins = given.space or Space()
-    if pins.has("probe") and pins.extremes("probe") != [True]:
+    if pins.has("probe") and pins.extremes("probe") not in ([True], ["inner"], ["kernel"]):
         raise InputError("space.probe: `fit` always begins with probes. Set it to true to run only probes.")
     if any(pins.has(key) and None in pins.extremes(key) for key in ("image_size", "fit", "train_epochs")):
         raise InputError("space: for `fit`, image_size, fit and train_epochs cannot be null. Leave them out.")

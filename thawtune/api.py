@@ -205,6 +205,7 @@ def export(
     swa: bool = False,
     refit: bool = True,
     trial: int | None = None,
+    plain: bool = False,
     onnx: bool = False,
     calibrate: bool = True,
     precision: float | str = 0.95,
@@ -212,12 +213,13 @@ def export(
     """Write the winner, or else `trial`, to the new folder `to`. Return a description of what went into it.
 
     For a fit it writes the refitted model, unless `refit` is False or `soup` or `swa` is set.
+    With `plain`, it writes the best model without a kernel head, which timm or transformers loads by itself.
     It finds the probability above which the share `precision` of the predictions is right.
     """
     from thawtune.search.export.exporter import ExportOptions, export_model
 
     return export_model(
-        _results(folder), to, ExportOptions(trial, soup, swa, refit, onnx, calibrate, precision)
+        _results(folder), to, ExportOptions(trial, soup, swa, refit, onnx, calibrate, precision, plain)
     )
 
 

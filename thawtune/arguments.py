@@ -117,6 +117,7 @@ def _add_model_commands(commands: Any) -> None:
     _flag(choice, "--soup", "average the weights of the best trials, if that scores better")
     _flag(choice, "--swa", "average the weights of the winner's last epochs, if that scores better")
     _flag(choice, "--trial N", "export this trial instead of the winner", type=int)
+    _flag(export, "--plain", "export the best model that timm or transformers loads by itself")
     _flag(export, "--onnx", "also write model.onnx, and check it against PyTorch")
     _flag(export, "--no-calibration", "do not calibrate the probabilities")
 

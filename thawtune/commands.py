@@ -19,6 +19,7 @@ from thawtune.search.store import results_table
 from thawtune.search.store.run_folder import RunFolder, new_folder
 from thawtune.search.views import model_text, summary_text
 from thawtune.spaces.errors import OutOfMemoryError, StorageError, ThawtuneError
+from thawtune.trainables.io.storage import shell_path
 
 if TYPE_CHECKING:
     from thawtune.trainables.inference.image_model import ImageModel
@@ -39,7 +40,7 @@ def _offering_resume(folder: str) -> Iterator[None]:
     except (KeyboardInterrupt, StorageError, OutOfMemoryError):
         with contextlib.suppress(ThawtuneError):
             (run_folder := RunFolder(folder)).sweep()  # without one, there is nothing to go on with
-            location = summary_text.shell_path(run_folder.location)
+            location = shell_path(run_folder.location)
             print(f"Finished epochs are kept. To go on: thawtune resume {location}", file=sys.stderr)
         raise
 
@@ -143,10 +144,12 @@ def report(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("soup", "swa", "trial", "onnx", "precision")}
+    options = {
+        name: getattr(arguments, name) for name in ("soup", "swa", "trial", "plain", "onnx", "precision")
+    }
     options |= {"refit": not arguments.no_refit, "calibrate": not arguments.no_calibration}
     print(printable(api.export(arguments.folder, arguments.to, **options)))
-    print(f"Next: thawtune predict {summary_text.shell_path(arguments.to)} IMAGE_OR_FOLDER")
+    print(f"Next: thawtune predict {shell_path(arguments.to)} IMAGE_OR_FOLDER")
 
 
 def errors(arguments: Namespace) -> None:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from thawtune.search.analysis.verdict import read_scores, sampling_error
+from thawtune.search.evidence.sampling_error import sampling_error
 from thawtune.search.store.records import Trial
+from thawtune.search.store.stored_scores import read_scores
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.problems.problem import Problem
 

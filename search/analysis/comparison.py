@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thawtune.search.analysis.results import Results
-from thawtune.search.analysis.verdict import read_scores, sampling_error
 from thawtune.search.analysis.wrong_images import validation_list
+from thawtune.search.evidence.sampling_error import sampling_error
+from thawtune.search.store.stored_scores import read_scores
 from thawtune.spaces.errors import InputError, ThawtuneError
 from thawtune.trainables.problems.scores import Scores
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from thawtune.search.store import results_table
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS
 from thawtune.search.store.records import (
+    ENDED_EARLY,
     Epoch,
     Refit,
     SweepRecord,
@@ -211,8 +212,8 @@ class Results:
 
         if self.is_fit:
             is_running = self.state == "running"
-            only_probes = "probe" in self.record.sweep["space"]
-            return compare_steps(self.trials, self.record.goal, self.folder.files, is_running, only_probes)
+            has_all_steps = "probe" in self.record.sweep["space"] or self.message == ENDED_EARLY
+            return compare_steps(self.trials, self.record.goal, self.folder.files, is_running, has_all_steps)
         return compare_with_recipes(self.trials, self.record.goal, self.folder.files)
 
     def best_model(self, refit: bool = True) -> "ImageModel":

@@ -1,25 +1,18 @@
 """Was the search worth it? Sets the best searched trial beside the standard recipes."""
 
-import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from thawtune.search.evidence.estimate import Estimate, estimate_for_new_images
+from thawtune.search.evidence.sampling_error import sampling_error
 from thawtune.search.store.checkpoint_store import finalists
-from thawtune.search.store.image_list import stored_groups
 from thawtune.search.store.records import Goal, Trial
-from thawtune.spaces.errors import DamagedFileError
-from thawtune.trainables.data.splits.partition import ENOUGH_GROUPS
-from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
+from thawtune.search.store.stored_scores import read_scores
+from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.problems.registry import read_scores_file
-from thawtune.trainables.problems.scores import Scores
 
 STEPS = {"probe": "best probe", "recipe": "tuned recipe", "searched": "searched schedule"}
 _ACTIVITIES = {"probe": "comparison of backbones", "recipe": "fine-tuning", "searched": "schedule search"}
-_RESAMPLES = 400
-_Z = 1.96  # a 95% interval
 
 
 @dataclass(frozen=True)
@@ -48,63 +41,15 @@ class Verdict:
 
     `sentences` says it in words. `contenders` has the trials that were compared, best first. Each has a
     `name`, its `trial`, its validation `value`, the 95% sampling `error` of that, and its `test_value`.
+    A fit also has an `estimate` of its winner's score on new images: a `value` between `low` and `high`.
     """
 
     contenders: list[Contender]  # best first
     sentences: list[str]
+    estimate: Estimate | None = None
 
     def __repr__(self) -> str:
         return "\n".join([*map(repr, self.contenders), *self.sentences])
-
-
-def checkpoint_scores(folder: Folder, checkpoint: str, part: Part) -> Scores | None:
-    try:
-        return read_scores_file(folder, checkpoint_file(checkpoint, part))
-    except (FileNotFoundError, DamagedFileError):
-        return None
-
-
-def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
-    """Return the scores of a trial's best epoch, or None if they are gone."""
-    scores = checkpoint_scores(folder, trial.best.checkpoint, part)
-    if scores is None or (groups := stored_groups(folder, part)) is None:
-        return scores
-    return replace(scores, groups=groups[scores.ids])
-
-
-def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = None) -> float | None:
-    """Return the 95% margin of a model's metric, or of its lead over a rival, by resampling the images."""
-    if scores is None or metric not in scores.higher_is_better:
-        return None
-    if rival is not None and len(rival.ids) != len(scores.ids):
-        return None
-    ours = scores.for_metrics()
-    theirs = None if rival is None else rival.for_metrics()
-
-    def value(draw: np.ndarray) -> float:
-        return ours.take(draw).metric(metric) - (theirs.take(draw).metric(metric) if theirs else 0)
-
-    rng = np.random.default_rng(0)
-    size = len(scores.ids)
-    margin = _Z * float(np.std([value(rng.integers(size, size=size)) for _ in range(_RESAMPLES)]))
-    if scores.groups is None:
-        return margin
-    margin = _margin_of_groups(value, scores.groups, margin)
-    return margin if metric == "loss" else min(1.0, margin)
-
-
-def _margin_of_groups(value: Callable[[np.ndarray], float], groups: np.ndarray, of_images: float) -> float:
-    """Resample whole groups. A hundred frames of two recordings tell little more than two images."""
-    numbers = np.unique(groups, return_inverse=True)[1]
-    count = int(numbers.max()) + 1
-    rng = np.random.default_rng(0)
-    values = []
-    for _ in range(_RESAMPLES):
-        times = np.bincount(rng.integers(count, size=count), minlength=count)
-        values.append(value(np.repeat(np.arange(len(groups)), times[numbers])))
-    # A few groups may agree by chance, so each of them counts as one image at most.
-    least = of_images * math.sqrt(len(groups) / count) if count < ENOUGH_GROUPS else of_images
-    return max(least, _Z * float(np.std(values)))
 
 
 def _contenders(trials: Sequence[Trial], goal: Goal, folder: Folder) -> list[Contender]:
@@ -147,10 +92,23 @@ def _unscored_steps(trials: Sequence[Trial], scored: Collection[str], is_running
     return []
 
 
+def _why_the_winner(contenders: Sequence[Contender], goal: Goal) -> list[str]:
+    """Return a sentence on a winner that does not have the best validation score."""
+    if not contenders or max(contenders, key=lambda other: goal.merit(other.value)) is contenders[0]:
+        return []
+    winner = contenders[0]
+    if winner.trial.role == "probe":
+        return ["The best probe wins: it was judged on more images, and no lead over it is clear."]
+    return [f"The {winner.name} wins, by the loss and the metric together."]
+
+
 def compare_steps(
-    trials: Sequence[Trial], goal: Goal, folder: Folder, is_running: bool, only_probes: bool
+    trials: Sequence[Trial], goal: Goal, folder: Folder, is_running: bool, has_all_steps: bool
 ) -> Verdict:
-    """Return what each step of a fit gained over the best before it."""
+    """Return what each step of a fit gained over the best before it.
+
+    `has_all_steps` says that any step which is missing was left out on purpose.
+    """
     contenders = [replace(c, step=STEPS[c.trial.role]) for c in _contenders(trials, goal, folder)]
     by_step = {contender.step: contender for contender in contenders}
     sentences = []
@@ -167,9 +125,18 @@ def compare_steps(
         if noise is not None:
             judged = f", {'more than' if lead > noise else 'within'} noise (95% margin {noise:.4f})"
         sentences.append(f"The {step.name} gains {lead:.4f} over the {best.name}{judged}.")
-    if not only_probes:
+    sentences += _why_the_winner(contenders, goal)
+    if not has_all_steps:
         sentences += _unscored_steps(trials, by_step.keys(), is_running)
-    return Verdict(contenders, sentences + _absent(trials))
+    sentences += _absent(trials)
+    estimate = estimate_for_new_images(trials, goal, folder)
+    if estimate is not None:
+        sentences.append(
+            f"On new images, expect {goal.metric.removeprefix('val_')} {estimate.value:.3f} (95% interval "
+            f"{estimate.low:.3f} to {estimate.high:.3f}). That allows for the choice among the trials, and "
+            "is without what a refit adds."
+        )
+    return Verdict(contenders, sentences, estimate)
 
 
 def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:

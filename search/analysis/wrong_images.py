@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from thawtune.search.analysis.verdict import read_scores
 from thawtune.search.store.records import SweepRecord, Trial
 from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.store.stored_scores import read_scores
 from thawtune.search.store.validation_list import ValidationList
 from thawtune.spaces.errors import SweepError
 

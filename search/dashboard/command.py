@@ -14,8 +14,8 @@ from thawtune.search.dashboard.page_app import page_app
 from thawtune.search.dashboard.server import HOST, serving
 from thawtune.search.progress import printable
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.views.summary_text import shell_path
 from thawtune.spaces.errors import InputError
+from thawtune.trainables.io.storage import shell_path
 
 
 def _is_awaited(folder: RunFolder) -> bool:

@@ -10,12 +10,12 @@ from typing import Any
 import jinja2
 
 from thawtune.search.store.results_table import csv_text
-from thawtune.search.views.summary_text import format_table, shell_path
+from thawtune.search.views.summary_text import format_table
 from thawtune.spaces.data_version import DecodeSpec
 from thawtune.trainables.data.decode.image import UnreadableError, thumbnail_address
 from thawtune.trainables.data.loaders.beton import file_reader
 from thawtune.trainables.data.sources.listing import Entry
-from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.io.storage import Folder, shell_path
 
 _CSV = "audit.csv"
 _PAGE = "audit.html"

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from thawtune.search.analysis.results import Results
-from thawtune.search.analysis.verdict import read_scores
 from thawtune.search.page.trial_parts import score
 from thawtune.search.store.records import Trial, why_no_result
+from thawtune.search.store.stored_scores import read_scores
 from thawtune.search.views.summary_text import baseline_lines, findings_lines, refit_lines, rescored_lines
 from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.confusions import Confusion, confusions

@@ -86,6 +86,10 @@ class Coordinator:
         self._recorder.refresh()
         self.progress.tick()
 
+    def publish(self) -> None:
+        """Bring the views up to date at once."""
+        self._recorder.publish("running")
+
     def next_task(self) -> Task | None:
         """Return a task to start now, if there is one. With no active task either, the sweep is over."""
         while self.error is None:
@@ -148,7 +152,7 @@ class Coordinator:
 
     def _open(self, task: TrainingTask) -> bool:
         """Start a trial with the epochs that are known. Return whether it still needs a worker."""
-        opened = task.trial.changed(status="running", reason="")
+        opened = task.trial.changed(status="running", reason="", place=None)
         task.trial = opened
         self._source.started(task)
         if self.stops.for_trial(opened):
@@ -327,5 +331,7 @@ class Coordinator:
         if self.error is not None:
             recorder.publish("stopped", str(self.error).partition("\n")[0] or "it was interrupted")
             return
+        if self.phase == "searching":
+            self._source.update()
         has_final_work = any(step.is_due() for step in self._final_steps)
         recorder.publish(*self._source.ending(has_final_work))

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from thawtune.search.store.records import Trial
 from thawtune.spaces.backbone import Backbone, SizedModel
 from thawtune.spaces.config import Config
+from thawtune.spaces.factories import is_factory
 from thawtune.spaces.plan import Plan, Stage
 from thawtune.spaces.sweep import MAX_TRIALS, Sweep
 from thawtune.trainables.backend.hardware import Allocation, Node
 from thawtune.trainables.cache import cache_budget
+from thawtune.trainables.heads.limits import MAX_LANDMARKS, kernel_multiply_adds
 from thawtune.trainables.messages.job import Job
 from thawtune.trainables.models.info import ModelInfo
 
@@ -24,6 +26,7 @@ _STEP_SECONDS = 0.01
 _TRIAL_SECONDS = 1.0  # beside the arithmetic
 _SECONDS_PER_TRAINED_PARAMETER = 3e-8  # to write it and its optimizer state in each epoch
 _TIMING_SECONDS = 1.0  # for a probe to time its model
+_KERNEL_HEAD_SECONDS = 2.0  # for small steps, the timing and the audit
 _DISTORTING_SECONDS = 5e-4  # RandAugment on one image
 COLD_SECONDS = 5.0  # for a worker to load Composer, or a model that is new to it
 _SERIAL = 0.17  # the share of a step that more threads do not speed up
@@ -98,11 +101,13 @@ class CostModel:
         self._compute = compute
         self._decoding = decoding
         self._value_bytes = value_bytes
+        self.trial_limit: int | None = None  # the `train_limit` of a fit's trials
         self.forward_times: dict[SizedModel, float] = {}  # seconds for one image
-        # Measured seconds over estimated ones, by model and checkpoint.
-        self._ratios: dict[SizedModel, dict[str, float]] = defaultdict(dict)
+        # Measured seconds over estimated ones, by model, kind of work and checkpoint.
+        self._ratios: dict[tuple[SizedModel, tuple[bool, int]], dict[str, float]] = defaultdict(dict)
         self._tables: set[FrozenTable] = set()
         self._decoded: set[DecodedImages] = set()
+        self._tap_tables: set[DecodedImages] = set()  # the images whose taps' features are in the node cache
         self._warmed: dict[tuple[str, bool], set[int]] = defaultdict(set)  # trials, by model and by probe
         self._cuts = functools.cache(self._cached_cuts)
         self._plans: dict[int, Plan] = {}
@@ -125,8 +130,9 @@ class CostModel:
             if self._compute.nodes == 1 and not first.reused:  # else the next trial may run elsewhere
                 self._tables |= self.tables(plan, False)
                 self._decoded |= self._images_needed(config)
-            self._warmed[config.model, config.probe].add(trial.trial)
-            ratios = self._ratios[model]
+                self._tap_tables |= self._cached_taps(config)
+            self._warmed[config.model, bool(config.probe)].add(trial.trial)
+            ratios = self._ratios[model, self._kind_of_work(config)]
             # The first epoch is left out, because it includes the setup.
             for stage, epoch in zip(plan.stages[1:], trial.history[1:], strict=False):
                 if not (epoch.reused or epoch.recomputed or epoch.checkpoint in ratios):
@@ -179,7 +185,7 @@ class CostModel:
     def tables(self, plan: Plan, with_val: bool) -> set[FrozenTable]:
         """Return the tables of frozen output that the plan reads."""
         config = plan.config
-        if not self._cut(config, plan.stages[0]):
+        if config.has_kernel_head or not self._cut(config, plan.stages[0]):
             return set()
         backbone = self._job.sweep.backbone(config)
         train_views = self._views(config)
@@ -193,6 +199,13 @@ class CostModel:
     def _images_needed(self, config: Config) -> set[DecodedImages]:
         backbone = self._job.sweep.backbone(config)
         return {DecodedImages(backbone, config.train_limit, "train"), DecodedImages(backbone, None, "val")}
+
+    def _cached_taps(self, config: Config) -> set[DecodedImages]:
+        """Return the images of which a kernel head leaves its features in the node cache."""
+        if not config.has_kernel_head or not self._job.sweep.cache or is_factory(config.model):
+            return set()
+        needed = self._images_needed(config)
+        return {images for images in needed if self.images(images.split, images.limit) <= MAX_LANDMARKS}
 
     def images(self, split: str, limit: int | None) -> int:
         count = len(self._job.catalog.splits.get(split, ()))
@@ -214,8 +227,21 @@ class CostModel:
             rows += 120 * max(2 * images, 8 * min(images, 2000))
         return rows * info.layers.layers[-1].size / self._compute.speed
 
+    def _kernel_head_seconds(self, config: Config, with_val: bool) -> float:
+        info = self._job.model_info(config)
+        # A refit follows its trial, even where that has yet to run.
+        is_as_trial = with_val and self._compute.nodes == 1 and config.train_limit == self.trial_limit
+        cached = self._cached_taps(config) if is_as_trial else self._tap_tables
+        uncached = sum(self.images(part.split, part.limit) for part in self._images_needed(config) - cached)
+        images = self.images("train", config.train_limit) + self.images("val", None) * with_val
+        solving = kernel_multiply_adds(images) / self._compute.speed
+        solving += self._solver_seconds(info, images, with_val)
+        return uncached * self._pass_seconds(info, 0) + solving + _KERNEL_HEAD_SECONDS
+
     def _estimated(self, config: Config, stage: Stage, with_val: bool) -> float:
         """Return the seconds of an epoch, before the correction by epochs that were timed."""
+        if config.has_kernel_head:
+            return self._kernel_head_seconds(config, with_val)
         info = self._job.model_info(config)
         cut = self._cut(config, stage)
         val_images = self.images("val", None)
@@ -242,20 +268,31 @@ class CostModel:
         parameters = sum(layer.size for layer in layers if layer.name in trained)
         return seconds / self._job.allocation.workers + parameters * _SECONDS_PER_TRAINED_PARAMETER
 
+    def _kind_of_work(self, config: Config) -> tuple[bool, int]:
+        """Return whether the config can train on cached output, and how deep it goes."""
+        return self._views(config) > 0, config.unfreeze_layers_max
+
+    def _ratio(self, config: Config) -> float:
+        """Return the correction from the timed epochs that are most like this config's."""
+        sized = self._job.sized_model(config)
+        timed = [(key, list(ratios.values())) for key, ratios in self._ratios.items()]
+        alike = [ratios for key, ratios in timed if key == (sized, self._kind_of_work(config))]
+        of_size = [ratios for (other, _), ratios in timed if other == sized]
+        of_model = [ratios for (other, _), ratios in timed if other.model == sized.model]
+        for group in (alike, of_size, of_model):
+            if found := [ratio for ratios in group for ratio in ratios]:
+                return statistics.median(found[-20:])
+        return 1.0
+
     def epoch(self, config: Config, stage: Stage, with_val: bool = False) -> float:
         """Return the seconds that one epoch will take."""
-        ratios = list(self._ratios[self._job.sized_model(config)].values())
-        if not ratios:  # those of the model's other sizes are the next best
-            for other, other_ratios in self._ratios.items():
-                if other.model == config.model:
-                    ratios += other_ratios.values()
-        ratio = statistics.median(ratios[-20:]) if ratios and not config.probe else 1.0
+        ratio = 1.0 if config.probe else self._ratio(config)
         return ratio * self._estimated(config, stage, with_val)
 
     def setup(self, plan: Plan, with_val: bool = False) -> float:
         """Return the seconds before the first epoch: to start, to decode and to cache frozen output."""
         seconds = _TRIAL_SECONDS
-        is_cold = len(self._warmed[plan.config.model, plan.config.probe]) < self._compute.workers
+        is_cold = len(self._warmed[plan.config.model, bool(plan.config.probe)]) < self._compute.workers
         if is_cold and not with_val:
             seconds += COLD_SECONDS / 2
         for table in self.tables(plan, with_val) - self._tables:

@@ -69,7 +69,12 @@ class FitConfigs:
         return config if latest < config.length(epochs) <= epochs else None
 
     def probe(self, model: SizedModel, fit: str | None = None) -> Config:
-        config = self._pinned(model, {"probe": True} | ({} if fit is None else {"fit": fit}))
+        search = self._job.sweep.search
+        # An RBF kernel holds features of the training images, which would add to the size and the latency.
+        kind = "inner" if search.max_latency or search.max_params else "kernel"
+        pinned = self._pins.extremes("probe")[0]
+        values = {"probe": pinned if isinstance(pinned, str) else kind}
+        config = self._pinned(model, values | ({} if fit is None else {"fit": fit}))
         assert config is not None
         return config
 

@@ -3,16 +3,18 @@
 import math
 from typing import Literal
 
+from thawtune.search.evidence.choice import Judge
 from thawtune.search.progress import Progress
 from thawtune.search.scheduling.planner import Planner
 from thawtune.search.scheduling.tasks import Task
 from thawtune.search.scheduling.time_budget import TimeBudget
 from thawtune.search.scheduling.trial_queue import TrialFactory
 from thawtune.search.scheduling.trial_source import SweepState, TrialSource
-from thawtune.search.store.records import Goal, Trial, ranked
+from thawtune.search.store.records import ENDED_EARLY, Goal, Trial, ranked
 from thawtune.search.store.stop_requests import ASKED
 from thawtune.spaces.fit_space import searched_space
 from thawtune.spaces.plan import Plan
+from thawtune.trainables.io.storage import shell_path
 
 LAST_STEPS = "the refit or the test score is still to come"
 
@@ -36,15 +38,34 @@ class FitSource(TrialSource):
         space = searched_space(job.sweep, [sized.image_size for sized in job.models])
         self._factory = TrialFactory(space, goal, state.trials())
         self._stalled_at: object = None  # the active trials and the leader, when the planner last had nothing
+        self._judge = Judge(job, goal)
+        self._announced: int | None = None  # the winner so far
         self._knows_flips = self._planner.flips_harm(state.trials()) is not None
         self.update()
 
     def update(self) -> None:
+        if self._searches:
+            self._place_finalists()
         trials = self.state.trials()
         self._time.costs.learn(trials)
         leaders = ranked(trials)[:1]
         self._leader = leaders[0].trial if leaders else None
         self._reserve = self._time.reserve_for(leaders)
+
+    def _place_finalists(self) -> None:
+        """Record which trials the evidence puts first and second."""
+        trials = {trial.trial: trial for trial in self.state.trials()}
+        finalists = self._judge.finalists(trials.values())
+        places: dict[int, int | None] = {trial.trial: place for place, trial in enumerate(finalists)}
+        for number, trial in trials.items():
+            if trial.place is not None:
+                places.setdefault(number, None)
+        for number, place in places.items():
+            if trials[number].place != place:
+                self.state.recorder.commit(trials[number].changed(place=place))
+        if finalists and finalists[0].trial != self._announced:
+            self._progress.new_leader(finalists[0], shell_path(self.state.job.folder.location))
+            self._announced = finalists[0].trial
 
     def may_start(self) -> bool:
         if not self.state.active:
@@ -111,4 +132,7 @@ class FitSource(TrialSource):
             return "stopped", "no trial has succeeded"
         if has_final_work:
             return "stopped", LAST_STEPS
-        return "finished", ""
+        is_early = (
+            self._planner.tuning_gains_nothing(self.state.trials()) and self._time.left > self._time.grace
+        )
+        return "finished", ENDED_EARLY if is_early else ""

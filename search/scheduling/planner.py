@@ -15,8 +15,8 @@ from thawtune.spaces.plan import Plan
 from thawtune.trainables.messages.job import FLIP_CHECK_IMAGES, Job
 
 # The most that one trial may take, as a share of the budget.
-_PROBE_SHARE = 0.3
-_AUGMENTED_SHARE = 0.25
+_PROBE_SHARE = 0.6
+_AUGMENTED_SHARE = 0.5
 _NEAR = 1.5
 _AS_GOOD = 1.1  # times the leader's error
 _DRAWS = 40
@@ -37,6 +37,16 @@ def _within(trial: Trial, leader: Trial, factor: float, images: int) -> bool:
     """Return whether the trial's error is at most `factor` times the leader's, plus the sampling error."""
     error = _error(leader)
     return _error(trial) <= factor * error + math.sqrt(max(error, 1 / images) / images)
+
+
+def _probe_loss(trial: Trial) -> float:
+    """Return the loss on all labelled images, each held out. An earlier release's probe has no such loss."""
+    metrics = trial.best.metrics
+    return metrics.get("held_out_loss", metrics["val_loss"])
+
+
+def _best_of(trials: Iterable[Trial], are_probes: bool) -> Trial | None:
+    return next((trial for trial in ranked(trials) if (trial.role == "probe") == are_probes), None)
 
 
 def flips_harm(trials: Iterable[Trial], images: int) -> bool | None:
@@ -75,7 +85,7 @@ class Planner:
     def chosen_fit(self, trials: Iterable[Trial]) -> str | None:
         """Return the resize mode whose probe of the cheapest model has the lowest loss."""
         probes = ranked(self._first_probes(trials))
-        best = min(probes, key=lambda trial: trial.best.metrics["val_loss"], default=None)
+        best = min(probes, key=_probe_loss, default=None)
         return self._fit_choices[0] if best is None else self._config(best).fit
 
     def next(self, trials: Sequence[Trial]) -> Proposal | None:
@@ -113,15 +123,16 @@ class Planner:
         ]
         return min(proposals, key=self._priority, default=None) or self._searched()
 
-    def _priority(self, proposal: Proposal) -> tuple[int, float]:
-        """Return a sort key: the cheapest models' first trials, then the leading model, then low cost."""
+    def _priority(self, proposal: Proposal) -> tuple[int, bool, float]:
+        """Return a sort key: the cheapest models' first trials, then the leading model, probes, low cost."""
         config = proposal.plan.config
         firsts = [sizes[0] for sizes in self._sizes.values()]
-        is_required = self._job.sized_model(config) in firsts[: 2 if proposal.role == "probe" else 1]
+        sized = self._job.sized_model(config)
+        is_probe = proposal.role == "probe"
+        is_required = sized in firsts[:2] if is_probe else sized == firsts[0]
         leaders = list(dict.fromkeys(self._config(trial).model for trial in self._ranked_peers))
         place = leaders.index(config.model) if config.model in leaders else 0
-        # A probe also leaves the frozen output that a recipe needs, and tells which size deserves one.
-        return -1 if is_required else place, self._costs.total(proposal.plan) * (0.7 if config.probe else 1)
+        return -1 if is_required else place, not is_probe, self._costs.total(proposal.plan)
 
     def _config(self, trial: Trial) -> Config:
         return self._costs.plan_of(trial).config
@@ -139,7 +150,7 @@ class Planner:
     def _probed(self, model: str) -> list[SizedModel]:
         """Return the model's sizes that have a probe, best first. Loss decides, as it is less noisy."""
         probes = [t for t in self._ranked_peers if t.role == "probe" and self._config(t).model == model]
-        return [self._model(t) for t in sorted(probes, key=lambda t: t.best.metrics["val_loss"])]
+        return [self._model(t) for t in sorted(probes, key=_probe_loss)]
 
     def _is_near_the_lead(self, trials: Iterable[Trial]) -> bool:
         return any(_within(trial, self._ranked_peers[0], _NEAR, self._val) for trial in trials)
@@ -167,27 +178,16 @@ class Planner:
                     yield proposal
 
     def _recipes(self) -> Iterator[Proposal]:
-        """Yield the recipes that are due.
-
-        Probes mislead on images far from the pretraining data, so the cheapest model is always tuned.
-        """
-        probes = [trial for trial in self._ranked_peers if trial.role == "probe"]
+        """Yield a recipe for each backbone whose probe is near the lead: at its first and its best size."""
         awaits_flip_check = self.flips_harm(self._trials) is None and any(t.is_open for t in self._trials[:1])
-        if self._job.sweep.full_space.has("probe") or not probes or awaits_flip_check:
+        if self._job.sweep.full_space.has("probe") or awaits_flip_check:
             return
-        for place, (model, sizes) in enumerate(self._sizes.items()):
-            probed = self._probed(model)
-            if not probed:
-                continue
-            is_competitive = self._is_competitive(model)
-            is_required = place == 0 or (place == 1 and self._config(probes[0]).model == model)
-            candidates = []
-            if is_required or is_competitive:
-                candidates.append(sizes[0])
-            if is_competitive and probed[0] != sizes[0]:
-                candidates.append(probed[0])
-            for sized in candidates:
-                proposal = self._next_recipe(sized)
+        for model, sizes in self._sizes.items():
+            for sized in dict.fromkeys([sizes[0], *self._probed(model)[:1]]):
+                own = [trial for trial in self._ranked_peers if self._model(trial) == sized]
+                is_best = bool(own) and own[0] is self._ranked_peers[0]
+                is_due = self._is_near_the_lead(own) if sized == sizes[0] or is_best else False
+                proposal = self._next_recipe(sized) if is_due else None
                 if proposal is not None:
                     yield proposal
 
@@ -211,11 +211,29 @@ class Planner:
                 return Proposal(plan, "recipe", name)
         return None
 
+    def tuning_gains_nothing(self, trials: Sequence[Trial]) -> bool:
+        """Return whether the best tuned trial that has ended scores no better than the best probe.
+
+        It is never so where the user has asked for a search, by a number of trials or a key to vary.
+        """
+        sweep = self._job.sweep
+        varied = sweep.full_space.tuned.keys() - {"model", "image_size", "fit"}
+        if sweep.search.trials is not None or varied:
+            return False
+        ended = [trial for trial in trials if trial.status != "running"]
+        probe = _best_of(ended, are_probes=True)
+        tuned = _best_of(ended, are_probes=False)
+        if probe is None or tuned is None or tuned.place == 0:
+            return False
+        return _error(tuned) >= _error(probe)
+
     def _searched(self) -> Proposal | None:
         """Return a change to the best tuned trial, or sometimes to that of a model which is as good."""
         searched = [trial for trial in self._trials if trial.role == "searched"]
         tuned = [trial for trial in self._ranked_peers if trial.role != "probe" and trial.status != "running"]
         if not tuned or len(searched) >= self._job.sweep.search.trial_limit:
+            return None
+        if self.tuning_gains_nothing(self._trials):
             return None
         best = list({self._model(trial): trial for trial in reversed(tuned)}.values())
         best = [trial for trial in ranked(best) if _within(trial, tuned[0], _AS_GOOD, self._val)]
@@ -233,6 +251,20 @@ class Planner:
                     return Proposal(plan, "searched")
         return None
 
+    def _is_hopeless(self, trial: Trial, length: int, trials: Sequence[Trial]) -> bool:
+        """Return whether the trial is far behind the best probe, and unlikely to catch up.
+
+        Tuning gains most in its last epochs. So it gets more of them where its own backbone's probe is good.
+        """
+        best = _best_of(trials, are_probes=True)
+        if best is None or trial.epochs < 2 or _within(trial, best, _NEAR, self._val):
+            return False
+        own = _best_of(
+            (other for other in trials if self._model(other) == self._model(trial)), are_probes=True
+        )
+        is_promising = own is None or _within(own, best, _NEAR, self._val)
+        return trial.epochs >= 2 * length / 3 or not is_promising
+
     def why_stop(self, trial: Trial, trials: Sequence[Trial]) -> str | None:
         """Return why a trial is pruned now, if it is. Trials of one model, size and length share rungs."""
         config = self._config(trial)
@@ -240,9 +272,8 @@ class Planner:
         length = config.length(self._job.sweep.epochs)
         if search.pruner == "none" or trial.epochs >= length:
             return None
-        for probe in ranked(other for other in trials if other.role == "probe")[:1]:
-            if trial.epochs >= max(2, length / 3) and not _within(trial, probe, _NEAR, self._val):
-                return f"far behind the best probe after {trial.epochs} of {length} epochs"
+        if self._is_hopeless(trial, length, trials):
+            return f"far behind the best probe after {trial.epochs} of {length} epochs"
         if trial.role != "searched":
             return None
         rungs = Rungs(search, length)

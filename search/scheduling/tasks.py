@@ -178,6 +178,7 @@ class RefitTask(FinalTask):
             changes = {
                 "checkpoints": (*refit.checkpoints, report.checkpoint),
                 "precision": report.precision,
+                "kernel_head": report.kernel_head,
                 "seconds": refit.seconds + report.seconds,
             }
         self._refit = refit.model_copy(update=changes)

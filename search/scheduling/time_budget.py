@@ -59,6 +59,7 @@ class TimeBudget:
         self.train_limit = size if count > 1.5 * size else None
         if (pins := job.sweep.full_space).has("train_limit"):
             self.train_limit = pins.extremes("train_limit")[0]
+        costs.trial_limit = self.train_limit
 
     @property
     def left(self) -> float:

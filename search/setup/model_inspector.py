@@ -18,7 +18,7 @@ from thawtune.trainables.user_code import Factories
 if TYPE_CHECKING:
     from torch import nn
 
-_FIRST_PROBE_SHARE = 0.25  # of the budget, on two workers
+_FIRST_PROBE_SHARE = 0.35  # of the budget, on two workers
 _SMALLER = (0.75, 0.5)  # of a model's first size, should that be too slow to ship
 
 
@@ -61,6 +61,16 @@ class ModelInspector:
             )
         self._last = info, network
         return self._last
+
+    def network_of(self, info: ModelInfo) -> "nn.Module":
+        """Build a model that was examined before, with the same starting weights."""
+        found, network = self._examined(info.name, info.image_size)
+        if found.digest != info.digest:
+            raise InputError(
+                f"model: the published weights of {info.name} are no longer those that this fit began with. "
+                "Start a new fit."
+            )
+        return network
 
     def _add(self, info: ModelInfo, network: "nn.Module") -> None:
         self.models[info.sized_model] = info

@@ -12,6 +12,7 @@ from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.time_budget import with_fit_defaults
 from thawtune.search.setup.gpu_shares import allocation_for
 from thawtune.search.setup.model_inspector import ModelInspector
+from thawtune.search.store.cleanup import has_inputs
 from thawtune.search.store.records import Goal, SweepRecord, now
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import Config, TrialConfig
@@ -70,6 +71,13 @@ class PreparedSweep:
         inspector.add_candidates(compute)
         self.networks = inspector.networks
         self.warnings = inspector.notes + inspector.model_notes
+
+    def restore_inputs(self, folder: Folder) -> None:
+        """Build again the models whose starting weights a finished fit has deleted."""
+        inspector = ModelInspector(self.sweep, self.catalog, self.factories)
+        for sized, info in self.models.items():
+            if sized not in self.networks and not has_inputs(folder, info):
+                self.networks[sized] = inspector.network_of(info)
 
     def record(self, location: str) -> SweepRecord:
         return SweepRecord(

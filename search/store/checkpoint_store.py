@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 
-from thawtune.search.store.records import Refit, Trial, ranked
+from thawtune.search.store.records import Epoch, Refit, Trial, best_plain, ranked
 from thawtune.spaces.errors import DamagedFileError
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, Part, checkpoint_file, checkpoint_of
@@ -13,7 +13,8 @@ from thawtune.trainables.messages.job import Job
 
 KEPT_TRIALS = 3
 SWA_EPOCHS = 3
-_SCORED: tuple[Part, ...] = ("weights", "val", "test")
+_LEADING_EPOCHS = 60
+_SCORED: tuple[Part, ...] = ("weights", "val", "test", "folds", "plain")
 _RESUMABLE: tuple[Part, ...] = ("weights", "state")
 
 
@@ -22,6 +23,15 @@ def finalists(trials: Iterable[Trial]) -> list[Trial]:
     order = ranked(trials)
     best = {trial.role: trial for trial in reversed(order)}
     return [t for t in order if t is best[t.role] or (t.role == "recipe" and "probe" not in best)]
+
+
+def leading_epochs(trials: Iterable[Trial]) -> list[tuple[Trial, Epoch]]:
+    """Return the epochs that a fit might have chosen: each probe's, and the tuned ones that score best."""
+    epochs = [(trial, epoch) for trial in ranked(trials) for epoch in trial.history]
+    epochs.sort(key=lambda pair: -pair[0].goal.merit(pair[1].metrics[pair[0].goal.metric]))
+    probes = [(trial, epoch) for trial, epoch in epochs if trial.role == "probe"]
+    tuned = [(trial, epoch) for trial, epoch in epochs if trial.role != "probe"]
+    return probes + tuned[:_LEADING_EPOCHS]
 
 
 def _files(checkpoint: str, parts: Sequence[Part]) -> list[str]:
@@ -102,6 +112,9 @@ class CheckpointStore:
     def add(self, files: dict[str, int]) -> None:
         self._sizes |= files
 
+    def has_weights(self, checkpoint: str) -> bool:
+        return checkpoint_file(checkpoint, "weights") in self._sizes
+
     def is_whole(self, checkpoint: str) -> bool:
         """Return whether a checkpoint's weights can be read."""
         from thawtune.trainables.io.tensor_files import read_tree
@@ -136,8 +149,13 @@ class CheckpointStore:
     def _needed(self, trials: Sequence[Trial], order: list[Trial]) -> Iterator[str]:
         for trial in (*order[:KEPT_TRIALS], *finalists(order)):
             yield from _files(trial.best.checkpoint, _SCORED)
+        if (plain := best_plain(order)) is not None:
+            yield from _files(plain.best.checkpoint, _SCORED)
+        if any(trial.role == "probe" for trial in order):  # a fit chooses and estimates by these
+            for _, epoch in leading_epochs(order):
+                yield from _files(epoch.checkpoint, ("val", "folds"))
         for checkpoint in self._refitted:
-            yield from _files(checkpoint, (*_SCORED, "state", "folds"))
+            yield from _files(checkpoint, (*_SCORED, "state"))
         for trial in order[:1]:
             yield from (checkpoint_file(epoch.checkpoint, "weights") for epoch in trial.history[-SWA_EPOCHS:])
             yield checkpoint_file(trial.history[-1].checkpoint, "val")  # which a refit is calibrated on
@@ -173,6 +191,15 @@ class CheckpointStore:
                 kept.update(names)
         for name in sizes.keys() - kept:
             self._drop(name)
+
+    def keep_only_needed(self, trials: Sequence[Trial]) -> None:
+        """Drop all that a finished fit can do without."""
+        known = self._known(trials).union(self.refit.checkpoints if self.refit else ())
+        ended = [trial.changed(status="pruned") if trial.is_open else trial for trial in trials]
+        needed = set(self._needed(ended, ranked(ended)))
+        for name in self._sizes.keys() - needed:
+            if checkpoint_of(name) in known:
+                self._drop(name)
 
     def _drop(self, name: str) -> None:
         self._folder.delete(name)

@@ -6,6 +6,7 @@ import io
 import re
 
 from thawtune.search.store import lease
+from thawtune.search.store.cleanup import can_be_fetched_again, has_inputs
 from thawtune.search.store.run_folder import EVENTS, RESULTS, RunFolder
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS
@@ -45,4 +46,5 @@ def check_whole(folder: RunFolder) -> None:
         )
     folder.refit()
     for info in {info.digest: info for info in record.models}.values():
-        read_initial_weights(folder.files, info)
+        if has_inputs(folder.files, info) or not can_be_fetched_again(record, info):
+            read_initial_weights(folder.files, info)

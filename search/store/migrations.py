@@ -13,6 +13,7 @@ from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.trainables.io.formats import VERSIONS
 
 Values = dict[str, Any]
+_FORMER_CANDIDATE = "convnext_small.fb_in22k"
 
 R = TypeVar("R", bound=Record)
 
@@ -32,6 +33,8 @@ def _migrated_sweep(record: Values) -> Values:
     if record["format"] == VERSIONS["record"]:
         return record
     sweep = _migrated_settings(record["sweep"])
+    if sweep["search"]["algorithm"] == "fit":
+        sweep = _without_former_candidate(sweep, {info["name"] for info in record["models"].values()})
     default_size = sweep["data"]["image_size"]
     version = DataVersion.V1 if record.get("is_literal", True) else DataVersion.V2
     return record | {
@@ -76,6 +79,13 @@ def _migrated_settings(sweep: Values) -> Values:
     if isinstance(resources.get("gpus"), int | float):
         resources["gpus"] = min(resources["gpus"], 1)  # more than one GPU for a worker counted as one
     return sweep | {"space": space, "search": search, "resources": resources}
+
+
+def _without_former_candidate(sweep: Values, examined: Collection[str]) -> Values:
+    """Take a model that is no longer a candidate off a fit's list. A resume would treat it as asked for."""
+    if isinstance(sweep["model"], str) or _FORMER_CANDIDATE in examined:
+        return sweep
+    return sweep | {"model": [name for name in sweep["model"] if name != _FORMER_CANDIDATE]}
 
 
 def _migrated_model(key: str, info: Values, default_size: int) -> Values:

@@ -1,6 +1,7 @@
 """What a run folder records about a sweep, its trials and their epochs."""
 
 import datetime
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
@@ -18,6 +19,7 @@ from thawtune.trainables.problems.registry import StoredProblem
 Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted"]
 Role = Literal["probe", "recipe", "searched"]  # only a fit has probes in that role
 Phase = Literal["searching", "scoring"]
+ENDED_EARLY = "early: tuning gains nothing, and no larger model or size is worth the time left"
 
 
 def now() -> str:
@@ -69,6 +71,7 @@ class Trial(Record):
     test: dict[str, float] = {}  # of the best epoch
     finished_at: str | None = None
     role: Role = "searched"
+    place: int | None = None  # in a fit: 0 for the winner, 1 for the best probe or tuned trial that it beat
 
     @property
     def name(self) -> str:
@@ -143,13 +146,39 @@ class Trial(Record):
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
-    """Return the trials that can win, best first. Ties go by validation loss, then by number."""
+    """Return the trials that can win, best first.
 
-    def rank(trial: Trial) -> tuple[float, float, int]:
+    Those that a fit has placed lead. The others go by the metric, then by validation loss, then by number.
+    """
+
+    def rank(trial: Trial) -> tuple[float, float, float, int]:
         best = trial.best.metrics
-        return -trial.goal.merit(best[trial.goal.metric]), best["val_loss"], trial.trial
+        place = math.inf if trial.place is None else trial.place
+        return place, -trial.goal.merit(best[trial.goal.metric]), best["val_loss"], trial.trial
 
     return sorted((t for t in trials if t.history and t.status not in ("diverged", "failed")), key=rank)
+
+
+def plain_metrics(trial: Trial) -> dict[str, float]:
+    """Return the validation metrics of the trial's network with its own classifier, not a kernel head."""
+    metrics = trial.best.rescored or trial.best.metrics
+    if not trial.best.kernel_head:
+        return metrics
+    plain = {name: value for name, value in metrics.items() if name.startswith("plain_")}
+    return {name.replace("plain_", "val_", 1): value for name, value in plain.items()}
+
+
+def best_plain(trials: Iterable[Trial]) -> Trial | None:
+    """Return the trial with the best model that has no kernel head."""
+    order = ranked(trials)
+    if not order or not order[0].best.kernel_head:
+        return order[0] if order else None
+
+    def rank(trial: Trial) -> tuple[float, float]:
+        metrics = plain_metrics(trial)
+        return -trial.goal.merit(metrics[trial.goal.metric]), metrics["val_loss"]
+
+    return min(order, key=rank)
 
 
 class Refit(Record):
@@ -164,6 +193,7 @@ class Refit(Record):
     checkpoints: tuple[str, ...] = ()  # one for each finished epoch
     seconds: float = 0.0
     precision: str = ""
+    kernel_head: str | None = None
     test: dict[str, float] = {}
 
     @property

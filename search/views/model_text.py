@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from thawtune.search.analysis.results import Results
-from thawtune.search.views.summary_text import format_table, shell_path
+from thawtune.search.views.summary_text import format_table
 from thawtune.spaces.units import duration_text
+from thawtune.trainables.io.storage import shell_path
 
 _MAX_CLASSES = 30
 _MAX_CONFUSIONS = 10

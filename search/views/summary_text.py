@@ -1,7 +1,5 @@
 """The words with which a sweep ends, and with which `status` and `best` answer."""
 
-import os
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -10,7 +8,7 @@ from thawtune.search.analysis.results import Results
 from thawtune.search.store.records import Trial
 from thawtune.search.store.results_table import settings_text, value_text
 from thawtune.spaces.units import duration_text, latency_text
-from thawtune.trainables.io.storage import is_remote
+from thawtune.trainables.io.storage import shell_path
 
 if TYPE_CHECKING:
     from thawtune.search.analysis.baseline import Baseline
@@ -19,12 +17,6 @@ if TYPE_CHECKING:
 def format_table(rows: Sequence[Sequence[object]]) -> list[str]:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     return ["  ".join(str(c).ljust(w) for c, w in zip(row, widths, strict=True)).rstrip() for row in rows]
-
-
-def shell_path(location: str) -> str:
-    """Return a folder as the user would type it."""
-    near = location if is_remote(location) else os.path.relpath(location)
-    return shlex.quote(location if near.startswith(("..", "-")) else near)
 
 
 def state_line(results: Results) -> str:
@@ -57,6 +49,11 @@ def refit_lines(results: Results) -> list[str]:
         f"Trial {refit.trial} was refitted on {refit.images:,} training and validation images, and that "
         f"is the model to export. It has no validation score.{scored}"
     ]
+
+
+def head_lines(results: Results) -> list[str]:
+    head = (results.refit or results.best_trial.best).kernel_head
+    return [f"Its head is {head}."] if head else []
 
 
 def unfinished_lines(results: Results) -> list[str]:
@@ -124,6 +121,7 @@ def _steps(results: Results) -> list[str]:
         *verdict.sentences,
         "",
         *refit_lines(results),
+        *head_lines(results),
         *own,
         saved,
         *findings_lines(results),

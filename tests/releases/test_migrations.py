@@ -48,3 +48,12 @@ def test_a_new_sweep_cannot_have_such_a_key():
 def test_several_gpus_for_a_worker_count_as_one():
     change_record("finished/sweep.json", lambda record: record["sweep"]["resources"].update(gpus=4))
     assert thawtune.load("finished").sweep.resources.gpus == 1
+
+
+def test_a_fit_no_longer_lists_a_model_that_has_been_taken_off_the_candidates():
+    def make_it_a_fit(record):
+        record["sweep"]["search"]["algorithm"] = "fit"
+        record["sweep"]["model"] = ["resnet18.a1_in1k", "convnext_small.fb_in22k"]
+
+    change_record("finished/sweep.json", make_it_a_fit)
+    assert thawtune.load("finished").record.sweep["model"] == ["resnet18.a1_in1k"]

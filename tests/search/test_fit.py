@@ -123,7 +123,8 @@ def test_a_plain_resume_changes_nothing_and_one_with_more_goes_on(fitted, tmp_pa
     inline.clear()
     assert (thawtune.resume(folder, quiet=True).refit, inline) == (fitted.refit, [])
     more = thawtune.resume(folder, trials=5, time_budget="2h", quiet=True)
-    assert more.trials[: len(fitted.trials)] == fitted.trials and len(more.trials) >= len(fitted.trials) + 3
+    assert [t.history for t in more.trials[: len(fitted.trials)]] == [t.history for t in fitted.trials]
+    assert len(more.trials) >= len(fitted.trials) + 3
     assert more.refit.trial == more.best_trial.trial and more.refit.test
 
 
@@ -260,7 +261,7 @@ def test_a_refitted_probe_is_calibrated_on_its_own_held_out_scores(data, tmp_pat
 
 
 def test_a_tuned_refit_on_far_more_images_than_its_trial_takes_no_temperature_from_it(data, tmp_path):
-    space = {"image_size": 16, "train_epochs": 8, "lr": 0.05, "batch_size": 8, "train_limit": 24}
+    space = {"image_size": 16, "train_epochs": 16, "lr": 0.05, "batch_size": 8, "train_limit": 24}
     results = fit(data, tmp_path / "run", model="tiny:blind", space=space, search={"trials": 1})
     assert results.best_trial.role != "probe"
     assert "not calibrated, as it has trained on far more images" in thawtune.export(

@@ -42,10 +42,10 @@ def wide(config, num_classes):
 
 
 def blind(config, num_classes):
-    """Its features are all zero until its neck has trained."""
-    model = Network(num_classes)
-    nn.init.zeros_(model.neck[2].weight)
-    return model
+    """All that a probe can read of it is zero, until its one block has trained."""
+    block = nn.Sequential(nn.Conv2d(3, 16, 1), nn.BatchNorm2d(16))
+    nn.init.zeros_(block[1].weight)
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), block, nn.Flatten(), nn.Linear(16, num_classes))
 
 
 def composer_model(config, num_classes):

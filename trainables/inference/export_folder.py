@@ -11,6 +11,7 @@ from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_placeholder
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.trainables.inference.image_model import ImageModel
+from thawtune.trainables.inference.kernel_files import kernel_model_files, read_kernel_model
 from thawtune.trainables.inference.library_files import CONFIG, WEIGHTS, model_files, transformers_weights
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.seen_images import SEEN_IMAGES, SeenImages
@@ -22,7 +23,8 @@ CARD = "model.json"
 
 
 def write_export(folder: Folder, card: ModelCard, weights: StateDict, origin: dict[str, Any]) -> None:
-    for name, content in model_files(card, weights).items():
+    files = kernel_model_files(card, weights) if card.kernel_head else model_files(card, weights)
+    for name, content in files.items():
         folder.write(name, content)
     # Last, so that a folder with a card is whole.
     values = {"format": VERSIONS["export"], **card.model_dump()}
@@ -57,6 +59,16 @@ def _migrated(card: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _read_weights(folder: Folder, card: ModelCard) -> StateDict:
+    if card.kernel_head is not None:
+        return read_kernel_model(folder, card.kernel_head)
+    content = folder.read(WEIGHTS)
+    weights = safetensors.torch.load(content)
+    if card.library == "transformers":
+        return transformers_weights(content, json.loads(folder.read(CONFIG)), len(card.classes))
+    return weights
+
+
 def read_export(path: Location, factories: dict[str, Any], trust_code: bool) -> ImageModel:
     folder = Folder(path)
     try:
@@ -64,9 +76,7 @@ def read_export(path: Location, factories: dict[str, Any], trust_code: bool) -> 
             card = ModelCard.model_validate(_migrated(read_json(folder, CARD, "export")))
             if not trust_code:
                 _check_needs_no_import(card, factories, folder.location)
-            weights = safetensors.torch.load(content := folder.read(WEIGHTS))
-            if card.library == "transformers":
-                weights = transformers_weights(content, json.loads(folder.read(CONFIG)), len(card.classes))
+            weights = _read_weights(folder, card)
     except FileNotFoundError as error:
         raise InputError(f"{error} does not exist. Give a folder that `thawtune export` wrote.") from None
     return ImageModel(card, weights, factories, functools.partial(_stored_seen_images, folder))

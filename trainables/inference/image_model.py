@@ -10,6 +10,7 @@ from thawtune.spaces.errors import InputError
 from thawtune.trainables.backend.transfers import to_device
 from thawtune.trainables.data.decode.image import UnreadableError
 from thawtune.trainables.data.loaders.augmentation import normalise
+from thawtune.trainables.heads.stored_head import split_off_head
 from thawtune.trainables.inference import batch_prediction
 from thawtune.trainables.inference.batch_prediction import OnUnreadable, Picture
 from thawtune.trainables.inference.model_card import ModelCard
@@ -22,7 +23,8 @@ from thawtune.trainables.io.state_dicts import StateDict
 class ImageModel(Predictor):
     """A trained model. Calling it maps a batch of preprocessed images to logits; `predict` also takes files.
 
-    `network` is the plain timm, torchvision, transformers or user's module.
+    `network` is the plain timm, torchvision, transformers or user's module. Under a kernel head it lacks its
+    later layers, and cannot be called by itself.
     """
 
     def __init__(
@@ -32,7 +34,9 @@ class ImageModel(Predictor):
         factories: dict[str, Any] | None = None,
         read_seen_images: Callable[[], SeenImages | None] | None = None,
     ) -> None:
-        super().__init__(card, plain_network(card, weights, factories or {}))
+        weights, kernel_head = split_off_head(weights)
+        card = card.model_copy(update={"kernel_head": kernel_head and kernel_head.spec})
+        super().__init__(card, plain_network(card, weights, factories or {}), kernel_head)
         self._read_seen_images = read_seen_images
         self.classes = card.classes
 

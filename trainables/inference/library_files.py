@@ -22,7 +22,7 @@ def model_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:
     tensors = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
     if card.library == "transformers":
         return _transformers_files(card, tensors)
-    config = {CONFIG: _json(_timm_config(card))} if card.library == "timm" else {}
+    config = {CONFIG: _json(timm_config(card))} if card.library == "timm" else {}
     return {WEIGHTS: safetensors.torch.save(tensors, {"format": "pt"})} | config
 
 
@@ -30,7 +30,7 @@ def _json(values: dict[str, Any]) -> bytes:
     return json.dumps(values, indent=1).encode()
 
 
-def _timm_config(card: ModelCard) -> dict[str, Any]:
+def timm_config(card: ModelCard) -> dict[str, Any]:
     import timm
 
     name = card.model.lower().removeprefix("timm/")
@@ -45,7 +45,8 @@ def _timm_config(card: ModelCard) -> dict[str, Any]:
     kept = {key: old[key] for key in ("first_conv", "classifier", "fixed_input_size") if key in old}
     inputs = {"input_size": [3, size, size]} | timm_settings(card.mean, card.std, card.resize)
     crop = {"crop_pct": 1.0, "crop_mode": "border"} if card.fit == "pad" else {}
-    arguments = (source.get("model_args") or {}) | {"num_classes": len(card.classes)}
+    arguments = dict(source.get("model_args") or {})
+    arguments.pop("num_classes", None)  # transformers passes that itself
     if source["architecture"] == "fbnetc_100":  # timm would choose another, as it does with any weights
         arguments["bn_eps"] = card.epsilon or 1e-5
     return {

@@ -7,6 +7,7 @@ from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec, 
 from thawtune.spaces.factories import is_factory
 from thawtune.spaces.resize import CENTRE_SQUARE, ResizeSpec
 from thawtune.trainables.data.decode.image import View
+from thawtune.trainables.heads.stored_head import HeadSpec
 from thawtune.trainables.models.builder import is_torchvision
 from thawtune.trainables.models.info import Architecture
 from thawtune.trainables.problems.registry import StoredProblem
@@ -44,6 +45,7 @@ class ModelCard(BaseModel, frozen=True):
     pages: tuple[int, ...] | None = None
     rules: DataVersion = DATA_VERSION  # of its decoding
     epsilon: float | None = None  # of its BatchNorm layers
+    kernel_head: HeadSpec | None = None  # where one takes the place of the classifier
     temperature: float = 1.0  # by which the trained logits are divided
     seen: TrainingData | None = None
 
@@ -70,7 +72,7 @@ class ModelCard(BaseModel, frozen=True):
 
     @property
     def library(self) -> str | None:
-        """The library that can load the model by itself, if any."""
+        """The library that can build the network. It loads the export too, unless there is a kernel head."""
         if self.needs_code or is_torchvision(self.model):
             return None
         return self.architecture.library if self.architecture else "timm"

@@ -9,6 +9,7 @@ from torch import nn
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_factory
+from thawtune.trainables.heads.unread_layers import empty_layers, without_layers
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.models import builder, hugging_face
@@ -47,7 +48,10 @@ def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) ->
             from thawtune.trainables.learners.extensions import redo_surgery
 
             redo_surgery(network, factory("algorithms", card.algorithms), config)
-    if missing := network.state_dict().keys() - weights.keys():
+    unread = card.kernel_head.unread if card.kernel_head else ()
+    needed = without_layers(network.state_dict(), unread)
+    if missing := needed.keys() - weights.keys():
         raise InputError(f"model: {card.model} has changed since it was trained: it now has {min(missing)}.")
-    network.load_state_dict({name: weights[name] for name in network.state_dict()})
+    network.load_state_dict({name: weights[name] for name in needed}, strict=not unread)
+    empty_layers(network, unread)
     return network.eval()

@@ -12,6 +12,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from thawtune.trainables.backend.numerics import autocast, has_bf16
+from thawtune.trainables.heads.stored_head import StoredHead
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.plain_network import is_of_transformers
 from thawtune.trainables.models.builder import forward_of
@@ -57,6 +58,26 @@ class ClassifierHead(nn.Module):
         return f"network({inputs}).logits" if self._is_transformers else f"network({inputs})"
 
 
+class InnerLayerHead(nn.Module):
+    """The head that reads inner layers of the network through a kernel."""
+
+    def __init__(self, stored: StoredHead) -> None:
+        super().__init__()
+        self.kernel_head = stored.module()
+
+    def forward(self, network: nn.Module, images: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.kernel_head(network, lambda: forward_of(network)(images))
+        return logits
+
+    def in_full_precision(self, network: nn.Module) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()  # it always is
+
+    @staticmethod
+    def source(inputs: str) -> str:
+        """Return the script's expression for the logits."""
+        return f"head(network, lambda: network({inputs}))"
+
+
 class Temperature(nn.Module):
     """The calibration that divides the logits by one number."""
 
@@ -72,24 +93,21 @@ class Temperature(nn.Module):
         return logits if self._divisor == 1 else f"{logits} / {self._divisor}"
 
 
-def _parts(card: ModelCard) -> tuple[ClassifierHead, Temperature]:
-    return ClassifierHead(card), Temperature(card)
-
-
 def logits_source(card: ModelCard, inputs: str) -> str:
     """Return the expression by which the model card's script computes what a Predictor does."""
-    head, calibration = _parts(card)
-    return calibration.source(head.source(inputs))
+    logits = InnerLayerHead.source(inputs) if card.kernel_head else ClassifierHead(card).source(inputs)
+    return Temperature(card).source(logits)
 
 
 class Predictor(nn.Module):
     """Maps a batch of preprocessed images to calibrated logits."""
 
-    def __init__(self, card: ModelCard, network: nn.Module) -> None:
+    def __init__(self, card: ModelCard, network: nn.Module, kernel_head: StoredHead | None = None) -> None:
         super().__init__()
         self.card = card
         self.network = network
-        self.head, self.calibration = _parts(card)
+        self.head = ClassifierHead(card) if kernel_head is None else InnerLayerHead(kernel_head)
+        self.calibration = Temperature(card)
         self.eval()
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:

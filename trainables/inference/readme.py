@@ -3,6 +3,7 @@
 import importlib.resources
 import inspect
 import re
+from types import ModuleType
 from typing import Any
 
 import jinja2
@@ -10,8 +11,10 @@ import jinja2
 from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.factories import is_factory, is_placeholder
 from thawtune.spaces.resize import CENTRE_SQUARE
+from thawtune.spaces.sweep_file import yaml_text
 from thawtune.trainables.data.decode import rgb, rgb_v1
 from thawtune.trainables.data.decode.image import PAD_COLOUR
+from thawtune.trainables.heads import kernel_head
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.onnx_file import preprocessing
 from thawtune.trainables.inference.predictor import logits_source
@@ -35,12 +38,16 @@ def _loader(card: ModelCard) -> str | None:
     return card.library or ("factory" if is_factory(card.model) else "torchvision")
 
 
+def _source(module: ModuleType) -> str:
+    """Return a module's source without its docstring."""
+    return inspect.getsource(module).split('"""', 2)[2].strip()
+
+
 def _decoder(card: ModelCard) -> dict[str, str]:
     """Return the source of the module that decoded the model's images, so that its script cannot differ."""
     is_current = card.rules >= DataVersion.V3
-    source = inspect.getsource(rgb if is_current else rgb_v1)
     arguments = f"levels={card.levels}, pages={card.pages}" if is_current else f"levels={card.levels}"
-    return {"decoder": source.split('"""', 2)[2].strip(), "decoder_arguments": arguments}
+    return {"decoder": _source(rgb if is_current else rgb_v1), "decoder_arguments": arguments}
 
 
 def _base(card: ModelCard, weights: str) -> dict[str, Any]:
@@ -52,8 +59,33 @@ def _base(card: ModelCard, weights: str) -> dict[str, Any]:
         "weights": weights.rpartition("/")[2],
         "licence": licence_of(card.model) if is_pretrained else None,
         "page": f"https://huggingface.co/{place.partition('@')[0]}" if place and not is_folder else None,
+        "repository": _repository(card, place) if is_pretrained else None,
         "is_factory": is_factory(card.model),
     }
+
+
+def _header(card: ModelCard, base: dict[str, Any]) -> str:
+    """Return the Hub's YAML header. A later sweep that starts from the export reads its licence there."""
+    values = {
+        "license": base["licence"],
+        "base_model": base["repository"],
+        "library_name": None if card.kernel_head else card.library,
+        "pipeline_tag": "image-classification",
+        "tags": ["thawtune"],
+    }
+    return f"---\n{yaml_text({key: value for key, value in values.items() if value})}---\n"
+
+
+def _repository(card: ModelCard, place: str) -> str | None:
+    """Return the name of the base model on the Hub, if it is there."""
+    if place:
+        return None if place.startswith("/") else place.partition("@")[0]
+    if is_factory(card.model) or is_torchvision(card.model):
+        return None
+    import timm
+
+    settings = timm.get_pretrained_cfg(card.model.lower().removeprefix("timm/"))
+    return settings.hf_hub_id if settings else None
 
 
 def readme(card: ModelCard, facts: dict[str, Any]) -> bytes:
@@ -69,10 +101,9 @@ def readme(card: ModelCard, facts: dict[str, Any]) -> bytes:
     inputs = preprocessing(card) | {"is_plain": card.resize == CENTRE_SQUARE, "pad_colour": PAD_COLOUR}
     name = card.model[len(TORCHVISION) :].lower() if is_torchvision(card.model) else None
     values = {"card": card, "inputs": inputs, "loader": _loader(card), "torchvision_name": name}
-    values |= _decoder(card)
+    values |= _decoder(card) | {"kernel_head_source": _source(kernel_head)}
     batch = "(images, torch.zeros(1, dtype=torch.long))" if facts["takes_batch"] else "images"
     values["logits_source"] = logits_source(card, batch)
-    text = environment.get_template("card.md.jinja").render(
-        facts | values, base=_base(card, facts["weights"])
-    )
-    return (text.rstrip() + "\n").encode(errors="backslashreplace")
+    base = _base(card, facts["weights"])
+    text = environment.get_template("card.md.jinja").render(facts | values, base=base)
+    return f"{_header(card, base)}\n{text.rstrip()}\n".encode(errors="backslashreplace")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shlex
 import tempfile
 import time
 import uuid
@@ -74,6 +75,12 @@ def _write_stream(fs: "pyarrow.fs.FileSystem", path: str, pieces: Iterable[Any])
     with fs.open_output_stream(path, compression=None) as stream:
         for piece in pieces:
             stream.write(piece)
+
+
+def shell_path(location: str) -> str:
+    """Return a folder as the user would type it."""
+    near = location if is_remote(location) else os.path.relpath(location)
+    return shlex.quote(location if near.startswith(("..", "-")) else near)
 
 
 class Folder:

@@ -16,6 +16,7 @@ class EpochOutcome(NamedTuple):
     train_loss: float | None = None  # None if the stage trained nothing
     images_per_second: float | None = None
     findings: Findings | None = None  # of a fit's audit
+    kernel_head: str | None = None  # a description, if one gave the scores
 
 
 class Learner(Protocol):

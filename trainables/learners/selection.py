@@ -5,6 +5,7 @@ from typing import Any
 
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.learners.context import WorkerContext
+from thawtune.trainables.learners.kernel_learner import KernelLearner
 from thawtune.trainables.learners.learner import Learner
 from thawtune.trainables.learners.probe_learner import ProbeLearner
 from thawtune.trainables.messages.job import Assignment
@@ -22,6 +23,8 @@ def _composer_learner_class() -> Any:
 
 def new_learner(context: WorkerContext, plan: Plan, assignment: Assignment) -> Learner:
     input_spec = context.job.sweep.input_spec(plan.config)._replace(with_val=assignment.with_val)
+    if plan.config.has_kernel_head:
+        return KernelLearner(context, plan, input_spec, assignment.microbatch, assignment.checks_flips)
     if plan.config.probe:
-        return ProbeLearner(context, plan, input_spec, assignment.microbatch, assignment.checks_flips)
+        return ProbeLearner(context, plan, input_spec, assignment.microbatch)
     return _composer_learner_class()(context, plan, input_spec, assignment.microbatch)

@@ -24,6 +24,7 @@ class EpochResult(BaseModel, frozen=True):
     reused: bool = False
     recomputed: int = 0  # earlier epochs that were trained again for it, their checkpoints being gone
     findings: Findings | None = None
+    kernel_head: str | None = None  # a description, if one gives the model's answers
     microbatch: int | None = None  # the limit that it was trained under
     rescored: dict[str, float] | None = (
         None  # the metrics of its weights, where they were lost and came out otherwise

@@ -109,6 +109,10 @@ def read_architecture(name: str) -> Architecture:
     from huggingface_hub import hf_hub_download
 
     place = repository(name)
+    if os.path.isabs(place) and Path(place, "head.safetensors").exists():
+        raise InputError(
+            f"model: {name} has a kernel head, and lacks the layers after it. Export it again with --plain."
+        )
     try:
         if os.path.isabs(place):
             file = Path(place, "config.json")

@@ -11,6 +11,8 @@ from thawtune.spaces.presets import Rates
 from thawtune.spaces.resize import CENTRE_SQUARE, ResizeSpec
 from thawtune.trainables.data.decode.image import View
 
+INPUTS = "inputs"  # the folder of starting weights in a run folder
+
 
 class Architecture(BaseModel, frozen=True):
     """A model's config.json, from which it is built again without the hub or the folder."""
@@ -66,11 +68,11 @@ class ModelInfo(BaseModel, frozen=True):
 
     @property
     def weights_file(self) -> str:
-        return f"inputs/{self.digest}.safetensors"
+        return f"{INPUTS}/{self.digest}.safetensors"
 
     @property
     def shared_weights_file(self) -> str | None:
-        return self.shared_digest and f"inputs/{self.shared_digest}.safetensors"
+        return self.shared_digest and f"{INPUTS}/{self.shared_digest}.safetensors"
 
 
 Models = dict[SizedModel, ModelInfo]

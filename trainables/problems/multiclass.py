@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from thawtune.spaces.errors import InputError, first_few, suggest
 from thawtune.spaces.section import normalize_unicode, normalize_word
-from thawtune.trainables.problems.calibration import Calibration, calibrate
+from thawtune.trainables.problems.calibration import Calibration, calibrate, fitted_temperature
 from thawtune.trainables.problems.class_report import class_report
 from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.problem import Answer, LossFunction, Problem
@@ -128,6 +129,15 @@ class Multiclass(Problem, frozen=True):
         if scores.ranked is None:
             return None
         return calibrate(scores, len(self.classes), precision, rescales, drift)
+
+    def at_best_temperature(self, scores: ClassScores) -> ClassScores:
+        if scores.ranked is None:
+            return scores
+        classes = len(self.classes)
+        temperature = fitted_temperature(scores, classes)
+        own_logit = scores.log_mass(classes) - scores.loss
+        loss = scores.log_mass(classes, temperature) - own_logit / temperature
+        return replace(scores.for_metrics(), loss=loss)
 
     def check_labels(self, labels: set[str]) -> None:
         self._matched(labels)

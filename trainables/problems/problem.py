@@ -65,6 +65,11 @@ class Problem(BaseModel, ABC, frozen=True):
     def calibrate(self, scores: Any, precision: float, rescales: bool, drift: float) -> Calibration | None:
         """Fit a calibration on held-out scores. Return None if they do not allow one."""
 
+    def at_best_temperature(self, scores: Any) -> Scores:
+        """Return the scores for metrics, with the loss that the model has once it is calibrated."""
+        for_metrics: Scores = scores.for_metrics()
+        return for_metrics
+
     @abstractmethod
     def check_labels(self, labels: set[str]) -> None:
         """Raise an InputError if the model cannot be evaluated on these labels."""

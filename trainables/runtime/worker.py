@@ -41,8 +41,9 @@ def _parts_to_save(learner: Learner, outcome: EpochOutcome, assignment: Assignme
 
 
 class Worker:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, owns_process: bool = True) -> None:
         self._job = job
+        self._owns_process = owns_process
         self._context: WorkerContext | None = None
         self._assignment: Assignment | None = None
         self._writer = CheckpointWriter(job.folder)
@@ -57,7 +58,8 @@ class Worker:
         # Made on first use, so that an error in it is reported like any other.
         if self._context is None:
             self._context = WorkerContext(self._job)
-            self._context.numerics.tune_process()
+            if self._owns_process:
+                self._context.numerics.tune_process()
         return self._context
 
     def begin(self, assignment: Assignment) -> None:
@@ -140,6 +142,7 @@ class Worker:
             "train_loss": outcome.train_loss,
             "images_per_second": outcome.images_per_second,
             "findings": outcome.findings,
+            "kernel_head": outcome.kernel_head,
         }
 
     def _score(self, learner: Learner, assignment: Assignment) -> dict[str, Any]:

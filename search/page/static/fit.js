@@ -68,7 +68,7 @@ function scoutingSection(data) {
     "scouting",
     "Scouting",
     hint(
-      `The best ${data.sweep.metric} of each model and image size: frozen under a linear probe, and tuned.`,
+      `The best ${data.sweep.metric} of each model and image size: frozen under a solved head, and tuned.`,
     ),
     table("Scouting", ["model", "pixels", "probe", "tuned", "latency", "params"], rows, true),
   );

@@ -3,8 +3,10 @@ import pytest
 from records import GOAL, trial_with
 
 from thawtune.search.analysis.baseline import baseline_of
-from thawtune.search.analysis.verdict import compare_steps, compare_with_recipes, read_scores, sampling_error
+from thawtune.search.analysis.verdict import compare_steps, compare_with_recipes
+from thawtune.search.evidence.sampling_error import sampling_error
 from thawtune.search.store.image_list import ImageList, ListedImage
+from thawtune.search.store.stored_scores import read_scores
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.problems.class_scores import ClassScores
@@ -70,11 +72,11 @@ def test_frames_of_one_recording_count_as_one_piece_of_evidence(tmp_path, record
 )
 def test_a_fits_verdict_says_why_a_step_has_no_score(tmp_path, later, is_running, words):
     trials = [trial_with(0, [0.9], role="probe"), *later]
-    (sentence,) = compare_steps(trials, GOAL, Folder(tmp_path), is_running, only_probes=False).sentences
+    (sentence,) = compare_steps(trials, GOAL, Folder(tmp_path), is_running, has_all_steps=False).sentences
     assert sentence.startswith(words)
 
 
 def test_a_fit_of_probes_alone_misses_no_step_and_its_verdict_prints_in_a_line(tmp_path):
     trials = [trial_with(0, [0.9], role="probe")]
-    verdict = compare_steps(trials, GOAL, Folder(tmp_path), is_running=False, only_probes=True)
+    verdict = compare_steps(trials, GOAL, Folder(tmp_path), is_running=False, has_all_steps=True)
     assert repr(verdict) == "<best probe: 0.9000>"

@@ -36,7 +36,7 @@ def job(images):
 
 
 def photos(config):
-    return (0.7 if config.model == CHEAP else 0.85) + config.image_size / 2500 + 0.01 * (not config.probe)
+    return (0.7 if config.model == CHEAP else 0.85) + config.image_size / 2500 - 0.02 * (not config.probe)
 
 
 def letters(config):
@@ -66,6 +66,17 @@ class Machine:
         backward = 2 * sum(info.multiply_adds[first:])
         return 0.2 + (train * (forward + backward) + val * after_cut) / self.speed
 
+    def solve_head(self, config, counts, is_refit):
+        images = counts["train"] + counts["val"] * is_refit
+        seconds = 1 + (80 * min(images, 1500) ** 3 + images * min(images, 3000) * 2e4) / self.speed
+        for split in ("train", "val"):
+            table = (config.model, config.image_size, split, counts[split], "taps")
+            if table not in self.cached or counts[split] > 3000:
+                self.cached.add(table)
+                seconds += counts[split] * self.image_seconds(config)
+        self.now += seconds
+        return seconds
+
     def run(self, plan, is_refit=False):
         """Move the clock past a trial, and return the seconds of each of its epochs."""
         config = plan.config
@@ -76,6 +87,8 @@ class Machine:
         if config.augment == "flip":
             tables += [(split, True) for split in flipped]
         self.now += 1.5
+        if config.probe:
+            return [self.solve_head(config, counts, is_refit)]
         for split, is_flipped in tables:
             table = (config.model, config.image_size, split, counts[split], is_flipped)
             if table not in self.cached:
@@ -118,31 +131,49 @@ def simulate(job, score, budget, images=600, mirror_lost=0.0, speed=45e9):
         trials.append(trial.changed(role=proposal.role, status="completed", history=tuple(history)))
     winner = job.plan(ranked(trials)[0].full_config)
     machine.run(time_budget.refit_plan(winner, None, time_budget.left), is_refit=True)
-    return trials, time_budget.left
+    return trials, time_budget.left, planner.tuning_gains_nothing(trials)
 
 
 @pytest.mark.parametrize("score", [photos, letters])
 @pytest.mark.parametrize(("budget", "count"), [(120, 600), (600, 600), (2400, 600), (600, 60_000)])
 @pytest.mark.parametrize("speed", [20e9, 45e9, 150e9], ids=["slow", "as assumed", "fast"])
-def test_it_uses_its_time_and_leaves_enough_for_the_refit(job, score, budget, count, speed):
-    trials, left = simulate(job, score, budget, count, speed=speed)
-    assert -1 - 0.002 * budget < left < 0.1 * budget + 10
+def test_it_leaves_enough_for_the_refit_and_uses_its_time_where_tuning_gains(
+    job, score, budget, count, speed
+):
+    trials, left, _ = simulate(job, score, budget, count, speed=speed)
+    assert left > -1 - 0.002 * budget
+    assert score is photos or left < 0.15 * budget + 10
     assert len({str(trial.config) for trial in trials}) == len(trials)
     assert {trial.config.get("train_limit") for trial in trials} == {None if count == 600 else 1000}
 
 
+def test_where_tuning_gains_nothing_it_tries_every_size_that_gains_and_ends_early(job):
+    trials, left, gains_nothing = simulate(job, photos, 2400)
+    assert gains_nothing and left > 600 and {trial.role for trial in trials} == {"probe", "recipe"}
+    assert job.sized_model(ranked(trials)[0].full_config) == (STRONG, 224)
+    assert {trial.config["model"] for trial in trials if trial.role == "recipe"} == {STRONG}
+
+
+@pytest.mark.parametrize("score", [photos, letters])
+def test_more_time_never_gives_a_worse_model(job, score):
+    values = [
+        ranked(simulate(job, score, budget)[0])[0].best_value for budget in (10, 40, 100, 300, 900, 2700)
+    ]
+    assert values == sorted(values) and values[0] < values[-1]
+
+
 def test_without_time_it_still_gives_the_cheapest_probe(job):
-    (trial,), _ = simulate(job, photos, 0.001)
+    (trial,), *_ = simulate(job, photos, 0.001)
     assert (trial.role, job.sized_model(trial.full_config)) == ("probe", (CHEAP, 64))
 
 
 def test_more_time_buys_larger_sizes_where_they_gain(job):
-    sizes = [ranked(simulate(job, photos, budget)[0])[0].config["image_size"] for budget in (100, 400, 2400)]
+    sizes = [ranked(simulate(job, photos, budget)[0])[0].config["image_size"] for budget in (40, 100, 2400)]
     assert sizes == sorted(set(sizes)) and sizes[-1] == 224
 
 
 def test_the_search_goes_to_the_cheap_model_where_its_probe_misleads(job):
-    trials, _ = simulate(job, letters, 1200)
+    trials, *_ = simulate(job, letters, 1200)
     assert ranked(t for t in trials if t.role == "probe")[0].config["model"] == STRONG
     assert {trial.config["model"] for trial in trials if trial.role == "searched"} == {CHEAP}
 
@@ -151,7 +182,7 @@ def test_the_search_goes_to_the_cheap_model_where_its_probe_misleads(job):
     ("lost", "allowed"), [(0.3, {"none", "strong_no_flip"}), (0.01, {"none", "flip", "strong"})]
 )
 def test_images_are_flipped_only_where_that_suits_them(job, lost, allowed):
-    trials, _ = simulate(job, letters, 1200, mirror_lost=lost)
+    trials, *_ = simulate(job, letters, 1200, mirror_lost=lost)
     used = {trial.config["augment"] for trial in trials if trial.role != "probe"}
     assert used <= allowed and used - {"none"}
 

@@ -12,14 +12,17 @@ import numpy as np
 import odd_images
 import pytest
 import safetensors.torch
+import timm
 import tiny
 import torch
 import transformers
+from huggingface_hub import ModelCard
 from PIL import Image
 from samples import picture, settings, write_folder
 
 import thawtune
 from thawtune.cli import main
+from thawtune.trainables.heads import solver
 from thawtune.trainables.models.licences import licence_of
 from thawtune.trainables.problems import calibration
 
@@ -125,6 +128,69 @@ def test_the_cards_scripts_give_what_predict_gives(images, awkward, tmp_path, ch
     assert ("`cc-by-nc-4.0`" in card) == name.startswith("hf") and str(tmp_path) not in card
     safetensors.torch.save(model.network.state_dict())  # which refuses weights in another memory layout
     assert name == "tiny:composer_model" or b"thawtune" not in pickle.dumps(model.network)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [
+        ("test_resnet", "rbf"),
+        ("test_vit", "linear"),
+        ("hf dinov2", "rbf"),
+        ("torchvision/shufflenet_v2_x0_5", "linear"),
+        ("tiny:composer_model", "rbf"),
+    ],
+)
+def test_a_kernel_head_ships_as_it_was_validated(images, tmp_path, check_scripts, monkeypatch, name, kernel):
+    choose_taps = solver._choose_taps
+    monkeypatch.setattr(solver, "_choose_taps", lambda _, *arguments: choose_taps(kernel, *arguments))
+    named = source(name, tmp_path / "source")
+    folder, said = shipped(images, tmp_path, {"probe": "kernel"}, data={"image_size": 48}, **named)
+    assert "timm and transformers do not load it" in said
+    paths = sorted(map(str, images.glob("val/*/*")))
+    assert check_scripts(folder, paths) == 2
+    model = thawtune.load_model(folder, trust_code=True)
+    logits = model(torch.stack([model.preprocess(path) for path in paths])) * model.card.temperature
+    loss = torch.nn.functional.cross_entropy(logits, torch.arange(18) // 6).item()
+    assert loss == pytest.approx(
+        thawtune.load(tmp_path / "run").best_trial.best.metrics["val_loss"], abs=1e-3
+    )
+    assert model.card.kernel_head.kernel == kernel
+    stored = safetensors.torch.load_file(folder / "backbone.safetensors")
+    assert model.card.classifier in model.card.kernel_head.unread
+    assert not {name.rpartition(".")[0] for name in stored} & set(model.card.kernel_head.unread)
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "hf dinov2"])
+def test_no_library_loads_a_kernel_export_and_both_load_the_plain_one(images, tmp_path, name):
+    folder, _ = shipped(
+        images, tmp_path, {"probe": "kernel"}, onnx=False, **source(name, tmp_path / "source")
+    )
+    for load in (
+        lambda: timm.create_model(f"local-dir:{folder}", pretrained=True),
+        lambda: transformers.AutoModelForImageClassification.from_pretrained(folder),
+        lambda: transformers.Dinov2ForImageClassification.from_pretrained(folder),
+    ):
+        with pytest.raises((OSError, ValueError)):
+            load()
+    with pytest.raises(thawtune.InputError, match="--plain"):
+        thawtune.run(settings(images, model=str(folder)), tmp_path / "again")
+
+    metrics = thawtune.load(tmp_path / "run").best_trial.best.metrics
+    said = thawtune.export(tmp_path / "run", tmp_path / "plain", plain=True)
+    assert f"{metrics['plain_accuracy']:.4f}, against {metrics['val_accuracy']:.4f} with the kernel" in said
+    model = thawtune.load_model(tmp_path / "plain")
+    assert model.evaluate(images)["accuracy"] == metrics["plain_accuracy"]
+    path = str(next(images.glob("val/*/*")))
+    (ours,) = model.predict(path)
+    theirs = transformers.pipeline("image-classification", str(tmp_path / "plain"))(path)[0]
+    assert (theirs["label"], theirs["score"]) == (ours["label"], pytest.approx(ours["probability"], abs=0.02))
+
+
+def test_the_licence_survives_a_sweep_that_starts_from_an_export(images, tmp_path):
+    first, _ = shipped(images, tmp_path / "1", onnx=False, **source("hf dinov2", tmp_path / "source"))
+    second, _ = shipped(images, tmp_path / "2", onnx=False, model=str(first))
+    header = ModelCard.load(second / "README.md").data
+    assert (header.license, header.library_name) == ("cc-by-nc-4.0", "transformers")
 
 
 def test_the_scripts_run_without_thawtune_and_the_onnx_one_without_torch_or_the_factory(

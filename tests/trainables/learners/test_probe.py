@@ -107,7 +107,7 @@ def write_sides(root):
     ("write", "harm"), [(write_sides, True), (lambda root: write_folder(root, 40), False)]
 )
 def test_a_probe_finds_out_whether_mirroring_changes_the_class(tmp_path, write, harm):
-    report = Rig(write(tmp_path / "images"), tmp_path, {"probe": True}).begin(checks_flips=True).step()
+    report = Rig(write(tmp_path / "images"), tmp_path, {"probe": "kernel"}).begin(checks_flips=True).step()
     trial = trial_with(0, [0.5])
     trial = trial.changed(history=(trial.best.model_copy(update={"metrics": report.metrics}),))
     assert flips_harm([trial], 24) is harm

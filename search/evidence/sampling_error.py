@@ -1,0 +1,47 @@
+"""How much a score, or one model's lead over another, would vary with other images."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from thawtune.trainables.data.splits.partition import ENOUGH_GROUPS
+from thawtune.trainables.problems.scores import Scores
+
+Z_95 = 1.96  # standard errors on each side of a 95% interval
+_RESAMPLES = 400
+
+
+def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = None) -> float | None:
+    """Return the 95% margin of a model's metric, or of its lead over a rival, by resampling the images."""
+    if scores is None or metric not in scores.higher_is_better:
+        return None
+    if rival is not None and len(rival.ids) != len(scores.ids):
+        return None
+    ours = scores.for_metrics()
+    theirs = None if rival is None else rival.for_metrics()
+
+    def value(draw: np.ndarray) -> float:
+        return ours.take(draw).metric(metric) - (theirs.take(draw).metric(metric) if theirs else 0)
+
+    rng = np.random.default_rng(0)
+    size = len(scores.ids)
+    margin = Z_95 * float(np.std([value(rng.integers(size, size=size)) for _ in range(_RESAMPLES)]))
+    if scores.groups is None:
+        return margin
+    margin = _margin_of_groups(value, scores.groups, margin)
+    return margin if metric == "loss" else min(1.0, margin)
+
+
+def _margin_of_groups(value: Callable[[np.ndarray], float], groups: np.ndarray, of_images: float) -> float:
+    """Resample whole groups. A hundred frames of two recordings tell little more than two images."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    count = int(numbers.max()) + 1
+    rng = np.random.default_rng(0)
+    values = []
+    for _ in range(_RESAMPLES):
+        times = np.bincount(rng.integers(count, size=count), minlength=count)
+        values.append(value(np.repeat(np.arange(len(groups)), times[numbers])))
+    # A few groups may agree by chance, so each of them counts as one image at most.
+    least = of_images * math.sqrt(len(groups) / count) if count < ENOUGH_GROUPS else of_images
+    return max(least, Z_95 * float(np.std(values)))

@@ -1,0 +1,1 @@
+"""Kernel heads: ridge regression on a network's inner layers, solved in closed form."""
