@@ -1,15 +1,17 @@
 """Test accuracy for a given time: `thawtune fit` against `thawtune run` and a probe of your own.
 
-    python benchmarks/quality.py SUITE [--tasks ...] [--contestants fit run probe] [--time-budget 6m]
+    python benchmarks/quality.py SUITE [--tasks ...] [--contestants ...] [--time-budget 6m] [--seeds 0 1]
 
 SUITE has a folder for each task, with class folders under train/, val/ and test/. A contestant runs with
 empty caches on a copy without test/, and its exported model is scored afterwards. The weights must be
-downloaded already. Each line of output is JSON.
+downloaded already. The contestant `head` is a fit that tunes nothing. Each line of output is JSON.
 """
 
 import argparse
+import itertools
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -26,17 +28,15 @@ def accuracy(model: Any, folder: Path) -> float:
     return statistics.mean(p["label"] == Path(p["path"]).parent.name for p in model.predict(folder))
 
 
-def steps(results: thawtune.Results, test: Path) -> dict[str, Any]:
-    """Validation and test accuracy of the best trial after each step of a fit, before any refit."""
-    order = results.top(len(results.trials))
-    scored = {}
-    figures = {}
-    for count, step in enumerate(roles := ("probe", "recipe", "searched"), 1):
-        trial = next(trial for trial in order if trial.role in roles[:count])
-        if trial.trial not in scored:
-            scored[trial.trial] = accuracy(results.model_of(trial, results.weights(trial, trial.best)), test)
-        figures[f"after_{step}"] = [round(trial.best_value, 4), round(scored[trial.trial], 4)]
-    return figures
+def steps(results: thawtune.Results, test: Path, final_accuracy: float) -> dict[str, Any]:
+    """Validation and test accuracy of the best trial of each step of a fit, before any refit."""
+    figures: dict[str, Any] = {}
+    verdict = results.verdict()
+    for contender in verdict.contenders:
+        is_exported = results.refit is None and contender is verdict.contenders[0]
+        on_test = final_accuracy if is_exported else accuracy(results.model(contender.trial.trial), test)
+        figures[contender.name] = [round(contender.value, 4), round(on_test, 4)]
+    return figures | {"estimate": [round(value, 4) for value in verdict.estimate or ()]}
 
 
 def copy_without_test(task: Path, to: Path) -> None:
@@ -44,25 +44,37 @@ def copy_without_test(task: Path, to: Path) -> None:
         shutil.copytree(task / split, to / split)
 
 
-def with_thawtune(command: str, task: Path, scratch: Path, budget: str) -> dict[str, Any]:
+def with_thawtune(contestant: str, task: Path, scratch: Path, budget: str, seed: int) -> dict[str, Any]:
     copy_without_test(task, scratch / "images")
-    limit = ["--time-budget", budget] if command == "fit" else ["--set", f"search.time_budget={budget}"]
-    arguments = [sys.executable, "-m", "thawtune", command, "images", "--out", "run", *limit]
+    command = {
+        "fit": ["fit", "--time-budget", budget],
+        "head": ["fit", "--time-budget", budget, "--set", "space.probe=true"],
+        "run": ["run", "--set", f"search.time_budget={budget}"],
+    }[contestant]
+    arguments = [sys.executable, "-m", "thawtune", *command, "images", "--out", "run", f"--set=seed={seed}"]
     environment = os.environ | {"THAWTUNE_CACHE": str(scratch / "cache")}
     began = time.monotonic()
-    subprocess.run(arguments, cwd=scratch, env=environment, stdout=sys.stderr, check=True)
+    done = subprocess.run(
+        arguments, cwd=scratch, env=environment, stdout=subprocess.PIPE, text=True, check=True
+    )
     seconds = time.monotonic() - began
+    print(done.stdout, file=sys.stderr, flush=True)
     results = thawtune.load(scratch / "run")
     thawtune.export(results, scratch / "model")
     winner = results.best_trial
     backbone = "{model}@{image_size}".format(**winner.config)
-    return {
+    figures = {
         "accuracy": accuracy(thawtune.load_model(scratch / "model"), task / "test"),
         "seconds": round(seconds),
         "trials": len(results.trials),
         "winner": f"{winner.name}: {backbone}, {winner.epochs} epochs",
-        **({"refitted": results.refit is not None} | steps(results, task / "test") if results.is_fit else {}),
+        "megabytes": round(sum(path.stat().st_size for path in (scratch / "run").rglob("*")) / 1e6),
     }
+    if not results.is_fit:
+        return figures
+    figures["first_model_after"] = re.findall(r"Best after (\S+):", done.stdout)[0]
+    figures["refitted"] = results.refit is not None
+    return figures | steps(results, task / "test", figures["accuracy"])
 
 
 def with_a_probe(task: Path) -> dict[str, Any]:
@@ -105,22 +117,24 @@ def main() -> None:
     parser.add_argument("suite", type=Path)
     parser.add_argument("--tasks", nargs="+")
     parser.add_argument(
-        "--contestants", nargs="+", choices=("fit", "run", "probe"), default=["fit", "run", "probe"]
+        "--contestants", nargs="+", choices=("fit", "head", "run", "probe"), default=["fit", "probe"]
     )
     parser.add_argument("--time-budget", default="6m")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     arguments = parser.parse_args()
     tasks = arguments.tasks or sorted(path.parent.name for path in arguments.suite.glob("*/test"))
     for contestant in arguments.contestants:
         accuracies = []
-        for name in tasks:
+        seeds = arguments.seeds[:1] if contestant == "probe" else arguments.seeds  # which draws nothing
+        for seed, name in itertools.product(seeds, tasks):
             task = arguments.suite.resolve() / name
             with tempfile.TemporaryDirectory() as scratch:
                 if contestant == "probe":
                     figures = with_a_probe(task)
                 else:
-                    figures = with_thawtune(contestant, task, Path(scratch), arguments.time_budget)
+                    figures = with_thawtune(contestant, task, Path(scratch), arguments.time_budget, seed)
             accuracies.append(figures["accuracy"])
-            print(json.dumps({"contestant": contestant, "task": name} | figures), flush=True)
+            print(json.dumps({"contestant": contestant, "task": name, "seed": seed} | figures), flush=True)
         print(
             json.dumps({"contestant": contestant, "mean_accuracy": statistics.mean(accuracies)}), flush=True
         )

@@ -9,6 +9,7 @@ from composer import Callback
 from samples import write_folder
 from trials import named_rig
 
+from thawtune.trainables.heads import solver
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree, tensors_digest
 
@@ -77,8 +78,13 @@ def curve(rig, on_gpu=True):
 
 @pytest.mark.parametrize(
     "space",
-    [{"head_epoch": 1, "batch_multiplier": 2}, {"unfreeze_from_epoch": -1}, {"probe": True}],
-    ids=["frozen output", "images", "probe"],
+    [
+        {"head_epoch": 1, "batch_multiplier": 2},
+        {"unfreeze_from_epoch": -1},
+        {"probe": True},
+        {"probe": "kernel"},
+    ],
+    ids=["frozen output", "images", "probe", "kernel head"],
 )
 def test_a_gpu_gives_the_cpus_losses_wherever_the_data_lies(images, tmp_path, gpu, space):
     rig = functools.partial(named_rig, images, tmp_path, space | {"optimizer": "sgd"})
@@ -86,6 +92,15 @@ def test_a_gpu_gives_the_cpus_losses_wherever_the_data_lies(images, tmp_path, gp
     with gpu():
         assert curve(on_gpu) == pytest.approx(expected, rel=1e-2)
         assert curve(on_gpu, on_gpu=False) == pytest.approx(expected, rel=1e-2)
+
+
+def test_a_gpu_solves_an_approximate_kernel_head_as_the_cpu_does(images, tmp_path, gpu, monkeypatch):
+    monkeypatch.setattr(solver, "CHOSEN_ON", 15)
+    monkeypatch.setattr(solver, "MAX_LANDMARKS", 21)
+    rig = functools.partial(named_rig, images, tmp_path, {"probe": "kernel"}, cache=False)
+    expected, on_gpu = curve(rig(resources={"gpus": 0})), rig()
+    with gpu():
+        assert curve(on_gpu) == pytest.approx(expected, rel=2e-2)
 
 
 @pytest.mark.parametrize("cache", [True, False])

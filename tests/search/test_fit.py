@@ -311,3 +311,19 @@ def test_on_a_beton_pack_it_tries_no_size_above_the_packed_one(data, tmp_path):
     values = {"model": "tiny:colours", "modules": TINY["modules"]}
     prepared = prepare(*api.resolve_fit(tmp_path / "pack", values, {"time_budget": 60}), Compute("cpu", 1, 1))
     assert list(prepared.models) == [("tiny:colours", 64), ("tiny:colours", 80)]
+
+
+def test_the_plain_export_is_the_best_model_without_a_kernel_head(fitted, data, tmp_path):
+    assert fitted.best_trial.best.kernel_head
+    plain = [t.best.metrics["plain_accuracy" if t.role == "probe" else "val_accuracy"] for t in fitted.trials]
+    said = thawtune.export(fitted, tmp_path / "validated", plain=True, refit=False)
+    model = thawtune.load_model(tmp_path / "validated", trust_code=True)
+    assert model.card.kernel_head is None and accuracy(model, data / "val") == max(plain)
+    assert f"{max(plain):.4f}, against {fitted.best_trial.best_value:.4f}" in said
+    thawtune.export(fitted, tmp_path / "default", plain=True)
+    assert (tmp_path / "default/model.safetensors").exists()
+    assert "| Test |" not in (tmp_path / "default/README.md").read_text()  # that score was the head's
+
+
+def test_a_winning_probe_has_nothing_to_average(fitted, tmp_path):
+    assert "nothing to average" in thawtune.export(fitted, tmp_path / "soup", soup=True)

@@ -87,7 +87,8 @@ class NystromRidge:
     def _weights(self, folds: list[int], penalty: float) -> torch.Tensor | None:
         products = sum((self._products[fold] for fold in folds), penalty * self._identity)
         factor, failed = torch.linalg.cholesky_ex(products)
-        return None if failed else torch.cholesky_solve(self._moments[folds].sum(0), factor)
+        moments = torch.stack([self._moments[fold] for fold in folds]).sum(0)
+        return None if failed else torch.cholesky_solve(moments, factor)
 
     def solve(self, penalty: float) -> Solution | None:
         """Return None if the penalty is too small for the precision."""
