@@ -44,7 +44,7 @@ class Method(NamedTuple):
     batch: int
     starts_solved: bool = True
     is_augmented: bool = False
-    lora_rank: int = 0
+    lora_on: str | None = None  # a part of the name of each linear layer that gets an adapter of rank 8
 
 
 METHODS = {
@@ -53,7 +53,9 @@ METHODS = {
     "last-random": Method(DINO, 0.2, 2e-4, 4, 16, starts_solved=False),
     "last": Method(DINO, 0.2, 2e-4, 4, 16),
     "deep": Method(DINO, 0.7, 4e-5, 4, 16),
-    "lora": Method(DINO, 0.0, 1e-3, 4, 16, lora_rank=8),
+    "lora": Method(DINO, 0.0, 1e-3, 4, 16, lora_on="attention"),
+    "lora-wide": Method(DINO, 0.0, 3e-4, 4, 16, lora_on="encoder"),
+    "lora-wide-random": Method(DINO, 0.0, 1e-3, 4, 16, starts_solved=False, lora_on="encoder"),
 }
 
 
@@ -116,11 +118,12 @@ def tuned(frozen: Frozen, method: Method) -> nn.Module:
     layers = frozen.info.layers
     network = copy.deepcopy(frozen.solved if method.starts_solved else frozen.network).requires_grad_(False)
     wrapped = None
-    if method.lora_rank:
+    if method.lora_on:
         import peft
 
-        attention = [n for n, m in network.named_modules() if isinstance(m, nn.Linear) and "attention" in n]
-        settings = peft.LoraConfig(r=method.lora_rank, lora_alpha=method.lora_rank, target_modules=attention)
+        linears = [name for name, module in network.named_modules() if isinstance(module, nn.Linear)]
+        adapted = [name for name in linears if method.lora_on in name]
+        settings = peft.LoraConfig(r=8, lora_alpha=8, target_modules=adapted)
         wrapped = peft.get_peft_model(network, settings)
     blocks = layers.blocks[-depth(layers, method.share) :] if method.share else layers.blocks[-1:]
     for layer in layers.layers:

@@ -32,6 +32,7 @@ class Config(Section):
     probe: bool | Annotated[KernelProbe, Word] = False
     augment: Annotated[Augment, Word] | None = None  # None is data.augment
     train_epochs: CountOrNone = None
+    start_solved: bool = False
     unfreeze_from_epoch: CountOrAll = 0
     unfreeze_layers_initial: CountOrAll = 1
     unfreeze_layers_max: CountOrAll = -1
@@ -110,7 +111,7 @@ class Config(Section):
 
 DEFAULTS: dict[str, Value] = Config().model_dump(exclude={"custom"})
 # These keys appear in the flat form only where they are set.
-OPTIONAL_KEYS = ("image_size", "fit", "train_limit", "probe", "augment", "train_epochs")
+OPTIONAL_KEYS = ("image_size", "fit", "train_limit", "probe", "augment", "train_epochs", "start_solved")
 LEGACY_PREFIX = "legacy_"  # the migration of a run folder puts it before a custom key that is now built in
 _PROBE_KEYS = ("model", "image_size", "fit", "train_limit", "probe", "class_weights")
 Values = Mapping[str, Any]

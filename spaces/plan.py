@@ -106,6 +106,8 @@ class Plan:
 
 def _start_key(config: Config) -> str:
     optional = {key: value for key, value in config.active(1).items() if key in OPTIONAL_KEYS}
+    if config.start_solved and not config.probe:  # a first stage in which nothing trains does not say these
+        optional["class_weights"] = config.class_weights
     return digest(config.model, config.custom, optional)
 
 

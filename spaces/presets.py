@@ -86,7 +86,8 @@ def suited_rate(config: Config, epochs: int, layers: LayerMap, rates: Rates) -> 
 def recipes(typical: Config, epochs: int, rates: Rates) -> dict[str, Config]:
     """Return the three usual ways to fine-tune the backbone of `typical`, each with a suited rate."""
     epochs = typical.train_epochs or epochs
-    shared = {key: getattr(typical, key) for key in (*_INHERITED, *OPTIONAL_KEYS) if key != "probe"}
+    inherited = [key for key in (*_INHERITED, *OPTIONAL_KEYS) if key not in ("probe", "start_solved")]
+    shared = {key: getattr(typical, key) for key in inherited}
     gradual = {"unfreeze_epoch_step": max(1, epochs // 3), "unfreeze_layer_step": -1}
     schedules: dict[str, dict[str, Any]] = {
         "classifier only": {"unfreeze_layers_max": 1, "lr": rates.classifier},

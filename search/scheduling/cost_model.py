@@ -201,8 +201,9 @@ class CostModel:
         return {DecodedImages(backbone, config.train_limit, "train"), DecodedImages(backbone, None, "val")}
 
     def _cached_taps(self, config: Config) -> set[DecodedImages]:
-        """Return the images of which a kernel head leaves its features in the node cache."""
-        if not config.has_kernel_head or not self._job.sweep.cache or is_factory(config.model):
+        """Return the images whose taps' features a trial leaves in the node cache."""
+        reads_taps = config.has_kernel_head or config.start_solved
+        if not reads_taps or not self._job.sweep.cache or is_factory(config.model):
             return set()
         needed = self._images_needed(config)
         return {images for images in needed if self.images(images.split, images.limit) <= MAX_LANDMARKS}
@@ -227,16 +228,20 @@ class CostModel:
             rows += 120 * max(2 * images, 8 * min(images, 2000))
         return rows * info.layers.layers[-1].size / self._compute.speed
 
-    def _kernel_head_seconds(self, config: Config, with_val: bool) -> float:
+    def _solved_classifier_seconds(self, config: Config, with_val: bool, has_folds: bool) -> float:
+        """Return the seconds to read the frozen model's taps, and to solve its classifier."""
         info = self._job.model_info(config)
         # A refit follows its trial, even where that has yet to run.
         is_as_trial = with_val and self._compute.nodes == 1 and config.train_limit == self.trial_limit
         cached = self._cached_taps(config) if is_as_trial else self._tap_tables
         uncached = sum(self.images(part.split, part.limit) for part in self._images_needed(config) - cached)
         images = self.images("train", config.train_limit) + self.images("val", None) * with_val
-        solving = kernel_multiply_adds(images) / self._compute.speed
-        solving += self._solver_seconds(info, images, with_val)
-        return uncached * self._pass_seconds(info, 0) + solving + _KERNEL_HEAD_SECONDS
+        return uncached * self._pass_seconds(info, 0) + self._solver_seconds(info, images, has_folds)
+
+    def _kernel_head_seconds(self, config: Config, with_val: bool) -> float:
+        images = self.images("train", config.train_limit) + self.images("val", None) * with_val
+        solving = kernel_multiply_adds(images) / self._compute.speed + _KERNEL_HEAD_SECONDS
+        return solving + self._solved_classifier_seconds(config, with_val, has_folds=with_val)
 
     def _estimated(self, config: Config, stage: Stage, with_val: bool) -> float:
         """Return the seconds of an epoch, before the correction by epochs that were timed."""
@@ -297,6 +302,8 @@ class CostModel:
             seconds += COLD_SECONDS / 2
         for table in self.tables(plan, with_val) - self._tables:
             seconds += self.images(table.split, table.limit) * self.forward(table.backbone.sized_model)
+        if plan.config.start_solved and not plan.config.probe:
+            seconds += self._solved_classifier_seconds(plan.config, with_val, has_folds=False)
         for needed in self._images_needed(plan.config) - self._decoded:
             seconds += self.images(needed.split, needed.limit) * self._decoding
         return seconds

@@ -83,6 +83,8 @@ class FitConfigs:
         info = self._job.models[model]
         workers = self._job.allocation.workers
         values: dict[str, Any] = {"label_smoothing": self._smoothing}
+        # At the low rates that such a model bears, a random classifier takes most of the epochs to learn.
+        values["start_solved"] = not info.layers.has_batch_norm
         values["batch_size"] = (32 if name == DEEP else 16) * workers
         # Pinned epochs may call for a longer trial.
         fewest = 1 + int(max(epoch or 0 for key in EPOCH_KEYS for epoch in self._pins.extremes(key)))

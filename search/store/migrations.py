@@ -50,8 +50,8 @@ def _migrated_sweep(record: Values) -> Values:
 def _migrated_trial(trial: Values) -> Values:
     if trial["format"] == VERSIONS["record"]:
         return trial
-    # Format 1 had none of the optional keys built in, and format 2 did not have `fit`.
-    custom = OPTIONAL_KEYS if trial["format"] == 1 else (*trial.get("own_keys", ()), "fit")
+    # Format 1 had none of the optional keys built in, and format 2 did not have the two newest.
+    custom = OPTIONAL_KEYS if trial["format"] == 1 else (*trial.get("own_keys", ()), "fit", "start_solved")
     role = "searched" if trial.get("recipe") is None else "recipe"
     return trial | {
         "format": VERSIONS["record"],

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from composer import DataSpec, Evaluator, Event, State, Timestamp
 from composer.utils import reproducibility
@@ -23,9 +24,11 @@ from thawtune.trainables.learners.divergence import Diverged
 from thawtune.trainables.learners.epoch_callbacks import Scorer, StepMonitor
 from thawtune.trainables.learners.epoch_runner import EpochRunner
 from thawtune.trainables.learners.extensions import UserExtensions
+from thawtune.trainables.learners.feature_reader import FeatureReader, split_reader
 from thawtune.trainables.learners.learner import EpochOutcome
 from thawtune.trainables.learners.logger_watch import LoggerWatch
 from thawtune.trainables.learners.optimizers import new_optimizer, regroup
+from thawtune.trainables.learners.solved_classifier import SolvedClassifier
 from thawtune.trainables.learners.trial_inputs import TrialInputs
 from thawtune.trainables.learners.trial_model import TrialModel
 from thawtune.trainables.problems.scores import Scores
@@ -63,6 +66,8 @@ class ComposerLearner:
         self._epochs = len(plan.stages)
         self._stage = first
         config = TrialConfig.of(plan.config)
+        self._config = config
+        self._input_spec = input_spec
         self.keys_read = config.keys_read
         run_name = f"thawtune-{plan.key[:8]}"
         if input_spec.with_val:
@@ -173,11 +178,28 @@ class ComposerLearner:
         copy = self._extensions.may_swap_weights
         self.scored_weights = {name: tensor.clone() if copy else tensor for name, tensor in changed.items()}
 
+    def _solve_classifier(self) -> None:
+        """Give the classifier the weights of a linear probe, whose features are often in the node cache."""
+        context = self._context
+        input_spec = self._input_spec
+        frozen = context.new_network(self._info, self._config).eval()
+        train = split_reader(context, input_spec, "train", frozen, self._microbatch_limit)
+        val = None
+        if input_spec.with_val:
+            val = split_reader(context, input_spec, "val", frozen, self._microbatch_limit)
+        features = FeatureReader(train, val)
+        features.read(np.arange(len(features.split)), [])
+        ids, inputs = features.classifier_inputs()
+        weighting = self._plan.config.class_weights
+        SolvedClassifier(self.network, self._info.layers, features.split, ids, inputs, weighting)
+
     def run_epoch(self, microbatch: int | None) -> EpochOutcome:
         stage = self._plan.stages[self.epochs_done]
         summary = self._plan.summary(stage.epoch)
         self.trainer.logger.log_metrics({key: summary[key] for key in ("trainable_layers", "batch_size")})
         self._microbatch_limit = microbatch
+        if stage.epoch == 0 and self._plan.config.start_solved:  # which `Plan.start` hashes
+            self._solve_classifier()
         self._apply_stage(stage)
         state = self.trainer.state
         sweep = self._context.job.sweep

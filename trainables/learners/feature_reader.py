@@ -6,13 +6,19 @@ import numpy as np
 import torch
 from torch import nn
 
+from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.plan import digest
 from thawtune.trainables.backend.numerics import Numerics
+from thawtune.trainables.data.loaders.concat import JoinedReader
 from thawtune.trainables.data.loaders.loader import ImageFeed
 from thawtune.trainables.heads.limits import MAX_LANDMARKS
 from thawtune.trainables.heads.solver import Batch
-from thawtune.trainables.heads.taps import Tap, tap_features
+from thawtune.trainables.heads.taps import Tap, find_taps, tap_features
 from thawtune.trainables.io.node_cache import has_room, has_rows, shared_rows
+from thawtune.trainables.learners.context import WorkerContext
+from thawtune.trainables.models.forward_trace import example_images
+
+BATCH = 32  # unless memory ran out
 
 
 class SplitReader:
@@ -34,7 +40,7 @@ class SplitReader:
         """`weights_key` names the network's weights. Without one, nothing goes into the node cache."""
         self.reader = feed.reader
         self._network = network
-        self._candidates = list(candidates)
+        self.candidates = list(candidates)
         self._feed = feed
         self._numerics = numerics
         self._batch_size = batch_size
@@ -66,7 +72,7 @@ class SplitReader:
 
         def compute(start: int, stop: int) -> np.ndarray:
             rows = np.zeros((stop - start, width), np.float32)
-            ids, features = self._computed(np.arange(start, stop), self._candidates)
+            ids, features = self._computed(np.arange(start, stop), self.candidates)
             rows[ids - start, 0] = 1
             rows[ids - start, 1:] = torch.cat(features, dim=1).cpu().numpy()
             return rows.view(np.uint8)
@@ -74,7 +80,7 @@ class SplitReader:
         feed = self._feed
         split = self.reader.split
         images = (type(self.reader).__name__, split.key, feed.mean, feed.std, feed.bgr)
-        taps = [tap.model_dump() for tap in self._candidates]
+        taps = [tap.model_dump() for tap in self.candidates]
         name = f"taps-{digest(weights_key, self._numerics.key, images, taps, self._batch_size)}"
         if torch.get_num_threads() != self._numerics.threads and not has_rows(name):
             name += f"-{torch.get_num_threads()}"  # a refit's many threads may round otherwise
@@ -85,13 +91,13 @@ class SplitReader:
 
     def _looked_up(self, table: np.ndarray, ids: np.ndarray, taps: Sequence[Tap]) -> Batch:
         ids = ids[table[ids, 0] == 1]
-        places = map(self._candidates.index, taps)
+        places = map(self.candidates.index, taps)
         columns = [table[ids, self._edges[place] : self._edges[place + 1]] for place in places]
         return ids, [torch.from_numpy(column).to(self._numerics.device) for column in columns]
 
     def read(self, ids: np.ndarray, taps: Sequence[Tap]) -> Batch:
         """Return the readable ones among these rising ids, and their features."""
-        wanted = [*taps, self._candidates[-1]]
+        wanted = [*taps, self.candidates[-1]]
         if self._table is None:
             readable, features = self._computed(ids, wanted)
         else:
@@ -106,10 +112,28 @@ class SplitReader:
         return ids, self._classifier_inputs[ids]
 
 
-class FeatureReader:
-    """Reads several splits as one. The ids of each follow those of the split before it."""
+def split_reader(
+    context: WorkerContext, input_spec: InputSpec, split: str, network: nn.Module, microbatch: int | None
+) -> SplitReader:
+    """Return a reader of every candidate tap. The network must have its initial weights, in eval mode."""
+    job = context.job
+    info = job.models[input_spec.backbone.sized_model]
+    taps = find_taps(network, info.layers, example_images(1, info.image_size).to(context.numerics.device))
+    limit = input_spec.limit if split == "train" else None
+    feed = context.images(split, InputSpec(input_spec.backbone, "none", limit))
+    # A factory's weights may depend on the config, and its module may be edited between sweeps.
+    is_cached = job.sweep.cache and info.name not in context.factories
+    key = digest(info.name, info.digest, info.epsilon) if is_cached else None
+    return SplitReader(network, taps, feed, context.numerics, min(BATCH, microbatch or BATCH), key)
 
-    def __init__(self, parts: Sequence[SplitReader]) -> None:
+
+class FeatureReader:
+    """Reads the images to learn from. In a refit, the validation images' ids follow the training images'."""
+
+    def __init__(self, train: SplitReader, val: SplitReader | None) -> None:
+        parts = [train] if val is None else [train, val]
+        self.split = train.reader.split if val is None else JoinedReader(train.reader, val.reader).split
+        self.candidates = train.candidates
         self._parts = parts
         self._starts = np.cumsum([0, *(len(part.reader.split) for part in parts)]).tolist()
 

@@ -9,22 +9,19 @@ import torch
 
 from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.plan import Plan, digest
+from thawtune.spaces.plan import Plan
 from thawtune.trainables.audit.quick_audit import SplitFeatures, quick_audit
-from thawtune.trainables.data.loaders.concat import JoinedReader
 from thawtune.trainables.data.loaders.loader import Loader
-from thawtune.trainables.data.loaders.split import Split
 from thawtune.trainables.heads.examples import ClassExamples
 from thawtune.trainables.heads.kernel_head import KernelHead
 from thawtune.trainables.heads.solver import SolvedHead, solve_head
 from thawtune.trainables.heads.stored_head import Kernel, StoredHead, split_off_head
-from thawtune.trainables.heads.taps import find_taps
 from thawtune.trainables.heads.unread_layers import unread_layers
 from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
 from thawtune.trainables.learners.context import WorkerContext
 from thawtune.trainables.learners.divergence import Diverged
-from thawtune.trainables.learners.feature_reader import FeatureReader, SplitReader
+from thawtune.trainables.learners.feature_reader import BATCH, FeatureReader, SplitReader, split_reader
 from thawtune.trainables.learners.flip_check import flip_metrics
 from thawtune.trainables.learners.learner import EpochOutcome
 from thawtune.trainables.learners.solved_classifier import SolvedClassifier, weights_of_classes
@@ -35,7 +32,6 @@ from thawtune.trainables.patches import patched
 from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.scores import Scores, join_scores
 
-_BATCH = 32
 _SCORED_AT_ONCE = 1024
 
 
@@ -67,33 +63,22 @@ class KernelLearner:
         self._input_spec = input_spec
         self._weighting = training.class_weights
         self._kernels: list[Kernel] = ["linear", "rbf"] if plan.config.probe == "kernel" else ["linear"]
-        self._batch = min(_BATCH, microbatch or _BATCH)
+        self._batch = min(BATCH, microbatch or BATCH)
         self._checks_flips = checks_flips
         self._parts: dict[Part, Any] = {}
         self._head: KernelHead | None = None
         self._example = example_images(1, self._info.image_size).to(context.numerics.device)
         self.network = context.new_network(self._info, config).eval().requires_grad_(False)
-        self._taps = find_taps(self.network, self._info.layers, self._example)
         self.keys_read = config.keys_read
         self.epochs_done = 0
 
-    def _split_reader(self, split: str) -> SplitReader:
-        context = self._context
-        info = self._info
-        limit = self._input_spec.limit if split == "train" else None
-        feed = context.images(split, InputSpec(self._input_spec.backbone, "none", limit))
-        # A factory's weights may depend on the config, and its module may be edited between sweeps.
-        is_cached = context.job.sweep.cache and info.name not in context.factories
-        key = digest(info.name, info.digest, info.epsilon) if is_cached else None
-        return SplitReader(self.network, self._taps, feed, context.numerics, self._batch, key)
-
     def run_epoch(self, microbatch: int | None) -> EpochOutcome:
-        train = self._split_reader("train")
-        val = self._split_reader("val")
+        train = split_reader(self._context, self._input_spec, "train", self.network, self._batch)
+        val = split_reader(self._context, self._input_spec, "val", self.network, self._batch)
         is_refit = self._input_spec.with_val
-        features = FeatureReader([train, val] if is_refit else [train])
-        split = JoinedReader(train.reader, val.reader).split if is_refit else train.reader.split
-        solved = self._solve(features, split)
+        features = FeatureReader(train, val if is_refit else None)
+        split = features.split
+        solved = self._solve(features)
         layers = self._info.layers
         plain = SolvedClassifier(self.network, layers, split, *features.classifier_inputs(), self._weighting)
         self.epochs_done = 1
@@ -125,7 +110,8 @@ class KernelLearner:
             findings = quick_audit([SplitFeatures(r.reader, *r.classifier_inputs()) for r in (train, val)])
         return outcome._replace(metrics=metrics, images_per_second=self._speed(), findings=findings)
 
-    def _solve(self, features: FeatureReader, split: Split) -> SolvedHead:
+    def _solve(self, features: FeatureReader) -> SolvedHead:
+        split = features.split
         device = self._context.numerics.device
         classes = len(self._context.job.catalog.classes)
         weights = weights_of_classes(self._weighting, split.labels, classes, device)
@@ -133,7 +119,7 @@ class KernelLearner:
         examples = ClassExamples(split.labels, groups, weights)
         try:
             with patched(torch.backends.cuda.matmul, allow_tf32=False):  # too coarse to invert a kernel
-                solved = solve_head(features.read, self._taps, examples, self._kernels)
+                solved = solve_head(features.read, features.candidates, examples, self._kernels)
         except FloatingPointError as error:
             raise Diverged(str(error)) from None
         spec = solved.head.spec

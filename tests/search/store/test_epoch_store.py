@@ -19,6 +19,7 @@ OTHER_VALUES = {
     "probe": True,
     "augment": "strong",
     "train_epochs": 2,
+    "start_solved": True,
     "unfreeze_from_epoch": 2,
     "unfreeze_layers_initial": 2,
     "unfreeze_layers_max": 1,

@@ -1,6 +1,6 @@
 import pytest
 from samples import write_folder
-from trials import Rig
+from trials import Rig, differing
 
 from thawtune.trainables.heads import solver
 from thawtune.trainables.heads.stored_head import split_off_head
@@ -76,3 +76,19 @@ def test_it_keeps_to_the_microbatch_that_running_out_of_memory_has_left_it(image
     rig = Rig(images, tmp_path, {"probe": "kernel"}, model="tiny:cramped")
     assert rig.begin().attempt().kind == "memory"
     assert rig.begin(microbatch=4).step().metrics["val_accuracy"] > 0.5
+
+
+def test_tuning_can_start_from_the_solved_classifier_without_another_forward_pass(images, tmp_path, passes):
+    probe = Rig(images, tmp_path, {"probe": "kernel"}, seed=42, **NAMED).begin().step()
+    passes.clear()
+    space = {"lr": 1e-9, "unfreeze_layers_max": 1}
+    solved = Rig(images, tmp_path, space | {"start_solved": True}, seed=42, **NAMED).begin().step()
+    random = Rig(images, tmp_path, space, seed=42, **NAMED).begin().step()
+    assert solved.metrics["val_loss"] == pytest.approx(probe.metrics["plain_loss"], abs=1e-3)
+    assert solved.metrics["val_loss"] < random.metrics["val_loss"] - 0.1 and not passes
+
+
+def test_a_trial_that_starts_solved_resumes_exactly(images, tmp_path):
+    rig = Rig(images, tmp_path, {"start_solved": True})
+    whole = rig.train()
+    assert not differing(rig.train([whole[0][0].checkpoint])[-1][1], whole[-1][1])
