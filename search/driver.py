@@ -61,7 +61,10 @@ def run_sweep(
             prepared.warnings.append(
                 f"No time budget was given, so this fit takes {budget}. See --time-budget."
             )
-        Driver(prepared, prepared.record(folder.location), folder, lease, launch).run(searches=True)
+        driver = Driver(prepared, prepared.record(folder.location), folder, lease, launch)
+        if compute is not None:
+            driver.begin_fit(compute)
+        driver.run(searches=True)
 
 
 def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any], launch: Launch) -> None:
@@ -115,24 +118,50 @@ class Driver:
         self._is_fit = prepared.sweep.search.is_fit
         began = launch.began if self._is_fit else None
         self._progress = Progress(prepared.goal, prepared.sweep.epochs, launch.quiet, began)
+        self._is_announced = False
+        self._seconds_before: float | None = None  # that earlier drivers of this sweep have run
+
+    def begin_fit(self, compute: Compute) -> None:
+        """Give a new fit its first model before Ray starts, and only then examine its other candidates."""
+        launch = self._launch
+        prepared = self._prepared
+        if launch.is_embedded and compute.device == "cpu" and not launch.tune_callbacks and not launch.reuse:
+            with contextlib.ExitStack() as stack:
+                coordinator, recorder, _ = self._open(stack, searches=True)
+                self._keep_pace(coordinator, recorder)
+                run_first_probe(coordinator)
+        if prepared.has_more_candidates:
+            prepared.add_candidates(compute)
+            prepared.store_inputs(self._folder.files)
+            warnings = list(dict.fromkeys(self._record.warnings + prepared.warnings))
+            changes = {"models": list(prepared.models.values()), "warnings": warnings}
+            self._record = self._record.model_copy(update=changes)
+            if self._is_announced:
+                self._progress.say(f"Candidates: {self._record.model_names}.")
+
+    def _open(
+        self, stack: contextlib.ExitStack, searches: bool
+    ) -> tuple[Coordinator, Recorder, "SchedulerLink"]:
+        """Store the sweep, read its records, and make its coordinator."""
+        self._show_warnings()
+        hardware = self._launch.hardware(self._prepared, self._folder, stack)
+        job = self._prepared.job(self._record.id, self._folder.files, hardware.allocation)
+        self._store_sweep(job)
+        if not self._is_announced:
+            self._announce(job, hardware.compute)
+        self._prepared.networks = {}  # they take much memory, and the driver is done with them
+        recorder, store = self._open_records(job, hardware.numerics)
+        link = self._scheduler_link(recorder)
+        stack.callback(self._progress.end)
+        state = SweepState(job, recorder)
+        if self._is_fit:
+            return self._fit_coordinator(state, store, hardware.compute, searches), recorder, link
+        return self._sweep_coordinator(state, store, link), recorder, link
 
     def run(self, searches: bool) -> None:
         """Run the sweep. Without `searches`, a fit runs only its final steps."""
-        self._show_warnings()
         with contextlib.ExitStack() as stack:
-            hardware = self._launch.hardware(self._prepared, self._folder, stack)
-            job = self._prepared.job(self._record.id, self._folder.files, hardware.allocation)
-            self._store_sweep(job)
-            self._announce(job, hardware.compute)
-            recorder, store = self._open_records(job, hardware.numerics)
-            link = self._scheduler_link(recorder)
-            stack.callback(self._progress.end)
-
-            state = SweepState(job, recorder)
-            if self._is_fit:
-                coordinator = self._fit_coordinator(state, store, hardware.compute, searches)
-            else:
-                coordinator = self._sweep_coordinator(state, store, link)
+            coordinator, recorder, link = self._open(stack, searches)
             self._run_tasks(coordinator, recorder, link, stack)
 
         if self._is_fit and not isinstance(coordinator.error, StorageError):
@@ -166,14 +195,14 @@ class Driver:
         record = self._record
         prepared = self._prepared
         images = ", ".join(f"{count:,} {split}" for split, count in record.images.items())
+        models = "" if prepared.has_more_candidates else f"{record.model_names}, "
         self._progress.say(
-            f"{len(record.classes)} classes; images: {images}. {record.model_names}, "
-            f"{job.allocation} a trial."
+            f"{len(record.classes)} classes; images: {images}. {models}{job.allocation} a trial."
         )
+        self._is_announced = True
         if prepared.networks and not self._is_fit and not self._launch.quiet:
             estimate = estimates.estimate(job, prepared.grid, prepared.networks, compute)
             self._progress.say(f"Expect {estimate}.")
-        prepared.networks = {}  # they take much memory, and the driver is done with them
 
     def _open_records(self, job: Job, numerics: list[str]) -> tuple[Recorder, EpochStore]:
         reused = [RunFolder(location) for location in self._launch.reuse]
@@ -227,6 +256,12 @@ class Driver:
         steps = [step(state, time_budget, self._progress, is_timed=searches) for step in FIT_STEPS]
         return Coordinator(source, steps, store, self._progress)
 
+    def _keep_pace(self, coordinator: Coordinator, recorder: Recorder) -> None:
+        if self._seconds_before is None:
+            self._seconds_before = seconds_spent(self._folder.pace(), recorder.trials.values())
+        recorder.pace = functools.partial(_pace, coordinator, self._launch.began - self._seconds_before)
+        self._folder.write_pace(recorder.pace())
+
     def _run_tasks(
         self, coordinator: Coordinator, recorder: Recorder, link: "SchedulerLink", stack: contextlib.ExitStack
     ) -> None:
@@ -234,17 +269,11 @@ class Driver:
         from thawtune.search.tune import tuner
 
         launch = self._launch
-        earlier = list(recorder.trials.values())
         recorder.publish("running")
         coordinator.reports_reuse = bool(launch.scheduler or launch.tune_callbacks)
         try:
             if coordinator.next_task() is not None:  # a sweep whose epochs are all known starts no Ray
-                began = launch.began - seconds_spent(self._folder.pace(), earlier)
-                recorder.pace = functools.partial(_pace, coordinator, began)
-                self._folder.write_pace(recorder.pace())
-                if self._is_fit and launch.is_embedded and not launch.tune_callbacks:
-                    run_first_probe(coordinator)
-            if coordinator.active:
+                self._keep_pace(coordinator, recorder)
                 launch.connect(stack)
                 if launch.dashboard_url:
                     self._progress.say(f"Ray dashboard: http://{launch.dashboard_url}")

@@ -47,6 +47,7 @@ class Progress:
         """Start the display. Without a `total`, the time decides when the sweep ends."""
         self.total = total
         self._deadline = deadline
+        self._ended = 0
         for trial in trials:
             self._count(trial)
         if self._live is not None and not self._quiet:
@@ -67,8 +68,10 @@ class Progress:
             self._notes.add(text)
             print(printable(f"Note: {text}"), file=sys.stderr, flush=True)
 
-    def new_leader(self, trial: Trial, folder: str) -> None:
-        """Say which trial a fit would choose if it ended now."""
+    def show_leader(self, trial: Trial, folder: str) -> None:
+        """Say which trial a fit would choose if it ended now, unless that has been said."""
+        if self._leader is not None and self._leader.best.checkpoint == trial.best.checkpoint:
+            return
         config = trial.full_config
         gone = duration_text(time.monotonic() - self._began)
         line = (

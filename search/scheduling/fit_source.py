@@ -39,7 +39,6 @@ class FitSource(TrialSource):
         self._factory = TrialFactory(space, goal, state.trials())
         self._stalled_at: object = None  # the active trials and the leader, when the planner last had nothing
         self._judge = Judge(job, goal)
-        self._announced: int | None = None  # the winner so far
         self._knows_flips = self._planner.flips_harm(state.trials()) is not None
         self.update()
 
@@ -63,9 +62,8 @@ class FitSource(TrialSource):
         for number, place in places.items():
             if trials[number].place != place:
                 self.state.recorder.commit(trials[number].changed(place=place))
-        if finalists and finalists[0].trial != self._announced:
-            self._progress.new_leader(finalists[0], shell_path(self.state.job.folder.location))
-            self._announced = finalists[0].trial
+        if finalists:
+            self._progress.show_leader(finalists[0], shell_path(self.state.job.folder.location))
 
     def may_start(self) -> bool:
         if not self.state.active:

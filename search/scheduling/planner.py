@@ -192,11 +192,9 @@ class Planner:
                     yield proposal
 
     def _next_recipe(self, sized: SizedModel) -> Proposal | None:
-        """Return a recipe not yet tried. With BatchNorm, the deep one is preferred if it fits the time."""
+        """Return a recipe not yet tried. With BatchNorm, only the deep one can match a kernel head."""
         tried = {trial.recipe for trial in self._peers if self._model(trial) == sized}
-        names = [LAST_BLOCKS, DEEP]
-        if self._job.models[sized].layers.has_batch_norm:
-            names = [] if DEEP in tried else [DEEP, LAST_BLOCKS]
+        names = [DEEP] if self._job.models[sized].layers.has_batch_norm else [LAST_BLOCKS, DEEP]
         for name in names:
             proposal = None if name in tried else self._recipe(sized, name)
             if proposal is not None:

@@ -82,10 +82,12 @@ class ModelInspector:
             for size in self.sweep.full_space.extremes("image_size"):
                 self._add(*self._examined(model, size))
 
-    def add_candidates(self, compute: Compute) -> None:
-        """Add the models of a fit that its time and its limits allow."""
+    def add_candidates(self, compute: Compute, first_only: bool = False) -> None:
+        """Add the models of a fit that its time and its limits allow, or only the first of those."""
         refusals: list[InputError] = []
         for model in self.sweep.model_names:
+            if first_only and self.models:
+                break
             if model in self._names or (model in CANDIDATES and not self._is_worth_fetching(model, compute)):
                 continue
             try:

@@ -20,7 +20,7 @@ from thawtune.spaces.data_version import DATA_VERSION, DataVersion
 from thawtune.spaces.domain import Choice
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory
-from thawtune.spaces.fit_space import largest_size, largest_stated_size
+from thawtune.spaces.fit_space import CANDIDATES, largest_size, largest_stated_size
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.section import normalize_word
@@ -42,7 +42,7 @@ from thawtune.trainables.user_code import Factories, ShippedCode, import_factori
 if TYPE_CHECKING:
     from torch import nn
 
-# Accuracy misleads where the largest class is so many times the smallest, and has this share of the images.
+_PATTERN_KEYS = ("unfreeze_layers_must_include", "always_trainable")
 
 
 @dataclass
@@ -57,6 +57,7 @@ class PreparedSweep:
     warnings: list[str]
     networks: "dict[SizedModel, nn.Module]" = field(default_factory=dict)  # with their starting weights
     is_reopened: bool = False
+    has_more_candidates: bool = False  # which are examined after the first probe
 
     def __post_init__(self) -> None:
         self.grid = Grid(self.sweep, self.compile) if self.sweep.search.algorithm == "grid" else None
@@ -65,12 +66,13 @@ class PreparedSweep:
         return plan_for(config, self.sweep, self.models[self.sweep.backbone(config).sized_model])
 
     def add_candidates(self, compute: Compute) -> None:
-        """Add the models that a resumed fit can afford with its new time budget."""
+        """Add the models that a fit has yet to examine, as far as its time budget allows."""
         inspector = ModelInspector(self.sweep, self.catalog, self.factories, self.models)
         inspector.largest_size = self.listing.largest_size
         inspector.add_candidates(compute)
         self.networks = inspector.networks
         self.warnings = inspector.notes + inspector.model_notes
+        self.has_more_candidates = False
 
     def restore_inputs(self, folder: Folder) -> None:
         """Build again the models whose starting weights a finished fit has deleted."""
@@ -155,11 +157,12 @@ def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = Non
 
     factories = import_factories(sweep, code_folder)
     inspector = ModelInspector(sweep, catalog, factories, largest_size=listing.largest_size)
+    defers = compute is not None and _can_defer_candidates(sweep)
     with restoring_signal_handlers():
         if compute is None:
             inspector.add_all()
         else:
-            inspector.add_candidates(compute)
+            inspector.add_candidates(compute, first_only=defers)
         for info in inspector.models.values():
             _check_space(sweep, info)
         _try_factories(sweep, factories)
@@ -175,9 +178,15 @@ def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = Non
     )
     warnings += _idle_keys(sweep)
     sweep = _with_rates(sweep, models)
-    return PreparedSweep(
-        sweep, code_folder, listing, catalog, factories, models, goal, warnings, inspector.networks
-    )
+    parts = (sweep, code_folder, listing, catalog, factories, models, goal, warnings, inspector.networks)
+    return PreparedSweep(*parts, has_more_candidates=defers)
+
+
+def _can_defer_candidates(sweep: Sweep) -> bool:
+    """Return whether the first model is the cheapest, and examining the others can show no bad input."""
+    names = list(sweep.model_names)
+    has_patterns = any(map(sweep.full_space.has, _PATTERN_KEYS))
+    return len(names) > 1 and names == [name for name in CANDIDATES if name in names] and not has_patterns
 
 
 def _try_factories(sweep: Sweep, factories: Factories) -> None:
@@ -234,7 +243,7 @@ def _with_rates(sweep: Sweep, models: Models) -> Sweep:
 
 def _check_space(sweep: Sweep, info: ModelInfo) -> None:
     space = sweep.full_space
-    for key in ("unfreeze_layers_must_include", "always_trainable"):
+    for key in _PATTERN_KEYS:
         for unit, pattern in itertools.product(space.extremes("unfreeze_unit"), space.extremes(key)):
             check_patterns(Config(unfreeze_unit=unit, **{key: pattern}), info.layers)
     for key, neutral in (("label_smoothing", 0), ("class_weights", "none")):

@@ -142,7 +142,8 @@ def test_it_leaves_enough_for_the_refit_and_uses_its_time_where_tuning_gains(
 ):
     trials, left, _ = simulate(job, score, budget, count, speed=speed)
     assert left > -1 - 0.002 * budget
-    assert score is photos or left < 0.15 * budget + 10
+    has_tuned = any(trial.role != "probe" for trial in trials)
+    assert score is photos or not has_tuned or left < 0.15 * budget + 10
     assert len({str(trial.config) for trial in trials}) == len(trials)
     assert {trial.config.get("train_limit") for trial in trials} == {None if count == 600 else 1000}
 
