@@ -137,7 +137,7 @@ class Driver:
             changes = {"models": list(prepared.models.values()), "warnings": warnings}
             self._record = self._record.model_copy(update=changes)
             if self._is_announced:
-                self._progress.say(f"Candidates: {self._record.model_names}.")
+                self._progress.say(f"The candidates are {', '.join(self._record.distinct_models)}.")
 
     def _open(
         self, stack: contextlib.ExitStack, searches: bool

@@ -242,8 +242,12 @@ class SweepRecord(Record):
         return bool(self.sweep["search"]["algorithm"] == "fit")
 
     @property
+    def distinct_models(self) -> list[str]:
+        return list(dict.fromkeys(info.name for info in self.models))
+
+    @property
     def model_names(self) -> str:
-        return " or ".join(dict.fromkeys(info.name for info in self.models))
+        return " or ".join(self.distinct_models)
 
     def backbone(self, config: Config) -> Backbone:
         data = self.sweep["data"]

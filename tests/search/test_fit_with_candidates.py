@@ -57,7 +57,7 @@ def test_a_model_can_be_exported_before_ray_starts(easy, tmp_path, monkeypatch, 
         assert torch.get_num_threads() == 3
     finally:
         torch.set_num_threads(threads)
-    assert before_ray[0].index("Best after") < before_ray[0].index(f"Candidates: {MODELS[0]} or {MODELS[1]}")
+    assert before_ray[0].index("Best after") < before_ray[0].index(f"candidates are {MODELS[0]}, {MODELS[1]}")
     score = results[0].best_value
     assert f"val_accuracy {score:.4f}. From now on, `thawtune export" in before_ray[0]
     assert thawtune.load_model(tmp_path / "early").evaluate(easy)["accuracy"] == score
