@@ -160,13 +160,14 @@ class Driver:
 
     def run(self, searches: bool) -> None:
         """Run the sweep. Without `searches`, a fit runs only its final steps."""
+        has_work = searches or self._folder.summary().state != "finished"
         with contextlib.ExitStack() as stack:
             coordinator, recorder, link = self._open(stack, searches)
             self._run_tasks(coordinator, recorder, link, stack)
 
         if self._is_fit and not isinstance(coordinator.error, StorageError):
             write_chosen_sweep(self._folder)
-            if self._folder.summary().state == "finished":
+            if has_work and self._folder.summary().state == "finished":
                 keep_winners_only(self._folder, recorder)
         if coordinator.error is not None:
             raise coordinator.error

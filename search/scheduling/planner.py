@@ -148,8 +148,9 @@ class Planner:
         return Proposal(self._job.plan(self._configs.probe(sized)), "probe")
 
     def _probed(self, model: str) -> list[SizedModel]:
-        """Return the model's sizes that have a probe, best first. Loss decides, as it is less noisy."""
-        probes = [t for t in self._ranked_peers if t.role == "probe" and self._config(t).model == model]
+        """Return the model's sizes that have a kernel head, best first. Loss decides, as it is less noisy."""
+        probes = [t for t in self._ranked_peers if self._config(t).has_kernel_head]
+        probes = [t for t in probes if self._config(t).model == model]
         return [self._model(t) for t in sorted(probes, key=_probe_loss)]
 
     def _is_near_the_lead(self, trials: Iterable[Trial]) -> bool:

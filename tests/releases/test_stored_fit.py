@@ -20,7 +20,8 @@ def test_a_fit_reads_as_it_did():
     assert [trial.role for trial in results.trials] == EXPECTED["roles"]
     assert (results.best_trial.config, results.refit.test) == (EXPECTED["best_config"], EXPECTED["test"])
     assert results.best_config.items() >= EXPECTED["best_config"].items()
-    assert results.verdict().sentences == EXPECTED["verdict"]
+    *sentences, estimate = results.verdict().sentences
+    assert sentences == EXPECTED["verdict"] and estimate.startswith("On new images")
 
 
 def test_its_refit_and_its_export_predict_as_they_did():
@@ -31,4 +32,12 @@ def test_its_refit_and_its_export_predict_as_they_did():
 def test_it_searches_on():
     before = thawtune.load("fitted").trials
     after = thawtune.resume("fitted", trials=2, quiet=True)
-    assert after.trials[:-1] == before and after.trials[-1].history and after.refit is not None
+    assert [trial.changed(place=None) for trial in after.trials[: len(before)]] == before
+    new = after.trials[len(before) :]
+    assert new[0].best.kernel_head and new[-1].role == "searched" and new[-1].history and after.refit
+
+
+def test_a_plain_resume_deletes_nothing():
+    files = set(Path("fitted").glob("[ci]*/*"))
+    thawtune.resume("fitted", quiet=True)
+    assert files and files <= set(Path("fitted").glob("[ci]*/*"))
