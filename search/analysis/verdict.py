@@ -132,9 +132,9 @@ def compare_steps(
     estimate = estimate_for_new_images(trials, goal, folder)
     if estimate is not None:
         sentences.append(
-            f"On new images, expect {goal.metric.removeprefix('val_')} {estimate.value:.3f} (95% interval "
-            f"{estimate.low:.3f} to {estimate.high:.3f}). That allows for the choice among the trials, and "
-            "is without what a refit adds."
+            f"On new images like the validation images, expect {goal.metric.removeprefix('val_')} "
+            f"{estimate.value:.3f} (95% interval {estimate.low:.3f} to {estimate.high:.3f}). That allows for "
+            "the choice among the trials, and is without what a refit adds."
         )
     return Verdict(contenders, sentences, estimate)
 

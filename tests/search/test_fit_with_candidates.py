@@ -70,7 +70,7 @@ def test_where_tuning_gains_nothing_it_ends_early_says_so_and_gives_an_estimate(
     said = closing_text(results)
     assert "tuning gains nothing" in said and "The fit ended before" not in said
     assert results.verdict().estimate == pytest.approx((1.0, 1 - 3 / 24, 1.0))
-    assert "On new images, expect accuracy 1.000 (95% interval 0.875 to 1.000)" in said
+    assert "expect accuracy 1.000 (95% interval 0.875 to 1.000)" in said
 
 
 @pytest.fixture(scope="module")
