@@ -169,8 +169,8 @@ def _cost_of_plain(results: Results, trial: Trial, rival: Trial) -> str:
 def _head_lines(results: Results, trial: Trial, card: ModelCard, options: ExportOptions) -> list[str]:
     if card.kernel_head is not None:
         return [
-            f"Its head is {card.kernel_head}, so timm and transformers do not load it. "
-            "--plain gives a model that they do."
+            f"Its head is {card.kernel_head}.",
+            "With such a head, timm and transformers do not load it. --plain gives a model that they do.",
         ]
     asked_for = results.scored_trial(options.trial)
     if not options.plain or not asked_for.best.kernel_head:
