@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError, WrapValidator
 
 from thawtune.spaces.resize import ResizeMode
 from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word
@@ -20,6 +20,14 @@ KernelProbe = Literal["inner", "kernel"]  # on inner layers: linear, or with the
 HeadInit = Literal["identity", "random"]
 
 
+def _probe(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """Give one message, where pydantic would give one for each type of the union."""
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("must be true, false, inner or kernel") from None
+
+
 class Config(Section):
     """How one trial trains. A key's effect depends only on keys above it, so they are drawn in this order."""
 
@@ -29,7 +37,7 @@ class Config(Section):
     image_size: ImageSize | None = None  # None is data.image_size
     fit: Annotated[ResizeMode, Word] | None = None  # None is data.fit
     train_limit: CountOrNone = None
-    probe: bool | Annotated[KernelProbe, Word] = False
+    probe: Annotated[bool | Annotated[KernelProbe, Word], WrapValidator(_probe)] = False
     augment: Annotated[Augment, Word] | None = None  # None is data.augment
     train_epochs: CountOrNone = None
     start_solved: bool = False

@@ -62,6 +62,7 @@ def test_a_key_without_effect_is_not_drawn():
         ({"lr": "0,001"}, "decimals with a point"),
         ({"lr": [0, 1]}, "space.lr: must be greater than 0"),
         ({"lr": float("nan")}, "space.lr: must be a finite"),
+        ({"probe": "rbf"}, "space.probe: must be true, false, inner or kernel; got 'rbf'"),
         ({"batch_size": 1.5}, "space.batch_size: must be a valid integer"),
         ({"batch_size": True}, "space.batch_size: must be a number"),
         ({"optimizer": {"min": "sgd", "max": "sgd"}}, "needs numbers"),
