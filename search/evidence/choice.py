@@ -10,7 +10,7 @@ import numpy as np
 from thawtune.search.evidence.sampling_error import Z_95, sampling_error
 from thawtune.search.store.records import Goal, Trial, ranked
 from thawtune.search.store.stored_scores import checkpoint_scores
-from thawtune.trainables.data.loaders.split import Split
+from thawtune.trainables.data.loaders.split import Split, group_numbers
 from thawtune.trainables.messages.job import Job
 from thawtune.trainables.problems.scores import Scores
 
@@ -55,9 +55,7 @@ def _with_groups(scores: Scores, splits: Sequence[Split]) -> Scores:
     names = [split.entry(sample).group for split in splits for sample in range(len(split))]
     if not any(names):
         return scores
-    numbers: dict[str | int, int] = {}
-    groups = [numbers.setdefault(names[sample] or sample, len(numbers)) for sample in scores.ids.tolist()]
-    return dataclasses.replace(scores, groups=np.array(groups))
+    return dataclasses.replace(scores, groups=group_numbers(names[sample] for sample in scores.ids))
 
 
 class _Evidence(NamedTuple):

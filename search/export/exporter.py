@@ -232,9 +232,9 @@ def export_model(results: Results, to: Location, options: ExportOptions) -> str:
         found = results.record.problem.calibrate(
             held_out.scores, precision, options.calibrate, held_out.drift
         )
-    # In fp32, so that it gives the same probabilities on any machine, in its own library and as ONNX.
     _, head = split_off_head(chosen.weights)
     temperature = found.temperature if found else 1.0
+    # In fp32, so that it gives the same probabilities on any machine, in its own library and as ONNX.
     card = chosen.card.model_copy(
         update={"precision": "fp32", "temperature": temperature, "kernel_head": head and head.spec}
     )

@@ -187,7 +187,7 @@ class Planner:
             for sized in dict.fromkeys([sizes[0], *self._probed(model)[:1]]):
                 own = [trial for trial in self._ranked_peers if self._model(trial) == sized]
                 is_best = bool(own) and own[0] is self._ranked_peers[0]
-                is_due = self._is_near_the_lead(own) if sized == sizes[0] or is_best else False
+                is_due = (sized == sizes[0] or is_best) and self._is_near_the_lead(own)
                 proposal = self._next_recipe(sized) if is_due else None
                 if proposal is not None:
                     yield proposal

@@ -15,7 +15,7 @@ import numpy as np
 from thawtune.search.store.records import Refit, Trial
 from thawtune.spaces.errors import DamagedFileError, first_few
 from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.data.loaders.split import limited_ids
+from thawtune.trainables.data.loaders.split import group_numbers, limited_ids
 from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.data.splits.partition import Partition
 from thawtune.trainables.inference.seen_images import SeenImages, short_hashes
@@ -91,10 +91,8 @@ class ImageList(NamedTuple):
 
     def _group_numbers(self, use: str) -> list[int] | None:
         """Return the group of each sample id, or None if no two of these images are related."""
-        known: dict[str | int, int] = {}
-        images = self.used_for(use)
-        numbers = [known.setdefault(image.group or sample, len(known)) for sample, image in enumerate(images)]
-        return numbers if len(known) < len(images) else None
+        numbers: list[int] = group_numbers(image.group for image in self.used_for(use)).tolist()
+        return numbers if len(set(numbers)) < len(numbers) else None
 
     def used_for(self, use: str) -> list[ListedImage]:
         return [image for image in self.images if image.use == use and image.is_readable]

@@ -7,16 +7,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from thawtune.trainables.data.loaders.split import group_numbers
 from thawtune.trainables.heads.ridge import Rows
 
 _SCALES = (1.0, 100.0)  # from a regression's outputs, which lie near 0 and 1, to logits
 _MIN_JUDGED_SHARE = 0.2
-
-
-def _group_numbers(groups: Sequence[str]) -> np.ndarray:
-    """Number the groups in order of appearance. An image without one gets a number of its own."""
-    numbers: dict[str | int, int] = {}
-    return np.array([numbers.setdefault(group or place, len(numbers)) for place, group in enumerate(groups)])
 
 
 def _has_class_elsewhere(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -32,10 +27,9 @@ class ClassExamples:
         """`class_weights` lies on the device that computes."""
         self.labels = labels
         self._class_weights = class_weights
-        self._groups = _group_numbers(groups)
+        self._groups = group_numbers(groups)
         # If leaving out a group mostly leaves out its whole class, only single images can tell heads apart.
-        self.keeps_groups = _has_class_elsewhere(labels, self._groups).mean() >= _MIN_JUDGED_SHARE
-        if not self.keeps_groups:
+        if _has_class_elsewhere(labels, self._groups).mean() < _MIN_JUDGED_SHARE:
             self._groups = np.arange(len(labels))
         self._can_be_judged = _has_class_elsewhere(labels, self._groups)
         masses = self._tensor(np.bincount(labels, minlength=len(class_weights))) * class_weights

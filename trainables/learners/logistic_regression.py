@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch.nn import functional
 
+from thawtune.trainables.data.loaders.split import group_numbers
+
 _PENALTIES = (1.0, 0.2, 0.04, 0.008, 0.0016)  # on the squared weights, against the sum of the losses
 _FOLDS = 5
 _STEPS = 60
@@ -14,9 +16,7 @@ _ENOUGH_HELD_OUT = 2000  # images, to calibrate on
 
 def _folds(groups: Sequence[str], device: torch.device) -> torch.Tensor:
     """Return each image's fold. The labels come sorted, so taking turns keeps the classes in proportion."""
-    turns: dict[str | int, int] = {}
-    folds = [turns.setdefault(group or place, len(turns)) % _FOLDS for place, group in enumerate(groups)]
-    return torch.tensor(folds, device=device)
+    return torch.from_numpy(group_numbers(groups) % _FOLDS).to(device)
 
 
 class LogisticRegression:

@@ -17,6 +17,13 @@ def images_hash(entries: Iterable[Entry]) -> str:
     return digest(sorted(entry.digest for entry in entries))
 
 
+def group_numbers(groups: Iterable[str]) -> np.ndarray:
+    """Number the groups in order of appearance. An image without one gets a number of its own."""
+    numbers: dict[str | int, int] = {}
+    found = [numbers.setdefault(group or place, len(numbers)) for place, group in enumerate(groups)]
+    return np.array(found, dtype=np.int64)
+
+
 def limited_ids(strata: np.ndarray, limit: int) -> np.ndarray:
     """Return the ids of the samples that `Split.part` takes."""
     order = np.random.default_rng(0).permutation(len(strata))
