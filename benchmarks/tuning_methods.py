@@ -28,7 +28,7 @@ from thawtune.trainables.data.loaders.augmentation import normalise, rand_augmen
 from thawtune.trainables.heads.examples import ClassExamples
 from thawtune.trainables.heads.solver import solve_head
 from thawtune.trainables.heads.taps import Tap, find_taps, tap_features
-from thawtune.trainables.learners.logistic_regression import LogisticRegression
+from thawtune.trainables.learners.linear_model import LogisticRegression
 from thawtune.trainables.models.initial_weights import inspect_model
 
 RESNET = ("resnet18.a1_in1k", 64)

@@ -5,6 +5,7 @@ import textwrap
 from typing import Any
 
 import thawtune
+from thawtune.search.analysis.earlier_comparison import Comparison
 from thawtune.search.analysis.verdict import Verdict
 from thawtune.search.tune.own_tuner import TunerParts
 
@@ -16,8 +17,9 @@ Import every name from `thawtune`. Only what this page and the other docs show i
 
 SECTIONS = {
     "Running": "fit run resume stop embedded_ray",
-    "Results": "load Results Trial Verdict compare report",
-    "Models": "export load_model ImageModel audit",
+    "Results": "load Results Trial Verdict Comparison compare report",
+    "Models": "export load_model ImageModel",
+    "Looking at data": "inspect audit",
     "Defining a sweep": "Sweep Data Search Resources Budgets Space Choice Range default_space",
     "Factories": "TrialConfig ModelFactory TransformFactory AlgorithmsFactory CallbacksFactory "
     "LoggersFactory",
@@ -30,11 +32,13 @@ SECTIONS = {
 
 # Users get objects of these classes and do not construct them. Each is listed with its public members.
 RETURNED = {
-    "Results": "best_trial best_config best_searched top verdict baseline errors best_model model "
-    "kept_trials dataframe epoch_dataframe study seconds epochs_trained epochs_reused epochs_recomputed",
+    "Results": "best_trial best_config best_searched top verdict against_earlier baseline errors "
+    "best_model model kept_trials dataframe epoch_dataframe study seconds epochs_trained epochs_reused "
+    "epochs_recomputed",
     "Trial": "best_value best_epoch last_value epochs seconds",
     "Verdict": "",
-    "ImageModel": "predict stream evaluate preprocess",
+    "Comparison": "",
+    "ImageModel": "predict stream predict_proba embed explain evaluate preprocess",
     "TunerParts": "pruner model",
     "TrialConfig": "",
 }
@@ -46,7 +50,7 @@ FACTORY_TYPES = {
     "CallbacksFactory": "a `TrialConfig`, and returns a list of Composer callbacks",
     "LoggersFactory": "a `TrialConfig`, and returns a list of Composer loggers",
 }
-NOT_EXPORTED = {"Verdict": Verdict, "TunerParts": TunerParts}
+NOT_EXPORTED = {"Verdict": Verdict, "Comparison": Comparison, "TunerParts": TunerParts}
 SWEEP_SECTIONS = ("Sweep", "Data", "Search", "Resources", "Budgets")
 
 

@@ -10,7 +10,7 @@ from thawtune.search.first_probe import run_first_probe
 from thawtune.search.launch import Launch
 from thawtune.search.progress import Progress
 from thawtune.search.scheduling.coordinator import Coordinator
-from thawtune.search.scheduling.cost_model import Compute, CostModel
+from thawtune.search.scheduling.cost_model import Compute
 from thawtune.search.scheduling.final_steps import FIT_STEPS, ScoreFinalists
 from thawtune.search.scheduling.fit_source import LAST_STEPS, FitSource
 from thawtune.search.scheduling.proposers import OptunaProposer, Proposer
@@ -19,7 +19,8 @@ from thawtune.search.scheduling.time_budget import TimeBudget
 from thawtune.search.scheduling.trial_queue import TrialQueue
 from thawtune.search.scheduling.trial_source import SweepState
 from thawtune.search.setup import estimates
-from thawtune.search.setup.preparation import PreparedSweep, prepare
+from thawtune.search.setup.preparation import prepare
+from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.setup.resume import reopen
 from thawtune.search.store.cleanup import keep_winners_only
 from thawtune.search.store.epoch_store import EpochStore
@@ -56,6 +57,7 @@ def run_sweep(
             raise InputError(f"--out: cannot write to {error}") from None
         folder.check_is_new()
         prepared.store_inputs(folder.files)
+        prepared.store_earlier_model(folder.files, compute)
         if fits and sweep.search.time_budget is None:
             budget = duration_text(prepared.sweep.search.time_budget or 0)
             prepared.warnings.append(
@@ -84,7 +86,9 @@ def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, An
             prepared.add_candidates(launch.compute(prepared.sweep, stack))
             prepared.restore_inputs(folder.files)
             prepared.store_inputs(folder.files)
-            record = record.model_copy(update={"models": list(prepared.models.values())})
+            record = record.model_copy(
+                update={"models": list(prepared.models.values()), "teacher": prepared.teacher}
+            )
         Driver(prepared, record, folder, lease, launch).run(searches)
 
 
@@ -134,7 +138,11 @@ class Driver:
             prepared.add_candidates(compute)
             prepared.store_inputs(self._folder.files)
             warnings = list(dict.fromkeys(self._record.warnings + prepared.warnings))
-            changes = {"models": list(prepared.models.values()), "warnings": warnings}
+            changes = {
+                "models": list(prepared.models.values()),
+                "teacher": prepared.teacher,
+                "warnings": warnings,
+            }
             self._record = self._record.model_copy(update=changes)
             if self._is_announced:
                 self._progress.say(f"The candidates are {', '.join(self._record.distinct_models)}.")
@@ -167,7 +175,8 @@ class Driver:
 
         if self._is_fit and not isinstance(coordinator.error, StorageError):
             write_chosen_sweep(self._folder)
-            if has_work and self._folder.summary().state == "finished":
+            summary = self._folder.summary()
+            if has_work and (summary.state == "finished" or summary.message == LAST_STEPS):
                 keep_winners_only(self._folder, recorder)
         if coordinator.error is not None:
             raise coordinator.error
@@ -197,9 +206,7 @@ class Driver:
         prepared = self._prepared
         images = ", ".join(f"{count:,} {split}" for split, count in record.images.items())
         models = "" if prepared.has_more_candidates else f"{record.model_names}, "
-        self._progress.say(
-            f"{len(record.classes)} classes; images: {images}. {models}{job.allocation} a trial."
-        )
+        self._progress.say(f"{record.problem.summary}; images: {images}. {models}{job.allocation} a trial.")
         self._is_announced = True
         if prepared.networks and not self._is_fit and not self._launch.quiet:
             estimate = estimates.estimate(job, prepared.grid, prepared.networks, compute)
@@ -250,9 +257,8 @@ class Driver:
         self, state: SweepState, store: EpochStore, compute: Compute, searches: bool
     ) -> Coordinator:
         job = state.job
-        costs = CostModel(job, compute, estimates.decoding_seconds(job.catalog))
         deadline = self._launch.deadline(self._sweep.search.time_budget or 0)
-        time_budget = TimeBudget(job, compute, costs, deadline)
+        time_budget = TimeBudget(job, compute, deadline, estimates.decoding_seconds(job.catalog))
         source = FitSource(state, self._prepared.goal, time_budget, self._progress, searches)
         steps = [step(state, time_budget, self._progress, is_timed=searches) for step in FIT_STEPS]
         return Coordinator(source, steps, store, self._progress)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from thawtune.search.scheduling.cost_model import Compute
-from thawtune.search.setup.preparation import PreparedSweep
+from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune import ray_start
 from thawtune.spaces.errors import InputError

@@ -38,6 +38,9 @@ class Config(Section):
     fit: Annotated[ResizeMode, Word] | None = None  # None is data.fit
     train_limit: CountOrNone = None
     probe: Annotated[bool | Annotated[KernelProbe, Word], WrapValidator(_probe)] = False
+    max_head_params: CountOrNone = None
+    keep_head: bool = False
+    distil: CountOrNone = None
     augment: Annotated[Augment, Word] | None = None  # None is data.augment
     train_epochs: CountOrNone = None
     start_solved: bool = False
@@ -113,13 +116,21 @@ class Config(Section):
         return isinstance(self.probe, str)
 
     @property
+    def is_distilled(self) -> bool:
+        return self.has_kernel_head and self.distil is not None
+
+    @property
     def growth_epoch(self) -> int | None:
         return self.head_epoch if self.batch_multiplier_epoch is None else self.batch_multiplier_epoch
 
 
 DEFAULTS: dict[str, Value] = Config().model_dump(exclude={"custom"})
 # These keys appear in the flat form only where they are set.
-OPTIONAL_KEYS = ("image_size", "fit", "train_limit", "probe", "augment", "train_epochs", "start_solved")
+KERNEL_HEAD_KEYS = ("max_head_params", "keep_head", "distil")
+OPTIONAL_KEYS = (
+    *("image_size", "fit", "train_limit", "probe", "augment", "train_epochs", "start_solved"),
+    *KERNEL_HEAD_KEYS,
+)
 LEGACY_PREFIX = "legacy_"  # the migration of a run folder puts it before a custom key that is now built in
 _PROBE_KEYS = ("model", "image_size", "fit", "train_limit", "probe", "class_weights")
 Values = Mapping[str, Any]
@@ -162,6 +173,8 @@ _CONDITIONS: dict[str, Callable[[Values, int], bool]] = {
 
 def has_effect(key: str, earlier: Values, epochs: int) -> bool:
     """Return whether `key` can matter, given the values of the keys above it in `Config`."""
+    if key in KERNEL_HEAD_KEYS:
+        return isinstance(earlier["probe"], str)
     if earlier["probe"]:
         return key in _PROBE_KEYS
     return key not in _CONDITIONS or _CONDITIONS[key](earlier, earlier["train_epochs"] or epochs)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ByteSize
 
+from thawtune.spaces.config import KERNEL_HEAD_KEYS
 from thawtune.spaces.domain import SUITED_RATES, Choice, Domain, Range
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.layers import LayerMap
@@ -20,6 +21,10 @@ class Candidate(NamedTuple):
     multiply_adds: float  # for an image of the first size
     parameters: float
 
+    def work(self, size: int) -> float:
+        """Return about the multiply-adds for an image of any size."""
+        return self.multiply_adds * (size / self.sizes[0]) ** 2
+
 
 # Cheapest first. All have the Apache 2.0 licence.
 CANDIDATES = {
@@ -29,6 +34,7 @@ CANDIDATES = {
     "facebook/dinov2-base": Candidate((112, 168, 224, 336), 5.6e9, 86e6),
     "facebook/dinov2-large": Candidate((224, 336), 78e9, 304e6),
 }
+TEACHERS = ("facebook/dinov2-small", "facebook/dinov2-base", "facebook/dinov2-large")
 _ONLY_UNDER_LIMITS = "mobilenetv3_large_100.ra_in1k"
 _DEFAULT_SIZES = (64, 112, 160, 224)  # for a model that is not a candidate
 MAX_FIT_EPOCHS = 60
@@ -108,6 +114,9 @@ def _check_fit_settings(given: Sweep) -> None:
     pins = given.space or Space()
     if pins.has("probe") and pins.extremes("probe") not in ([True], ["inner"], ["kernel"]):
         raise InputError("space.probe: `fit` always begins with probes. Set it to true to run only probes.")
+    for key in KERNEL_HEAD_KEYS:
+        if pins.has(key):
+            raise InputError(f"space.{key}: `fit` sets this key itself. Leave it out, or use `run`.")
     if any(pins.has(key) and None in pins.extremes(key) for key in ("image_size", "fit", "train_epochs")):
         raise InputError("space: for `fit`, image_size, fit and train_epochs cannot be null. Leave them out.")
 
@@ -129,6 +138,8 @@ def _pinned_space(given: Sweep, pins_epochs: bool) -> Space:
 
 def _default_models(given: Sweep) -> tuple[str, ...]:
     if given.weights != "pretrained" or given.layers is not None:
+        if given.start_from is not None:  # which names the model
+            return ()
         raise InputError("model: with `weights` or `layers`, `fit` has to be told which model they are for.")
     has_limits = given.search.max_latency or given.search.max_params
     return tuple(name for name in CANDIDATES if has_limits or name != _ONLY_UNDER_LIMITS)

@@ -1,6 +1,7 @@
 """Everything that defines a sweep, as a sweep file or a Python caller gives it."""
 
 import os
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -22,8 +23,14 @@ MAX_EPOCHS = 1000
 MAX_TRIALS = 100_000
 DEFAULT_TRIALS = 32
 FIT_TRIALS = 1000
+_MAX_CLASS_LEVEL = 32
 _FIT_KEYS = ("max_latency", "max_params", "refit")
 STORED_DATASET = "<dataset>"  # what the record says in place of a Dataset object
+
+
+def is_data_frame(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")  # without which there can be none
+    return pandas is not None and isinstance(value, pandas.DataFrame)
 
 
 def _source(value: Any) -> Any:
@@ -32,7 +39,7 @@ def _source(value: Any) -> Any:
     is_dataset = hasattr(value, "__getitem__") and hasattr(value, "__len__")
     if value is None or (is_dataset and not isinstance(value, Mapping)):
         return value
-    raise ValueError("must be a path, a name or a map-style Dataset")
+    raise ValueError("must be a path, a name, a DataFrame or a map-style Dataset")
 
 
 def _exclusions(value: Any) -> Any:
@@ -43,6 +50,46 @@ def _exclusions(value: Any) -> Any:
     if isinstance(value, list | tuple | set) and all(isinstance(path, str | os.PathLike) for path in value):
         return tuple(sorted(map(os.fspath, value)))
     raise ValueError("must be a file that lists images, or a list of their paths")
+
+
+def _class_level(value: Any) -> Any:
+    if normalize_word(value) in (None, "none", "null", ""):
+        return None
+    if normalize_word(value) == "leaf":
+        return "leaf"
+    if str(value).strip().isdecimal() and 1 <= int(value) <= _MAX_CLASS_LEVEL:
+        return int(value)
+    raise ValueError(f"must be leaf, or a number from 1 to {_MAX_CLASS_LEVEL}")
+
+
+def _column(value: Any) -> Any:
+    """A list's columns, and some of a DataFrame's, are named by numbers."""
+    return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _label_columns(value: Any) -> Any:
+    """Return one column as it is, and several as a tuple."""
+    if not isinstance(value, list | tuple):
+        value = [value]
+    names = tuple(map(_column, value))
+    if names == (None,):
+        return None
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError("must be a column's name, or a list of names")
+    if len(set(names)) < len(names):
+        raise ValueError("names a column twice")
+    return names if len(names) > 1 else names[0]
+
+
+def _task(value: Any) -> Any:
+    return normalize_word(value).replace("_", "") if isinstance(value, str) else value
+
+
+def _runtime(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    name = normalize_word(value).replace("_", "-").replace("onnxruntime", "onnx")
+    return {"torch": "pytorch", "int8": "onnx-int8"}.get(name, name)
 
 
 def _configs(value: Any) -> Any:
@@ -96,6 +143,15 @@ def _data(value: Any) -> Any:
 Source = Annotated[Any, PlainValidator(_source)]
 FactoryField = Annotated[Any, PlainValidator(_factory)]
 ModelField = Annotated[Any, PlainValidator(_model)]
+Task = Literal["multiclass", "multilabel", "regression"]
+Runtime = Literal["pytorch", "onnx", "onnx-int8"]
+RUNTIME_NAMES: dict[Runtime, str] = {
+    "pytorch": "PyTorch",
+    "onnx": "onnxruntime",
+    "onnx-int8": "onnxruntime with int8",
+}
+ClassLevel = int | Literal["leaf"] | None
+Column = Annotated[Text, BeforeValidator(_column)]
 Portion = Annotated[Real, Field(gt=0, le=1)]
 PageNumbers = Annotated[tuple[Positive, ...], Field(min_length=1, max_length=3)]
 Several = BeforeValidator(lambda value: None if value is None else as_list(value))
@@ -111,6 +167,7 @@ class Data(Section):
     dataset: Source = None
     val: Source = None
     test: Source = None
+    task: Annotated[Literal["auto", Task], BeforeValidator(_task)] = "auto"
     image_size: Annotated[ImageSize, BeforeValidator(_single)] = 224
     augment: Annotated[Augment, Word, BeforeValidator(_single)] = "flip"
     fit: Annotated[Literal["auto", ResizeMode], Word, BeforeValidator(_single)] = "auto"
@@ -120,21 +177,34 @@ class Data(Section):
     train_fraction: Portion = 1.0
     max_skipped: Annotated[Real, Field(ge=0, lt=1)] = 0.05
     classes: tuple[Text, ...] | None = None
-    class_level: Annotated[Annotated[Positive, Field(le=32)] | None, Nullable] = None
+    class_level: Annotated[ClassLevel, BeforeValidator(_class_level)] = None
     images: Text | None = None
-    image_field: Text | None = None
-    label_field: Text | None = None
-    split_field: Text | None = None
-    group_field: Text | None = None
+    unlabelled: Text | None = None
+    image_field: Column | None = None
+    label_field: Annotated[str | tuple[str, ...] | None, BeforeValidator(_label_columns)] = None
+    split_field: Column | None = None
+    group_field: Column | None = None
     keep_split: bool = False
     download: bool = False
     exclude: Annotated[str | tuple[str, ...] | None, PlainValidator(_exclusions)] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_data_frame(cls, values: Any) -> Any:
+        """A DataFrame may stand in place of a table's path. It is kept where other objects are."""
+        if isinstance(values, dict) and is_data_frame(values.get("path")):
+            return values | {"path": None, "dataset": values["path"]}
+        return values
 
     @model_validator(mode="after")
     def _has_a_source(self) -> "Data":
         if not self.path and (self.dataset is None or isinstance(self.dataset, str)) and not self.stored:
             raise InputError("data.path: this key is required. Give the folder that holds your images.")
         return self
+
+    @property
+    def label_fields(self) -> list[str]:
+        return as_list(self.label_field)
 
     @property
     def finds_groups(self) -> bool:
@@ -166,7 +236,7 @@ class Search(Section):
     rungs: Annotated[tuple[Positive, ...] | None, Several] = None
     keep: Annotated[tuple[Portion, ...] | None, Several] = None
     trials: Annotated[Annotated[Positive, Field(le=MAX_TRIALS)] | None, Nullable] = None
-    metric: Text = "val_accuracy"
+    metric: Text = "auto"
     mode: Annotated[Literal["auto", "max", "min"], Word] = "auto"
     time_budget: Annotated[Seconds | None, Nullable] = None
     epoch_timeout: Annotated[Seconds | None, Nullable] = None
@@ -174,8 +244,10 @@ class Search(Section):
     baselines: bool = True
     start_with: Annotated[tuple[dict[Any, Any], ...], BeforeValidator(_configs)] = ()
     max_latency: Annotated[Latency | None, Nullable] = None
+    runtime: Annotated[Runtime, BeforeValidator(_runtime)] = "pytorch"
     max_params: Annotated[Count | None, Nullable] = None
     refit: bool = False
+    distil: bool = True
 
     @property
     def trial_limit(self) -> int:
@@ -235,12 +307,29 @@ class Budgets(Section):
         return "checkpoints" not in self.model_fields_set
 
 
+class Teacher(Section):
+    """The `teacher` section of a sweep: the model that labels images for a trial with the key `distil`."""
+
+    prefix: ClassVar[str] = "teacher."
+
+    model: Text
+    image_size: ImageSize | None = None
+
+
+def _teacher(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return None if normalize_word(value) in ("none", "null") else {"model": _model(value)}
+    return value
+
+
 class Sweep(Section):
     """The data, models, space and search of a sweep. The arguments are the keys of a sweep file."""
 
     data: Annotated[Data, BeforeValidator(_data)]
     model: Annotated[tuple[ModelField, ...], Several, Field(min_length=1)] = ("resnet18.a1_in1k",)
     weights: Annotated[Text, BeforeValidator(_weights)] = "pretrained"
+    start_from: Text | None = None
+    teacher: Annotated[Teacher | None, BeforeValidator(_teacher)] = None
     layers: tuple[Text, ...] | None = None
     epochs: Annotated[Positive, Field(le=MAX_EPOCHS)] = 9
     space: Annotated[Space | None, PlainValidator(_space)] = None
@@ -316,14 +405,40 @@ class Sweep(Section):
         self._check_ranges_by_model(space)
         if self.search.algorithm == "grid":
             self._check_grid(space)
+        self._check_sources(space)
         self.search.check_rungs(self.epochs)
         _ = self.start_with  # reading it checks it
         for key in _FIT_KEYS:
             if getattr(self.search, key) and not self.search.is_fit:
                 raise InputError(f"search.{key}: only `thawtune fit` takes this key.")
+        if self.search.runtime != "pytorch" and not self.search.max_latency:
+            raise InputError("search.runtime: it says where max_latency is measured, so set that too.")
         if len(set(self.model_names)) < len(self.model):
             raise InputError(f"model: each entry needs its own name; got {', '.join(self.model_names)}.")
         return self
+
+    def _check_sources(self, space: Space) -> None:
+        """Check the keys that need a teacher or an earlier model."""
+        if self.teacher is not None and is_factory(self.teacher.model):
+            raise InputError("teacher: give a model's name or folder. It cannot be a factory.")
+        has_limits = self.search.max_latency or self.search.max_params
+        if self.search.is_fit:
+            distils = self.search.distil and bool(self.teacher or has_limits)
+        else:
+            distils = any(space.extremes("distil"))
+        if distils and not self.search.is_fit and self.teacher is None:
+            raise InputError(
+                "space.distil: name the model to learn from, as in teacher: facebook/dinov2-small."
+            )
+        if self.data.unlabelled and not distils:
+            raise InputError(
+                "data.unlabelled: only distillation uses such images. Give `fit` --max-params or "
+                "--max-latency, or give a sweep a `teacher` and space.distil."
+            )
+        if any(space.extremes("keep_head")) and self.start_from is None:
+            raise InputError("space.keep_head: name the export whose head is kept, under start_from.")
+        if any(space.extremes("keep_head")) and any(space.extremes("distil")):
+            raise InputError("space: keep_head and distil cannot be combined.")
 
     def _check_epoch_keys(self, space: Space) -> None:
         lengths = [length or self.epochs for length in space.extremes("train_epochs")]

@@ -1,7 +1,9 @@
 """Reads and writes sweep files, and applies `--set`."""
 
 import io
+import json
 import os
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -18,8 +20,12 @@ from thawtune.spaces.sweep import STORED_DATASET, Sweep
 MAX_BYTES = 256_000
 MAX_NESTING = 12
 MAX_ALIASES = 20
-DATA_PATH_KEYS = ("path", "val", "test", "images", "exclude")
-_DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".zip", ".tar", ".beton")
+DATA_PATH_KEYS = ("path", "val", "test", "images", "exclude", "unlabelled")
+_DATA_SUFFIXES = (
+    *(".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods", ".xml"),
+    *(".zip", ".tar", ".beton"),
+)
+_KEY_AT_LINE_START = re.compile(r'^[{ ]{0,9}"?(\w+)"?:', re.MULTILINE)
 
 
 def read_sweep(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> tuple[Sweep, Path]:
@@ -34,7 +40,26 @@ def read_sweep(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> t
 def is_data_path(path: str | os.PathLike[str]) -> bool:
     """Return whether a path names images, and not a sweep file."""
     file = Path(path).expanduser()
-    return "://" in os.fspath(path) or file.is_dir() or file.suffix.lower() in _DATA_SUFFIXES
+    suffix = file.suffix.lower()
+    if suffix in (".json", ".txt") and os.path.isfile(file):
+        return not _has_settings(file)
+    is_in_archive = any(parent.suffix.lower() == ".zip" and os.path.isfile(parent) for parent in file.parents)
+    return "://" in os.fspath(path) or file.is_dir() or suffix in _DATA_SUFFIXES or is_in_archive
+
+
+def _has_settings(file: Path) -> bool:
+    """Return whether a file that might also hold labels has a sweep's keys."""
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            return False
+        content = file.read_bytes()
+    except OSError:
+        return True  # reading it as a sweep file says why it fails
+    try:
+        keys = json.loads(content)
+    except (ValueError, RecursionError):
+        keys = dict.fromkeys(_KEY_AT_LINE_START.findall(content.decode(errors="ignore")))
+    return isinstance(keys, dict) and any(normalize_word(key) in Sweep.model_fields for key in keys)
 
 
 def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Path]:
@@ -163,6 +188,11 @@ def with_absolute_paths(sweep: Sweep, base: Path) -> Sweep:
         sweep = _with_models(sweep, models)
     paths = {key: _absolute(getattr(sweep.data, key), base) for key in DATA_PATH_KEYS}
     changes = {"data": sweep.data.model_copy(update=paths), "modules": _absolute(sweep.modules, base)}
+    changes["start_from"] = _absolute(sweep.start_from, base)
+    if sweep.teacher is not None:
+        changes["teacher"] = sweep.teacher.model_copy(
+            update={"model": _absolute_model(sweep.teacher.model, base)}
+        )
     if sweep.weights not in ("pretrained", "none"):
         changes["weights"] = _absolute(sweep.weights, base)
     return sweep.model_copy(update=changes)

@@ -4,6 +4,7 @@ from .api import audit as audit
 from .api import compare as compare
 from .api import export as export
 from .api import fit as fit
+from .api import inspect as inspect
 from .api import load as load
 from .api import load_model as load_model
 from .api import report as report

@@ -15,8 +15,8 @@ from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import IMPORTABLE, name_of
 from thawtune.spaces.section import normalize_keys
-from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.io.storage import Location
+from thawtune.spaces.sweep import Sweep, is_data_frame
+from thawtune.trainables.io.storage import Folder, Location
 
 if TYPE_CHECKING:
     from ray import tune
@@ -34,6 +34,8 @@ def resolve(sweep: SweepLike, overrides: Iterable[str] = ()) -> tuple[Sweep, str
     if isinstance(sweep, str | os.PathLike):
         read, base = read_sweep(sweep, overrides)
         return read, read.modules or str(base)
+    if is_data_frame(sweep):
+        sweep = {"data": sweep}
     if isinstance(sweep, Mapping):
         sweep = Sweep(**sweep)
     if not isinstance(sweep, Sweep):
@@ -106,11 +108,18 @@ def resolve_fit(
         )
     argument = DataArgument.read(data)
     base = argument.base_folder
-    values = argument.settings | normalize_keys(settings, "")
+    settings = normalize_keys(settings, "")
+    if isinstance(settings.get("start_from"), str | os.PathLike):  # which does not lie beside a sweep file
+        settings["start_from"] = Folder(settings["start_from"]).location
+    values = argument.settings | settings
     values = apply_overrides(values | {"space": values.get("space") or {}}, overrides)
     sweep = with_absolute_paths(
         fit_sweep(values, {key: value for key, value in search.items() if value is not None}), base
     )
+    if sweep.start_from is not None and "model" not in values:
+        from thawtune.search.setup.earlier_export import with_earlier_model
+
+        sweep = with_earlier_model(sweep, sweep.start_from)
     return sweep, sweep.modules or (str(base) if base != Path.cwd() else _code_folder(sweep))
 
 
@@ -120,8 +129,11 @@ def fit(
     time_budget: str | float | None = None,
     *,
     max_latency: str | float | None = None,
+    runtime: str | None = None,
     max_params: str | int | None = None,
     refit: bool | None = None,
+    distil: bool | None = None,
+    start_from: Location | None = None,
     address: str | None = None,
     reuse: Location | Iterable[Location] | None = None,
     ray_dashboard: bool = False,
@@ -130,9 +142,11 @@ def fit(
 ) -> Results:
     """Find the best model for `data` within `time_budget`. `out` is a new run folder.
 
-    `data` is a path, a Dataset, a `Data` or a sweep file. `settings` are sweep keys, and pin what they set,
-    as in `model="facebook/dinov2-small"` or `space={"lr": 1e-4}`. Unless `refit` is False, the winner is
-    trained again on the training and validation images. The other arguments are those of `run`.
+    `data` is a path, a DataFrame, a Dataset, a `Data` or a sweep file. `settings` are sweep keys, and pin
+    what they set, as in `model="facebook/dinov2-small"` or `space={"lr": 1e-4}`. Unless `refit` is False, the
+    winner is trained again on the training and validation images. `runtime` says where `max_latency` holds:
+    pytorch, onnx or onnx-int8. Under a limit a larger model teaches the small one, unless `distil` is False.
+    `start_from` names an earlier export to go on from. The other arguments are those of `run`.
     """
     began = time.monotonic()
     from thawtune.search.driver import Launch, run_sweep
@@ -140,9 +154,13 @@ def fit(
     search = {
         "time_budget": time_budget,
         "max_latency": max_latency,
+        "runtime": runtime,
         "max_params": max_params,
         "refit": refit,
+        "distil": distil,
     }
+    if start_from is not None:
+        settings["start_from"] = start_from
     sweep, code_folder = resolve_fit(data, settings, search)
     launch = Launch(address, reuse, ray_dashboard, quiet, began=began)
     run_sweep(sweep, code_folder, RunFolder(out), launch, fits=True)
@@ -207,20 +225,38 @@ def export(
     trial: int | None = None,
     plain: bool = False,
     onnx: bool = False,
+    int8: bool = False,
     calibrate: bool = True,
     precision: float | str = 0.95,
+    unknown: float | str | None = 0.05,
+    trust_code: bool = False,
 ) -> str:
     """Write the winner, or else `trial`, to the new folder `to`. Return a description of what went into it.
 
     For a fit it writes the refitted model, unless `refit` is False or `soup` or `swa` is set.
     With `plain`, it writes the best model without a kernel head, which timm or transformers loads by itself.
     It finds the probability above which the share `precision` of the predictions is right.
+    `unknown` is the share of the model's own kind of images to call unknown; None leaves out that check.
+    A model from a factory gets the check with `trust_code`, which imports the factory.
+    `int8` writes model.onnx quantised, and raises a ThawtuneError if that costs more than noise.
     """
-    from thawtune.search.export.exporter import ExportOptions, export_model
+    from thawtune.search.export.chosen_model import ExportOptions
+    from thawtune.search.export.exporter import export_model
 
-    return export_model(
-        _results(folder), to, ExportOptions(trial, soup, swa, refit, onnx, calibrate, precision, plain)
+    options = ExportOptions(
+        trial=trial,
+        soup=soup,
+        swa=swa,
+        refit=refit,
+        onnx=onnx or int8,
+        calibrate=calibrate,
+        precision=precision,
+        plain=plain,
+        int8=int8,
+        unknown=unknown,
+        trust_code=trust_code is True,
     )
+    return export_model(_results(folder), to, options)
 
 
 def compare(*folders: Location | Results | Iterable[Location | Results]) -> dict[str, Any]:
@@ -231,6 +267,17 @@ def compare(*folders: Location | Results | Iterable[Location | Results]) -> dict
     return compare_runs([_results(folder) for group in groups for folder in group])
 
 
+def inspect(data: Any, html: Location | None = None, *, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """Return how data will be read: its classes, splits and groups, and what is left out. It needs no model.
+
+    `data` is what `fit` takes. The file `html` gets a page of samples. `overrides` are as for `audit`.
+    """
+    from thawtune.search.diagnostics.inspection import inspect_data
+    from thawtune.spaces.data_source import data_source
+
+    return inspect_data(data_source(data, overrides), html)
+
+
 def audit(
     data: Any,
     to: Location | None = None,
@@ -239,7 +286,7 @@ def audit(
     image_size: int | None = None,
     overrides: Iterable[str] = (),
 ) -> dict[str, Any]:
-    """Rank likely wrong labels and find near-duplicates, in a path, a Dataset, a `Data` or a sweep file.
+    """Rank likely wrong labels and find near-duplicates, in any data that `fit` takes.
 
     The new folder `to` gets a CSV and a page of thumbnails. `overrides` are as in "data.label_field=kind".
     """
@@ -260,14 +307,17 @@ def load_model(path: Location, *, trust_code: bool = False, **factories: Any) ->
     return read_export(path, factories, trust_code is True)
 
 
-def report(folder: Location | Results, to: Location | None = None, *, images: bool = True) -> str:
+def report(
+    folder: Location | Results, to: Location | None = None, *, images: bool = True, explain: bool = False
+) -> str:
     """Write one self-contained HTML file, by default in the run folder, and return its path.
 
     Unless `images` is False, it holds thumbnails of the winner's wrong images, with their file names.
+    `explain` runs the winner on them, and adds heat maps of why it answered as it did.
     """
     from thawtune.search.page.report import write_report
 
-    return write_report(_results(folder), to, images)
+    return write_report(_results(folder), to, images, explain)
 
 
 def tuner_parts(sweep: SweepLike, out: Location) -> "TunerParts":

@@ -6,12 +6,12 @@ from typing import Any
 from thawtune import __version__
 
 Parser = argparse.ArgumentParser
-_DATA = "a folder or zip of images, a table, shards, or a sweep file that names them"
+_DATA = "a folder or zip of images, a label file, shards, or a sweep file that names them"
 _MODEL = "a folder that `thawtune export` wrote"
 
 
 def build_parser() -> Parser:
-    parser = Parser("thawtune", description="Finds how to fine-tune an image classifier.")
+    parser = Parser("thawtune", description="Finds how to fine-tune an image model.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     _add_training_commands(commands)
@@ -62,7 +62,10 @@ def _add_training_commands(commands: Any) -> None:
     _flag(
         fit, "--max-latency TIME", "skip models that take longer for one image on this machine, such as 20ms"
     )
+    _flag(fit, "--runtime NAME", "where --max-latency holds: pytorch, onnx or onnx-int8; default: pytorch")
     _flag(fit, "--max-params COUNT", "skip models with more parameters, such as 25M")
+    _flag(fit, "--no-distil", "under a limit, do not let a larger model teach the small one")
+    _flag(fit, "--from MODEL", "go on from an earlier export, and compare with it", dest="start_from")
     _flag(fit, "--no-refit", "do not train the winner again on the training and validation images")
     _set_flag(fit, "fix the value of a key, as in model=facebook/dinov2-small")
 
@@ -99,6 +102,8 @@ def _add_result_commands(commands: Any) -> None:
     report = _folder_command(commands, "report", "write the dashboard's page as one offline HTML file")
     _flag(report, "--to FILE", "default: report.html in the run folder")
     _flag(report, "--no-images", "leave out your images, for a report that you will share")
+    for parser in (dashboard, report):
+        _flag(parser, "--explain", "run the winner on its mistakes, and offer a heat map of each")
 
     errors = _folder_command(
         commands, "errors", "list the validation images that the winner gets wrong", json=True
@@ -119,6 +124,10 @@ def _add_model_commands(commands: Any) -> None:
     _flag(choice, "--trial N", "export this trial instead of the winner", type=int)
     _flag(export, "--plain", "export the best model that timm or transformers loads by itself")
     _flag(export, "--onnx", "also write model.onnx, and check it against PyTorch")
+    _flag(export, "--int8", "write model.onnx in int8, if that loses nothing on held-out images")
+    text = "the share of the model's own kind of images to call unknown, or none; default: 5%%"
+    _flag(export, "--unknown SHARE", text, default="5%")
+    _flag(export, "--trust-code", "import the model's factory, which the check for unknown images needs")
     _flag(export, "--no-calibration", "do not calibrate the probabilities")
 
     evaluate = _command(commands, "evaluate", "score an exported model on labelled images", json=True)
@@ -126,7 +135,7 @@ def _add_model_commands(commands: Any) -> None:
     _add_data_arguments(evaluate)
     _flag(evaluate, "--split NAME", "train, val, test or all; default: val, else test, else all")
     for parser in (export, evaluate):
-        text = "report the confidence threshold above which this share of predictions is right; default: 95%%"
+        text = "the share of predictions that is right above the threshold, or in the interval; default: 95%%"
         _flag(parser, "--precision SHARE", text, default="95%")
 
     predict = _command(commands, "predict", "classify images with an exported model", json=True)
@@ -135,10 +144,23 @@ def _add_model_commands(commands: Any) -> None:
     _flag(predict, "--csv FILE", "write the predictions to this file")
     _flag(predict, "--top K", "give the K most probable classes", type=int)
     for parser in (evaluate, predict):
+        _flag(parser, "--no-onnx", "run in PyTorch, even where onnxruntime is faster")
+
+    explain = _command(commands, "explain", "write heat maps of what an exported model's answers rest on")
+    _flag(explain, "model MODEL", _MODEL)
+    _flag(explain, "paths PATH", "image files or folders", nargs="+")
+    _flag(explain, "--to DIR", "a new folder, which gets a PNG for each image", required=True)
+    _flag(explain, "--label NAME", "a class, tag or target; default: the likeliest, or the first target")
+    for parser in (evaluate, predict, explain):
         _flag(parser, "--trust-code", "import and run the factories that the export names")
 
 
 def _add_data_commands(commands: Any) -> None:
+    inspect = _command(commands, "inspect", "show how your images and labels will be read", json=True)
+    _add_data_arguments(inspect)
+    text = "also write a page of samples; default: samples.html"
+    _flag(inspect, "--html FILE", text, nargs="?", const="samples.html")
+
     audit = _command(commands, "audit", "find likely wrong labels and near-duplicates", json=True)
     _add_data_arguments(audit)
     _flag(audit, "--to DIR", "a new folder for the CSV and the page; default: audit")

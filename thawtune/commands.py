@@ -55,9 +55,11 @@ def fit(arguments: Namespace) -> None:
     began = _process_start() if arguments.is_own_process else time.monotonic()
     from thawtune.search.driver import Launch, run_sweep
 
-    search = {key: getattr(arguments, key) for key in ("time_budget", "max_latency", "max_params")}
+    search = {key: getattr(arguments, key) for key in ("time_budget", "max_latency", "runtime", "max_params")}
     search["refit"] = False if arguments.no_refit else None
-    sweep, code_folder = api.resolve_fit(arguments.data, {}, search, arguments.set)
+    search["distil"] = False if arguments.no_distil else None
+    settings = {} if arguments.start_from is None else {"start_from": arguments.start_from}
+    sweep, code_folder = api.resolve_fit(arguments.data, settings, search, arguments.set)
     with _offering_resume(arguments.out):
         launch = Launch(**_launch(arguments), began=began)
         run_sweep(sweep, code_folder, RunFolder(arguments.out), launch, fits=True)
@@ -129,24 +131,31 @@ def best(arguments: Namespace) -> None:
     values["notes"] = summary_text.cautions(results, baseline)
     values["metrics"] = trial.best.metrics | trial.test
     values |= {"rescored": trial.best.rescored} if trial.best.rescored else {}
-    text = "\n".join([summary_text.best_text(results, whole=True), *summary_text.refit_lines(results)])
-    _show(arguments, values | _refit(results), text)
+    if (comparison := results.against_earlier()) is not None:
+        values["against_earlier"] = dataclasses.asdict(comparison) | {
+            "rows": [row._asdict() for row in comparison.rows],
+            "should_switch": comparison.should_switch,
+        }
+    lines = [summary_text.best_text(results, whole=True), *summary_text.refit_lines(results)]
+    _show(arguments, values | _refit(results), "\n".join(lines + summary_text.earlier_lines(results)))
 
 
 def dashboard(arguments: Namespace) -> None:
     from thawtune.search.dashboard.command import serve
 
-    serve(arguments.folder, arguments.port, arguments.tensorboard_port, arguments.optuna_port)
+    ports = (arguments.port, arguments.tensorboard_port, arguments.optuna_port)
+    serve(arguments.folder, *ports, explains=arguments.explain)
 
 
 def report(arguments: Namespace) -> None:
-    print(api.report(arguments.folder, arguments.to, images=not arguments.no_images))
+    print(
+        api.report(arguments.folder, arguments.to, images=not arguments.no_images, explain=arguments.explain)
+    )
 
 
 def export(arguments: Namespace) -> None:
-    options = {
-        name: getattr(arguments, name) for name in ("soup", "swa", "trial", "plain", "onnx", "precision")
-    }
+    names = ("soup", "swa", "trial", "plain", "onnx", "int8", "precision", "unknown", "trust_code")
+    options = {name: getattr(arguments, name) for name in names}
     options |= {"refit": not arguments.no_refit, "calibrate": not arguments.no_calibration}
     print(printable(api.export(arguments.folder, arguments.to, **options)))
     print(f"Next: thawtune predict {shell_path(arguments.to)} IMAGE_OR_FOLDER")
@@ -163,6 +172,13 @@ def compare(arguments: Namespace) -> None:
     _show(arguments, values, model_text.comparison_text(values))
 
 
+def inspect(arguments: Namespace) -> None:
+    from thawtune.search.diagnostics.inspection_text import inspection_text
+
+    values = api.inspect(arguments.data, arguments.html, overrides=arguments.set)
+    _show(arguments, values, inspection_text(values))
+
+
 def audit(arguments: Namespace) -> None:
     from thawtune.search.diagnostics.audit_files import audit_text, unused_name
 
@@ -174,12 +190,16 @@ def audit(arguments: Namespace) -> None:
 def _model(arguments: Namespace) -> "ImageModel":
     from thawtune.trainables.backend.cuda_build import best_device
 
-    return api.load_model(arguments.model, trust_code=arguments.trust_code).to(best_device())
+    model = api.load_model(arguments.model, trust_code=arguments.trust_code).to(best_device())
+    model.uses_onnx = not getattr(arguments, "no_onnx", False)
+    return model
 
 
 def evaluate(arguments: Namespace) -> None:
+    from thawtune.search.views.evaluation_text import evaluation_text
+
     values = _model(arguments).evaluate(arguments.data, arguments.split, arguments.precision, arguments.set)
-    _show(arguments, values, model_text.evaluation_text(values))
+    _show(arguments, values, evaluation_text(values))
 
 
 def predict(arguments: Namespace) -> None:
@@ -197,7 +217,7 @@ def predict(arguments: Namespace) -> None:
     predictions = model.stream(arguments.paths, arguments.top, skip)
     predictions = printed_as_json(predictions) if arguments.json else predictions
     if file:
-        file.write(predictions, min(arguments.top or 1, len(model.classes)))
+        file.write(predictions, model.card.problem, arguments.top)
         print(printable(f"Wrote {file.rows:,} predictions to {file.location}"), file=sys.stderr)
     elif arguments.json:
         collections.deque(predictions, maxlen=0)
@@ -205,6 +225,13 @@ def predict(arguments: Namespace) -> None:
         print_lines(predictions)
     if skipped:
         print(f"Unreadable, and so without a label: {skipped:,}.", file=sys.stderr)
+
+
+def explain(arguments: Namespace) -> None:
+    from thawtune.search.views.heat_map_files import write_heat_maps
+
+    to = new_folder(arguments.to)
+    write_heat_maps(_model(arguments), arguments.paths, arguments.label, to)
 
 
 def pack(arguments: Namespace) -> None:

@@ -12,7 +12,7 @@ from thawtune.trainables.problems.problem import Problem
 @dataclass(frozen=True)
 class Baseline:
     metric: str
-    answer: str  # the most frequent class of the validation images
+    answer: str  # the validation images' most frequent class, or the tags that most have, or their mean
     value: float
     lead: float  # of the trial over it
     margin: float  # of that lead, at 95%
@@ -23,7 +23,8 @@ class Baseline:
 
     @property
     def sentence(self) -> str:
-        scores = f"Always answering '{self.answer}' scores {self.value:.4f} in {self.metric}."
+        value = round(self.value, 4) + 0.0  # or the R2 of the mean might print as -0.0000
+        scores = f"Always answering '{self.answer}' scores {value:.4f} in {self.metric}."
         if self.lead <= 0:
             return f"{scores} This model does not beat that, so it may have learnt nothing."
         if not self.is_beaten:

@@ -30,8 +30,8 @@ def _scored(results: Results, notes: list[str]) -> _Scored | None:
         return _Scored(scores, {})
     turns = Counter[tuple[str, str]]()
     places = {}
-    for place, (sample, label) in enumerate(zip(scores.ids.tolist(), scores.labels.tolist(), strict=True)):
-        turns[key := (digests[sample], results.classes[label])] += 1
+    for place, (sample, label) in enumerate(zip(scores.ids.tolist(), scores.labels, strict=True)):
+        turns[key := (digests[sample], results.record.problem.label_text(label))] += 1
         places[(*key, turns[key])] = place
     return _Scored(scores, places)
 
@@ -68,6 +68,9 @@ def compare_runs(runs: Sequence[Results]) -> dict[str, Any]:
     """Compare the winners. `pairs` has every two runs that share validation images, by place in `runs`."""
     if len(runs) < 2:
         raise InputError("compare: give two run folders or more.")
+    tasks = {run.record.problem.task for run in runs}
+    if len(tasks) > 1:
+        raise InputError(f"compare: these sweeps have different tasks: {' and '.join(sorted(tasks))}.")
     metrics = {run.metric.removeprefix("val_") for run in runs}
     notes = list[str]()
     scores_type = runs[0].record.problem.scores_type

@@ -1,5 +1,6 @@
 """A sweep as its run folder records it. Reading one imports no code that it names."""
 
+import contextlib
 import functools
 import html
 import numbers
@@ -22,7 +23,7 @@ from thawtune.search.store.records import (
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.config import DEFAULTS, Config, Value
 from thawtune.spaces.data_version import DataVersion
-from thawtune.spaces.errors import DamagedFileError, InputError, SweepError, first_few
+from thawtune.spaces.errors import DamagedFileError, InputError, SweepError, ThawtuneError, first_few
 from thawtune.spaces.fit_space import largest_size, searched_space
 from thawtune.spaces.space import Space
 from thawtune.spaces.sweep import Sweep
@@ -34,7 +35,9 @@ if TYPE_CHECKING:
     import pandas
 
     from thawtune.search.analysis.baseline import Baseline
+    from thawtune.search.analysis.earlier_comparison import Comparison
     from thawtune.search.analysis.verdict import Verdict
+    from thawtune.trainables.heads.known_images import KnownImages, StoredCheck
     from thawtune.trainables.inference.image_model import ImageModel
     from thawtune.trainables.inference.model_card import ModelCard
     from thawtune.trainables.io.state_dicts import StateDict
@@ -46,7 +49,7 @@ class Results:
     """A sweep as it was when it was loaded.
 
     `trials` lists its trials, and `results[7]` is trial 7. `state` is running, finished or stopped. `metric`
-    is what the trials are ranked by, and `classes` has the names of the classes.
+    is what the trials are ranked by, and `classes` has the names of the classes, tags or targets.
     """
 
     def __init__(self, location: Location, factories: dict[str, Any] | None = None) -> None:
@@ -195,7 +198,7 @@ class Results:
         return pandas.DataFrame(rows, columns=None if rows else ["trial", "epoch", self.metric])
 
     def errors(self, trial: int | None = None) -> list[dict[str, Any]]:
-        """Return the winner's or a trial's wrong validation images, the most confident first."""
+        """Return the winner's or a trial's wrong validation images, the worst first."""
         from thawtune.search.analysis.wrong_images import wrong_images
 
         return wrong_images(self.folder, self.record, self.scored_trial(trial))
@@ -216,6 +219,15 @@ class Results:
             return compare_steps(self.trials, self.record.goal, self.folder.files, is_running, has_all_steps)
         return compare_with_recipes(self.trials, self.record.goal, self.folder.files)
 
+    def against_earlier(self) -> "Comparison | None":
+        """Compare the new model with the export of `start_from`, on images that neither has learnt from.
+
+        Return None if there was no such export, or the scores are gone.
+        """
+        from thawtune.search.analysis.earlier_comparison import compare_with_earlier
+
+        return compare_with_earlier(self.folder.files, self.record, self.best_trial, self.refit)
+
     def best_model(self, refit: bool = True) -> "ImageModel":
         """Return a fit's refitted model, or else the winner at its best epoch.
 
@@ -223,12 +235,12 @@ class Results:
         """
         trial = self.best_trial
         refitted = self.refit if refit else None
-        return self.model_of(trial, self.weights(trial, refitted or trial.best), refitted)
+        return self.model_of(trial, self.weights(trial, refitted or trial.best), refitted, tells_unknown=True)
 
     def model(self, trial: int) -> "ImageModel":
         """Return the model of any trial whose weights are kept, at its best epoch."""
         found = self.scored_trial(trial)
-        return self.model_of(found, self.weights(found, found.best))
+        return self.model_of(found, self.weights(found, found.best), tells_unknown=True)
 
     def kept_trials(self) -> list[int]:
         """Return the numbers of the trials whose best weights are kept, best first."""
@@ -265,14 +277,41 @@ class Results:
         reshaped = trial.best.reshaped
         return model_card(self.record, trial.full_config, precision, reshaped, code_folder, refit is not None)
 
-    def model_of(self, trial: Trial, weights: "StateDict", refit: Refit | None = None) -> "ImageModel":
+    def model_of(
+        self, trial: Trial, weights: "StateDict", refit: Refit | None = None, tells_unknown: bool = False
+    ) -> "ImageModel":
+        """`tells_unknown` is for the weights of the refit, or else of the trial's best epoch."""
         from thawtune.search.store.image_list import stored_seen_images
         from thawtune.trainables.inference.image_model import ImageModel
         from thawtune.trainables.user_code import matched_factories
 
         factories = matched_factories(self.sweep, self.factories)
-        seen = functools.partial(stored_seen_images, self.folder.files, trial, refit)
-        return ImageModel(self.card(trial, refit), weights, factories, seen)
+        seen = functools.partial(stored_seen_images, self.folder.files, self.record, trial, refit)
+        check = functools.partial(self._unknown_check, trial, refit) if tells_unknown else None
+        return ImageModel(self.card(trial, refit), weights, factories, seen, check)
+
+    def _unknown_check(self, trial: Trial, refit: Refit | None) -> "StoredCheck | None":
+        with contextlib.suppress(ThawtuneError):  # the data or the weights are gone
+            return self.known_images(trial, self.weights(trial, refit or trial.best), refit).check()
+        return None
+
+    def known_images(self, trial: Trial, weights: "StateDict", refit: Refit | None) -> "KnownImages":
+        """Return a summary of the training images as these weights see them. It may need the data."""
+        from thawtune.search.analysis.sweep_images import SweepImages
+        from thawtune.search.analysis.unknown_images import computed_known_images, stored_known_images
+        from thawtune.trainables.heads.stored_head import has_head
+
+        config = trial.full_config
+        stored = stored_known_images(self.folder.files, (refit or trial.best).checkpoint)
+        if stored is not None and has_head(weights):
+            return stored
+        is_tuned_refit = refit is not None and not config.probe
+        return computed_known_images(
+            functools.partial(self.model_of, trial, weights, refit),
+            functools.partial(self.model, trial.trial) if is_tuned_refit else None,
+            self.record.model_info(config).layers,
+            SweepImages(self.folder, self.record),
+        )
 
     @property
     def _headline(self) -> str:
@@ -315,6 +354,7 @@ def model_card(
         "model": info.name,
         "classifier": info.layers.classifier,
         "problem": record.problem,
+        "scaling": record.problem.scaling,
     }
     view = info.view(record.backbone(config).resize_mode)
     inputs = {"image_size": view.side, "fit": view.fit, "resize": view.resize}

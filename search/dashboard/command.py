@@ -28,11 +28,13 @@ def _is_awaited(folder: RunFolder) -> bool:
     return True
 
 
-def serve(location: str, port: int | None, tensorboard_port: int | None, optuna_port: int | None) -> None:
+def serve(
+    location: str, port: int | None, tensorboard_port: int | None, optuna_port: int | None, explains: bool
+) -> None:
     """Serve the dashboards until Ctrl-C or SIGTERM."""
     folder = RunFolder(location)
     is_awaited = _is_awaited(folder)
-    feed = Feed(folder)
+    feed = Feed(folder, explains)
     # Optuna's warnings are meant for programmers, and some name this package as their source.
     warnings.filterwarnings("ignore", module=r"optuna|thawtune\.search\.dashboard")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -75,7 +75,8 @@ class _PartVersions:
 
 
 class Feed:
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, explains: bool = False) -> None:
+        self._explains = explains
         self._follower = Follower(folder)
         self._versions = _PartVersions()
         self._trouble = ""
@@ -92,7 +93,7 @@ class Feed:
                 results = snapshot.results
                 versions = self._versions
                 if versions.source is None or versions.sweep_id != results.record.id:
-                    versions = _PartVersions(Parts(results), results.record.id)
+                    versions = _PartVersions(Parts(results, explains=self._explains), results.record.id)
                 assert versions.source is not None
                 versions.enter(versions.source.quick(snapshot))
                 self._versions = versions
@@ -104,8 +105,10 @@ class Feed:
             self._trouble = f"The run folder cannot be shown: {error!r}."
 
     def _draw_images(self) -> None:
-        if (versions := self._versions).source is not None:
-            versions.enter(versions.source.images(versions.parts["mistakes"]))
+        versions = self._versions
+        results = self._results
+        if versions.source is not None and results is not None:
+            versions.enter(versions.source.images(results, versions.parts["mistakes"]))
 
     def _weigh_keys(self) -> None:
         versions = self._versions

@@ -1,14 +1,12 @@
 """An audit as a CSV that `data.exclude` takes, as a page of thumbnails, and in words."""
 
 import contextlib
-import importlib.resources
 import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
 
-import jinja2
-
+from thawtune.search.diagnostics.templates import render_page
 from thawtune.search.store.results_table import csv_text
 from thawtune.search.views.summary_text import format_table
 from thawtune.spaces.data_version import DecodeSpec
@@ -16,6 +14,7 @@ from thawtune.trainables.data.decode.image import UnreadableError, thumbnail_add
 from thawtune.trainables.data.loaders.beton import file_reader
 from thawtune.trainables.data.sources.listing import Entry
 from thawtune.trainables.io.storage import Folder, shell_path
+from thawtune.trainables.problems.registry import PROBLEMS
 
 _CSV = "audit.csv"
 _PAGE = "audit.html"
@@ -74,13 +73,9 @@ def write_audit(
     pictures = _thumbnails(reader, [entry for entry in entries if entry.shown in wanted], decoding)
     places = [os.path.dirname(entry.shown) for entry in entries]
     root = os.path.commonpath(places) if all(map(os.path.isabs, places)) else ""
-    template = (importlib.resources.files("thawtune.search.diagnostics") / "audit.html.jinja").read_text(
-        "utf-8"
-    )
-    page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template)
     shown = {"suspects": suspects, "copies": copies, "pictures": pictures, "root": root, "csv": _CSV}
     folder.write(_CSV, csv_text(_rows(values)).encode(errors="backslashreplace"))
-    folder.write(_PAGE, page.render(values | shown, headlines=_headlines(values)).encode(errors="replace"))
+    folder.write(_PAGE, render_page("audit.html.jinja", values | shown | {"headlines": _headlines(values)}))
     return {"csv": folder / _CSV, "page": folder / _PAGE}
 
 
@@ -91,10 +86,9 @@ def audit_text(values: dict[str, Any]) -> str:
     ]
     copies = [f"  {one['path']} ~ {one['original_path']}" for one in values["near_duplicates"][:_PRINTED]]
     labels, duplicates = _headlines(values)
-    lines = [
-        f"{values['images']:,} images in {values['classes']:,} classes, as {values['model']} sees them.",
-        "",
-    ]
+    one, several = PROBLEMS[values["task"]].nouns
+    outputs = f"{values['classes']:,} {one if values['classes'] == 1 else several}"
+    lines = [f"{values['images']:,} images with {outputs}, as {values['model']} sees them.", ""]
     lines += [
         labels,
         *format_table(suspects),

@@ -2,6 +2,8 @@
 
 import functools
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,16 @@ from thawtune.spaces.sweep import Data, Sweep
 from thawtune.spaces.sweep_file import with_absolute_paths
 from thawtune.trainables.audit.duplicates import find_duplicates
 from thawtune.trainables.audit.features import describe
-from thawtune.trainables.audit.suspects import find_suspects, label_losses
-from thawtune.trainables.data.catalog import MAX_CLASSES, check_skipped, describe_skipped
+from thawtune.trainables.audit.label_doubts import doubted_labels, label_misfits
+from thawtune.trainables.data.catalog import check_skipped, describe_skipped
 from thawtune.trainables.data.loaders.bit_depth import measure_decoding
+from thawtune.trainables.data.loaders.split import group_numbers
+from thawtune.trainables.data.problem_choice import MAX_CLASSES, problem_of
 from thawtune.trainables.data.sources.lister import list_data
-from thawtune.trainables.data.sources.listing import Entry
+from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.io.storage import Folder, Location
+from thawtune.trainables.problems.multiclass import Multiclass
+from thawtune.trainables.problems.problem import Problem
 
 _MODEL = "facebook/dinov2-small"
 _IMAGE_SIZE = 168
@@ -38,21 +44,39 @@ def _outside(to: Location, data: Data) -> Folder:
     return folder
 
 
-def _image(entry: Entry) -> dict[str, str]:
-    return {"path": entry.shown, "split": entry.split, "label": entry.label}
+def _problem(listing: Listing) -> Problem:
+    """Return the problem that all splits pose together. Unlike a sweep's, it may have a single class."""
+    if listing.task == "multiclass":
+        return Multiclass(classes=sorted({entry.label for entry in listing.entries}))
+    return problem_of(replace(listing, entries=[entry._replace(split="train") for entry in listing.entries]))
 
 
 def _ranks_for_keeping(
-    entries: list[Entry], features: np.ndarray, labels: np.ndarray, groups: np.ndarray
+    entries: list[Entry], misfits: Callable[[], np.ndarray], groups: np.ndarray
 ) -> np.ndarray:
     """Rank copies for keeping: first those with the likeliest label, and among these by their split."""
     ranks = np.array([_KEPT_FIRST[entry.split] for entry in entries])
+    labels = group_numbers(entry.label for entry in entries)
     labelled_groups = set(zip(groups.tolist(), labels.tolist(), strict=True))
     if len(labelled_groups) == len(set(groups.tolist())):  # no copies disagree
         return ranks
-    order = np.argsort(label_losses(features, labels), kind="stable")
+    order = np.argsort(misfits(), kind="stable")
     best_labels = labels[order[np.unique(groups[order], return_index=True)[1]]]
     return np.asarray(ranks + len(_KEPT_FIRST) * (labels != best_labels[groups]))
+
+
+def _notes(listing: Listing, problem: Problem, targets: np.ndarray) -> list[str]:
+    notes = list(listing.warnings)
+    if listing.skipped:
+        notes.append(f"Skipped {len(listing.skipped):,} unreadable: {describe_skipped(listing.skipped)}.")
+    if small := int((problem.counts(targets) < _FEW).sum()):
+        notes.append(
+            f"{small:,} of the {problem.nouns[1]} have under {_FEW} images, too few to judge their "
+            "labels well."
+        )
+    if problem.task == "multiclass" and len(problem.classes) < 2:
+        notes.append("With one class, no label can be judged.")
+    return notes
 
 
 def audit_data(data: Data, to: Location | None, model: Any, image_size: int | None) -> dict[str, Any]:
@@ -64,8 +88,8 @@ def audit_data(data: Data, to: Location | None, model: Any, image_size: int | No
     sweep = with_absolute_paths(sweep, Path.cwd())
     listing = list_data(sweep.data)
     total = len(listing.entries) + len(listing.skipped)
-    classes = sorted({e.label for e in listing.entries})
-    if total > _MAX_IMAGES or len(classes) > MAX_CLASSES:
+    problem = _problem(listing)
+    if total > _MAX_IMAGES or len(problem.classes) > MAX_CLASSES:
         raise InputError(
             f"data: an audit takes {_MAX_IMAGES:,} images in {MAX_CLASSES:,} classes at most. Give a part."
         )
@@ -75,34 +99,32 @@ def audit_data(data: Data, to: Location | None, model: Any, image_size: int | No
     check_skipped(listing.skipped, total, data.max_skipped)
     if not (entries := [listing.entries[place] for place in described.places]):
         raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
-    labels = np.searchsorted(classes, [entry.label for entry in entries])
-    suspects = find_suspects(described.features, labels)
-    ranks = functools.partial(_ranks_for_keeping, entries, described.features, labels)
+    targets = problem.encode([entry.label for entry in entries])
+    doubts = doubted_labels(problem, described.features, targets)
+    misfits = functools.partial(label_misfits, problem, described.features, targets)
+    ranks = functools.partial(_ranks_for_keeping, entries, misfits)
     copies = find_duplicates(described.features, described.outlines, ranks)
     copies.sort(key=lambda copy: entries[copy.image].split == entries[copy.original].split)
-    notes = list(listing.warnings)
-    if listing.skipped:
-        notes.append(f"Skipped {len(listing.skipped):,} unreadable: {describe_skipped(listing.skipped)}.")
-    if small := int((np.bincount(labels) < _FEW).sum()):
-        notes.append(
-            f"{small:,} of the classes have under {_FEW} images, too few to judge their labels well."
-        )
-    if len(classes) < 2:
-        notes.append("With one class, no label can be judged.")
+
+    def image(place: int) -> dict[str, str]:
+        entry = entries[place]
+        return {"path": entry.shown, "split": entry.split, "label": problem.label_text(targets[place])}
+
     values = {
+        "task": problem.task,
         "images": len(entries),
-        "classes": len(classes),
+        "classes": len(problem.classes),
         "model": sweep.model_names[0],
         "image_size": size,
         "suspect_labels": [
-            _image(entries[s.image])
-            | {"suggested": classes[s.suggested], "probability": s.probability}
-            | {"label_probability": s.label_probability, "likely": s.is_likely}
-            for s in suspects
+            image(doubt.image)
+            | {"suggested": doubt.suggested, "probability": doubt.probability}
+            | {"label_probability": doubt.label_probability, "likely": doubt.is_likely}
+            for doubt in doubts
         ],
         "near_duplicates": [
-            _image(entries[copy.image])
-            | {f"original_{key}": value for key, value in _image(entries[copy.original]).items()}
+            image(copy.image)
+            | {f"original_{key}": value for key, value in image(copy.original).items()}
             | {
                 "similarity": copy.similarity,
                 "across_splits": entries[copy.image].split != entries[copy.original].split,
@@ -110,6 +132,6 @@ def audit_data(data: Data, to: Location | None, model: Any, image_size: int | No
             for copy in copies
         ],
         "skipped": listing.skipped,
-        "notes": notes,
+        "notes": _notes(listing, problem, targets),
     }
     return values | (write_audit(folder, values, listing.reader, entries, decoding) if folder else {})

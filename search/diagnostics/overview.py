@@ -5,7 +5,8 @@ from typing import Any
 from thawtune.search.scheduling.cost_model import Compute
 from thawtune.search.scheduling.rungs import Rungs
 from thawtune.search.setup.estimates import estimate
-from thawtune.search.setup.preparation import PreparedSweep, prepare
+from thawtune.search.setup.preparation import prepare
+from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.store.results_table import value_text
 from thawtune.search.views.summary_text import format_table
 from thawtune.spaces.errors import InputError, first_few
@@ -16,6 +17,7 @@ from thawtune.trainables.backend.hardware import CPU_PRECISION, check_fits, free
 from thawtune.trainables.cache import cache_budget
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.messages.job import Job
+from thawtune.trainables.problems.registry import PROBLEMS
 
 _SHOWN_CLASSES = 30
 
@@ -39,6 +41,7 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
     sizes = {layer.name: layer.size for layer in layers.layers}
     limit = sweep.search.trial_limit
     return {
+        "task": catalog.problem.task,
         "classes": catalog.classes,
         **{f"{name}_images": len(catalog.splits.get(name, ())) for name in ("train", "val", "test")},
         "class_counts": {name: catalog.counts(name).tolist() for name in catalog.splits},
@@ -94,8 +97,9 @@ def _stages_and_cache(prepared: PreparedSweep, job: Job, plan: Plan) -> dict[str
 def overview_text(values: dict[str, Any]) -> str:
     counts = values["class_counts"]
     cached = values["cached"]
-    images = ", ".join(f"{sum(numbers):,} {split}" for split, numbers in counts.items())
-    classes = [("class", *counts), *zip(values["classes"], *counts.values(), strict=True)]
+    one, several = PROBLEMS[values["task"]].nouns
+    images = ", ".join(f"{values[f'{split}_images']:,} {split}" for split in counts)
+    classes = [(one, *counts), *zip(values["classes"], *counts.values(), strict=True)]
     layers = [
         (name, f"{size:,}", size_text(cached[name]) if name in cached else "")
         for name, size in zip(values["layers"], values["parameters"], strict=True)
@@ -111,7 +115,7 @@ def overview_text(values: dict[str, Any]) -> str:
     recipes = " and 3 recipes" if values["recipes"] else ""
     shown = " ".join(f"{k}={value_text(v)}" for k, v in values["config"].items() if k in values["space"])
     sections = {
-        f"Data: {len(values['classes'])} classes; images: {images}; {len(values['skipped'])} skipped": [
+        f"Data: {len(values['classes'])} {several}; images: {images}; {len(values['skipped'])} skipped": [
             *format_table(classes[: _SHOWN_CLASSES + 1]),
             *(["..."] if len(classes) > _SHOWN_CLASSES + 1 else []),
             *(f"Note: {warning}" for warning in values["warnings"]),

@@ -18,7 +18,7 @@ from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.problems.scores import Scores
 
 _RESAMPLES = 200
-_RULE_OF_THREE = 3  # with no mistake in n images, the true rate is under 3 / n at 95%
+RULE_OF_THREE = 3  # with no mistake in n images, the true rate is under 3 / n at 95%
 
 
 class Estimate(NamedTuple):
@@ -106,6 +106,8 @@ def estimate_for_new_images(trials: Sequence[Trial], goal: Goal, folder: Folder)
     metric = goal.metric.removeprefix("val_")
     candidates = _candidates(trials, folder, winner)
     value = winner.metric(metric) - goal.merit(luck(winner, candidates, goal) if candidates else 0.0)
-    margin = max(sampling_error(metric, winner) or 0.0, _RULE_OF_THREE / len(winner.ids))
-    highest = np.inf if metric == "loss" else 1.0
-    return Estimate(value, max(0.0, value - margin), min(highest, value + margin))
+    lowest, highest = winner.bounds(metric)
+    margin = sampling_error(metric, winner) or 0.0
+    if (lowest, highest) == (0, 1):
+        margin = max(margin, RULE_OF_THREE / len(winner.ids))
+    return Estimate(value, max(lowest, value - margin), min(highest, value + margin))

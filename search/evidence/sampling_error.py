@@ -24,13 +24,17 @@ def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = No
     def value(draw: np.ndarray) -> float:
         return ours.take(draw).metric(metric) - (theirs.take(draw).metric(metric) if theirs else 0)
 
+    margin = resampled_margin(value, scores)
+    lowest, highest = scores.bounds(metric)
+    return margin if scores.groups is None else min(highest - lowest, margin)
+
+
+def resampled_margin(value: Callable[[np.ndarray], float], scores: Scores) -> float:
+    """Return the 95% margin of any figure that `value` computes from some places in these scores."""
     rng = np.random.default_rng(0)
     size = len(scores.ids)
     margin = Z_95 * float(np.std([value(rng.integers(size, size=size)) for _ in range(_RESAMPLES)]))
-    if scores.groups is None:
-        return margin
-    margin = _margin_of_groups(value, scores.groups, margin)
-    return margin if metric == "loss" else min(1.0, margin)
+    return margin if scores.groups is None else _margin_of_groups(value, scores.groups, margin)
 
 
 def _margin_of_groups(value: Callable[[np.ndarray], float], groups: np.ndarray, of_images: float) -> float:

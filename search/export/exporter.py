@@ -1,157 +1,40 @@
 """Writes a trial as a model to ship, with its card and a sweep file that trains it again."""
 
-import math
+import dataclasses
 import os
-from dataclasses import dataclass, replace
 from typing import Any
+
+import safetensors.torch
 
 from thawtune import __version__
 from thawtune.search.analysis.results import Results
-from thawtune.search.export import weight_average
+from thawtune.search.analysis.sweep_images import SweepImages
+from thawtune.search.export.chosen_model import ChosenModel, ExportOptions, HeldOut, choose_model
+from thawtune.search.export.int8_export import int8_file
 from thawtune.search.export.rerun_sweep import SWEEP_FILE, rerun_settings
-from thawtune.search.export.weight_average import Average
+from thawtune.search.export.speed_lines import speed_lines
+from thawtune.search.export.unknown_option import unknown_check, wanted_share
 from thawtune.search.store.image_list import stored_seen_images
-from thawtune.search.store.records import Refit, Trial, best_plain, plain_metrics
+from thawtune.search.store.records import Trial, plain_metrics
 from thawtune.search.store.run_folder import new_folder
-from thawtune.search.store.stored_scores import checkpoint_scores, read_scores
 from thawtune.search.views.summary_text import cautions
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_placeholder
+from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.sweep_file import yaml_text
 from thawtune.trainables.heads.stored_head import KERNEL_HEAD, split_off_head
-from thawtune.trainables.inference import onnx_file
-from thawtune.trainables.inference.export_folder import write_export
+from thawtune.trainables.inference.export_folder import UNKNOWN, write_export
 from thawtune.trainables.inference.image_model import ImageModel
-from thawtune.trainables.inference.model_card import ModelCard
+from thawtune.trainables.inference.model_card import ModelCard, OnnxSpec
+from thawtune.trainables.inference.onnx_file import ONNX, onnx_digest, onnx_files
+from thawtune.trainables.inference.onnx_runner import import_onnx
 from thawtune.trainables.inference.readme import README, readme
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Location
-from thawtune.trainables.models.classifier import fold_head, scale_outputs
-from thawtune.trainables.problems.calibration import Calibration, wanted_precision
-from thawtune.trainables.problems.scores import Scores
+from thawtune.trainables.models.classifier import scale_outputs, with_scaling
+from thawtune.trainables.problems.calibration import wanted_precision
+from thawtune.trainables.problems.problem import Calibrated, Problem
 from thawtune.trainables.user_code import matched_factories
-
-# A tuned refit is its trial's plan on more images, and so has much the same temperature.
-_MAX_MORE_IMAGES = 1.6  # times the trial's, up to which that is relied on
-_REFIT_DRIFT = 0.15  # by which the logarithms of the two may differ
-_IN_TURN = "images, each held out in turn"
-
-
-@dataclass(frozen=True)
-class ExportOptions:
-    trial: int | None
-    soup: bool
-    swa: bool
-    refit: bool
-    onnx: bool
-    calibrate: bool
-    precision: float | str
-    plain: bool = False
-
-
-@dataclass(frozen=True)
-class _HeldOut:
-    """Scores to calibrate on, of images that the model which gave them had not trained on."""
-
-    scores: Scores | None
-    images: str = "validation images"
-    drift: float = 0.0
-    why_none: str = "the run folder has no logits of images that it has not trained on"
-
-
-def _held_out_for_refit(results: Results, trial: Trial, refit: Refit, is_stripped: bool) -> _HeldOut:
-    files = results.folder.files
-    config = trial.full_config
-    if config.probe:
-        return _HeldOut(
-            checkpoint_scores(files, refit.checkpoint, "plain" if is_stripped else "folds"), _IN_TURN
-        )
-    trained_on = min(results.record.images["train"], config.train_limit or math.inf)
-    if refit.images > _MAX_MORE_IMAGES * trained_on:
-        return _HeldOut(None, why_none="it has trained on far more images than the trial that was validated")
-    scores = checkpoint_scores(files, trial.history[refit.epochs - 1].checkpoint, "val")
-    return _HeldOut(scores, "validation images before the refit", _REFIT_DRIFT)
-
-
-@dataclass(frozen=True)
-class _Chosen:
-    card: ModelCard
-    weights: StateDict  # with any stacked head folded in
-    what: str
-    score: str  # in words
-    origin: dict[str, Any]
-    held_out: _HeldOut
-    validation: dict[str, float]
-    test: dict[str, float]
-    refit: Refit | None = None
-
-
-def _the_refit(results: Results, trial: Trial, refit: Refit, is_stripped: bool) -> _Chosen:
-    """`is_stripped` says that the model is to do without its kernel head."""
-    card = results.card(trial, refit)
-    weights = fold_head(results.weights(trial, refit), card.classifier)
-    return _Chosen(
-        card,
-        split_off_head(weights)[0] if is_stripped else weights,
-        what=f"the refit of trial {trial.trial}",
-        score="it has trained on the validation images, and so has no validation score.",
-        origin={"value": None, "refit": {"trial": trial.trial, "images": refit.images}},
-        held_out=_held_out_for_refit(results, trial, refit, is_stripped),
-        validation={},
-        test={} if is_stripped else refit.test,
-        refit=refit,
-    )
-
-
-def _of_average(results: Results, trial: Trial, average: Average, scores: Scores | None) -> _Chosen:
-    ingredients = [{"trial": number, "epoch": epoch} for number, epoch in average.ingredients]
-    return _Chosen(
-        results.card(trial),
-        average.weights,
-        what=" + ".join(f"trial {number} at epoch {epoch}" for number, epoch in average.ingredients),
-        score=f"{results.metric} {average.value:.4f}. {average.remark}".rstrip(),
-        origin={"value": average.value, "ingredients": ingredients},
-        held_out=_HeldOut(scores),
-        validation=trial.best.rescored or trial.best.metrics,
-        test=trial.test,
-    )
-
-
-def _the_trial(results: Results, trial: Trial, is_stripped: bool) -> _Chosen:
-    files = results.folder.files
-    single = weight_average.single(results, trial)
-    if is_stripped:
-        metrics = plain_metrics(trial)
-        single = replace(single, weights=split_off_head(single.weights)[0], value=metrics[results.metric])
-        chosen = _of_average(results, trial, single, checkpoint_scores(files, trial.best.checkpoint, "plain"))
-        return replace(chosen, validation=metrics, test={})
-    chosen = _of_average(results, trial, single, read_scores(files, trial, "val"))
-    folds = checkpoint_scores(files, trial.best.checkpoint, "folds")
-    return chosen if folds is None else replace(chosen, held_out=_HeldOut(folds, _IN_TURN))
-
-
-def _the_average(results: Results, trial: Trial, is_soup: bool) -> _Chosen:
-    averager = weight_average.Averager(results)
-    average = averager.soup() if is_soup else averager.swa()
-    if len(average.ingredients) == 1:
-        return _of_average(results, trial, average, read_scores(results.folder.files, trial, "val"))
-    scores = averager.scores(average)
-    validation = {f"val_{name}": value for name, value in scores.metrics().items()}
-    chosen = _of_average(results, trial, average, scores)
-    return replace(chosen, validation=validation | {results.metric: average.value}, test={})
-
-
-def _choose(results: Results, trial: Trial, options: ExportOptions) -> _Chosen:
-    is_stripped = options.plain and bool(trial.best.kernel_head)
-    refit = results.refit
-    if options.soup or options.swa:
-        if not trial.best.kernel_head:
-            return _the_average(results, trial, options.soup)
-        chosen = _the_trial(results, trial, is_stripped)
-        return replace(chosen, score=f"{chosen.score} The winner is a probe, so there is nothing to average.")
-    if options.refit and options.trial is None and refit is not None and refit.is_of(trial):
-        return _the_refit(results, trial, refit, is_stripped)
-    return _the_trial(results, trial, is_stripped)
 
 
 def _cost_of_plain(results: Results, trial: Trial, rival: Trial) -> str:
@@ -181,10 +64,38 @@ def _head_lines(results: Results, trial: Trial, card: ModelCard, options: Export
     return lines
 
 
-def _calibration_sentences(found: Calibration | None, held_out: _HeldOut) -> list[str]:
-    if found is None:
-        return [f"Its probabilities are not calibrated, as {held_out.why_none}."]
-    return [found.sentence(held_out.images), found.threshold.sentence]
+def _calibrated(problem: Problem, held_out: HeldOut, precision: float, rescales: bool) -> Calibrated:
+    if held_out.scores is not None:
+        found = problem.calibrate(held_out.scores, held_out.images, precision, rescales, held_out.drift)
+        if found is not None:
+            return found
+    lack = (
+        "It has no prediction interval"
+        if problem.task == "regression"
+        else "Its probabilities are not calibrated"
+    )
+    return Calibrated(problem, [f"{lack}, as {held_out.why_none}."], {}, scaling=problem.scaling)
+
+
+def _as_exported(
+    chosen: ChosenModel, calibrated: Calibrated, layers: LayerMap
+) -> tuple[ModelCard, StateDict]:
+    """Return the card and the weights. The calibration goes into the weights where they can hold it."""
+    _, head = split_off_head(chosen.weights)
+    changes = {
+        "precision": "fp32",  # so that it answers the same on any machine, in its own library and as ONNX
+        "problem": calibrated.problem,
+        "temperature": calibrated.temperature,
+        "scaling": calibrated.scaling,
+        "kernel_head": head and head.spec,
+    }
+    card = chosen.card.model_copy(update=changes)
+    linears = [layers.classifier, *layers.twins] if head is None else [KERNEL_HEAD]
+    weights = scale_outputs(chosen.weights, linears, card.divisor / card.temperature)
+    has_biases = all(f"{linear}.bias" in weights for linear in linears)
+    if card.scaling is None or card.needs_code or not has_biases:
+        return card, weights
+    return card.model_copy(update={"scaling": None}), with_scaling(weights, linears, card.scaling)
 
 
 def _code_needed(card: ModelCard) -> str:
@@ -196,7 +107,7 @@ def _code_needed(card: ModelCard) -> str:
     )
 
 
-def _facts(results: Results, trial: Trial, chosen: _Chosen) -> dict[str, Any]:
+def _facts(results: Results, chosen: ChosenModel) -> dict[str, Any]:
     record = results.record
     words = {"train": "training", "val": "validation", "test": "test"}
     data = record.sweep["data"]
@@ -210,59 +121,87 @@ def _facts(results: Results, trial: Trial, chosen: _Chosen) -> dict[str, Any]:
         },
         "test": {name.removeprefix("test_"): value for name, value in chosen.test.items()},
         "weights": record.sweep["weights"],
-        "takes_batch": record.model_info(trial.full_config).own_loss,
+        "takes_batch": record.model_info(chosen.trial.full_config).own_loss,
+        "is_heir": record.earlier is not None and record.earlier.shapes(chosen.trial.full_config),
+        "teacher": record.teacher.name if record.teacher and chosen.card.config.get("distil") else None,
         "code_needed": _code_needed(chosen.card),
     }
+
+
+def _onnx_form(
+    results: Results, chosen: ChosenModel, model: ImageModel, options: ExportOptions
+) -> tuple[dict[str, bytes], str]:
+    """Return the ONNX files, and a sentence about their check."""
+    checked = onnx_files(model)
+    if not options.int8:
+        answers = "values" if model.card.problem.task == "regression" else "probabilities"
+        return checked.files, f"{ONNX} gives PyTorch's {answers} to within {checked.difference:.0e}."
+    validated = None
+    if chosen.refit is not None:
+        twin = choose_model(results, dataclasses.replace(options, refit=False))
+        validated = results.model_of(twin.trial, twin.weights)
+    images = SweepImages(results.folder, results.record)
+    content, sentence = int8_file(model, checked.files, validated, images)
+    return {ONNX: content}, sentence
+
+
+def _use_lines(card: ModelCard, has_onnx: bool) -> list[str]:
+    lines = []
+    if card.needs_code:
+        spared = "model.onnx needs none." if has_onnx else "With --onnx it would need none."
+        lines.append(f"In PyTorch it needs your code, and so --trust-code: {_code_needed(card)}. {spared}")
+    if (card.library, card.fit) == ("transformers", "pad") and card.kernel_head is None:
+        lines.append("transformers has no processor for `fit: pad`, so none was written.")
+    return lines
 
 
 def export_model(results: Results, to: Location, options: ExportOptions) -> str:
     folder = new_folder(to)
     precision = wanted_precision(options.precision)
+    unknown_share = wanted_share(options.unknown)
     if options.soup + options.swa + (options.trial is not None) > 1:
         raise InputError("Choose one of soup, swa and trial.")
     if options.onnx:
-        onnx_file.import_onnx()
-    trial = results.scored_trial(options.trial)
-    if options.plain and options.trial is None and not (options.soup or options.swa):
-        trial = best_plain(results.trials) or trial
-    chosen = _choose(results, trial, options)
-    found = None
-    held_out = chosen.held_out
-    if held_out.scores is not None:
-        found = results.record.problem.calibrate(
-            held_out.scores, precision, options.calibrate, held_out.drift
-        )
-    _, head = split_off_head(chosen.weights)
-    temperature = found.temperature if found else 1.0
-    # In fp32, so that it gives the same probabilities on any machine, in its own library and as ONNX.
-    card = chosen.card.model_copy(
-        update={"precision": "fp32", "temperature": temperature, "kernel_head": head and head.spec}
-    )
-    layers = results.record.model_info(trial.full_config).layers
-    weights = scale_outputs(
-        chosen.weights, (layers.classifier, *layers.twins, KERNEL_HEAD), card.divisor / card.temperature
-    )
-    calibration = _calibration_sentences(found, held_out)
+        import_onnx()
+    chosen = choose_model(results, options)
+    trial = chosen.trial
+    calibrated = _calibrated(results.record.problem, chosen.held_out, precision, options.calibrate)
+    card, weights = _as_exported(chosen, calibrated, results.record.model_info(trial.full_config).layers)
     baseline = results.baseline(trial.trial)
-    warnings = cautions(results, baseline)
-    lines = [f"Exported {chosen.what} to {folder.location}: {chosen.score}", *warnings]
-    lines += _head_lines(results, trial, card, options) + calibration
-    facts = _facts(results, trial, chosen) | {"onnx": options.onnx, "calibration": calibration}
-    facts["baseline"] = baseline
-    files = {SWEEP_FILE: yaml_text(rerun_settings(results, trial)).encode(), README: readme(card, facts)}
-    if options.onnx:
+    lines = [f"Exported {chosen.what} to {folder.location}: {chosen.score}", *cautions(results, baseline)]
+    lines += _head_lines(results, trial, card, options) + calibrated.sentences
+    files = {SWEEP_FILE: yaml_text(rerun_settings(results, trial)).encode()}
+
+    check, on_unknown, why_not = unknown_check(results, chosen, options, unknown_share)
+    lines.append(f"{on_unknown} {why_not}".rstrip())
+    if check is not None:
+        card = card.model_copy(update={"unknown": check.spec})
+        files[UNKNOWN] = safetensors.torch.save(check.tensors)
+
+    model = None
+    if options.onnx or not card.needs_code:
         model = ImageModel(card, weights, matched_factories(results.sweep, results.factories))
-        files |= (checked := onnx_file.onnx_files(model)).files
-        lines.append(f"{onnx_file.ONNX} gives PyTorch's probabilities to within {checked.difference:.0e}.")
-    if card.needs_code:
-        spared = "model.onnx needs none." if options.onnx else "With --onnx it would need none."
-        lines.append(f"In PyTorch it needs your code, and so --trust-code: {facts['code_needed']}. {spared}")
-    if (card.library, card.fit) == ("transformers", "pad") and card.kernel_head is None:
-        lines.append("transformers has no processor for `fit: pad`, so none was written.")
+        if check is not None:
+            model.set_unknown_check(check)
+    timed_onnx = None
+    if model is not None and options.onnx:
+        onnx, sentence = _onnx_form(results, chosen, model, options)
+        files |= onnx
+        lines.append(sentence)
+        if len(onnx) == 1:  # above 2 GB the weights lie beside it, and `predict` stays with PyTorch
+            timed_onnx = onnx[ONNX]
+            card = card.model_copy(
+                update={"onnx": OnnxSpec(digest=onnx_digest(timed_onnx), int8=options.int8)}
+            )
+    speed = speed_lines(results, chosen, model, timed_onnx, card.runtime)
+
+    facts = _facts(results, chosen) | {"onnx": options.onnx, "calibration": calibrated.sentences}
+    files[README] = readme(card, facts | {"baseline": baseline, "unknown": on_unknown, "speed": speed})
     for name, content in files.items():
         folder.write(name, content)
-    if (seen := stored_seen_images(results.folder.files, trial, chosen.refit)) is not None:
+    seen = stored_seen_images(results.folder.files, results.record, trial, chosen.refit)
+    if seen is not None:
         seen.write(folder)
-    origin = {"metric": results.metric, **chosen.origin, "calibration": found and found.model_dump()}
+    origin = {"metric": results.metric, **chosen.origin, "calibration": calibrated.figures or None}
     write_export(folder, card, weights, origin)
-    return "\n".join(lines)
+    return "\n".join(lines + speed + _use_lines(card, options.onnx))

@@ -52,6 +52,11 @@ def rerun_settings(results: Results, trial: Trial) -> dict[str, Any]:
         "epochs": config.length(recorded["epochs"]),
         "seed": recorded["seed"],
     }
+    settings.pop("teacher", None)
+    if config.is_distilled and (teacher := results.record.teacher) is not None:
+        settings["teacher"] = {"model": teacher.name, "image_size": teacher.image_size}
+    else:
+        data.pop("unlabelled", None)
     if results.record.code_folder:
         settings["modules"] = results.card(trial).code_folder
     return settings | {"data": data, "space": space, "search": search}

@@ -17,6 +17,8 @@ _SCRIPTS = (
     "fit",
     "leaderboard",
     "mistakes",
+    "tags",
+    "numbers",
     "trial",
     "overview",
     "main",

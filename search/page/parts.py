@@ -1,5 +1,6 @@
 """The page's data, as named parts. Each is computed again only when what it rests on has changed."""
 
+import operator
 import os
 import time
 from collections.abc import Callable, Set
@@ -9,9 +10,11 @@ from typing import Any
 from thawtune.search.analysis import importance
 from thawtune.search.analysis.results import Results
 from thawtune.search.page.backbone_id import backbone_id
+from thawtune.search.page.heat_maps import heat_maps_part
+from thawtune.search.page.mistakes_part import mistakes_part
 from thawtune.search.page.thumbnails import Thumbnails
 from thawtune.search.page.trial_parts import trial_parts
-from thawtune.search.page.winner_parts import mistakes_part, verdict_part
+from thawtune.search.page.verdict_part import verdict_part
 from thawtune.search.store.checkpoint_store import finalists
 from thawtune.search.store.records import ranked
 from thawtune.search.store.run_folder import DIED
@@ -50,7 +53,9 @@ def _sweep_part(results: Results) -> dict[str, Any]:
             backbone_id(info): {"model": info.name, "latency": info.latency, "parameters": info.parameters}
             for info in record.models
         },
+        "task": record.problem.task,
         "classes": record.classes,
+        "outputs": record.problem.counted,
         "images": record.images,
         "keys": list(results.space.tuned),
         "warnings": record.warnings,
@@ -80,7 +85,8 @@ def _status_part(snapshot: Snapshot) -> dict[str, Any]:
 class Parts:
     """The page's data for one sweep. A part that has not changed stays the same object."""
 
-    def __init__(self, results: Results, images: bool = True) -> None:
+    def __init__(self, results: Results, images: bool = True, explains: bool = False) -> None:
+        self._explains = explains
         self._thumbnails = Thumbnails(results.folder, results.record) if images else None
         self._epochs = results.sweep.epochs
         self._kept: dict[str | int, tuple[Any, Any]] = {}
@@ -109,12 +115,18 @@ class Parts:
         parts["mistakes"] = self._once("mistakes", grounds, mistakes_part, results, winner)
         return parts
 
-    def images(self, mistakes: dict[str, Any] | None) -> dict[str, Any]:
+    def images(self, results: Results, mistakes: dict[str, Any] | None) -> dict[str, Any]:
         """Return thumbnails of the mistakes. This may have to list the whole data set."""
         if self._thumbnails is None:
             return {"images": {"by_id": {}, "note": "The images were left out of this report."}}
-        samples = [sample for pair in (mistakes["pairs"] if mistakes else ()) for sample in pair["samples"]]
-        return {"images": self._once("images", samples, self._thumbnails.part, samples)}
+        groups = mistakes["groups"] if mistakes else []
+        samples = [sample for group in groups for sample in group["samples"]]
+        images = self._once("images", samples, self._thumbnails.part, samples)
+        if self._explains and images["by_id"]:
+            grounds = samples, results.best_trial.best.checkpoint
+            maps = self._once("heat maps", grounds, heat_maps_part, results, self._thumbnails, groups)
+            images = self._once("explained images", grounds, operator.or_, images, maps)
+        return {"images": images}
 
     def importance(self, results: Results) -> dict[str, Any]:
         """Return the importance of each key. This takes a second for 2,000 trials."""

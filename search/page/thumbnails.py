@@ -26,6 +26,10 @@ class Thumbnails:
         catalog = reopen_data(self._folder, self._record, decodes=False)[2]
         return catalog.splits["val"], file_reader(catalog.reader)
 
+    def content(self, sample: int) -> bytes:
+        split, read = self._source
+        return read(split.entry(sample))
+
     def _one(self, sample: int) -> dict[str, str]:
         split, read = self._source
         entry = split.entry(sample)

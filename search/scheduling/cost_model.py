@@ -30,6 +30,8 @@ _KERNEL_HEAD_SECONDS = 2.0  # for small steps, the timing and the audit
 _DISTORTING_SECONDS = 5e-4  # RandAugment on one image
 COLD_SECONDS = 5.0  # for a worker to load Composer, or a model that is new to it
 _SERIAL = 0.17  # the share of a step that more threads do not speed up
+# A refit that overruns is lost, so it gets a high share: that of bf16 with RandAugment and large checkpoints.
+_SERIAL_IN_LAST_STEPS = 0.35
 _MAX_THREADS = 16  # past which one trial gains little
 
 
@@ -54,8 +56,8 @@ def _deepest(cuts: Iterable[int], frozen: int) -> int:
     return max((layers_before for layers_before in cuts if layers_before <= frozen), default=0)
 
 
-def _speed_up(threads: int) -> float:
-    return 1 / (_SERIAL + (1 - _SERIAL) / threads)
+def _speed_up(threads: int, serial: float = _SERIAL) -> float:
+    return 1 / (serial + (1 - serial) / threads)
 
 
 @dataclass(frozen=True)
@@ -91,23 +93,33 @@ class Compute:
 
     @property
     def last_speed_up(self) -> float:
-        return _speed_up(self.spare_threads or self.threads) / _speed_up(self.threads)
+        """How many times as fast as a trial the refit and the test run, with the spare threads."""
+        spread = _speed_up(self.spare_threads or self.threads, _SERIAL_IN_LAST_STEPS)
+        return spread / _speed_up(self.threads, _SERIAL_IN_LAST_STEPS)
 
 
 class CostModel:
-    def __init__(self, job: Job, compute: Compute, decoding: float = 0.0, value_bytes: int = 4) -> None:
-        """`decoding` is the time that one image file takes."""
+    def __init__(
+        self,
+        job: Job,
+        compute: Compute,
+        decoding: float = 0.0,
+        value_bytes: int = 4,
+        train_limit: int | None = None,
+    ) -> None:
+        """`decoding` is the time that one image file takes. `train_limit` is that of a fit's trials."""
         self._job = job
         self._compute = compute
         self._decoding = decoding
         self._value_bytes = value_bytes
-        self.trial_limit: int | None = None  # the `train_limit` of a fit's trials
+        self._train_limit = train_limit
         self.forward_times: dict[SizedModel, float] = {}  # seconds for one image
         # Measured seconds over estimated ones, by model, kind of work and checkpoint.
         self._ratios: dict[tuple[SizedModel, tuple[bool, int]], dict[str, float]] = defaultdict(dict)
         self._tables: set[FrozenTable] = set()
         self._decoded: set[DecodedImages] = set()
         self._tap_tables: set[DecodedImages] = set()  # the images whose taps' features are in the node cache
+        self._most_taught = 0  # the images whose teacher's features are in the node cache
         self._warmed: dict[tuple[str, bool], set[int]] = defaultdict(set)  # trials, by model and by probe
         self._cuts = functools.cache(self._cached_cuts)
         self._plans: dict[int, Plan] = {}
@@ -131,6 +143,7 @@ class CostModel:
                 self._tables |= self.tables(plan, False)
                 self._decoded |= self._images_needed(config)
                 self._tap_tables |= self._cached_taps(config)
+                self._most_taught = max(self._most_taught, config.distil or 0)
             self._warmed[config.model, bool(config.probe)].add(trial.trial)
             ratios = self._ratios[model, self._kind_of_work(config)]
             # The first epoch is left out, because it includes the setup.
@@ -232,7 +245,7 @@ class CostModel:
         """Return the seconds to read the frozen model's taps, and to solve its classifier."""
         info = self._job.model_info(config)
         # A refit follows its trial, even where that has yet to run.
-        is_as_trial = with_val and self._compute.nodes == 1 and config.train_limit == self.trial_limit
+        is_as_trial = with_val and self._compute.nodes == 1 and config.train_limit == self._train_limit
         cached = self._cached_taps(config) if is_as_trial else self._tap_tables
         uncached = sum(self.images(part.split, part.limit) for part in self._images_needed(config) - cached)
         images = self.images("train", config.train_limit) + self.images("val", None) * with_val
@@ -240,8 +253,30 @@ class CostModel:
 
     def _kernel_head_seconds(self, config: Config, with_val: bool) -> float:
         images = self.images("train", config.train_limit) + self.images("val", None) * with_val
-        solving = kernel_multiply_adds(images) / self._compute.speed + _KERNEL_HEAD_SECONDS
-        return solving + self._solved_classifier_seconds(config, with_val, has_folds=with_val)
+        solving = (
+            kernel_multiply_adds(images + (config.distil or 0)) / self._compute.speed + _KERNEL_HEAD_SECONDS
+        )
+        seconds = solving + self._solved_classifier_seconds(config, with_val, has_folds=with_val)
+        return seconds + self._teaching_seconds(config, images, with_val) if config.is_distilled else seconds
+
+    def _teaching_seconds(self, config: Config, images: int, with_val: bool) -> float:
+        """Return the seconds to solve the teacher's head on so many images, and for both models' lessons."""
+        teacher = self._job.teacher
+        assert teacher is not None
+        unlabelled, crops = self._job.lessons(config)
+        train = self.images("train", config.train_limit)
+        parts = [train, self.images("val", None), unlabelled, *[train] * crops]
+        is_cached = (
+            self._job.sweep.cache and self._compute.nodes == 1 and config.train_limit == self._train_limit
+        )
+        too_large = sum(part for part in parts if part > MAX_LANDMARKS)
+        was_taught = with_val or (config.distil or 0) <= self._most_taught
+        for_teacher = too_large if is_cached and was_taught else sum(parts)
+        for_student = too_large if is_cached and with_val else sum(parts[2:])
+        # The teacher has not been timed, and small convolutional networks say little about its speed.
+        seconds = for_teacher * (sum(teacher.multiply_adds) / self._compute.speed + self._decoding)
+        seconds += for_student * (self.forward(self._job.sized_model(config)) + self._decoding)
+        return seconds + kernel_multiply_adds(images) / self._compute.speed + COLD_SECONDS
 
     def _estimated(self, config: Config, stage: Stage, with_val: bool) -> float:
         """Return the seconds of an epoch, before the correction by epochs that were timed."""

@@ -10,10 +10,12 @@ from thawtune.spaces.fit_space import depth
 from thawtune.spaces.presets import rate_for_depth, warmup
 from thawtune.spaces.sweep import EPOCH_KEYS
 from thawtune.trainables.messages.job import Job
+from thawtune.trainables.models.earlier_model import EarlierModel
 from thawtune.trainables.models.info import ModelInfo
 
 LAST_BLOCKS = "last blocks"
 DEEP = "deep"
+EARLIER_SCHEDULE = "earlier schedule"
 # The share of the model that trains, the epochs, and whether the images are augmented.
 _FORMS = {
     DEEP: [(0.7, epochs, True) for epochs in (27, 22, 18, 14, 10, 7, 5)],
@@ -38,9 +40,15 @@ class FitConfigs:
         self._pins = job.sweep.full_space
         self._limit = train_limit
         self._light, self._strong = ("flip", "strong") if flips else ("none", "strong_no_flip")
-        self._weights = "balanced" if metric in ("val_balanced_accuracy", "val_macro_f1") else "none"
+        problem = job.catalog.problem
+        if not problem.bears_augmentation:
+            self._light = "none"
+            self._strong = "none"
+        has_classes = problem.task == "multiclass"
+        is_balanced = has_classes and metric in ("val_balanced_accuracy", "val_macro_f1")
+        self._weights = "balanced" if is_balanced else "none"
         # Smoothing buys accuracy at the price of the loss.
-        self._smoothing = 0.0 if metric == "val_loss" else 0.1
+        self._smoothing = 0.1 if has_classes and metric != "val_loss" else 0.0
 
     def _pinned(self, model: SizedModel, values: dict[str, Any]) -> Config | None:
         """Apply the user's pins to the values.
@@ -70,13 +78,26 @@ class FitConfigs:
 
     def probe(self, model: SizedModel, fit: str | None = None) -> Config:
         search = self._job.sweep.search
-        # An RBF kernel holds features of the training images, which would add to the size and the latency.
-        kind = "inner" if search.max_latency or search.max_params else "kernel"
+        # An RBF kernel holds features of the training images, which would add to the latency that was timed.
+        kind = "inner" if search.max_latency else "kernel"
         pinned = self._pins.extremes("probe")[0]
-        values = {"probe": pinned if isinstance(pinned, str) else kind}
+        values: dict[str, Any] = {"probe": pinned if isinstance(pinned, str) else kind}
+        if search.max_params:
+            values["max_head_params"] = self._job.models[model].room_for_head(search.max_params)
         config = self._pinned(model, values | ({} if fit is None else {"fit": fit}))
         assert config is not None
         return config
+
+    def earlier_schedules(self, earlier: EarlierModel) -> Iterator[Config]:
+        """Yield the schedule that tuned an earlier model, and then shorter forms of it."""
+        if earlier.schedule is None:
+            return
+        epochs = min(int(earlier.schedule["train_epochs"] or 1), self._job.sweep.epochs)
+        for length in dict.fromkeys(max(1, epochs // divisor) for divisor in (1, 2, 4)):
+            # Its classifier is solved first, since it has no rows yet for new classes.
+            values = earlier.schedule | {"train_epochs": length, "start_solved": True}
+            if (config := self._pinned(earlier.sized_model, values)) is not None:
+                yield config
 
     def recipes(self, model: SizedModel, name: str) -> Iterator[Config]:
         """Yield the forms of a recipe, from the best to the cheapest."""

@@ -82,7 +82,8 @@ class FitSource(TrialSource):
             return None
         self._stalled_at = None
         trial = self._factory.new(proposal.plan, None)
-        tuned = tuple(dict.fromkeys(("model", "image_size", *trial.tuned)))
+        special = [key for key in ("distil", "keep_head") if key in trial.config]
+        tuned = tuple(dict.fromkeys(("model", "image_size", *trial.tuned, *special)))
         return trial.changed(role=proposal.role, recipe=proposal.recipe, tuned=tuned), proposal.plan
 
     def is_out_of_time(self) -> bool:
@@ -91,8 +92,10 @@ class FitSource(TrialSource):
     def is_overdue(self) -> bool:
         if self.state.phase == "searching":
             return self._leader is not None and self._time.left <= self._reserve - self._time.grace
-        # A plain resume is how the user asks for the final steps, however long they take.
-        return self._searches and self._time.left <= -self._time.grace
+        if not self._searches:  # a plain resume asks for the final steps, however long they take
+            return False
+        is_refitting = any(task.purpose == "refit" for task in self.state.active)
+        return self._time.is_overrun(self.state.recorder.refit if is_refitting else None)
 
     def seconds_allowed(self, plan: Plan) -> float:
         return 2 * self._time.costs.total(plan) if self._searches else math.inf
@@ -100,11 +103,14 @@ class FitSource(TrialSource):
     def has_time_for_epoch(self, task: Task) -> bool:
         self.update()
         stage = task.plan.stages[task.trial.epochs]
-        available = self._time.left - self._reserve + self._time.grace / 2
+        available = self._time.left - self._reserve
+        if self._reserve < 2 * self._time.grace:  # longer final steps may need the grace themselves
+            available += self._time.grace / 2
         return self._time.costs.epoch(task.plan.config, stage) <= available
 
     def checks_flips(self, trial: Trial) -> bool:
-        if self.state.job.sweep.full_space.has("augment"):
+        job = self.state.job
+        if job.sweep.full_space.has("augment") or not job.catalog.problem.bears_augmentation:
             return False
         first = next(other for other in self.state.trials() if other.status not in ("failed", "diverged"))
         return first.trial == trial.trial

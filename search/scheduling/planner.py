@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from thawtune.search.scheduling.fit_configs import DEEP, LAST_BLOCKS, FitConfigs
+from thawtune.search.scheduling.fit_configs import DEEP, EARLIER_SCHEDULE, LAST_BLOCKS, FitConfigs
 from thawtune.search.scheduling.rungs import Point, Rungs
 from thawtune.search.scheduling.time_budget import TimeBudget
 from thawtune.search.store.records import Goal, Role, Trial, ranked
@@ -20,6 +20,7 @@ _AUGMENTED_SHARE = 0.5
 _NEAR = 1.5
 _AS_GOOD = 1.1  # times the leader's error
 _DRAWS = 40
+_CROPS = (3, 2, 1)  # of each training image, that a teacher labels. More gain nothing.
 
 
 class Proposal(NamedTuple):
@@ -36,6 +37,8 @@ def _error(trial: Trial) -> float:
 def _within(trial: Trial, leader: Trial, factor: float, images: int) -> bool:
     """Return whether the trial's error is at most `factor` times the leader's, plus the sampling error."""
     error = _error(leader)
+    if leader.goal.metric in ("val_mae", "val_rmse"):  # which are in the user's units
+        return _error(trial) <= factor * error + error / math.sqrt(images)
     return _error(trial) <= factor * error + math.sqrt(max(error, 1 / images) / images)
 
 
@@ -77,7 +80,10 @@ class Planner:
         return flips_harm(trials, min(self._val, FLIP_CHECK_IMAGES))
 
     def _first_probes(self, trials: Iterable[Trial]) -> list[Trial]:
-        return [t for t in trials if t.role == "probe" and self._model(t) == self._cheapest]
+        return [t for t in trials if self._is_scout(t) and self._model(t) == self._cheapest]
+
+    def _is_scout(self, trial: Trial) -> bool:
+        return trial.role == "probe" and not self._config(trial).is_distilled
 
     def _has_left_the_first_probes(self) -> bool:
         return len(self._first_probes(self._trials)) < len(self._trials)
@@ -109,8 +115,15 @@ class Planner:
         )
         first = [self._probe(sizes[0]) for sizes in self._sizes.values()]
         first = [proposal for proposal in first if proposal.plan.key not in self._seen]
+        inherited = [
+            proposal for proposal in self._from_earlier_model() if proposal.plan.key not in self._seen
+        ]
+        first = inherited + first
         if first and not running and not ranked(trials):
             return first[0]  # however short the time, there has to be a result
+        for proposal in inherited:
+            if self._fits(proposal.plan):
+                return proposal
         if len(self._fit_choices) > 1 and not self._has_left_the_first_probes():
             for other in self._fit_choices:
                 proposal = Proposal(self._job.plan(self._configs.probe(self._cheapest, other)), "probe")
@@ -118,9 +131,17 @@ class Planner:
                     return proposal
             if running:  # all that follows depends on their scores
                 return None
-        proposals = [
-            proposal for proposal in (*self._probes(), *self._recipes()) if self._fits(proposal.plan)
-        ]
+        return self._best_next(running)
+
+    def _best_next(self, running: Sequence[Trial]) -> Proposal | None:
+        probes = [proposal for proposal in self._probes() if self._fits(proposal.plan)]
+        if self._job.teacher is not None:
+            # Tuning waits, since the time that it sets aside for its refit would leave none for the teacher.
+            if probes or any(map(self._is_scout, running)):
+                return min(probes, key=self._priority, default=None)
+            if (distilled := self._distilled(self._job.teacher.sized_model)) is not None:
+                return distilled
+        proposals = probes + [proposal for proposal in self._recipes() if self._fits(proposal.plan)]
         return min(proposals, key=self._priority, default=None) or self._searched()
 
     def _priority(self, proposal: Proposal) -> tuple[int, bool, float]:
@@ -149,7 +170,7 @@ class Planner:
 
     def _probed(self, model: str) -> list[SizedModel]:
         """Return the model's sizes that have a kernel head, best first. Loss decides, as it is less noisy."""
-        probes = [t for t in self._ranked_peers if self._config(t).has_kernel_head]
+        probes = [t for t in self._ranked_peers if self._config(t).has_kernel_head and self._is_scout(t)]
         probes = [t for t in probes if self._config(t).model == model]
         return [self._model(t) for t in sorted(probes, key=_probe_loss)]
 
@@ -177,6 +198,42 @@ class Planner:
                 proposal = self._probe(sizes[step])
                 if self._fits(proposal.plan, _PROBE_SHARE):
                     yield proposal
+
+    def _from_earlier_model(self) -> Iterator[Proposal]:
+        """Yield the trials that go on from an earlier model. They come before all others."""
+        earlier = self._job.earlier
+        if earlier is None or earlier.sized_model not in self._job.models:
+            return
+        fresh = self._configs.probe(earlier.sized_model)
+        if earlier.keeps_head and earlier.has_kernel_head:
+            yield Proposal(self._job.plan(fresh.model_copy(update={"keep_head": True})), "probe")
+        yield Proposal(self._job.plan(fresh), "probe")
+        if earlier.keeps_head and not earlier.has_kernel_head:
+            yield Proposal(self._job.plan(fresh.model_copy(update={"probe": True})), "probe")
+        is_tried = any(trial.recipe == EARLIER_SCHEDULE for trial in self._peers)
+        if not is_tried and not self._job.sweep.full_space.has("probe"):
+            for plan in map(self._job.plan, self._configs.earlier_schedules(earlier)):
+                yield Proposal(plan, "recipe", EARLIER_SCHEDULE)
+
+    def _distilled(self, teacher: SizedModel) -> Proposal | None:
+        """Return the best probe of a model near the lead, taught on as many images as the time allows."""
+        taught = {self._config(trial).model for trial in self._peers if self._config(trial).is_distilled}
+        if any(self._config(trial).is_distilled for trial in self._peers if trial.status == "running"):
+            return None  # the next one will find the teacher's features in the cache
+        unlabelled = len(self._job.unlabelled or ())
+        train = self._costs.images("train", self._time_budget.train_limit)
+        counts = [unlabelled + crops * train for crops in _CROPS] + [
+            unlabelled // 2**step for step in range(6)
+        ]
+        for model in dict.fromkeys(self._config(trial).model for trial in self._ranked_peers):
+            students = [sized for sized in self._probed(model)[:1] if sized != teacher]
+            if model in taught or not students or not self._is_competitive(model):
+                continue
+            for count in filter(None, counts):
+                plan = self._job.plan(self._configs.probe(students[0]).model_copy(update={"distil": count}))
+                if self._fits(plan, _PROBE_SHARE):
+                    return Proposal(plan, "probe")
+        return None
 
     def _recipes(self) -> Iterator[Proposal]:
         """Yield a recipe for each backbone whose probe is near the lead: at its first and its best size."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from thawtune.search.scheduling.cost_model import COLD_SECONDS, MULTIPLY_ADDS_A_SECOND, Compute, CostModel
-from thawtune.search.store.records import Trial
+from thawtune.search.store.records import Refit, Trial
 from thawtune.spaces.config import Config
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.sweep import Sweep
@@ -44,13 +44,13 @@ class TimeBudget:
         self,
         job: Job,
         compute: Compute,
-        costs: CostModel,
         end: float,
+        decoding: float = 0.0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        """`decoding` is the time that one image file takes."""
         self._job = job
         self.compute = compute
-        self.costs = costs
         self.end = end
         self._clock = clock
         self.budget = float(job.sweep.search.time_budget or 0)
@@ -59,7 +59,7 @@ class TimeBudget:
         self.train_limit = size if count > 1.5 * size else None
         if (pins := job.sweep.full_space).has("train_limit"):
             self.train_limit = pins.extremes("train_limit")[0]
-        costs.trial_limit = self.train_limit
+        self.costs = CostModel(job, compute, decoding, train_limit=self.train_limit)
 
     @property
     def left(self) -> float:
@@ -68,6 +68,17 @@ class TimeBudget:
     @property
     def grace(self) -> float:
         return _GRACE * self.budget
+
+    def is_overrun(self, running_refit: Refit | None) -> bool:
+        """Return whether a final step is to be given up. A refit that is nearly done gets the grace twice."""
+        overrun = -self.left
+        if overrun < self.grace:
+            return False
+        if running_refit is None or not running_refit.checkpoints:
+            return True
+        done = len(running_refit.checkpoints)
+        remaining = running_refit.seconds / done * (running_refit.epochs - done)
+        return overrun + remaining > 2 * self.grace
 
     def refit_seconds(self, plan: Plan, epochs: int | None = None) -> float:
         return self.costs.total(plan, True, epochs) / self.compute.last_speed_up

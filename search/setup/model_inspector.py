@@ -1,15 +1,16 @@
 """Examines each model of a sweep at each of its image sizes. For a fit, it chooses which are worth it."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from thawtune.search.scheduling.cost_model import Compute
 from thawtune.search.scheduling.time_budget import sample_size
 from thawtune.spaces.backbone import SizedModel
-from thawtune.spaces.errors import InputError, SizeError
+from thawtune.spaces.errors import InputError, SizeError, ThawtuneError
 from thawtune.spaces.fit_space import CANDIDATES, sizes_for
 from thawtune.spaces.resize import CENTRE_SQUARE
-from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.sweep import RUNTIME_NAMES, Sweep
 from thawtune.spaces.units import latency_text
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.models.info import ModelInfo, Models
@@ -17,6 +18,8 @@ from thawtune.trainables.user_code import Factories
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from thawtune.search.setup.earlier_export import EarlierExport
 
 _FIRST_PROBE_SHARE = 0.35  # of the budget, on two workers
 _SMALLER = (0.75, 0.5)  # of a model's first size, should that be too slow to ship
@@ -30,6 +33,8 @@ class ModelInspector:
     models: Models = field(default_factory=dict)
     networks: "dict[SizedModel, nn.Module]" = field(default_factory=dict)  # of those just examined
     largest_size: int | None = None  # of a .beton pack's images
+    earlier: "EarlierExport | None" = None
+    is_limited: bool = False  # a limit has ruled out a model or a size
     notes: list[str] = field(default_factory=list)  # on what was left out
     model_notes: list[str] = field(default_factory=list)
     _last: "tuple[ModelInfo, nn.Module] | None" = None
@@ -43,6 +48,13 @@ class ModelInspector:
 
         sweep = self.sweep
         classes = len(self.catalog.classes)
+        amend = None
+        if (earlier := self.earlier) is not None and model == earlier.card.model:
+            if not earlier.is_from_pretrained:
+                sweep = sweep.model_copy(update={"weights": "none"})
+            amend = functools.partial(
+                earlier.put_into, problem=self.catalog.problem, size=size or sweep.data.image_size
+            )
         if self._last is not None and self._last[0].name == model:
             first, network = self._last
             if resized := initial_weights.at_size(
@@ -51,7 +63,9 @@ class ModelInspector:
                 return resized
         typical = sweep.full_space.typical(sweep.epochs)
         config = typical.model_copy(update={"model": model, "image_size": size})
-        info, network = initial_weights.inspect_model(sweep, config, self.factories.get(model), classes)
+        info, network = initial_weights.inspect_model(
+            sweep, config, self.factories.get(model), classes, amend
+        )
         # FFCV resizes in its own way, and a pack's pictures are cut already.
         if self.catalog.reader == "beton":
             info = info.model_copy(update={"resize": CENTRE_SQUARE})
@@ -107,20 +121,28 @@ class ModelInspector:
         candidate = CANDIDATES[model]
         splits = self.catalog.splits
         if candidate.parameters > (sweep.search.max_params or candidate.parameters):
+            self.is_limited = True
             self.notes.append(f"{model} has {candidate.parameters / 1e6:.0f}M parameters, above max_params.")
             return False
         budget = sweep.search.time_budget or 0
         have = len(self._names)
         images = min(len(splits["train"]), 1.5 * sample_size(budget, compute, len(self.catalog.classes)))
-        pixels = (sizes_for(model, sweep.full_space)[0] / candidate.sizes[0]) ** 2
-        seconds = (images + len(splits["val"])) * pixels * candidate.multiply_adds / compute.speed
+        seconds = (images + len(splits["val"])) * candidate.work(self._sizes(model)[0]) / compute.speed
         share = 0.5 if have < 2 else min(0.5, _FIRST_PROBE_SHARE * (compute.workers / 2) ** 0.5)
         return not have or seconds <= share * budget
+
+    def _sizes(self, model: str) -> list[int]:
+        pins = self.sweep.full_space
+        sizes = sizes_for(model, pins)
+        if self.earlier is None or model != self.earlier.card.model or pins.has("image_size"):
+            return sizes
+        first = self.earlier.card.image_size
+        return [first, *(size for size in sizes if size > first)]
 
     def _add_sizes(self, model: str) -> None:
         search = self.sweep.search
         pins = self.sweep.full_space
-        sizes = sizes_for(model, pins)
+        sizes = self._sizes(model)
         refusals = []
         too_slow = list[str]()
         if self.largest_size is not None and sizes[-1] > self.largest_size:
@@ -139,25 +161,25 @@ class ModelInspector:
                 refusals.append(error)
                 continue
             if info.parameters > (search.max_params or info.parameters):
+                self.is_limited = True
                 self.notes.append(f"{model} has {info.parameters:,} parameters, above max_params.")
                 return
-            latency = self._latency(network, size)
+            latency = self._latency(info, network)
             if latency > (search.max_latency or latency):
                 too_slow.append(f"{latency_text(latency)} at {size} pixels")
                 continue
             self._add(info.model_copy(update={"latency": latency}), network)
         if too_slow:
-            self.notes.append(f"{model} takes {' and '.join(too_slow)}, above max_latency.")
+            self.is_limited = True
+            runtime = RUNTIME_NAMES[search.runtime]
+            self.notes.append(f"In {runtime}, {model} takes {' and '.join(too_slow)}, above max_latency.")
         elif model not in self._names:
             raise refusals[0]
 
-    def _latency(self, network: "nn.Module", size: int) -> float:
-        """Return the time for one image, as `thawtune predict` would run the export on this machine."""
-        import copy
+    def _latency(self, info: ModelInfo, network: "nn.Module") -> float:
+        from thawtune.trainables.inference.runtime_latency import latency_in
 
-        from thawtune.trainables.backend.cuda_build import best_device
-        from thawtune.trainables.models.forward_trace import example_images
-        from thawtune.trainables.models.latency import forward_seconds
-
-        device = best_device()
-        return forward_seconds(copy.deepcopy(network).to(device), example_images(1, size).to(device), None)
+        try:
+            return latency_in(self.sweep.search.runtime, network, info.name, info.image_size)
+        except ThawtuneError as error:
+            raise InputError(f"search.runtime: {str(error).removesuffix(' Nothing was written.')}") from None

@@ -2,142 +2,48 @@
 
 import itertools
 import random
-import uuid
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from thawtune import __version__
 from thawtune.search.scheduling.cost_model import Compute
-from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.time_budget import with_fit_defaults
-from thawtune.search.setup.gpu_shares import allocation_for
 from thawtune.search.setup.model_inspector import ModelInspector
-from thawtune.search.store.cleanup import has_inputs
-from thawtune.search.store.records import Goal, SweepRecord, now
+from thawtune.search.setup.prepared_sweep import PreparedSweep, decode_for_first_trials, first_draft
+from thawtune.search.setup.teacher_choice import named_teacher
+from thawtune.search.store.records import Goal
 from thawtune.spaces.backbone import SizedModel
-from thawtune.spaces.config import Config, TrialConfig
+from thawtune.spaces.config import DEFAULTS, Config, TrialConfig
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion
 from thawtune.spaces.domain import Choice
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory
 from thawtune.spaces.fit_space import CANDIDATES, largest_size, largest_stated_size
-from thawtune.spaces.plan import Plan
 from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.section import normalize_word
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.unfreeze_schedule import check_patterns
-from thawtune.trainables.backend.hardware import Allocation, Node, check_resources
-from thawtune.trainables.cache.cache_budget import frozen_depth
-from thawtune.trainables.data.catalog import Catalog, checked_catalog, draft_catalog
-from thawtune.trainables.data.loaders.split import images_hash
+from thawtune.trainables.backend.hardware import check_resources
+from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.sources.lister import check_pack_serves, list_data
 from thawtune.trainables.data.sources.listing import Listing
-from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.messages.job import Job, plan_for
+from thawtune.trainables.data.unlabelled import unlabelled_paths
 from thawtune.trainables.models.info import ModelInfo, Models
 from thawtune.trainables.patches import restoring_signal_handlers
 from thawtune.trainables.problems.problem import Problem
-from thawtune.trainables.user_code import Factories, ShippedCode, import_factories
+from thawtune.trainables.problems.registry import PROBLEMS
+from thawtune.trainables.user_code import Factories, import_factories
 
 if TYPE_CHECKING:
-    from torch import nn
+    from thawtune.search.setup.earlier_export import EarlierExport
 
 _PATTERN_KEYS = ("unfreeze_layers_must_include", "always_trainable")
-
-
-@dataclass
-class PreparedSweep:
-    sweep: Sweep
-    code_folder: str | None
-    listing: Listing
-    catalog: Catalog
-    factories: Factories
-    models: Models
-    goal: Goal
-    warnings: list[str]
-    networks: "dict[SizedModel, nn.Module]" = field(default_factory=dict)  # with their starting weights
-    is_reopened: bool = False
-    has_more_candidates: bool = False  # which are examined after the first probe
-
-    def __post_init__(self) -> None:
-        self.grid = Grid(self.sweep, self.compile) if self.sweep.search.algorithm == "grid" else None
-
-    def compile(self, config: Config) -> Plan:
-        return plan_for(config, self.sweep, self.models[self.sweep.backbone(config).sized_model])
-
-    def add_candidates(self, compute: Compute) -> None:
-        """Add the models that a fit has yet to examine, as far as its time budget allows."""
-        inspector = ModelInspector(self.sweep, self.catalog, self.factories, self.models)
-        inspector.largest_size = self.listing.largest_size
-        inspector.add_candidates(compute)
-        self.networks = inspector.networks
-        self.warnings = inspector.notes + inspector.model_notes
-        self.has_more_candidates = False
-
-    def restore_inputs(self, folder: Folder) -> None:
-        """Build again the models whose starting weights a finished fit has deleted."""
-        inspector = ModelInspector(self.sweep, self.catalog, self.factories)
-        for sized, info in self.models.items():
-            if sized not in self.networks and not has_inputs(folder, info):
-                self.networks[sized] = inspector.network_of(info)
-
-    def record(self, location: str) -> SweepRecord:
-        return SweepRecord(
-            id=uuid.uuid4().hex,
-            version=__version__,
-            created_at=now(),
-            location=location,
-            sweep=self.sweep.plain(),
-            code_folder=self.code_folder if self.factories else None,
-            goal=self.goal,
-            problem=self.catalog.problem,
-            images={name: len(split) for name, split in self.catalog.splits.items()},
-            data_fingerprint=self.catalog.fingerprint,
-            models=list(self.models.values()),
-            warnings=self.warnings,
-            split_notes=self.catalog.split_notes,
-            levels=self.catalog.decoding.levels,
-            pages=self.catalog.decoding.pages,
-            decoding_rules=self.catalog.decoding.version,
-            image_hashes={name: images_hash(split.entries) for name, split in self.catalog.splits.items()},
-        )
-
-    def store_inputs(self, folder: Folder) -> None:
-        """Write the starting weights, and a Dataset's images, where workers and a resume find them."""
-        from thawtune.trainables.data.sources.datasets import store_listing
-        from thawtune.trainables.io.tensor_files import write_tree
-        from thawtune.trainables.models.initial_weights import starting_files
-
-        files: dict[str, Any] = {}
-        for model, network in self.networks.items():
-            files |= starting_files(self.models[model], network)
-        for file, weights in files.items():
-            write_tree(folder, file, weights)
-        if self.sweep.data.dataset is not None and not self.is_reopened:
-            self.listing = store_listing(self.listing, folder)
-            draft = draft_catalog(self.listing, self.sweep.data, self.sweep.seed)
-            self.catalog = decode_for_first_trials(
-                draft, self.listing, self.sweep, list(self.models.values())
-            )
-
-    def allocation(self, nodes: list[Node], free_gpu_bytes: int) -> Allocation:
-        trials: float = self.sweep.search.trial_limit
-        if not self.sweep.search.is_fit:
-            trials = min(trials, len(self.grid) if self.grid else self.sweep.full_space.size)
-        return allocation_for(self.sweep, self.models, trials, nodes, free_gpu_bytes)
-
-    def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:
-        depths = None
-        if self.grid is not None and self.grid.is_one_batch:
-            stages = {}
-            for plan in self.grid.first:
-                model = self.sweep.backbone(plan.config).sized_model
-                for stage in plan.stages:
-                    stages[model, stage.key] = (stage, self.models[model].layers)
-            depths = frozenset(frozen_depth(stage, layers) for stage, layers in stages.values())
-        plain = Sweep(**self.sweep.plain())
-        code = ShippedCode.of(self.factories)
-        return Job(plain, sweep_id, folder, self.catalog, self.models, code, allocation, depths)
+_ONLY_NEW_CLASSES = (
+    "Most classes of the earlier model have no image that is new to it. So the scores say little about "
+    "them, and a fit tunes nothing. Add new images of those classes, or leave out --from."
+)
+_NO_AUGMENTATION = (
+    "The images are not augmented, since even a flip can change a number. If it cannot here, set "
+    "data.augment: flip."
+)
 
 
 def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = None) -> PreparedSweep:
@@ -145,18 +51,26 @@ def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = Non
     if sweep.search.is_fit and compute is None:
         raise InputError("search.algorithm: for `fit`, use the command `thawtune fit` on this sweep.")
     check_resources(sweep.resources)
-    warnings = []
-    listing = list_sweep_data(sweep)
+    sweep, listing, earlier, warnings = _listed(sweep)
+    if not PROBLEMS[listing.task].bears_augmentation and "augment" not in sweep.data.model_fields_set:
+        sweep = sweep.model_copy(update={"data": sweep.data.model_copy(update={"augment": "none"})})
+        if not sweep.full_space.has("augment"):
+            warnings.append(_NO_AUGMENTATION)
     if compute is not None:
-        classes = len({entry.label for entry in listing.entries})
+        labels = {entry.label for entry in listing.entries}
+        classes = len(labels if listing.task == "multiclass" else listing.classes or ())
         sweep = with_fit_defaults(sweep, len(listing.entries), classes, compute)
-    catalog = draft_catalog(listing, sweep.data, sweep.seed)
+    catalog = first_draft(listing, sweep, earlier)
+    if earlier is not None:
+        sweep = _checked_against(earlier, sweep, catalog)
+        warnings += [_ONLY_NEW_CLASSES] if earlier.lacks_validation(catalog) else []
     if sweep.data.fit == "auto":
         sweep = _with_suited_fit(sweep, catalog, listing)
-        warnings += _fit_notes(sweep)
+        warnings += _fit_notes(sweep, catalog.problem)
+    _check_idle_keys(sweep, catalog.problem)
 
     factories = import_factories(sweep, code_folder)
-    inspector = ModelInspector(sweep, catalog, factories, largest_size=listing.largest_size)
+    inspector = ModelInspector(sweep, catalog, factories, largest_size=listing.largest_size, earlier=earlier)
     defers = compute is not None and _can_defer_candidates(sweep)
     with restoring_signal_handlers():
         if compute is None:
@@ -179,7 +93,52 @@ def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = Non
     warnings += _idle_keys(sweep)
     sweep = _with_rates(sweep, models)
     parts = (sweep, code_folder, listing, catalog, factories, models, goal, warnings, inspector.networks)
-    return PreparedSweep(*parts, has_more_candidates=defers)
+    prepared = PreparedSweep(*parts, has_more_candidates=defers, earlier_export=earlier)
+    seeks_teacher = not defers and (inspector.is_limited or sweep.data.unlabelled is not None)
+    _add_sources(prepared, compute if seeks_teacher else None)
+    return prepared
+
+
+def _listed(sweep: Sweep) -> "tuple[Sweep, Listing, EarlierExport | None, list[str]]":
+    """List the data. Under `start_from` it is read as that export's was, so that its images are known."""
+    if sweep.data.unlabelled is not None:
+        unlabelled_paths(sweep.data.unlabelled)  # which checks the folder
+    if sweep.start_from is None:
+        return sweep, list_sweep_data(sweep), None, []
+    from thawtune.search.setup.earlier_export import EarlierExport
+
+    earlier = EarlierExport.read(sweep, sweep.start_from)
+    sweep = earlier.with_its_data_settings(sweep)
+    seen = earlier.card.seen
+    listing = list_sweep_data(sweep, dataset_size=seen.largest_size if seen and seen.path is None else None)
+    return sweep, listing, earlier, earlier.check_listing(listing)
+
+
+def _checked_against(earlier: "EarlierExport", sweep: Sweep, catalog: Catalog) -> Sweep:
+    earlier.check_classes(sweep, catalog)
+    pins = sweep.full_space
+    if not sweep.search.is_fit or pins.has("probe") or not earlier.lacks_validation(catalog):
+        return sweep
+    # A search that is validated on the new classes alone would find the model that gives only those.
+    return sweep.model_copy(update={"space": pins.with_domains(probe=Choice(True))})
+
+
+def _add_sources(prepared: PreparedSweep, teacher_compute: Compute | None) -> None:
+    """Add the earlier model and the teacher. With `teacher_compute`, a default teacher is sought."""
+    sweep = prepared.sweep
+    if (export := prepared.earlier_export) is not None:
+        info = prepared.models.get(SizedModel(export.card.model, export.card.image_size))
+        prepared.earlier = export.summary(sweep, prepared.catalog, info)
+        if any(sweep.full_space.extremes("keep_head")) and (
+            export.head is None or list(prepared.models.values()) != [info]
+        ):
+            raise InputError(
+                "space.keep_head: this needs an export with a kernel head, and just its model and image size."
+            )
+    if (teacher := named_teacher(sweep)) is not None and sweep.search.distil:
+        prepared.add_teacher(teacher)
+    elif teacher_compute is not None:
+        prepared.choose_teacher(teacher_compute)
 
 
 def _can_defer_candidates(sweep: Sweep) -> bool:
@@ -197,19 +156,12 @@ def _try_factories(sweep: Sweep, factories: Factories) -> None:
         UserExtensions.make(factories, TrialConfig.of(sweep.full_space.typical(sweep.epochs)))
 
 
-def decode_for_first_trials(
-    draft: Catalog, listing: Listing, sweep: Sweep, models: list[ModelInfo]
-) -> Catalog:
-    """Check that every image can be read, and leave it in the node cache as the first trials need it."""
-    view = models[0].view(draft.fit, draft.decoding)
-    augment = "none" if sweep.search.is_fit else sweep.data.augment  # a fit begins with probes
-    return checked_catalog(draft, listing, sweep.data, view, augment)
-
-
-def list_sweep_data(sweep: Sweep, version: DataVersion = DATA_VERSION) -> Listing:
+def list_sweep_data(
+    sweep: Sweep, version: DataVersion = DATA_VERSION, dataset_size: int | None = None
+) -> Listing:
     """List the data. A pack or a Dataset's stored images must serve every size and fit of the space."""
     # On a pack, a fit keeps to the sizes that it holds.
-    size = largest_stated_size(sweep) if sweep.data.dataset is None else largest_size(sweep)
+    size = largest_stated_size(sweep) if sweep.data.dataset is None else dataset_size or largest_size(sweep)
     listing = list_data(sweep.data.model_copy(update={"image_size": size}), version)
     for fit in filter(None, sweep.full_space.extremes("fit")):
         check_pack_serves(listing, size, fit)
@@ -220,15 +172,25 @@ def _with_suited_fit(sweep: Sweep, catalog: Catalog, listing: Listing) -> Sweep:
     """Resolve `data.fit: auto`. If the images are far from square, a fit's first probes try each mode."""
     changes: dict[str, Any] = {"data": sweep.data.model_copy(update={"fit": catalog.fit})}
     is_open = sweep.search.is_fit and not sweep.full_space.has("fit") and listing.packed_as is None
-    if is_open and catalog.fit != "crop":
-        fits = dict.fromkeys((catalog.fit, "stretch", "pad", "crop"))
-        changes["space"] = sweep.full_space.with_domains(fit=Choice(*fits))
+    if is_open and catalog.fit not in ("crop", "square"):
+        fits: list[str] = [catalog.fit, "stretch", "pad"]
+        if not catalog.problem.needs_whole_image:
+            fits.append("crop")
+        changes["space"] = sweep.full_space.with_domains(fit=Choice(*dict.fromkeys(fits)))
     return sweep.model_copy(update=changes)
 
 
-def _fit_notes(sweep: Sweep) -> list[str]:
-    if sweep.data.fit == "crop" or sweep.full_space.has("fit"):
+def _check_idle_keys(sweep: Sweep, problem: Problem) -> None:
+    for key in problem.idle_keys:
+        if sweep.full_space.extremes(key) != [DEFAULTS[key]]:
+            raise InputError(f"space.{key}: this key has no meaning for {problem.task}. Leave it out.")
+
+
+def _fit_notes(sweep: Sweep, problem: Problem) -> list[str]:
+    if sweep.data.fit in ("crop", "square") or sweep.full_space.has("fit"):
         return []
+    if problem.needs_whole_image:
+        return [f"A crop could change an image's label, so it is kept whole, by data.fit: {sweep.data.fit}."]
     return [f"Many images are far from square, so they are kept whole, by data.fit: {sweep.data.fit}."]
 
 
@@ -264,7 +226,8 @@ def _goal(sweep: Sweep, problem: Problem, models: list[ModelInfo]) -> Goal:
     def bare(name: str) -> str:
         return str(normalize_word(name)).removeprefix("val_").replace("_", "").replace("top5accuracy", "top5")
 
-    exact = search.metric.removeprefix("val_")
+    is_default = normalize_word(search.metric) == "auto"
+    exact = problem.scores_type.default_metric if is_default else search.metric.removeprefix("val_")
     name = exact if exact in known else next((k for k in known if bare(k) == bare(search.metric)), None)
     if name is None:
         hint = suggest(search.metric, [f"val_{name}" for name in known])

@@ -5,19 +5,20 @@ import os
 import shlex
 from typing import Any
 
-from thawtune.search.setup.preparation import PreparedSweep, decode_for_first_trials, list_sweep_data
+from thawtune.search.setup.preparation import list_sweep_data
+from thawtune.search.setup.prepared_sweep import PreparedSweep, decode_for_first_trials
 from thawtune.search.store.image_list import ImageList
 from thawtune.search.store.records import SweepRecord
 from thawtune.search.store.run_folder import RunFolder, path_exists
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.sweep_file import DATA_PATH_KEYS
 from thawtune.trainables.data.catalog import Catalog, catalog_of_partition, draft_catalog
+from thawtune.trainables.data.problem_choice import problem_of
 from thawtune.trainables.data.sources.datasets import stored_listing
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.io.storage import is_remote
 from thawtune.trainables.user_code import import_factories
-
-_PATHS = ("path", "val", "test", "images", "exclude")
 
 
 def reopen_data(
@@ -30,7 +31,7 @@ def reopen_data(
     values = dict(record.sweep)
     changes = {key: value for key, value in changes.items() if value is not None}
     data = values["data"] | {
-        key: folder.resolve_moved_path(values["data"].get(key), record) for key in _PATHS
+        key: folder.resolve_moved_path(values["data"].get(key), record) for key in DATA_PATH_KEYS
     }
     if "data" in changes:
         data = _relocated(data, os.fspath(changes.pop("data")))
@@ -44,7 +45,7 @@ def reopen_data(
     if parts is None:
         catalog = draft_catalog(listing, sweep.data, sweep.seed, record.decoding)
     else:
-        catalog = catalog_of_partition(parts, listing, sweep.data, record.decoding)
+        catalog = catalog_of_partition(parts, listing, problem_of(listing), sweep.data, record.decoding)
     counts = {name: len(split) for name, split in catalog.splits.items()}
     if decodes or counts != record.images:
         catalog = decode_for_first_trials(catalog, listing, sweep, record.models)
@@ -86,6 +87,8 @@ def reopen(
     prepared = PreparedSweep(
         sweep, code_folder, listing, catalog, factories, models, record.goal, [], is_reopened=True
     )
+    prepared.teacher = record.teacher
+    prepared.earlier = record.earlier
     return prepared, record.model_copy(update=update)
 
 
@@ -94,7 +97,7 @@ def _relocated(data: dict[str, Any], path: str) -> dict[str, Any]:
     old = data["path"]
     new = path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
     moved = {"path": new}
-    for key in _PATHS[1:]:
+    for key in DATA_PATH_KEYS[1:]:
         if old and isinstance(data[key], str) and not is_remote(new):
             beside = os.path.normpath(os.path.join(new, os.path.relpath(data[key], old)))
             if os.path.exists(os.path.dirname(beside)) and not os.path.exists(data[key]):

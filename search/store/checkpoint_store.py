@@ -14,7 +14,7 @@ from thawtune.trainables.messages.job import Job
 KEPT_TRIALS = 3
 SWA_EPOCHS = 3
 _LEADING_EPOCHS = 60
-_SCORED: tuple[Part, ...] = ("weights", "val", "test", "folds", "plain")
+_SCORED: tuple[Part, ...] = ("weights", "val", "test", "folds", "plain", "known")
 _RESUMABLE: tuple[Part, ...] = ("weights", "state")
 
 

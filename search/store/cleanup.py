@@ -22,6 +22,8 @@ def has_inputs(folder: Folder, info: ModelInfo) -> bool:
 
 def can_be_fetched_again(record: SweepRecord, info: ModelInfo) -> bool:
     """Return whether the starting weights are a default candidate's. A user's own may move or change."""
+    if record.earlier is not None and info.name == record.earlier.model:
+        return False
     return record.is_fit and info.name in CANDIDATES and record.sweep["weights"] in ("pretrained", "none")
 
 
@@ -33,7 +35,12 @@ def keep_winners_only(folder: RunFolder, recorder: Recorder) -> None:
         trial for trial in trials if trial.history and recorder.checkpoints.has_weights(trial.best.checkpoint)
     ]
     needed = [record.model_info(trial.full_config) for trial in kept]
-    needed += [info for info in record.models if not can_be_fetched_again(record, info)]
-    unused = set().union(*map(_input_files, record.models)).difference(*map(_input_files, needed))
+    stored = list(record.models)
+    if record.teacher is not None:
+        stored.append(record.teacher)
+        if any(trial.full_config.is_distilled for trial in kept):
+            needed.append(record.teacher)
+    needed += [info for info in stored if not can_be_fetched_again(record, info)]
+    unused = set().union(*map(_input_files, stored)).difference(*map(_input_files, needed))
     for name in unused & _stored_inputs(folder.files):
         folder.files.delete(name)

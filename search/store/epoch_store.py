@@ -35,7 +35,15 @@ class EpochStore:
             cuts = [cut.module for cut in job.cuts(info, input_spec.limit)]
             cache = (job.cache_budget(info), cuts, stored_rows(sweep, job.catalog, input_spec.limit))
         sweep_id = job.sweep_id if sweep.runs_user_code else None  # such code may be edited between sweeps
-        return digest(data, model, sweep.seed, sweep.resources.workers, cache, sweep_id)
+        return digest(data, model, sweep.seed, sweep.resources.workers, cache, sweep_id, *self._sources(plan))
+
+    def _sources(self, plan: Plan) -> Iterator[object]:
+        """Yield what identifies the other models that the trial learns from."""
+        job = self._job
+        if job.earlier is not None:
+            yield job.earlier.digest
+        if plan.config.is_distilled and job.teacher is not None:
+            yield job.teacher.digest, job.teacher.image_size, job.unlabelled and job.unlabelled.key
 
     def _key(self, trial: Trial, plan: Plan, numerics: str) -> str:
         before = trial.history[-1].key if trial.history else self._origin(plan)

@@ -12,15 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thawtune.search.store.records import Refit, Trial
+from thawtune.search.store.records import Refit, SweepRecord, Trial
 from thawtune.spaces.errors import DamagedFileError, first_few
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.loaders.split import group_numbers, limited_ids
+from thawtune.trainables.data.seen_images import SeenImages, short_hashes
 from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.data.splits.partition import Partition
-from thawtune.trainables.inference.seen_images import SeenImages, short_hashes
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.models.info import INPUTS
 
 _FILE = "inputs/images.json"
 _GROUPS_FILE = "inputs/groups.json"  # a small part of it, since every view of a score needs that
@@ -113,7 +114,7 @@ class ImageList(NamedTuple):
             by_use[image.use].append(entry._replace(group=image.group))
         new = [name for twins in waiting.values() for name in twins]
         if not gone and not new:
-            return Partition(by_use["train"], by_use["val"], by_use["test"], by_use["unscored"], [])
+            return Partition(by_use["train"], by_use["val"], by_use["test"], by_use["unscored"], [], [])
         changed = set(gone) & set(new)
         kinds = {"added": set(new) - changed, "removed": set(gone) - changed, "changed": changed}
         return "; ".join(
@@ -129,7 +130,9 @@ def stored_groups(folder: Folder, split: str) -> np.ndarray | None:
     return None
 
 
-def stored_seen_images(folder: Folder, trial: Trial, refit: Refit | None) -> SeenImages | None:
+def stored_seen_images(
+    folder: Folder, record: SweepRecord, trial: Trial, refit: Refit | None
+) -> SeenImages | None:
     """Return the images that shaped a trial's model or its refit.
 
     None if the run folder does not list them.
@@ -140,14 +143,20 @@ def stored_seen_images(folder: Folder, trial: Trial, refit: Refit | None) -> See
     validated = images.used_for("val")
     limit = trial.full_config.train_limit if refit is None else refit.train_limit
     if limit is not None and limit < len(trained):
-        classes: dict[str, int] = {}  # they stand in order
-        labels = np.array([classes.setdefault(image.label, len(classes)) for image in trained])
-        trained = [trained[sample] for sample in limited_ids(labels, limit)]
+        strata = record.problem.strata(record.problem.encode([image.label for image in trained]))
+        trained = [trained[sample] for sample in limited_ids(strata, limit)]
     if refit is not None:
         trained = trained + validated
         validated = []
     groups = {image.group for image in trained} - {""}
     related = [image for image in images.images if image.use == "unscored" or image.group in groups]
-    return SeenImages(
+    seen = SeenImages(
         *(short_hashes(image.digest for image in part) for part in (trained, validated, related))
+    )
+    is_heir = record.earlier is not None and record.earlier.shapes(trial.full_config)
+    earlier = SeenImages.read(Folder(folder / INPUTS)) if is_heir else None
+    if earlier is None:
+        return seen
+    return seen._replace(
+        trained=np.union1d(seen.trained, earlier.trained), related=np.union1d(seen.related, earlier.related)
     )

@@ -7,12 +7,13 @@ from collections.abc import Collection
 from typing import Any, TypeVar
 
 from thawtune.search.store.records import Record, Summary, SweepRecord, Trial
-from thawtune.spaces.config import DEFAULTS, LEGACY_PREFIX, OPTIONAL_KEYS
+from thawtune.spaces.config import DEFAULTS, KERNEL_HEAD_KEYS, LEGACY_PREFIX, OPTIONAL_KEYS
 from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.trainables.io.formats import VERSIONS
 
 Values = dict[str, Any]
+_KEYS_OF_FORMAT_3 = ("fit", "start_solved", *KERNEL_HEAD_KEYS)
 _FORMER_CANDIDATE = "convnext_small.fb_in22k"
 
 R = TypeVar("R", bound=Record)
@@ -50,8 +51,8 @@ def _migrated_sweep(record: Values) -> Values:
 def _migrated_trial(trial: Values) -> Values:
     if trial["format"] == VERSIONS["record"]:
         return trial
-    # Format 1 had none of the optional keys built in, and format 2 did not have the two newest.
-    custom = OPTIONAL_KEYS if trial["format"] == 1 else (*trial.get("own_keys", ()), "fit", "start_solved")
+    # Format 1 had none of the optional keys built in, and format 2 did not have the newest.
+    custom = OPTIONAL_KEYS if trial["format"] == 1 else (*trial.get("own_keys", ()), *_KEYS_OF_FORMAT_3)
     role = "searched" if trial.get("recipe") is None else "recipe"
     return trial | {
         "format": VERSIONS["record"],

@@ -13,6 +13,7 @@ from thawtune.spaces.config import Config, Value
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec, Levels
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.messages.epoch_result import EpochResult
+from thawtune.trainables.models.earlier_model import EarlierModel
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.problems.registry import StoredProblem
 
@@ -220,6 +221,8 @@ class SweepRecord(Record):
     images: dict[str, int]
     data_fingerprint: str
     models: list[ModelInfo]
+    teacher: ModelInfo | None = None
+    earlier: EarlierModel | None = None  # that of `start_from`
     warnings: list[str]
     split_notes: list[str] = []  # those of the warnings that say how the split was made
     levels: Levels | None = None

@@ -11,11 +11,15 @@ from thawtune.trainables.problems.registry import read_scores_file
 from thawtune.trainables.problems.scores import Scores
 
 
-def checkpoint_scores(folder: Folder, checkpoint: str, part: Part) -> Scores | None:
+def scores_in(folder: Folder, name: str) -> Scores | None:
     try:
-        return read_scores_file(folder, checkpoint_file(checkpoint, part))
+        return read_scores_file(folder, name)
     except (FileNotFoundError, DamagedFileError):
         return None
+
+
+def checkpoint_scores(folder: Folder, checkpoint: str, part: Part) -> Scores | None:
+    return scores_in(folder, checkpoint_file(checkpoint, part))
 
 
 def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:

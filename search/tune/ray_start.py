@@ -31,6 +31,10 @@ _EMBEDDED_DEFAULTS = {
     "RAY_prestart_worker_first_driver": "0",
 }
 
+# After a second `ray.init` in a process, the thread that sends the driver's metrics outlives `ray.shutdown`.
+# If it wakes while the process exits, that ends in a segmentation fault.
+_NO_METRICS = {"RAY_enable_metrics_collection": "0"}
+
 
 @contextlib.contextmanager
 def _plain_interpreter() -> Iterator[None]:
@@ -115,6 +119,8 @@ def connected(address: str | None, dashboard: bool = False) -> Iterator[str | No
         return
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment(RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0"))
+        if not dashboard:
+            stack.enter_context(environment(**_NO_METRICS))
         settings: dict[str, Any] = {"log_to_driver": False}
         if address is None:
             _make_token()

@@ -1,68 +1,51 @@
-"""The words with which `evaluate`, `errors` and `compare` answer."""
+"""The words with which `errors` and `compare` answer."""
 
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from thawtune.search.analysis.results import Results
-from thawtune.search.views.summary_text import format_table
+from thawtune.search.views.summary_text import format_table, score_text
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.io.storage import shell_path
 
-_MAX_CLASSES = 30
-_MAX_CONFUSIONS = 10
+_MAX_MISSES = 30
 
 
-def _figure(value: float | None, margin: float | None = None) -> str:
-    return "-" if value is None else f"{value:.4f}" + ("" if margin is None else f" +/- {margin:.4f}")
+def _class_rows(errors: list[dict[str, Any]]) -> list[Sequence[object]]:
+    rows = [(score_text(e["probability"]), e["predicted"], e["label"], e["path"]) for e in errors]
+    return [("probability", "predicted", "label", "path"), *rows]
 
 
-def evaluation_text(values: dict[str, Any]) -> str:
-    from thawtune.trainables.problems.calibration import Threshold
+def _tag_rows(errors: list[dict[str, Any]]) -> list[Sequence[object]]:
+    rows = [(*(", ".join(e[key]) or "-" for key in ("missed", "extra", "labels")), e["path"]) for e in errors]
+    return [("missed", "wrongly given", "labels", "path"), *rows]
 
-    low, high = values["accuracy_interval"]
-    accuracy = f"{_figure(values['accuracy'], values['accuracy_margin'])} (95%: {low:.4f} to {high:.4f})"
-    others = {
-        "balanced accuracy": "balanced_accuracy",
-        "macro F1": "macro_f1",
-        "AUROC": "auroc",
-        "loss": "loss",
-    }
-    others["calibration error"] = "calibration_error"
-    which = "" if values["split"] == "all" else f" of the {values['split']} split"
-    lines = [f"{values['images']:,} images{which}", ""]
-    lines += format_table(
-        [("accuracy", accuracy), *((name, _figure(values[key])) for name, key in others.items())]
-    )
-    lines += [Threshold(**values["threshold"]).sentence, ""]
-    classes = [
-        (name, own) for name, own in values["per_class"].items() if own["images"] or own["f1"] is not None
-    ]
-    if len(classes) > _MAX_CLASSES:
-        lines.append(f"The {_MAX_CLASSES} of {len(classes):,} classes with the lowest F1 (--json has all):")
-        classes = sorted(classes, key=lambda named: named[1]["f1"] or 0)[:_MAX_CLASSES]
-    keys = ("precision", "recall", "f1", "auroc")
-    rows = [(name, own["images"], *(_figure(own[key]) for key in keys)) for name, own in classes]
-    lines += format_table([("class", "images", "precision", "recall", "F1", "AUROC"), *rows])
-    if pairs := values["confusions"][:_MAX_CONFUSIONS]:
-        confused = [(pair["label"], pair["predicted"], pair["images"]) for pair in pairs]
-        lines += ["", *format_table([("label", "taken for", "images"), *confused])]
-    if values["notes"]:
-        lines.append("")
-        lines += [f"Note: {note}" for note in values["notes"]]
-    return "\n".join(lines)
+
+def _number_rows(errors: list[dict[str, Any]], names: list[str]) -> list[Sequence[object]]:
+    rows: list[Sequence[object]] = [(*(head for name in names for head in (name, "predicted")), "path")]
+    for error in errors:
+        cells = []
+        for name in names:
+            true = error["values"][name]
+            cells += ["-" if true is None else f"{true:.6g}", f"{error['predicted'][name]:.4g}"]
+        rows.append((*cells, error["path"]))
+    return rows
 
 
 def errors_text(results: Results, trial: int | None, errors: list[dict[str, Any]]) -> str:
     name = results.scored_trial(trial).name.capitalize()
     before = ", before its refit," if results.refit and trial is None else ""
-    title = (
-        f"{name}{before} is wrong on {len(errors):,} of {results.record.images['val']:,} validation images."
-    )
-    if not errors:
-        return title
-    rows = [(_figure(e["probability"]), e["predicted"], e["label"], e["path"]) for e in errors]
-    return "\n".join([title, "", *format_table([("probability", "predicted", "label", "path"), *rows])])
+    images = f"{results.record.images['val']:,} validation images"
+    task = results.record.problem.task
+    if task == "regression":
+        shown = errors[:_MAX_MISSES]
+        title = f"{name}{before} has its largest errors on these {len(shown)} of {images}. --json has all."
+        rows = _number_rows(shown, results.classes)
+    else:
+        title = f"{name}{before} is wrong on {len(errors):,} of {images}."
+        rows = _tag_rows(errors) if task == "multilabel" else _class_rows(errors)
+    return "\n".join([title, "", *format_table(rows)]) if errors else title
 
 
 def comparison_text(values: dict[str, Any]) -> str:
@@ -72,10 +55,10 @@ def comparison_text(values: dict[str, Any]) -> str:
     rows: list[Sequence[object]] = [("run", values["metric"], "test", "winner", "trials", "time", "state")]
     for name, run in zip(names, runs, strict=True):
         winner = f"trial {run['trial']}: {run['model']} at {run['image_size']} px"
-        test = _figure(run["test"])
+        test = score_text(run["test"])
         if run["refitted"] and run["test"] is not None:
             test += " (refit)"
-        figures = _figure(run["value"], run["margin"]), test, "-" if run["trial"] is None else winner
+        figures = score_text(run["value"], run["margin"]), test, "-" if run["trial"] is None else winner
         rows.append((name, *figures, run["trials"], duration_text(run["seconds"]), run["state"]))
     lines = [*format_table(rows), ""]
     for earlier, later in itertools.combinations(range(len(runs)), 2):

@@ -14,24 +14,78 @@ from thawtune.search.store.run_folder import check_is_no_record
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.data.sources.listing import read_range
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.problems.problem import Problem
 
 Prediction = dict[str, Any]
-_HEADER = ("path", "label", "probability")
 _ALIGNED = 64  # lines that are set in columns together
+_FLAGS = {True: "true", False: "false", None: ""}
+# How a file of predictions begins. A table of labels does not.
+_HEADER_STARTS = (
+    b"path,label,probability,label_2",
+    b"path,label,probability,unknown",
+    b"path,label,probability,error",
+    b"path,label,probability\r",
+    b"path,labels,probability_",
+    b'path,labels,"probability_',
+    b"path,predicted_",
+    b'path,"predicted_',
+)
 
 
-def _cells(prediction: Prediction, digits: int) -> list[Any]:
-    best = [] if "error" in prediction else prediction.get("top", [prediction])
+def _likeliest(prediction: Prediction) -> list[tuple[str, float]]:
+    if "top" in prediction or "label" in prediction:
+        return [(one["label"], one["probability"]) for one in prediction.get("top", [prediction])]
+    return [(tag, prediction["probabilities"][tag]) for tag in prediction["labels"]]
+
+
+def _line_cells(prediction: Prediction) -> list[str]:
+    cells = [prediction["path"]]
+    if "error" in prediction:
+        return cells
+    if "values" not in prediction:
+        for label, probability in _likeliest(prediction):
+            cells += [label, f"{probability:.3f}"]
+        return cells if len(cells) > 1 else [*cells, "(no tag)"]
+    for name, value in prediction["values"].items():
+        cells += [name, f"{value:.5g}"]
+        if prediction["intervals"][name] is not None:
+            low, high = prediction["intervals"][name]
+            cells.append(f"({low:.4g} to {high:.4g})")
+    return cells
+
+
+def _csv_header(problem: Problem, top: int | None) -> list[str]:
+    if problem.task == "regression":
+        return [f"{part}_{name}" for name in problem.classes for part in ("predicted", "low", "high")]
+    if problem.task == "multilabel":
+        return ["labels", *(f"probability_{tag}" for tag in problem.classes)]
+    ranks = range(2, min(top or 1, len(problem.classes)) + 1)
     return [
-        prediction["path"],
-        *(c for one in best for c in (one["label"], f"{one['probability']:.{digits}f}")),
+        "label",
+        "probability",
+        *(f"{name}_{rank}" for rank in ranks for name in ("label", "probability")),
     ]
+
+
+def _csv_cells(prediction: Prediction) -> list[Any]:
+    cells: list[Any] = []
+    if "values" in prediction:
+        for name, value in prediction["values"].items():
+            numbers = [value, *(prediction["intervals"][name] or (None, None))]
+            cells += [None if number is None else float(f"{number:.7g}") for number in numbers]
+    elif "labels" in prediction:
+        cells.append("|".join(prediction["labels"]))
+        cells += [f"{probability:.6f}" for probability in prediction["probabilities"].values()]
+    else:
+        for label, probability in _likeliest(prediction):
+            cells += [label, f"{probability:.6f}"]
+    return cells
 
 
 def print_lines(predictions: Iterator[Prediction]) -> None:
     widths: dict[int, int] = {}
     while chunk := list(itertools.islice(predictions, _ALIGNED)):
-        rows = [[printable(cell) for cell in _cells(prediction, 3)] for prediction in chunk]
+        rows = [[printable(cell) for cell in _line_cells(prediction)] for prediction in chunk]
         for row in rows:
             for place, cell in enumerate(row):
                 widths[place] = max(widths.get(place, 0), len(cell))
@@ -39,6 +93,8 @@ def print_lines(predictions: Iterator[Prediction]) -> None:
             cells = [cell.ljust(widths[place]) for place, cell in enumerate(row)]
             if "error" in prediction:
                 cells.append(printable(f"error: {prediction['error']}"))
+            if prediction["unknown"]:
+                cells.append("unknown")
             print("  ".join(cells).rstrip())
 
 
@@ -64,22 +120,19 @@ class PredictionsFile:
         check_is_no_record(self.location, "--csv")
         with contextlib.suppress(FileNotFoundError):
             start = read_range(self.location, 0, 100)
-            if start and not start.startswith(
-                tuple(f"{','.join(_HEADER)}{e}".encode() for e in ("\r", ",label_2", ",error"))
-            ):
+            if start and not start.startswith(_HEADER_STARTS):
                 raise InputError(
                     f"--csv: {self.location} exists and holds no predictions. Choose another name."
                 )
 
-    def write(self, predictions: Iterable[Prediction], top: int) -> None:
+    def write(self, predictions: Iterable[Prediction], problem: Problem, top: int | None) -> None:
         def pieces() -> Iterator[bytes]:
-            further = (f"{name}_{rank}" for rank in range(2, top + 1) for name in _HEADER[1:])
-            header = [*_HEADER, *further]
-            yield csv_text([[*header, "error"]]).encode()
+            header = _csv_header(problem, top)
+            yield csv_text([["path", *header, "unknown", "error"]]).encode(errors="backslashreplace")
             for prediction in predictions:
                 self.rows += 1
-                cells = _cells(prediction, 6)
-                cells += [""] * (len(header) - len(cells))
-                yield csv_text([[*cells, prediction.get("error", "")]]).encode(errors="backslashreplace")
+                cells = [""] * len(header) if "error" in prediction else _csv_cells(prediction)
+                row = [prediction["path"], *cells, _FLAGS[prediction["unknown"]], prediction.get("error", "")]
+                yield csv_text([row]).encode(errors="backslashreplace")
 
         self._folder.write_pieces(self._name, pieces)

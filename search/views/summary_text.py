@@ -13,10 +13,19 @@ from thawtune.trainables.io.storage import shell_path
 if TYPE_CHECKING:
     from thawtune.search.analysis.baseline import Baseline
 
+_MAX_COMPARED_ROWS = 30
+EXPORT_FLAGS = {"pytorch": "", "onnx": " --onnx", "onnx-int8": " --onnx --int8"}  # by search.runtime
+
 
 def format_table(rows: Sequence[Sequence[object]]) -> list[str]:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     return ["  ".join(str(c).ljust(w) for c, w in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
+def score_text(value: float | None, margin: float | None = None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4f}" if margin is None else f"{value:.4f} +/- {margin:.4f}"
 
 
 def state_line(results: Results) -> str:
@@ -54,6 +63,48 @@ def refit_lines(results: Results) -> list[str]:
 def head_lines(results: Results) -> list[str]:
     head = (results.refit or results.best_trial.best).kernel_head
     return [f"Its head is {head}."] if head else []
+
+
+def distillation_lines(results: Results) -> list[str]:
+    """Set the best distilled probe beside the same probe without a teacher."""
+    probes = [trial for trial in results.top(len(results)) if trial.full_config.has_kernel_head]
+    taught = next((trial for trial in probes if trial.full_config.is_distilled), None)
+    teacher = results.record.teacher
+    if taught is None or teacher is None:
+        return []
+    alone = taught.full_config.model_copy(update={"distil": None}).active(1)
+    untaught = next((trial for trial in probes if trial.full_config.active(1) == alone), None)
+    teachers = taught.best.metrics.get(results.metric.replace("val_", "teacher_", 1))
+    without = "" if untaught is None else f", against {score_text(untaught.best_value)} without"
+    outcome = (
+        "It wins." if taught is probes[0] and taught.place == 0 else "It does not win, so it is not kept."
+    )
+    return [
+        f"Distilled from {teacher.name} at {teacher.image_size} px, which scores {score_text(teachers)}, "
+        f"trial {taught.trial} scores {score_text(taught.best_value)}{without}. {outcome}"
+    ]
+
+
+def earlier_lines(results: Results) -> list[str]:
+    """Set the new model beside the one that the sweep started from."""
+    comparison = results.against_earlier()
+    if comparison is None:
+        return []
+    rows = comparison.rows
+    which = "test images" if comparison.split == "test" else "validation images"
+    lines = [
+        "",
+        f"{comparison.measure.capitalize()} on {comparison.images:,} {which} that neither model has learnt:",
+    ]
+    if len(rows) > _MAX_COMPARED_ROWS:
+        lines.append(f"(the {_MAX_COMPARED_ROWS} of {len(rows):,} that gain least; `best --json` has all)")
+        rows = sorted(rows, key=lambda row: (row.new or 0) - (row.earlier or 0))[:_MAX_COMPARED_ROWS]
+    cells = [(f"  {row.name}", row.images, score_text(row.earlier), score_text(row.new)) for row in rows]
+    lines += format_table([("", "images", "earlier", "new"), *cells])
+    if comparison.split == "val":
+        before = " It is scored as it was before its refit." if results.refit else ""
+        lines.append(f"These images also chose the new model, so its scores are a little high.{before}")
+    return [*lines, comparison.advice]
 
 
 def unfinished_lines(results: Results) -> list[str]:
@@ -119,6 +170,7 @@ def _steps(results: Results) -> list[str]:
         "",
         *format_table(rows),
         *verdict.sentences,
+        *distillation_lines(results),
         "",
         *refit_lines(results),
         *head_lines(results),
@@ -178,6 +230,7 @@ def _against_recipes(results: Results) -> list[str]:
 def closing_text(results: Results) -> str:
     lines = ["", state_line(results), "", best_text(results, whole=False)]
     lines += _steps(results) if results.is_fit else _against_recipes(results)
+    lines += earlier_lines(results)
     if results.record.split_notes:
         lines += ["", *results.record.split_notes]
     failed = [trial for trial in results.trials if trial.status == "failed"]
@@ -192,6 +245,6 @@ def closing_text(results: Results) -> str:
     commands += [
         f"thawtune report {folder}",
         f"thawtune errors {folder}",
-        f"thawtune export {folder} --to model",
+        f"thawtune export {folder} --to model{EXPORT_FLAGS[results.sweep.search.runtime]}",
     ]
     return "\n".join([*lines, "", "Next:", *(f"  {command}" for command in commands)])

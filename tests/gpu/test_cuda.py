@@ -41,3 +41,16 @@ def test_too_large_a_tensor_is_a_want_of_memory():
     with pytest.raises(RuntimeError) as raised:
         torch.empty(10**13, device="cuda")
     assert failure_of(raised.value).kind == "memory"
+
+
+def test_an_fp32_model_predicts_without_tf32(images, tmp_path):
+    from thawtune.search.analysis.results import model_card
+    from thawtune.trainables.inference.image_model import ImageModel
+
+    rig = named_rig(images, tmp_path, precision="fp32", data={"image_size": 64})
+    card = model_card(rig.prepared.record(str(tmp_path)), rig.config, "fp32", False, None)
+    model = ImageModel(card, {name: tensor.cpu() for name, tensor in rig.train()[-1][1].items()})
+    on_cpu = model.embed(images)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        assert model.to("cuda").embed(images) == pytest.approx(on_cpu, abs=2e-5)
+        assert torch.backends.cudnn.allow_tf32

@@ -33,7 +33,8 @@ def takes_every_call(old, new):
 # A release's interface.json also has names that its user docs did not show. Those may change.
 DOCUMENTED = set(Path(__file__).with_name("documented_names.txt").read_text().split())
 # Defaults that gave wrong results: a Pruner maximised a loss, and a crop cut off the evidence.
-CORRECTED_KEYS = {"data.fit": {"default": "'auto'"}}
+# For classes, `search.metric: auto` is val_accuracy as before.
+CORRECTED_KEYS = {"data.fit": {"default": "'auto'"}, "search.metric": {"default": "'auto'"}}
 CORRECTED = {("Pruner.__init__", "mode"): {"default": "'auto'"}}
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 import torch
@@ -17,9 +18,9 @@ RELEASE = Path(__file__).with_name("0.1.2")
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 
 
-def assert_predicts_as_released(model):
+def assert_predicts_as_released(model, unknown=ANY):
     assert model.predict("images/val") == [
-        expected | {"probability": pytest.approx(expected["probability"], abs=1e-5)}
+        expected | {"probability": pytest.approx(expected["probability"], abs=1e-5), "unknown": unknown}
         for expected in EXPECTED["predictions"]
     ]
 
@@ -75,7 +76,7 @@ def test_a_stored_dataset_trains_on_without_its_source():
 
 
 def test_an_export_predicts_and_its_sweep_file_trains_the_winner_again():
-    assert_predicts_as_released(thawtune.load_model("export", trust_code=True))
+    assert_predicts_as_released(thawtune.load_model("export", trust_code=True), unknown=None)
     moved = ["--set", "data.path=../images", "--set", "modules=.."]
     assert main(["run", "export/sweep.yaml", "--out", "again", "--quiet", *moved]) == 0
     winner = thawtune.load("finished").best_trial

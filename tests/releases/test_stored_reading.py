@@ -6,6 +6,7 @@ import re
 import runpy
 import sys
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -17,7 +18,12 @@ EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 
 
 def as_released(name):
-    return [pytest.approx(prediction, abs=1e-5) for prediction in EXPECTED[name]]
+    """Only what is loaded from a run folder can tell unknown images."""
+    unknown = ANY if name == "refit" else None
+    return [
+        row | {"probability": pytest.approx(row["probability"], abs=1e-5), "unknown": unknown}
+        for row in EXPECTED[name]
+    ]
 
 
 def test_its_models_predict_as_they_did():

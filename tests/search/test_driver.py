@@ -4,6 +4,7 @@ import csv
 import shutil
 
 import optuna
+import pandas
 import pytest
 import tiny
 from samples import curves, settings, write_folder
@@ -255,6 +256,23 @@ def test_a_dataset_is_read_once_into_the_run_folder(images, tmp_path, monkeypatc
     assert curves(resumed) == curves(run(settings(images, {"lr": [0.01, 0.02]}), tmp_path / "b"))
     thawtune.export(resumed, tmp_path / "model")
     assert run(tmp_path / "model/sweep.yaml", tmp_path / "c").best_trial.values == resumed.best_trial.values
+
+
+def test_data_frames_are_kept_in_the_run_folder_which_resumes_after_a_move(images, tmp_path, monkeypatch):
+    train, val = (
+        pandas.DataFrame({"file": path.relative_to(images), "kind": path.parent.name} for path in paths)
+        for paths in (images.glob("train/*/*"), images.glob("val/*/*"))
+    )
+    values = settings(images, {"lr": [0.01, 0.02]}, search={"trials": 1})
+    monkeypatch.chdir(images)
+    run(values | {"data": thawtune.Data(path=train, val=val, image_size=16)}, tmp_path / "first")
+    monkeypatch.chdir(tmp_path)
+    resumed = thawtune.resume((tmp_path / "first").rename(tmp_path / "a"), trials=2, quiet=True)
+    assert curves(resumed) == curves(run(settings(images, {"lr": [0.01, 0.02]}), tmp_path / "b"))
+    thawtune.export(resumed, tmp_path / "model")
+    assert run(tmp_path / "model/sweep.yaml", tmp_path / "c").best_trial.values == resumed.best_trial.values
+    scored = resumed.best_model().evaluate(val, overrides=[f"data.images={images}"])
+    assert scored["accuracy"] == pytest.approx(resumed.best_trial.best_value)
 
 
 def test_backbones_and_the_users_own_keys_are_searched(images, tmp_path):

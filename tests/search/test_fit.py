@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
 
+import pandas
 import pytest
 import tiny
 import torch
@@ -291,6 +292,18 @@ def test_on_wide_strips_the_first_probes_choose_a_fit_that_keeps_the_evidence(tm
     assert accuracy(thawtune.load_model(tmp_path / "model", trust_code=True), strips) == 1
     again = thawtune.run(tmp_path / "run/sweep.yaml", tmp_path / "again", quiet=True)
     assert again.best_config["fit"] == results.best_config["fit"]
+
+
+def test_a_data_frame_is_fitted_and_audited_like_its_folder(images, tmp_path):
+    paths = sorted(images.glob("train/*/*"))
+    frame = pandas.DataFrame({"path": paths, "label": [path.parent.name for path in paths]})
+    by_frame, by_folder = (
+        fit(data, tmp_path / name, "10m", model="tiny:colours", space={"probe": True, "image_size": 16})
+        for name, data in (("frame", frame), ("folder", images / "train"))
+    )
+    assert by_frame.best_trial.best.metrics == by_folder.best_trial.best.metrics
+    assert by_frame.refit.images == len(frame) and by_frame.errors() == by_folder.errors()
+    assert thawtune.audit(frame, model="tiny:colours", image_size=16)["images"] == len(frame)
 
 
 def test_a_dataset_keeps_enough_pixels_for_the_largest_size_and_its_own_class_names(tmp_path):

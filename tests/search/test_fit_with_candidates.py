@@ -9,6 +9,7 @@ import torch
 from samples import write_folder
 
 import thawtune
+from thawtune.search.scheduling.final_steps import WinnerStep
 from thawtune.search.tune import ray_start
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces import fit_space
@@ -90,6 +91,14 @@ def test_a_finished_fit_keeps_the_weights_of_its_best_trials_only(finished):
     assert stored_models(finished.folder.location) == {finished[number].config["model"] for number in kept}
     assert all(finished.model(number).classes == finished.classes for number in kept)
     assert finished.verdict().estimate is not None
+
+
+def test_a_fit_that_has_no_time_for_its_refit_keeps_no_more_than_a_finished_one(easy, finished, tmp_path):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(WinnerStep, "_has_time", lambda *arguments: False)
+        stopped = fit(easy, tmp_path, MODELS, probe=True)
+    assert stopped.owes_refit and stored_models(tmp_path) == stored_models(finished.folder.location)
+    assert thawtune.resume(tmp_path, quiet=True).refit.images == finished.refit.images
 
 
 def test_a_resume_brings_back_the_starting_weights_only_if_it_searches(finished, tmp_path):

@@ -5,7 +5,11 @@ import io
 import json
 import shutil
 import tarfile
+from collections import Counter
+from xml.etree import ElementTree
 
+import openpyxl
+import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -67,7 +71,11 @@ def _csv(path, header, rows, rng):
     text = io.StringIO()
     dialect = {"delimiter": rng.choice(",;\t"), "lineterminator": rng.choice(["\n", "\r\n", "\n\n"])}
     csv.writer(text, **dialect).writerows([header, *rng.sample(rows, len(rows))])
-    return put(path, rng.choice(["", "\ufeff"]) + text.getvalue())
+    return _text(path, text.getvalue(), rng)
+
+
+def _text(path, text, rng):
+    return put(path, text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"])))
 
 
 def _cells(root, samples, rng):
@@ -123,8 +131,128 @@ def metadata(root, samples, rng):
     return {"path": root}
 
 
+def _by_day(root, samples, rng):
+    """Writes the images into folders that say nothing of their labels. Returns the paths."""
+    pattern = rng.choice(["images/{name}", "images/shot {name}", "2024-05-0{day}/{name}"])
+    earlier = Counter()
+    paths = {}
+    for s in samples:
+        paths[s.name] = pattern.format(name=s.name, day=min(earlier[s.label], 2))
+        earlier[s.label] += 1
+    for s in samples:
+        put(root / paths[s.name], s.content)
+    return paths
+
+
+def put_workbook(path, sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(put(path, ""))
+    return path
+
+
+def workbook(root, samples, rng):
+    paths = _by_day(root, samples, rng)
+    margin = rng.choice([[], [None]])
+    above = rng.choice([[], [["Photos of May"], []]]) + rng.choice([[], [[*margin, "File", "Class", "Set"]]])
+    rows = [[*margin, paths[s.name], s.label, s.split] for s in samples]
+    put_workbook(root / "labels.xlsx", {"About": [["Version", 2]], "Photos": above + rows})
+    return {"path": rng.choice([root, root / "labels.xlsx"])}
+
+
+def lists(root, samples, rng):
+    paths = _by_day(root, samples, rng)
+    classes = sorted({s.label for s in samples})
+    start = rng.choice([0, 1])
+    forms = ["{path} {name}", "{path}\t{name}", '"{name}";{path}', "{path} {number}", "{path}, {number}, 7"]
+    form = rng.choice(forms)
+    if "number" in form:
+        line = rng.choice(["{name}\n", "{number} {name}\n", "{name}: {number}\r\n"])
+        lines = [line.format(number=number, name=name) for number, name in enumerate(classes, start)]
+        _text(root / "classes.txt", "".join(lines), rng)
+    for split, own in by_split(samples).items():
+        lines = [
+            form.format(path=paths[s.name], name=s.label, number=start + classes.index(s.label)) for s in own
+        ]
+        _text(root / f"{split}.txt", rng.choice(["\n", "\r\n", "\n\n"]).join(lines), rng)
+    return {"path": root}
+
+
+def coco(root, samples, rng):
+    classes = list(dict.fromkeys(s.label for s in samples))
+    folder, file = rng.choice(
+        [("{}2017", "annotations/instances_{}2017.json"), ("{}", "{}/_annotations.coco.json")]
+    )
+    for split, own in by_split(samples).items():
+        # The splits use the same file names.
+        names = [put(root / folder.format(split) / f"p{n:03}.png", s.content).name for n, s in enumerate(own)]
+        boxes = [{"image_id": n, "category_id": 1 + classes.index(s.label)} for n, s in enumerate(own)]
+        document = {
+            "images": [{"id": n, "file_name": name} for n, name in enumerate(names)],
+            "annotations": boxes * rng.choice([1, 2]),
+            "categories": [{"id": n, "name": name} for n, name in enumerate(["unused", *classes])],
+        }
+        put(root / file.format(split), json.dumps(document))
+    return {"path": root}
+
+
+def cvat(root, samples, rng):
+    paths = _by_day(root, samples, rng)
+    spelt = rng.choice(SPELLINGS)
+    mark = rng.choice(["tag", "box"])
+    document = ElementTree.Element("annotations")
+    for s in samples:
+        image = ElementTree.SubElement(document, "image", name=paths[s.name], subset=spelt[s.split])
+        ElementTree.SubElement(image, mark, label=s.label)
+        if mark == "tag":
+            ElementTree.SubElement(image, "polygon", label="shadow")
+    put(root / "annotations.xml", ElementTree.tostring(document, rng.choice(["utf-8", "utf-16"])))
+    return {"path": rng.choice([root, root / "annotations.xml"])}
+
+
+def voc(root, samples, rng):
+    images, annotations = rng.choice([("JPEGImages", "Annotations"), ("{}", "{}")])
+    for split, own in by_split(samples).items():
+        stems = [s.name.removesuffix(".png") for s in own]
+        put(root / "ImageSets" / "Main" / f"{split}.txt", "\n".join(stems))
+        for s, stem in zip(own, stems, strict=True):
+            put(root / images.format(split) / s.name, s.content)
+            document = ElementTree.Element("annotation")
+            ElementTree.SubElement(document, "filename").text = "before renaming.png"
+            thing = ElementTree.SubElement(document, "object")
+            ElementTree.SubElement(thing, "name").text = s.label
+            ElementTree.SubElement(ElementTree.SubElement(thing, "part"), "name").text = "head"
+            put(root / annotations.format(split) / f"{stem}.xml", ElementTree.tostring(document))
+    return {"path": root}
+
+
+def uneven_depth(root, samples, rng):
+    above = {s.label: rng.choice(["", "Fruit", "Fruit/Apple"]) for s in samples}
+    shape = rng.choice(["{split}/{above}/{label}", "{split}/{above}/{label}/images"])
+    for s in samples:
+        put(root / shape.format(split=s.split, above=above[s.label], label=s.label) / s.name, s.content)
+    return {"path": root, "class_level": "Leaf"}
+
+
+def data_frames(root, samples, rng):
+    cells = _cells(root, samples, rng)
+    frame = pandas.DataFrame({"File": cells, "label": [s.label for s in samples]})
+    frame["label"] = frame["label"].astype(rng.choice(["category", "string", object]))
+    frame["split"] = [s.split for s in samples]
+    frame = rng.choice([frame, frame.set_index("File"), frame.sample(frac=1, random_state=0)])
+    if rng.random() < 0.5:
+        return {"path": frame, "images": root}
+    parts = {split: part.drop(columns="split") for split, part in frame.groupby("split")}
+    return {"path": parts.pop("train"), "images": root} | parts
+
+
 def zipped(root, samples, rng):
-    keys = rng.choice([class_folders, metadata, table, one_hot])(root / "loose", samples, rng)
+    write = rng.choice([class_folders, metadata, table, one_hot, workbook, lists, coco, cvat, voc])
+    keys = write(root / "loose", samples, rng)
     archive = shutil.make_archive(str(root / "archive"), "zip", root / "loose")
     shutil.rmtree(root / "loose")
     return {"path": str(keys["path"]).replace(str(root / "loose"), archive)}
@@ -175,6 +303,13 @@ WRITERS = [
     indexes,
     one_hot,
     metadata,
+    workbook,
+    lists,
+    coco,
+    cvat,
+    voc,
+    uneven_depth,
+    data_frames,
     zipped,
     parquet,
     shards,

@@ -1,5 +1,6 @@
 """Traces each way in which a Ray head starts, in a network namespace of its own."""
 
+import json
 import os
 import re
 import shutil
@@ -40,6 +41,16 @@ def _can_trace():
         pytest.skip("needs strace, iproute2 and a network namespace")
 
 
+def assert_only_loopback(trace):
+    calls = [line for line in trace.read_text().splitlines() if "sa_family=AF_INET" in line]
+    assert len(calls) > 10
+    assert [
+        call
+        for call in calls
+        if not re.search(r'"(::1|(::ffff:)?127\.0\.0\.1)"', call) or "htons(53)" in call
+    ] == []
+
+
 @pytest.mark.parametrize("start", STARTS)
 def test_ray_binds_and_contacts_only_loopback(images, tmp_path, start):
     sweep_file(tmp_path, settings(images, epochs=1))
@@ -47,13 +58,7 @@ def test_ray_binds_and_contacts_only_loopback(images, tmp_path, start):
     finished(
         subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     )
-    calls = [line for line in (tmp_path / "trace").read_text().splitlines() if "sa_family=AF_INET" in line]
-    assert len(calls) > 10
-    assert [
-        call
-        for call in calls
-        if not re.search(r'"(::1|(::ffff:)?127\.0\.0\.1)"', call) or "htons(53)" in call
-    ] == []
+    assert_only_loopback(tmp_path / "trace")
 
 
 def test_an_onnx_export_contacts_nobody_and_leaves_no_trace(images, tmp_path, inline):
@@ -64,3 +69,39 @@ def test_an_onnx_export_contacts_nobody_and_leaves_no_trace(images, tmp_path, in
     subprocess.run(command, cwd=tmp_path, env=kept | {"HOME": str(home)}, check=True)
     assert "htons(53)" not in (tmp_path / "trace").read_text()
     assert not list(home.iterdir())  # where onnxruntime would keep what it has yet to report
+
+
+CLIENT = """
+import concurrent.futures, json, pathlib, signal, subprocess, sys, urllib.error, urllib.request
+example, *paths = sys.argv[1:]
+server = subprocess.Popen([sys.executable, example, "model"], stdout=subprocess.PIPE, text=True)
+next(line for line in server.stdout if line.startswith("Serving on"))
+
+def post(path):
+    try:
+        return json.load(urllib.request.urlopen("http://127.0.0.1:8000/", pathlib.Path(path).read_bytes()))
+    except urllib.error.HTTPError as error:
+        return error.code
+
+try:
+    answers = [post("sweep.yaml"), *concurrent.futures.ThreadPoolExecutor(8).map(post, paths)]
+finally:
+    server.send_signal(signal.SIGINT)
+    server.communicate()
+pathlib.Path("answers.json").write_text(json.dumps(answers))
+"""
+
+
+def test_the_serve_example_answers_as_predict_does_and_stays_on_loopback(images, tmp_path, inline):
+    values = settings(images, {"probe": "kernel"}, model="test_resnet", weights="none")
+    thawtune.export(
+        thawtune.run(sweep_file(tmp_path, values), tmp_path / "run", quiet=True), tmp_path / "model"
+    )
+    paths = sorted(map(str, images.glob("val/*/*")))
+    example = Path(__file__).parents[2] / "examples/serve_model.py"
+    command = [*ISOLATED, *STRACE, sys.executable, "-c", CLIENT, example, "sweep.yaml", *paths]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    rows = thawtune.load_model(tmp_path / "model").predict(paths)
+    expected = [pytest.approx(row | {"path": None}, abs=1e-5) for row in rows]
+    assert json.loads((tmp_path / "answers.json").read_text()) == [400, 400, *expected]
+    assert_only_loopback(tmp_path / "trace")

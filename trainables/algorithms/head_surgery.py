@@ -63,8 +63,9 @@ class HeadSurgery(Algorithm):
         elif event == Event.EVAL_END:
             dist.all_reduce(self._base_counts)
             right, total = self._base_counts.tolist()
-            self.base_accuracy = right / max(1, total)
-            logger.log_metrics({f"metrics/{state.dataloader_label}/base_accuracy": self.base_accuracy})
+            if total:
+                self.base_accuracy = right / total
+                logger.log_metrics({f"metrics/{state.dataloader_label}/base_accuracy": self.base_accuracy})
         else:
             self._use_base_logits(event, state)
 
@@ -100,11 +101,13 @@ class HeadSurgery(Algorithm):
         classifier.base_logits = None
         if logits is None:
             return
-        if event == Event.EVAL_AFTER_FORWARD:
-            right = logits.argmax(dim=1) == state.batch_get_item(1)
-            self._base_counts += torch.stack([right.sum(), torch.ones_like(right).sum()])
-        else:
+        if event == Event.AFTER_LOSS:
             state.loss = _added(state.loss, unwrap_model(state).loss(logits, state.batch))  # type: ignore[operator]
+            return
+        labels = state.batch_get_item(1)
+        if labels.dim() == 1:  # tags and numbers have no accuracy
+            right = logits.argmax(dim=1) == labels
+            self._base_counts += torch.stack([right.sum(), torch.ones_like(right).sum()])
 
     def _before_load(self, model: nn.Module, weights: Mapping[str, Any], prefix: str, *_: Any) -> None:
         """Composer loads a checkpoint's weights first, so the head that they have must be in place."""

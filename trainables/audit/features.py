@@ -17,6 +17,7 @@ from thawtune.trainables.data.loaders.single_pass import read_once
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.initial_weights import inspect_model
+from thawtune.trainables.problems.registry import PROBLEMS
 from thawtune.trainables.user_code import import_factories
 
 
@@ -40,7 +41,9 @@ def describe(sweep: Sweep, code_folder: str, listing: Listing, decoding: DecodeS
     make_channels_last(network.to(numerics.device).eval())
     classifier = network.get_submodule(info.layers.classifier)
     classifier.register_forward_pre_hook(lambda module, given: inputs.append(given[0]))
-    fit = suited_fit(listing.entries, listing.reader) if sweep.data.fit == "auto" else sweep.data.fit
+    fit = sweep.data.fit
+    if fit == "auto":
+        fit = suited_fit(listing.entries, listing.reader, PROBLEMS[listing.task].needs_whole_image)
     view = info.view(fit, decoding)
     parts = []
     for places, pixels in read_once(

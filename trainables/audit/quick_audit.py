@@ -7,8 +7,9 @@ import numpy as np
 
 from thawtune.trainables.audit.duplicates import find_duplicates, outlines
 from thawtune.trainables.audit.findings import Findings
-from thawtune.trainables.audit.suspects import find_suspects
+from thawtune.trainables.audit.label_doubts import doubted_labels
 from thawtune.trainables.data.loaders.split import Reader
+from thawtune.trainables.problems.problem import Problem
 
 _MOST = 1500
 _BATCH = 64  # of each split
@@ -20,7 +21,7 @@ class SplitFeatures(NamedTuple):
     features: np.ndarray
 
 
-def quick_audit(splits: Sequence[SplitFeatures]) -> Findings:
+def quick_audit(problem: Problem, splits: Sequence[SplitFeatures]) -> Findings:
     """Audit the training and the validation images, which are given in that order."""
     features = []
     drawn = []
@@ -39,7 +40,7 @@ def quick_audit(splits: Sequence[SplitFeatures]) -> Findings:
         sides += [side] * len(ids)
         names += [reader.split.entry(sample).shown for sample in ids]
     whole = np.concatenate(features)
-    suspects = [suspect for suspect in find_suspects(whole, np.concatenate(labels)) if suspect.is_likely]
+    suspects = [doubt for doubt in doubted_labels(problem, whole, np.concatenate(labels)) if doubt.is_likely]
     copies = find_duplicates(whole, np.concatenate(drawn), lambda groups: -np.array(sides))
     return Findings(
         images=len(whole),

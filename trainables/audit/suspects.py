@@ -1,4 +1,4 @@
-"""Ranks labels by how strongly a classifier that has not seen them disagrees."""
+"""Ranks classes by how strongly a classifier that has not seen them disagrees."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,9 @@ from thawtune.trainables.problems.scores import join_scores
 
 _FOLDS = 10
 _SHRINKAGE = 0.5  # of the covariance, towards a sphere
-_MAX_LEARNT = 20_000  # images, from which the covariance and the temperature are taken
+MAX_LEARNT = 20_000  # images, from which the covariance and the temperature are taken
 _NOISE = 0.05  # the share of wrong labels that the temperature allows for
-_LIKELY_ODDS = 100
+LIKELY_ODDS = 100
 _ROWS = 4096
 _WIDEST = 1024
 
@@ -24,7 +24,7 @@ class Suspect(NamedTuple):
     is_likely: bool
 
 
-def _narrowed(features: np.ndarray) -> np.ndarray:
+def narrowed(features: np.ndarray) -> np.ndarray:
     """Shorten the features by a random projection, because the work grows with the cube of their width."""
     if features.shape[1] <= _WIDEST:
         return features
@@ -37,7 +37,7 @@ def _held_out_scores(features: np.ndarray, labels: np.ndarray, classes: int) -> 
 
     They rank as well as a logistic regression, and are quick enough to run within every probe of a fit.
     """
-    step = -(-len(labels) // _MAX_LEARNT)
+    step = -(-len(labels) // MAX_LEARNT)
     centre = features[::step].mean(0, np.float32)
     scale = features[::step].astype(np.float32).std(0) + 1e-6
     order = np.argsort(labels, kind="stable")
@@ -75,7 +75,7 @@ def label_losses(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """
     losses = np.zeros(len(labels))
     if (np.bincount(labels) > 1).sum() >= 2:
-        scores = _held_out_scores(_narrowed(features), labels, int(labels.max()) + 1)
+        scores = _held_out_scores(narrowed(features), labels, int(labels.max()) + 1)
         losses[scores.ids] = scores.loss
     return losses
 
@@ -85,9 +85,9 @@ def find_suspects(features: np.ndarray, labels: np.ndarray) -> list[Suspect]:
     classes = int(labels.max()) + 1
     if (np.bincount(labels) > 1).sum() < 2:
         return []
-    scores = _held_out_scores(_narrowed(features), labels, classes)
+    scores = _held_out_scores(narrowed(features), labels, classes)
     behind = scores.loss - scores.log_mass(classes)  # the label's logit, below the highest
-    sample = scores.take(chunk := np.arange(0, len(behind), -(-len(behind) // _MAX_LEARNT)))
+    sample = scores.take(chunk := np.arange(0, len(behind), -(-len(behind) // MAX_LEARNT)))
 
     def loss(temperature: float) -> float:
         own = np.exp(-behind[chunk] / temperature - sample.log_mass(classes, temperature))
@@ -104,6 +104,6 @@ def find_suspects(features: np.ndarray, labels: np.ndarray) -> list[Suspect]:
         np.exp(-behind[wrong] / temperature),
     )
     return [
-        Suspect(image, suggested, sure, sure * odds, odds * _LIKELY_ODDS < 1)
+        Suspect(image, suggested, sure, sure * odds, odds * LIKELY_ODDS < 1)
         for image, suggested, sure, odds in zip(*(column.tolist() for column in columns), strict=True)
     ]

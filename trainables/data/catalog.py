@@ -2,13 +2,12 @@
 
 import functools
 import os
-from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from thawtune.spaces.data_version import DecodeSpec
-from thawtune.spaces.errors import InputError, first_few, suggest
+from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.plan import digest
 from thawtune.spaces.resize import ResizeMode
 from thawtune.spaces.section import normalize_unicode
@@ -20,13 +19,13 @@ from thawtune.trainables.data.loaders.bit_depth import measure_decoding
 from thawtune.trainables.data.loaders.decoded import DecodedReader, decoded_table, undecodable
 from thawtune.trainables.data.loaders.shards import ShardReader
 from thawtune.trainables.data.loaders.split import Reader, Split
+from thawtune.trainables.data.problem_choice import problem_of
+from thawtune.trainables.data.seen_images import SeenImages
 from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.data.splits.partition import TOO_FEW, Partition, make_splits
 from thawtune.trainables.io.node_cache import fits_cache
-from thawtune.trainables.problems.multiclass import Multiclass
 from thawtune.trainables.problems.problem import Problem
 
-MAX_CLASSES = 50_000
 _DARK = 32  # of 255
 _READERS = {"decoded": DecodedReader, "shards": ShardReader, "beton": BetonReader}
 
@@ -41,6 +40,7 @@ class Catalog:
     decoding: DecodeSpec
     fit: ResizeMode  # `data.fit`, or what `auto` has chosen
     unscored: list[Entry] = field(default_factory=list)  # for being related to images that are trained on
+    unused: list[Entry] = field(default_factory=list)  # for being related to images that are scored
     split_notes: list[str] = field(default_factory=list)  # those of the warnings that qualify a score
 
     @property
@@ -55,14 +55,14 @@ class Catalog:
     @functools.cached_property
     def key(self) -> str:
         """Changes with any pixel, label or setting that reaches training or validation."""
-        return digest(self.reader, self.classes, self.splits["train"].key, self.splits["val"].key)
+        return digest(self.reader, self.problem.key, self.splits["train"].key, self.splits["val"].key)
 
     @property
     def fingerprint(self) -> str:
         return digest(self.key, self.splits["test"].key if "test" in self.splits else None)
 
     def counts(self, split: str) -> np.ndarray:
-        return np.bincount(self.splits[split].labels, minlength=len(self.classes))
+        return self.problem.counts(self.splits[split].labels)
 
     def decodes_once(self, image_size: int) -> bool:
         """Return whether the images are decoded once, and not in every epoch."""
@@ -80,26 +80,52 @@ def build_catalog(listing: Listing, data: Data, seed: int, view: View | None = N
     return checked_catalog(draft_catalog(listing, data, seed), listing, data, view, data.augment)
 
 
-def draft_catalog(listing: Listing, data: Data, seed: int, decoding: DecodeSpec | None = None) -> Catalog:
+def draft_catalog(
+    listing: Listing,
+    data: Data,
+    seed: int,
+    decoding: DecodeSpec | None = None,
+    seen: SeenImages | None = None,
+) -> Catalog:
     """Split the images without decoding them. A run folder passes the `decoding` that it began with."""
     check_skipped(listing.skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
-    problem = _problem(listing, data)
-    index = {name: position for position, name in enumerate(problem.classes)}
-    entries = sorted(listing.entries, key=lambda e: (index[e.label], e.member, normalize_unicode(e.location)))
+    problem = problem_of(listing)
+    labels = list({entry.label for entry in listing.entries})
+    strata = dict(zip(labels, problem.strata(problem.encode(labels)).tolist(), strict=True))
+    entries = sorted(
+        listing.entries, key=lambda e: (strata[e.label], e.member, normalize_unicode(e.location))
+    )
     decoding = decoding or measure_decoding([e for e in entries if e.split == "train"], listing, data)
-    parts = make_splits(entries, listing, data, seed, decoding, problem)
-    return catalog_of_partition(parts, listing, data, decoding)
+    parts = make_splits(entries, listing, data, seed, decoding, problem, seen)
+    return catalog_of_partition(parts, listing, problem, data, decoding)
 
 
-def catalog_of_partition(parts: Partition, listing: Listing, data: Data, decoding: DecodeSpec) -> Catalog:
+def catalog_of_partition(
+    parts: Partition, listing: Listing, problem: Problem, data: Data, decoding: DecodeSpec
+) -> Catalog:
     """Return a draft catalog for images that have been split already."""
-    problem = _problem(listing, data)
     fit = data.fit
     if fit == "auto":
-        fit = listing.packed_as[1] if listing.packed_as else suited_fit(parts.train, listing.reader)
+        keeps_whole = problem.needs_whole_image
+        fit = (
+            listing.packed_as[1]
+            if listing.packed_as
+            else suited_fit(parts.train, listing.reader, keeps_whole)
+        )
+        if fit == "crop" and keeps_whole:
+            fit = "square"  # which trims no margin
     notes = listing.warnings + parts.notes
     catalog = Catalog(
-        listing.reader, problem, {}, dict(listing.skipped), notes, decoding, fit, parts.unscored, parts.notes
+        listing.reader,
+        problem,
+        {},
+        dict(listing.skipped),
+        notes,
+        decoding,
+        fit,
+        unscored=parts.unscored,
+        unused=parts.unused,
+        split_notes=parts.notes,
     )
     view = View(data.image_size, catalog.shape, decoding=decoding)
     for name, entries in (("train", parts.train), ("val", parts.val), ("test", parts.test)):
@@ -160,34 +186,6 @@ def describe_skipped(skipped: dict[str, str]) -> str:
     return first_few((f"{name} ({reason})" for name, reason in skipped.items()), 10)
 
 
-def _problem(listing: Listing, data: Data) -> Problem:
-    return Multiclass(classes=_classes(listing, data))
-
-
-def _classes(listing: Listing, data: Data) -> list[str]:
-    trained = {entry.label for entry in listing.entries if entry.split == "train"}
-    for entry in listing.entries:
-        if entry.label not in trained:
-            raise InputError(
-                f"data: the class '{entry.label}' is in the {entry.split} split but not in the training "
-                f"split. {suggest(entry.label, sorted(trained))}"
-            )
-    if len(trained) < 2:
-        raise InputError(
-            f"data.path: found one class only ({first_few(trained)}), and a classifier needs two. "
-            "Give the folder that directly holds the class folders."
-        )
-    if len(trained) > MAX_CLASSES:
-        raise InputError(f"data: {len(trained):,} classes; {MAX_CLASSES:,} are allowed. Check the labels.")
-    if listing.classes is None:
-        return sorted(sorted(trained), key=int if all(name.isdecimal() for name in trained) else str)
-    if unknown := sorted(trained - set(listing.classes)):
-        raise InputError(f"data.classes: it lacks {first_few(unknown)}.")
-    if len(set(listing.classes)) < len(listing.classes):
-        raise InputError(f"data.classes: '{Counter(listing.classes).most_common(1)[0][0]}' is listed twice.")
-    return listing.classes
-
-
 def _concerns(catalog: Catalog) -> list[str]:
     concerns = []
     if catalog.decoding.levels is not None:
@@ -197,5 +195,8 @@ def _concerns(catalog: Catalog) -> list[str]:
         concerns.append(f"Skipping {len(catalog.skipped):,} unreadable: {describe_skipped(catalog.skipped)}.")
     for split, effect in (("train", "cannot be learnt"), ("val", "are not scored")):
         if missing := [catalog.classes[i] for i in np.flatnonzero(catalog.counts(split) == 0)]:
-            concerns.append(f"These classes have no {split} images, so they {effect}: {first_few(missing)}.")
+            outputs = catalog.problem.nouns[1]
+            concerns.append(
+                f"These {outputs} have no {split} images, so they {effect}: {first_few(missing)}."
+            )
     return concerns

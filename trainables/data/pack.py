@@ -10,6 +10,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -26,6 +27,7 @@ from thawtune.trainables.data.sources.listing import ProgressTicker
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.io.storage import Folder, is_remote
 from thawtune.trainables.patches import patched
+from thawtune.trainables.problems.named_values import Values, label_values, values_label
 
 _SHARD_BYTES = 200 * 10**6
 _MAX_ASPECT = 4  # times the shorter side: in a .beton file, the ends of a panorama beyond this are cut off
@@ -37,7 +39,8 @@ class _Samples:
     def __init__(self, catalog: Catalog, name: str, data: Data) -> None:
         split = catalog.splits[name]
         self.name = name
-        self.labels = split.labels
+        self.has_classes = catalog.problem.task == "multiclass"
+        self._split = split
         self.ids = np.arange(len(split))
         read = file_reader(catalog.reader)
         self.encoded: Callable[[int], bytes] = lambda sample: read(split.entry(sample))
@@ -53,9 +56,15 @@ class _Samples:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, index: int) -> tuple[np.ndarray, int, float]:
+    def label(self, sample: int) -> int | Values:
+        """Return the index of a class, or else the tags or numbers by name."""
+        if self.has_classes:
+            return int(self._split.labels[sample])
+        return label_values(self._split.entry(sample).label)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, int | Values, float]:
         sample = int(self.ids[index])
-        label = int(self.labels[sample])
+        label = self.label(sample)
         with decoded(self.encoded(sample), self.view.side, self.view.decoding) as image:
             if self._keeps_shape:
                 pixels = np.asarray(shrink(_trimmed(image), self.view.side))
@@ -86,7 +95,8 @@ def write_pack(catalog: Catalog, data: Data, to: Folder, ffcv: bool) -> None:
                     to.write(names[-1] + shard_index.INDEX_SUFFIX, json.dumps(index).encode())
                 os.unlink(path)
     manifest = {"format": VERSIONS["pack"], "reader": "beton" if ffcv else "shards", "files": files}
-    settings = {"classes": catalog.classes, "image_size": data.image_size, "fit": catalog.shape}
+    settings: dict[str, Any] = {"task": catalog.problem.task, "classes": catalog.classes}
+    settings |= {"image_size": data.image_size, "fit": catalog.shape}
     settings |= catalog.decoding._asdict()
     to.write(MANIFEST, json.dumps({**manifest, **settings}, indent=1).encode())
 
@@ -104,7 +114,10 @@ def _write_shards(samples: _Samples, folder: str) -> Iterator[str]:
                 content = samples.encoded(sample)
                 kind = str(open_image(content).format).lower()
                 kind = "jpg" if kind in ("jpeg", "mpo") else kind
-                for field, value in ((kind, content), ("cls", str(samples.labels[sample]).encode())):
+                label = samples.label(sample)
+                label_text = str(label) if isinstance(label, int) else values_label(label)
+                label_field = "cls" if samples.has_classes else "label"
+                for field, value in ((kind, content), (label_field, label_text.encode())):
                     member = tarfile.TarInfo(f"{sample:09}.{field}")
                     member.size = len(value)
                     tar.addfile(member, io.BytesIO(value))
@@ -116,11 +129,12 @@ def _write_shards(samples: _Samples, folder: str) -> Iterator[str]:
 def _write_beton(samples: _Samples, folder: str) -> Iterator[str]:
     import_ffcv()
     import ffcv.writer
-    from ffcv.fields import FloatField, IntField, RGBImageField
+    from ffcv.fields import FloatField, IntField, JSONField, RGBImageField
 
     path = os.path.join(folder, f"{samples.name}.beton")
     page = 1 << max(21, (3 * _MAX_ASPECT * samples.view.side**2).bit_length())  # an image must fit in a page
-    fields = {"image": RGBImageField("raw"), "label": IntField(), ASPECT_FIELD: FloatField()}
+    label_field = IntField() if samples.has_classes else JSONField()
+    fields = {"image": RGBImageField("raw"), "label": label_field, ASPECT_FIELD: FloatField()}
     writer = ffcv.writer.DatasetWriter(path, fields, page, num_workers=1)
     workers: set[multiprocessing.process.BaseProcess] = set()
     ticker = ProgressTicker(f"Packing the {samples.name} split, seconds")

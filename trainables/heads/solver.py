@@ -1,5 +1,6 @@
 """Chooses a kernel head's taps, kernel and penalty by the loss on held-out images, and solves it."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -8,36 +9,49 @@ import numpy as np
 import torch
 
 from thawtune.trainables.data.loaders.split import limited_ids
-from thawtune.trainables.heads.examples import ClassExamples
-from thawtune.trainables.heads.kernel_head import join, rbf
+from thawtune.trainables.heads.examples import Examples
+from thawtune.trainables.heads.kernel_head import join
 from thawtune.trainables.heads.limits import CHOSEN_ON, MAX_LANDMARKS
-from thawtune.trainables.heads.ridge import ExactRidge, NystromRidge, Rows, Solution
+from thawtune.trainables.heads.regression import (
+    Block,
+    Fit,
+    Fitter,
+    kernel_values,
+    output_tensors,
+    set_up_ridge,
+)
+from thawtune.trainables.heads.ridge import ExactRidge, Rows
 from thawtune.trainables.heads.stored_head import HeadSpec, Kernel, StoredHead
 from thawtune.trainables.heads.taps import Tap
 
 _MAX_TAPS = 4
 _SHORTLIST = 10  # the taps that are tried together, the best when alone
 _MIN_GAIN = 0.005  # of the loss, for which one more tap is worth reading
-_PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 _FIRST_PENALTY: dict[Kernel, float] = {"linear": 0.3, "rbf": 0.1}
-_STREAMED_ROWS = 1024
+STREAMED_ROWS = 1024
 
 Batch = tuple[np.ndarray, list[torch.Tensor]]  # the ids that are readable, and each tap's features of them
 ReadFeatures = Callable[[np.ndarray, Sequence[Tap]], Batch]
+# Yields further images to learn from: these taps' features of them, and their rows.
+Teach = Callable[[Sequence[Tap]], Iterator[tuple[list[torch.Tensor], Rows]]]
 
 
 class SolvedHead(NamedTuple):
     head: StoredHead
     held_out_ids: np.ndarray
     held_out_logits: torch.Tensor  # of those images, each from a solution without its group
-    loss: float  # of those logits
+    sample: Batch  # the images that were read first, with the features of its taps
+    fit: Fit
 
-
-class _Fit(NamedTuple):
-    loss: float
-    scale: float
-    penalty: float
-    solution: Solution
+    @classmethod
+    def of(
+        cls, head: StoredHead, examples: Examples, ids: np.ndarray, sample: Batch, fit: Fit
+    ) -> "SolvedHead":
+        """`ids` are those of the labelled landmarks."""
+        places = examples.judged(ids)
+        logits = fit.factors * fit.solution.held_out + fit.offsets
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in head.tensors.items()}
+        return cls(StoredHead(head.spec, tensors), ids[places], logits.cpu()[places], sample, fit)
 
 
 class _Choice(NamedTuple):
@@ -47,63 +61,46 @@ class _Choice(NamedTuple):
     places: list[int]  # of the taps among the candidates
 
 
-def _kernel_values(kernel: Kernel, cosines: torch.Tensor) -> torch.Tensor:
-    return rbf(cosines) if kernel == "rbf" else cosines + 1  # the 1 stands for a bias
+class _SizeLimit(NamedTuple):
+    """Keeps a head within a number of parameters."""
 
+    parameters: float
+    sizes: list[int]  # of the candidate taps
+    outputs: int
+    images: int  # the labelled landmarks
 
-class _Fitter:
-    """Solves one regression at several penalties."""
+    def max_landmarks(self, kernel: Kernel, places: list[int]) -> int:
+        features = sum(self.sizes[place] for place in places)
+        if kernel == "linear":  # which keeps none of them
+            return MAX_LANDMARKS if (features + 1) * self.outputs <= self.parameters else 0
+        return int(min(MAX_LANDMARKS, self.parameters / (features + self.outputs)))
 
-    def __init__(self, ridge: ExactRidge | NystromRidge, examples: ClassExamples, ids: np.ndarray) -> None:
-        self._ridge = ridge
-        self._examples = examples
-        self._ids = ids
-
-    def at(self, penalty: float) -> _Fit:
-        """Fit with this penalty, or the next larger one that the precision allows."""
-        while (solution := self._ridge.solve(penalty)) is None:
-            if penalty > _PENALTIES[-1]:
-                raise FloatingPointError("the model's features are not finite")
-            penalty *= 10
-        loss, scale = self._examples.loss_and_scale(self._ids, solution.held_out)
-        return _Fit(loss, scale, penalty, solution)
-
-    def best_near(self, penalty: float) -> _Fit:
-        """Step from this penalty to smaller ones, or else to larger ones, for as long as the loss falls."""
-        first = self.at(penalty)
-        smaller = [other for other in reversed(_PENALTIES) if other < first.penalty]
-        larger = [other for other in _PENALTIES if other > first.penalty]
-        best = first
-        for direction in (smaller, larger):
-            for other in direction:
-                fit = self.at(other)
-                if not fit.loss < best.loss:
-                    break
-                best = fit
-            if best is not first:
-                break
-        return best
+    def allows(self, kernel: Kernel, places: list[int]) -> bool:
+        return self.max_landmarks(kernel, places) >= self.images
 
 
 def _choose_taps(
-    kernel: Kernel, cosines: list[torch.Tensor], examples: ClassExamples, ids: np.ndarray
-) -> _Choice:
-    """Begin with the best single tap, and add each next best that lowers the loss."""
+    kernel: Kernel, cosines: list[torch.Tensor], examples: Examples, ids: np.ndarray, limit: _SizeLimit
+) -> _Choice | None:
+    """Begin with the best single tap, and add each next best that lowers the loss. None if no tap fits."""
     rows = examples.rows(ids)
 
-    def fitter(places: list[int]) -> _Fitter:
+    def fitter(places: list[int]) -> Fitter:
         mean = torch.stack([cosines[place] for place in places]).mean(0)
-        return _Fitter(ExactRidge(_kernel_values(kernel, mean), rows), examples, ids)
+        return Fitter(ExactRidge(kernel_values(kernel, mean), rows), examples, ids)
 
     penalty = _FIRST_PENALTY[kernel]
-    alone = [fitter([place]).at(penalty).loss for place in range(len(cosines))]
+    allowed = [place for place in range(len(cosines)) if limit.allows(kernel, [place])]
+    if not allowed:
+        return None
+    alone = {place: fitter([place]).at(penalty).loss for place in allowed}
     # Among equals the latest comes first, as it does where no image can be judged.
-    order = sorted(range(len(cosines)), key=lambda place: (alone[place], -place))
+    order = sorted(alone, key=lambda place: (alone[place], -place))
     chosen = order[:1]
     least = alone[order[0]]
     for place in order[1:_SHORTLIST]:
-        if len(chosen) == _MAX_TAPS:
-            break
+        if len(chosen) == _MAX_TAPS or not limit.allows(kernel, [*chosen, place]):
+            continue
         loss = fitter([*chosen, place]).at(penalty).loss
         if loss < (1 - _MIN_GAIN) * least:
             chosen.append(place)
@@ -113,75 +110,82 @@ def _choose_taps(
 
 
 def _choose(
-    features: list[torch.Tensor], examples: ClassExamples, ids: np.ndarray, kernels: Sequence[Kernel]
+    features: list[torch.Tensor],
+    examples: Examples,
+    ids: np.ndarray,
+    kernels: Sequence[Kernel],
+    limit: _SizeLimit,
 ) -> _Choice:
     cosines = []
     for values in features:
         units = join([values], [values.mean(0)])
         cosines.append(units @ units.T)
-    choices = [_choose_taps(kernel, cosines, examples, ids) for kernel in kernels]
-    return min(choices, key=lambda choice: choice.loss)
+    choices = filter(None, (_choose_taps(kernel, cosines, examples, ids, limit) for kernel in kernels))
+    # A head that is as large as the network's own classifier is always allowed.
+    own = _Choice(math.inf, "linear", _FIRST_PENALTY["linear"], [len(features) - 1])
+    return min(choices, key=lambda choice: choice.loss, default=own)
 
 
-def _head_tensors(
-    spec: HeadSpec, centres: list[torch.Tensor], landmarks: torch.Tensor, fit: _Fit, mean: torch.Tensor
-) -> dict[str, torch.Tensor]:
-    coefficients = fit.scale * fit.solution.coefficients
-    tensors = {}
-    for place, (tap, centre) in enumerate(zip(spec.taps, centres, strict=True)):
-        tensors[f"pooling_{place}"] = tap.pooling_matrix()
-        tensors[f"centre_{place}"] = centre
-    if spec.kernel == "rbf":
-        tensors["support"] = landmarks.half()
-        tensors["weight"] = coefficients.T
-        tensors["bias"] = fit.scale * mean
-    else:
-        tensors["weight"] = coefficients.T @ landmarks
-        tensors["bias"] = fit.scale * mean + coefficients.sum(0)
-    return {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+def labelled_blocks(
+    read: ReadFeatures,
+    taps: Sequence[Tap],
+    centres: Sequence[torch.Tensor],
+    examples: Examples,
+    ids: np.ndarray,
+) -> Iterator[Block]:
+    for start in range(0, len(ids), STREAMED_ROWS):
+        readable, features = read(ids[start : start + STREAMED_ROWS], taps)
+        yield Block(join(features, centres), examples.rows(readable))
 
 
 def solve_head(
     read: ReadFeatures,
     candidates: Sequence[Tap],
-    examples: ClassExamples,
+    examples: Examples,
     kernels: Sequence[Kernel] = ("linear", "rbf"),
+    max_parameters: int | None = None,
+    teach: Teach | None = None,
 ) -> SolvedHead:
     """Solve the best head on these taps. Each image's features are read once.
 
     It raises a FloatingPointError if features are not finite.
     """
     every_id = np.arange(len(examples.labels))
-    sample = limited_ids(examples.labels, CHOSEN_ON)
+    sample = limited_ids(examples.strata, CHOSEN_ON)
+    landmark_ids = limited_ids(examples.strata, MAX_LANDMARKS)
     ids, features = read(sample, candidates)
-    choice = _choose(features, examples, ids, kernels)
+    # Grids keep the layout of a scene.
+    grids = [values for tap, values in zip(candidates, features, strict=True) if tap.pooling == "grid"]
+    examples.find_relatives(ids, grids or features)
+    outputs = examples.rows(ids[:1]).targets.shape[1]
+    sizes = [tap.size for tap in candidates]
+    limit = _SizeLimit(max_parameters or math.inf, sizes, outputs, len(landmark_ids))
+    choice = _choose(features, examples, ids, kernels, limit)
     taps = tuple(candidates[place] for place in choice.places)
     features = [features[place] for place in choice.places]
+    chosen_on = (ids, features)
     centres = [values.mean(0) for values in features]
 
-    landmarks = join(features, centres)
-    landmark_ids = limited_ids(examples.labels, MAX_LANDMARKS)
+    inputs = join(features, centres)
     if len(landmark_ids) > len(sample):
         more_ids, features = read(np.setdiff1d(landmark_ids, sample), taps)
         ids = np.concatenate([ids, more_ids])
-        landmarks = torch.cat([landmarks, join(features, centres)])
-    landmarks = landmarks.half().float()  # as they are stored
-    kernel = _kernel_values(choice.kernel, landmarks @ landmarks.T)
-    remaining = np.setdiff1d(every_id, landmark_ids)
+        inputs = torch.cat([inputs, join(features, centres)])
+    lessons = (Block(join(values, centres), rows) for values, rows in (teach(taps) if teach else ()))
+    remaining = labelled_blocks(read, taps, centres, examples, np.setdiff1d(every_id, landmark_ids))
+    landmarks, ridge = set_up_ridge(
+        choice.kernel,
+        Block(inputs, examples.rows(ids)),
+        itertools.chain(lessons, remaining),
+        limit.max_landmarks(choice.kernel, choice.places),
+    )
+    fitter = Fitter(ridge, examples, ids)
+    is_as_chosen = len(every_id) == len(sample) and teach is None
+    fit = fitter.at(choice.penalty) if is_as_chosen else fitter.best_near(choice.penalty)
 
-    def others() -> Iterator[tuple[torch.Tensor, Rows]]:
-        for part in np.array_split(remaining, math.ceil(len(remaining) / _STREAMED_ROWS)):
-            part_ids, part_features = read(part, taps)
-            cosines = join(part_features, centres) @ landmarks.T
-            yield _kernel_values(choice.kernel, cosines), examples.rows(part_ids)
-
-    rows = examples.rows(ids)
-    ridge = NystromRidge(kernel, rows, others()) if len(remaining) else ExactRidge(kernel, rows)
-    fitter = _Fitter(ridge, examples, ids)
-    fit = fitter.at(choice.penalty) if len(every_id) == len(sample) else fitter.best_near(choice.penalty)
-
+    tensors = output_tensors(choice.kernel, landmarks, fit)
+    for place, (tap, centre) in enumerate(zip(taps, centres, strict=True)):
+        tensors[f"pooling_{place}"] = tap.pooling_matrix()
+        tensors[f"centre_{place}"] = centre
     spec = HeadSpec(kernel=choice.kernel, taps=taps, penalty=fit.penalty)
-    head = StoredHead(spec, _head_tensors(spec, centres, landmarks, fit, examples.mean_target))
-    places = examples.judged(ids)
-    logits = fit.scale * (fit.solution.held_out + examples.mean_target)
-    return SolvedHead(head, ids[places], logits.cpu()[places], fit.loss)
+    return SolvedHead.of(StoredHead(spec, tensors), examples, ids, chosen_on, fit)

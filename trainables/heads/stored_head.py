@@ -38,9 +38,13 @@ class StoredHead(NamedTuple):
         return {_SPEC: spec} | {f"{KERNEL_HEAD}.{name}": tensor for name, tensor in self.tensors.items()}
 
 
+def has_head(weights: StateDict) -> bool:
+    return _SPEC in weights
+
+
 def split_off_head(weights: StateDict) -> tuple[StateDict, StoredHead | None]:
     """Return the network's own weights, and the kernel head that was among them, if any."""
-    if _SPEC not in weights:
+    if not has_head(weights):
         return weights, None
     prefix = f"{KERNEL_HEAD}."
     network = {name: tensor for name, tensor in weights.items() if not name.startswith(prefix)}

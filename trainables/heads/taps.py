@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from torch import nn
 
 from thawtune.spaces.layers import LayerMap
-from thawtune.trainables.heads.kernel_head import pool, read_layers
+from thawtune.trainables.heads.layer_reader import pool, read_layers
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.forward_trace import trace
 

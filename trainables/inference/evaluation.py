@@ -1,11 +1,10 @@
 """Scores a trained model on labelled images, whose classes it matches by name."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 
 from thawtune.spaces.data_source import DataSource, data_source
 from thawtune.spaces.data_version import DataVersion, DecodeSpec
@@ -15,13 +14,15 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped, draft_catalog
 from thawtune.trainables.data.loaders.single_pass import read_once
 from thawtune.trainables.data.loaders.split import images_hash
+from thawtune.trainables.data.seen_images import SeenImages, short_hashes
 from thawtune.trainables.data.sources.lister import list_data
 from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Entry, Listing
 from thawtune.trainables.inference.model_card import ModelCard, TrainingData
-from thawtune.trainables.inference.seen_images import SeenImages, short_hashes
+from thawtune.trainables.inference.scorer import Scorer
 from thawtune.trainables.problems.calibration import wanted_precision
+from thawtune.trainables.problems.problem import Labels
 
-Score = Callable[[np.ndarray, str], torch.Tensor]  # from pixels and a precision to logits
+_DRIFT_CHANCE = 0.001  # below which the unknown images are too many to be chance
 
 
 def _chosen(
@@ -83,19 +84,34 @@ def _guessed_notes(
     return []
 
 
+def _drift_notes(card: ModelCard, unknown: int, images: int) -> list[str]:
+    """The threshold is itself an estimate, so up to twice its share counts as normal."""
+    from scipy.stats import binom
+
+    if card.unknown is None or binom.sf(unknown - 1, images, min(1, 2 * card.unknown.share)) > _DRIFT_CHANCE:
+        return []
+    return [
+        f"{unknown / images:.0%} of these images are unknown to the model, against {card.unknown.share:.0%} "
+        "of its own kind. The data has drifted from what it was trained on."
+    ]
+
+
 def _listing(card: ModelCard, data: Data) -> Listing:
     """Read as the model's own data was, so that its names, hashes and held-out images are the same."""
     size = card.image_size
     if data.dataset is not None and card.seen is not None:
         size = card.seen.largest_size or size
     settings = {"image_size": size, "fit": card.fit.removeprefix("floor_"), "pages": card.pages}
+    if data.task not in ("auto", card.problem.task):
+        raise InputError(f"data.task: this model's task is {card.problem.task}; got {data.task}.")
+    settings["task"] = card.problem.task
     return list_data(data.model_copy(update=settings), max(card.rules, DataVersion.V2))
 
 
 def evaluate(
     card: ModelCard,
     seen_images: SeenImages | None,
-    score: Score,
+    score: Scorer,
     data: Any,
     split: str | None,
     precision: Any,
@@ -107,15 +123,19 @@ def evaluate(
     split, entries, split_notes = _chosen(listing, source, split, card.view.decoding)
     if not entries:
         raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
-    card.problem.check_labels({entry.label for entry in entries})
+    card.problem.check_labels(Labels([entry.label for entry in entries], listing.tag_columns))
     seen = card.seen
     known = {hashed: name for name, hashed in seen.splits.items()}.get(images_hash(entries)) if seen else None
-    numerics = seen.precision if seen and known == "val" and not seen.refitted else card.precision
+    is_as_validated = known == "val" and not score.is_int8
+    numerics = seen.precision if seen and is_as_validated and not seen.refitted else card.precision
     logits = np.empty((len(entries), len(card.classes)), np.float32)
     read = np.zeros(len(entries), bool)
+    unknown = 0
     skipped = dict(listing.skipped)
     for places, pixels in read_once(listing.reader, entries, card.view, skipped, "Scoring images"):
-        logits[places] = score(pixels, numerics).numpy()
+        outputs = score(pixels, numerics)
+        logits[places] = outputs.logits.numpy()
+        unknown += 0 if outputs.unknown is None else int(outputs.unknown.sum())
         read[places] = True
     check_skipped(skipped, len(listing.entries) + len(listing.skipped), source.data.max_skipped)
     if not (scored := [entry for entry, is_read in zip(entries, read, strict=True) if is_read]):
@@ -131,8 +151,14 @@ def evaluate(
             f"They are scored in {numerics}, as in the sweep. In {card.precision}, which `predict` uses, "
             "a borderline image may get another label."
         )
+    notes += _drift_notes(card, unknown, len(scored))
     if skipped:
         notes.append(f"Skipped {len(skipped):,} unreadable: {describe_skipped(skipped)}.")
-    labels = [entry.label for entry in scored]
+    labels = Labels([entry.label for entry in scored], listing.tag_columns)
     values, label_notes = card.problem.evaluate(labels, logits[read], card.temperature, precision)
-    return {"split": split} | values | {"skipped": skipped, "notes": notes + label_notes + split_notes}
+    return (
+        {"task": card.problem.task, "split": split}
+        | values
+        | {"unknown_share": None if card.unknown is None else unknown / len(scored)}
+        | {"skipped": skipped, "notes": notes + label_notes + split_notes}
+    )

@@ -1,7 +1,9 @@
 """The folder that `export` writes and `load_model` reads."""
 
+import contextlib
 import functools
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import safetensors.torch
@@ -10,16 +12,20 @@ from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_placeholder
 from thawtune.spaces.resize import CENTRE_SQUARE
+from thawtune.trainables.data.seen_images import SEEN_IMAGES, SeenImages
+from thawtune.trainables.heads.known_images import StoredCheck
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.inference.kernel_files import kernel_model_files, read_kernel_model
 from thawtune.trainables.inference.library_files import CONFIG, WEIGHTS, model_files, transformers_weights
 from thawtune.trainables.inference.model_card import ModelCard
-from thawtune.trainables.inference.seen_images import SEEN_IMAGES, SeenImages
+from thawtune.trainables.inference.onnx_file import ONNX, onnx_digest
+from thawtune.trainables.inference.onnx_runner import has_onnx
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Folder, Location
 
 CARD = "model.json"
+UNKNOWN = "unknown.safetensors"
 
 
 def write_export(folder: Folder, card: ModelCard, weights: StateDict, origin: dict[str, Any]) -> None:
@@ -43,7 +49,7 @@ def _check_needs_no_import(card: ModelCard, given: dict[str, Any], location: str
             )
 
 
-def _stored_seen_images(folder: Folder) -> SeenImages | None:
+def stored_seen_images(folder: Folder) -> SeenImages | None:
     with if_damaged(InputError(f"{folder / SEEN_IMAGES} is damaged. Delete it, or export the model again.")):
         return SeenImages.read(folder)
 
@@ -69,14 +75,52 @@ def _read_weights(folder: Folder, card: ModelCard) -> StateDict:
     return weights
 
 
-def read_export(path: Location, factories: dict[str, Any], trust_code: bool) -> ImageModel:
-    folder = Folder(path)
+def _stored_onnx(folder: Folder, digest: str) -> bytes | None:
+    """Return None if the file is gone, is not the one that was exported, or cannot be run here."""
+    with contextlib.suppress(FileNotFoundError):
+        if has_onnx() and onnx_digest(content := folder.read(ONNX)) == digest:
+            return content
+    return None
+
+
+@contextlib.contextmanager
+def _reading(folder: Folder) -> Iterator[None]:
     try:
         with if_damaged(InputError(f"{folder.location} is damaged. Export it again.")):
-            card = ModelCard.model_validate(_migrated(read_json(folder, CARD, "export")))
-            if not trust_code:
-                _check_needs_no_import(card, factories, folder.location)
-            weights = _read_weights(folder, card)
+            yield
     except FileNotFoundError as error:
         raise InputError(f"{error} does not exist. Give a folder that `thawtune export` wrote.") from None
-    return ImageModel(card, weights, factories, functools.partial(_stored_seen_images, folder))
+
+
+def read_card(folder: Folder) -> ModelCard:
+    with _reading(folder):
+        return ModelCard.model_validate(_migrated(read_json(folder, CARD, "export")))
+
+
+def read_weights(folder: Folder, card: ModelCard) -> StateDict:
+    with _reading(folder):
+        return _read_weights(folder, card)
+
+
+def read_unknown_check(folder: Folder, card: ModelCard) -> StoredCheck | None:
+    if card.unknown is None:
+        return None
+    with _reading(folder):
+        return StoredCheck(card.unknown, safetensors.torch.load(folder.read(UNKNOWN)))
+
+
+def read_export(path: Location, factories: dict[str, Any], trust_code: bool) -> ImageModel:
+    folder = Folder(path)
+    card = read_card(folder)
+    if not trust_code:
+        _check_needs_no_import(card, factories, folder.location)
+    model = ImageModel(
+        card,
+        read_weights(folder, card),
+        factories,
+        read_seen_images=functools.partial(stored_seen_images, folder),
+        read_onnx=None if card.onnx is None else functools.partial(_stored_onnx, folder, card.onnx.digest),
+    )
+    if (check := read_unknown_check(folder, card)) is not None:
+        model.set_unknown_check(check)
+    return model

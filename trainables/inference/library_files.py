@@ -9,7 +9,7 @@ import safetensors.torch
 from PIL import Image
 
 from thawtune.trainables.inference.model_card import ModelCard
-from thawtune.trainables.inference.plain_network import plain_network
+from thawtune.trainables.inference.plain_network import plain_network, problem_type
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.models.hugging_face import quiet_transformers, safe_config
 from thawtune.trainables.models.input_format import timm_settings
@@ -55,7 +55,7 @@ def timm_config(card: ModelCard) -> dict[str, Any]:
         "label_names": card.classes,
         "model_args": arguments | ({"img_size": size} if old.get("fixed_input_size") else {}),
         "pretrained_cfg": kept | inputs | crop | {"num_classes": len(card.classes)},
-    }
+    } | problem_type(card)
 
 
 def _transformers_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:

@@ -6,11 +6,14 @@ from thawtune.spaces.config import Value
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec, Levels
 from thawtune.spaces.factories import is_factory
 from thawtune.spaces.resize import CENTRE_SQUARE, ResizeSpec
+from thawtune.spaces.sweep import Runtime
 from thawtune.trainables.data.decode.image import View
+from thawtune.trainables.heads.known_images import UnknownSpec
 from thawtune.trainables.heads.stored_head import HeadSpec
 from thawtune.trainables.models.builder import is_torchvision
 from thawtune.trainables.models.info import Architecture
 from thawtune.trainables.problems.registry import StoredProblem
+from thawtune.trainables.problems.scaling import Scaling
 
 
 class TrainingData(BaseModel, frozen=True):
@@ -21,6 +24,13 @@ class TrainingData(BaseModel, frozen=True):
     precision: str  # that they were scored in
     refitted: bool = False
     largest_size: int | None = None  # of the sweep, for which a Dataset's images were shrunk before hashing
+
+
+class OnnxSpec(BaseModel, frozen=True):
+    """An export's model.onnx."""
+
+    digest: str  # of the file, so that no other one is run in its place
+    int8: bool = False
 
 
 class ModelCard(BaseModel, frozen=True):
@@ -47,7 +57,10 @@ class ModelCard(BaseModel, frozen=True):
     epsilon: float | None = None  # of its BatchNorm layers
     kernel_head: HeadSpec | None = None  # where one takes the place of the classifier
     temperature: float = 1.0  # by which the trained logits are divided
+    scaling: Scaling | None = None  # that the network's outputs still need
     seen: TrainingData | None = None
+    unknown: UnknownSpec | None = None  # of the check for unknown images
+    onnx: OnnxSpec | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -76,6 +89,13 @@ class ModelCard(BaseModel, frozen=True):
         if self.needs_code or is_torchvision(self.model):
             return None
         return self.architecture.library if self.architecture else "timm"
+
+    @property
+    def runtime(self) -> Runtime:
+        """The fastest that the export has a file for."""
+        if self.onnx is None:
+            return "pytorch"
+        return "onnx-int8" if self.onnx.int8 else "onnx"
 
     @property
     def view(self) -> View:

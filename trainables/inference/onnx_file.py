@@ -1,17 +1,22 @@
 """Writes a model as ONNX, and checks with onnxruntime that it computes the same."""
 
+import contextlib
 import json
-import os
 import tempfile
+import threading
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+import xxhash
+from torch import nn
 
-from thawtune.spaces.errors import InputError, ThawtuneError
+from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.inference.model_card import ModelCard
+from thawtune.trainables.inference.onnx_runner import import_onnx, new_session
 from thawtune.trainables.inference.predictor import Predictor
 from thawtune.trainables.models.forward_trace import example_images
 
@@ -20,21 +25,17 @@ OPSET = 17
 _TRACED_BATCH = 2
 _CHECKED_BATCHES = (1, 3)
 _TOLERANCE = 1e-3  # of the largest logit, or of 1
+_THRESHOLD = "unknown_threshold"
+_one_trace = threading.Lock()  # the exporter keeps its state in globals
 
 
 class OnnxExport(NamedTuple):
     files: dict[str, bytes]
-    difference: float  # the largest, in probability
+    difference: float  # the largest, in probability or in value
 
 
-def import_onnx() -> tuple[ModuleType, ModuleType]:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to Microsoft from its import on
-    try:
-        import onnx
-        import onnxruntime
-    except ImportError as error:
-        raise InputError(f"--onnx: {error}. In thawtune's checkout, run: pip install '.[onnx]'") from None
-    return onnx, onnxruntime
+def onnx_digest(content: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(content)
 
 
 def preprocessing(card: ModelCard) -> dict[str, Any]:
@@ -53,46 +54,99 @@ def preprocessing(card: ModelCard) -> dict[str, Any]:
     }
 
 
-def onnx_files(model: Predictor) -> OnnxExport:
-    """Export a model that computes in fp32, and check the result with onnxruntime."""
-    onnx, runtime = import_onnx()
-    card = model.card
-    names: Any = {"input_names": ["images"], "output_names": ["logits"]}
-    batched = {"images": {0: "batch"}, "logits": {0: "batch"}}
-    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # the tracer's doubts are settled by the check
-        path = f"{scratch}/{ONNX}"
-        example = example_images(_TRACED_BATCH, card.image_size).contiguous()
-        try:
-            torch.onnx.export(
-                model, (example,), path, **names, dynamic_axes=batched, opset_version=OPSET, dynamo=False
-            )
-            graph = onnx.load(path, load_external_data=False)  # above 2 GB, the weights lie beside it
-            graph.graph.output[0].type.tensor_type.shape.dim[1].dim_value = len(card.classes)
-            notes = {"classes": card.classes, "preprocessing": preprocessing(card)}
-            onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in notes.items()})
-            onnx.save(graph, path)
-            settings = runtime.SessionOptions()
-            settings.log_severity_level = 4  # an error is raised as well
-            session = runtime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-            batches = [
-                example_images(size, card.image_size).flip(2).contiguous() for size in _CHECKED_BATCHES
-            ]
-            outputs = [torch.from_numpy(session.run(None, {"images": batch.numpy()})[0]) for batch in batches]
-        except Exception as error:  # the exporter and the runtime share no base class
-            raise _failure(card, str(error).strip().partition("\n")[0].rstrip(".")) from None
-        differences = []
-        for theirs, ours in zip(outputs, map(model, batches), strict=True):
-            allowed = _TOLERANCE * max(1.0, float(ours.abs().max()))
-            if theirs.shape != ours.shape or not float((theirs - ours).abs().max()) <= allowed:
-                raise _failure(
-                    card, f"on a batch of {len(ours)}, onnxruntime gives other logits than PyTorch"
-                )
-            differences.append(float((theirs.softmax(1) - ours.softmax(1)).abs().max()))
-        return OnnxExport(
-            {file.name: file.read_bytes() for file in Path(scratch).iterdir()}, max(differences)
+class _Outputs(nn.Module):
+    def __init__(self, model: Predictor) -> None:
+        super().__init__()
+        self.model = model
+        self.train(model.training)
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        outputs = self.model.logits_and_distances(images, "fp32")
+        return tuple(output for output in outputs if output is not None)
+
+
+@contextlib.contextmanager
+def failing_plainly(model_name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the exporter, the quantiser and the runtime share no base class
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise ThawtuneError(
+            f"{model_name} cannot be exported as ONNX: {cause}. Nothing was written."
+        ) from None
+
+
+def trace_to(path: str, module: nn.Module, size: int, outputs: list[str]) -> None:
+    """Write a module on the CPU as ONNX, for any batch of `images` of this size."""
+    names: Any = {"input_names": ["images"], "output_names": outputs}
+    batched = {name: {0: "batch"} for name in ("images", *outputs)}
+    example = example_images(_TRACED_BATCH, size).contiguous()
+    with _one_trace, warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # the tracer's doubts are settled by a check
+        torch.onnx.export(
+            module, (example,), path, **names, dynamic_axes=batched, opset_version=OPSET, dynamo=False
         )
 
 
-def _failure(card: ModelCard, cause: str) -> ThawtuneError:
-    return ThawtuneError(f"--onnx: {card.model} cannot be exported as ONNX: {cause}. Nothing was written.")
+def _add_unknown(graph: Any, threshold: float) -> None:
+    """Add the output `unknown`. Its threshold is a named constant, so that it can be changed."""
+    onnx, _ = import_onnx()
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array(threshold, np.float32), _THRESHOLD))
+    graph.node.append(onnx.helper.make_node("Greater", ["distance", _THRESHOLD], ["unknown"], "is_unknown"))
+    graph.output.insert(1, onnx.helper.make_tensor_value_info("unknown", onnx.TensorProto.BOOL, ["batch"]))
+
+
+def with_scaled_threshold(content: bytes, factor: float) -> bytes:
+    onnx, _ = import_onnx()
+    model = onnx.load_from_string(content)
+    stored = next(tensor for tensor in model.graph.initializer if tensor.name == _THRESHOLD)
+    threshold = np.array(factor * onnx.numpy_helper.to_array(stored), np.float32)
+    stored.CopyFrom(onnx.numpy_helper.from_array(threshold, _THRESHOLD))
+    return bytes(model.SerializeToString())
+
+
+def _write(path: str, model: Predictor) -> None:
+    onnx, _ = import_onnx()
+    card = model.card
+    outputs = ["logits"] if card.unknown is None else ["logits", "distance"]
+    trace_to(path, _Outputs(model), card.image_size, outputs)
+    written = onnx.load(path, load_external_data=False)  # above 2 GB, the weights lie beside it
+    written.graph.output[0].type.tensor_type.shape.dim[1].dim_value = len(card.classes)
+    if card.unknown is not None:
+        _add_unknown(written.graph, card.unknown.threshold)
+    notes: dict[str, Any] = {"classes": card.classes, "preprocessing": preprocessing(card)}
+    notes["problem"] = card.problem.model_dump(include={"task", "thresholds", "intervals"})
+    onnx.helper.set_model_props(written, {key: json.dumps(value) for key, value in notes.items()})
+    onnx.save(written, path)
+
+
+def agree(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
+    allowed = _TOLERANCE * max(1.0, float(ours.abs().max()))
+    return theirs.shape == ours.shape and float((theirs - ours).abs().max()) <= allowed
+
+
+@torch.no_grad()
+def _largest_difference(path: str, model: Predictor) -> float:
+    session = new_session(path, torch.get_num_threads())
+    activation = model.card.problem.activation
+    differences = []
+    for size in _CHECKED_BATCHES:
+        images = example_images(size, model.card.image_size).flip(2).contiguous()
+        theirs = [torch.from_numpy(output) for output in session.run(None, {"images": images.numpy()})]
+        logits, distances = model.logits_and_distances(images, "fp32")
+        if not agree(logits, theirs[0]):
+            raise ValueError(f"on a batch of {size}, onnxruntime gives other logits than PyTorch")
+        if distances is not None and not agree(distances.log1p(), theirs[-1].log1p()):
+            raise ValueError(f"on a batch of {size}, onnxruntime gives other distances than PyTorch")
+        differences.append(float((activation(theirs[0]) - activation(logits)).abs().max()))
+    return max(differences)
+
+
+def onnx_files(model: Predictor) -> OnnxExport:
+    """Export a model in fp32, and check the result with onnxruntime."""
+    import_onnx()
+    with tempfile.TemporaryDirectory() as scratch, failing_plainly(model.card.model):
+        path = f"{scratch}/{ONNX}"
+        _write(path, model)
+        difference = _largest_difference(path, model)
+        return OnnxExport({file.name: file.read_bytes() for file in Path(scratch).iterdir()}, difference)

@@ -22,6 +22,12 @@ def is_of_transformers(card: ModelCard) -> bool:
     return card.architecture is not None and card.architecture.library == "transformers"
 
 
+def problem_type(card: ModelCard) -> dict[str, str]:
+    """Return what tells transformers, and so its pipeline, that the outputs are not of one class."""
+    names = {"multilabel": "multi_label_classification", "regression": "regression"}
+    return {"problem_type": names[card.problem.task]} if card.problem.task in names else {}
+
+
 def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) -> nn.Module:
     """Build the network, with any stacked head folded in. `given` has the factories that the user passed."""
 
@@ -36,6 +42,7 @@ def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) ->
             network = hugging_face.plain_from_config(card.architecture.config, count)
             network.config.id2label = dict(enumerate(card.classes))
             network.config.label2id = {name: index for index, name in enumerate(card.classes)}
+            network.config.problem_type = problem_type(card).get("problem_type")
         else:
             source = factory("model", card.model) if is_factory(card.model) else card.model
             network = builder.build(source, config, count, card.image_size, architecture=card.architecture)

@@ -14,7 +14,7 @@ from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.spaces.sweep_file import yaml_text
 from thawtune.trainables.data.decode import rgb, rgb_v1
 from thawtune.trainables.data.decode.image import PAD_COLOUR
-from thawtune.trainables.heads import kernel_head
+from thawtune.trainables.heads import kernel_head, layer_reader, unknown_check
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.onnx_file import preprocessing
 from thawtune.trainables.inference.predictor import logits_source
@@ -39,8 +39,9 @@ def _loader(card: ModelCard) -> str | None:
 
 
 def _source(module: ModuleType) -> str:
-    """Return a module's source without its docstring."""
-    return inspect.getsource(module).split('"""', 2)[2].strip()
+    """Return a module's source, without its docstring and its imports of other modules that are copied."""
+    source = inspect.getsource(module).split('"""', 2)[2].strip()
+    return re.sub(r"^from thawtune\..*\n\n", "", source, flags=re.MULTILINE)
 
 
 def _decoder(card: ModelCard) -> dict[str, str]:
@@ -101,7 +102,8 @@ def readme(card: ModelCard, facts: dict[str, Any]) -> bytes:
     inputs = preprocessing(card) | {"is_plain": card.resize == CENTRE_SQUARE, "pad_colour": PAD_COLOUR}
     name = card.model[len(TORCHVISION) :].lower() if is_torchvision(card.model) else None
     values = {"card": card, "inputs": inputs, "loader": _loader(card), "torchvision_name": name}
-    values |= _decoder(card) | {"kernel_head_source": _source(kernel_head)}
+    copied = {"layer_reader": layer_reader, "kernel_head": kernel_head, "unknown_check": unknown_check}
+    values |= _decoder(card) | {"sources": {name: _source(module) for name, module in copied.items()}}
     batch = "(images, torch.zeros(1, dtype=torch.long))" if facts["takes_batch"] else "images"
     values["logits_source"] = logits_source(card, batch)
     base = _base(card, facts["weights"])

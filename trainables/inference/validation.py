@@ -69,7 +69,7 @@ class Validator:
         loader = self._loader("val", model.to(self._device))
         parts = []
         for images, labels in loader:
-            logits = model(images)
+            logits = model.trained_outputs(images)
             outputs = logits.float().cpu().numpy()
             parts.append(self._problem.score(loader.ids, np.asarray(labels.cpu()), outputs))
             if own is not None:

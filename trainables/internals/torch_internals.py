@@ -27,6 +27,11 @@ def is_in_functional_transform() -> bool:
     return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
 
 
+def times_changed(tensor: torch.Tensor) -> int:
+    """Return a count that rises with each change in place, except for one through `tensor.data`."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def forward_hook_count(module: nn.Module) -> int:
     return len(module._forward_hooks) + len(module._forward_pre_hooks)
 

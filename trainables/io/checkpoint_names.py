@@ -6,7 +6,8 @@ CHECKPOINTS = "checkpoints"
 # weights: what was scored, where it differs from the start. state: the rest that training needs to go on.
 # val, test: what the weights made of each image. folds: the same for a probe's labelled images, each from a
 # solution that has not seen it. plain: the held-out scores of the plain classifier beside a kernel head.
-Part = Literal["weights", "state", "val", "test", "folds", "plain"]
+# known: a summary of the features that a kernel head reads, by which unknown images are told.
+Part = Literal["weights", "state", "val", "test", "folds", "plain", "known"]
 
 
 def checkpoint_file(checkpoint: str, part: Part) -> str:

@@ -16,9 +16,9 @@ VERSIONS = {
     "scores": 3,
     "validation list": 1,
     "image list": 1,
-    "dataset": 1,
+    "dataset": 2,
     "export": 4,
-    "pack": 1,
+    "pack": 2,
     "shard index": 1,
     "node cache": 1,
 }

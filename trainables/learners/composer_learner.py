@@ -191,7 +191,7 @@ class ComposerLearner:
         features.read(np.arange(len(features.split)), [])
         ids, inputs = features.classifier_inputs()
         weighting = self._plan.config.class_weights
-        SolvedClassifier(self.network, self._info.layers, features.split, ids, inputs, weighting)
+        SolvedClassifier(context, self._info, self.network, features.split, ids, inputs, weighting)
 
     def run_epoch(self, microbatch: int | None) -> EpochOutcome:
         stage = self._plan.stages[self.epochs_done]

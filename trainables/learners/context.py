@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -18,11 +19,13 @@ from thawtune.trainables.backend.numerics import Numerics, channels_last, make_c
 from thawtune.trainables.cache.frozen_output import Column, FrozenOutput, columns_used
 from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.loaders.loader import ImageFeed
-from thawtune.trainables.data.loaders.split import Reader
+from thawtune.trainables.data.loaders.split import Reader, Split
+from thawtune.trainables.data.seen_images import SeenImages
 from thawtune.trainables.io.state_dicts import StateDict
+from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.messages.job import Job
 from thawtune.trainables.models import initial_weights
-from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.models.info import INPUTS, ModelInfo
 from thawtune.trainables.models.stored_weights import read_initial_weights
 
 _TABLES_PER_BACKBONE = 5  # those of a refit with flips
@@ -64,6 +67,13 @@ class WorkerContext:
             self._initial_weights_on_device = {info.digest: weights}
         return self._initial_weights_on_device[info.digest]
 
+    def is_unseen(self, split: Split) -> np.ndarray:
+        """Return for each id whether the model that the sweep starts from, if any, has not learnt from it."""
+        seen = None if self.job.earlier is None else SeenImages.read(Folder(self.job.folder / INPUTS))
+        if seen is None:
+            return np.ones(len(split), bool)
+        return ~seen.has_learnt([split.entry(sample) for sample in range(len(split))])
+
     def new_network(self, info: ModelInfo, config: TrialConfig) -> nn.Module:
         """Return a network of the caller's own, with its initial weights, on the device."""
         network = self._initial_network(info, config)
@@ -89,13 +99,13 @@ class WorkerContext:
     def images(
         self, split: str, input_spec: InputSpec, transform: Callable[..., Any] | None = None
     ) -> ImageFeed:
-        info = self.job.models[input_spec.backbone.sized_model]
+        info = self.job.info(input_spec.backbone.sized_model)
         augment = input_spec.augment
         device = self.numerics.device
         view = info.view(input_spec.backbone.resize_mode).for_training(augment)
         key = (split, view, input_spec.limit)
         if key not in self.readers:
-            self.readers[key] = self.job.catalog.open(split, self.threads, view, input_spec.limit)
+            self.readers[key] = self.job.open(split, self.threads, view, input_spec.limit)
         reader = self.readers[key]
         return ImageFeed(
             reader, info.image_size, augment, info.mean, info.std, device, transform, self.gpu_cache, info.bgr

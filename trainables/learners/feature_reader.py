@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import xxhash
 from torch import nn
 
 from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.plan import digest
 from thawtune.trainables.backend.numerics import Numerics
+from thawtune.trainables.data.loaders import augmentation
 from thawtune.trainables.data.loaders.concat import JoinedReader
 from thawtune.trainables.data.loaders.loader import ImageFeed
 from thawtune.trainables.heads.limits import MAX_LANDMARKS
@@ -36,8 +38,13 @@ class SplitReader:
         numerics: Numerics,
         batch_size: int,
         weights_key: str | None,
+        draws: np.ndarray | None = None,
     ) -> None:
-        """`weights_key` names the network's weights. Without one, nothing goes into the node cache."""
+        """`weights_key` names the network's weights. Without one, nothing goes into the node cache.
+
+        With `draws`, each image is augmented, always in the same way.
+        """
+        self._draws = draws
         self.reader = feed.reader
         self._network = network
         self.candidates = list(candidates)
@@ -57,7 +64,7 @@ class SplitReader:
         found = [ids[:0]]
         columns = [[torch.empty(0, tap.size, device=self._numerics.device)] for tap in taps]
         batches = np.split(ids, range(self._batch_size, len(ids), self._batch_size))
-        for readable, images in self._feed(batches, None):
+        for readable, images in self._feed(batches, self._draws):
             if not len(readable):
                 continue
             with torch.no_grad(), self._numerics.autocast():
@@ -82,6 +89,8 @@ class SplitReader:
         images = (type(self.reader).__name__, split.key, feed.mean, feed.std, feed.bgr)
         taps = [tap.model_dump() for tap in self.candidates]
         name = f"taps-{digest(weights_key, self._numerics.key, images, taps, self._batch_size)}"
+        if self._draws is not None:
+            name += f"-{xxhash.xxh3_64_hexdigest(self._draws.tobytes())}"
         if torch.get_num_threads() != self._numerics.threads and not has_rows(name):
             name += f"-{torch.get_num_threads()}"  # a refit's many threads may round otherwise
         table = shared_rows(name, len(split), 4 * width, self._batch_size, compute).view(np.float32)
@@ -98,7 +107,7 @@ class SplitReader:
     def read(self, ids: np.ndarray, taps: Sequence[Tap]) -> Batch:
         """Return the readable ones among these rising ids, and their features."""
         wanted = [*taps, self.candidates[-1]]
-        if self._table is None:
+        if self._table is None or not set(taps) <= set(self.candidates):
             readable, features = self._computed(ids, wanted)
         else:
             readable, features = self._looked_up(self._table, ids, wanted)
@@ -113,18 +122,29 @@ class SplitReader:
 
 
 def split_reader(
-    context: WorkerContext, input_spec: InputSpec, split: str, network: nn.Module, microbatch: int | None
+    context: WorkerContext,
+    input_spec: InputSpec,
+    split: str,
+    network: nn.Module,
+    microbatch: int | None,
+    crop: int | None = None,
 ) -> SplitReader:
-    """Return a reader of every candidate tap. The network must have its initial weights, in eval mode."""
+    """Return a reader of every candidate tap. The network must have its initial weights, in eval mode.
+
+    `crop` is the number of a random crop to take of each image. It shows the same part to every model.
+    """
     job = context.job
-    info = job.models[input_spec.backbone.sized_model]
+    info = job.info(input_spec.backbone.sized_model)
     taps = find_taps(network, info.layers, example_images(1, info.image_size).to(context.numerics.device))
-    limit = input_spec.limit if split == "train" else None
-    feed = context.images(split, InputSpec(input_spec.backbone, "none", limit))
+    limit = None if split == "val" else input_spec.limit
+    feed = context.images(
+        split, InputSpec(input_spec.backbone, "none" if crop is None else "standard", limit)
+    )
+    draws = None if crop is None else augmentation.draws(job.sweep.seed, crop, len(feed.reader.split))
     # A factory's weights may depend on the config, and its module may be edited between sweeps.
     is_cached = job.sweep.cache and info.name not in context.factories
     key = digest(info.name, info.digest, info.epsilon) if is_cached else None
-    return SplitReader(network, taps, feed, context.numerics, min(BATCH, microbatch or BATCH), key)
+    return SplitReader(network, taps, feed, context.numerics, min(BATCH, microbatch or BATCH), key, draws)
 
 
 class FeatureReader:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 
 from thawtune.spaces.backbone import InputSpec
@@ -16,17 +17,15 @@ def flip_metrics(
     forward: Callable[[torch.Tensor], torch.Tensor],
     batch_size: int,
 ) -> dict[str, float]:
-    """Return the fractions of validation images that a flip turns from right to wrong, and back."""
+    """Return the fractions of validation images whose answer a flip makes worse, and better."""
     feed = context.images("val", input_spec._replace(limit=FLIP_CHECK_IMAGES))
-    plain = []
-    flipped = []
-    for images, labels in Loader(feed.reader, feed, batch_size):
+    loader = Loader(feed.reader, feed, batch_size)
+
+    def errors(images: torch.Tensor) -> np.ndarray:
         with torch.no_grad(), context.numerics.autocast():
-            plain.append(forward(images).argmax(1) == labels)
-            flipped.append(forward(images.flip(3)).argmax(1) == labels)
-    plain_right = torch.cat(plain).cpu().numpy()
-    flipped_right = torch.cat(flipped).cpu().numpy()
-    return {
-        "mirror_lost": float((plain_right & ~flipped_right).mean()),
-        "mirror_won": float((flipped_right & ~plain_right).mean()),
-    }
+            outputs = forward(images).float().cpu().numpy()
+        labels = feed.reader.split.labels[loader.ids]
+        return context.job.catalog.problem.score(loader.ids, labels, outputs).errors
+
+    changes = np.concatenate([errors(images.flip(3)) - errors(images) for images, _ in loader])
+    return {"mirror_lost": float((changes > 0).mean()), "mirror_won": float((changes < 0).mean())}

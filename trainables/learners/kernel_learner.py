@@ -1,6 +1,7 @@
 """The learner that solves for a kernel head on a frozen model's inner layers. It needs no Composer."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -12,24 +13,29 @@ from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.audit.quick_audit import SplitFeatures, quick_audit
 from thawtune.trainables.data.loaders.loader import Loader
-from thawtune.trainables.heads.examples import ClassExamples
+from thawtune.trainables.data.loaders.split import Split
+from thawtune.trainables.heads.examples import Examples, examples_of
+from thawtune.trainables.heads.kept_head import solve_on_top
 from thawtune.trainables.heads.kernel_head import KernelHead
+from thawtune.trainables.heads.known_images import MAX_REFERENCES, KnownImages
 from thawtune.trainables.heads.solver import SolvedHead, solve_head
 from thawtune.trainables.heads.stored_head import Kernel, StoredHead, split_off_head
 from thawtune.trainables.heads.unread_layers import unread_layers
 from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
+from thawtune.trainables.io.tensor_files import read_tree
 from thawtune.trainables.learners.context import WorkerContext
 from thawtune.trainables.learners.divergence import Diverged
 from thawtune.trainables.learners.feature_reader import BATCH, FeatureReader, SplitReader, split_reader
 from thawtune.trainables.learners.flip_check import flip_metrics
 from thawtune.trainables.learners.learner import EpochOutcome
-from thawtune.trainables.learners.solved_classifier import SolvedClassifier, weights_of_classes
+from thawtune.trainables.learners.solved_classifier import SolvedClassifier
+from thawtune.trainables.learners.teacher import Teacher
 from thawtune.trainables.models.builder import forward_of
+from thawtune.trainables.models.earlier_model import EARLIER_HEAD
 from thawtune.trainables.models.forward_trace import example_images
 from thawtune.trainables.models.latency import image_seconds
 from thawtune.trainables.patches import patched
-from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.scores import Scores, join_scores
 
 _SCORED_AT_ONCE = 1024
@@ -37,6 +43,14 @@ _SCORED_AT_ONCE = 1024
 
 def _named(prefix: str, scores: Scores) -> dict[str, float]:
     return {f"{prefix}_{name}": value for name, value in scores.metrics().items()}
+
+
+def _known_images(solved: SolvedHead, training_images: int, held_out: list[torch.Tensor]) -> KnownImages:
+    """Summarise the training split alone, so that the validation images stay held out in a refit too."""
+    ids, features = solved.sample
+    places = np.flatnonzero(ids < training_images)
+    places = places[:: math.ceil(len(places) / MAX_REFERENCES)]
+    return KnownImages.of(solved.head.spec.taps, [values[places] for values in features], held_out)
 
 
 class KernelLearner:
@@ -59,8 +73,11 @@ class KernelLearner:
         training = plan.stages[0].training
         assert training is not None
         self._context = context
+        self._problem = context.job.catalog.problem
         self._info = context.job.models[input_spec.backbone.sized_model]
         self._input_spec = input_spec
+        self._config = plan.config
+        self._teacher_scores: Scores | None = None
         self._weighting = training.class_weights
         self._kernels: list[Kernel] = ["linear", "rbf"] if plan.config.probe == "kernel" else ["linear"]
         self._batch = min(BATCH, microbatch or BATCH)
@@ -79,47 +96,82 @@ class KernelLearner:
         features = FeatureReader(train, val if is_refit else None)
         split = features.split
         solved = self._solve(features)
-        layers = self._info.layers
-        plain = SolvedClassifier(self.network, layers, split, *features.classifier_inputs(), self._weighting)
+        read_ids, inputs = features.classifier_inputs()
+        plain = SolvedClassifier(
+            self._context, self._info, self.network, split, read_ids, inputs, self._weighting
+        )
         self.epochs_done = 1
 
         initial = self._context.initial_weights(self._info)
         weights = changed_tensors(self.network.state_dict(), initial) | solved.head.as_weights()
-        ids = solved.held_out_ids
-        held_out = ClassScores.of(ids, split.labels[ids], solved.held_out_logits.numpy())
-        scores = self._val_scores(val, solved.head)
+        scores, val_features = self._val_scores(val, solved.head)
+        known = _known_images(solved, len(train.reader.split), val_features).as_tree()
         metrics = _named("val", scores)
         if not math.isfinite(metrics["val_loss"]):
             raise Diverged(f"the validation loss became {metrics['val_loss']}")
-        outcome = EpochOutcome(scores, metrics, solved.loss, kernel_head=str(solved.head.spec))
+        outcome = EpochOutcome(scores, metrics, solved.fit.loss, kernel_head=str(solved.head.spec))
+        held_out = self._held_out_scores(solved, split)
         if is_refit:
-            parts: dict[Part, Any] = {"weights": weights, "plain": plain.out_of_fold_scores()}
-            parts["folds"] = join_scores([held_out]) if len(ids) else None
+            parts: dict[Part, Any] = {"weights": weights, "known": known, "plain": plain.out_of_fold_scores()}
+            parts["folds"] = join_scores([held_out]) if held_out is not None and len(held_out.ids) else None
             self._parts = {part: content for part, content in parts.items() if content is not None}
             return outcome
 
         val_ids, val_inputs = val.classifier_inputs()
-        plain_scores = ClassScores.of(val_ids, val.reader.split.labels[val_ids], plain.logits(val_inputs))
-        folds = join_scores([held_out, dataclasses.replace(scores, ids=scores.ids + len(split))])
-        self._parts = {"weights": weights, "folds": folds, "plain": plain_scores}
-        metrics = metrics | _named("held_out", folds) | _named("plain", plain_scores)
+        plain_scores = self._problem.score(
+            val_ids, val.reader.split.labels[val_ids], plain.logits(val_inputs)
+        )
+        self._parts = {"weights": weights, "known": known, "plain": plain_scores}
+        metrics = metrics | _named("plain", plain_scores)
+        if held_out is not None:
+            self._parts["folds"] = join_scores(
+                [held_out, dataclasses.replace(scores, ids=scores.ids + len(split))]
+            )
+            metrics |= _named("held_out", self._parts["folds"])
+        if self._teacher_scores is not None:
+            metrics |= _named("teacher", self._teacher_scores)
         if self._checks_flips:
             metrics |= flip_metrics(self._context, self._input_spec, self._logits, self._batch)
         findings = None
         if self._context.job.sweep.search.is_fit:
-            findings = quick_audit([SplitFeatures(r.reader, *r.classifier_inputs()) for r in (train, val)])
+            splits = [SplitFeatures(part.reader, *part.classifier_inputs()) for part in (train, val)]
+            findings = quick_audit(self._problem, splits)
         return outcome._replace(metrics=metrics, images_per_second=self._speed(), findings=findings)
 
+    def _held_out_scores(self, solved: SolvedHead, split: Split) -> Scores | None:
+        """Return None for a distilled head. Its teacher has seen every label, so none is truly held out."""
+        if self._config.is_distilled:
+            return None
+        is_unseen = self._context.is_unseen(split)[solved.held_out_ids]
+        ids = solved.held_out_ids[is_unseen]
+        return self._problem.score(ids, split.labels[ids], solved.held_out_logits.numpy()[is_unseen])
+
+    def _solved_head(self, features: FeatureReader, examples: Examples) -> SolvedHead:
+        context = self._context
+        config = self._config
+        earlier = context.job.earlier
+        if earlier is not None and earlier.shapes(config):
+            examples.judge_only(context.is_unseen(features.split))
+        if config.keep_head:
+            stored = read_tree(context.job.folder, EARLIER_HEAD)
+            _, head = split_off_head(stored["head"])
+            assert head is not None
+            return solve_on_top(head, features.read, examples, stored["typical"])
+        teach = None
+        if config.is_distilled:
+            teacher = Teacher(context, config, self._input_spec, self._batch)
+            self._teacher_scores = teacher.val_scores
+            teach = functools.partial(teacher.lessons, self.network, examples)
+        return solve_head(
+            features.read, features.candidates, examples, self._kernels, config.max_head_params, teach
+        )
+
     def _solve(self, features: FeatureReader) -> SolvedHead:
-        split = features.split
         device = self._context.numerics.device
-        classes = len(self._context.job.catalog.classes)
-        weights = weights_of_classes(self._weighting, split.labels, classes, device)
-        groups = [split.entry(sample).group for sample in range(len(split))]
-        examples = ClassExamples(split.labels, groups, weights)
+        examples = examples_of(self._problem, features.split, self._weighting, device)
         try:
             with patched(torch.backends.cuda.matmul, allow_tf32=False):  # too coarse to invert a kernel
-                solved = solve_head(features.read, features.candidates, examples, self._kernels)
+                solved = self._solved_head(features, examples)
         except FloatingPointError as error:
             raise Diverged(str(error)) from None
         spec = solved.head.spec
@@ -128,14 +180,18 @@ class KernelLearner:
         self._head = head.module().to(device)
         return solved._replace(head=head)
 
-    def _val_scores(self, val: SplitReader, head: StoredHead) -> ClassScores:
+    def _val_scores(self, val: SplitReader, head: StoredHead) -> tuple[Scores, list[torch.Tensor]]:
+        """Return the scores, and the features of an even sample of the images."""
         assert self._head is not None
         labels = val.reader.split.labels
+        step = math.ceil(len(labels) / MAX_REFERENCES)
         parts = []
+        samples = []
         for start in range(0, len(labels), _SCORED_AT_ONCE):
             ids, features = val.read(np.arange(len(labels))[start : start + _SCORED_AT_ONCE], head.spec.taps)
-            parts.append(ClassScores.of(ids, labels[ids], self._head.logits(features).cpu().numpy()))
-        return join_scores(parts)
+            parts.append(self._problem.score(ids, labels[ids], self._head.logits(features).cpu().numpy()))
+            samples.append([values[::step].clone() for values in features])
+        return join_scores(parts), [torch.cat(column) for column in zip(*samples, strict=True)]
 
     def _speed(self) -> float:
         """Return the whole network's images a second. The features may have come from the cache."""
@@ -151,14 +207,14 @@ class KernelLearner:
     def checkpoint_parts(self) -> dict[Part, Any]:
         return dict(self._parts)
 
-    def score_test(self) -> tuple[ClassScores, dict[str, float]]:
+    def score_test(self) -> tuple[Scores, dict[str, float]]:
         feed = self._context.images("test", InputSpec(self._input_spec.backbone, "none"))
         loader = Loader(feed.reader, feed, self._batch)
         parts = []
         for images, labels in loader:
             with torch.no_grad(), self._context.numerics.autocast():
                 logits = self._logits(images)
-            parts.append(ClassScores.of(loader.ids, labels.cpu().numpy(), logits.cpu().numpy()))
+            parts.append(self._problem.score(loader.ids, labels.cpu().numpy(), logits.cpu().numpy()))
         scores = join_scores(parts)
         return scores, _named("test", scores)
 

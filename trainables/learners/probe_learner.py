@@ -20,8 +20,7 @@ from thawtune.trainables.learners.solved_classifier import SolvedClassifier
 from thawtune.trainables.learners.trial_inputs import TrialInputs
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.latency import image_seconds
-from thawtune.trainables.problems.class_scores import ClassScores
-from thawtune.trainables.problems.scores import join_scores
+from thawtune.trainables.problems.scores import Scores, join_scores
 
 _BATCH = 32
 Run = Callable[[torch.Tensor], Any]
@@ -59,9 +58,10 @@ class ProbeLearner:
                 logits = run(inputs)
             yield logits.float(), labels
 
-    def _scores(self, loader: Loader, run: Run) -> ClassScores:
+    def _scores(self, loader: Loader, run: Run) -> Scores:
         batches = self._logits(loader, run)
-        return join_scores([ClassScores.of(loader.ids, y.cpu().numpy(), x.cpu().numpy()) for x, y in batches])
+        score = self._context.job.catalog.problem.score
+        return join_scores([score(loader.ids, y.cpu().numpy(), x.cpu().numpy()) for x, y in batches])
 
     def _classifier_inputs(self, loader: Loader, run: Run) -> tuple[np.ndarray, np.ndarray]:
         """Return the ids of the readable images, and the classifier's input for each."""
@@ -78,7 +78,9 @@ class ProbeLearner:
         loader, run = self._source("train", self._stage)
         ids, features = self._classifier_inputs(loader, run)
         weighting = self._stage.training.class_weights
-        solved = SolvedClassifier(self.network, info.layers, loader.reader.split, ids, features, weighting)
+        solved = SolvedClassifier(
+            self._context, info, self.network, loader.reader.split, ids, features, weighting
+        )
         self.epochs_done = 1
         initial = self._context.initial_weights(info)
         self._parts = {"weights": changed_tensors(self.network.state_dict(), initial)}
@@ -100,7 +102,7 @@ class ProbeLearner:
     def checkpoint_parts(self) -> dict[Part, Any]:
         return dict(self._parts)
 
-    def score_test(self) -> tuple[ClassScores, dict[str, float]]:
+    def score_test(self) -> tuple[Scores, dict[str, float]]:
         scores = self._scores(*self._source("test", None))
         return scores, {f"test_{name}": value for name, value in scores.metrics().items()}
 

@@ -6,42 +6,92 @@ import numpy as np
 import torch
 from torch import nn
 
-from thawtune.spaces.layers import LayerMap
 from thawtune.trainables.data.loaders.split import Split
-from thawtune.trainables.learners.logistic_regression import LogisticRegression
-from thawtune.trainables.problems.class_scores import ClassScores
-from thawtune.trainables.problems.multiclass import class_weights
-from thawtune.trainables.problems.scores import join_scores
+from thawtune.trainables.heads.known_images import IMAGES_A_CLUSTER
+from thawtune.trainables.io.tensor_files import read_tree
+from thawtune.trainables.learners.context import WorkerContext
+from thawtune.trainables.learners.linear_model import Linear, LinearModel, LogisticRegression
+from thawtune.trainables.models.earlier_model import EARLIER_HEAD
+from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.problems.multiclass import weights_of_classes
+from thawtune.trainables.problems.problem import Problem
+from thawtune.trainables.problems.scores import Scores, join_scores
 
 
-def weights_of_classes(weighting: str, labels: np.ndarray, classes: int, device: str) -> torch.Tensor:
-    weights = class_weights(weighting, np.bincount(labels, minlength=classes), device)
-    return torch.ones(classes, device=device) if weights is None else weights
+def _solver(
+    problem: Problem,
+    features: torch.Tensor,
+    targets: np.ndarray,
+    weighting: str,
+    groups: list[str],
+    has_bias: bool,
+    prior: Linear | None,
+) -> LinearModel:
+    device = features.device.type
+    labels = torch.from_numpy(targets).to(features.device)
+    outputs = len(problem.classes)
+    if problem.task == "multiclass":
+        weights = weights_of_classes(weighting, targets, outputs, device)
+        return LogisticRegression(features, labels, weights, groups, has_bias, prior)
+    mean_loss = problem.loss_function(targets, weighting, 0.0, device)
+
+    def summed_loss(logits: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        """Sum over the outputs, as the penalty does."""
+        return outputs * mean_loss(logits, wanted)
+
+    return LinearModel(features, labels, outputs, summed_loss, groups, has_bias, prior)
+
+
+def _stand_ins(context: WorkerContext, prior: Linear) -> tuple[torch.Tensor, np.ndarray]:
+    """Return features and labels in place of the earlier model's images, if the new data lacks those."""
+    earlier = context.job.earlier
+    assert earlier is not None
+    weight, bias = prior
+    typical = read_tree(context.job.folder, EARLIER_HEAD)["typical"]
+    if not typical or not earlier.keeps_head or not earlier.known:
+        return weight[:0], np.zeros(0, np.int64)
+    inputs = typical[-1].to(weight.device)  # the last tap is the classifier's input
+    known = np.array(earlier.known)
+    return inputs, known[torch.addmm(bias, inputs, weight.T).cpu().numpy()[:, known].argmax(1)]
 
 
 class SolvedClassifier:
-    """A logistic regression on some images of a split. Making one puts its weights into the network."""
+    """A linear model on some images of a split. Making one puts its weights into the network.
+
+    Where the network starts with an earlier model's classifier, the penalty draws towards that, not to zero.
+    """
 
     def __init__(
         self,
+        context: WorkerContext,
+        info: ModelInfo,
         network: nn.Module,
-        layers: LayerMap,
         split: Split,
         ids: np.ndarray,
         features: np.ndarray,
         weighting: str,
     ) -> None:
+        problem = context.job.catalog.problem
+        layers = info.layers
         classifier: Any = network.get_submodule(layers.classifier)
         self._device = classifier.weight.device
         self._ids = ids
         self._labels = split.labels[ids]
-        self._solver = LogisticRegression(
-            torch.from_numpy(features).to(self._device),
-            torch.from_numpy(self._labels).to(self._device),
-            weights_of_classes(weighting, self._labels, classifier.out_features, self._device.type),
-            [split.entry(sample).group for sample in ids],
-            has_bias=classifier.bias is not None,
-        )
+        self._problem = problem
+        inputs = torch.from_numpy(features).to(self._device)
+        groups = [split.entry(sample).group for sample in ids]
+        has_bias = classifier.bias is not None
+        prior = None
+        if has_bias and context.job.earlier is not None and context.job.earlier.gives_classifier(info.name):
+            share = 1 / (1 + len(layers.twins))
+            prior = (share * classifier.weight.detach(), share * classifier.bias.detach())
+        labels = self._labels
+        if prior is not None and problem.task == "multiclass":
+            old_inputs, old_labels = _stand_ins(context, prior)
+            inputs = torch.cat([inputs, old_inputs.repeat(IMAGES_A_CLUSTER, 1)])
+            labels = np.concatenate([labels, np.tile(old_labels, IMAGES_A_CLUSTER)])
+            groups += [f"\0{number}" for number in range(len(old_labels))] * IMAGES_A_CLUSTER
+        self._solver = _solver(problem, inputs, labels, weighting, groups, has_bias, prior)
         self._weight, self._bias, self.loss = self._solver.solve()
 
         # Some models average several classifiers. The others become zero, and this one makes up for them.
@@ -57,9 +107,12 @@ class SolvedClassifier:
         inputs = torch.from_numpy(features).to(self._device)
         return torch.addmm(self._bias, inputs, self._weight.T).cpu().numpy()
 
-    def out_of_fold_scores(self) -> ClassScores | None:
+    def out_of_fold_scores(self) -> Scores | None:
         parts = []
         for rows, logits in self._solver.out_of_fold():
             places = rows.cpu().numpy()
-            parts.append(ClassScores.of(self._ids[places], self._labels[places], logits.cpu().numpy()))
+            is_image = places < len(self._ids)  # and no stand-in
+            places = places[is_image]
+            outputs = logits.cpu().numpy()[is_image]
+            parts.append(self._problem.score(self._ids[places], self._labels[places], outputs))
         return join_scores(parts) if parts else None

@@ -1,6 +1,6 @@
 """The messages between the driver and a worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import Field
@@ -14,8 +14,13 @@ from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.cache.cache_budget import cuts_worth_caching, share_of_budget, stored_rows
 from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.data.decode.image import View
+from thawtune.trainables.data.loaders.decoded import DecodedReader
+from thawtune.trainables.data.loaders.split import Reader, Split
+from thawtune.trainables.data.unlabelled import UNLABELLED
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.messages.epoch_result import EpochResult
+from thawtune.trainables.models.earlier_model import EarlierModel
 from thawtune.trainables.models.info import ModelInfo, Models
 from thawtune.trainables.user_code import ShippedCode
 
@@ -44,6 +49,30 @@ class Job:
     code: ShippedCode
     allocation: Allocation
     frozen_depths: frozenset[int] | None = None  # how many layers any stage has frozen in front, if known
+    teacher: ModelInfo | None = None
+    unlabelled: Split | None = None  # images for the teacher to label
+    earlier: EarlierModel | None = None
+
+    def info(self, sized: SizedModel) -> ModelInfo:
+        """Return one of the trials' models, or the teacher."""
+        if self.teacher is not None and sized not in self.models and sized == self.teacher.sized_model:
+            return self.teacher
+        return self.models[sized]
+
+    def open(self, split: str, threads: int, view: View, limit: int | None) -> Reader:
+        """Return a reader of one of the catalog's splits, or of the unlabelled images."""
+        if split != UNLABELLED:
+            return self.catalog.open(split, threads, view, limit)
+        assert self.unlabelled is not None
+        view = view._replace(decoding=self.catalog.decoding)
+        return DecodedReader(replace(self.unlabelled, view=view).part(limit), threads)
+
+    def lessons(self, config: Config) -> tuple[int, int]:
+        """Return how many unlabelled images a teacher labels, and how many crops of each training image."""
+        wanted = config.distil or 0
+        unlabelled = min(wanted, len(self.unlabelled or ()))
+        train = len(self.catalog.splits["train"])
+        return unlabelled, (wanted - unlabelled) // min(train, config.train_limit or train)
 
     def sized_model(self, config: Config) -> SizedModel:
         return self.sweep.backbone(config).sized_model

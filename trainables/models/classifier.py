@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from thawtune.spaces.errors import InputError
+from thawtune.trainables.problems.scaling import Scaling
 
 
 class Classifier(nn.Linear):
@@ -80,6 +81,18 @@ def scale_outputs(
     """Return the state dict with the output of these layers multiplied by `factor`."""
     names = {f"{linear}.{part}" for linear in linears for part in ("weight", "bias")}
     return {name: tensor * factor if name in names else tensor for name, tensor in state.items()}
+
+
+def with_scaling(
+    state: dict[str, torch.Tensor], linears: Iterable[str], scaling: Scaling
+) -> dict[str, torch.Tensor]:
+    """Return the state dict with the scaling in these layers, each of which needs a bias."""
+    state = dict(state)
+    factors, offsets = (torch.tensor(values, dtype=torch.float64) for values in scaling)
+    for linear in linears:
+        state[f"{linear}.weight"] = (state[f"{linear}.weight"] * factors[:, None]).float()
+        state[f"{linear}.bias"] = (state[f"{linear}.bias"] * factors + offsets).float()
+    return state
 
 
 def last_linear(model: nn.Module) -> str:

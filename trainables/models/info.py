@@ -50,6 +50,11 @@ class ModelInfo(BaseModel, frozen=True):
     def parameters(self) -> int:
         return sum(layer.size for layer in self.layers.layers)
 
+    def room_for_head(self, max_params: int) -> int:
+        """Return how many parameters a kernel head may have. It takes the place of the classifier."""
+        classifier = next(layer for layer in self.layers.layers if layer.name == self.layers.classifier)
+        return max(1, max_params - self.parameters + classifier.size)
+
     @property
     def sized_model(self) -> SizedModel:
         return SizedModel(self.name, self.image_size)

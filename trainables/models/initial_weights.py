@@ -102,9 +102,16 @@ def starting_files(info: ModelInfo, model: nn.Module) -> dict[str, StateDict]:
 
 
 def inspect_model(
-    sweep: Sweep, config: Config, factory: Factory, classes: int
+    sweep: Sweep,
+    config: Config,
+    factory: Factory,
+    classes: int,
+    amend: Callable[[nn.Module, LayerMap], None] | None = None,
 ) -> tuple[ModelInfo, nn.Module]:
-    """Build the model that `config` names, with its starting weights, and find its layers and cuts."""
+    """Build the model that `config` names, with its starting weights, and find its layers and cuts.
+
+    `amend` may put other weights into it.
+    """
     size = sweep.backbone(config).image_size
     pretrained = sweep.weights == "pretrained"
     with builder.seeded(sweep.seed):
@@ -124,6 +131,8 @@ def inspect_model(
             f"one tensor of batch x {classes}."
         )
     layers = discover_layers(model, seen)  # again, for the size of the new classifier
+    if amend is not None:
+        amend(model, layers)
     own_loss = builder.is_composer_model(model)
     metrics = model.get_metrics(False) if own_loss else {}  # type: ignore[operator]
     blocks = {layers.blocks[-depth] for depth in tuning_depths(layers)} if sweep.search.is_fit else None
@@ -183,7 +192,7 @@ def skipping_weight_init() -> contextlib.AbstractContextManager[None]:
 def load_start(model: nn.Module, start: StateDict, sweep: Sweep, factory: Factory) -> None:
     """Load the starting weights.
 
-    A factory keeps its own, which may depend on the config, unless a file is named.
+    A factory keeps its own, which may depend on the config, unless a file or an export is named.
     """
-    if factory is None or sweep.weights not in ("pretrained", "none"):
+    if factory is None or sweep.weights not in ("pretrained", "none") or sweep.start_from is not None:
         model.load_state_dict(start)

@@ -4,6 +4,7 @@ import contextlib
 import math
 import statistics
 import time
+from collections.abc import Callable
 
 import torch
 from torch import nn
@@ -52,12 +53,17 @@ def image_seconds(model: nn.Module, work: int, size: int, numerics: Numerics, mo
     return forward_seconds(model, example_images(count, size).to(numerics.device), numerics) / count
 
 
-def forward_seconds(model: nn.Module, images: torch.Tensor, numerics: Numerics | None) -> float:
-    """Return the median time of a pass, after one to warm up. Without `numerics`, in plain fp32."""
+def median_seconds(work: Callable[[], object]) -> float:
+    """Return the median time of a call, after one to warm up."""
     times: list[float] = []
-    with evaluating(model), numerics.autocast() if numerics else contextlib.nullcontext():
-        while len(times) < 2 or (sum(times[1:]) < _TIMED_SECONDS and len(times) < _MAX_RUNS):
-            began = time.perf_counter()
-            forward_of(model)(images).cpu()  # the copy waits for a GPU
-            times.append(time.perf_counter() - began)
+    while len(times) < 2 or (sum(times[1:]) < _TIMED_SECONDS and len(times) < _MAX_RUNS):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
     return statistics.median(times[1:])
+
+
+def forward_seconds(model: nn.Module, images: torch.Tensor, numerics: Numerics | None) -> float:
+    """Return the median time of a pass. Without `numerics`, in plain fp32."""
+    with evaluating(model), numerics.autocast() if numerics else contextlib.nullcontext():
+        return median_seconds(lambda: forward_of(model)(images).cpu())  # the copy waits for a GPU

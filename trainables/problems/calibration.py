@@ -19,7 +19,7 @@ _CLEAR_GAIN = 1.92  # in log likelihood, which one free parameter gains by chanc
 class Threshold(BaseModel, frozen=True):
     precision: float
     probability: float | None  # None if these images show that precision nowhere
-    coverage: float  # the share of the images at or above it
+    coverage: float = 0.0  # the share of the images at or above it
 
     @property
     def sentence(self) -> str:
@@ -29,6 +29,15 @@ class Threshold(BaseModel, frozen=True):
         return (
             f"At a probability of {self.probability:.{_DECIMALS}f} or more, an estimated {wanted} or more of "
             f"the predictions are right. That covers {self.coverage:.0%} of the images."
+        )
+
+    @property
+    def sentence_for_tags(self) -> str:
+        if self.probability is None:
+            return self.sentence
+        return (
+            f"At a probability of {self.probability:.{_DECIMALS}f} or more, an estimated "
+            f"{100 * self.precision:g}% or more of the tags are right."
         )
 
 
@@ -52,13 +61,17 @@ class Calibration(BaseModel, frozen=True):
         )
 
 
-def wanted_precision(given: Any) -> float:
-    """Parse a share such as 0.95 or "95%"."""
+def parsed_share(given: Any) -> float:
+    """Parse a share such as 0.95 or "95%". Anything else gives NaN."""
     text = str(given).strip()
     try:
-        value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
-        value = math.nan
+        return math.nan
+
+
+def wanted_precision(given: Any) -> float:
+    value = parsed_share(given)
     if not 0 < value < 1:
         raise InputError(f"precision: give a share between 0 and 1, such as 0.95 or 95%; got {given}.")
     return value

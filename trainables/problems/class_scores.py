@@ -66,6 +66,10 @@ class ClassScores(Scores):
     def right(self) -> np.ndarray:
         return np.asarray(self.predicted == self.labels)
 
+    @property
+    def errors(self) -> np.ndarray:
+        return (~self.right).astype(int)
+
     def for_metrics(self) -> "ClassScores":
         return replace(self, ranked=None, ranked_classes=None)
 

@@ -1,18 +1,18 @@
 """The problem in which each image has exactly one class."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
-from thawtune.spaces.errors import InputError, first_few, suggest
-from thawtune.spaces.section import normalize_unicode, normalize_word
-from thawtune.trainables.problems.calibration import Calibration, calibrate, fitted_temperature
+from thawtune.spaces.errors import first_few, suggest
+from thawtune.trainables.problems.calibration import calibrate, fitted_temperature
 from thawtune.trainables.problems.class_report import class_report
 from thawtune.trainables.problems.class_scores import ClassScores
-from thawtune.trainables.problems.problem import Answer, LossFunction, Problem
+from thawtune.trainables.problems.names import matched_names
+from thawtune.trainables.problems.problem import Answer, Calibrated, Labels, LossFunction, Problem
 from thawtune.trainables.problems.scores import Scores
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _DOMINANT = 0.4
 _SCRIPT = """\
 shares = np.exp(logits - logits.max())
 probabilities = shares / shares.sum()
-print(path, classes[int(probabilities.argmax())], float(probabilities.max()), sep="\\t")"""
+print(path, classes[int(probabilities.argmax())], float(probabilities.max()), *marks, sep="\\t")"""
 
 
 def class_weights(weighting: str, counts: np.ndarray, device: str = "cpu") -> "torch.Tensor | None":
@@ -38,19 +38,27 @@ def class_weights(weighting: str, counts: np.ndarray, device: str = "cpu") -> "t
     return torch.tensor(weights * counts.sum() / (weights * counts).sum(), dtype=torch.float32, device=device)
 
 
-def _loose(name: str) -> str:
-    """Return a name without its letter case, separators and leading zeros."""
-    if name.isdecimal():
-        return name.lstrip("0")
-    return str(normalize_word(normalize_unicode(name).casefold()))
+def weights_of_classes(weighting: str, labels: np.ndarray, classes: int, device: str) -> "torch.Tensor":
+    import torch
+
+    weights = class_weights(weighting, np.bincount(labels, minlength=classes), device)
+    return torch.ones(classes, device=device) if weights is None else weights
 
 
 class Multiclass(Problem, frozen=True):
     """A target is the index of a class."""
 
     scores_type: ClassVar[type[Scores]] = ClassScores
+    nouns: ClassVar[tuple[str, str]] = ("class", "classes")
 
     task: Literal["multiclass"] = "multiclass"
+
+    @property
+    def key(self) -> list[str]:
+        return self.classes
+
+    def label_text(self, target: np.ndarray) -> str:
+        return self.classes[int(target)]
 
     def encode(self, labels: Sequence[str]) -> np.ndarray:
         indexes = {name: index for index, name in enumerate(self.classes)}
@@ -124,11 +132,13 @@ class Multiclass(Problem, frozen=True):
         return mistakes
 
     def calibrate(
-        self, scores: ClassScores, precision: float, rescales: bool, drift: float
-    ) -> Calibration | None:
+        self, scores: ClassScores, images: str, precision: float, rescales: bool, drift: float
+    ) -> Calibrated | None:
         if scores.ranked is None:
             return None
-        return calibrate(scores, len(self.classes), precision, rescales, drift)
+        found = calibrate(scores, len(self.classes), precision, rescales, drift)
+        sentences = [found.sentence(images), found.threshold.sentence]
+        return Calibrated(self, sentences, found.model_dump(), found.temperature)
 
     def at_best_temperature(self, scores: ClassScores) -> ClassScores:
         if scores.ranked is None:
@@ -139,32 +149,14 @@ class Multiclass(Problem, frozen=True):
         loss = scores.log_mass(classes, temperature) - own_logit / temperature
         return replace(scores.for_metrics(), loss=loss)
 
-    def check_labels(self, labels: set[str]) -> None:
-        self._matched(labels)
-
-    def _matched(self, labels: set[str]) -> dict[str, int]:
-        """Return the class of each label that the model has. Its spelling may differ, unless ambiguously."""
-        exact = {name: index for index, name in enumerate(self.classes)}
-        similar = defaultdict(list)
-        for index, name in enumerate(self.classes):
-            similar[_loose(name)].append(index)
-        matches = {}
-        for label in sorted(labels):
-            matches[label] = [exact[label]] if label in exact else similar[_loose(label)]
-        ambiguous = [label for label, indexes in matches.items() if len(indexes) > 1]
-        if ambiguous or not any(matches.values()):
-            unknown = ambiguous or list(matches)
-            hint = suggest(unknown[0], self.classes)
-            if all(map(str.isdecimal, labels)) and not any(map(str.isdecimal, self.classes)):
-                hint = "If the labels are indexes, list their names in order under data.classes."
-            raise InputError(f"data: the model has no class called {first_few(map(repr, unknown))}. {hint}")
-        return {label: indexes[0] for label, indexes in matches.items() if indexes}
+    def check_labels(self, labels: Labels) -> None:
+        matched_names(set(labels.texts), self.classes, "class")
 
     def evaluate(
-        self, labels: Sequence[str], outputs: np.ndarray, temperature: float, precision: float
+        self, labels: Labels, outputs: np.ndarray, temperature: float, precision: float
     ) -> tuple[dict[str, Any], list[str]]:
-        indexes = self._matched(set(labels))
-        counts = Counter(label for label in labels if label not in indexes)
+        indexes = matched_names(set(labels.texts), self.classes, "class")
+        counts = Counter(label for label in labels.texts if label not in indexes)
         unknown = sorted(counts)
         notes = []
         if unknown:
@@ -174,12 +166,15 @@ class Multiclass(Problem, frozen=True):
             )
         for place, label in enumerate(unknown):
             indexes[label] = len(self.classes) + place
-        targets = np.array([indexes[label] for label in labels])
+        targets = np.array([indexes[label] for label in labels.texts])
         return class_report(targets, outputs, self.classes + unknown, temperature, precision), notes
+
+    def activation(self, outputs: "torch.Tensor") -> "torch.Tensor":
+        return outputs.softmax(1)
 
     def decode(self, outputs: "torch.Tensor", top: int | None) -> list[Answer]:
         order = outputs.argsort(dim=1, descending=True, stable=True)[:, : top or 1]
-        probabilities = outputs.softmax(1).gather(1, order)
+        probabilities = self.activation(outputs).gather(1, order)
         answers = []
         for indexes, shares in zip(order.tolist(), probabilities.tolist(), strict=True):
             likeliest = [

@@ -5,12 +5,12 @@ Its modules import torch only inside functions, because reading a run folder mus
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
-from thawtune.trainables.problems.calibration import Calibration
+from thawtune.trainables.problems.scaling import Scaling
 from thawtune.trainables.problems.scores import Scores
 
 if TYPE_CHECKING:
@@ -20,6 +20,23 @@ Answer = dict[str, Any]  # what a row of `predict` says of one image
 LossFunction = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor"]  # of outputs and targets
 
 
+class Labels(NamedTuple):
+    """The labels of some images, as a listing has them."""
+
+    texts: Sequence[str]
+    columns: Sequence[str] | None = None  # where each tag has one, so that any other tag is unknown
+
+
+class Calibrated(NamedTuple):
+    """What an export learns from held-out scores."""
+
+    problem: "Problem"  # with its thresholds or intervals
+    sentences: list[str]
+    figures: dict[str, Any]
+    temperature: float = 1.0
+    scaling: Scaling | None = None
+
+
 class Problem(BaseModel, ABC, frozen=True):
     """A run folder and an export store its fields.
 
@@ -27,21 +44,57 @@ class Problem(BaseModel, ABC, frozen=True):
     """
 
     scores_type: ClassVar[type[Scores]]
+    nouns: ClassVar[tuple[str, str]]  # for one output and for several
+    needs_whole_image: ClassVar[bool] = False  # so by default no part of it is cropped off
+    bears_augmentation: ClassVar[bool] = True  # else a flip or a distortion may change the answer
+    idle_keys: ClassVar[tuple[str, ...]] = ()  # of a config, which can have no effect
 
     task: str
     classes: list[str]  # the name of each output of the model
+
+    @property
+    def counted(self) -> str:
+        """The number of outputs, as in `5 classes`."""
+        one, several = self.nouns
+        return f"{len(self.classes):,} {one if len(self.classes) == 1 else several}"
+
+    @property
+    def summary(self) -> str:
+        return self.counted
+
+    @property
+    def key(self) -> Any:
+        """What an epoch's key takes in, beside the targets."""
+        return self.model_dump()
+
+    @property
+    def scaling(self) -> Scaling | None:
+        """What turns the trained network's outputs into the user's units, if anything."""
+        return None
 
     @abstractmethod
     def encode(self, labels: Sequence[str]) -> np.ndarray:
         """Return the targets, with one row for each label."""
 
     @abstractmethod
+    def label_text(self, target: np.ndarray) -> str:
+        """Return one image's target in words."""
+
+    @abstractmethod
+    def counts(self, targets: np.ndarray) -> np.ndarray:
+        """Return for each output the number of images that show it."""
+
+    @abstractmethod
     def strata(self, targets: np.ndarray) -> np.ndarray:
         """Return a small whole number for each target. Splits and samples keep these in proportion."""
 
-    @abstractmethod
+    def split_keys(self, targets: np.ndarray) -> list[list[int]]:
+        """Return each target's stratum, and then numbers for whatever else both sides of a split need."""
+        return [[stratum] for stratum in self.strata(targets).tolist()]
+
     def warnings(self, train: np.ndarray, val: np.ndarray, metric: str) -> list[str]:
         """Return warnings about these targets, for a sweep that is judged by this metric."""
+        return []
 
     @abstractmethod
     def loss_function(
@@ -62,8 +115,10 @@ class Problem(BaseModel, ABC, frozen=True):
         """Return the id and a description of each image that the model got wrong, the worst first."""
 
     @abstractmethod
-    def calibrate(self, scores: Any, precision: float, rescales: bool, drift: float) -> Calibration | None:
-        """Fit a calibration on held-out scores. Return None if they do not allow one."""
+    def calibrate(
+        self, scores: Any, images: str, precision: float, rescales: bool, drift: float
+    ) -> Calibrated | None:
+        """Fit a calibration on held-out scores, which `images` describes. None if they do not allow one."""
 
     def at_best_temperature(self, scores: Any) -> Scores:
         """Return the scores for metrics, with the loss that the model has once it is calibrated."""
@@ -71,14 +126,18 @@ class Problem(BaseModel, ABC, frozen=True):
         return for_metrics
 
     @abstractmethod
-    def check_labels(self, labels: set[str]) -> None:
+    def check_labels(self, labels: Labels) -> None:
         """Raise an InputError if the model cannot be evaluated on these labels."""
 
     @abstractmethod
     def evaluate(
-        self, labels: Sequence[str], outputs: np.ndarray, temperature: float, precision: float
+        self, labels: Labels, outputs: np.ndarray, temperature: float, precision: float
     ) -> tuple[dict[str, Any], list[str]]:
         """Return the figures of `thawtune evaluate`, and notes on them."""
+
+    @abstractmethod
+    def activation(self, outputs: "torch.Tensor") -> "torch.Tensor":
+        """Return the probabilities or the values that calibrated outputs stand for."""
 
     @abstractmethod
     def decode(self, outputs: "torch.Tensor", top: int | None) -> list[Answer]:
@@ -90,4 +149,4 @@ class Problem(BaseModel, ABC, frozen=True):
 
     @abstractmethod
     def script_source(self) -> str:
-        """Return the lines of the model card's script that print the answer for `path` from `logits`."""
+        """Return the lines of the card's script that print `path`, its answer from `logits`, and `marks`."""

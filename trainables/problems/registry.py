@@ -9,10 +9,16 @@ from thawtune.spaces.errors import DamagedFileError
 from thawtune.trainables.io.formats import if_damaged, read_safetensors
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.problems.multiclass import Multiclass
+from thawtune.trainables.problems.multilabel import Multilabel
 from thawtune.trainables.problems.problem import Problem
+from thawtune.trainables.problems.regression import Regression
 from thawtune.trainables.problems.scores import Scores
 
-PROBLEMS: dict[str, type[Problem]] = {"multiclass": Multiclass}
+PROBLEMS: dict[str, type[Problem]] = {
+    "multiclass": Multiclass,
+    "multilabel": Multilabel,
+    "regression": Regression,
+}
 
 
 def _parsed(values: Any) -> Any:

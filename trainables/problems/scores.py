@@ -1,5 +1,6 @@
 """A model's result on each image of a split. Each kind of problem has a subclass."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
@@ -26,6 +27,16 @@ class Scores(ABC):
     loss: np.ndarray
     # A number that an image shares with its relatives. The run folder has those, so they are not written.
     groups: np.ndarray | None = None
+
+    @classmethod
+    def bounds(cls, metric: str) -> tuple[float, float]:
+        """Return the least and the greatest value that a metric can have."""
+        return (0.0, math.inf) if metric == "loss" else (0.0, 1.0)
+
+    @property
+    @abstractmethod
+    def errors(self) -> np.ndarray:
+        """How wrong the answer for each image is. It is 0 for a right one."""
 
     @abstractmethod
     def metric(self, name: str) -> float:

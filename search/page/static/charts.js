@@ -47,7 +47,7 @@ function metricMenu(trials, name, chosen) {
 /** A few hopeless scores must not flatten the rest. */
 function scoreAxis(sweep, values, metric = sweep.metric) {
   const sorted = Float64Array.from(values.filter((value) => value !== null)).sort();
-  const isRising = metric === sweep.metric ? sweep.maximise : !metric.endsWith("loss");
+  const isRising = metric === sweep.metric ? sweep.maximise : !/(loss|mae|rmse)$/.test(metric);
   const cut = Math.floor(0.04 * sorted.length);
   const [low, high] = isRising ? [sorted[cut], sorted.at(-1)] : [sorted[0], sorted.at(-1 - cut)];
   const margin = 0.06 * (high - low);

@@ -47,6 +47,11 @@ function section(id, title, ...children) {
   return h("section", { id }, h("h2", null, title), children);
 }
 
+/** Sections that stand side by side where there is room. */
+function pair(id, ...sections) {
+  return h("div", { id, class: "pair" }, sections);
+}
+
 function hint(...children) {
   return h("p", { class: "small" }, children);
 }

@@ -1,16 +1,48 @@
 // What the winner gets wrong on the validation images.
 
-const OPEN_PAIRS = 6;
+const OPEN_GROUPS = 6;
+
+/**
+ * `describe` gives the alternative text for a sample's place, and `caption` what stands below it.
+ * `output` is the class, tag or target whose heat maps are shown, where there are any.
+ */
+function thumbnails(images, samples, output, describe, caption = () => null) {
+  const picture = (sample, place) => {
+    const found = images?.by_id[sample];
+    const heat = images?.heat?.[`${sample} ${output}`];
+    return (
+      found &&
+      h(
+        "figure",
+        { title: found.name },
+        h("img", { src: found.src, alt: describe(place) }),
+        heat && h("img", { src: heat, alt: `Heat map: ${describe(place)}`, class: "heat" }),
+        caption(place),
+        h("figcaption", null, found.name.split("/").at(-1)),
+      )
+    );
+  };
+  return h("div", { class: "thumbs" }, samples.map(picture));
+}
+
+/** The groups of images with the same mistake. All but the first few are folded away. */
+function mistakeGroups({ groups, group_count: count }, noun, item) {
+  const list = (some) => h("ul", { class: "rows confusions" }, some.map(item));
+  const more = groups.slice(OPEN_GROUPS);
+  const rest = count > groups.length ? `, of ${count.toLocaleString("en")} in all` : "";
+  return [
+    list(groups.slice(0, OPEN_GROUPS)),
+    more.length > 0 &&
+      h("details", null, h("summary", null, countText(more.length, `more ${noun}`), rest), list(more)),
+  ];
+}
+
+function outOf(count, total) {
+  return h("span", { class: "small", style: "white-space: nowrap" }, `${count} of ${total}`);
+}
 
 function confusionItem({ sweep, mistakes, images }, { true: truth, predicted, count, samples }) {
   const [isA, takenFor] = [sweep.classes[truth], sweep.classes[predicted]];
-  const picture = ({ src, name }) =>
-    h(
-      "figure",
-      { title: name },
-      h("img", { src, alt: `${isA}, taken for ${takenFor}` }),
-      h("figcaption", null, name.split("/").at(-1)),
-    );
   return h(
     "li",
     { id: `pair-${truth}-${predicted}` },
@@ -18,28 +50,13 @@ function confusionItem({ sweep, mistakes, images }, { true: truth, predicted, co
     " taken for ",
     h("b", null, takenFor),
     " ",
-    h("span", { class: "small", style: "white-space: nowrap" }, `${count} of ${mistakes.totals[truth]}`),
-    h(
-      "div",
-      { class: "thumbs" },
-      samples
-        .map((sample) => images?.by_id[sample])
-        .filter(Boolean)
-        .map(picture),
-    ),
+    outOf(count, mistakes.totals[truth]),
+    thumbnails(images, samples, predicted, () => `${isA}, taken for ${takenFor}`),
   );
 }
 
 function confusionsSection(data) {
-  const { pairs, pair_count: count, totals, hits } = data.mistakes;
-  const list = (some) =>
-    h(
-      "ul",
-      { class: "rows confusions" },
-      some.map((pair) => confusionItem(data, pair)),
-    );
-  const more = pairs.slice(OPEN_PAIRS);
-  const rest = count > pairs.length ? `, of ${count.toLocaleString("en")} in all` : "";
+  const { group_count: count, totals, hits } = data.mistakes;
   const wrong = `It is wrong on ${(sum(totals) - sum(hits)).toLocaleString("en")} of ${countText(sum(totals), "validation image")}.`;
   return section(
     "confusions",
@@ -48,9 +65,7 @@ function confusionsSection(data) {
       wrong,
       count > 0 && [" The most frequent pairs come first, each with its worst images. ", data.images?.note],
     ),
-    list(pairs.slice(0, OPEN_PAIRS)),
-    more.length > 0 &&
-      h("details", null, h("summary", null, countText(more.length, "more pair"), rest), list(more)),
+    mistakeGroups(data.mistakes, "pair", (group) => confusionItem(data, group)),
   );
 }
 

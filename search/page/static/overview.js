@@ -26,9 +26,17 @@ function arranged(parts, revision) {
   };
 }
 
+function mistakeSections(data) {
+  if (data.sweep.task === "multilabel") return [wrongTagsSection(data), byTagSection(data)];
+  if (data.sweep.task === "regression") return targetSections(data);
+  return [
+    confusionsSection(data),
+    pair("by-class", recallSection(data), data.mistakes.matrix && matrixSection(data)),
+  ];
+}
+
 function overview(data, choices, server) {
   const { sweep, status, winner, mistakes, trials, keys } = data;
-  const pair = (id, ...sections) => h("div", { id, class: "pair" }, sections);
   const shown = filtered(data, choices);
   return [
     topSection(data, server),
@@ -45,10 +53,7 @@ function overview(data, choices, server) {
         contendersSection(data),
         scheduleSection("schedule", "The winner's schedule", data, winner),
       ),
-    mistakes && [
-      confusionsSection(data),
-      pair("by-class", recallSection(data), mistakes.matrix && matrixSection(data)),
-    ],
+    mistakes && mistakeSections(data),
     winner &&
       pair(
         "search",

@@ -12,7 +12,7 @@ function pageHeader({ sweep, status }, server) {
   );
   const about = [
     sweep.models,
-    countText(sweep.classes.length, "class", "classes"),
+    sweep.outputs,
     `${images.join(", ")} images`,
   ];
   if (!server) about.push(`as of ${new Date(1000 * status.at).toLocaleString()}`);

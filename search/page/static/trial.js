@@ -152,9 +152,8 @@ function trialView(data, number, choices) {
     ),
     trial.traceback && section("traceback", "Traceback", h("pre", null, trial.traceback)),
     hasRun &&
-      h(
-        "div",
-        { id: "trial-charts", class: "pair" },
+      pair(
+        "trial-charts",
         trialCurveSection(data, trial, choices),
         scheduleSection("trial-schedule", "Schedule", data, trial),
       ),

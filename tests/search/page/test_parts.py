@@ -52,8 +52,8 @@ def test_thumbnails_are_the_images_that_the_model_gets_wrong_though_one_was_skip
     results = thawtune.run(settings(images, UNTRAINED, epochs=1), tmp_path / "run", quiet=True)
     assert results.record.images["val"] < 16 * 4
     parts, model = parts_of(thawtune.report(results)), results.best_model()
-    assert parts["mistakes"]["pairs"] and parts["mistakes"]["matrix"] is None
-    for pair in parts["mistakes"]["pairs"]:
+    assert parts["mistakes"]["groups"] and parts["mistakes"]["matrix"] is None
+    for pair in parts["mistakes"]["groups"]:
         for part in (parts["images"]["by_id"][str(sample)] for sample in pair["samples"]):
             assert Path(part["name"]).parent.name == results.classes[pair["true"]]
             assert model.predict(part["name"])[0]["label"] == results.classes[pair["predicted"]]
@@ -72,8 +72,8 @@ def test_thumbnails_come_from_archives_and_packs(images, tmp_path, kind):
     results = thawtune.run(settings(path, UNTRAINED, epochs=1), tmp_path / "run", quiet=True)
     parts = parts_of(thawtune.report(results))
     originals = {path: pixels(Image.open(path)) for path in images.glob("val/*/*")}
-    assert parts["mistakes"]["pairs"]
-    for pair in parts["mistakes"]["pairs"]:
+    assert parts["mistakes"]["groups"]
+    for pair in parts["mistakes"]["groups"]:
         shown = thumbnail(parts["images"]["by_id"][str(pair["samples"][0])])
         nearest = min(originals, key=lambda path: np.abs(originals[path] - shown).mean())
         assert nearest.parent.name == results.classes[pair["true"]]
@@ -85,7 +85,7 @@ def test_images_are_left_out_when_asked_or_changed_or_gone(images, tmp_path):
     assert parts_of(thawtune.report(run))["images"]["by_id"]
     assert main(["report", str(run), "--no-images"]) == 0
     text = json.dumps(parts := parts_of(run / "report.html"))
-    assert parts["mistakes"]["pairs"] and "base64" not in text and str(tmp_path) not in text
+    assert parts["mistakes"]["groups"] and "base64" not in text and str(tmp_path) not in text
     Image.new("RGB", (9, 9)).save(data / "val/red/000.png")
     changed = parts_of(thawtune.report(run))["images"]
     shutil.rmtree(data)

@@ -7,13 +7,13 @@ from records import GOAL, trial_with
 from samples import settings
 
 from thawtune import api
-from thawtune.search.scheduling.cost_model import Compute, CostModel
+from thawtune.search.scheduling.cost_model import Compute
 from thawtune.search.scheduling.fit_configs import DEEP, LAST_BLOCKS, FitConfigs
 from thawtune.search.scheduling.planner import Planner
 from thawtune.search.scheduling.time_budget import TimeBudget
 from thawtune.search.scheduling.trial_queue import TrialFactory
 from thawtune.search.setup.preparation import prepare
-from thawtune.search.store.records import ranked
+from thawtune.search.store.records import Refit, ranked
 from thawtune.spaces.backbone import SizedModel
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.data.loaders.split import Split
@@ -114,7 +114,7 @@ def simulate(job, score, budget, images=600, mirror_lost=0.0, speed=45e9):
         catalog=dataclasses.replace(job.catalog, splits=splits),
     )
     machine = Machine(job, speed)
-    time_budget = TimeBudget(job, COMPUTE, CostModel(job, COMPUTE), budget, lambda: machine.now)
+    time_budget = TimeBudget(job, COMPUTE, budget, clock=lambda: machine.now)
     planner = Planner(job, GOAL, time_budget)
     factory = TrialFactory(job.sweep.full_space, GOAL, [])
     trials = []
@@ -192,3 +192,18 @@ def test_a_transformer_is_tuned_deeply_only_at_a_lower_rate(job):
     configs = FitConfigs(job, GOAL.metric, None, flips=True)
     light, deep = (next(configs.recipes(SizedModel(STRONG, 64), name)) for name in (LAST_BLOCKS, DEEP))
     assert light.lr == pytest.approx(5 * deep.lr)
+
+
+@pytest.mark.parametrize(
+    ("overrun", "epochs_done", "is_given_up"),
+    [(41, None, False), (43, None, True), (43, 0, True), (43, 19, False), (43, 18, True), (85, 27, True)],
+)
+def test_only_a_refit_that_is_nearly_done_may_overrun_by_more_than_the_grace(
+    job, overrun, epochs_done, is_given_up
+):
+    budget = TimeBudget(job, COMPUTE, end=600, clock=lambda: 600 + overrun)  # whose grace is 42 s
+    refit = None
+    if epochs_done is not None:
+        progress = {"checkpoints": ("c",) * epochs_done, "seconds": 5 * epochs_done}
+        refit = Refit(trial=0, source="s", epochs=27, train_limit=None, images=900, **progress)
+    assert budget.is_overrun(refit) == is_given_up

@@ -3,7 +3,7 @@ from samples import settings
 
 import thawtune
 from thawtune.search.scheduling import grid
-from thawtune.search.setup import preparation
+from thawtune.search.setup import prepared_sweep
 
 pytestmark = pytest.mark.usefixtures("inline")
 SPACE = {"lr": [0.01, 0.02, 0.03], "head_epoch": [None, 1], "batch_multiplier": [1, 2]}
@@ -30,8 +30,8 @@ def test_a_resume_does_not_draw_the_left_out_keys_afresh(images, tmp_path):
 
 
 def test_a_large_grid_compiles_only_its_first_batch_before_it_starts(images, tmp_path, monkeypatch):
-    compiled, plan_for = [], preparation.plan_for
-    monkeypatch.setattr(preparation, "plan_for", lambda *given: compiled.append(1) or plan_for(*given))
+    compiled, plan_for = [], prepared_sweep.plan_for
+    monkeypatch.setattr(prepared_sweep, "plan_for", lambda *given: compiled.append(1) or plan_for(*given))
     space = {"lr": [n / 1e4 for n in range(1, 1001)], "weight_decay": [n / 100 for n in range(100)]}
     results = thawtune.run(settings(images, space, epochs=1, search={"trials": 2}), tmp_path, quiet=True)
     assert (len(results.trials), len(compiled)) == (2, grid.BATCH)

@@ -6,7 +6,7 @@ from samples import write_folder
 from trials import Rig, differing, snapshot
 
 from thawtune.search.store.epoch_store import EpochStore
-from thawtune.spaces.config import DEFAULTS, Config
+from thawtune.spaces.config import DEFAULTS, KERNEL_HEAD_KEYS, Config
 from thawtune.trainables.messages.job import Assignment
 from thawtune.trainables.runtime.worker import Worker
 
@@ -94,7 +94,16 @@ def are_alike(first, second):
     return same_figures and not differing(weights, other_weights)
 
 
-@pytest.mark.parametrize("key", DEFAULTS)
+@pytest.mark.parametrize("key", KERNEL_HEAD_KEYS)
+def test_a_key_of_a_kernel_head_makes_another_trial_of_just_that(images, tmp_path, key):
+    job = Rig(images, tmp_path).job
+    value = True if key == "keep_head" else 100
+    for probe, differs in (("kernel", True), (True, False), (False, False)):
+        config = Config(model="tiny:network", probe=probe)
+        assert (job.plan(config).start != job.plan(config.model_copy(update={key: value})).start) == differs
+
+
+@pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in KERNEL_HEAD_KEYS])
 def test_a_config_key_that_changes_an_epoch_changes_its_key(key, train, bases):
     has_effect = False
     for name, base in bases.items():

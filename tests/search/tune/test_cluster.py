@@ -14,6 +14,7 @@ import pytest
 import servers
 from catalogs import catalog_of
 from samples import COMMAND, curves, finished, settings, sweep_file, thawtune_process, wait_for
+from tinted import write_task
 from trials import Rig
 
 import thawtune
@@ -168,6 +169,18 @@ def test_a_sweep_waits_for_its_accelerator_and_shares_it(images, tmp_path):
         nodes.add(num_cpus=2, num_gpus=1, resources={"accelerator_type:A10G": 1})
         finished(process)
     assert [path.read_text() for path in tmp_path.glob("built *")] == [f"{tmp_path}/node1/cache 0"] * 2
+
+
+@pytest.mark.parametrize("task", ["multilabel", "regression"])
+def test_two_ranks_train_and_score_tags_or_numbers(task, tmp_path):
+    data = write_task(tmp_path / "data", task, (61, 25))
+    space = {"unfreeze_from_epoch": -1, "head_epoch": 2, "custom": {"marks": str(tmp_path), "mishap": "none"}}
+    values = settings(data, space, resources={"workers": 2}, callbacks="tiny:rank_digests", epochs=5)
+    finished(thawtune_process("run", sweep_file(tmp_path, values), "--out", tmp_path / "run"))
+    assert len({(tmp_path / f"digest stack 5 {rank}").read_text() for rank in (0, 1)}) == 1
+    results = thawtune.load(tmp_path / "run")
+    evaluated = results.best_model().evaluate(data)[results.metric.removeprefix("val_")]
+    assert evaluated == pytest.approx(results.best_trial.best_value, abs=1e-4) and evaluated > 0.6
 
 
 def test_ranks_on_gpus_that_come_later_use_their_share_of_the_cpus(images, tmp_path):

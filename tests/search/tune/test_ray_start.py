@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import types
 
 import pytest
@@ -31,3 +33,22 @@ def test_a_start_that_times_out_is_one_message(monkeypatch):
         ray_start.connected(None),
     ):
         pass
+
+
+SLOW_EXIT = """
+import ctypes, time
+libc = ctypes.CDLL(None)
+libc["__cxa_atexit"](libc.sleep, ctypes.c_void_p(22), None)  # it runs after Ray's static objects are gone
+import thawtune
+for _ in range(2):
+    with thawtune.embedded_ray():
+        import ray
+        ray.get(ray.remote(lambda: 1).remote())
+        time.sleep(4)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")
+def test_a_process_that_has_started_ray_twice_does_not_crash_as_it_exits():
+    assert subprocess.run([sys.executable, "-c", SLOW_EXIT], timeout=300).returncode == 0

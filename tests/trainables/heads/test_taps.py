@@ -5,7 +5,7 @@ import timm
 import torch
 from torch.nn import functional
 
-from thawtune.trainables.heads.kernel_head import read_layers
+from thawtune.trainables.heads.layer_reader import read_layers
 from thawtune.trainables.heads.taps import Tap, find_taps, tap_features
 from thawtune.trainables.heads.unread_layers import empty_layers, unread_layers
 from thawtune.trainables.models.forward_trace import example_images, trace

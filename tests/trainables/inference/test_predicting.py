@@ -1,13 +1,16 @@
 import csv
+import io
 import itertools
 import json
 import os
 import shutil
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from PIL import Image
+from samples import settings
 
 import thawtune
 from thawtune.cli import main
@@ -56,7 +59,9 @@ def test_an_array_that_is_filled_again_and_again_is_read_each_time(model, images
         (torch.randn(3, 16, 16), "Leave out Normalize"),
         (np.zeros(5), "of shape"),
         (7, "Give paths"),
-        (b"x", "Give paths"),
+        (b"x", "not a JPEG"),
+        (pandas.DataFrame({"path": ["a.png"]}), "column"),
+        (io.StringIO("x"), "binary mode"),
     ],
 )
 def test_what_is_no_picture_is_refused(model, given, words):
@@ -86,6 +91,7 @@ def test_an_unreadable_file_keeps_its_row_with_the_error(model, exported, images
         "label": None,
         "probability": None,
         "error": "not a regular file",
+        "unknown": None,
     }
     command = ["predict", "--trust-code", str(exported), str(root), "gone.jpg"]
     assert main(command) == 0
@@ -133,7 +139,7 @@ def test_the_csv_has_the_top_classes_and_keeps_text_as_text(exported, images, tm
     shares = [float(rows[0][f"probability{rank}"]) for rank in ("", "_2", "_3")]
     assert shares == sorted(shares, reverse=True) and sum(shares) == pytest.approx(1, abs=1e-5)
     assert (
-        len(rows[0]) == 8
+        len(rows[0]) == 9
         and main(["predict", "--trust-code", str(exported), names[0], "--csv", "out.csv"]) == 0
     )
 
@@ -149,3 +155,60 @@ def test_the_csv_replaces_no_labels_image_or_record(results, exported, images, t
 def test_an_empty_folder_is_refused_before_any_prediction(model, images, tmp_path):
     with pytest.raises(thawtune.InputError, match="holds no images"):
         next(model.stream([images] * 9 + [tmp_path]))
+
+
+def test_bytes_file_objects_and_columns_give_what_the_files_give(model, images):
+    from starlette.datastructures import UploadFile
+
+    paths = sorted(images.glob("val/*/00[01].png"))
+    contents = [path.read_bytes() for path in paths]
+    used_up = [io.BytesIO(content) for content in contents]
+    for file in used_up:
+        file.read()
+    expected = [pytest.approx(row | {"path": None}) for row in model.predict(paths)]
+    for given in (
+        contents,
+        map(bytearray, contents),
+        used_up,
+        [UploadFile(io.BytesIO(content)) for content in contents],
+        pandas.Series(contents, index=range(10, 16)),
+        pandas.Series([{"bytes": content, "path": "x.png"} for content in contents]),
+    ):
+        assert model.predict(given) == expected
+    with open(paths[0], "rb") as file:
+        assert model.predict(file) == model.predict(contents[0]) == [expected[0]]
+
+
+@pytest.mark.parametrize("dtype", [object, "string"])
+def test_an_empty_cell_keeps_its_row(model, images, dtype):
+    path = str(images / "val/red/000.png")
+    with pytest.warns(UserWarning, match="missing"):
+        rows = model.predict(pandas.Series([None, path], dtype=dtype))
+    assert [row.get("error") for row in rows] == ["it is missing", None]
+
+
+def test_predict_proba_has_a_row_for_each_input_and_a_column_for_each_class(model, images):
+    paths = sorted(images.glob("val/*/*"))
+    with pytest.warns(UserWarning, match="gone.png"):
+        shares = model.predict_proba(["gone.png", *paths])
+    assert shares.shape == (19, 3) and np.isnan(shares[0]).all()
+    for row, own in zip(model.predict(paths, top=3), shares[1:], strict=True):
+        by_label = {one["label"]: one["probability"] for one in row["top"]}
+        assert own == pytest.approx([by_label[name] for name in model.classes], abs=1e-6)
+    assert model.predict_proba([]).shape == (0, 3)
+
+
+def test_embed_gives_what_the_classifier_reads(model, images):
+    paths = sorted(images.glob("val/*/*"))
+    features = model.embed(paths)
+    assert features.shape == (18, 16)
+    logits = model.network.fc(torch.from_numpy(features)) / model.card.temperature
+    assert logits.softmax(1).detach().numpy() == pytest.approx(model.predict_proba(paths), abs=1e-5)
+
+
+def test_embed_gives_what_a_kernel_head_reads(images, tmp_path, inline):
+    model = thawtune.run(settings(images, {"probe": "inner"}), tmp_path, quiet=True).best_model()
+    paths = sorted(images.glob("val/*/*"))
+    head = model.head.kernel_head
+    logits = torch.nn.functional.linear(torch.from_numpy(model.embed(paths)), head.weight, head.bias)
+    assert logits.softmax(1).numpy() == pytest.approx(model.predict_proba(paths), abs=1e-5)

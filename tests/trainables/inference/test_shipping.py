@@ -64,10 +64,12 @@ def scripts(folder):
 
 def assert_as_predicted(printed, folder, paths):
     rows = [line.split("\t") for line in printed.splitlines()]
-    assert [{"path": path, "label": label, "probability": float(share)} for path, label, share in rows] == [
-        pytest.approx(prediction, abs=1e-4)
-        for prediction in thawtune.load_model(folder, trust_code=True).predict(paths)
+    found = [
+        {"path": path, "label": label, "probability": float(share), "unknown": marks == ["unknown"]}
+        for path, label, share, *marks in rows
     ]
+    predicted = thawtune.load_model(folder, trust_code=True).predict(paths)
+    assert found == [pytest.approx(prediction, abs=1e-4) for prediction in predicted]
 
 
 @pytest.fixture

@@ -11,15 +11,15 @@ from torch.nn import functional
 from trials import Rig
 
 from thawtune.search.scheduling.planner import flips_harm
-from thawtune.trainables.learners import logistic_regression
+from thawtune.trainables.learners import linear_model
 
 
 def test_the_solver_agrees_with_scikit_learn(monkeypatch):
-    monkeypatch.setattr(logistic_regression, "_PENALTIES", (0.2,) * 3)
+    monkeypatch.setattr(linear_model, "_PENALTIES", (0.2,) * 3)
     generator = torch.Generator().manual_seed(0)
     labels = torch.arange(90) // 30
     features = 50 + 7 * (torch.randn(90, 6, generator=generator) + torch.eye(3, 6)[labels])
-    weight, bias, _ = logistic_regression.LogisticRegression(features, labels, torch.ones(3)).solve()
+    weight, bias, _ = linear_model.LogisticRegression(features, labels, torch.ones(3)).solve()
     scale = (features - features.mean(0)).square().sum(1).mean().sqrt()
     scaled = ((features - features.mean(0)) / scale).numpy()
     expected = LogisticRegression(C=1 / 0.2, tol=1e-8).fit(scaled, labels).predict_proba(scaled)
@@ -27,9 +27,7 @@ def test_the_solver_agrees_with_scikit_learn(monkeypatch):
 
 
 def test_one_image_of_each_class_is_enough():
-    weight, bias, _ = logistic_regression.LogisticRegression(
-        torch.eye(3), torch.arange(3), torch.ones(3)
-    ).solve()
+    weight, bias, _ = linear_model.LogisticRegression(torch.eye(3), torch.arange(3), torch.ones(3)).solve()
     assert (weight.T + bias).argmax(1).tolist() == [0, 1, 2]
 
 
@@ -38,7 +36,7 @@ def test_a_classifier_without_a_bias_is_solved_without_one():
     labels = torch.arange(90) // 30
     features = 50 + 7 * torch.randn(90, 6, generator=generator) + 40 * torch.eye(3, 6)[labels]
     features += torch.tensor([200.0, 0, -30, 0, 0, 0])  # which a weight that counts on a bias cannot bear
-    weight, bias, loss = logistic_regression.LogisticRegression(
+    weight, bias, loss = linear_model.LogisticRegression(
         features, labels, torch.ones(3), has_bias=False
     ).solve()
     assert not bias.any() and (features @ weight.T).argmax(1).tolist() == labels.tolist()
@@ -58,11 +56,9 @@ def test_without_a_bias_features_far_from_zero_are_solved_as_well_as_with_one():
     centres = torch.randn(4, 16, generator=generator) / 2 + 30 * torch.rand(16, generator=generator)
     features = centres[labels] + torch.randn(600, 16, generator=generator)
     train, val = slice(0, None, 2), slice(1, None, 2)
-    weight, bias, _ = logistic_regression.LogisticRegression(
-        features[train], labels[train], torch.ones(4)
-    ).solve()
+    weight, bias, _ = linear_model.LogisticRegression(features[train], labels[train], torch.ones(4)).solve()
     with_bias = functional.cross_entropy(features[val] @ weight.T + bias, labels[val])
-    weight, _, _ = logistic_regression.LogisticRegression(
+    weight, _, _ = linear_model.LogisticRegression(
         features[train], labels[train], torch.ones(4), has_bias=False
     ).solve()
     assert functional.cross_entropy(features[val] @ weight.T, labels[val]) < 1.1 * with_bias
@@ -71,10 +67,10 @@ def test_without_a_bias_features_far_from_zero_are_solved_as_well_as_with_one():
 def test_copies_are_held_out_together_so_they_do_not_make_a_probe_sure_of_arbitrary_labels():
     features = torch.randn(40, 60, generator=torch.Generator().manual_seed(0)).repeat_interleave(3, 0)
     labels, groups = torch.arange(120) // 60, [str(row // 3) for row in range(120)]
-    solver = logistic_regression.LogisticRegression(features, labels, torch.ones(2), groups)
+    solver = linear_model.LogisticRegression(features, labels, torch.ones(2), groups)
     right = torch.cat([logits.argmax(1) == labels[rows] for rows, logits in solver.out_of_fold()])
     assert len(right) == 120 and right.float().mean() < 0.7
-    assert solver.penalty > logistic_regression.LogisticRegression(features, labels, torch.ones(2)).penalty
+    assert solver.penalty > linear_model.LogisticRegression(features, labels, torch.ones(2)).penalty
 
 
 @pytest.mark.parametrize("cache", [True, False])

@@ -24,7 +24,7 @@ SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS)
 UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng", ".cr2", ".nef", ".arw")
 PAD_COLOUR = (124, 116, 104)  # ImageNet's mean
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-_THUMBNAIL = 160
+THUMBNAIL = 160
 _PANORAMA = 4  # times the shorter side
 _CROP_MARGIN = 1.25  # random crops are cut from a picture this much larger than the result
 _LARGE = 50_000_000  # pixels, from which a process holds one decoded image at a time
@@ -107,6 +107,28 @@ def upright_rgb(image: Image.Image, decoding: DecodeSpec) -> Image.Image:
         raise UnreadableError(str(error)) from None
 
 
+def _crop_geometry(size: tuple[int, int], view: View) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Return the size that a picture is scaled to, and the corner of the square that is then cut out."""
+    short = view.resize.resized(view.side)
+    wide, high = (short if view.resize.stretch else int(short * n / min(size)) for n in size)
+    whole = math.floor if view.fit == "floor_crop" else round
+    return (wide, high), (whole((wide - view.side) / 2), whole((high - view.side) / 2))
+
+
+def view_box(size: tuple[int, int], view: View) -> tuple[float, float, float, float]:
+    """Return the left, top, right and bottom of the view within a picture. With padding it sticks out."""
+    width, height = size
+    if view.fit in ("squash", "stretch"):
+        return 0, 0, width, height
+    if view.fit == "pad":
+        longer = max(size)
+        return (width - longer) / 2, (height - longer) / 2, (width + longer) / 2, (height + longer) / 2
+    (wide, high), (left, top) = _crop_geometry(size, view)
+    right = left + view.side
+    bottom = top + view.side
+    return left * width / wide, top * height / high, right * width / wide, bottom * height / high
+
+
 def resize_to_view(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
     """Return the pixels of the view, and the true ratio of width to height of what they show."""
     side = view.side
@@ -122,20 +144,12 @@ def resize_to_view(image: Image.Image, view: View) -> tuple[np.ndarray, float]:
         corner = ((side - inner[0]) // 2, (side - inner[1]) // 2)
         canvas.paste(image.resize((inner[0], inner[1]), method), corner)
         return np.asarray(canvas), 1.0
-    short = view.resize.resized(side)
-    wide, high = (short if view.resize.stretch else int(short * n / min(image.size)) for n in image.size)
-    whole = math.floor if view.fit == "floor_crop" else round
-    left = whole((wide - side) / 2)
-    top = whole((high - side) / 2)
-    right = left + side
-    bottom = top + side
-    if (
-        view.resize != CENTRE_SQUARE and max(wide, high) <= _PANORAMA * short
-    ):  # to the bit as the libraries do it
-        return np.asarray(image.resize((wide, high), method).crop((left, top, right, bottom))), 1.0
+    (wide, high), (left, top) = _crop_geometry(image.size, view)
+    is_panorama = max(wide, high) > _PANORAMA * view.resize.resized(side)
+    if view.resize != CENTRE_SQUARE and not is_panorama:  # to the bit as the libraries do it
+        return np.asarray(image.resize((wide, high), method).crop((left, top, left + side, top + side))), 1.0
     # The same but for rounding, in one step that skips what is cut off.
-    box = (left * width / wide, top * height / high, right * width / wide, bottom * height / high)
-    return np.asarray(image.resize((side, side), method, box)), 1.0
+    return np.asarray(image.resize((side, side), method, view_box(image.size, view))), 1.0
 
 
 def decode_to_view(content: bytes, view: View) -> tuple[np.ndarray, float]:
@@ -152,8 +166,12 @@ def shrink(image: Image.Image, side: int) -> Image.Image:
 
 def thumbnail_address(content: bytes, decoding: DecodeSpec) -> str:
     """Return a small JPEG of the picture, for a page to hold."""
-    with decoded(content, _THUMBNAIL, decoding) as image:
-        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    with decoded(content, THUMBNAIL, decoding) as image:
+        image.thumbnail((THUMBNAIL, THUMBNAIL))
+    return jpeg_address(image)
+
+
+def jpeg_address(image: Image.Image) -> str:
     small = io.BytesIO()
     image.info.clear()  # Pillow would copy a comment
     image.save(small, "JPEG", quality=80)

@@ -12,12 +12,13 @@ from thawtune.trainables.data.sources.listing import Entry
 
 _SAMPLE = 200
 _FAR_FROM_SQUARE = 1.6  # the longer side over the shorter. Photos of 4:3 and 3:2 are below it, 16:9 above.
+_SQUARE = 1.01
 _MANY = 0.1  # of the images
 _ALIKE = 1.5  # the widest shape over the narrowest
 
 
-def suited_fit(entries: Sequence[Entry], reader: str) -> ResizeMode:
-    """Choose a centre crop, unless that would cut much off many images.
+def suited_fit(entries: Sequence[Entry], reader: str, keeps_whole: bool = False) -> ResizeMode:
+    """Choose a centre crop, unless that would cut much off many images, or any off those to be kept whole.
 
     Stretching uses every pixel, and loses nothing where all images have one shape. Where shapes differ, they
     may tell the class, and padding keeps them.
@@ -31,7 +32,10 @@ def suited_fit(entries: Sequence[Entry], reader: str) -> ResizeMode:
             continue
         found.append(width / height)
     aspects = np.array(found or [1.0])
-    if np.mean(np.maximum(aspects, 1 / aspects) > _FAR_FROM_SQUARE) < _MANY:
+    lengths = np.maximum(aspects, 1 / aspects)
+    if keeps_whole and lengths.max() <= _SQUARE:
+        return "square"
+    if not keeps_whole and np.mean(lengths > _FAR_FROM_SQUARE) < _MANY:
         return "crop"
     narrowest, widest = np.quantile(aspects, [0.05, 0.95])
     return "stretch" if widest <= _ALIKE * narrowest else "pad"

@@ -11,7 +11,7 @@ import numpy as np
 from thawtune.trainables.data.decode.image import UnreadableError, View, decode_to_view
 from thawtune.trainables.data.loaders.beton import BetonReader
 from thawtune.trainables.data.loaders.shards import ShardReader
-from thawtune.trainables.data.loaders.split import Pixels, Reader, Split
+from thawtune.trainables.data.loaders.split import Pixels, Reader, Split, limited_ids
 from thawtune.trainables.data.sources.listing import Entry, ProgressTicker
 
 T = TypeVar("T")
@@ -65,3 +65,11 @@ def read_once(
                 ticker.at(start + int(pixels.ids[-1]) + 1)
         unreadable |= opened.unreadable
         start += len(part)
+
+
+def read_split(reader: str, split: Split, limit: int, view: View) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield batches of ids with their pixels, of a stratified sample of at most `limit` images."""
+    ids = limited_ids(split.strata, limit)
+    entries = [split.entry(sample) for sample in ids]
+    for places, pixels in read_once(reader, entries, view, {}, "Reading images"):
+        yield ids[places], pixels

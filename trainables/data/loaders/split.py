@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from thawtune.spaces.plan import digest
 from thawtune.trainables.data.decode.image import View
@@ -36,7 +37,7 @@ def limited_ids(strata: np.ndarray, limit: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Split:
-    """A sample's id is its position among the usable entries, which stand by class and then by name."""
+    """A sample's id is its position among the usable entries, which stand by stratum and then by name."""
 
     entries: list[Entry]
     usable: np.ndarray  # for each id, its position in `entries`
@@ -60,7 +61,9 @@ class Split:
 
     @functools.cached_property
     def key(self) -> str:
-        return digest([self.entries[i].digest for i in self.usable], self.labels.tolist(), self.view.key)
+        is_one_number = self.labels.ndim == 1
+        labels = self.labels.tolist() if is_one_number else xxhash.xxh3_128_hexdigest(self.labels.tobytes())
+        return digest([self.entries[i].digest for i in self.usable], labels, self.view.key)
 
 
 class Pixels(NamedTuple):

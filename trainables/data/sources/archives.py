@@ -13,9 +13,8 @@ from thawtune.spaces.errors import InputError
 from thawtune.trainables.data.sources.containers import ZIP_ERRORS, member_name
 from thawtune.trainables.data.sources.folders import MAX_DEPTH
 from thawtune.trainables.data.sources.listing import MAX_IMAGES, Entry, Listing, ProgressTicker
-
-MAX_TABLE_BYTES = 10**9  # of all tables in an archive together
-_TABLES = (".csv", ".tsv", ".jsonl")
+from thawtune.trainables.data.sources.table import MAX_TABLE_BYTES
+from thawtune.trainables.data.sources.table_files import LABEL_SUFFIXES, TABLE_SUFFIXES
 
 
 def archive_of(path: str | None) -> str | None:
@@ -25,9 +24,10 @@ def archive_of(path: str | None) -> str | None:
 
 
 def _write_outline(archive: str, folder: str, rules: DataVersion) -> dict[str, str]:
-    """Write the archive's tables, and an empty file for each other member. Return the members by file."""
+    """Write the label files, and an empty file for each other member. Return the members by file."""
     members = {}
     room = MAX_TABLE_BYTES
+    written = (*LABEL_SUFFIXES, ".names") if rules >= DataVersion.V3 else TABLE_SUFFIXES
     with zipfile.ZipFile(archive) as opened:
         infos = [info for info in opened.infolist() if not info.filename.endswith(("/", "\\"))]
         if len(infos) > MAX_IMAGES:
@@ -43,9 +43,9 @@ def _write_outline(archive: str, folder: str, rules: DataVersion) -> dict[str, s
             members[path := os.path.join(folder, *parts)] = name
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "wb") as file:
-                if path.lower().endswith(_TABLES):
+                if path.lower().endswith(written):
                     if (room := room - info.file_size) < 0:
-                        raise ValueError(f"its tables may have {MAX_TABLE_BYTES:,} bytes")
+                        raise ValueError(f"its label files may have {MAX_TABLE_BYTES:,} bytes")
                     shutil.copyfileobj(opened.open(info), file)
             ticker.at(done)
     return members
@@ -89,5 +89,8 @@ def list_through_archives(
         for column, values in listing.ids.items():
             listing.ids[column] = {new_names[name]: value for name, value in values.items()}
         listing.entries = list(map(zipped, listing.entries))
+        listing.first_blank = listing.first_blank and restored(listing.first_blank)
         listing.warnings = list(map(restored, listing.warnings))
+        listing.label_sources = list(map(restored, listing.label_sources))
+        listing.left_out = {restored(name): why for name, why in listing.left_out.items()}
     return listing

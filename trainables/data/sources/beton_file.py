@@ -1,6 +1,9 @@
 """Opens FFCV's .beton files, and lists their samples."""
 
+import json
+import math
 import os
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -9,10 +12,11 @@ import numpy as np
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.decode.rgb import MAX_PIXELS
-from thawtune.trainables.data.sources.datasets import class_name
 from thawtune.trainables.data.sources.file_hashes import hash_large_file
 from thawtune.trainables.data.sources.listing import Entry, Listing
+from thawtune.trainables.data.sources.stored_labels import label_text, new_listing
 
+_LABEL_KINDS = ("IntField", "FloatField", "NDArrayField", "BytesField")  # FFCV reads a JSONField as bytes
 RAW_MODE = 1  # FFCV's code for pixels that are stored without compression
 
 
@@ -33,14 +37,40 @@ def import_ffcv() -> ModuleType:
     return ffcv
 
 
-def _find_field(path: str, reader: Any, kind: str, given: str | None, role: str) -> str:
-    names = [name for name, handler in reader.handlers.items() if type(handler).__name__ == kind]
-    found = [name for name in names if name == (given or role)] or ([] if given else names)
+def _find_field(path: str, reader: Any, kinds: Sequence[str], given: str | None, role: str) -> str:
+    """Return the field that is given, or is named for its role, or is the only one of the first kind."""
+    by_kind = [[n for n, handler in reader.handlers.items() if type(handler).__name__ == k] for k in kinds]
+    names = [name for own in by_kind for name in own]
+    found = [name for name in names if name == (given or role)]
+    if not found and not given and role not in reader.handlers:
+        found = by_kind[0] or names
     if len(found) != 1:
+        kind = " or ".join(kinds)
         raise InputError(
             f"data.{role}_field: name one {kind} of {path}. It has: {first_few(names) or 'none'}."
         )
     return str(found[0])
+
+
+def _read_labels(path: str, reader: Any, given: str | None) -> list[Any]:
+    field = _find_field(path, reader, _LABEL_KINDS, given, "label")
+    handler = reader.handlers[field]
+    column = read_column(reader, field).tolist()
+    kind = type(handler).__name__
+    if kind in ("IntField", "FloatField"):
+        return list(column)
+    content = np.memmap(path, np.uint8, "r")
+    try:
+        if kind == "BytesField":
+            return [
+                json.loads(content[start : start + size].tobytes().rstrip(b"\0")) for start, size in column
+            ]
+        return [
+            np.frombuffer(content, handler.dtype, math.prod(handler.shape), start).tolist()
+            for start in column
+        ]
+    except ValueError:
+        raise InputError(f"{path}: not a whole .beton file (a label is damaged, or is not JSON).") from None
 
 
 def read_column(reader: Any, field: str) -> np.ndarray:
@@ -64,13 +94,17 @@ def open_beton(path: str) -> Any:
 
 def list_beton(path: str, data: Data, classes: Any) -> Listing:
     reader = open_beton(path)
-    field = _find_field(path, reader, "RGBImageField", data.image_field, "image")
+    field = _find_field(path, reader, ["RGBImageField"], data.image_field, "image")
     images = read_column(reader, field)
-    labels = read_column(reader, _find_field(path, reader, "IntField", data.label_field, "label"))
+    if len(data.label_fields) > 1:
+        rows = zip(*(_read_labels(path, reader, name) for name in data.label_fields), strict=True)
+        labels = [dict(zip(data.label_fields, row, strict=True)) for row in rows]
+    else:
+        labels = _read_labels(path, reader, next(iter(data.label_fields), None))
     groups = [""] * len(labels)
     if data.group_field and data.finds_groups:
         groups = list(
-            map(str, read_column(reader, _find_field(path, reader, "IntField", data.group_field, "group")))
+            map(str, read_column(reader, _find_field(path, reader, ["IntField"], data.group_field, "group")))
         )
     # FFCV's compiled code trusts these tables: a wrong entry would crash or hang a worker.
     table = reader.alloc_table
@@ -81,9 +115,10 @@ def list_beton(path: str, data: Data, classes: Any) -> Listing:
         if not is_whole or not 0 < width * height <= MAX_PIXELS:
             raise InputError(f"{path}: not a whole .beton file (sample {row} is damaged). Write it again.")
     hashed = hash_large_file(path)
-    names = [class_name(n, classes, path) for n in labels.tolist()]
-    entries = [
+    names = [label_text(label, classes, data, path) for label in labels]
+    listing = new_listing("beton", classes, data)
+    listing.entries = [
         Entry(path, name, "train", groups[row], f"{row:09} {field}", row, 0, f"{hashed} {field} {row}")
         for row, name in enumerate(names)
     ]
-    return Listing("beton", entries, None if classes is None else list(classes))
+    return listing

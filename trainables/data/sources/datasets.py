@@ -19,8 +19,8 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.decode import rgb
 from thawtune.trainables.data.decode.arrays import array_to_image
 from thawtune.trainables.data.decode.image import UnreadableError, shrink, upright_rgb
-from thawtune.trainables.data.sources.labels import NUMERIC_TARGETS, SEVERAL_LABELS
 from thawtune.trainables.data.sources.listing import MAX_IMAGES, Entry, Listing, ProgressTicker
+from thawtune.trainables.data.sources.stored_labels import label_text, new_listing
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.node_cache import cache_folder, make_room
 from thawtune.trainables.io.storage import Folder
@@ -61,13 +61,13 @@ def list_datasets(data: Data) -> Listing:
     if any(isinstance(source, str) for source in sets.values()):
         raise InputError("data.val, data.test: with data.dataset, these must be Datasets too.")
     names = data.classes or _class_names(sets["train"], data.label_field or "label")
-    listing = Listing("decoded", classes=None if names is None else list(names))
+    listing = new_listing("decoded", names, data)
     cache_folder().mkdir(parents=True, exist_ok=True)
     make_room()
     with tempfile.NamedTemporaryFile(dir=cache_folder(), suffix=".partial") as file:
         for split, dataset in sets.items():
             for index, content, label, group in _samples(split, dataset, data):
-                name = class_name(label, names, f"data.dataset: item {index} of the {split} split")
+                name = label_text(label, names, data, f"data.dataset: item {index} of the {split} split")
                 member = f"{split}[{index:07}]"
                 hashed = xxhash.xxh3_128_hexdigest(content)
                 entry = Entry("", name, split, group, member, file.tell(), len(content), hashed)
@@ -81,28 +81,16 @@ def list_datasets(data: Data) -> Listing:
     return listing
 
 
-def _class_names(dataset: Any, label_field: str) -> list[str] | None:
+def _class_names(dataset: Any, label_field: Any) -> list[str] | None:
     """Return the class names that torchvision or Hugging Face's `datasets` keeps on a Dataset."""
     while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # a Subset
         dataset = dataset.dataset
     classes = getattr(dataset, "classes", None)
     features = getattr(dataset, "features", None)
     if classes is None and isinstance(features, Mapping):
-        classes = getattr(features.get(label_field), "names", None)
+        feature = features.get(label_field)
+        classes = getattr(getattr(feature, "feature", feature), "names", None)  # of a list, or of one label
     return None if classes is None else [str(c[0] if isinstance(c, tuple) else c) for c in classes]
-
-
-def class_name(label: Any, names: Any, where: str) -> str:
-    """Return a label as text. Where the classes are named, a number is an index into them."""
-    value = label.item() if hasattr(label, "item") and np.size(np.asarray(label)) == 1 else label
-    if isinstance(value, str):
-        return value
-    if not isinstance(value, int | float) or not float(value).is_integer():
-        why = NUMERIC_TARGETS if isinstance(value, float) else SEVERAL_LABELS
-        raise InputError(f"{where} needs one whole number or name as its label; got {str(label)[:60]}. {why}")
-    if names is not None and not 0 <= value < len(names):
-        raise InputError(f"{where} has the label {value}, but {len(names)} classes are named.")
-    return str(int(value)) if names is None else str(names[int(value)])
 
 
 def _samples(split: str, dataset: Any, data: Data) -> Iterator[tuple[int, bytes, Any, str]]:
@@ -115,7 +103,10 @@ def _samples(split: str, dataset: Any, data: Data) -> Iterator[tuple[int, bytes,
         try:
             is_dict = hasattr(item, "keys")
             picture = item[(data.image_field or "image") if is_dict else 0]
-            label = item[(data.label_field or "label") if is_dict else 1]
+            if is_dict and len(data.label_fields) > 1:
+                label = {key: item[key] for key in data.label_fields}
+            else:
+                label = item[(data.label_field or "label") if is_dict else 1]
         except (KeyError, IndexError, TypeError):
             raise InputError(f"{where} must be (image, label), or a dict with those keys.") from None
         has_group = is_dict and data.finds_groups and data.group_field in item
@@ -148,7 +139,12 @@ def store_listing(listing: Listing, folder: Folder) -> Listing:
     """Copy the images into a run folder, and return the listing that points there."""
     folder.upload(_STORED_IMAGES, listing.entries[0].location)
     entries = [entry[1:] for entry in listing.entries]
-    index = {"format": VERSIONS["dataset"], "classes": listing.classes, "entries": entries}
+    index = {
+        "format": VERSIONS["dataset"],
+        "task": listing.task,
+        "classes": listing.classes,
+        "entries": entries,
+    }
     folder.write(STORED_INDEX, json.dumps(index).encode())
     location = folder / _STORED_IMAGES
     return dataclasses.replace(listing, entries=[e._replace(location=location) for e in listing.entries])
@@ -167,4 +163,6 @@ def stored_listing(folder: Folder) -> Listing:
         < entries[-1].offset + entries[-1].size
     ):
         raise InputError(f"{location} is missing or cut short. Copy the run folder's inputs/ again.")
-    return Listing("decoded", entries, index["classes"])
+    listing = Listing("decoded", entries, index["classes"])
+    listing.restore_task(index)
+    return listing

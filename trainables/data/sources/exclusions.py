@@ -11,13 +11,13 @@ from thawtune.spaces.section import normalize_unicode
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources import columns
 from thawtune.trainables.data.sources.listing import MAX_IMAGES, Listing
-from thawtune.trainables.data.sources.table_files import filled_rows
+from thawtune.trainables.data.sources.table_formats.headers import HEADER_WITHIN
+from thawtune.trainables.data.sources.table_formats.text import filled_lines, filled_rows
 from thawtune.trainables.io.storage import is_remote
 
 _ANSWERS = dict.fromkeys(("yes", "y", "true", "1", "x"), True) | dict.fromkeys(
     ("no", "n", "false", "0", ""), False
 )
-_HEADER_WITHIN = 30  # rows
 
 
 def _listed_in(path: str) -> list[str]:
@@ -25,11 +25,10 @@ def _listed_in(path: str) -> list[str]:
     plain = Data(path=path)
     for delimiter in ",;\t|":
         rows = filled_rows(path, delimiter)
-        for _, (_, header) in zip(range(_HEADER_WITHIN), rows, strict=False):
+        for _, (_, header) in zip(range(HEADER_WITHIN), rows, strict=False):
             if places := columns.named(header, "image", plain):
                 return _from_table(path, header, places, rows)
-    with open(path, encoding="utf-8-sig") as file:
-        return [line.strip().strip('"') for line in file if line.strip()]
+    return [text.strip('"') for _, text in filled_lines(path)]
 
 
 def _from_table(
@@ -58,7 +57,7 @@ def _names(given: str | tuple[str, ...]) -> list[str]:
         return list(given)
     try:
         names = _listed_in(given)
-    except (UnicodeDecodeError, csv.Error):
+    except (UnicodeError, csv.Error):
         raise InputError(f"data.exclude: {given} is not a readable list. Save it as CSV UTF-8.") from None
     except OSError as error:
         raise InputError(f"data.exclude: {given}: {error.strerror}.") from None
@@ -107,6 +106,7 @@ def exclude(listing: Listing, data: Data) -> None:
     dropped = set(found.values())
     counts = Counter(e.split for e, name in zip(listing.entries, known, strict=True) if name in dropped)
     listing.entries = [e for e, name in zip(listing.entries, known, strict=True) if name not in dropped]
+    listing.left_out |= dict.fromkeys(sorted(dropped), "in data.exclude")
     listing.skipped = {
         name: why for name, why in listing.skipped.items() if normalize_unicode(name) not in dropped
     }

@@ -15,6 +15,7 @@ from thawtune.trainables.data.sources.listing import (
 )
 
 MAX_DEPTH = 32
+NO_IMAGE = "without an image extension"
 _LITTER = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"),
     *("thumbs.db", "desktop.ini", "icon\r"),
@@ -24,7 +25,9 @@ _LITTER = {
 def children(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+            kept = [
+                e for e in entries if not e.name.startswith((".", "~$")) and e.name.lower() not in _LITTER
+            ]
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}.") from None
     return sorted(kept, key=lambda entry: normalize_unicode(entry.name))
@@ -94,6 +97,8 @@ def list_classes(folder: str, split: str, root: str, listing: Listing) -> None:
         if len(listing.entries) == before:
             empty.append(child.path)
     loose = [child.path for child in children(folder) if child.is_file() and is_image_name(child.name)]
+    listing.left_out |= dict.fromkeys(foreign, NO_IMAGE)
+    listing.left_out |= dict.fromkeys(loose, "outside any class folder")
     ignored = {"files without an image extension": foreign, "folders without images": empty}
     for what, paths in (ignored | {"images outside any class folder": loose}).items():
         if paths:

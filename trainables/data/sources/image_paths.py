@@ -10,7 +10,8 @@ from urllib.parse import unquote
 
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.section import normalize_unicode
-from thawtune.trainables.data.sources.folders import is_image_name, walk
+from thawtune.trainables.data.sources import vocabulary
+from thawtune.trainables.data.sources.folders import is_image_name, subfolders, walk
 from thawtune.trainables.data.sources.listing import ProgressTicker
 
 _SAMPLES = 50
@@ -29,15 +30,29 @@ def _by_name(paths: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
+def usual_folders(table: str) -> list[str]:
+    """Return where a table's paths may start. Among equally good places, the first counts."""
+    stem = Path(table).stem
+    split = vocabulary.split_of_file(table)
+    roots = []
+    for folder in vocabulary.folders_around(table):
+        roots += [os.path.join(folder, name) for name in ("", stem, f"{stem}_images")]
+        for outer in (folder, os.path.join(folder, "images")):
+            if split is not None and os.path.isdir(outer):
+                roots += [
+                    sub.path for sub in subfolders(outer) if vocabulary.split_of_file(sub.path) == split
+                ]
+        roots += [os.path.join(folder, name) for name in ("images", "train", "train_images", "JPEGImages")]
+    return list(map(os.path.normpath, roots))
+
+
 class ImageFinder:
     def __init__(self, table: str, images: str | None, cells: Sequence[str]) -> None:
         """`images` is `data.images`, and `cells` is the table's column of images."""
         self._table = table
         self._folders = dict[str, dict[str, list[str]]]()
-        place = Path(table)
         samples = cells[:: max(1, len(cells) // _SAMPLES)]
-        beside = ("", place.stem, f"{place.stem}_images", "images", "train", "train_images")
-        roots = [images] if images else [str(place.parent / name) for name in beside]
+        roots = [images] if images else usual_folders(table)
         hits = {root: sum(os.path.isfile(self._direct(root, cell)) for cell in samples) for root in roots}
         self._root = max(roots, key=hits.__getitem__)
         self._paths_hold = hits[self._root] > 0

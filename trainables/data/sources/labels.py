@@ -1,91 +1,40 @@
-"""Checks that labels are classes, and gives those that are numbers their names."""
+"""Checks labels that are classes, and gives those that are numbers their names."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from thawtune.spaces.errors import InputError, first_few
+from thawtune.trainables.data.sources.cells import MISSING, is_number, is_whole
 from thawtune.trainables.data.sources.listing import Listing
 
-SEVERAL_LABELS = "Several labels per image are not supported yet."
-NUMERIC_TARGETS = "Numeric targets are not supported yet."
-_AS_THEY_ARE = "If each is one class, list them under data.classes."
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_WHOLE = re.compile(r"-?\d{1,18}")
-_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?e\+0\d", re.IGNORECASE)
-_MISSING = ("na", "null", "n/a", "nan", "#n/a")  # the first two are also names
-_FEW_NUMBERS = 20
+
+def check_spellings(where: str, labels: Collection[str], noun: str = "class") -> None:
+    spelt: dict[str, str] = {}
+    for label in sorted(labels):
+        other = spelt.setdefault(" ".join(label.casefold().split()), label)
+        if other != label:
+            raise InputError(f"{where}: are the labels '{other}' and '{label}' one {noun}? Use one spelling.")
 
 
-def without_zero_decimals(cell: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
-
-
-def whole(cell: str) -> str:
-    """Return a whole number in its plain form. A spreadsheet may have turned 3 into 3.0 or 3.00e+00."""
-    if _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
-        return str(int(float(cell)))
-    return without_zero_decimals(cell)
-
-
-def check_labels(where: str, labels: Iterable[str], classes: Sequence[str] | None) -> list[str]:
-    """Refuse labels that are missing or combined, and return warnings. Names in `classes` always pass."""
-    counts = Counter(labels)
-    declared = set(classes or ())
-    names = sorted(name for name in counts if name not in declared)
-    missing = [name for name in names if name.lower() in _MISSING]
+def check_missing(where: str, names: Collection[str]) -> list[str]:
+    """Refuse names of classes that mean no label. Return warnings about those that may."""
+    missing = sorted(name for name in names if name.lower() in MISSING)
     known = [name for name in names if name not in missing]
-    are_numbers = bool(known) and all(map(_NUMBER.fullmatch, known))
+    are_numbers = bool(known) and all(map(is_number, known))
     warnings = []
     for name in missing:
-        if are_numbers or name.lower() not in _MISSING[:2]:
-            raise InputError(f"{where}: '{name}' means no label. Remove those rows. {_AS_THEY_ARE}")
+        if are_numbers or name.lower() not in MISSING[:2]:
+            raise InputError(
+                f"{where}: '{name}' means no label. Remove those rows. If it is a class, list it with the "
+                "others under data.classes."
+            )
         warnings.append(f"'{name}' is read as a class. If it means no label, remove those rows of {where}.")
-    if are_numbers:
-        return [] if classes else _check_numbers(where, names, counts.total())
-    if combined := _combined(names):
-        raise InputError(
-            f"{where}: labels such as '{combined}' hold several. {SEVERAL_LABELS} {_AS_THEY_ARE}"
-        )
     return warnings
-
-
-def _check_numbers(where: str, names: list[str], images: int) -> list[str]:
-    problem = f"the labels look like measurements: {first_few(names)}."
-    if not all(map(_WHOLE.fullmatch, names)):
-        raise InputError(f"{where}: {problem} {NUMERIC_TARGETS} {_AS_THEY_ARE}")
-    values = set(map(int, names))
-    are_indexes = min(values) >= 0 and max(values) <= 1.1 * len(values)
-    if are_indexes or len(values) <= _FEW_NUMBERS:
-        return []
-    if 2 * len(values) > images:
-        raise InputError(f"{where}: {problem} {NUMERIC_TARGETS} {_AS_THEY_ARE}")
-    return [f"Each of the {len(values):,} numbers in {where} is read as a class. {NUMERIC_TARGETS}"]
-
-
-def _combined(names: list[str]) -> str | None:
-    """Return a label that is a list of other labels, if any.
-
-    `red fox` beside `red panda` and `fox` is not.
-    """
-    for marks in ("|;", ",", "+/", " "):
-        parts = {n: [p.strip(" '\"") for p in re.split(f"[{marks}]", n.strip("[]{}"))] for n in names}
-        uses = Counter(part for own in parts.values() for part in set(own))
-        alone = {own[0] for own in parts.values() if len(own) == 1}
-        are_combinations = len(names) > len(uses) and len({len(own) for own in parts.values()}) > 1
-        for name, own in parts.items():
-            is_list = marks == "|;" or (marks == "," and name[0] in "[{")
-            shared = [uses[part] > 1 for part in own]
-            is_made_of_others = alone.issuperset(own) or (are_combinations and all(shared))
-            if len(set(own)) > 1 and (is_made_of_others or (is_list and any(shared))):
-                return name
-    return None
 
 
 def name_labels(listing: Listing, classes: Sequence[str] | None) -> None:
     """Replace labels that are numbers by the `classes` that they index, unless they are among those names."""
     found = {entry.label for entry in listing.entries}
-    numbers = {label: int(label) for label in found if _WHOLE.fullmatch(label)}
+    numbers = {label: int(label) for label in found if is_whole(label)}
     names: dict[str, str] = {}
     if classes and not found <= set(classes):
         names = {label: classes[index] for label, index in numbers.items() if 0 <= index < len(classes)}

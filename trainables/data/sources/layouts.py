@@ -1,172 +1,223 @@
-"""Finds the splits of a folder, and whether the labels of each are in folders or in a table."""
+"""Finds the splits of a folder, and whether the labels are in folders, in label files or in file names."""
 
 import os
-from collections import Counter, defaultdict
+from collections.abc import Sequence
 
+from thawtune.spaces.data_version import DATA_VERSION, DataVersion
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.sweep import Data
-from thawtune.trainables.data.sources import columns, folders, vocabulary
+from thawtune.trainables.data.sources import folders, label_files, vocabulary
 from thawtune.trainables.data.sources.id_groups import group_by_names
-from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Entry, Listing
+from thawtune.trainables.data.sources.label_conflicts import KEEP_FOLDERS, files_instead_of_folders
+from thawtune.trainables.data.sources.label_files import ImageIndex, LabelFile
+from thawtune.trainables.data.sources.labels_in_names import list_by_names
+from thawtune.trainables.data.sources.listing import Entry, Listing, NoLabelsError
 from thawtune.trainables.data.sources.nested_folders import settle_nesting
-from thawtune.trainables.data.sources.table_files import TABLE_SUFFIXES, read_table
+from thawtune.trainables.data.sources.split_folders import has_classes, split_folders, tables_in, unwrapped
 from thawtune.trainables.data.sources.tables import list_table, list_tables
 
-_MAX_TABLES = 10
-_ROWS_COMPARED = 5000  # beside class folders
-_STRAY_LABELS = 0.05  # the share of a table's rows that may differ from their folders
+_UNTAGGED = "no_label"  # CVAT's folder for the images that have no tag
 
 
-def list_layout(root: str, field: str, data: Data) -> Listing:
-    if not folders.has_images(root):
-        files = [path for path in folders.walk(root) if path.lower().endswith(".parquet")]
-        if files:
-            return list_tables(files, data)
-        raise InputError(f"{field}: {root} has no class folders with images. Put each class in its own.")
-    passed = _unwrapped(root, any_name=field == "data.path")
-    listing = Listing("decoded")
-    splits = _split_folders(passed[-1], field, listing)
-    in_folders: list[tuple[str, Entry]] = []
-    for split, given in splits.items():
-        folder = _unwrapped(given, any_name=False)[-1]
-        if _has_classes(folder):
-            part = Listing("decoded")
-            folders.list_classes(folder, split, root, part)
-            in_folders += [(folder, entry) for entry in part.entries]
-            listing.warnings += part.warnings
-            passed += [given, folder]
-        elif (labelled := _from_table(given, split, data)) is not None:
-            listing.take(labelled, split if len(splits) > 1 else None)
-        elif split == "train":
-            raise InputError(
-                f"{field}: {given} has no class folders with images. {_advice([*passed, given])}"
-            )
-        else:
-            listing.warnings.append(f"Not used, as it has neither class folders nor a table: {given}.")
-    if in_folders:
-        _check_against_tables(in_folders, passed, field, data, listing)
-        listing.entries += settle_nesting(in_folders, field, data.class_level, listing.warnings)
-        if data.group_field is None and not any(entry.group for entry in listing.entries):
-            group_by_names(listing, root)
-    return listing
+def list_layout(root: str, field: str, data: Data, rules: DataVersion = DATA_VERSION) -> Listing:
+    if folders.has_images(root):
+        return _Layout(root, field, data, rules).read()
+    files = list(folders.walk(root))
+    if parquet_files := [path for path in files if path.lower().endswith(".parquet")]:
+        return list_tables(parquet_files, data)
+    if any(path.lower().endswith(".xml") for path in files):
+        return list_table(root, data)
+    raise InputError(f"{field}: {root} has no class folders with images. Put each class in its own.")
 
 
-def _check_against_tables(
-    in_folders: list[tuple[str, Entry]], passed: list[str], field: str, data: Data, listing: Listing
-) -> None:
-    """Compare the labels of class folders with those of the tables that lie beside them."""
-    if (data.group_field or "none").lower() != "none":
-        raise InputError("data.group_field: class folders have no columns. List the images in a CSV.")
-    if data.class_level is not None:
-        return
-    entries = [entry for _, entry in in_folders]
-    for table in _tables(passed)[:_MAX_TABLES]:
-        _compare(table, entries, field, data, listing)
+def _images_below(folder: str) -> list[str]:
+    return list(filter(folders.is_image_name, folders.walk(folder)))
 
 
-def _holders(folder: str) -> list[os.DirEntry[str]]:
-    return [child for child in folders.subfolders(folder) if folders.has_images(child.path)]
+class _Layout:
+    def __init__(self, root: str, field: str, data: Data, rules: DataVersion) -> None:
+        self._root = root
+        self._field = field
+        self._data = data
+        # A run folder that began before other label files were looked for must find what it found then.
+        self._seeks_labels = rules >= DataVersion.V3
+        self._listing = Listing("decoded")
+        self._way = unwrapped(root, any_name=field == "data.path")  # the folders down to the splits
+        self._splits = split_folders(self._way[-1], field, self._listing)
 
+    def read(self) -> Listing:
+        listing = self._listing
+        in_folders: list[tuple[str, Entry]] = []
+        places = list(self._way)  # where a label file of the class folders may lie
+        named_classes = None  # those that the training images' file names give
+        for split, given in sorted(self._splits.items(), key=lambda item: item[0] != "train"):
+            folder = unwrapped(given, any_name=False)[-1]
+            if has_classes(folder):
+                part = Listing("decoded")
+                folders.list_classes(folder, split, self._root, part)
+                in_folders += [(folder, entry) for entry in part.entries]
+                listing.warnings += part.warnings
+                listing.left_out |= part.left_out
+                places += [given, folder]
+                continue
+            labelled = self._by_own_files(given, split)
+            if labelled is None and split == "train":
+                if (whole := self._by_files_above()) is not None:
+                    return whole
+                labelled = self._by_names(given)
+                named_classes = {entry.label for entry in labelled.entries}
+            elif labelled is None and named_classes:
+                labelled = list_by_names(given, split, named_classes)
+            is_beside_classes = labelled is not None and labelled.has_value_columns and bool(in_folders)
+            if labelled is None or is_beside_classes or not self._took(labelled, split):
+                listing.warnings.append(f"Not used, as its images have no labels: {given}.")
+                listing.left_out |= dict.fromkeys(_images_below(given), "in a split without labels")
+        return self._by_class_folders(in_folders, places) if in_folders else listing
 
-def _names_no_class(name: str) -> bool:
-    return vocabulary.is_filler(name) or bool(vocabulary.splits_named([name]))
+    def _took(self, labelled: Listing, split: str) -> bool:
+        """Add a split, unless it is a test split whose table has other columns than the labels."""
+        try:
+            self._listing.take(labelled, split if len(self._splits) > 1 else None)
+        except NoLabelsError:
+            if split != "test":
+                raise
+            return False
+        return True
 
+    def _label_files(self, paths: Sequence[str], images: Sequence[str]) -> list[LabelFile]:
+        if not any(map(label_files.may_hold_labels, paths)):
+            return []
+        return label_files.read_label_files(paths, ImageIndex(images), self._data, self._listing.warnings)
 
-def _has_classes(folder: str) -> bool:
-    names = [child.name for child in _holders(folder)]
-    return len(names) > 1 or not all(map(_names_no_class, names))
+    def _by_own_files(self, folder: str, split: str) -> Listing | None:
+        """List a folder without classes by the label files in it. A lone table comes before other kinds."""
+        way = unwrapped(folder, any_name=False)
+        tables = tables_in(way)
+        tables = [path for path in tables if os.path.basename(path).lower().startswith("metadata.")] or tables
+        try:
+            if self._seeks_labels:
+                images = _images_below(folder)
+                files = self._label_files(label_files.files_near(way), images)
+                lone = [file for file in files if [file.table.path] == tables and file.labels is not None]
+                if lone or files:
+                    return self._by_files(lone or files, images)
+            return list_table(tables[0], self._data) if len(tables) == 1 else None
+        except NoLabelsError:
+            if split == "test":  # as in a competition
+                return None
+            raise
 
-
-def _unwrapped(folder: str, any_name: bool) -> list[str]:
-    """Return the way down through folders that hold only one more folder, as unpacking leaves them."""
-    way = [folder]
-    while len(way) < folders.MAX_DEPTH and len(inner := _holders(way[-1])) == 1:
-        is_wrapper = any_name or _names_no_class(inner[0].name) or inner[0].name == os.path.basename(way[-1])
-        has_loose = any(folders.is_image_name(child.name) for child in folders.children(way[-1]))
-        if has_loose or not is_wrapper or not (_holders(inner[0].path) or _tables([inner[0].path])):
-            break
-        way.append(inner[0].path)
-    return way
-
-
-def _split_folders(root: str, field: str, listing: Listing) -> dict[str, str]:
-    paths = {child.name: child.path for child in _holders(root)}
-    named = vocabulary.splits_named(paths)
-    others = [name for name in paths if name not in named]
-    are_bare = all(name.lower() in SPLIT_NAMES for name in named)
-    are_flat = not any(_holders(paths[name]) or _tables([paths[name]]) for name in named)
-    if not named or (others and are_flat and (are_bare or len(named) == 1)):
-        return {"train": root}  # as with the classes bus, car and train
-    splits: dict[str, str] = {}
-    for name, split in named.items():
-        if splits.setdefault(split, paths[name]) != paths[name]:
-            raise InputError(f"{field}: both {splits[split]} and {paths[name]} could be the {split} split.")
-    if "train" not in splits:
-        raise InputError(f"{field}: {root} has {min(named)}/ but no train/ with a folder for each class.")
-    if others and len(named) == 1:
-        raise InputError(
-            f"{field}: {splits['train']} could be a split or a class, since {first_few(others)} stand "
-            "beside it. If it is the split, give its own path; if it is a class, rename it."
-        )
-    if others:
-        listing.warnings.append(f"Not used, as they are not splits with class folders: {first_few(others)}.")
-    return splits
-
-
-def _tables(places: list[str]) -> list[str]:
-    files = (child for place in dict.fromkeys(places) for child in folders.children(place))
-    return [file.path for file in files if file.name.lower().endswith(TABLE_SUFFIXES) and file.is_file()]
-
-
-def _advice(places: list[str]) -> str:
-    tables = sorted(_tables(places), key=lambda path: "train" not in vocabulary.words(os.path.basename(path)))
-    if not tables:
-        return "Put each class in its own, or list the labels in a table."
-    return f"If the labels are in {' or '.join(tables[:3])}, set data.path to that file."
-
-
-def _from_table(folder: str, split: str, data: Data) -> Listing | None:
-    """List a folder without classes by its only table, or by the one that is called metadata."""
-    tables = _tables(_unwrapped(folder, any_name=False))
-    tables = [path for path in tables if os.path.basename(path).lower().startswith("metadata.")] or tables
-    try:
-        return list_table(tables[0], data) if len(tables) == 1 else None
-    except columns.NoLabelsError:
-        if split == "test":  # as in a competition
+    def _by_files_above(self) -> Listing | None:
+        """List all splits by label files that lie beside their folders."""
+        images = _images_below(self._root)
+        files = self._label_files(label_files.files_near(self._way), images)
+        if not files:
             return None
-        raise
+        listing = self._by_files(files, images)
+        listing.warnings = self._listing.warnings + listing.warnings
+        return listing
+
+    def _by_names(self, folder: str) -> Listing:
+        listing = list_by_names(folder, "train", None)
+        if listing is not None:
+            return listing
+        advice = "Put each class in its own, or list the labels in a table."
+        if tables := tables_in([*self._way, folder]):
+            advice = f"If the labels are in {' or '.join(tables[:3])}, set data.path to that file."
+        problem = f"{self._field}: {folder} has no class folders with images."
+        raise InputError(" ".join(dict.fromkeys([problem, advice, *self._listing.warnings])))
+
+    def _by_files(self, files: Sequence[LabelFile], images: Sequence[str]) -> Listing:
+        listing = list_tables(label_files.files_to_read(files, self._field), self._data)
+        if not listing.has_split_column and all(entry.split == "train" for entry in listing.entries):
+            listing.entries = list(map(self._in_its_split, listing.entries))
+        listed = {entry.location for entry in listing.entries} | listing.left_out.keys()
+        if unlisted := [path for path in images if os.path.normpath(path) not in listed]:
+            listing.left_out |= dict.fromkeys(unlisted, "in no label file")
+            listing.warnings.append(
+                f"Not used, as no label file lists them: {len(unlisted):,} images, such as {unlisted[0]}."
+            )
+        return listing
+
+    def _in_its_split(self, entry: Entry) -> Entry:
+        for split, folder in self._splits.items():
+            if entry.location.startswith(os.path.join(os.path.normpath(folder), "")):
+                return entry._replace(split=split)
+        return entry
+
+    def _by_class_folders(self, in_folders: list[tuple[str, Entry]], places: list[str]) -> Listing:
+        listing = self._listing
+        data = self._data
+        if data.class_level is None:
+            by_files = self._by_files_instead([entry for _, entry in in_folders], places)
+            if by_files is not None:
+                return by_files
+        if (data.group_field or "none").lower() != "none":
+            raise InputError("data.group_field: class folders have no columns. List the images in a CSV.")
+        listing.entries += settle_nesting(in_folders, self._field, data.class_level, listing)
+        listing.label_sources.insert(0, "the folders' names")
+        listing.has_class_names = True
+        if data.task == "multilabel":
+            listing.entries = [e._replace(label="") if e.label == _UNTAGGED else e for e in listing.entries]
+        elif self._seeks_labels and _UNTAGGED not in (data.classes or ()):
+            _leave_out_untagged(listing)
+        if data.group_field is None and not any(entry.group for entry in listing.entries):
+            group_by_names(listing, self._root)
+        return listing
+
+    def _by_files_instead(self, entries: list[Entry], places: list[str]) -> Listing | None:
+        """Return the listing by label files, if those show that the folders are no classes."""
+        warnings = self._listing.warnings
+        classes = {entry.location: entry.label for entry in entries}
+        within = [
+            path
+            for path, why in self._listing.left_out.items()
+            if why == folders.NO_IMAGE
+            and (vocabulary.is_named_as_labels(path) or path.lower().endswith(".xml"))
+        ]
+        try:
+            files = self._label_files([*label_files.files_near(places), *within], list(classes))
+            chosen = files_instead_of_folders(files, classes, self._field, self._data, warnings)
+            listing = self._by_files(chosen, _images_below(self._root)) if chosen else None
+        except InputError as error:
+            if not self._seeks_labels:
+                warnings.append(str(error))
+                return None
+            raise InputError(
+                str(error) if KEEP_FOLDERS in str(error) else f"{error} {KEEP_FOLDERS}"
+            ) from None
+        if listing is None:
+            warnings += self._unused_splits(files)
+            return None
+        sources = first_few(listing.label_sources, 3)
+        if not self._seeks_labels:
+            warnings.append(f"The classes are the folders, though {sources} gives other labels.")
+            return None
+        names = first_few(sorted(set(classes.values())), 3)
+        listing.warnings.insert(
+            0, f"The labels are those of {sources}, not the folders {names}. {KEEP_FOLDERS}"
+        )
+        return listing
+
+    def _unused_splits(self, files: Sequence[LabelFile]) -> list[str]:
+        paths = {vocabulary.split_of_file(file.table.path): file.table.path for file in files}
+        others = [f"data.{split} to {paths[split]}" for split in ("val", "test") if split in paths]
+        if len(self._splits) > 1 or "train" not in paths or not others:
+            return []
+        return [
+            f"The split in the label files is not used. For it, set data.path to {paths['train']} and "
+            f"{' and '.join(others)}."
+        ]
 
 
-def _compare(path: str, entries: list[Entry], field: str, data: Data, listing: Listing) -> None:
-    """Refuse a table that gives the images of class folders other labels than their folders."""
-    try:
-        table = read_table(path, data, _ROWS_COMPARED)
-    except InputError:
+def _leave_out_untagged(listing: Listing) -> None:
+    """Beside one other class, as with `label` and `no_label`, the folder is a class."""
+    untagged = [entry.location for entry in listing.entries if entry.label == _UNTAGGED]
+    if not untagged or len({entry.label for entry in listing.entries}) < 3:
         return
-    homes = defaultdict(set)
-    for entry in entries:
-        homes[os.path.splitext(os.path.basename(entry.location))[0]].add(entry.label)
-
-    def home(cell: str) -> str | None:
-        name = cell.replace("\\", "/").rpartition("/")[2]
-        found = homes.get(name) or homes.get(os.path.splitext(name)[0], set())
-        return min(found) if len(found) == 1 else None
-
-    places = range(len(table.header))
-    images = max(
-        ([home(cell) for cell in table.column(place)] for place in places), key=lambda c: -c.count(None)
+    listing.entries = [entry for entry in listing.entries if entry.label != _UNTAGGED]
+    listing.left_out |= dict.fromkeys(untagged, "without a label")
+    listing.warnings.append(
+        f"Leaving out the {len(untagged):,} images in {_UNTAGGED}, where CVAT puts those without a tag. "
+        "If it is a class, list it with the others under data.classes."
     )
-    if 2 * (count := len(images) - images.count(None)) <= len(images):
-        return
-
-    def agrees(place: int) -> bool:
-        pairs = Counter(pair for pair in zip(images, table.column(place), strict=True) if pair[0] is not None)
-        commonest = {folder: n for (folder, _), n in reversed(pairs.most_common())}
-        return sum(commonest.values()) >= (1 - _STRAY_LABELS) * count
-
-    labels = columns.named(table.header, "label", data)
-    choice = f"To use its labels, set {field} to that file; to keep the folders', set data.class_level: 1."
-    if labels and not any(map(agrees, labels)):
-        raise InputError(f"{field}: {path} gives the images other labels than their folders do. {choice}")
-    if not any(agrees(place) and len(set(table.column(place))) > 1 for place in places):
-        listing.warnings.append(f"The classes are the folders, though {path} lists the images. {choice}")

@@ -1,25 +1,31 @@
 """Finds out what kind of source a sweep's `data` is, and lists it."""
 
+import functools
 import glob
 import os
+import tempfile
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec
 from thawtune.spaces.errors import InputError
-from thawtune.spaces.sweep import Data
+from thawtune.spaces.sweep import Data, is_data_frame
 from thawtune.trainables.data.sources import version_1
 from thawtune.trainables.data.sources.archives import list_through_archives
 from thawtune.trainables.data.sources.beton_file import list_beton
+from thawtune.trainables.data.sources.class_files import name_by_class_file
+from thawtune.trainables.data.sources.data_frames import table_of, with_images_folder
 from thawtune.trainables.data.sources.datasets import STORED_INDEX, list_datasets, stored_listing
 from thawtune.trainables.data.sources.exclusions import exclude
 from thawtune.trainables.data.sources.file_hashes import hash_files
-from thawtune.trainables.data.sources.labels import check_labels, name_labels
+from thawtune.trainables.data.sources.labels import name_labels
 from thawtune.trainables.data.sources.layouts import list_layout
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.data.sources.shard_index import list_shards, shard_paths
-from thawtune.trainables.data.sources.table_files import TABLE_SUFFIXES
+from thawtune.trainables.data.sources.table import Table
+from thawtune.trainables.data.sources.table_files import LABEL_SUFFIXES, UNREAD_SUFFIXES, read_table
 from thawtune.trainables.data.sources.tables import list_table, list_tables
+from thawtune.trainables.data.sources.tasks import settle_task
 from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import Folder, is_remote
 
@@ -31,7 +37,6 @@ class _Listers(NamedTuple):
 
     folder: Callable[[str, str, Data], Listing]
     table: Callable[[str, Data], Listing]
-    finish_shards: Callable[[Listing, str], None]
     name_labels: Callable[[Listing, Sequence[str] | None], None]
 
 
@@ -40,15 +45,25 @@ def _listers(rules: DataVersion) -> _Listers:
         return _Listers(
             version_1.list_folders,
             version_1.list_rows,
-            version_1.drop_reserved_members,
             version_1.name_indexes,
         )
-    return _Listers(list_layout, list_table, _check_shard_labels, name_labels)
+    return _Listers(functools.partial(list_layout, rules=rules), list_table, name_labels)
 
 
 def list_data(data: Data, rules: DataVersion = DATA_VERSION) -> Listing:
     """List the images of a sweep. A run folder passes the `rules` that it began with."""
+    data = with_images_folder(data)
+    if rules < DataVersion.V3:
+        data = data.model_copy(update={"task": "multiclass"})  # as there was no other
     listing = _list_all(data, rules)
+    if rules > DataVersion.V1:
+        settle_task(listing, data)
+    if listing.task == "multilabel" and listing.lacks_untagged and data.task == "auto":
+        return list_data(data.model_copy(update={"task": "multilabel"}), rules)
+    is_dataset = listing.stored_task or (data.dataset is not None and not is_data_frame(data.dataset))
+    if listing.task == "multiclass" and listing.reader == "decoded" and not is_dataset:
+        name_by_class_file(listing)
+        _listers(rules).name_labels(listing, data.classes)
     if rules >= DataVersion.V3:
         _check_fields_were_used(listing, data)
     exclude(listing, data)
@@ -70,31 +85,62 @@ def _check_fields_were_used(listing: Listing, data: Data) -> None:
 def _list_all(data: Data, rules: DataVersion) -> Listing:
     if data.stored:
         raise InputError("data.dataset: this sweep read a Dataset object. Pass it again from Python.")
-    if data.dataset is not None:
+    if data.dataset is not None and not is_data_frame(data.dataset):
         return list_datasets(data)
-    assert data.path is not None
-    listing = _list(data.path, "data.path", data, None, rules)
+    first = data.path if data.dataset is None else data.dataset
+    listing = _list(first, "data.path", data, None, rules)
     for split in ("val", "test"):
         source = getattr(data, split)
         field = f"data.{split}"
         if source is None:
             continue
-        extra = _list(source, field, data, listing.classes, rules) if isinstance(source, str) else None
+        is_listable = isinstance(source, str) or is_data_frame(source)
+        extra = _list(source, field, data, listing.classes, rules) if is_listable else None
         if extra is None or extra.reader != listing.reader:
             raise InputError(f"{field}: must be the same kind of source as data.path.")
         if any(entry.split == split for entry in listing.entries):
             raise InputError(f"{field}: data.path already has a {split} split. Keep one of the two.")
         if len({entry.split for entry in extra.entries}) > 1:
-            raise InputError(f"{field}: {source} holds several splits. Give the {split} images alone.")
+            raise InputError(f"{field}: it holds several splits. Give the {split} images alone.")
         listing.take(extra, split)
         listing.has_checked_splits = False
     listing.rules = rules
-    if listing.reader == "decoded" and not data.path.endswith(f"/{STORED_INDEX}"):
-        _listers(rules).name_labels(listing, data.classes)
     return listing
 
 
-def _list(path: str, field: str, data: Data, classes: list[str] | None, rules: DataVersion) -> Listing:
+def _list(source: Any, field: str, data: Data, classes: list[str] | None, rules: DataVersion) -> Listing:
+    if is_data_frame(source):
+        return _list_read_table(table_of(source, field, data), data, rules)
+    if is_remote(source) and source.endswith(".jsonl") and data.images:  # a DataFrame in a run folder
+        return _list_read_table(_fetched_table(source, data), data, rules)
+    return _list_path(source, field, data, classes, rules)
+
+
+def _fetched_table(location: str, data: Data) -> Table:
+    folder, name = location.rsplit("/", 1)
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            Folder(scratch).write(name, Folder(folder).read(name))
+        except FileNotFoundError:
+            raise InputError(f"{location} does not exist.") from None
+        table = read_table(os.path.join(scratch, name), data)
+    table.path = location
+    return table
+
+
+def _list_read_table(table: Table, data: Data, rules: DataVersion) -> Listing:
+    """List a table that lies in no folder here, by `data.images`."""
+
+    def list_in(folder: str, _: str | None) -> Listing:
+        return list_table(table, data.model_copy(update={"images": folder}))
+
+    assert data.images is not None
+    listing = list_through_archives(data.images, None, rules, list_in)
+    hash_files(listing, f"{table.path} in {data.images}", rules)
+    return listing
+
+
+def _list_path(path: str, field: str, data: Data, classes: list[str] | None, rules: DataVersion) -> Listing:
     if path.endswith(f"/{STORED_INDEX}"):  # the Dataset that an earlier sweep read
         return stored_listing(Folder(path.removesuffix(STORED_INDEX)))
     suffix = os.path.splitext(path)[1].lower()
@@ -106,15 +152,18 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None, rules: D
         return _list_pack(path, manifest, data)
     if is_remote(path) and not is_shards:
         raise InputError(f"{field}: only WebDataset shards are read from S3. See `thawtune pack`.")
-    if is_shards or suffix == ".beton":
+    if is_shards or (suffix == ".beton" and os.path.isfile(path)):
         beside = _manifest(os.path.dirname(path)) or {}
         names = data.classes or classes or beside.get("classes")
         if is_shards:
             listing = list_shards(shard_paths(path, field), data, names)
-            _listers(rules).finish_shards(listing, path)
-            return listing
-        if os.path.isfile(path):
-            return list_beton(path, data, names)
+            if rules == DataVersion.V1:
+                version_1.drop_reserved_members(listing)
+        else:
+            listing = list_beton(path, data, names)
+        if beside and not data.label_field:
+            listing.restore_task(beside)
+        return listing
 
     def list_path(place: str, images: str | None) -> Listing:
         return _list_files(place, field, data.model_copy(update={"images": images}), rules)
@@ -124,10 +173,6 @@ def _list(path: str, field: str, data: Data, classes: list[str] | None, rules: D
     return listing
 
 
-def _check_shard_labels(listing: Listing, path: str) -> None:
-    listing.warnings += check_labels(path, (entry.label for entry in listing.entries), listing.classes)
-
-
 def _list_files(path: str, field: str, data: Data, rules: DataVersion) -> Listing:
     if os.path.isdir(path):
         return _listers(rules).folder(path, field, data)
@@ -135,8 +180,8 @@ def _list_files(path: str, field: str, data: Data, rules: DataVersion) -> Listin
         if path.lower().endswith(".parquet") and (paths := sorted(glob.glob(path))):
             return list_tables(paths, data)
         raise InputError(f"{field}: {path} does not exist. Relative paths start at the sweep file's folder.")
-    if not path.lower().endswith(TABLE_SUFFIXES):
-        kinds = ", ".join((*TABLE_SUFFIXES, ".zip", ".tar"))
+    if not path.lower().endswith(LABEL_SUFFIXES + UNREAD_SUFFIXES):
+        kinds = ", ".join((*LABEL_SUFFIXES, ".zip", ".tar"))
         raise InputError(f"{field}: {path} must be a folder, or a {kinds} or .beton file.")
     return _listers(rules).table(path, data)
 
@@ -181,4 +226,5 @@ def _list_pack(path: str, manifest: dict, data: Data) -> Listing:
         paths = [folder / name for name in names]
         part = list_beton(paths[0], plain, classes) if is_beton else list_shards(paths, plain, classes)
         listing.take(part, split)
+    listing.restore_task(manifest)
     return listing

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec
+from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.resize import ResizeMode
+from thawtune.spaces.sweep import Task
 from thawtune.trainables.data.decode.image import MAX_FILE_BYTES, UnreadableError
 from thawtune.trainables.data.sources.containers import read_zipped, unpacked_column
 from thawtune.trainables.io.storage import RETRY_SECONDS, locate, with_retries
+from thawtune.trainables.problems.named_values import NamedValues
 
 MAX_IMAGES = 5_000_000
 SPLIT_NAMES = {
@@ -19,9 +22,13 @@ SPLIT_NAMES = {
 }
 
 
+class NoLabelsError(InputError):
+    """A table lists images without labels."""
+
+
 class Entry(NamedTuple):
     location: str
-    label: str
+    label: str  # a class, or the `NamedValues` of its tags or targets
     split: str = "train"
     group: str = ""
     member: str = ""  # its name, where the file at `location` holds many images
@@ -69,12 +76,33 @@ def read_range(location: str, offset: int, size: int) -> bytes:
     return with_retries(read, location, RETRY_SECONDS)
 
 
+class ClassFile(NamedTuple):
+    """A file such as `classes.txt`, which names the numbers that a list has as labels."""
+
+    name: str
+    lines: list[str]
+
+
 @dataclass
 class Listing:
     reader: str  # decoded, shards or beton
     entries: list[Entry] = field(default_factory=list)
     classes: list[str] | None = None  # where the source gives their order
-    skipped: dict[str, str] = field(default_factory=dict)  # why, by name
+    class_file: ClassFile | None = None
+    # What `settle_task` decides.
+    task: Task = "multiclass"
+    tag_columns: list[str] | None = None  # where each tag has one
+    # What it goes by.
+    stored_task: Task | None = None  # of a pack, or of a Dataset in a run folder
+    label_columns: list[str] = field(default_factory=list)  # or fields
+    has_value_columns: bool = False  # there is one for each tag or target
+    has_class_names: bool = False  # the labels are the names of folders or files
+    first_blank: str | None = None  # where a row has no label
+    lacks_untagged: bool = False  # images without a label were left out, which tags would allow
+    label_sources: list[str] = field(default_factory=list)  # paths or words, for `inspect`
+    skipped: dict[str, str] = field(default_factory=dict)  # why each unreadable image is, by its name
+    # By name, why a file is not listed: `without a label`.
+    left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     rules: DataVersion = DATA_VERSION  # by which it was read
     has_guessed_groups: bool = False
@@ -90,11 +118,33 @@ class Listing:
     def largest_size(self) -> int | None:
         return self.packed_as[0] if self.packed_as else None
 
+    def restore_task(self, index: dict) -> None:
+        """Read the labels as those of the task that a pack's manifest or a stored Dataset's index names."""
+        self.task = index.get("task", "multiclass")  # format 1 names none
+        self.stored_task = self.task
+        if self.task != "multiclass":
+            self.entries = [entry._replace(label=NamedValues(entry.label)) for entry in self.entries]
+
     def take(self, other: "Listing", split: str | None) -> None:
         """Add another listing's entries, to this split or else to their own."""
+        has_value_columns = self.has_value_columns or other.has_value_columns
+        if self.entries and has_value_columns and set(self.label_columns) != set(other.label_columns):
+            differing = sorted(set(self.label_columns) ^ set(other.label_columns))
+            raise NoLabelsError(
+                f"{first_few(other.label_sources) or 'data'}: its labels are in other columns than the "
+                f"training images'. Only one of the two has {first_few(map(repr, differing))}."
+            )
+        self.has_value_columns = has_value_columns
+        self.label_columns = list(dict.fromkeys(self.label_columns + other.label_columns))
+        self.has_class_names |= other.has_class_names
+        self.first_blank = self.first_blank or other.first_blank
+        self.lacks_untagged |= other.lacks_untagged
         self.entries += [entry._replace(split=split or entry.split) for entry in other.entries]
         self.classes = self.classes or other.classes
+        self.class_file = self.class_file or other.class_file
+        self.label_sources = list(dict.fromkeys(self.label_sources + other.label_sources))
         self.skipped |= other.skipped
+        self.left_out |= other.left_out
         self.warnings = list(dict.fromkeys(self.warnings + other.warnings))
         self.has_guessed_groups |= other.has_guessed_groups
         self.has_split_column |= other.has_split_column

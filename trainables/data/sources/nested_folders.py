@@ -6,43 +6,75 @@ from collections import Counter
 
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.section import normalize_unicode
+from thawtune.spaces.sweep import ClassLevel
 from thawtune.trainables.data.sources import vocabulary
-from thawtune.trainables.data.sources.listing import Entry
+from thawtune.trainables.data.sources.listing import Entry, Listing
 
 Placed = tuple[list[str], Entry]  # with the parts of its path, from the outermost class folder on
 
 
 def settle_nesting(
-    found: list[tuple[str, Entry]], field: str, level: int | None, warnings: list[str]
+    found: list[tuple[str, Entry]], field: str, level: ClassLevel, listing: Listing
 ) -> list[Entry]:
     """Decide which folders are the classes. `found` pairs each entry with the folder of its split."""
     placed = [
         (entry.location[len(os.path.join(folder, "")) :].split(os.sep), entry) for folder, entry in found
     ]
-    placed = _without_masks(placed, level or 1, warnings)
+    if level == "leaf":
+        return _by_innermost(_without_masks(placed, None, listing))
+    placed = _without_masks(placed, level or 1, listing)
     inner = {parts[1] if len(parts) > 2 else "" for parts, _ in placed}
     splits = vocabulary.splits_named(inner)
     has_splits = splits.keys() == inner and "train" in splits.values() and (level or 1) == 1
     if level is None:
         _check_outermost(placed, field, 3 if has_splits else 2)
-        warnings += _doubts(placed, set() if has_splits else inner)
+        listing.warnings += _doubts(placed, set() if has_splits else inner)
     if has_splits and all(entry.split == "train" for _, entry in placed):
         return [entry._replace(split=splits[parts[1]]) for parts, entry in placed]
     if level is None:
         return [entry for _, entry in placed]
     for parts, entry in placed:
         if len(parts) <= level:
-            raise InputError(f"data.class_level: {entry.location} lies in fewer than {level} folders.")
+            raise InputError(
+                f"data.class_level: {entry.location} lies in fewer than {level} folders. For the innermost "
+                "folder of each image, set data.class_level: leaf."
+            )
     return [entry._replace(label=normalize_unicode(parts[level - 1])) for parts, entry in placed]
 
 
-def _without_masks(placed: list[Placed], level: int, warnings: list[str]) -> list[Placed]:
-    """Leave out masks: files that are named as masks or lie in such a folder, and whose photo is there."""
+def _leaf_depth(parts: list[str]) -> int:
+    """Return the level of the innermost folder that is not one such as `images` or `masks`."""
+    depth = len(parts) - 1
+    while depth > 1 and (vocabulary.is_filler(parts[depth - 1]) or vocabulary.is_masks(parts[depth - 1])):
+        depth -= 1
+    return depth
+
+
+def _by_innermost(placed: list[Placed]) -> list[Entry]:
+    """Label each image by its own folder. Folders of one name are told apart by their paths."""
+    entries = [entry for _, entry in placed]
+    paths = [tuple(map(normalize_unicode, parts[: _leaf_depth(parts)])) for parts, _ in placed]
+    innermost = {path[-1] if len(path) > 1 else "" for path in paths}
+    splits = vocabulary.splits_named(innermost)
+    if splits.keys() == innermost and all(entry.split == "train" for entry in entries):
+        entries = [entry._replace(split=splits[path[-1]]) for entry, path in zip(entries, paths, strict=True)]
+        paths = [path[:-1] for path in paths]
+    uses = Counter(path[-1] for path in set(paths))
+    labels = (path[-1] if uses[path[-1]] == 1 else "/".join(path) for path in paths)
+    return [entry._replace(label=label) for entry, label in zip(entries, labels, strict=True)]
+
+
+def _without_masks(placed: list[Placed], class_level: int | None, listing: Listing) -> list[Placed]:
+    """Leave out masks: files that are named as masks or lie in such a folder, and whose photo is there.
+
+    Without a `class_level`, the classes are the innermost folders.
+    """
 
     def described(parts: list[str], entry: Entry) -> tuple[tuple[str, ...], bool, bool]:
+        level = class_level or _leaf_depth(parts)
         stem, has_ending = vocabulary.photo_stem(parts[-1])
         around = [name for name in parts[: level - 1] + parts[level:-1] if vocabulary.is_beside_photos(name)]
-        is_plainly = any(len(vocabulary.words(name)) == 1 for name in around)
+        is_plainly = any(map(vocabulary.is_masks, around))
         return (entry.split, *parts[level - 1 : level], stem), has_ending or bool(around), is_plainly
 
     marks = [described(parts, entry) for parts, entry in placed]
@@ -57,7 +89,10 @@ def _without_masks(placed: list[Placed], level: int, warnings: list[str]) -> lis
         suspect and (key in photos or (plain and key[:-1] in with_images)) for key, suspect, plain in marks
     ]
     if masks := [entry.location for (_, entry), is_mask in zip(placed, are_masks, strict=True) if is_mask]:
-        warnings.append(f"Leaving out {len(masks):,} masks or copies of other images: {first_few(masks, 3)}.")
+        listing.left_out |= dict.fromkeys(masks, "taken for masks or copies")
+        listing.warnings.append(
+            f"Leaving out {len(masks):,} masks or copies of other images: {first_few(masks, 3)}."
+        )
     return [one for one, is_mask in zip(placed, are_masks, strict=True) if not is_mask]
 
 
@@ -99,7 +134,8 @@ def _doubts(placed: list[Placed], inner: set[str]) -> list[str]:
     kinds = {tuple(vocabulary.words(name)) for name in inner}
     if "" in inner or len(kinds) < 2 * len(outer) or any(re.search(r"\d", name) for name in inner):
         return []
+    is_uneven = len({_leaf_depth(parts) for parts, _ in placed}) > 1
     return [
         f"The classes are the folders {first_few(sorted(outer), 3)}. For those within, such as {min(inner)}, "
-        "set data.class_level: 2."
+        f"set data.class_level: 2{'; for the innermost, leaf' if is_uneven else ''}."
     ]

@@ -20,11 +20,12 @@ from thawtune.spaces.plan import digest
 from thawtune.spaces.section import normalize_unicode
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.decode.image import SUFFIXES
-from thawtune.trainables.data.sources.datasets import class_name
 from thawtune.trainables.data.sources.listing import Entry, Listing, ProgressTicker
+from thawtune.trainables.data.sources.stored_labels import label_text, new_listing
 from thawtune.trainables.io.formats import read_json
 from thawtune.trainables.io.node_cache import load_memo, save_memo
 from thawtune.trainables.io.storage import Folder, is_remote, locate, with_retries
+from thawtune.trainables.problems.named_values import NamedValues
 
 MAX_SHARDS = 100_000
 INDEX_SUFFIX = ".index.json"
@@ -58,7 +59,7 @@ def shard_paths(pattern: str, field: str) -> list[str]:
 
 
 def list_shards(paths: list[str], data: Data, classes: Any) -> Listing:
-    listing = Listing("shards", classes=None if classes is None else list(classes))
+    listing = new_listing("shards", classes, data)
     ticker = ProgressTicker("Indexing shards", len(paths))
     with ThreadPoolExecutor(16 if is_remote(paths[0]) else 1) as pool:
         for done, rows in enumerate(pool.map(lambda path: _index(path, data), paths)):
@@ -68,7 +69,12 @@ def list_shards(paths: list[str], data: Data, classes: Any) -> Listing:
                     listing.skipped[f"{path}#{key}"] = rest[0]
                     continue
                 label, group, offset, size, hashed = rest
-                name = normalize_unicode(class_name(label, classes, f"{path}#{key}"))
+                if label == "" and data.task != "multilabel":
+                    listing.skipped[f"{path}#{key}"] = "its label is empty"
+                    listing.lacks_untagged = True
+                    continue
+                text = label_text(label, classes, data, f"{path}#{key}")
+                name = text if isinstance(text, NamedValues) else normalize_unicode(text)
                 listing.entries.append(Entry(path, name, "train", group, key, offset, size, hashed))
             ticker.at(done)
     if not listing.entries:
@@ -133,18 +139,27 @@ def _samples(tar: tarfile.TarFile) -> Iterator[tuple[str, dict[str, tarfile.TarI
 def _row(file: IO[bytes], key: str, members: dict[str, tarfile.TarInfo], data: Data) -> Row:
     image_fields = data.image_field.lower().split(";") if data.image_field else [s[1:] for s in SUFFIXES]
     image = next((members[name] for name in image_fields if name in members), None)
-    label_fields = [data.label_field] if data.label_field else _LABEL_FIELDS
-    label = next((v for name in label_fields if (v := _value(file, members, name)) is not None), None)
+    label = _label(file, members, data)
     if image is None or label is None:
         return [key, f"no {'image' if image is None else 'label'} among the fields {first_few(members)}"]
-    group = _value(file, members, data.group_field) if data.group_field and data.finds_groups else ""
-    if group is None:
+    has_groups = data.group_field and data.finds_groups
+    group = _value(file, members, data.group_field or "") if has_groups else ""
+    if has_groups and group in (None, ""):
         return [key, f"no field '{data.group_field}' for its group"]
     # Enough to notice that a sample was replaced, without reading the image.
     file.seek(image.offset_data + image.size // 2)
     middle = file.read(min(256, image.size // 2))
     hashed = xxhash.xxh3_64_hexdigest(middle + f"{image.size} {image.mtime}".encode())
     return [key, label, str(group), image.offset_data, image.size, hashed]
+
+
+def _label(file: IO[bytes], members: dict[str, tarfile.TarInfo], data: Data) -> Any:
+    """Return a sample's label. Of several fields, each has one tag or target."""
+    values = {name: _value(file, members, name) for name in data.label_fields or _LABEL_FIELDS}
+    found = [value for value in values.values() if value is not None]
+    if found and len(data.label_fields) > 1:
+        return {name: None if value == "" else value for name, value in values.items()}
+    return found[0] if found else None
 
 
 def _value(file: IO[bytes], members: dict[str, tarfile.TarInfo], field: str) -> Any:
@@ -158,6 +173,6 @@ def _value(file: IO[bytes], members: dict[str, tarfile.TarInfo], field: str) -> 
         text = file.read(member.size).decode("utf-8-sig").strip()
         if inner:
             return json.loads(text)[inner]
-        return int(text) if text.lstrip("-").isdecimal() else text or None
+        return int(text) if text.lstrip("-").isdecimal() else text
     except (ValueError, KeyError, TypeError):
         return None

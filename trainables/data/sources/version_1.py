@@ -10,9 +10,11 @@ from thawtune.spaces.errors import InputError
 from thawtune.spaces.section import normalize_unicode
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources import columns
+from thawtune.trainables.data.sources.cells import without_zero_decimals
 from thawtune.trainables.data.sources.folders import exact_split_folders, list_classes
 from thawtune.trainables.data.sources.image_paths import ImageFinder
-from thawtune.trainables.data.sources.labels import rename_labels, without_zero_decimals
+from thawtune.trainables.data.sources.label_columns import read_labels
+from thawtune.trainables.data.sources.labels import rename_labels
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.data.sources.table_files import read_table
 from thawtune.trainables.data.sources.tables import declared_classes, distinct_entries, row_entries
@@ -41,13 +43,13 @@ def list_rows(path: str, data: Data) -> Listing:
     spare = columns.spare_columns(table, places)
     if "label" not in places and len(spare) == 1:
         places["label"] = spare[0]
-    cells = columns.read_labels(table, places, data, [])
+    cells = read_labels(table, places, data, []).texts
     labels = [normalize_unicode(without_zero_decimals(cell)) for cell in cells]
     entries = row_entries(table, places, labels, data, _LiteralFinder)
     return Listing("decoded", distinct_entries(table, places, entries), declared_classes(table, places))
 
 
-def drop_reserved_members(listing: Listing, path: str) -> None:
+def drop_reserved_members(listing: Listing) -> None:
     """Leave out the members of shards whose names begin with two underscores."""
     listing.entries = [e for e in listing.entries if not os.path.basename(e.member).startswith("__")]
 

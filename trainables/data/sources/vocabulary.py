@@ -14,6 +14,14 @@ _NO_CLASS = {"split", "unlabeled", "unlabelled", "unsorted", "jpeg", "jpg", "png
 _PARTS = {"fold", "part", "batch", "shard", "chunk", "split", "images"}
 _MASKS = {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "groundtruth"}
 _BESIDE_PHOTOS = {*_MASKS, "truth", "labels", "annotations", "thumbnails", "thumbs"}
+# Of files and folders beside the images.
+_LABELS = {"label", "labels", "annotation", "annotations", "tags", "metadata", "groundtruth", "truth", "gt"}
+_ANNOTATIONS = {*_LABELS, "meta", "lists", "splits", "xml", "xmls"}
+_NO_LABELS = {
+    *("partition", "fold", "folds", "box", "boxes", "bbox", "bboxes", "landmarks", "sizes", "captions"),
+    *("submission", "predictions", "audit"),
+}
+_PROSE = {"readme", "license", "licence", "copyright", "credits", "attribution", "changelog", "requirements"}
 _MASK_ENDING = re.compile(rf"[\s._-]+(?:{'|'.join(_MASKS)})(?:[\s._-]*\d{{1,2}})?$", re.IGNORECASE)
 
 
@@ -27,6 +35,10 @@ def words(name: str) -> list[str]:
 def is_filler(name: str) -> bool:
     """Return whether a name, such as `images`, names no class."""
     return bool(words(name)) and set(words(name)) <= _FILLERS | _NO_CLASS
+
+
+def names_no_class(name: str) -> bool:
+    return is_filler(name) or bool(splits_named([name]))
 
 
 def splits_named(names: Collection[str]) -> dict[str, str]:
@@ -65,7 +77,50 @@ def is_beside_photos(folder: str) -> bool:
     return bool(_BESIDE_PHOTOS & set(words(folder)[-1:]))
 
 
+@functools.lru_cache(4096)
+def is_masks(folder: str) -> bool:
+    """Return whether a folder's whole name says masks or the like. `with_mask` may be a class."""
+    return len(words(folder)) == 1 and is_beside_photos(folder)
+
+
 def photo_stem(name: str) -> tuple[str, bool]:
     """Return a file's name without its extension and any ending such as `_mask`, and whether it had one."""
     stem, endings = _MASK_ENDING.subn("", os.path.splitext(name)[0])
     return stem.casefold(), bool(endings)
+
+
+def _stem_words(path: str) -> list[str]:
+    return words(os.path.splitext(os.path.basename(path))[0])
+
+
+def split_of_file(path: str) -> str | None:
+    """Return the split that a file such as `instances_val2017.json` is named for, if it is just one."""
+    names = SPLIT_NAMES | {"trainval": "train"}
+    splits = {names[word] for word in _stem_words(path) if word in names}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def is_prose(path: str) -> bool:
+    return not _PROSE.isdisjoint(_stem_words(path))
+
+
+def is_named_as_other(path: str) -> bool:
+    """Return whether a file's name says that it has something other than labels for each image."""
+    return not _NO_LABELS.isdisjoint(_stem_words(path))
+
+
+def is_named_as_labels(path: str) -> bool:
+    says_labels = not _LABELS.isdisjoint(_stem_words(path)) or split_of_file(path) is not None
+    return says_labels and not is_named_as_other(path)
+
+
+def holds_annotations(folder_name: str) -> bool:
+    return bool(words(folder_name)) and set(words(folder_name)) <= _ANNOTATIONS
+
+
+def folders_around(path: str) -> list[str]:
+    """Return a label file's folder. If that is one such as `annotations`, the folder above it comes first."""
+    folder = path if os.path.isdir(path) else os.path.dirname(path) or "."
+    if holds_annotations(os.path.basename(folder)):
+        return [os.path.dirname(folder) or ".", folder]
+    return [folder]

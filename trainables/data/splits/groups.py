@@ -13,6 +13,7 @@ from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.data.splits import file_names
 from thawtune.trainables.data.splits.similarity import can_compare, similar_images
 
+ONE_CLASS = ""  # the label of every image, where the labels are no classes
 _NEARLY_ALL = 0.9
 
 
@@ -66,7 +67,7 @@ def _sets(keys: Iterable[Hashable | None]) -> list[list[int]]:
 
 
 def with_groups(
-    entries: Sequence[Entry], listing: Listing, data: Data, decoding: DecodeSpec
+    entries: Sequence[Entry], strata: Sequence[int], listing: Listing, data: Data, decoding: DecodeSpec
 ) -> tuple[list[Entry], list[str], list[str]]:
     """Return the entries with a `group` where they have relatives, a note on those, and notes on limits."""
     groups = _Groups(entries)
@@ -77,7 +78,8 @@ def with_groups(
         notes += _join_by_names(groups)
         notes += _join_by_ids(groups, listing)
         if can_compare(entries, listing.reader):
-            groups.join(similar_images(entries, listing.reader, decoding), "near-identical pictures")
+            by_stratum = [e._replace(label=str(stratum)) for e, stratum in zip(entries, strata, strict=True)]
+            groups.join(similar_images(by_stratum, listing.reader, decoding), "near-identical pictures")
         else:
             notes.append(
                 "The shards are too large to search for copies before the split. See data.group_field."
@@ -104,9 +106,10 @@ def _join_by_names(groups: _Groups) -> list[str]:
     groups.join(_sets(frames), "images that are named as frames of a recording")
     if not cut_classes:
         return []
+    what = "The data" if ONE_CLASS in cut_classes else f"Each of the classes {first_few(sorted(cut_classes))}"
     return [
-        f"Each of the classes {first_few(sorted(cut_classes))} is a single recording, so it is split by "
-        "time. Its score says nothing about other recordings."
+        f"{what} is a single recording, so it is split by time. Its score says nothing about other "
+        "recordings."
     ]
 
 

@@ -66,7 +66,7 @@ def test_an_image_of_another_folder_is_not_taken_for_its_namesake(images):
         (b"nope.png", "none of nope.png is among the images"),
         (b"path,exclude\ntrain/red/000.png,maybe", "line 2: under exclude, write yes or no"),
         (b"path,exclude\na,b.png,yes", "line 2: more cells"),
-        (A.encode("utf-16"), "Save it as CSV UTF-8"),
+        ("é.png".encode("cp1252"), "Save it as CSV UTF-8"),
         (None, "No such file"),
     ],
 )

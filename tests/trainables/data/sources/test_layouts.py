@@ -73,11 +73,11 @@ def labelled(root, name="train.csv", header="id,label"):
 
 
 @pytest.mark.parametrize("others", ["test_images/t{n}.png", "test/t{n}.png", "previews/t{n}.png"])
-def test_a_competitions_folder_points_to_its_table(tmp_path, others):
-    labelled(filed(filed(tmp_path, others), "train_images/{n}.png"))
-    with pytest.raises(InputError, match=r"train\.csv"):
-        catalog_of(tmp_path)
-    assert catalog_of(tmp_path / "train.csv").classes == ["a", "b"]
+def test_a_competitions_folder_is_read_by_its_table(tmp_path, others):
+    labelled(filed(filed(tmp_path, others, 4), "train_images/{n}.png"))
+    put(tmp_path / "sample_submission.csv", "id,label\n" + "".join(f"t{n},a\n" for n in range(4)))
+    assert_same_samples(catalog_of(tmp_path), catalog_of(tmp_path / "train.csv"))
+    assert catalog_of(tmp_path).classes == ["a", "b"]
 
 
 @pytest.mark.parametrize("pattern", ["{label}/Patient_{third}/{n}.png", "{label}/person{third}_scan_{n}.png"])
@@ -118,14 +118,6 @@ def test_photos_and_their_segmentations_are_no_classes(tmp_path):
 def test_parts_are_no_classes(tmp_path):
     with pytest.raises(InputError, match="look like parts of a data set"):
         catalog_of(filed(tmp_path, "skin_images_part_{half}/{n}.png"))
-
-
-def test_a_table_beside_class_folders_has_to_agree_with_them(tmp_path):
-    labelled(filed(tmp_path / "agrees", "{label}/{n}.png"))
-    assert catalog_of(tmp_path / "agrees").warnings == []
-    labelled(filed(tmp_path / "differs", "camera{half}/{n}.png"))
-    with pytest.raises(InputError, match="other labels than their folders"):
-        catalog_of(tmp_path / "differs")
 
 
 def test_a_split_without_labels_is_left_out_with_a_warning(tmp_path):

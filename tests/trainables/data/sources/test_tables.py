@@ -29,6 +29,8 @@ FORMS = {
     "excel": "﻿sep=;\r\nMy photos;;\r\n;;\r\nFile Name;Class;\r\n"
     + lines("{};{};\r\n;;\r\n").replace("/", "\\"),
     "pandas": ",image,label\n" + lines('0,"{}", {} \n'),
+    "no header": lines("{},{}\n"),
+    "powershell": ('#TYPE PSCustomObject\r\n"path","label"\r\n' + lines('"{}","{}"\r\n')).encode("utf-16"),
     "no extensions": "id,colour\n" + lines("{},{}\n").replace(".png", ""),
 }
 
@@ -71,14 +73,14 @@ def test_a_group_stays_on_one_side(folder, tmp_path, seed):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (lines("{},{}\n"), "Start the file with a header"),
+        ("photo,kind\n" + lines("{},{}\n"), "set data.image_field"),
         (FORMS["clean"] + "red/000.png,blue\n", "lines 22 and 32 disagree"),
         (FORMS["clean"].replace(",red", ",Red", 1), "'Red' and 'red' one class"),
         (FORMS["clean"].replace(",red", ",", 1), "line 22: the row needs an image and a label"),
         (FORMS["clean"].replace(",red", ",red, dark", 1), "line 22: more cells"),
         (FORMS["clean"].replace(",red", ',"red', 1), "quotation marks"),
         (FORMS["clean"].replace("label", "class,category"), "Set data.label_field"),
-        (FORMS["clean"].encode("utf-16"), "not UTF-8"),
+        (FORMS["clean"].replace("red", "rosé").encode("cp1252"), "not UTF-8"),
         ("path,label\nx.png,a\n", "Set data.images"),
         (
             "path,label,split,group\n" + lines("{},{},train,1\n", ROWS[1:]) + "blue/000.png,blue,val,1",
@@ -108,28 +110,26 @@ def relabelled(labels, header="path,label"):
 
 
 @pytest.mark.parametrize(
-    ("labels", "message"),
+    ("labels", "task"),
     [
-        (["oak", "elm", "oak elm"], "Several labels per image"),
-        (["oak|wet", "elm|wet"], "Several labels per image"),
-        (["['oak', 'elm']", "['oak']", "['ash']"], "Several labels per image"),
-        (
-            ["clear oak", "hazy oak", "clear oak road", "hazy oak road", "clear road"],
-            "Several labels per image",
-        ),
-        (["0.1", "0.2", "1"], "Numeric targets"),
-        (["0,5", "1,5"], "Numeric targets"),
-        ([str(1000 + 37 * n) for n in range(30)], "Numeric targets"),
-        (["1", "2", "NA"], "'NA' means no label"),
+        (["oak", "elm", "oak elm"], "multilabel"),
+        (["oak|wet", "elm|wet"], "multilabel"),
+        (["['oak', 'elm']", "['oak']", "['ash']"], "multilabel"),
+        (["clear oak", "hazy oak", "clear oak road", "hazy oak road", "clear road"], "multilabel"),
+        (["0.1", "0.2", "1"], "regression"),
+        (["0,5", "1,5"], "regression"),
     ],
 )
-def test_labels_that_are_no_classes_are_refused_by_name_unless_they_are_listed(
-    folder, tmp_path, labels, message
-):
-    with pytest.raises(InputError, match=f"{message}.*data.classes"):
+def test_labels_that_look_like_tags_or_numbers_are_classes_if_they_are_listed(folder, tmp_path, labels, task):
+    assert from_text(folder, tmp_path, relabelled(labels)).problem.task == task
+    assert from_text(folder, tmp_path, relabelled(labels), classes=labels).classes == labels
+
+
+def test_a_missing_label_among_numbered_classes_is_refused_unless_it_is_listed(folder, tmp_path):
+    labels = ["1", "2", "NA"]
+    with pytest.raises(InputError, match=r"'NA' means no label.*data\.classes"):
         from_text(folder, tmp_path, relabelled(labels))
-    if len(labels) < 10:
-        assert from_text(folder, tmp_path, relabelled(labels), classes=labels).classes == labels
+    assert from_text(folder, tmp_path, relabelled(labels), classes=labels).classes == labels
 
 
 @pytest.mark.parametrize(
@@ -179,10 +179,10 @@ def test_one_hot_columns_allow_one_tick_and_one_of_them_alone_gets_a_warning(fol
         f"{p},{','.join(str(int(c == own)) for c in CLASSES)}\n" for p, own in ROWS
     )
     assert "one-hot columns for 3 classes" in from_text(folder, tmp_path, text, label_field="red").warnings[0]
-    with pytest.raises(InputError, match=r"line 2: it has a 1 for blue, red\. Several labels"):
-        from_text(folder, tmp_path, text.replace("1,0,0", "1,0,1", 1))
-    with pytest.raises(InputError, match="line 2: 'green' must be 0 or 1; got 'n/a'"):
-        from_text(folder, tmp_path, text.replace("1,0,0", "1,n/a,0", 1))
+    with pytest.raises(InputError, match="line 2: it has a 1 for blue, red, but the task is multiclass"):
+        from_text(folder, tmp_path, text.replace("1,0,0", "1,0,1", 1), task="multiclass")
+    with pytest.raises(InputError, match="line 2: 'green' must be 0 or 1, or empty if unknown; got 'x'"):
+        from_text(folder, tmp_path, text.replace("1,0,0", "1,x,0", 1))
 
 
 def test_a_missing_file_is_not_replaced_by_its_namesake_in_another_folder(folder, tmp_path):

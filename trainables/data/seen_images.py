@@ -1,12 +1,14 @@
 """The images that have shaped a model, as hashes, by which `evaluate` knows them again."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
 import xxhash
 
+from thawtune.trainables.data.sources.listing import Entry
 from thawtune.trainables.io.formats import VERSIONS, read_safetensors
 from thawtune.trainables.io.storage import Folder
 
@@ -21,6 +23,13 @@ class SeenImages(NamedTuple):
     trained: np.ndarray
     validated: np.ndarray  # they chose the model, which has not trained on them
     related: np.ndarray  # copies or relatives of those that it learnt from
+
+    def has_learnt(self, entries: Sequence[Entry]) -> np.ndarray:
+        """Return for each entry whether the model has learnt from it, or from another of its group."""
+        hashes = short_hashes(entry.digest for entry in entries)
+        is_learnt = np.isin(hashes, self.trained) | np.isin(hashes, self.related)
+        groups = {entry.group for entry in itertools.compress(entries, is_learnt)} - {""}
+        return is_learnt | np.array([entry.group in groups for entry in entries], bool)
 
     def write(self, folder: Folder) -> None:
         folder.write(SEEN_IMAGES, safetensors.numpy.save(self._asdict(), {"format": str(VERSIONS["export"])}))

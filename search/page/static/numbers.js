@@ -1,0 +1,61 @@
+// How near the winner comes to each numeric target of the validation images.
+
+function amountText(value) {
+  return value === null ? NONE : String(Number(value.toPrecision(4)));
+}
+
+function predictedSection({ sweep, revision }, own) {
+  const name = sweep.classes[own.target];
+  const make = () => {
+    const points = own.true.map((x, place) => {
+      const y = own.predicted[place];
+      return { x, y, text: `true ${valueText(x)}<br>predicted ${amountText(y)}` };
+    });
+    const ends = [Math.min(...own.true), Math.max(...own.true)].map((value) => ({ x: value, y: value }));
+    const opacity = Math.max(0.25, Math.min(0.7, 200 / points.length));
+    const worst = own.samples.length;
+    return {
+      traces: [
+        trace(ends, { mode: "lines", line: { color: colour("faint"), dash: "dot" }, hoverinfo: "skip" }),
+        trace(points.slice(worst), { mode: "markers", marker: { color: colour("accent"), size: 6, opacity } }),
+        trace(points.slice(0, worst), { mode: "markers", marker: { color: colour("bad"), size: 8 } }),
+      ],
+      x: axis("true"),
+      y: axis("predicted"),
+    };
+  };
+  const errors = `MAE ${amountText(own.mae)}, RMSE ${amountText(own.rmse)}`;
+  return section(
+    `predicted-${own.target}`,
+    `Predicted against true: ${name}`,
+    hint(`R² ${scoreText(own.r2)}, ${errors}, on ${countText(own.images, "validation image")}.`),
+    chart(`predicted-chart-${own.target}`, `The predicted ${name} against the true one`, revision, make),
+    legend([
+      ["●", colour("bad"), "largest misses"],
+      ["┈", colour("faint"), "no error"],
+    ]),
+  );
+}
+
+function missesSection({ sweep, images }, own) {
+  const truth = (place) => `true ${own.true[place]}`;
+  const guess = (place) => `predicted ${amountText(own.predicted[place])}`;
+  const caption = (place) => h("div", { class: "small" }, h("b", null, truth(place)), h("br"), guess(place));
+  return section(
+    `misses-${own.target}`,
+    `The largest misses: ${sweep.classes[own.target]}`,
+    images?.note ? hint(images.note) : null,
+    thumbnails(images, own.samples, own.target, (place) => `${truth(place)}, ${guess(place)}`, caption),
+  );
+}
+
+function targetSections(data) {
+  const { groups } = data.mistakes;
+  const left = data.sweep.classes.length - groups.length;
+  return [
+    groups
+      .filter((own) => own.images > 0)
+      .map((own) => pair(`target-${own.target}`, predictedSection(data, own), missesSection(data, own))),
+    left > 0 && hint(`${countText(left, "more target")} are not shown. thawtune evaluate scores them all.`),
+  ];
+}

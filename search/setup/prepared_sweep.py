@@ -1,0 +1,217 @@
+"""A sweep with its data and its models, ready to be stored in a run folder and given to workers."""
+
+import math
+import uuid
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from thawtune import __version__
+from thawtune.search.scheduling.cost_model import Compute
+from thawtune.search.scheduling.grid import Grid
+from thawtune.search.setup.gpu_shares import allocation_for
+from thawtune.search.setup.model_inspector import ModelInspector
+from thawtune.search.setup.teacher_choice import affordable_teachers, examine_teacher
+from thawtune.search.store.cleanup import has_inputs
+from thawtune.search.store.records import Goal, SweepRecord, now
+from thawtune.spaces.backbone import SizedModel
+from thawtune.spaces.config import Config
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.plan import Plan
+from thawtune.spaces.resize import CENTRE_SQUARE
+from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.hardware import Allocation, Node
+from thawtune.trainables.cache.cache_budget import frozen_depth
+from thawtune.trainables.data.catalog import Catalog, checked_catalog, draft_catalog
+from thawtune.trainables.data.loaders.split import Split, images_hash
+from thawtune.trainables.data.sources.data_frames import has_data_frames, store_data_frames
+from thawtune.trainables.data.sources.listing import Listing
+from thawtune.trainables.data.unlabelled import unlabelled_split
+from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.messages.job import Job, plan_for
+from thawtune.trainables.models.earlier_model import EarlierModel, earlier_scores_file
+from thawtune.trainables.models.info import ModelInfo, Models
+from thawtune.trainables.user_code import Factories, ShippedCode
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from thawtune.search.setup.earlier_export import EarlierExport
+
+_MAX_UNLABELLED = 20_000  # in a fit
+# The images on which an earlier model is scored, and the share of a fit's time that this may take.
+_MIN_COMPARED = 400
+_MAX_COMPARED = 10_000
+_COMPARED_SHARE = 0.1
+
+
+def first_draft(listing: Listing, sweep: Sweep, earlier: "EarlierExport | None") -> Catalog:
+    if earlier is None:
+        return draft_catalog(listing, sweep.data, sweep.seed)
+    return draft_catalog(listing, sweep.data, sweep.seed, earlier.decoding, earlier.seen)
+
+
+def decode_for_first_trials(
+    draft: Catalog, listing: Listing, sweep: Sweep, models: list[ModelInfo]
+) -> Catalog:
+    """Check that every image can be read, and leave it in the node cache as the first trials need it."""
+    view = models[0].view(draft.fit, draft.decoding)
+    augment = "none" if sweep.search.is_fit else sweep.data.augment  # a fit begins with probes
+    return checked_catalog(draft, listing, sweep.data, view, augment)
+
+
+@dataclass
+class PreparedSweep:
+    sweep: Sweep
+    code_folder: str | None
+    listing: Listing
+    catalog: Catalog
+    factories: Factories
+    models: Models
+    goal: Goal
+    warnings: list[str]
+    networks: "dict[SizedModel, nn.Module]" = field(default_factory=dict)  # with their starting weights
+    is_reopened: bool = False
+    has_more_candidates: bool = False  # which are examined after the first probe
+    teacher: ModelInfo | None = None
+    earlier: EarlierModel | None = None
+    earlier_export: "EarlierExport | None" = None  # of a new sweep
+
+    def __post_init__(self) -> None:
+        self.grid = Grid(self.sweep, self.compile) if self.sweep.search.algorithm == "grid" else None
+
+    def compile(self, config: Config) -> Plan:
+        return plan_for(config, self.sweep, self.models[self.sweep.backbone(config).sized_model])
+
+    def add_candidates(self, compute: Compute) -> None:
+        """Add the models that a fit has yet to examine, as far as its time budget allows."""
+        inspector = ModelInspector(self.sweep, self.catalog, self.factories, self.models)
+        inspector.largest_size = self.listing.largest_size
+        inspector.add_candidates(compute)
+        self.networks = inspector.networks
+        self.warnings = inspector.notes + inspector.model_notes
+        self.has_more_candidates = False
+        if inspector.is_limited or self.sweep.data.unlabelled:
+            self.choose_teacher(compute)
+
+    def add_teacher(self, sized: SizedModel) -> None:
+        if sized in self.models:
+            self.teacher = self.models[sized]
+            return
+        self.teacher, self.networks[sized] = examine_teacher(self.sweep, sized, self.catalog)
+        if self.catalog.reader == "beton":  # whose pictures are cut already
+            self.teacher = self.teacher.model_copy(update={"resize": CENTRE_SQUARE})
+
+    def choose_teacher(self, compute: Compute) -> None:
+        """Give a fit whose limits have ruled out large models one of those as a teacher."""
+        if self.teacher is not None or not self.sweep.search.distil or self.sweep.weights == "none":
+            return
+        largest = self.listing.largest_size or math.inf
+        affordable = affordable_teachers(self.sweep, self.catalog, self.models, compute)
+        why_not = "No larger candidate could teach it within the time budget. You may name a `teacher`."
+        for sized in (sized for sized in affordable if sized.image_size <= largest):
+            try:
+                self.add_teacher(sized)
+                return
+            except InputError as error:
+                why_not = str(error).removeprefix("teacher: ")
+        if affordable or self.sweep.data.unlabelled:
+            self.warnings.append(f"The model is not distilled. {why_not}")
+
+    def _unlabelled(self) -> Split | None:
+        folder = self.sweep.data.unlabelled
+        if folder is None or self.teacher is None:
+            return None
+        wanted = max(count or 0 for count in self.sweep.full_space.extremes("distil"))
+        return unlabelled_split(folder, self.catalog, wanted or _MAX_UNLABELLED)
+
+    def restore_inputs(self, folder: Folder) -> None:
+        """Build again the models whose starting weights a finished fit has deleted."""
+        inspector = ModelInspector(self.sweep, self.catalog, self.factories)
+        for sized, info in self.models.items():
+            if sized not in self.networks and not has_inputs(folder, info):
+                self.networks[sized] = inspector.network_of(info)
+        if self.teacher is not None and not has_inputs(folder, self.teacher):
+            self.add_teacher(self.teacher.sized_model)
+
+    def record(self, location: str) -> SweepRecord:
+        return SweepRecord(
+            id=uuid.uuid4().hex,
+            version=__version__,
+            created_at=now(),
+            location=location,
+            sweep=self.sweep.plain(),
+            code_folder=self.code_folder if self.factories else None,
+            goal=self.goal,
+            problem=self.catalog.problem,
+            images={name: len(split) for name, split in self.catalog.splits.items()},
+            data_fingerprint=self.catalog.fingerprint,
+            models=list(self.models.values()),
+            teacher=self.teacher,
+            earlier=self.earlier,
+            warnings=self.warnings,
+            split_notes=self.catalog.split_notes,
+            levels=self.catalog.decoding.levels,
+            pages=self.catalog.decoding.pages,
+            decoding_rules=self.catalog.decoding.version,
+            image_hashes={name: images_hash(split.entries) for name, split in self.catalog.splits.items()},
+        )
+
+    def store_inputs(self, folder: Folder) -> None:
+        """Write the starting weights, and a Dataset or a DataFrame, where workers and a resume find them."""
+        from thawtune.trainables.data.sources.datasets import store_listing
+        from thawtune.trainables.io.tensor_files import write_tree
+        from thawtune.trainables.models.initial_weights import starting_files
+
+        files: dict[str, Any] = {}
+        for model, network in self.networks.items():
+            info = self.models.get(model) or self.teacher
+            assert info is not None
+            files |= starting_files(info, network)
+        for file, weights in files.items():
+            write_tree(folder, file, weights)
+        if has_data_frames(self.sweep.data):
+            self.sweep = self.sweep.model_copy(update={"data": store_data_frames(self.sweep.data, folder)})
+        elif self.sweep.data.dataset is not None and not self.is_reopened:
+            self.listing = store_listing(self.listing, folder)
+            draft = first_draft(self.listing, self.sweep, self.earlier_export)
+            self.catalog = decode_for_first_trials(
+                draft, self.listing, self.sweep, list(self.models.values())
+            )
+
+    def store_earlier_model(self, folder: Folder, compute: Compute | None) -> None:
+        """Write what the workers and the verdict need of the export that a new sweep starts from."""
+        if self.earlier_export is None or self.earlier is None:
+            return
+        from thawtune.search.setup.earlier_scores import earlier_scores
+
+        self.earlier_export.store(folder, self.catalog.problem)
+        images = _MAX_COMPARED
+        if compute is not None and (info := self.models.get(self.earlier.sized_model)) is not None:
+            work = (
+                _COMPARED_SHARE * (self.sweep.search.time_budget or 0) * compute.speed * compute.last_speed_up
+            )
+            images = int(min(images, max(_MIN_COMPARED, work / max(1, sum(info.multiply_adds)))))
+        for split, scores in earlier_scores(
+            self.earlier_export, self.catalog, self.factories, images
+        ).items():
+            scores.write(folder, earlier_scores_file(split))
+
+    def allocation(self, nodes: list[Node], free_gpu_bytes: int) -> Allocation:
+        trials: float = self.sweep.search.trial_limit
+        if not self.sweep.search.is_fit:
+            trials = min(trials, len(self.grid) if self.grid else self.sweep.full_space.size)
+        return allocation_for(self.sweep, self.models, trials, nodes, free_gpu_bytes)
+
+    def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:
+        depths = None
+        if self.grid is not None and self.grid.is_one_batch:
+            stages = {}
+            for plan in self.grid.first:
+                model = self.sweep.backbone(plan.config).sized_model
+                for stage in plan.stages:
+                    stages[model, stage.key] = (stage, self.models[model].layers)
+            depths = frozenset(frozen_depth(stage, layers) for stage, layers in stages.values())
+        plain = Sweep(**self.sweep.plain())
+        code = ShippedCode.of(self.factories)
+        sources = (self.teacher, self._unlabelled(), self.earlier)
+        return Job(plain, sweep_id, folder, self.catalog, self.models, code, allocation, depths, *sources)

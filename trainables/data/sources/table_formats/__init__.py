@@ -1,0 +1,1 @@
+"""Readers that turn each kind of label file into a `Table`."""
