@@ -17,6 +17,7 @@ from thawtune.search.scheduling.trial_queue import TrialQueue
 from thawtune.search.scheduling.trial_source import SweepState
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.epoch_store import EpochStore
+from thawtune.search.store.image_reserve import ImageReserve
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.run_folder import RunFolder
@@ -46,7 +47,9 @@ def main(sweep_file: str, out: str) -> None:
         recorder = Recorder(folder, lease, job, [])
         progress = Progress(prepared.goal, sweep.epochs, True, None)
         recorder.forks = queue.forks.wanted
-        state = SweepState(job, recorder)
+        state = SweepState(
+            job, recorder, ImageReserve(job.catalog, prepared.listing, sweep.data, folder.files)
+        )
         source = SweepSource(state, queue, NoPruning())
         coordinator = Coordinator(source, [ScoreFinalists(state)], EpochStore(job, []), progress)
         worker = Worker(job)

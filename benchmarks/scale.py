@@ -25,7 +25,7 @@ import psutil
 import ray
 
 import thawtune
-from thawtune.search.tune import ray_start
+from thawtune.trainables.cluster import ray_start
 from thawtune.trainables.messages.job import Report
 from thawtune.trainables.runtime import trainable
 

@@ -9,9 +9,10 @@ from thawtune.search.export.rerun_sweep import write_chosen_sweep
 from thawtune.search.first_probe import run_first_probe
 from thawtune.search.launch import Launch
 from thawtune.search.progress import Progress
+from thawtune.search.scheduling.compute import Compute
 from thawtune.search.scheduling.coordinator import Coordinator
-from thawtune.search.scheduling.cost_model import Compute
 from thawtune.search.scheduling.final_steps import FIT_STEPS, ScoreFinalists
+from thawtune.search.scheduling.fit_sizes import search_limit
 from thawtune.search.scheduling.fit_source import LAST_STEPS, FitSource
 from thawtune.search.scheduling.proposers import OptunaProposer, Proposer
 from thawtune.search.scheduling.sweep_source import SweepSource
@@ -25,6 +26,7 @@ from thawtune.search.setup.resume import reopen
 from thawtune.search.store.cleanup import keep_winners_only
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.image_list import ImageList
+from thawtune.search.store.image_reserve import ImageReserve
 from thawtune.search.store.integrity import check_whole
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
@@ -34,7 +36,8 @@ from thawtune.search.store.validation_list import ValidationList
 from thawtune.search.tune.exit_guard import exit_guard
 from thawtune.spaces.errors import InputError, StorageError, SweepError, first_few
 from thawtune.spaces.sweep import Sweep
-from thawtune.spaces.units import duration_text
+from thawtune.spaces.units import duration_text, size_text
+from thawtune.trainables.io.node_cache import free_bytes, has_room
 from thawtune.trainables.io.storage import shell_path
 from thawtune.trainables.messages.job import Job
 
@@ -153,15 +156,17 @@ class Driver:
         """Store the sweep, read its records, and make its coordinator."""
         self._show_warnings()
         hardware = self._launch.hardware(self._prepared, self._folder, stack)
+        reserve = self._reserve(hardware.compute)
         job = self._prepared.job(self._record.id, self._folder.files, hardware.allocation)
         self._store_sweep(job)
         if not self._is_announced:
             self._announce(job, hardware.compute)
         self._prepared.networks = {}  # they take much memory, and the driver is done with them
         recorder, store = self._open_records(job, hardware.numerics)
+        stack.callback(recorder.wait_for_writes)  # before the lease is given up
         link = self._scheduler_link(recorder)
         stack.callback(self._progress.end)
-        state = SweepState(job, recorder)
+        state = SweepState(job, recorder, reserve)
         if self._is_fit:
             return self._fit_coordinator(state, store, hardware.compute, searches), recorder, link
         return self._sweep_coordinator(state, store, link), recorder, link
@@ -187,6 +192,18 @@ class Driver:
                 message += f"\n{coordinator.why_ending.capitalize()}; `thawtune resume` goes on."
             raise SweepError(message)
 
+    def _reserve(self, compute: Compute) -> ImageReserve:
+        """Return the images beyond the sample, after adding those that the trials will need."""
+        prepared = self._prepared
+        sweep = self._sweep
+        reserve = ImageReserve(prepared.catalog, prepared.listing, sweep.data, self._folder.files)
+        if self._is_fit:
+            reserve.provide(search_limit(sweep, prepared.catalog, compute))
+        elif not prepared.is_reopened:
+            reserve.provide(max(limit or 0 for limit in sweep.full_space.extremes("train_limit")))
+        prepared.catalog = reserve.catalog
+        return reserve
+
     def _show_warnings(self) -> None:
         for warning in self._prepared.warnings:
             self._progress.note(warning)
@@ -208,9 +225,23 @@ class Driver:
         models = "" if prepared.has_more_candidates else f"{record.model_names}, "
         self._progress.say(f"{record.problem.summary}; images: {images}. {models}{job.allocation} a trial.")
         self._is_announced = True
-        if prepared.networks and not self._is_fit and not self._launch.quiet:
+        if not prepared.networks:
+            return
+        if self._is_fit:
+            cache_bytes = estimates.fit_cache_bytes(job, compute)
+            more = f"up to {size_text(job.sweep.budgets.frozen_output)} more if a model is tuned"
+            self._progress.say(f"Expect up to {size_text(cache_bytes)} in the cache, and {more}.")
+        elif not self._launch.quiet:
             estimate = estimates.estimate(job, prepared.grid, prepared.networks, compute)
+            cache_bytes = estimate.node_cache
             self._progress.say(f"Expect {estimate}.")
+        else:
+            return
+        if self._launch.is_embedded and not has_room(cache_bytes):
+            self._progress.note(
+                f"The cache's disk has {size_text(free_bytes())} free, and the cache takes half of that at "
+                "most. What does not fit is computed again each time. THAWTUNE_CACHE chooses another disk."
+            )
 
     def _open_records(self, job: Job, numerics: list[str]) -> tuple[Recorder, EpochStore]:
         reused = [RunFolder(location) for location in self._launch.reuse]

@@ -19,8 +19,7 @@ def _is_quick_and_safe(coordinator: Coordinator, task: TrainingTask) -> bool:
         return False
     if job.allocation.workers > 1:
         return False
-    splits = job.catalog.splits
-    images = len(splits["train"].part(config.train_limit)) + len(splits["val"])
+    images = job.catalog.training_count(config.train_limit) + len(job.catalog.splits["val"])
     return images * sum(job.model_info(config).multiply_adds) <= _MAX_MULTIPLY_ADDS
 
 

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from thawtune.search.scheduling.cost_model import Compute
+from thawtune.search.scheduling.compute import Compute
 from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.tune import ray_start
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.section import as_list
 from thawtune.spaces.sweep import Sweep
@@ -20,6 +19,7 @@ from thawtune.trainables.backend.hardware import (
     free_gpu_bytes,
     this_machine,
 )
+from thawtune.trainables.cluster import ray_start
 from thawtune.trainables.models import hub
 
 _CLOSING_SECONDS = 4  # to stop Ray, print the summary and exit
@@ -89,10 +89,8 @@ class Launch:
         """Count the workers that the sweep will have. A cluster is joined for that."""
         if self.is_embedded:
             return Compute.of(sweep, [this_machine()], is_dedicated=True)
-        from thawtune.search.setup.preflight import live_nodes
-
         self.connect(stack)
-        return Compute.of(sweep, live_nodes(), is_dedicated=False)
+        return Compute.of(sweep, ray_start.live_nodes(), is_dedicated=False)
 
     def hardware(self, prepared: PreparedSweep, folder: RunFolder, stack: contextlib.ExitStack) -> Hardware:
         """Look at the nodes, and divide them among the trials. A cluster is joined and checked."""
@@ -104,10 +102,10 @@ class Launch:
             allocation = prepared.allocation(nodes, free_gpu_bytes())
             numerics = [Numerics.of(sweep, allocation).key]
         else:
-            from thawtune.search.setup.preflight import check_nodes, live_nodes
+            from thawtune.search.setup.preflight import check_nodes
 
             self.connect(stack)
-            nodes = live_nodes()
+            nodes = ray_start.live_nodes()
             found = check_nodes(sweep, prepared.catalog, folder.files, Allocation.of(sweep.resources, nodes))
             allocation = prepared.allocation(nodes, min((free for _, free in found), default=0))
             numerics = [key for key, _ in found]

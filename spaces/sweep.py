@@ -174,6 +174,7 @@ class Data(Section):
     pages: Annotated[PageNumbers | None, Several] = None
     val_fraction: Annotated[Real, Field(gt=0, lt=1)] = 0.2
     val_limit: CountOrNone = None
+    sample: CountOrNone = None
     train_fraction: Portion = 1.0
     max_skipped: Annotated[Real, Field(ge=0, lt=1)] = 0.05
     classes: tuple[Text, ...] | None = None

@@ -41,7 +41,7 @@ def images(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shared_ray():
-    from thawtune.search.tune.ray_start import connected
+    from thawtune.trainables.cluster.ray_start import connected
 
     with connected(None):
         yield

@@ -15,7 +15,6 @@ from .api import tuner_parts as tuner_parts
 from .search.analysis.results import Results as Results
 from .search.store.records import Trial as Trial
 from .search.tune.pruner import Pruner as Pruner
-from .search.tune.ray_start import embedded_ray as embedded_ray
 from .spaces.config import TrialConfig as TrialConfig
 from .spaces.domain import Choice as Choice
 from .spaces.domain import Range as Range
@@ -40,6 +39,7 @@ from .trainables.algorithms.gradual_unfreeze import GradualUnfreezing as Gradual
 from .trainables.algorithms.head_surgery import HeadSurgery as HeadSurgery
 from .trainables.algorithms.no_op import NoOpModel as NoOpModel
 from .trainables.algorithms.no_op import no_op as no_op
+from .trainables.cluster.ray_start import embedded_ray as embedded_ray
 from .trainables.inference.image_model import ImageModel as ImageModel
 from .trainables.io.state_dicts import average_state_dicts as average_state_dicts
 from .trainables.io.state_dicts import load_checkpoint as load_checkpoint

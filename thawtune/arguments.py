@@ -8,6 +8,9 @@ from thawtune import __version__
 Parser = argparse.ArgumentParser
 _DATA = "a folder or zip of images, a label file, shards, or a sweep file that names them"
 _MODEL = "a folder that `thawtune export` wrote"
+_SPREADING = (
+    "spread many images over a Ray cluster: its head's HOST:PORT, auto, or local for this machine's GPUs"
+)
 
 
 def build_parser() -> Parser:
@@ -145,6 +148,7 @@ def _add_model_commands(commands: Any) -> None:
     _flag(predict, "--top K", "give the K most probable classes", type=int)
     for parser in (evaluate, predict):
         _flag(parser, "--no-onnx", "run in PyTorch, even where onnxruntime is faster")
+        _flag(parser, "--address ADDRESS", _SPREADING)
 
     explain = _command(commands, "explain", "write heat maps of what an exported model's answers rest on")
     _flag(explain, "model MODEL", _MODEL)
@@ -166,6 +170,7 @@ def _add_data_commands(commands: Any) -> None:
     _flag(audit, "--to DIR", "a new folder for the CSV and the page; default: audit")
     _flag(audit, "--model NAME", "the model whose features are compared; default: facebook/dinov2-small")
     _flag(audit, "--image-size PIXELS", "default: 168", type=int)
+    _flag(audit, "--address ADDRESS", _SPREADING)
 
     pack = _sweep_command(commands, "pack", "write a sweep's data as WebDataset shards or FFCV files")
     _flag(pack, "--to DIR", "a new folder", required=True)

@@ -183,7 +183,7 @@ def audit(arguments: Namespace) -> None:
     from thawtune.search.diagnostics.audit_files import audit_text, unused_name
 
     options = {"model": arguments.model, "image_size": arguments.image_size, "overrides": arguments.set}
-    values = api.audit(arguments.data, arguments.to or unused_name(), **options)
+    values = api.audit(arguments.data, arguments.to or unused_name(), address=arguments.address, **options)
     _show(arguments, values, audit_text(values))
 
 
@@ -198,7 +198,8 @@ def _model(arguments: Namespace) -> "ImageModel":
 def evaluate(arguments: Namespace) -> None:
     from thawtune.search.views.evaluation_text import evaluation_text
 
-    values = _model(arguments).evaluate(arguments.data, arguments.split, arguments.precision, arguments.set)
+    options = (arguments.split, arguments.precision, arguments.set)
+    values = _model(arguments).evaluate(arguments.data, *options, address=arguments.address)
     _show(arguments, values, evaluation_text(values))
 
 
@@ -214,7 +215,7 @@ def predict(arguments: Namespace) -> None:
 
     file = arguments.csv and PredictionsFile(arguments.csv)
     model = _model(arguments)
-    predictions = model.stream(arguments.paths, arguments.top, skip)
+    predictions = model.stream(arguments.paths, arguments.top, skip, address=arguments.address)
     predictions = printed_as_json(predictions) if arguments.json else predictions
     if file:
         file.write(predictions, model.card.problem, arguments.top)

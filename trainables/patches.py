@@ -47,6 +47,21 @@ def restoring_signal_handlers(temporary_handler: Any = None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def paused_collector() -> Iterator[None]:
+    """Pause the garbage collector, which would search millions of new objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # this makes them old at once, without three collections
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
 def importing_libraries() -> Iterator[None]:
     """Pause the garbage collector, and exempt all that exists at the end of the block from it.
 

@@ -17,6 +17,7 @@ from thawtune.spaces.sweep_file import with_absolute_paths
 from thawtune.trainables.audit.duplicates import find_duplicates
 from thawtune.trainables.audit.features import describe
 from thawtune.trainables.audit.label_doubts import doubted_labels, label_misfits
+from thawtune.trainables.cluster.spreading import helpers_at
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped
 from thawtune.trainables.data.loaders.bit_depth import measure_decoding
 from thawtune.trainables.data.loaders.split import group_numbers
@@ -79,7 +80,9 @@ def _notes(listing: Listing, problem: Problem, targets: np.ndarray) -> list[str]
     return notes
 
 
-def audit_data(data: Data, to: Location | None, model: Any, image_size: int | None) -> dict[str, Any]:
+def audit_data(
+    data: Data, to: Location | None, model: Any, image_size: int | None, address: str | None
+) -> dict[str, Any]:
     folder = None if to is None else _outside(to, data)
     size = Data(path=".", image_size=_IMAGE_SIZE if image_size is None else image_size).image_size
     sweep = Sweep(
@@ -95,7 +98,8 @@ def audit_data(data: Data, to: Location | None, model: Any, image_size: int | No
         )
     check_skipped(listing.skipped, total, data.max_skipped)
     decoding = measure_decoding(listing.entries, listing, data)
-    described = describe(sweep, os.getcwd(), listing, decoding)
+    with helpers_at(address) as helpers:
+        described = describe(sweep, os.getcwd(), listing, decoding, helpers)
     check_skipped(listing.skipped, total, data.max_skipped)
     if not (entries := [listing.entries[place] for place in described.places]):
         raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from thawtune.search.scheduling.cost_model import Compute
+from thawtune.search.scheduling.compute import Compute
 from thawtune.search.scheduling.rungs import Rungs
 from thawtune.search.setup.estimates import estimate
 from thawtune.search.setup.preparation import prepare

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from thawtune.trainables.problems.scores import Scores
 CLEAR_LEAD = 1.645  # standard errors, which chance gives one time in twenty
 _MAX_ERRORS = 5.0  # so that neither the metric nor the loss decides alone
 _RIVALS = 5  # of the tuned trials, those with the best metric
+_MORE_IMAGES = 1.5  # times those of a rival's refit, from which that counts
+_LEARNING_EXPONENT = 0.1  # of the images, by which the error falls. Most data gains more, and none much less.
 
 
 class Lead(NamedTuple):
@@ -50,6 +53,16 @@ def lead_of(metric: str, ours: Scores, theirs: Scores) -> Lead:
     return Lead(_standard_errors_ahead(metric, ours, theirs), _standard_errors_ahead("loss", ours, theirs))
 
 
+def _error_ratio(metric: str, ours: Scores, theirs: Scores) -> float:
+    """Return our error over theirs: the geometric mean of that ratio for the metric and for the loss."""
+
+    def error(scores: Scores, name: str) -> float:
+        value = scores.metric(name)
+        return 1 - value + 1 / len(scores.ids) if scores.higher_is_better[name] else max(value, 1e-12)
+
+    return math.sqrt(math.prod(error(ours, name) / error(theirs, name) for name in (metric, "loss")))
+
+
 def _with_groups(scores: Scores, splits: Sequence[Split]) -> Scores:
     """Mark relatives. The ids of each split follow those of the split before it."""
     names = [split.entry(sample).group for split in splits for sample in range(len(split))]
@@ -72,7 +85,9 @@ class Judge:
     has to lead it by more than noise.
     """
 
-    def __init__(self, job: Job, goal: Goal) -> None:
+    def __init__(self, job: Job, goal: Goal, refit_images: Callable[[Trial], int] = lambda _: 1) -> None:
+        """`refit_images` says on how many images a trial would be refitted."""
+        self._refit_images = refit_images
         self._job = job
         self._metric = goal.metric.removeprefix("val_")
         self._evidence: dict[str, _Evidence] = {}  # by checkpoint
@@ -90,28 +105,44 @@ class Judge:
         calibrated = job.catalog.problem.at_best_temperature
         held_out = checkpoint_scores(job.folder, checkpoint, "folds")
         if held_out is not None:
-            train = splits["train"].part(trial.full_config.train_limit)
+            train = job.catalog.training(trial.full_config.train_limit)
             held_out = _with_groups(calibrated(held_out), [train, splits["val"]])
         self._evidence[checkpoint] = _Evidence(_with_groups(calibrated(val), [splits["val"]]), held_out)
         return self._evidence[checkpoint]
 
+    def _paired(self, trial: Trial, rival: Trial) -> tuple[Scores, Scores]:
+        ours, theirs = (self._evidence[each.best.checkpoint] for each in (trial, rival))
+        has_same_images = trial.full_config.train_limit == rival.full_config.train_limit
+        if has_same_images and ours.held_out is not None and theirs.held_out is not None:
+            return ours.held_out, theirs.held_out
+        return ours.val, theirs.val
+
     def _lead(self, trial: Trial, rival: Trial) -> Lead:
         pair = (trial.best.checkpoint, rival.best.checkpoint)
         if pair not in self._leads:
-            ours, theirs = (self._evidence[checkpoint] for checkpoint in pair)
-            has_same_images = trial.full_config.train_limit == rival.full_config.train_limit
-            if has_same_images and ours.held_out is not None and theirs.held_out is not None:
-                self._leads[pair] = lead_of(self._metric, ours.held_out, theirs.held_out)
-            else:
-                self._leads[pair] = lead_of(self._metric, ours.val, theirs.val)
+            self._leads[pair] = lead_of(self._metric, *self._paired(trial, rival))
         return self._leads[pair]
+
+    def _outgrows(self, trial: Trial, rival: Trial) -> bool:
+        """Return whether the trial is so much cheaper to refit that its further images put it ahead."""
+        growth = self._refit_images(trial) / self._refit_images(rival)
+        if growth < _MORE_IMAGES:
+            return False
+        return _error_ratio(self._metric, *self._paired(trial, rival)) < growth**_LEARNING_EXPONENT
+
+    def _beats(self, trial: Trial, rival: Trial, needs_clear_lead: bool = False) -> bool:
+        if self._outgrows(trial, rival):
+            return True
+        lead = self._lead(trial, rival)
+        leads = lead.is_clear if needs_clear_lead else lead.mean > 0
+        return leads and not self._outgrows(rival, trial)
 
     def _best(self, trials: Iterable[Trial]) -> Trial | None:
         """Return the best of trials that were judged alike. Among equals it is the earliest."""
         readable = sorted((t for t in trials if self._read(t) is not None), key=lambda trial: trial.trial)
         if not readable:
             return None
-        return functools.reduce(lambda best, t: t if self._lead(t, best).mean > 0 else best, readable)
+        return functools.reduce(lambda best, trial: trial if self._beats(trial, best) else best, readable)
 
     def finalists(self, trials: Iterable[Trial]) -> list[Trial]:
         """Return the best probe and the best tuned trial, the winner first. Running trials do not count."""
@@ -120,7 +151,6 @@ class Judge:
         tuned = self._best([trial for trial in ended if trial.role != "probe"][:_RIVALS])
         if probe is None or tuned is None:
             return [trial for trial in (probe, tuned) if trial is not None]
-        lead = self._lead(tuned, probe)
         is_judged_on_more = self._evidence[probe.best.checkpoint].held_out is not None
-        wins = lead.is_clear if is_judged_on_more else lead.mean > 0
+        wins = self._beats(tuned, probe, needs_clear_lead=is_judged_on_more)
         return [tuned, probe] if wins else [probe, tuned]

@@ -1,6 +1,5 @@
 """Chooses the weights that `export` writes, and the scores that they are calibrated on."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,7 +66,9 @@ def _held_out_for_refit(results: Results, trial: Trial, refit: Refit, is_strippe
         folds = checkpoint_scores(files, refit.checkpoint, "plain" if is_stripped else "folds")
         val = checkpoint_scores(files, trial.best.checkpoint, "plain" if is_stripped else "val")
         return _for_intervals(HeldOut(folds, _IN_TURN), val, _BEFORE_THE_REFIT)
-    trained_on = min(results.record.images["train"], config.train_limit or math.inf)
+    trained_on = results.record.images["train"]
+    if config.train_limit is not None:
+        trained_on = config.train_limit if results.sweep.data.sample else min(trained_on, config.train_limit)
     if refit.images > _MAX_MORE_IMAGES * trained_on:
         return HeldOut(None, why_none="it has trained on far more images than the trial that was validated")
     scores = checkpoint_scores(

@@ -22,12 +22,12 @@ from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_placeholder
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.sweep_file import yaml_text
+from thawtune.trainables.backend.onnx_runner import import_onnx
 from thawtune.trainables.heads.stored_head import KERNEL_HEAD, split_off_head
 from thawtune.trainables.inference.export_folder import UNKNOWN, write_export
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.inference.model_card import ModelCard, OnnxSpec
 from thawtune.trainables.inference.onnx_file import ONNX, onnx_digest, onnx_files
-from thawtune.trainables.inference.onnx_runner import import_onnx
 from thawtune.trainables.inference.readme import README, readme
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Location

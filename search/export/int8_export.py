@@ -8,10 +8,10 @@ import torch
 from thawtune.search.analysis.sweep_images import SweepImages
 from thawtune.search.evidence.sampling_error import sampling_error
 from thawtune.spaces.errors import ThawtuneError
+from thawtune.trainables.backend.onnx_runner import OnnxRunner
+from thawtune.trainables.backend.quantisation import quantised
 from thawtune.trainables.inference.onnx_file import ONNX, failing_plainly, onnx_files, with_scaled_threshold
-from thawtune.trainables.inference.onnx_runner import OnnxRunner
 from thawtune.trainables.inference.predictor import Predictor
-from thawtune.trainables.inference.quantisation import quantised
 from thawtune.trainables.problems.scores import Scores, join_scores
 
 _CALIBRATION_IMAGES = 128

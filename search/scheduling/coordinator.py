@@ -179,7 +179,7 @@ class Coordinator:
 
         After a failure, a task that goes on has to be assigned again.
         """
-        self.stops.listen()
+        self.stops.listen_before_an_epoch()
         if isinstance(outcome, Report):
             self._take_report(task, outcome)
             metric = task.trial.goal.metric

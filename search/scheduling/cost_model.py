@@ -4,23 +4,22 @@ import functools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from thawtune.search.scheduling.compute import Compute
 from thawtune.search.store.records import Trial
 from thawtune.spaces.backbone import Backbone, SizedModel
 from thawtune.spaces.config import Config
 from thawtune.spaces.factories import is_factory
 from thawtune.spaces.plan import Plan, Stage
-from thawtune.spaces.sweep import MAX_TRIALS, Sweep
-from thawtune.trainables.backend.hardware import Allocation, Node
 from thawtune.trainables.cache import cache_budget
-from thawtune.trainables.heads.limits import MAX_LANDMARKS, kernel_multiply_adds
+from thawtune.trainables.cluster.spreading import START_SECONDS, WORTH_SPREADING
+from thawtune.trainables.heads.int8_taps import seconds_in_int8
+from thawtune.trainables.heads.limits import MAX_LANDMARKS, final_multiply_adds, kernel_multiply_adds
 from thawtune.trainables.messages.job import Job
 from thawtune.trainables.models.info import ModelInfo
 
 # Until something has been timed.
-MULTIPLY_ADDS_A_SECOND = {"cpu": 45e9, "cuda": 5e12}
 _EPOCH_SECONDS = 0.1
 _STEP_SECONDS = 0.01
 _TRIAL_SECONDS = 1.0  # beside the arithmetic
@@ -29,10 +28,7 @@ _TIMING_SECONDS = 1.0  # for a probe to time its model
 _KERNEL_HEAD_SECONDS = 2.0  # for small steps, the timing and the audit
 _DISTORTING_SECONDS = 5e-4  # RandAugment on one image
 COLD_SECONDS = 5.0  # for a worker to load Composer, or a model that is new to it
-_SERIAL = 0.17  # the share of a step that more threads do not speed up
-# A refit that overruns is lost, so it gets a high share: that of bf16 with RandAugment and large checkpoints.
-_SERIAL_IN_LAST_STEPS = 0.35
-_MAX_THREADS = 16  # past which one trial gains little
+_HELPER_SHARE = 0.8  # of a worker's speed, that each further one adds to a frozen pass
 
 
 class DecodedImages(NamedTuple):
@@ -54,48 +50,6 @@ class FrozenTable(NamedTuple):
 
 def _deepest(cuts: Iterable[int], frozen: int) -> int:
     return max((layers_before for layers_before in cuts if layers_before <= frozen), default=0)
-
-
-def _speed_up(threads: int, serial: float = _SERIAL) -> float:
-    return 1 / (serial + (1 - serial) / threads)
-
-
-@dataclass(frozen=True)
-class Compute:
-    """The workers that a sweep has."""
-
-    device: str
-    workers: int  # trials at a time
-    threads: int  # of each
-    nodes: int = 1
-    spare_threads: int | None = None  # for a last task, where the machine is the sweep's own
-    gpu_share: float = 1.0
-
-    @classmethod
-    def of(
-        cls, sweep: Sweep, nodes: list[Node], is_dedicated: bool, given: Allocation | None = None
-    ) -> "Compute":
-        """Count the workers on the nodes. `is_dedicated` says that nothing else runs there."""
-        given = given or Allocation.of(sweep.resources, nodes)
-        workers = max(1, min(given.trials_on(nodes), sweep.search.max_concurrent or MAX_TRIALS))
-        threads = max(1, int(given.cpus))
-        may_spread = is_dedicated and not given.gpus and given.workers == 1
-        spare = min(_MAX_THREADS, int(workers * given.cpus)) if may_spread else 0
-        used = max(1, sum(given.workers_on(node) > 0 for node in nodes))
-        device = "cuda" if given.gpus else "cpu"
-        return cls(device, workers, threads, used, spare if spare > threads else None, given.gpus or 1.0)
-
-    @property
-    def speed(self) -> float:
-        """A worker's multiply-adds a second, at a guess."""
-        part = _speed_up(self.threads) if self.device == "cpu" else self.gpu_share
-        return MULTIPLY_ADDS_A_SECOND[self.device] * part
-
-    @property
-    def last_speed_up(self) -> float:
-        """How many times as fast as a trial the refit and the test run, with the spare threads."""
-        spread = _speed_up(self.spare_threads or self.threads, _SERIAL_IN_LAST_STEPS)
-        return spread / _speed_up(self.threads, _SERIAL_IN_LAST_STEPS)
 
 
 class CostModel:
@@ -222,8 +176,8 @@ class CostModel:
         return {images for images in needed if self.images(images.split, images.limit) <= MAX_LANDMARKS}
 
     def images(self, split: str, limit: int | None) -> int:
-        count = len(self._job.catalog.splits.get(split, ()))
-        return min(count, limit or count) if split == "train" else count
+        catalog = self._job.catalog
+        return catalog.training_count(limit) if split == "train" else len(catalog.splits.get(split, ()))
 
     def _pass_seconds(self, info: ModelInfo, first_layer: int) -> float:
         """Return the seconds to take one image through the layers from this one on, with its decoding."""
@@ -249,7 +203,20 @@ class CostModel:
         cached = self._cached_taps(config) if is_as_trial else self._tap_tables
         uncached = sum(self.images(part.split, part.limit) for part in self._images_needed(config) - cached)
         images = self.images("train", config.train_limit) + self.images("val", None) * with_val
-        return uncached * self._pass_seconds(info, 0) + self._solver_seconds(info, images, has_folds)
+        reading = uncached * self._pass_seconds(info, 0)
+        if with_val and config.has_kernel_head:
+            reading = self._with_all_engines_and_workers(info, reading, max(0, uncached - MAX_LANDMARKS))
+        return reading + self._solver_seconds(info, images, has_folds)
+
+    def _with_all_engines_and_workers(self, info: ModelInfo, seconds: float, streamed: int) -> float:
+        """Return the time of a kernel head's frozen pass in a refit, which no other trial is beside."""
+        compute = self._compute
+        if compute.device == "cpu" and self._job.sweep.precision == "auto":
+            in_pytorch = streamed * self.forward(info.sized_model)
+            seconds -= max(0, in_pytorch - seconds_in_int8(info, in_pytorch))
+        if compute.spare_threads or self._job.allocation.workers > 1 or seconds < WORTH_SPREADING:
+            return seconds
+        return min(seconds, START_SECONDS + seconds / (1 + _HELPER_SHARE * (compute.workers - 1)))
 
     def _kernel_head_seconds(self, config: Config, with_val: bool) -> float:
         images = self.images("train", config.train_limit) + self.images("val", None) * with_val
@@ -258,6 +225,12 @@ class CostModel:
         )
         seconds = solving + self._solved_classifier_seconds(config, with_val, has_folds=with_val)
         return seconds + self._teaching_seconds(config, images, with_val) if config.is_distilled else seconds
+
+    def solving_seconds(self, config: Config) -> float:
+        """Return the part of a kernel head's refit that follows the frozen pass."""
+        images = self.images("train", config.train_limit) + self.images("val", None)
+        classifier = self._solver_seconds(self._job.model_info(config), images, with_val=True)
+        return final_multiply_adds(images) / self._compute.speed + _KERNEL_HEAD_SECONDS + classifier
 
     def _teaching_seconds(self, config: Config, images: int, with_val: bool) -> float:
         """Return the seconds to solve the teacher's head on so many images, and for both models' lessons."""

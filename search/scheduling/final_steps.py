@@ -1,15 +1,20 @@
 """What a sweep does after its search. The steps run in order, each when the one before it has ended."""
 
+import dataclasses
+import math
+import time
 from abc import ABC, abstractmethod
 
 from thawtune.search.progress import Progress
-from thawtune.search.scheduling.tasks import BestEpochTask, FinalTask, RefitTask
+from thawtune.search.scheduling.tasks import BestEpochTask, FinalTask, RefitTask, RefitTerms
 from thawtune.search.scheduling.time_budget import TimeBudget, refit_epochs
 from thawtune.search.scheduling.trial_source import SweepState
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS, finalists
 from thawtune.search.store.records import Refit, Trial, ranked
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.units import duration_text
+from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.heads.limits import MAX_LANDMARKS
 
 
 class FinalStep(ABC):
@@ -86,9 +91,9 @@ class WinnerStep(FinalStep):
             return None
         return refit if self._recorder.checkpoints.is_whole(refit.checkpoint) else None
 
-    def _refit_task(self, winner: Trial, plan: Plan, refit: Refit) -> RefitTask:
+    def _terms(self, refit: Refit) -> RefitTerms:
         epoch_size = refit.images / self._time.costs.images("train", self._time.train_limit)
-        return RefitTask(winner, plan, refit, epoch_size, self._time.compute.spare_threads)
+        return RefitTerms(epoch_size, self._time.compute.spare_threads, self._state.reserve.catalog.added)
 
 
 class RefitWinner(WinnerStep):
@@ -104,23 +109,56 @@ class RefitWinner(WinnerStep):
         plan = self._job.plan(plan.config.model_copy(update={"train_limit": refit.train_limit}))
         remaining = 1 - len(refit.checkpoints) / refit.epochs
         seconds = remaining * self._time.refit_seconds(plan, refit.epochs)
-        if not self._has_time(seconds, "refit the winner"):
+        if not self._has_time(min(seconds, self._least_seconds(plan)), "refit the winner"):
             return None
         self._recorder.commit_refit(refit)
         self._progress.say(
             f"Refitting {winner.name} on {refit.images:,} images, in about {duration_text(seconds)}."
         )
-        return self._refit_task(winner, plan, refit)
+        terms = self._terms(refit)._replace(allocation=self._allocation(refit), until=self._until(plan))
+        return RefitTask(winner, plan, refit, terms)
+
+    def _least_seconds(self, plan: Plan) -> float:
+        """Past its landmarks, a kernel head leaves out the images that it has no time for."""
+        config = plan.config
+        if (
+            not config.has_kernel_head
+            or self._time.costs.images("train", config.train_limit) <= MAX_LANDMARKS
+        ):
+            return math.inf
+        return self._time.refit_seconds(
+            self._job.plan(config.model_copy(update={"train_limit": MAX_LANDMARKS}))
+        )
+
+    def _allocation(self, refit: Refit) -> Allocation | None:
+        compute = self._time.compute
+        teams = min(refit.teams, compute.teams)
+        if teams == 1 or compute.team is None:
+            return None
+        return dataclasses.replace(compute.team, workers=teams * compute.team.workers)
+
+    def _until(self, plan: Plan) -> float | None:
+        """Return when a kernel head has to stop reading images, to be solved and scored in time."""
+        if not self._is_timed or not plan.config.has_kernel_head:
+            return None
+        return time.time() + self._time.left - self._time.seconds_after_reading(plan.config)
 
     def _new_refit(self, winner: Trial, plan: Plan) -> Refit:
         epochs = refit_epochs(winner)
         seconds = self._time.left - self._time.test_seconds(plan.config)
-        train_limit = self._time.refit_plan(plan, epochs, seconds).config.train_limit
+        wanted = self._time.refit_plan(plan, epochs, seconds).config.train_limit
+        train_limit = self._state.reserve.provide(wanted)
+        self._time.checked_images = self._state.reserve.catalog.checked_images
+        teams = self._time.refit_teams(plan.config.model_copy(update={"train_limit": train_limit}))
+        microbatch = winner.microbatch
+        if teams > 1:  # which keeps a rank's memory as it was, should fewer ranks have to do
+            microbatch = microbatch or math.ceil(plan.config.batch_size / self._job.allocation.workers)
         costs = self._time.costs
         return Refit(
             trial=winner.trial,
             source=winner.best.checkpoint,
-            microbatch=winner.microbatch,
+            teams=teams,
+            microbatch=microbatch,
             epochs=epochs,
             train_limit=train_limit,
             images=costs.images("train", train_limit) + costs.images("val", None),
@@ -152,7 +190,7 @@ class ScoreWinner(WinnerStep):
             return None
         refit = self._finished_refit(winner)
         if refit is not None:
-            return self._refit_task(winner, plan, refit)
+            return RefitTask(winner, plan, refit, self._terms(refit))
         return BestEpochTask(winner, plan, scores_test=True, threads=self._time.compute.spare_threads)
 
 

@@ -38,7 +38,7 @@ class FitSource(TrialSource):
         space = searched_space(job.sweep, [sized.image_size for sized in job.models])
         self._factory = TrialFactory(space, goal, state.trials())
         self._stalled_at: object = None  # the active trials and the leader, when the planner last had nothing
-        self._judge = Judge(job, goal)
+        self._judge = Judge(job, goal, time_budget.refit_images)
         self._knows_flips = self._planner.flips_harm(state.trials()) is not None
         self.update()
 

@@ -1,5 +1,6 @@
 """Decides whether a task that has failed is tried again."""
 
+import dataclasses
 import enum
 import math
 
@@ -8,6 +9,7 @@ from thawtune.search.scheduling.tasks import Task, TrainingTask
 from thawtune.search.scheduling.trial_source import SweepState
 from thawtune.search.store.records import ranked
 from thawtune.spaces.sweep import MAX_TRIALS
+from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.messages.job import Failure
 
 # How often a task may fail in a row, without finishing an epoch in between. Other kinds get one attempt.
@@ -37,6 +39,8 @@ class RetryPolicy:
             return self._after_kill(task)
         if failure.kind == "memory":
             return self._after_failed_allocation(task)
+        if task.allocation is not None and failure.kind in _ATTEMPTS:
+            return self._with_fewer_ranks(task, task.allocation, failure)
         task.failures[failure.kind] += 1
         if task.failures[failure.kind] >= _ATTEMPTS.get(failure.kind, 1):
             return Decision.GIVE_UP
@@ -45,6 +49,15 @@ class RetryPolicy:
                 f"{task.name.capitalize()} lost its worker in epoch {task.epochs_done} and goes on "
                 f"({failure.message})."
             )
+        return Decision.RETRY
+
+    def _with_fewer_ranks(self, task: Task, allocation: Allocation, failure: Failure) -> Decision:
+        """A refit on all workers cannot wait for a lost one. After an error, DDP itself may be the cause."""
+        ranks = allocation.workers // 2 if failure.kind == "lost" else 0
+        has_more_than_a_trial = ranks > self._state.job.allocation.workers
+        task.allocation = dataclasses.replace(allocation, workers=ranks) if has_more_than_a_trial else None
+        given = task.allocation or self._state.job.allocation
+        self._progress.note(f"{task.name.capitalize()} goes on with {given} ({failure.message}).")
         return Decision.RETRY
 
     def _after_failed_allocation(self, task: Task) -> Decision:

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from thawtune.search.scheduling.timeouts import Step
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Epoch, Refit, Trial
 from thawtune.spaces.plan import Plan
+from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.data.loaders.split import Split
 from thawtune.trainables.io.checkpoint_names import owner_name
 from thawtune.trainables.messages.job import Assignment, Failure, Job, Report
 
@@ -22,6 +24,7 @@ class Task(ABC):
         self.plan = plan
         self.step = Step()  # the next one
         self.failures: Counter[str] = Counter()  # by kind, since the last step that succeeded
+        self.allocation: Allocation | None = None  # in place of the job's
         self._lacks_memory = False
 
     @property
@@ -126,18 +129,25 @@ class BestEpochTask(FinalTask):
         return f"The best epoch of {self.trial.name} could not be scored again: {failure.message}"
 
 
+class RefitTerms(NamedTuple):
+    """What a refit gets from the driver that runs it."""
+
+    epoch_size: float  # the length of one of its epochs, as a multiple of a trial's
+    threads: int | None
+    added: Split | None
+    allocation: Allocation | None = None
+    until: float | None = None
+
+
 class RefitTask(FinalTask):
     """Trains the winner's plan on the training and validation images, or scores that on the test split."""
 
-    def __init__(
-        self, winner: Trial, plan: Plan, refit: Refit, epoch_size: float, threads: int | None
-    ) -> None:
-        """`epoch_size` is the length of one of its epochs, as a multiple of a trial's."""
+    def __init__(self, winner: Trial, plan: Plan, refit: Refit, terms: RefitTerms) -> None:
         super().__init__(winner, plan)
         self.purpose = "score refit" if refit.is_done else "refit"
+        self.allocation = terms.allocation
         self._refit = refit
-        self._epoch_size = epoch_size
-        self._threads = threads
+        self._terms = terms
 
     @property
     def name(self) -> str:
@@ -158,15 +168,18 @@ class RefitTask(FinalTask):
         refit = self._refit
         if recorder.refit != refit:
             recorder.commit_refit(refit)
-        self.step = Step(self._epoch_size * (1 + self.epochs_done), refit.is_done)
+        self.step = Step(self._terms.epoch_size * (1 + self.epochs_done), refit.is_done)
+        changes = {"train_limit": refit.train_limit, "batch_size": refit.teams * self.plan.config.batch_size}
         return Assignment(
-            config=self.plan.config.model_copy(update={"train_limit": refit.train_limit}).flat(),
+            config=self.plan.config.model_copy(update=changes).flat(),
             checkpoints=refit.checkpoints,
             microbatch=refit.microbatch,
             purpose="score" if refit.is_done else "train",
             with_val=True,
-            threads=self._threads,
+            threads=self._terms.threads,
             owner=owner_name(job.sweep_id, None),
+            added=self._terms.added,
+            until=self._terms.until,
         )
 
     def record(self, report: Report, recorder: Recorder) -> bool:
@@ -177,6 +190,7 @@ class RefitTask(FinalTask):
         else:
             changes = {
                 "checkpoints": (*refit.checkpoints, report.checkpoint),
+                "images": refit.images - report.left_out,
                 "precision": report.precision,
                 "kernel_head": report.kernel_head,
                 "seconds": refit.seconds + report.seconds,

@@ -3,35 +3,22 @@
 import time
 from collections.abc import Callable, Iterable
 
-from thawtune.search.scheduling.cost_model import COLD_SECONDS, MULTIPLY_ADDS_A_SECOND, Compute, CostModel
+from thawtune.search.scheduling.compute import Compute
+from thawtune.search.scheduling.cost_model import COLD_SECONDS, CostModel
+from thawtune.search.scheduling.fit_sizes import search_limit
 from thawtune.search.store.records import Refit, Trial
 from thawtune.spaces.config import Config
 from thawtune.spaces.plan import Plan
-from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.data.sources.listing import reading_threads
 from thawtune.trainables.messages.job import Job
 
 _REFIT_SHARE = 0.35  # of the budget, at most, for images that the search left out
 _TEST_SHARE = 0.2
 _GRACE = 0.07  # by which an estimate may be wrong before work is given up
-
-
-def with_fit_defaults(sweep: Sweep, images: int, classes: int, compute: Compute) -> Sweep:
-    """Fill in a time budget that grows with the images, and the validation images that it can afford."""
-    cores = compute.speed / MULTIPLY_ADDS_A_SECOND["cpu"]  # that a worker is worth
-    budget = sweep.search.time_budget or 60 * min(60, max(5, round(images / cores / 150)))
-    limit = sweep.data.val_limit or int(max(500, 2 * budget * cores, 5 * classes))
-    search = sweep.search.model_copy(update={"time_budget": budget})
-    data = sweep.data.model_copy(update={"val_limit": limit})
-    return sweep.model_copy(update={"search": search, "data": data})
-
-
-def sample_size(seconds: float, compute: Compute, classes: int) -> int:
-    """Return how many training images a search of this length can afford. It doubles in steps."""
-    wanted = max(seconds * compute.speed / 15e9, 20 * classes)
-    size = 500
-    while 2 * size <= wanted:
-        size *= 2
-    return size
+_CHECKING_SECONDS = 2e-4  # to hash an image and to look for its relatives, beside decoding it
+_COMPARING_SECONDS = 2e-3  # for each image that is scored, to compare it with those that are added
+_TEAM_SHARE = 0.6  # of a trial's speed, that each further team adds to a refit
+_DDP_START_SECONDS = 25.0
 
 
 def refit_epochs(trial: Trial) -> int:
@@ -54,11 +41,11 @@ class TimeBudget:
         self.end = end
         self._clock = clock
         self.budget = float(job.sweep.search.time_budget or 0)
-        size = sample_size(self.budget, compute, len(job.catalog.classes))
-        count = len(job.catalog.splits["train"])
-        self.train_limit = size if count > 1.5 * size else None
-        if (pins := job.sweep.full_space).has("train_limit"):
-            self.train_limit = pins.extremes("train_limit")[0]
+        self._decoding = decoding
+        self.checked_images = job.catalog.checked_images
+        self.train_limit = search_limit(job.sweep, job.catalog, compute)
+        if self.train_limit is not None and job.catalog.in_reserve:
+            self.train_limit = min(self.train_limit, self.checked_images)
         self.costs = CostModel(job, compute, decoding, train_limit=self.train_limit)
 
     @property
@@ -80,25 +67,62 @@ class TimeBudget:
         remaining = running_refit.seconds / done * (running_refit.epochs - done)
         return overrun + remaining > 2 * self.grace
 
+    def refit_teams(self, config: Config) -> int:
+        """Return by how much a tuned refit multiplies its ranks and its batch.
+
+        It is no more than its images have grown by, so that it takes at least the steps of its trial.
+        """
+        if config.probe:
+            return 1
+        images = self.costs.images("train", config.train_limit) + self.costs.images("val", None)
+        return max(1, min(self.compute.teams, images // self.costs.images("train", self.train_limit)))
+
+    def _checking_seconds(self, config: Config) -> float:
+        """Return the seconds in which the driver adds the images that a refit lacks."""
+        missing = self.costs.images("train", config.train_limit) - self.checked_images
+        if missing <= 0:
+            return 0.0
+        scored = self.costs.images("val", None) + self.costs.images("test", None)
+        in_threads = missing * self._decoding + scored * _COMPARING_SECONDS
+        return missing * _CHECKING_SECONDS + in_threads / reading_threads()
+
     def refit_seconds(self, plan: Plan, epochs: int | None = None) -> float:
-        return self.costs.total(plan, True, epochs) / self.compute.last_speed_up
+        seconds = self.costs.total(plan, True, epochs) / self.compute.last_speed_up
+        if (teams := self.refit_teams(plan.config)) > 1:
+            setup = self.costs.setup(plan, True)
+            seconds = _DDP_START_SECONDS + setup + (seconds - setup) / (1 + _TEAM_SHARE * (teams - 1))
+        return self._checking_seconds(plan.config) + seconds
 
     def test_seconds(self, config: Config) -> float:
         return self.costs.test(self._job.sized_model(config)) / self.compute.last_speed_up
 
+    def seconds_after_reading(self, config: Config) -> float:
+        """Return the seconds that a kernel head's refit needs once it has its features, with the test."""
+        solving = self.costs.solving_seconds(config) / self.compute.last_speed_up
+        return solving + min(self.test_seconds(config), _TEST_SHARE * self.budget)
+
     def refit_plan(self, plan: Plan, epochs: int | None, seconds: float) -> Plan:
         """Return the plan on as many of the images that the search left out as these seconds allow."""
-        count = len(self._job.catalog.splits["train"])
-        limit = plan.config.train_limit
-        if limit is None or self._job.sweep.full_space.has("train_limit"):
+        catalog = self._job.catalog
+        if self._job.sweep.full_space.has("train_limit"):
             return plan
-        while count > 1.2 * limit:
-            whole = count == len(self._job.catalog.splits["train"])
-            wider = self._job.plan(plan.config.model_copy(update={"train_limit": None if whole else count}))
+        count = catalog.training_images
+        while count > 1.2 * catalog.training_count(plan.config.train_limit):
+            is_the_split = count == len(catalog.splits["train"])
+            wider = self._job.plan(
+                plan.config.model_copy(update={"train_limit": None if is_the_split else count})
+            )
             if self.refit_seconds(wider, epochs) <= seconds:
                 return wider
-            count = int(0.7 * count)
+            count = int(0.8 * count)
         return plan
+
+    def refit_images(self, trial: Trial) -> int:
+        """Return about how many images the trial would be refitted on, if it won."""
+        plan = self.costs.plan_of(trial)
+        if self._job.sweep.search.refit:
+            plan = self.refit_plan(plan, refit_epochs(trial), _REFIT_SHARE * self.budget)
+        return self.costs.images("train", plan.config.train_limit) + self.costs.images("val", None)
 
     def reserve(self, plan: Plan, epochs: int | None = None) -> float:
         """Return the seconds that have to be left when the search ends, if this plan wins."""

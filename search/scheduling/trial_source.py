@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Literal
 
 from thawtune.search.scheduling.tasks import Task, TrainingTask
+from thawtune.search.store.image_reserve import ImageReserve
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Phase, Trial
 from thawtune.spaces.plan import Plan
@@ -15,8 +16,9 @@ SPENT = "the time budget is spent"
 class SweepState:
     """Where a sweep stands. The coordinator changes it, and its source and final steps read it."""
 
-    def __init__(self, job: Job, recorder: Recorder) -> None:
+    def __init__(self, job: Job, recorder: Recorder, reserve: ImageReserve) -> None:
         self.job = job
+        self.reserve = reserve
         self.recorder = recorder
         self.active: set[Task] = set()
         self.phase: Phase = "searching"

@@ -7,12 +7,15 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from thawtune.search.scheduling.cost_model import Compute, CostModel
+from thawtune.search.scheduling.compute import Compute
+from thawtune.search.scheduling.cost_model import CostModel
+from thawtune.search.scheduling.fit_sizes import search_limit
 from thawtune.search.scheduling.grid import Grid
 from thawtune.search.scheduling.rungs import Rungs
 from thawtune.search.scheduling.trial_queue import recipes_of
 from thawtune.search.store.checkpoint_store import always_kept, checkpoint_budget
 from thawtune.spaces.backbone import SizedModel
+from thawtune.spaces.fit_space import CANDIDATES, sizes_for
 from thawtune.spaces.plan import Plan, Stage
 from thawtune.spaces.units import duration_text, size_text
 from thawtune.trainables.backend.hardware import CPU_PRECISION
@@ -20,6 +23,7 @@ from thawtune.trainables.cache.cache_budget import stored_rows
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.decode.image import UnreadableError, View, decode_to_view
 from thawtune.trainables.data.splits.similarity import THUMBNAIL_SIDE
+from thawtune.trainables.heads.limits import CANDIDATE_FEATURES, MAX_LANDMARKS
 from thawtune.trainables.messages.job import Job
 
 if TYPE_CHECKING:
@@ -144,6 +148,21 @@ def _cache_bytes(job: Job, plans: list[Plan], costs: CostModel) -> int:
     images = sum(map(len, catalog.splits.values()))
     thumbnails = images * 3 * THUMBNAIL_SIDE**2 if sweep.data.finds_groups else 0
     return frozen + thumbnails + images * sum(3 * size**2 for size in sizes if catalog.decodes_once(size))
+
+
+def fit_cache_bytes(job: Job, compute: Compute) -> int:
+    """Return the most that a fit's probes put into the node cache: decoded images, and their features."""
+    sweep = job.sweep
+    catalog = job.catalog
+    counts = [catalog.training_count(search_limit(sweep, catalog, compute)), len(catalog.splits["val"])]
+    with_taps = sum(count for count in counts if count <= MAX_LANDMARKS)
+    affordable = (sweep.search.time_budget or 0) * compute.speed / sum(counts)  # multiply-adds an image
+    total = 0
+    for model in sweep.model_names:
+        for size in sizes_for(model, sweep.full_space):
+            if model not in CANDIDATES or CANDIDATES[model].work(size) <= affordable:
+                total += 3 * size**2 * sum(counts) + 4 * CANDIDATE_FEATURES * with_taps
+    return total
 
 
 def estimate(

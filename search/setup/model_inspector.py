@@ -4,14 +4,15 @@ import functools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from thawtune.search.scheduling.cost_model import Compute
-from thawtune.search.scheduling.time_budget import sample_size
+from thawtune.search.scheduling.compute import Compute
+from thawtune.search.scheduling.fit_sizes import sample_size
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.errors import InputError, SizeError, ThawtuneError
 from thawtune.spaces.fit_space import CANDIDATES, sizes_for
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.spaces.sweep import RUNTIME_NAMES, Sweep
 from thawtune.spaces.units import latency_text
+from thawtune.trainables.backend.gpu_process import Run, gpu_process
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.models.info import ModelInfo, Models
 from thawtune.trainables.user_code import Factories
@@ -99,18 +100,20 @@ class ModelInspector:
     def add_candidates(self, compute: Compute, first_only: bool = False) -> None:
         """Add the models of a fit that its time and its limits allow, or only the first of those."""
         refusals: list[InputError] = []
-        for model in self.sweep.model_names:
-            if first_only and self.models:
-                break
-            if model in self._names or (model in CANDIDATES and not self._is_worth_fetching(model, compute)):
-                continue
-            try:
-                self._add_sizes(model)
-            except InputError as error:
-                if model not in CANDIDATES:
-                    raise
-                refusals.append(error)
-                self.notes.append(f"Skipping {model}: {str(error).removeprefix('model: ')}")
+        with gpu_process() as run:
+            for model in self.sweep.model_names:
+                if first_only and self.models:
+                    break
+                is_candidate = model in CANDIDATES
+                if model in self._names or (is_candidate and not self._is_worth_fetching(model, compute)):
+                    continue
+                try:
+                    self._add_sizes(model, run)
+                except InputError as error:
+                    if not is_candidate:
+                        raise
+                    refusals.append(error)
+                    self.notes.append(f"Skipping {model}: {str(error).removeprefix('model: ')}")
         if not self.models and len(refusals) == len(self.notes):
             raise refusals[0]
         if not self.models:
@@ -126,7 +129,9 @@ class ModelInspector:
             return False
         budget = sweep.search.time_budget or 0
         have = len(self._names)
-        images = min(len(splits["train"]), 1.5 * sample_size(budget, compute, len(self.catalog.classes)))
+        images = min(
+            self.catalog.training_images, 1.5 * sample_size(budget, compute, len(self.catalog.classes))
+        )
         seconds = (images + len(splits["val"])) * candidate.work(self._sizes(model)[0]) / compute.speed
         share = 0.5 if have < 2 else min(0.5, _FIRST_PROBE_SHARE * (compute.workers / 2) ** 0.5)
         return not have or seconds <= share * budget
@@ -139,7 +144,7 @@ class ModelInspector:
         first = self.earlier.card.image_size
         return [first, *(size for size in sizes if size > first)]
 
-    def _add_sizes(self, model: str) -> None:
+    def _add_sizes(self, model: str, run: Run) -> None:
         search = self.sweep.search
         pins = self.sweep.full_space
         sizes = self._sizes(model)
@@ -164,7 +169,7 @@ class ModelInspector:
                 self.is_limited = True
                 self.notes.append(f"{model} has {info.parameters:,} parameters, above max_params.")
                 return
-            latency = self._latency(info, network)
+            latency = self._latency(info, network, run)
             if latency > (search.max_latency or latency):
                 too_slow.append(f"{latency_text(latency)} at {size} pixels")
                 continue
@@ -176,10 +181,10 @@ class ModelInspector:
         elif model not in self._names:
             raise refusals[0]
 
-    def _latency(self, info: ModelInfo, network: "nn.Module") -> float:
+    def _latency(self, info: ModelInfo, network: "nn.Module", run: Run) -> float:
         from thawtune.trainables.inference.runtime_latency import latency_in
 
         try:
-            return latency_in(self.sweep.search.runtime, network, info.name, info.image_size)
+            return float(run(latency_in, self.sweep.search.runtime, network, info.name, info.image_size))
         except ThawtuneError as error:
             raise InputError(f"search.runtime: {str(error).removesuffix(' Nothing was written.')}") from None

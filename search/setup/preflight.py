@@ -12,15 +12,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from thawtune.search.store import lease
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.backend.hardware import Allocation, Node
+from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.io.storage import Folder
 
 PROBE_SECONDS = 180
-
-
-def live_nodes() -> list[Node]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _probe() -> Callable[..., Any]:

@@ -1,11 +1,13 @@
 """Checks a sweep against its data and models. Bad input shows here, before Ray starts."""
 
+import functools
 import itertools
 import random
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from thawtune.search.scheduling.cost_model import Compute
-from thawtune.search.scheduling.time_budget import with_fit_defaults
+from thawtune.search.scheduling.compute import Compute
+from thawtune.search.scheduling.fit_sizes import default_sample, with_fit_defaults
 from thawtune.search.setup.model_inspector import ModelInspector
 from thawtune.search.setup.prepared_sweep import PreparedSweep, decode_for_first_trials, first_draft
 from thawtune.search.setup.teacher_choice import named_teacher
@@ -19,12 +21,12 @@ from thawtune.spaces.factories import FACTORY_KEYS, is_factory
 from thawtune.spaces.fit_space import CANDIDATES, largest_size, largest_stated_size
 from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.section import normalize_word
-from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.sweep import Sweep, is_data_frame
 from thawtune.spaces.unfreeze_schedule import check_patterns
 from thawtune.trainables.backend.hardware import check_resources
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.sources.lister import check_pack_serves, list_data
-from thawtune.trainables.data.sources.listing import Listing
+from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.data.unlabelled import unlabelled_paths
 from thawtune.trainables.models.info import ModelInfo, Models
 from thawtune.trainables.patches import restoring_signal_handlers
@@ -51,15 +53,13 @@ def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = Non
     if sweep.search.is_fit and compute is None:
         raise InputError("search.algorithm: for `fit`, use the command `thawtune fit` on this sweep.")
     check_resources(sweep.resources)
-    sweep, listing, earlier, warnings = _listed(sweep)
+    sweep, listing, earlier, warnings = _listed(sweep, compute)
     if not PROBLEMS[listing.task].bears_augmentation and "augment" not in sweep.data.model_fields_set:
         sweep = sweep.model_copy(update={"data": sweep.data.model_copy(update={"augment": "none"})})
         if not sweep.full_space.has("augment"):
             warnings.append(_NO_AUGMENTATION)
     if compute is not None:
-        labels = {entry.label for entry in listing.entries}
-        classes = len(labels if listing.task == "multiclass" else listing.classes or ())
-        sweep = with_fit_defaults(sweep, len(listing.entries), classes, compute)
+        sweep = with_fit_defaults(sweep, listing, compute)
     catalog = first_draft(listing, sweep, earlier)
     if earlier is not None:
         sweep = _checked_against(earlier, sweep, catalog)
@@ -99,12 +99,17 @@ def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = Non
     return prepared
 
 
-def _listed(sweep: Sweep) -> "tuple[Sweep, Listing, EarlierExport | None, list[str]]":
+def _listed(
+    sweep: Sweep, compute: Compute | None
+) -> "tuple[Sweep, Listing, EarlierExport | None, list[str]]":
     """List the data. Under `start_from` it is read as that export's was, so that its images are known."""
     if sweep.data.unlabelled is not None:
         unlabelled_paths(sweep.data.unlabelled)  # which checks the folder
     if sweep.start_from is None:
-        return sweep, list_sweep_data(sweep), None, []
+        # A Dataset has been read by then. After an earlier model, only hashes tell which images are new.
+        may_sample = sweep.data.dataset is None or is_data_frame(sweep.data.dataset)
+        sample = functools.partial(default_sample, sweep, compute) if compute and may_sample else None
+        return sweep, list_sweep_data(sweep, default_sample=sample), None, []
     from thawtune.search.setup.earlier_export import EarlierExport
 
     earlier = EarlierExport.read(sweep, sweep.start_from)
@@ -157,12 +162,18 @@ def _try_factories(sweep: Sweep, factories: Factories) -> None:
 
 
 def list_sweep_data(
-    sweep: Sweep, version: DataVersion = DATA_VERSION, dataset_size: int | None = None
+    sweep: Sweep,
+    version: DataVersion = DATA_VERSION,
+    dataset_size: int | None = None,
+    default_sample: Callable[[int], int | None] | None = None,
+    was_drawn: Callable[[Entry], bool] | None = None,
 ) -> Listing:
     """List the data. A pack or a Dataset's stored images must serve every size and fit of the space."""
     # On a pack, a fit keeps to the sizes that it holds.
     size = largest_stated_size(sweep) if sweep.data.dataset is None else dataset_size or largest_size(sweep)
-    listing = list_data(sweep.data.model_copy(update={"image_size": size}), version)
+    listing = list_data(
+        sweep.data.model_copy(update={"image_size": size}), version, default_sample, was_drawn
+    )
     for fit in filter(None, sweep.full_space.extremes("fit")):
         check_pack_serves(listing, size, fit)
     return listing

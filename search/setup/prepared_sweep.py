@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from thawtune import __version__
-from thawtune.search.scheduling.cost_model import Compute
+from thawtune.search.scheduling.compute import Compute
 from thawtune.search.scheduling.grid import Grid
 from thawtune.search.setup.gpu_shares import allocation_for
 from thawtune.search.setup.model_inspector import ModelInspector
@@ -19,6 +19,7 @@ from thawtune.spaces.errors import InputError
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.gpu_process import gpu_process
 from thawtune.trainables.backend.hardware import Allocation, Node
 from thawtune.trainables.cache.cache_budget import frozen_depth
 from thawtune.trainables.data.catalog import Catalog, checked_catalog, draft_catalog
@@ -191,9 +192,9 @@ class PreparedSweep:
                 _COMPARED_SHARE * (self.sweep.search.time_budget or 0) * compute.speed * compute.last_speed_up
             )
             images = int(min(images, max(_MIN_COMPARED, work / max(1, sum(info.multiply_adds)))))
-        for split, scores in earlier_scores(
-            self.earlier_export, self.catalog, self.factories, images
-        ).items():
+        with gpu_process() as run:
+            by_split = run(earlier_scores, self.earlier_export, self.catalog, self.factories, images)
+        for split, scores in by_split.items():
             scores.write(folder, earlier_scores_file(split))
 
     def allocation(self, nodes: list[Node], free_gpu_bytes: int) -> Allocation:

@@ -8,6 +8,7 @@ from typing import Any
 from thawtune.search.setup.preparation import list_sweep_data
 from thawtune.search.setup.prepared_sweep import PreparedSweep, decode_for_first_trials
 from thawtune.search.store.image_list import ImageList
+from thawtune.search.store.image_reserve import ImageReserve
 from thawtune.search.store.records import SweepRecord
 from thawtune.search.store.run_folder import RunFolder, path_exists
 from thawtune.spaces.errors import InputError
@@ -36,10 +37,9 @@ def reopen_data(
     if "data" in changes:
         data = _relocated(data, os.fspath(changes.pop("data")))
     sweep = Sweep(**values | {"data": data, "search": values["search"] | changes})
-    listing = _listing(folder, record, sweep)
-    parts = None
-    if (images := ImageList.read(folder.files)) is not None:
-        parts = images.parts(listing.entries, sweep.data.path)
+    images = ImageList.read(folder.files)
+    listing = _listing(folder, record, sweep, images)
+    parts = None if images is None else images.parts(listing.entries, sweep.data.path)
     if isinstance(parts, str):
         raise _changed(sweep, parts)
     if parts is None:
@@ -56,7 +56,7 @@ def reopen_data(
     return sweep, listing, catalog
 
 
-def _listing(folder: RunFolder, record: SweepRecord, sweep: Sweep) -> Listing:
+def _listing(folder: RunFolder, record: SweepRecord, sweep: Sweep, images: ImageList | None) -> Listing:
     if sweep.data.dataset is not None:
         return dataclasses.replace(stored_listing(folder.files), rules=record.rules)
     path = str(sweep.data.path)
@@ -65,7 +65,8 @@ def _listing(folder: RunFolder, record: SweepRecord, sweep: Sweep) -> Listing:
             f"data.path: {path} is gone. If the data has moved, give its new place: "
             f"thawtune resume {shlex.quote(folder.location)} --data PATH"
         )
-    return list_sweep_data(sweep, record.rules)
+    was_drawn = images.name_test(sweep.data.path) if images and sweep.data.sample else None
+    return list_sweep_data(sweep, record.rules, was_drawn=was_drawn)
 
 
 def _changed(sweep: Sweep, what: str) -> InputError:
@@ -80,12 +81,15 @@ def reopen(
 ) -> tuple[PreparedSweep, SweepRecord]:
     record = folder.sweep()
     sweep, listing, catalog = reopen_data(folder, record, **changes)
+    reserve = ImageReserve(catalog, listing, sweep.data, folder.files)
+    if (changes_found := reserve.restore()) is not None:
+        raise _changed(sweep, changes_found)
     code_folder = folder.resolve_moved_path(record.code_folder, record)
     factories = import_factories(sweep, code_folder, given)
     update = {"sweep": sweep.plain(), "code_folder": code_folder, "location": folder.location}
     models = {info.sized_model: info for info in record.models}
     prepared = PreparedSweep(
-        sweep, code_folder, listing, catalog, factories, models, record.goal, [], is_reopened=True
+        sweep, code_folder, listing, reserve.catalog, factories, models, record.goal, [], is_reopened=True
     )
     prepared.teacher = record.teacher
     prepared.earlier = record.earlier

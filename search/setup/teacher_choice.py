@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from thawtune.search.scheduling.cost_model import Compute
-from thawtune.search.scheduling.time_budget import sample_size
+from thawtune.search.scheduling.compute import Compute
+from thawtune.search.scheduling.fit_sizes import sample_size
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import Config
 from thawtune.spaces.errors import InputError
@@ -23,7 +23,7 @@ def affordable_teachers(sweep: Sweep, catalog: Catalog, models: Models, compute:
     """Return the fit's own candidates that do more work than any within the limits, the largest first."""
     names = [name for name in TEACHERS if name in sweep.model_names]
     budget = sweep.search.time_budget or 0
-    train = min(len(catalog.splits["train"]), 1.5 * sample_size(budget, compute, len(catalog.classes)))
+    train = min(catalog.training_images, 1.5 * sample_size(budget, compute, len(catalog.classes)))
     most = _TEACHER_SHARE * budget * compute.speed / (3 * train + len(catalog.splits["val"]))
     least = max((CANDIDATES[name].work(size) for name, size in models if name in TEACHERS), default=0)
     work = {

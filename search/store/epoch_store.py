@@ -38,8 +38,12 @@ class EpochStore:
         return digest(data, model, sweep.seed, sweep.resources.workers, cache, sweep_id, *self._sources(plan))
 
     def _sources(self, plan: Plan) -> Iterator[object]:
-        """Yield what identifies the other models that the trial learns from."""
+        """Yield what identifies the added images and the other models that the trial learns from."""
         job = self._job
+        if job.catalog.added is not None and (plan.config.train_limit or 0) > len(
+            job.catalog.splits["train"]
+        ):
+            yield job.catalog.added.key
         if job.earlier is not None:
             yield job.earlier.digest
         if plan.config.is_distilled and job.teacher is not None:

@@ -7,7 +7,7 @@ import contextlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.models.info import INPUTS
 
 _FILE = "inputs/images.json"
+_ADDED_FILE = "inputs/added_images.json"  # from a sample's reserve, in the order in which they are used
 _GROUPS_FILE = "inputs/groups.json"  # a small part of it, since every view of a score needs that
 
 
@@ -51,6 +52,11 @@ def _relative_name(entry: Entry, root: str | None) -> str:
     return os.path.relpath(entry.shown, root)
 
 
+def _listed(entry: Entry, root: str | None, use: str, is_readable: bool) -> ListedImage:
+    name = _relative_name(entry, root)
+    return ListedImage(name, entry.digest, entry.label, entry.split, use, entry.group, is_readable)
+
+
 class ImageList(NamedTuple):
     """The images of each split stand in its order."""
 
@@ -64,28 +70,34 @@ class ImageList(NamedTuple):
         uses["unused"] = [entry for entry in listing.entries if (entry.name, entry.split) not in used]
         return cls(
             [
-                ListedImage(
-                    _relative_name(entry, root),
-                    entry.digest,
-                    entry.label,
-                    entry.split,
-                    use,
-                    entry.group,
-                    entry.name not in catalog.skipped,
-                )
+                _listed(entry, root, use, entry.name not in catalog.skipped)
                 for use, entries in uses.items()
                 for entry in entries
             ]
         )
 
     @classmethod
-    def read(cls, folder: Folder) -> "ImageList | None":
+    def of_added(cls, entries: Sequence[Entry], root: str | None) -> "ImageList":
+        return cls([_listed(entry, root, "train", True) for entry in entries])
+
+    @classmethod
+    def read(cls, folder: Folder, name: str = _FILE) -> "ImageList | None":
         with contextlib.suppress(FileNotFoundError, DamagedFileError), if_damaged(DamagedFileError()):
-            return cls([ListedImage(*row) for row in read_json(folder, _FILE, "image list")["images"]])
+            return cls([ListedImage(*row) for row in read_json(folder, name, "image list")["images"]])
         return None
 
+    @classmethod
+    def read_added(cls, folder: Folder) -> "ImageList | None":
+        return cls.read(folder, _ADDED_FILE)
+
+    def _write(self, folder: Folder, name: str) -> None:
+        folder.write(name, json.dumps({"format": VERSIONS["image list"], "images": self.images}).encode())
+
+    def store_added(self, folder: Folder) -> None:
+        self._write(folder, _ADDED_FILE)
+
     def store(self, folder: Folder) -> None:
-        folder.write(_FILE, json.dumps({"format": VERSIONS["image list"], "images": self.images}).encode())
+        self._write(folder, _FILE)
         groups = {use: numbers for use in ("val", "test") if (numbers := self._group_numbers(use))}
         if groups:
             folder.write(_GROUPS_FILE, json.dumps({"format": VERSIONS["image list"]} | groups).encode())
@@ -94,6 +106,17 @@ class ImageList(NamedTuple):
         """Return the group of each sample id, or None if no two of these images are related."""
         numbers: list[int] = group_numbers(image.group for image in self.used_for(use)).tolist()
         return numbers if len(set(numbers)) < len(numbers) else None
+
+    def name_test(self, root: str | None) -> Callable[[Entry], bool]:
+        """Return a function that says whether an entry has the name of one of these images."""
+        names = {(image.name, image.given_split) for image in self.images}
+        ends = {name.rpartition("/")[2].rpartition("#")[2] for name, _ in names}
+
+        def is_listed(entry: Entry) -> bool:
+            is_likely = entry.shown.rpartition("/")[2].rpartition("#")[2] in ends  # which is quick
+            return is_likely and (_relative_name(entry, root), entry.split) in names
+
+        return is_listed
 
     def used_for(self, use: str) -> list[ListedImage]:
         return [image for image in self.images if image.use == use and image.is_readable]
@@ -145,6 +168,8 @@ def stored_seen_images(
     if limit is not None and limit < len(trained):
         strata = record.problem.strata(record.problem.encode([image.label for image in trained]))
         trained = [trained[sample] for sample in limited_ids(strata, limit)]
+    elif limit is not None and (added := ImageList.read_added(folder)) is not None:
+        trained = trained + added.images[: limit - len(trained)]
     if refit is not None:
         trained = trained + validated
         validated = []

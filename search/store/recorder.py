@@ -1,21 +1,25 @@
 """The driver's hold on the trials: commits each change, then refreshes the views and the checkpoints."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from thawtune.search.store.checkpoint_store import CheckpointStore, checkpoint_budget
 from thawtune.search.store.lease import Lease
+from thawtune.search.store.overlapped_writes import OverlappedWrites
 from thawtune.search.store.pending_checkpoints import PendingCheckpoints
 from thawtune.search.store.records import Pace, Refit, Summary, Trial, ranked
 from thawtune.search.store.run_folder import EVENTS, RunFolder
 from thawtune.search.store.stop_requests import StopRequests
 from thawtune.search.store.tensorboard_events import write_events
+from thawtune.spaces.errors import StorageError
 from thawtune.trainables.io.checkpoint_names import owner_name
-from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.io.storage import Folder, is_remote
 from thawtune.trainables.messages.job import Job
 
 WRITING_SECONDS = 120.0  # after which a file that has not arrived is taken for lost
+_MAX_REMOTE_PAUSE = 5.0
 
 
 class Recorder:
@@ -25,6 +29,7 @@ class Recorder:
         self._job = job
         self.checkpoints = CheckpointStore(folder.files, checkpoint_budget(job, 1), job.sweep.epochs, older)
         self.pending = PendingCheckpoints(folder.files)
+        self._overlapped = OverlappedWrites() if is_remote(folder.location) else None
         self._events = Folder(folder.files / EVENTS)
         recorded, rebuilt = folder.recorded_and_rebuilt()
         earlier = sorted(recorded + rebuilt, key=lambda trial: trial.trial)
@@ -47,6 +52,7 @@ class Recorder:
             self.commit(trial.changed(status="interrupted", reason="", traceback="", finished_at=None))
 
     def drop_strays(self, of: Iterable[Trial]) -> None:
+        self.finish_writes()
         numbers: list[int | None] = [trial.trial for trial in of]
         if self.refit is not None:
             numbers.append(None)  # the refit has no number
@@ -60,8 +66,16 @@ class Recorder:
         self.trials[trial.trial] = trial
 
     def _store(self, trial: Trial) -> None:
-        self._lease.check()
         before = self._stored.get(trial.trial)
+        if self._overlapped is None:
+            self._write(trial, before)
+        else:
+            self._overlapped.begin(trial.trial, lambda: self._write(trial, before), is_new=before is None)
+        self._stored[trial.trial] = trial
+        self._stale = True
+
+    def _write(self, trial: Trial, before: Trial | None) -> None:
+        self._lease.check()
         logged = 0 if before is None else before.epochs
         if before is None and trial.history:  # no view may know of a trial that has no record
             self._folder.commit_trial(
@@ -70,8 +84,16 @@ class Recorder:
         if trial.epochs > logged:  # first, so that after a crash the same file is written again
             write_events(self._events, trial, logged)
         self._folder.commit_trial(trial)
-        self._stored[trial.trial] = trial
-        self._stale = True
+
+    def finish_writes(self) -> None:
+        """Wait until all commits are in the run folder. Nothing that rests on them may be written before."""
+        if self._overlapped is not None:
+            self._overlapped.finish()
+
+    def wait_for_writes(self) -> None:
+        """Let no write land after the driver has ended, whatever has gone wrong."""
+        with contextlib.suppress(StorageError):
+            self.finish_writes()
 
     def _held_back(self) -> list[Trial]:
         return [trial for number, trial in self.trials.items() if trial is not self._stored[number]]
@@ -101,6 +123,7 @@ class Recorder:
         self.trials.update(self._stored)
 
     def commit_refit(self, refit: Refit) -> None:
+        self.finish_writes()
         self._lease.check()
         self._folder.commit_refit(refit)
         self.refit = refit
@@ -113,10 +136,12 @@ class Recorder:
             self.publish("running")
 
     def publish(self, state: Literal["running", "finished", "stopped"], message: str = "") -> None:
+        self.finish_writes()
         self._lease.check()
         trials = [self._stored[number] for number in sorted(self._stored)]
         self.checkpoints.bring_needed(trials)
         began = time.thread_time()
+        began_waiting = time.monotonic()
         if self.pace is not None:
             self._folder.write_pace(self.pace())
         self._folder.write_views(Summary(state=state, message=message, trials=trials))
@@ -126,4 +151,7 @@ class Recorder:
         # Only now, so that the summary never names a winner whose weights are gone.
         self.checkpoints.tidy(trials, self.forks())
         # Both grow with the sweep, and get a twentieth of the driver's time at most.
-        self._due = time.monotonic() + max(0.5, 20 * (time.thread_time() - began))
+        pause = max(0.5, 20 * (time.thread_time() - began))
+        if self._overlapped is not None:  # its requests get a tenth, so long as the views stay fresh
+            pause = max(pause, min(_MAX_REMOTE_PAUSE, 10 * (time.monotonic() - began_waiting)))
+        self._due = time.monotonic() + pause

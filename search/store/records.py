@@ -190,6 +190,7 @@ class Refit(Record):
     epochs: int
     train_limit: int | None
     images: int
+    teams: int = 1  # its batch and its ranks are so many times those of the trial
     microbatch: int | None = None
     checkpoints: tuple[str, ...] = ()  # one for each finished epoch
     seconds: float = 0.0

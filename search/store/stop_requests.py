@@ -72,6 +72,11 @@ class StopRequests:
         if time.monotonic() >= self._due:
             self.listen()
 
+    def listen_before_an_epoch(self) -> None:
+        """A bucket is asked less often, since the driver has to wait for its answer."""
+        if not is_remote(self._folder.location) or time.monotonic() >= self._due:
+            self.listen()
+
     @property
     def for_sweep(self) -> bool:
         return None in self._heard

@@ -16,11 +16,12 @@ from ray.tune.search import Searcher
 
 from thawtune.search.scheduling.coordinator import Coordinator
 from thawtune.search.scheduling.tasks import Task
-from thawtune.search.setup.preflight import live_nodes
 from thawtune.search.tune.memory import MemoryWatch
 from thawtune.search.tune.scheduler_link import SchedulerLink
 from thawtune.search.tune.user_parts import tune_id
 from thawtune.search.tune.watchdog import Watchdog
+from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.cluster.ray_start import live_nodes
 from thawtune.trainables.internals import ray_internals
 from thawtune.trainables.messages.job import Failure
 from thawtune.trainables.runtime.trainable import OUTCOME
@@ -43,6 +44,7 @@ class Dispatch:
     link: SchedulerLink
     may_grow: bool
     ready: list[Task]  # active, but not with Tune
+    allocation: Allocation  # of this Tuner's trials. A task that needs another waits for the next Tuner.
     tasks: dict[TuneTrial, Task] = field(default_factory=dict)
     memory: MemoryWatch = field(default_factory=MemoryWatch)
     _limit: int = 1
@@ -51,15 +53,18 @@ class Dispatch:
     def __post_init__(self) -> None:
         self.watchdog = Watchdog(self.coordinator, self.tasks, self.may_grow, self.memory)
 
+    def suits(self, task: Task) -> bool:
+        return (task.allocation or self.coordinator.job.allocation) == self.allocation
+
     @property
     def has_room(self) -> bool:
         job = self.coordinator.job
         if time.monotonic() - self._counted >= 2:
             self._counted = time.monotonic()
-            places = job.allocation.trials_on(live_nodes())
+            places = self.allocation.trials_on(live_nodes())
             if not places:
                 self.coordinator.progress.note(
-                    f"Waiting for the cluster: a trial needs {job.allocation}, which no node has yet. "
+                    f"Waiting for the cluster: a trial needs {self.allocation}, which no node has yet. "
                     "An autoscaler may bring one; otherwise press Ctrl-C and lower `resources`."
                 )
             # Trials that wait for a place are what makes an autoscaler add nodes.
@@ -129,7 +134,9 @@ class TaskSearcher(_Part, Searcher):
             return None
         if not ready and (task := self.coordinator.next_task()):
             ready.append(task)
-        return ready[-1].trial.drawn if ready else None if self.tasks else Searcher.FINISHED
+        if ready and self.dispatch.suits(ready[-1]):
+            return ready[-1].trial.drawn
+        return None if self.tasks else Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Do nothing: the coordinator has told the proposer."""
@@ -158,6 +165,9 @@ class TaskScheduler(_Part, FIFOScheduler):
         link.decision = TrialScheduler.CONTINUE
         self.dispatch.watchdog.stepped(trial)
         if not self.coordinator.received(task, outcome):
+            return TrialScheduler.STOP
+        if not self.dispatch.suits(task):
+            self.dispatch.ready.append(task)
             return TrialScheduler.STOP
         if isinstance(outcome, Failure):  # it tries again on the same actor
             self.dispatch.assign(trial)
@@ -210,7 +220,8 @@ class TaskCallback(_Part, CallbackList):
         task = self.tasks.pop(trial)
         if task in self.coordinator.active and task.purpose == "train":  # stopped through Tune's controller
             self.coordinator.end(task, "pruned", self.dispatch.link.reason(task.trial))
-        self.coordinator.active.discard(task)
+        if task not in self.dispatch.ready:
+            self.coordinator.active.discard(task)
         has_failed = task.trial.status in ("failed", "diverged")
         self._pass_on("on_trial_error" if has_failed else "on_trial_complete", trial, info)
 

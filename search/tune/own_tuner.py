@@ -6,7 +6,6 @@ from typing import Any
 import ray
 
 from thawtune.search.analysis.results import model_card
-from thawtune.search.setup.preflight import live_nodes
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune.pruner import Pruner, pruner_for
@@ -14,6 +13,7 @@ from thawtune.search.tune.user_parts import tune_domain
 from thawtune.spaces.config import Config
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.hardware import Allocation, this_machine
+from thawtune.trainables.cluster.ray_start import live_nodes
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Location

@@ -1,6 +1,7 @@
 """Runs a coordinator's tasks as the trials of a Ray Tuner."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 import tempfile
@@ -74,8 +75,9 @@ def run_tasks(
     coordinator: Coordinator, link: SchedulerLink, callbacks: Sequence[tune.Callback], may_grow: bool
 ) -> None:
     """Run a Tuner until the coordinator has no task left. The first task has been handed out already."""
-    job = coordinator.job
-    dispatch = Dispatch(coordinator, link, may_grow, list(coordinator.active))
+    ready = list(coordinator.active)
+    job = dataclasses.replace(coordinator.job, allocation=ready[-1].allocation or coordinator.job.allocation)
+    dispatch = Dispatch(coordinator, link, may_grow, ready, job.allocation)
     callback = TaskCallback(dispatch, callbacks)
     stopper = TaskStopper(dispatch)
     with (
@@ -110,3 +112,5 @@ def run_tasks(
         coordinator.active.clear()
         if coordinator.next_task() is not None:  # the test split may still be due
             run_tasks(coordinator, link, (), may_grow)
+    elif dispatch.ready and coordinator.error is None:  # it needs another allocation
+        run_tasks(coordinator, link, (), may_grow)

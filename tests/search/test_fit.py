@@ -17,8 +17,8 @@ from scenes import scene, write_strips
 import thawtune
 from thawtune import api
 from thawtune.cli import main
+from thawtune.search.scheduling.compute import Compute
 from thawtune.search.scheduling.coordinator import Coordinator
-from thawtune.search.scheduling.cost_model import Compute
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces import fit_space

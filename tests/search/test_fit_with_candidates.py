@@ -10,9 +10,9 @@ from samples import write_folder
 
 import thawtune
 from thawtune.search.scheduling.final_steps import WinnerStep
-from thawtune.search.tune import ray_start
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces import fit_space
+from thawtune.trainables.cluster import ray_start
 
 pytestmark = pytest.mark.usefixtures("inline")
 MODELS = ["test_resnet", "test_efficientnet", "test_convnext", "test_byobnet", "test_nfnet"]

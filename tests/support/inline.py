@@ -3,7 +3,8 @@
 import contextlib
 from unittest import mock
 
-from thawtune.search.tune import ray_start, tuner
+from thawtune.search.tune import tuner
+from thawtune.trainables.cluster import ray_start
 from thawtune.trainables.messages.job import Failure
 from thawtune.trainables.runtime.worker import Worker
 

@@ -5,7 +5,7 @@ import os
 import socket
 from unittest import mock
 
-from thawtune.search.tune.ray_start import quiet_head
+from thawtune.trainables.cluster.ray_start import quiet_head
 
 _QUICK_TO_NOTICE = {
     "health_check_initial_delay_ms": 0,

@@ -20,7 +20,7 @@ TEST_CLUSTER = f"""
 import pathlib, sys, time
 sys.path.append({str(Path(__file__).parents[1] / "support")!r})
 import servers
-from thawtune.search.tune.ray_start import connected
+from thawtune.trainables.cluster.ray_start import connected
 dashboard = sys.argv[1] == "dashboard"
 with servers.cluster(pathlib.Path.cwd(), 1, dashboard) as nodes, connected(nodes.address):
     time.sleep(8)

@@ -84,6 +84,9 @@ class Numerics:
         if self.device != "cpu":  # PyTorch's default is TF32 for convolutions, and not for matrix products
             torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
             torch.backends.cudnn.allow_tf32 = self.precision == "tf32"
+            # By default cuDNN may choose algorithms that add up in any order.
+            torch.backends.cudnn.deterministic = True
+            torch.backends.cudnn.benchmark = False
         if platform.libc_ver()[0] == "glibc":
             # glibc hands large blocks back to the kernel, so every step would page its tensors in again.
             mallopt = ctypes.CDLL(None).mallopt

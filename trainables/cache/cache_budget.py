@@ -30,9 +30,8 @@ def stored_rows(sweep: Sweep, catalog: Catalog, limit: int | None = None) -> int
     augments = [augment or sweep.data.augment for augment in space.extremes("augment")]
     views = max(training_views(augment, sweep.transform is not None) for augment in augments)
     views = 2 if sweep.search.is_fit else max(views, any(space.extremes("probe")))
-    count = len(catalog.splits["train"])
     fits = 1 if sweep.search.is_fit else len(space.extremes("fit"))  # a fit soon keeps to one
-    return fits * (min(count, limit or count) * views + len(catalog.splits["val"]))
+    return fits * (catalog.training_count(limit) * views + len(catalog.splits["val"]))
 
 
 def share_of_budget(sweep: Sweep, models: Collection[SizedModel], wanted: SizedModel) -> int:

@@ -1,7 +1,6 @@
 """The data of a sweep, checked and split: the same for every kind of source."""
 
 import functools
-import os
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,18 +15,18 @@ from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.loaders.aspect_ratio import suited_fit
 from thawtune.trainables.data.loaders.beton import BetonReader
 from thawtune.trainables.data.loaders.bit_depth import measure_decoding
-from thawtune.trainables.data.loaders.decoded import DecodedReader, decoded_table, undecodable
+from thawtune.trainables.data.loaders.decoded import DecodedReader, can_cache, decoded_table, undecodable
 from thawtune.trainables.data.loaders.shards import ShardReader
 from thawtune.trainables.data.loaders.split import Reader, Split
 from thawtune.trainables.data.problem_choice import problem_of
 from thawtune.trainables.data.seen_images import SeenImages
-from thawtune.trainables.data.sources.listing import Entry, Listing
+from thawtune.trainables.data.sources.listing import Entry, Listing, reading_threads
 from thawtune.trainables.data.splits.partition import TOO_FEW, Partition, make_splits
 from thawtune.trainables.io.node_cache import fits_cache
 from thawtune.trainables.problems.problem import Problem
 
 _DARK = 32  # of 255
-_READERS = {"decoded": DecodedReader, "shards": ShardReader, "beton": BetonReader}
+_CHECKED_SIDE = 16  # at which images that the cache has no room for are decoded, to see that they can be
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,10 @@ class Catalog:
     unscored: list[Entry] = field(default_factory=list)  # for being related to images that are trained on
     unused: list[Entry] = field(default_factory=list)  # for being related to images that are scored
     split_notes: list[str] = field(default_factory=list)  # those of the warnings that qualify a score
+    # Where the splits are made from a sample: further training images that have been checked, and the number
+    # of all that could be.
+    added: Split | None = None
+    in_reserve: int = 0
 
     @property
     def classes(self) -> list[str]:
@@ -69,11 +72,46 @@ class Catalog:
         pixels = 3 * len(self.splits["train"]) * image_size**2
         return self.reader == "decoded" or (self.reader == "shards" and fits_cache(pixels))
 
-    def open(self, split: str, threads: int, view: View | None = None, limit: int | None = None) -> Reader:
-        """Return a reader of one split. A trial may have its own `view` and `limit`."""
-        whole = self.splits[split]
-        view = (view or whole.view)._replace(decoding=self.decoding)
-        return _READERS[self.reader](replace(whole, view=view).part(limit), threads)
+    @property
+    def training_images(self) -> int:
+        """The number of images that a trial could train on, with those that are yet to be checked."""
+        return len(self.splits["train"]) + self.in_reserve
+
+    @property
+    def checked_images(self) -> int:
+        return len(self.splits["train"]) + len(self.added or ())
+
+    def training_count(self, limit: int | None) -> int:
+        return len(self.splits["train"]) if limit is None else min(limit, self.training_images)
+
+    def training(self, limit: int | None) -> Split:
+        """Return the images of a `train_limit`. Above the split's own number, added images follow."""
+        train = self.splits["train"]
+        if limit is None or limit <= len(train) or self.added is None:
+            return train.part(limit)
+        return train.followed_by(self.added.take(np.arange(min(limit - len(train), len(self.added)))))
+
+    def open(
+        self,
+        split: str,
+        threads: int,
+        view: View | None = None,
+        limit: int | None = None,
+        streams: bool = False,
+    ) -> Reader:
+        """Return a reader of one split. A trial may have its own `view` and `limit`.
+
+        One that `streams` puts nothing into the node cache.
+        """
+        part = self.training(limit) if split == "train" else self.splits[split].part(limit)
+        view = (view or part.view)._replace(decoding=self.decoding)
+        return open_reader(self.reader, replace(part, view=view), threads, streams)
+
+
+def open_reader(kind: str, split: Split, threads: int, streams: bool) -> Reader:
+    if kind == "beton":
+        return BetonReader(split, threads)
+    return (ShardReader if kind == "shards" else DecodedReader)(split, threads, streams)
 
 
 def build_catalog(listing: Listing, data: Data, seed: int, view: View | None = None) -> Catalog:
@@ -126,6 +164,7 @@ def catalog_of_partition(
         unscored=parts.unscored,
         unused=parts.unused,
         split_notes=parts.notes,
+        in_reserve=len(listing.reserve),
     )
     view = View(data.image_size, catalog.shape, decoding=decoding)
     for name, entries in (("train", parts.train), ("val", parts.val), ("test", parts.test)):
@@ -164,7 +203,9 @@ def _without_undecodable(draft: Catalog, first_view: View | None, augment: str) 
         view = split.view
         if first_view is not None:
             view = first_view.for_training(augment if name == "train" else "none")
-        table = decoded_table(split.entries, view, min(16, os.cpu_count() or 1))
+        if not can_cache(split.entries, view):
+            view = View(_CHECKED_SIDE, "stretch", decoding=view.decoding)
+        table = decoded_table(split.entries, view, reading_threads())
         bad = undecodable(split.entries, view, table)
         skipped |= {split.entries[position].name: reason for position, reason in bad.items()}
         usable = np.setdiff1d(split.usable, list(bad)).astype(int)

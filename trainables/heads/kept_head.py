@@ -12,7 +12,7 @@ from thawtune.trainables.heads.known_images import IMAGES_A_CLUSTER
 from thawtune.trainables.heads.limits import MAX_LANDMARKS
 from thawtune.trainables.heads.regression import Block, Fitter, output_tensors, set_up_ridge
 from thawtune.trainables.heads.ridge import Rows
-from thawtune.trainables.heads.solver import ReadFeatures, SolvedHead, labelled_blocks
+from thawtune.trainables.heads.solver import ReadFeatures, SolvedHead, in_parts, labelled_blocks
 from thawtune.trainables.heads.stored_head import StoredHead
 
 
@@ -80,7 +80,8 @@ def solve_on_top(
 
     centres = [head.get_buffer(f"centre_{place}") for place in range(len(spec.taps))]
     remaining = np.setdiff1d(np.arange(len(examples.labels)), landmark_ids)
-    more: Iterator[Block] = map(corrections, labelled_blocks(read, spec.taps, centres, examples, remaining))
+    blocks = labelled_blocks(in_parts(read, remaining, spec.taps), centres, examples)
+    more: Iterator[Block] = map(corrections, blocks)
     if typical and isinstance(prior, _ClassPrior):
         inputs = head.joined([values.to(logits.device) for values in typical])
         groups = len(examples.labels) + torch.arange(len(inputs), device=inputs.device)

@@ -1,5 +1,6 @@
 """Chooses a kernel head's taps, kernel and penalty by the loss on held-out images, and solves it."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,8 @@ STREAMED_ROWS = 1024
 
 Batch = tuple[np.ndarray, list[torch.Tensor]]  # the ids that are readable, and each tap's features of them
 ReadFeatures = Callable[[np.ndarray, Sequence[Tap]], Batch]
+# For the images on which nothing is judged. It may take a quicker and less exact way.
+StreamFeatures = Callable[[np.ndarray, Sequence[Tap]], Iterator[Batch]]
 # Yields further images to learn from: these taps' features of them, and their rows.
 Teach = Callable[[Sequence[Tap]], Iterator[tuple[list[torch.Tensor], Rows]]]
 
@@ -127,15 +130,15 @@ def _choose(
 
 
 def labelled_blocks(
-    read: ReadFeatures,
-    taps: Sequence[Tap],
-    centres: Sequence[torch.Tensor],
-    examples: Examples,
-    ids: np.ndarray,
+    batches: Iterator[Batch], centres: Sequence[torch.Tensor], examples: Examples
 ) -> Iterator[Block]:
-    for start in range(0, len(ids), STREAMED_ROWS):
-        readable, features = read(ids[start : start + STREAMED_ROWS], taps)
+    for readable, features in batches:
         yield Block(join(features, centres), examples.rows(readable))
+
+
+def in_parts(read: ReadFeatures, ids: np.ndarray, taps: Sequence[Tap]) -> Iterator[Batch]:
+    for start in range(0, len(ids), STREAMED_ROWS):
+        yield read(ids[start : start + STREAMED_ROWS], taps)
 
 
 def solve_head(
@@ -145,6 +148,7 @@ def solve_head(
     kernels: Sequence[Kernel] = ("linear", "rbf"),
     max_parameters: int | None = None,
     teach: Teach | None = None,
+    stream: StreamFeatures | None = None,
 ) -> SolvedHead:
     """Solve the best head on these taps. Each image's features are read once.
 
@@ -172,7 +176,8 @@ def solve_head(
         ids = np.concatenate([ids, more_ids])
         inputs = torch.cat([inputs, join(features, centres)])
     lessons = (Block(join(values, centres), rows) for values, rows in (teach(taps) if teach else ()))
-    remaining = labelled_blocks(read, taps, centres, examples, np.setdiff1d(every_id, landmark_ids))
+    stream = stream or functools.partial(in_parts, read)
+    remaining = labelled_blocks(stream(np.setdiff1d(every_id, landmark_ids), taps), centres, examples)
     landmarks, ridge = set_up_ridge(
         choice.kernel,
         Block(inputs, examples.rows(ids)),

@@ -1,21 +1,27 @@
 """Gives an answer for each of any number of pictures, in their order."""
 
 import numbers
+import os
+import reprlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from thawtune.spaces.errors import InputError
+from thawtune.trainables.cluster.spreading import helpers_at, spread
 from thawtune.trainables.data.decode.image import UnreadableError, View
+from thawtune.trainables.data.loaders.mapped_pass import CHUNK, check_is_visible
 from thawtune.trainables.data.sources.listing import ProgressTicker
 from thawtune.trainables.inference.model_card import ModelCard
-from thawtune.trainables.inference.pictures import Pictures, decoded_batches
+from thawtune.trainables.inference.pictures import Pictures, decoded_batches, each_picture, path_of
 from thawtune.trainables.inference.predictor import Outputs
 
 OnUnreadable = Callable[[str, str], None]
+Compute = Callable[[np.ndarray], Iterable[Any]]
 
 
 class _Result(NamedTuple):
@@ -28,26 +34,68 @@ def warn(path: str, cause: str) -> None:
     warnings.warn(f"Cannot read {path}: {cause}.", stacklevel=2)
 
 
-def _results(
-    pictures: Pictures,
-    view: View,
-    compute: Callable[[np.ndarray], Iterable[Any]],
-    on_unreadable: OnUnreadable,
-) -> Iterator[_Result]:
+def _batches(pictures: Pictures, view: View, compute: Compute) -> Iterator[list[_Result]]:
     """Yield what `compute` makes of each picture. It gets a batch of those that are readable."""
-    ticker = ProgressTicker("Classifying images")
-    done = 0
-    results: list[_Result] = []  # they wait until one picture has been read
     for batch in decoded_batches(pictures, view):
         good = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
         values = iter(compute(np.stack(good)) if good else [])
-        for path, pixels in batch:
-            if isinstance(pixels, UnreadableError):
-                on_unreadable(path or "a picture", str(pixels))
-                results.append(_Result(path, None, str(pixels)))
-            else:
-                results.append(_Result(path, next(values)))
-        done += len(good)
+        yield [
+            _Result(path, None, str(pixels))
+            if isinstance(pixels, UnreadableError)
+            else _Result(path, next(values))
+            for path, pixels in batch
+        ]
+
+
+@dataclass(frozen=True)
+class _FilesPass:
+    """Takes a chunk of absolute paths to their results."""
+
+    view: View
+    compute: Compute
+    visible: str  # a file that the driver sees
+
+    def __call__(self, paths: list[str]) -> list[_Result]:
+        check_is_visible(self.visible)
+        return [result for batch in _batches(paths, self.view, self.compute) for result in batch]
+
+
+def _batches_with_cluster(
+    pictures: Pictures, view: View, compute: Compute, address: str
+) -> Iterator[list[_Result]]:
+    paths = []
+    for picture in each_picture(pictures):
+        if (path := path_of(picture)) is None:
+            raise InputError(
+                f"address: a cluster reads files, so give their paths; got {reprlib.repr(picture)}."
+            )
+        paths.append(path)
+    given = [paths[start : start + CHUNK] for start in range(0, len(paths), CHUNK)]
+    chunks = [list(map(os.path.abspath, chunk)) for chunk in given]
+    visible = os.path.abspath(next(filter(os.path.isfile, paths), os.sep))
+    with helpers_at(address) as helpers:
+        for results, own in zip(
+            spread(_FilesPass(view, compute, visible), chunks, helpers), given, strict=True
+        ):
+            yield [result._replace(path=path) for result, path in zip(results, own, strict=True)]
+
+
+def _results(
+    pictures: Pictures, view: View, compute: Compute, on_unreadable: OnUnreadable, address: str | None = None
+) -> Iterator[_Result]:
+    ticker = ProgressTicker("Classifying images")
+    done = 0
+    results: list[_Result] = []  # they wait until one picture has been read
+    if address is None:
+        batches = _batches(pictures, view, compute)
+    else:
+        batches = _batches_with_cluster(pictures, view, compute, address)
+    for batch in batches:
+        for result in batch:
+            if result.error is not None:
+                on_unreadable(result.path or "a picture", result.error)
+        results += batch
+        done += sum(result.error is None for result in batch)
         ticker.at(done)
         if done:
             yield from results
@@ -62,6 +110,7 @@ def stream(
     score: Callable[[np.ndarray], Outputs],
     top: int | None,
     on_unreadable: OnUnreadable,
+    address: str | None,
 ) -> Iterator[dict[str, Any]]:
     """Yield the rows of `predict`."""
     if top is not None and (isinstance(top, bool) or not isinstance(top, numbers.Integral) or top < 1):
@@ -73,7 +122,7 @@ def stream(
         decoded = card.problem.decode(outputs.logits, top)
         return [answer | {"unknown": flag} for answer, flag in zip(decoded, flags, strict=True)]
 
-    for path, answer, error in _results(pictures, card.view, answers, on_unreadable):
+    for path, answer, error in _results(pictures, card.view, answers, on_unreadable, address):
         if error is not None:
             answer = card.problem.no_answer(error, top) | {"unknown": None}
         yield {"path": path} | answer

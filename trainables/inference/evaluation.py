@@ -1,5 +1,6 @@
 """Scores a trained model on labelled images, whose classes it matches by name."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -11,8 +12,9 @@ from thawtune.spaces.data_version import DataVersion, DecodeSpec
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.section import normalize_word
 from thawtune.spaces.sweep import Data
+from thawtune.trainables.cluster.spreading import Helpers
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped, draft_catalog
-from thawtune.trainables.data.loaders.single_pass import read_once
+from thawtune.trainables.data.loaders.mapped_pass import map_images
 from thawtune.trainables.data.loaders.split import images_hash
 from thawtune.trainables.data.seen_images import SeenImages, short_hashes
 from thawtune.trainables.data.sources.lister import list_data
@@ -38,7 +40,7 @@ def _chosen(
     holds_out = "val" not in parts and split == "val"
     if "train" in parts and split != "all" and (source.is_sweep or holds_out):
         splits = draft_catalog(listing, source.data, source.seed, decoding).splits
-        parts = {name: part.entries for name, part in splits.items()}
+        parts = {name: list(part.entries) for name, part in splits.items()}
     split = split or next((name for name in ("val", "test") if name in parts), "all")
     if split != "all" and split not in parts:
         raise InputError(f"split: this data has no {split} split. It has: {first_few(sorted(parts))}.")
@@ -116,6 +118,7 @@ def evaluate(
     split: str | None,
     precision: Any,
     overrides: Iterable[str],
+    helpers: Helpers | None,
 ) -> dict[str, Any]:
     precision = wanted_precision(precision)
     source = data_source(data, overrides)
@@ -132,8 +135,9 @@ def evaluate(
     read = np.zeros(len(entries), bool)
     unknown = 0
     skipped = dict(listing.skipped)
-    for places, pixels in read_once(listing.reader, entries, card.view, skipped, "Scoring images"):
-        outputs = score(pixels, numerics)
+    compute = functools.partial(score, precision=numerics)
+    images = (listing.reader, entries, card.view)
+    for places, outputs in map_images(*images, compute, skipped, "Scoring images", helpers):
         logits[places] = outputs.logits.numpy()
         unknown += 0 if outputs.unknown is None else int(outputs.unknown.sum())
         read[places] = True

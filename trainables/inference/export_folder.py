@@ -12,6 +12,7 @@ from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_placeholder
 from thawtune.spaces.resize import CENTRE_SQUARE
+from thawtune.trainables.backend.onnx_runner import has_onnx
 from thawtune.trainables.data.seen_images import SEEN_IMAGES, SeenImages
 from thawtune.trainables.heads.known_images import StoredCheck
 from thawtune.trainables.inference.image_model import ImageModel
@@ -19,7 +20,6 @@ from thawtune.trainables.inference.kernel_files import kernel_model_files, read_
 from thawtune.trainables.inference.library_files import CONFIG, WEIGHTS, model_files, transformers_weights
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.onnx_file import ONNX, onnx_digest
-from thawtune.trainables.inference.onnx_runner import has_onnx
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Folder, Location

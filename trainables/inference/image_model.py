@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from thawtune.spaces.errors import InputError
+from thawtune.trainables.cluster.spreading import helpers_at
 from thawtune.trainables.data.decode.image import UnreadableError
 from thawtune.trainables.data.loaders.augmentation import normalise
 from thawtune.trainables.data.seen_images import SeenImages
@@ -71,7 +72,12 @@ class ImageModel(Predictor):
         return normalise(torch.from_numpy(np.array(pixels[None])), card.mean, card.std, card.bgr)[0]
 
     def stream(
-        self, pictures: Pictures, top: int | None = None, on_unreadable: OnUnreadable | None = None
+        self,
+        pictures: Pictures,
+        top: int | None = None,
+        on_unreadable: OnUnreadable | None = None,
+        *,
+        address: str | None = None,
     ) -> Iterator[dict[str, Any]]:
         """Yield the rows of `predict` one at a time, in constant memory.
 
@@ -79,18 +85,21 @@ class ImageModel(Predictor):
         """
         scorer = self.scorer()
         return batch_prediction.stream(
-            pictures, self.card, scorer, top, on_unreadable or batch_prediction.warn
+            pictures, self.card, scorer, top, on_unreadable or batch_prediction.warn, address
         )
 
-    def predict(self, pictures: Pictures, top: int | None = None) -> list[dict[str, Any]]:
+    def predict(
+        self, pictures: Pictures, top: int | None = None, *, address: str | None = None
+    ) -> list[dict[str, Any]]:
         """Classify files, folders, bytes, file objects, PIL images, arrays, tensors or a DataFrame's column.
 
         Each image gets a row with its `path`, `label` and `probability`. For tags it has `labels` and
         `probabilities` instead, and for numbers `values` and `intervals`. `unknown` says whether the image is
         unlike the training images. `top` adds a list of that many likeliest classes or tags. An unreadable
         image gets a warning, and a row with an `error`.
+        `address` names a Ray cluster, which helps with many files.
         """
-        return list(self.stream(pictures, top))
+        return list(self.stream(pictures, top, address=address))
 
     def predict_proba(self, pictures: Pictures) -> np.ndarray:
         """Return a row for each picture, with the probability of each of `classes`, or NaN if unreadable."""
@@ -131,14 +140,18 @@ class ImageModel(Predictor):
         split: str | None = None,
         precision: float | str = 0.95,
         overrides: Iterable[str] = (),
+        *,
+        address: str | None = None,
     ) -> dict[str, Any]:
         """Score the model on labelled images: a path, a Dataset, a `Data` or a sweep file.
 
         `split` is train, val, test or all; by default val, else test, else all. A threshold is sought for
         `precision`. `overrides` are keys of `data`, as in "data.label_field=kind".
+        `address` is as for `predict`.
         """
         from thawtune.trainables.inference.evaluation import evaluate
 
         seen = self._read_seen_images() if self._read_seen_images else None
         scorer = self.scorer()
-        return evaluate(self.card, seen, scorer, data, split, precision, overrides)
+        with helpers_at(address) as helpers:
+            return evaluate(self.card, seen, scorer, data, split, precision, overrides, helpers)

@@ -3,8 +3,6 @@
 import contextlib
 import json
 import tempfile
-import threading
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,18 +13,16 @@ import xxhash
 from torch import nn
 
 from thawtune.spaces.errors import ThawtuneError
+from thawtune.trainables.backend.onnx_runner import import_onnx, new_session
 from thawtune.trainables.inference.model_card import ModelCard
-from thawtune.trainables.inference.onnx_runner import import_onnx, new_session
 from thawtune.trainables.inference.predictor import Predictor
 from thawtune.trainables.models.forward_trace import example_images
+from thawtune.trainables.models.onnx_trace import trace_to
 
 ONNX = "model.onnx"
-OPSET = 17
-_TRACED_BATCH = 2
 _CHECKED_BATCHES = (1, 3)
 _TOLERANCE = 1e-3  # of the largest logit, or of 1
 _THRESHOLD = "unknown_threshold"
-_one_trace = threading.Lock()  # the exporter keeps its state in globals
 
 
 class OnnxExport(NamedTuple):
@@ -74,18 +70,6 @@ def failing_plainly(model_name: str) -> Iterator[None]:
         raise ThawtuneError(
             f"{model_name} cannot be exported as ONNX: {cause}. Nothing was written."
         ) from None
-
-
-def trace_to(path: str, module: nn.Module, size: int, outputs: list[str]) -> None:
-    """Write a module on the CPU as ONNX, for any batch of `images` of this size."""
-    names: Any = {"input_names": ["images"], "output_names": outputs}
-    batched = {name: {0: "batch"} for name in ("images", *outputs)}
-    example = example_images(_TRACED_BATCH, size).contiguous()
-    with _one_trace, warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # the tracer's doubts are settled by a check
-        torch.onnx.export(
-            module, (example,), path, **names, dynamic_axes=batched, opset_version=OPSET, dynamo=False
-        )
 
 
 def _add_unknown(graph: Any, threshold: float) -> None:

@@ -24,9 +24,10 @@ from thawtune.trainables.data.decode.image import (
     resize_to_view,
     upright_rgb,
 )
-from thawtune.trainables.data.loaders.single_pass import batch_size, one_ahead
+from thawtune.trainables.data.loaders.decoded import one_ahead
+from thawtune.trainables.data.loaders.single_pass import batch_size
 from thawtune.trainables.data.sources.folders import has_images, is_image_name, walk
-from thawtune.trainables.data.sources.listing import Entry
+from thawtune.trainables.data.sources.listing import Entry, reading_threads
 
 Picture = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | np.ndarray | torch.Tensor
 Pictures = Picture | Iterable[Picture]
@@ -158,5 +159,5 @@ def decoded_batches(pictures: Pictures, view: View) -> Iterator[list[Decoded]]:
         item if isinstance(item, str | os.PathLike | bytes) else read(item) for item in each_picture(pictures)
     )
     batches = iter(lambda: list(itertools.islice(waiting, batch_size(view))), [])
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(reading_threads()) as pool:
         yield from map(list, one_ahead(pool.map(finish, batch) for batch in batches))

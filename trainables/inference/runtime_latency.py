@@ -9,13 +9,14 @@ from torch import nn
 
 from thawtune.spaces.sweep import Runtime
 from thawtune.trainables.backend.cuda_build import best_device
-from thawtune.trainables.inference.onnx_file import ONNX, failing_plainly, trace_to
-from thawtune.trainables.inference.onnx_runner import OnnxRunner
+from thawtune.trainables.backend.onnx_runner import OnnxRunner
+from thawtune.trainables.backend.quantisation import quantised
+from thawtune.trainables.inference.onnx_file import ONNX, failing_plainly
 from thawtune.trainables.inference.predictor import tf32
-from thawtune.trainables.inference.quantisation import quantised
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.forward_trace import example_images
 from thawtune.trainables.models.latency import forward_seconds, median_seconds
+from thawtune.trainables.models.onnx_trace import trace_to
 
 
 class _Backbone(nn.Module):

@@ -1,15 +1,18 @@
 """Takes batches of pixels to a model's outputs, by the fastest way that gives the same answers."""
 
+import copy
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 
 from thawtune.spaces.errors import ThawtuneError
+from thawtune.trainables.backend.cuda_build import best_device
+from thawtune.trainables.backend.onnx_runner import OnnxRunner
 from thawtune.trainables.backend.small_convolutions import is_amd_with_avx512
 from thawtune.trainables.inference import onnx_file
-from thawtune.trainables.inference.onnx_runner import OnnxRunner
 from thawtune.trainables.inference.predictor import Outputs, Predictor
 from thawtune.trainables.internals.torch_internals import times_changed
 from thawtune.trainables.io.tensor_files import tensors_digest
@@ -60,12 +63,27 @@ class Scorer:
     def __init__(self, model: Predictor, exported: ExportedOnnx | None, uses_onnx: bool) -> None:
         card = model.card
         self._model = model
+        self._uses_onnx = uses_onnx
         may_use_onnx = uses_onnx and model.device.type == "cpu" and not model.training
         self._runner = exported.runner(model) if exported and may_use_onnx else None
         self.is_int8 = self._runner is not None and card.runtime == "onnx-int8"
         # A user's own network may branch on its input, which a trace would not notice.
         self._may_trace = may_use_onnx and not card.needs_code and card.precision == "fp32"
         self._pytorch_seconds = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker of a cluster gets the model with what this scorer runs, and uses a GPU if it has one."""
+        model = copy.deepcopy(self._model).cpu()
+        return Scorer._on_helper, (model, self._runner, self._uses_onnx, self.is_int8)
+
+    @classmethod
+    def _on_helper(
+        cls, model: Predictor, runner: OnnxRunner | None, uses_onnx: bool, is_int8: bool
+    ) -> "Scorer":
+        device = "cpu" if is_int8 else best_device()  # an int8 export's answers are those of its file
+        scorer = cls(model.to(device), None, uses_onnx)
+        scorer._runner = runner if device == "cpu" else None
+        return scorer
 
     def __call__(self, pixels: np.ndarray, precision: str | None = None) -> Outputs:
         """Return the outputs on the CPU, for a batch of uint8 pictures of the model's size."""

@@ -62,11 +62,15 @@ def fits_cache(size: int) -> bool:
     return 2 * size <= KEPT_BYTES
 
 
-def has_room(size: int) -> bool:
-    """Return whether the disk has twice this many bytes free."""
+def free_bytes() -> int:
     folder = cache_folder()
     existing = next(path for path in (folder, *folder.parents) if path.exists())
-    return 2 * size <= shutil.disk_usage(existing).free
+    return shutil.disk_usage(existing).free
+
+
+def has_room(size: int) -> bool:
+    """Return whether the disk has twice this many bytes free."""
+    return 2 * size <= free_bytes()
 
 
 def has_rows(name: str) -> bool:

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from composer import DataSpec, Evaluator, Event, State, Timestamp
 from composer.utils import reproducibility
@@ -24,7 +23,7 @@ from thawtune.trainables.learners.divergence import Diverged
 from thawtune.trainables.learners.epoch_callbacks import Scorer, StepMonitor
 from thawtune.trainables.learners.epoch_runner import EpochRunner
 from thawtune.trainables.learners.extensions import UserExtensions
-from thawtune.trainables.learners.feature_reader import FeatureReader, split_reader
+from thawtune.trainables.learners.feature_reader import FeatureReader, SplitReader, split_reader
 from thawtune.trainables.learners.learner import EpochOutcome
 from thawtune.trainables.learners.logger_watch import LoggerWatch
 from thawtune.trainables.learners.optimizers import new_optimizer, regroup
@@ -181,17 +180,25 @@ class ComposerLearner:
     def _solve_classifier(self) -> None:
         """Give the classifier the weights of a linear probe, whose features are often in the node cache."""
         context = self._context
-        input_spec = self._input_spec
+        config = self._plan.config
         frozen = context.new_network(self._info, self._config).eval()
-        train = split_reader(context, input_spec, "train", frozen, self._microbatch_limit)
-        val = None
-        if input_spec.with_val:
-            val = split_reader(context, input_spec, "val", frozen, self._microbatch_limit)
-        features = FeatureReader(train, val)
-        features.read(np.arange(len(features.split)), [])
+
+        def reader(split: str) -> SplitReader:
+            return split_reader(context, config, self._input_spec, split, frozen, self._microbatch_limit)
+
+        features = FeatureReader(reader("train"), reader("val") if self._input_spec.with_val else None)
+        features.read_classifier_inputs()
         ids, inputs = features.classifier_inputs()
-        weighting = self._plan.config.class_weights
-        SolvedClassifier(context, self._info, self.network, features.split, ids, inputs, weighting)
+        SolvedClassifier(context, self._info, self.network, features.split, ids, inputs, config.class_weights)
+
+    def _start_solved(self) -> None:
+        """Under DDP, the first rank solves the classifier and sends it to the others."""
+        if self._context.rank == 0:
+            self._solve_classifier()
+        layers = self._info.layers
+        for name in (layers.classifier, *layers.twins) if self._context.ranks > 1 else ():
+            for parameter in self.network.get_submodule(name).parameters():
+                torch.distributed.broadcast(parameter.data, 0)
 
     def run_epoch(self, microbatch: int | None) -> EpochOutcome:
         stage = self._plan.stages[self.epochs_done]
@@ -199,7 +206,7 @@ class ComposerLearner:
         self.trainer.logger.log_metrics({key: summary[key] for key in ("trainable_layers", "batch_size")})
         self._microbatch_limit = microbatch
         if stage.epoch == 0 and self._plan.config.start_solved:  # which `Plan.start` hashes
-            self._solve_classifier()
+            self._start_solved()
         self._apply_stage(stage)
         state = self.trainer.state
         sweep = self._context.job.sweep

@@ -17,6 +17,7 @@ from thawtune.trainables.backend.gpu_cache import GpuCache
 from thawtune.trainables.backend.hardware import GPU_CACHE_SHARE
 from thawtune.trainables.backend.numerics import Numerics, channels_last, make_channels_last
 from thawtune.trainables.cache.frozen_output import Column, FrozenOutput, columns_used
+from thawtune.trainables.cluster.spreading import Helpers
 from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.loaders.loader import ImageFeed
 from thawtune.trainables.data.loaders.split import Reader, Split
@@ -39,10 +40,13 @@ class WorkerContext:
         self.ranks = job.allocation.workers
         self.rank = int(os.environ["RANK"]) if self.ranks > 1 else 0
         self.factories = job.code.install()
-        self.readers: dict[tuple[str, View, int | None], Reader] = {}
+        self.helpers: Helpers | None = None  # for the frozen passes of the task in hand
+        self.until: float | None = None  # as its assignment has it
+        self.readers: dict[tuple[str, View, int | None, bool], Reader] = {}
         self._tables: dict[tuple[Any, ...], FrozenOutput] = {}
         # By model and limit on the images. They are chosen again for each network of a factory.
         self.columns: dict[tuple[SizedModel, int | None], list[Column]] = {}
+        self.has_room_for: dict[tuple[SizedModel, int | None], bool] = {}  # those columns
         self._templates: dict[tuple[Any, ...], nn.Module] = {}
         self._initial_weights: dict[str, StateDict] = {}
         self._initial_weights_on_device: dict[str, StateDict] = {}  # of the model that was trained last
@@ -97,15 +101,19 @@ class WorkerContext:
         return network
 
     def images(
-        self, split: str, input_spec: InputSpec, transform: Callable[..., Any] | None = None
+        self,
+        split: str,
+        input_spec: InputSpec,
+        transform: Callable[..., Any] | None = None,
+        streams: bool = False,
     ) -> ImageFeed:
         info = self.job.info(input_spec.backbone.sized_model)
         augment = input_spec.augment
         device = self.numerics.device
         view = info.view(input_spec.backbone.resize_mode).for_training(augment)
-        key = (split, view, input_spec.limit)
+        key = (split, view, input_spec.limit, streams)
         if key not in self.readers:
-            self.readers[key] = self.job.open(split, self.threads, view, input_spec.limit)
+            self.readers[key] = self.job.open(split, self.threads, view, input_spec.limit, streams)
         reader = self.readers[key]
         return ImageFeed(
             reader, info.image_size, augment, info.mean, info.std, device, transform, self.gpu_cache, info.bgr

@@ -54,7 +54,7 @@ def _known_images(solved: SolvedHead, training_images: int, held_out: list[torch
 
 
 class KernelLearner:
-    """Solves a kernel head in one epoch. Under DDP, each rank solves the whole problem.
+    """Solves a kernel head in one epoch.
 
     It also solves the network's own classifier, from the same forward pass, for `export --plain`.
     """
@@ -90,10 +90,12 @@ class KernelLearner:
         self.epochs_done = 0
 
     def run_epoch(self, microbatch: int | None) -> EpochOutcome:
-        train = split_reader(self._context, self._input_spec, "train", self.network, self._batch)
-        val = split_reader(self._context, self._input_spec, "val", self.network, self._batch)
+        train, val = (
+            split_reader(self._context, self._config, self._input_spec, name, self.network, self._batch)
+            for name in ("train", "val")
+        )
         is_refit = self._input_spec.with_val
-        features = FeatureReader(train, val if is_refit else None)
+        features = FeatureReader(train, val if is_refit else None, self._context.until)
         split = features.split
         solved = self._solve(features)
         read_ids, inputs = features.classifier_inputs()
@@ -115,7 +117,7 @@ class KernelLearner:
             parts: dict[Part, Any] = {"weights": weights, "known": known, "plain": plain.out_of_fold_scores()}
             parts["folds"] = join_scores([held_out]) if held_out is not None and len(held_out.ids) else None
             self._parts = {part: content for part, content in parts.items() if content is not None}
-            return outcome
+            return outcome._replace(left_out=features.left_out)
 
         val_ids, val_inputs = val.classifier_inputs()
         plain_scores = self._problem.score(
@@ -162,9 +164,8 @@ class KernelLearner:
             teacher = Teacher(context, config, self._input_spec, self._batch)
             self._teacher_scores = teacher.val_scores
             teach = functools.partial(teacher.lessons, self.network, examples)
-        return solve_head(
-            features.read, features.candidates, examples, self._kernels, config.max_head_params, teach
-        )
+        settings = (self._kernels, config.max_head_params, teach, features.stream)
+        return solve_head(features.read, features.candidates, examples, *settings)
 
     def _solve(self, features: FeatureReader) -> SolvedHead:
         device = self._context.numerics.device

@@ -17,6 +17,7 @@ class EpochOutcome(NamedTuple):
     images_per_second: float | None = None
     findings: Findings | None = None  # of a fit's audit
     kernel_head: str | None = None  # a description, if one gave the scores
+    left_out: int = 0  # training images that a probe had no time or no memory for
 
 
 class Learner(Protocol):

@@ -11,6 +11,7 @@ from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.plan import Plan, Stage
 from thawtune.trainables.data.loaders.loader import Loader
+from thawtune.trainables.heads.limits import max_classifier_images
 from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
 from thawtune.trainables.learners.context import WorkerContext
@@ -27,7 +28,7 @@ Run = Callable[[torch.Tensor], Any]
 
 
 class ProbeLearner:
-    """Trains a linear probe in one epoch. Under DDP, each rank solves the whole problem."""
+    """Trains a linear probe in one epoch."""
 
     reshaped = False
 
@@ -42,6 +43,11 @@ class ProbeLearner:
         self._batch = min(_BATCH, microbatch or _BATCH)
         self._parts: dict[Part, Any] = {}
         self.network = context.new_network(self._info, config).eval().requires_grad_(False)
+        classifier: Any = self.network.get_submodule(self._info.layers.classifier)
+        most = max_classifier_images(classifier.in_features)
+        self._left_out = max(0, context.job.catalog.training_count(input_spec.limit) - most)
+        if self._left_out:
+            input_spec = input_spec._replace(limit=most)
         self.inputs = TrialInputs(context, input_spec, config, self.network)
         self.inputs.microbatch = microbatch
         self.keys_read = config.keys_read
@@ -97,7 +103,7 @@ class ProbeLearner:
         metrics = {f"val_{name}": value for name, value in scores.metrics().items()}
         if not math.isfinite(metrics["val_loss"]):
             raise Diverged(f"the validation loss became {metrics['val_loss']}")
-        return EpochOutcome(scores, metrics, solved.loss, 1 / seconds)
+        return EpochOutcome(scores, metrics, solved.loss, 1 / seconds, left_out=self._left_out)
 
     def checkpoint_parts(self) -> dict[Part, Any]:
         return dict(self._parts)

@@ -37,12 +37,12 @@ class Teacher:
         self._spec = student_spec._replace(backbone=backbone)
         self._network = context.new_network(info, TrialConfig.of(config)).eval().requires_grad_(False)
         train, val = (
-            split_reader(context, self._spec, name, self._network, batch) for name in ("train", "val")
+            split_reader(context, config, self._spec, name, self._network, batch) for name in ("train", "val")
         )
         features = FeatureReader(train, val if student_spec.with_val else None)
         problem = context.job.catalog.problem
         examples = examples_of(problem, features.split, config.class_weights, context.numerics.device)
-        solved = solve_head(features.read, features.candidates, examples)
+        solved = solve_head(features.read, features.candidates, examples, stream=features.stream)
         self._taps = solved.head.spec.taps
         self._head = solved.head.module().to(context.numerics.device)
         self._fit = solved.fit
@@ -59,7 +59,8 @@ class Teacher:
         """Yield ids, with the student's features and the teacher's joined ones."""
 
         def reader(spec: InputSpec, network: nn.Module) -> SplitReader:
-            return split_reader(self._context, spec._replace(limit=limit), split, network, self._batch, crop)
+            own_spec = spec._replace(limit=limit)
+            return split_reader(self._context, self._config, own_spec, split, network, self._batch, crop)
 
         own = reader(self._spec, self._network)
         students = reader(self._student_spec, student)

@@ -10,9 +10,16 @@ from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.plan import Stage
 from thawtune.trainables.cache.cache_budget import frozen_depth, stored_rows, training_views
 from thawtune.trainables.cache.front_guard import FrozenFront, GuardedShortcut
-from thawtune.trainables.cache.frozen_output import Column, choose_columns, column_for, frozen_feed
+from thawtune.trainables.cache.frozen_output import (
+    Column,
+    choose_columns,
+    column_for,
+    columns_used,
+    frozen_feed,
+)
 from thawtune.trainables.data.loaders.concat import JoinedReader, joined_feed
 from thawtune.trainables.data.loaders.loader import Feed, ImageFeed, Loader
+from thawtune.trainables.io.node_cache import has_room
 from thawtune.trainables.io.state_dicts import changed_tensors
 from thawtune.trainables.learners.context import WorkerContext
 from thawtune.trainables.models.cut_points import Shortcut
@@ -63,6 +70,13 @@ class TrialInputs:
                 network, cuts, self._info.image_size, numerics, budget, rows
             )
         self._columns = [] if self._obstacle else context.columns[key]
+        used = columns_used(job.frozen_depths, self._columns)
+        size = sum(column.size for column in used) * stored_rows(job.sweep, job.catalog, input_spec.limit)
+        if key not in context.has_room_for and used:  # asked once, since the tables then take that room
+            context.has_room_for[key] = has_room(size)
+        if used and not context.has_room_for[key]:
+            self._obstacle = "the node cache has no room for it"
+            self._columns = []
         if self._columns:
             self._example = example_images(1, self._info.image_size).to(numerics.device)
             with numerics.autocast():

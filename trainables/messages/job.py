@@ -59,20 +59,19 @@ class Job:
             return self.teacher
         return self.models[sized]
 
-    def open(self, split: str, threads: int, view: View, limit: int | None) -> Reader:
+    def open(self, split: str, threads: int, view: View, limit: int | None, streams: bool) -> Reader:
         """Return a reader of one of the catalog's splits, or of the unlabelled images."""
         if split != UNLABELLED:
-            return self.catalog.open(split, threads, view, limit)
+            return self.catalog.open(split, threads, view, limit, streams)
         assert self.unlabelled is not None
         view = view._replace(decoding=self.catalog.decoding)
-        return DecodedReader(replace(self.unlabelled, view=view).part(limit), threads)
+        return DecodedReader(replace(self.unlabelled, view=view).part(limit), threads, streams)
 
     def lessons(self, config: Config) -> tuple[int, int]:
         """Return how many unlabelled images a teacher labels, and how many crops of each training image."""
         wanted = config.distil or 0
         unlabelled = min(wanted, len(self.unlabelled or ()))
-        train = len(self.catalog.splits["train"])
-        return unlabelled, (wanted - unlabelled) // min(train, config.train_limit or train)
+        return unlabelled, (wanted - unlabelled) // self.catalog.training_count(config.train_limit)
 
     def sized_model(self, config: Config) -> SizedModel:
         return self.sweep.backbone(config).sized_model
@@ -106,6 +105,8 @@ class Assignment:
     owner: str = ""  # the prefix of the names of new checkpoints
     recorded: tuple[EpochResult, ...] = ()  # for each of `checkpoints`, what computing it again has to give
     writes_behind: bool = False  # an epoch is reported while its files are still being written
+    added: Split | None = None  # in place of the catalog's, for a refit for which more have been checked
+    until: float | None = None  # since 1970. A kernel head's refit then makes do with the images so far.
 
 
 class Report(EpochResult, frozen=True):
@@ -115,6 +116,7 @@ class Report(EpochResult, frozen=True):
     pending: tuple[str, ...] = ()  # the files that are still being written
     # For each checkpoint that came out otherwise when it was computed again: its new name and its metrics.
     replaced: dict[str, tuple[str, dict[str, float]]] = Field(default_factory=dict)
+    left_out: int = 0  # training images that a probe has not learnt from
     numerics: str = ""
     keys_read: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

@@ -22,7 +22,7 @@ class Rank:
     def __init__(self, job: Job, rank: int) -> None:
         self._job = job
         self._rank = rank
-        self._ranks = job.sweep.resources.workers
+        self._ranks = job.allocation.workers
         self._address = ray.util.get_node_ip_address()
         # Ray shows each actor only its own GPU, so to Composer every rank is alone on its node.
         os.environ.update(RANK=str(rank), NODE_RANK=str(rank), WORLD_SIZE=str(self._ranks))
@@ -75,9 +75,11 @@ class Ranks:
         self._job = job
         self._actors: list[Any] = []
         self._assignment: Assignment | None = None
+        self._is_probe = False  # which the first rank solves alone
 
     def begin(self, assignment: Assignment) -> None:
         self._assignment = assignment
+        self._is_probe = bool(assignment.config["probe"])
 
     def _start(self) -> None:
         group = ray.util.get_current_placement_group()
@@ -92,9 +94,10 @@ class Ranks:
         one_node = len(set(self._on_all("node"))) == 1
         self._on_all("connect", ray.get(self._actors[0].host.remote(one_node)))
 
-    def _on_all(self, method: str, *arguments: Any) -> list[Any]:
+    def _on_all(self, method: str, *arguments: Any, first_only: bool = False) -> list[Any]:
         """Call a method on all ranks. Return as soon as one fails, since the others would wait for it."""
-        calls = [getattr(actor, method).remote(*arguments) for actor in self._actors]
+        actors = self._actors[:1] if first_only else self._actors
+        calls = [getattr(actor, method).remote(*arguments) for actor in actors]
         waiting = calls
         while waiting:
             (done,), waiting = ray.wait(waiting)
@@ -111,7 +114,7 @@ class Ranks:
             if self._assignment is not None:
                 self._on_all("work", "begin", self._assignment)
                 self._assignment = None
-            first, *others = self._on_all("work", "attempt")
+            first, *others = self._on_all("work", "attempt", first_only=self._is_probe)
         except ray.exceptions.RayError as error:
             self._kill()
             return Failure("lost", f"a rank was lost: {type(error).__name__}", str(error))

@@ -6,6 +6,7 @@ from ray import tune
 
 from thawtune.spaces.config import Config
 from thawtune.spaces.errors import ThawtuneError
+from thawtune.trainables.cluster.spreading import Helpers
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.messages.job import Assignment, Failure, Job
 from thawtune.trainables.patches import importing_libraries
@@ -28,14 +29,14 @@ class ScheduleTrainable(tune.Trainable):
 
     def new_runner(self, job: Job) -> Any:
         """Return a Worker, or Ranks for DDP. They are imported here, so that the driver never loads them."""
-        if job.sweep.resources.workers > 1:
+        if job.allocation.workers > 1:
             from thawtune.trainables.runtime.ranks import Ranks
 
             return Ranks(job)
         with importing_libraries():
             from thawtune.trainables.runtime.worker import Worker
 
-        return Worker(on_this_node(job))
+        return Worker(on_this_node(job), helpers=Helpers(job.allocation, is_one_of_them=True))
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         config = self.job.plan(Config.from_flat(self._typical | new_config)).config

@@ -14,6 +14,7 @@ from thawtune.spaces.config import Config
 from thawtune.spaces.errors import DamagedFileError, StorageError
 from thawtune.spaces.plan import digest
 from thawtune.trainables.backend.cuda_build import why_no_cuda
+from thawtune.trainables.cluster.spreading import Helpers
 from thawtune.trainables.io.checkpoint_names import Part, checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree
 from thawtune.trainables.learners.context import WorkerContext
@@ -41,7 +42,8 @@ def _parts_to_save(learner: Learner, outcome: EpochOutcome, assignment: Assignme
 
 
 class Worker:
-    def __init__(self, job: Job, owns_process: bool = True) -> None:
+    def __init__(self, job: Job, owns_process: bool = True, helpers: Helpers | None = None) -> None:
+        self._helpers = helpers
         self._job = job
         self._owns_process = owns_process
         self._context: WorkerContext | None = None
@@ -100,8 +102,7 @@ class Worker:
         self._pending_files = ()
         self._replaced = {}
         self._recomputed = 0
-        self.context.threads = assignment.threads or self.context.numerics.threads
-        torch.set_num_threads(self.context.threads)
+        self._follow(assignment)
 
         learner = self.learner or self._catch_up(assignment)
         if assignment.purpose == "train":
@@ -131,6 +132,16 @@ class Worker:
             unreadable={name: why for reader in readers for name, why in reader.unreadable.items()},
         )
 
+    def _follow(self, assignment: Assignment) -> None:
+        context = self.context
+        context.threads = assignment.threads or context.numerics.threads
+        torch.set_num_threads(context.threads)
+        context.helpers = None if assignment.threads else self._helpers  # its threads take their cores
+        context.until = assignment.until
+        if assignment.added is not None:
+            catalog = dataclasses.replace(self._job.catalog, added=assignment.added)
+            context.job = dataclasses.replace(self._job, catalog=catalog)
+
     def _train(self, learner: Learner, assignment: Assignment) -> dict[str, Any]:
         """Train and save one epoch. Return its fields of the report."""
         checkpoint = f"{assignment.owner}-{uuid.uuid4().hex[:12]}".lstrip("-")
@@ -143,6 +154,7 @@ class Worker:
             "images_per_second": outcome.images_per_second,
             "findings": outcome.findings,
             "kernel_head": outcome.kernel_head,
+            "left_out": outcome.left_out,
         }
 
     def _score(self, learner: Learner, assignment: Assignment) -> dict[str, Any]:
@@ -222,13 +234,14 @@ class Worker:
     def _load(self, checkpoint: str, part: Part) -> Any:
         """Read one part of a checkpoint. Every rank gets None if any rank cannot read it."""
         self._writer.wait()
-        if self.context.ranks > 1:
+        has_other_ranks = self.context.ranks > 1 and not self._plan.config.probe
+        if has_other_ranks:
             torch.distributed.barrier()  # rank 0 may still be writing it
         try:
             content = read_tree(self._job.folder, checkpoint_file(checkpoint, part))
         except (FileNotFoundError, DamagedFileError):
             content = None
-        if self.context.ranks > 1:
+        if has_other_ranks:
             whole = torch.tensor(int(content is not None), device=self.context.numerics.device)
             torch.distributed.all_reduce(whole, torch.distributed.ReduceOp.MIN)
             return content if whole else None

@@ -7,7 +7,7 @@ from records import GOAL, trial_with
 from samples import settings
 
 from thawtune import api
-from thawtune.search.scheduling.cost_model import Compute
+from thawtune.search.scheduling.compute import Compute
 from thawtune.search.scheduling.fit_configs import DEEP, LAST_BLOCKS, FitConfigs
 from thawtune.search.scheduling.planner import Planner
 from thawtune.search.scheduling.time_budget import TimeBudget

@@ -11,8 +11,9 @@ from samples import settings, write_folder
 
 import thawtune
 from thawtune.search.export import int8_export
-from thawtune.trainables.inference import onnx_runner, scorer
-from thawtune.trainables.inference.onnx_runner import OnnxRunner
+from thawtune.trainables.backend import onnx_runner
+from thawtune.trainables.backend.onnx_runner import OnnxRunner
+from thawtune.trainables.inference import scorer
 
 pytestmark = pytest.mark.usefixtures("inline")
 

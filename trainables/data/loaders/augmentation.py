@@ -69,14 +69,6 @@ def crop_with_grid(images: torch.Tensor, boxes: np.ndarray, flips: np.ndarray, s
     return pixels.permute(0, 2, 3, 1)
 
 
-def rand_augment(images: torch.Tensor) -> torch.Tensor:
-    """torchvision's RandAugment on each of a uint8 batch, drawing from torch's global generator."""
-    from torchvision.transforms import v2
-
-    distort = v2.RandAugment(interpolation=v2.InterpolationMode.BILINEAR)
-    return torch.stack([distort(image.permute(2, 0, 1)).permute(1, 2, 0) for image in images])
-
-
 def normalise(
     images: torch.Tensor, mean: Sequence[float], std: Sequence[float], bgr: bool = False
 ) -> torch.Tensor:

@@ -6,19 +6,14 @@ import numpy as np
 import torch
 
 from thawtune.trainables.data.loaders.loader import Feed, Inputs
-from thawtune.trainables.data.loaders.split import Reader, Split
+from thawtune.trainables.data.loaders.split import Reader
 
 
 class JoinedReader(Reader):
     """The ids of the second reader follow those of the first. It only orders them; `joined_feed` reads."""
 
     def __init__(self, first: Reader, second: Reader) -> None:
-        one = first.split
-        two = second.split
-        usable = np.concatenate([one.usable, two.usable + len(one.entries)])
-        labels = np.concatenate([one.labels, two.labels])
-        strata = np.concatenate([one.strata, two.strata])
-        super().__init__(Split(one.entries + two.entries, usable, labels, strata, one.view), first.threads)
+        super().__init__(first.split.followed_by(second.split), first.threads)
         self._first = first
         self._second = second
 

@@ -1,7 +1,8 @@
 """The default reader: images are decoded once per machine into a memory-mapped file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 import PIL
@@ -10,10 +11,11 @@ import xxhash
 from thawtune.spaces.errors import StorageError
 from thawtune.spaces.plan import digest
 from thawtune.trainables.data.decode.image import UnreadableError, View, decode_to_view
-from thawtune.trainables.data.loaders.split import Reader, Split
+from thawtune.trainables.data.loaders.split import Pixels, Reader, Split
 from thawtune.trainables.data.sources.listing import Entry, ProgressTicker
-from thawtune.trainables.io.node_cache import shared_rows
+from thawtune.trainables.io.node_cache import has_room, has_rows, shared_rows
 
+T = TypeVar("T")
 _CHUNK_BYTES = 2**24
 
 
@@ -57,24 +59,74 @@ def picture_table(
     return shared_rows(name, count, row.itemsize, chunk, compute).view(row)[:, 0]
 
 
-def decoded_table(entries: list[Entry], view: View, threads: int) -> np.ndarray:
-    name = f"images-{digest([entry.digest for entry in entries], view.key, PIL.__version__)}"
+def _table_name(entries: Sequence[Entry], view: View) -> str:
+    return f"images-{digest([entry.digest for entry in entries], view.key, PIL.__version__)}"
+
+
+def can_cache(entries: Sequence[Entry], view: View) -> bool:
+    """Return whether the node cache has these images decoded, or has room for them."""
+    return has_room(3 * len(entries) * view.side**2) or has_rows(_table_name(entries, view))
+
+
+def decoded_table(entries: Sequence[Entry], view: View, threads: int) -> np.ndarray:
+    name = _table_name(entries, view)
     return picture_table(name, len(entries), view, threads, lambda *_: lambda row: _content(entries[row]))
 
 
-def undecodable(entries: list[Entry], view: View, table: np.ndarray) -> dict[int, str]:
+def undecodable(entries: Sequence[Entry], view: View, table: np.ndarray) -> dict[int, str]:
     """Return why each entry that does not decode fails, by its position."""
     reasons = {}
-    for index in np.flatnonzero(table["aspect"] == 0):
-        reasons[int(index)] = "it cannot be decoded"
+    for index in np.flatnonzero(table["aspect"] == 0).tolist():
+        reasons[index] = "it cannot be decoded"
         try:
             decode_to_view(_content(entries[index]), view)
         except UnreadableError as error:
-            reasons[int(index)] = str(error)
+            reasons[index] = str(error)
     return reasons
 
 
-class DecodedReader(Reader):
-    def __init__(self, split: Split, threads: int) -> None:
+def one_ahead(items: Iterable[T]) -> Iterator[T]:
+    """Yield each item only after the next has been drawn, so that work on that has begun."""
+    held: list[T] = []
+    for item in items:
+        yield from held
+        held = [item]
+    yield from held
+
+
+class FileReader(Reader):
+    """Decodes each image when it is asked for."""
+
+    def _file(self, entry: Entry) -> bytes:
+        return entry.read()
+
+    def _one(self, sample: int) -> tuple[int, np.ndarray, float] | None:
+        entry = self.split.entry(sample)
+        try:
+            return (sample, *decode_to_view(self._file(entry), self.split.view))
+        except UnreadableError as error:
+            self.unreadable[entry.name] = str(error)
+            return None
+
+    def read(self, batches: Sequence[np.ndarray]) -> Iterator[Pixels]:
+        if self.table is not None:
+            yield from super().read(batches)
+            return
+        with ThreadPoolExecutor(self.threads) as pool:
+            for decoded in one_ahead(pool.map(self._one, ids.tolist()) for ids in batches):
+                good = list(filter(None, decoded))
+                ids = np.array([sample for sample, _, _ in good], np.int64)
+                images = np.array([pixels for _, pixels, _ in good])
+                yield Pixels(ids, images, np.array([aspect for _, _, aspect in good], np.float32))
+
+
+class DecodedReader(FileReader):
+    """Decodes the images into the node cache if it has room. The pixels are the same without."""
+
+    def __init__(self, split: Split, threads: int, streams: bool = False) -> None:
         super().__init__(split, threads)
-        self.table = decoded_table(split.entries, split.view, threads)
+        if not streams and can_cache(split.entries, split.view):
+            self.table = decoded_table(split.entries, split.view, threads)
+
+    def _file(self, entry: Entry) -> bytes:
+        return _content(entry)

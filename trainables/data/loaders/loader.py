@@ -10,6 +10,7 @@ from thawtune.spaces.errors import InputError
 from thawtune.trainables.backend.gpu_cache import GpuCache
 from thawtune.trainables.backend.transfers import prefetched, read_ahead, to_device
 from thawtune.trainables.data.loaders import augmentation
+from thawtune.trainables.data.loaders.rand_augment import rand_augment
 from thawtune.trainables.data.loaders.split import Reader
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -32,8 +33,7 @@ class ImageFeed:
     bgr: bool = False
 
     def __call__(self, batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
-        # What goes image by image is quicker on the host, and a user's code may know no other device.
-        on_host = draws is not None and (self.transform is not None or self.augment.startswith("strong"))
+        on_host = draws is not None and self.transform is not None  # which may know no other device
         for (ids, aspects), images in self._pixels(batches, on_host):
             if not len(ids):
                 yield ids, torch.empty(0, device=self.device)
@@ -59,7 +59,7 @@ class ImageFeed:
         elif self.augment in ("flip", "strong"):
             images = augmentation.flip(images, augmentation.is_flipped(drawn))
         if self.augment.startswith("strong"):
-            images = augmentation.rand_augment(images)
+            images = rand_augment(images)
         if self.transform is not None:
             images = torch.stack([_transformed(self.transform, image) for image in images])
         return images

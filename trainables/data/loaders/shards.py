@@ -50,12 +50,13 @@ def fetch_samples(entries: Mapping[int, Entry]) -> dict[int, bytes]:
 
 
 class ShardReader(Reader):
-    def __init__(self, split: Split, threads: int) -> None:
+    def __init__(self, split: Split, threads: int, streams: bool = False) -> None:
         super().__init__(split, threads)
         stored = sorted(range(len(split)), key=lambda i: (split.entry(i).location, split.entry(i).offset))
         self._stored = np.array(stored)
         self._position = np.argsort(stored)
-        if fits_cache(size := 3 * len(split) * split.view.side**2):
+        size = 3 * len(split) * split.view.side**2
+        if not streams and fits_cache(size):
             self._decode_once(size)
 
     def _decode_once(self, size: int) -> None:

@@ -3,13 +3,14 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
 from thawtune.spaces.plan import digest
 from thawtune.trainables.data.decode.image import View
+from thawtune.trainables.data.sources.entry_table import EntryTable
 from thawtune.trainables.data.sources.listing import Entry
 
 
@@ -39,7 +40,7 @@ def limited_ids(strata: np.ndarray, limit: int) -> np.ndarray:
 class Split:
     """A sample's id is its position among the usable entries, which stand by stratum and then by name."""
 
-    entries: list[Entry]
+    entries: Sequence[Entry]
     usable: np.ndarray  # for each id, its position in `entries`
     labels: np.ndarray  # for each id, its target
     strata: np.ndarray  # for each id, as `Problem.strata` gives it
@@ -48,16 +49,33 @@ class Split:
     def __len__(self) -> int:
         return len(self.usable)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """It travels to workers as arrays, so that none of them holds a copy."""
+        entries = self.entries if isinstance(self.entries, EntryTable) else EntryTable(self.entries)
+        return vars(self) | {"entries": entries}
+
     def entry(self, sample: int) -> Entry:
         return self.entries[self.usable[sample]]
+
+    def take(self, ids: np.ndarray) -> "Split":
+        entries = [self.entry(sample) for sample in ids]
+        return Split(entries, np.arange(len(ids)), self.labels[ids], self.strata[ids], self.view)
 
     def part(self, limit: int | None) -> "Split":
         """Return so many samples, with the strata in proportion. A larger part holds every smaller one."""
         if limit is None or limit >= len(self):
             return self
-        ids = limited_ids(self.strata, limit)
-        entries = [self.entry(sample) for sample in ids]
-        return Split(entries, np.arange(limit), self.labels[ids], self.strata[ids], self.view)
+        return self.take(limited_ids(self.strata, limit))
+
+    def followed_by(self, other: "Split") -> "Split":
+        """Return both as one, in which the other's ids follow this one's."""
+        return Split(
+            [*self.entries, *other.entries],
+            np.concatenate([self.usable, other.usable + len(self.entries)]),
+            np.concatenate([self.labels, other.labels]),
+            np.concatenate([self.strata, other.strata]),
+            self.view,
+        )
 
     @functools.cached_property
     def key(self) -> str:

@@ -6,7 +6,7 @@ import re
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.section import normalize_unicode
 from thawtune.trainables.data.sources import vocabulary
-from thawtune.trainables.data.sources.folders import children, is_image_name
+from thawtune.trainables.data.sources.folders import is_image_name, other_children
 from thawtune.trainables.data.sources.labels import rename_labels
 from thawtune.trainables.data.sources.listing import ClassFile, Listing
 from thawtune.trainables.data.sources.table_formats.text import filled_lines
@@ -31,7 +31,7 @@ def _lines(path: str) -> list[str]:
 def find_class_file(list_path: str) -> ClassFile | None:
     """Return the file of class names beside a list. Some tools call it `labels.txt`."""
     for folder in vocabulary.folders_around(list_path):
-        for file in children(folder):
+        for file in other_children(folder):
             stem, suffix = os.path.splitext(file.name.lower())
             is_named = re.sub(r"[\W_]", "", stem) in _NAMES and suffix in (".txt", ".csv", ".names")
             if not is_named or os.path.samefile(file.path, list_path) or file.stat().st_size > _MAX_BYTES:

@@ -1,7 +1,9 @@
 """Hashes image files and checks their headers, remembering both by size and modification time."""
 
+import itertools
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import xxhash
 
@@ -9,30 +11,48 @@ from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.plan import digest
 from thawtune.trainables.data.decode.image import UnreadableError, open_image
 from thawtune.trainables.data.decode.rgb import MAX_PIXELS
-from thawtune.trainables.data.sources.listing import Entry, Listing, ProgressTicker
+from thawtune.trainables.data.sources.listing import Entry, Listing, ProgressTicker, reading_threads
 from thawtune.trainables.io.node_cache import file_stamp, load_memo, save_memo
 
+_PART = 64  # files that a thread takes at a time
 _MAX_PIXELS_BEFORE_V3 = 80_000_000  # a larger image had no place in the split
 
 
 def hash_files(listing: Listing, source: str, rules: DataVersion) -> None:
-    """Give each entry its digest, and move those that are not images to `skipped`."""
+    """Give a digest to each entry that has none, and move those that are not images to `skipped`."""
+    waiting = [entry for entry in listing.entries if not entry.digest]
+    if not waiting:
+        return
     max_pixels = MAX_PIXELS if rules >= DataVersion.V3 else _MAX_PIXELS_BEFORE_V3
     memo = f"hashes-{digest(source, max_pixels)}"
     known = load_memo(memo) or {}
-    current = {}
-    usable = []
-    ticker = ProgressTicker("Checking images", len(listing.entries))
-    for done, entry in enumerate(listing.entries):
-        try:
-            current[entry.name] = _hashed(entry, known.get(entry.name), max_pixels)
-            usable.append(entry._replace(digest=current[entry.name][1]))
-        except UnreadableError as error:
-            listing.skipped[entry.name] = str(error)
-        ticker.at(done)
-    listing.entries = usable
-    if current != known:
-        save_memo(memo, current)
+    found = {}
+
+    def hash_part(start: int) -> list[list[str] | UnreadableError]:
+        outcomes: list[list[str] | UnreadableError] = []
+        for entry in waiting[start : start + _PART]:
+            try:
+                outcomes.append(_hashed(entry, known.get(entry.name), max_pixels))
+            except UnreadableError as error:
+                outcomes.append(UnreadableError(str(error)))  # whose traceback holds no file's content
+        return outcomes
+
+    ticker = ProgressTicker("Checking images", len(waiting))
+    with ThreadPoolExecutor(reading_threads()) as pool:
+        outcomes = itertools.chain.from_iterable(pool.map(hash_part, range(0, len(waiting), _PART)))
+        for done, (entry, outcome) in enumerate(zip(waiting, outcomes, strict=True)):
+            if isinstance(outcome, UnreadableError):
+                listing.skipped[entry.name] = str(outcome)
+            else:
+                found[entry.name] = outcome
+            ticker.at(done)
+    listing.entries = [
+        entry if entry.digest else entry._replace(digest=found[entry.name][1])
+        for entry in listing.entries
+        if entry.digest or entry.name in found
+    ]
+    if any(known.get(name) != outcome for name, outcome in found.items()):
+        save_memo(memo, known | found)
 
 
 def _hashed(entry: Entry, known: list[str] | None, max_pixels: int) -> list[str]:

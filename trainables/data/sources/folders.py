@@ -1,7 +1,7 @@
 """Walks folders, and lists the images of class folders."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.section import normalize_unicode
@@ -16,50 +16,72 @@ from thawtune.trainables.data.sources.listing import (
 
 MAX_DEPTH = 32
 NO_IMAGE = "without an image extension"
+_IMAGE_SUFFIXES = SUFFIXES + UNSUPPORTED_SUFFIXES
 _LITTER = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"),
     *("thumbs.db", "desktop.ini", "icon\r"),
 }
 
 
-def children(folder: str) -> list[os.DirEntry[str]]:
+def _unsorted_children(folder: str) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            kept = [
+            yield from (
                 e for e in entries if not e.name.startswith((".", "~$")) and e.name.lower() not in _LITTER
-            ]
+            )
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}.") from None
-    return sorted(kept, key=lambda entry: normalize_unicode(entry.name))
+
+
+def _by_name(entries: Iterable[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+    return sorted(entries, key=lambda entry: normalize_unicode(entry.name))
+
+
+def _is_folder(child: os.DirEntry[str]) -> bool:
+    """`is_dir` needs no system call, but it raises for a link that leads in a circle."""
+    return os.path.isdir(child.path) if child.is_symlink() else child.is_dir()
+
+
+def children(folder: str) -> list[os.DirEntry[str]]:
+    return _by_name(_unsorted_children(folder))
 
 
 def subfolders(folder: str) -> list[os.DirEntry[str]]:
-    return [child for child in children(folder) if os.path.isdir(child.path)]
+    return _by_name(filter(_is_folder, _unsorted_children(folder)))
+
+
+def other_children(folder: str) -> list[os.DirEntry[str]]:
+    """Return the children that are not named as images. Beside a million images, they are few."""
+    return _by_name(child for child in _unsorted_children(folder) if not is_image_name(child.name))
 
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES + UNSUPPORTED_SUFFIXES)
+    return name.lower().endswith(_IMAGE_SUFFIXES)
 
 
-def walk(folder: str, visited: set[str] | None = None, depth: int = 0) -> Iterator[str]:
-    """Yield every file below `folder`. Follow symlinks, but enter no folder twice."""
-    visited = set() if visited is None else visited
+def walk(folder: str, visited: set[str] | None = None) -> Iterator[str]:
+    """Yield every file below `folder`, by name. Follow symlinks, but enter no folder twice."""
+    return _files_below(folder, set() if visited is None else visited, 0, children)
+
+
+def _files_below(
+    folder: str, visited: set[str], depth: int, children_of: Callable[[str], Iterable[os.DirEntry[str]]]
+) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in visited:
         return
     if depth > MAX_DEPTH:
         raise InputError(f"{folder}: folders may nest {MAX_DEPTH} deep.")
     visited.add(real)
-    for child in children(folder):
-        is_folder = os.path.isdir(child.path) if child.is_symlink() else child.is_dir()
-        if is_folder:
-            yield from walk(child.path, visited, depth + 1)
+    for child in children_of(folder):
+        if _is_folder(child):
+            yield from _files_below(child.path, visited, depth + 1, children_of)
         else:
             yield child.path
 
 
 def has_images(folder: str) -> bool:
-    return any(map(is_image_name, walk(folder)))
+    return any(map(is_image_name, _files_below(folder, set(), 0, _unsorted_children)))
 
 
 def _has_classes(folder: str) -> bool:
@@ -91,9 +113,9 @@ def list_classes(folder: str, split: str, root: str, listing: Listing) -> None:
                 listing.entries.append(Entry(path, label, split))
             else:
                 foreign.append(path)
-            ticker.at(len(listing.entries))
             if len(listing.entries) > MAX_IMAGES:
                 raise InputError(f"{root} holds more than {MAX_IMAGES:,} images. Search on a part of them.")
+        ticker.at(len(listing.entries))
         if len(listing.entries) == before:
             empty.append(child.path)
     loose = [child.path for child in children(folder) if child.is_file() and is_image_name(child.name)]

@@ -55,11 +55,16 @@ def origin_groups(entries: Sequence[Entry], root: str | None) -> tuple[str, list
     the folder that all entries have in common.
     """
     paths = [entry.member or entry.location for entry in entries]
+    all_paths = "\n".join(paths).lower()
+    if not any(origin in all_paths for origin in ORIGINS):
+        return None
     if root is None:
         root = os.path.commonpath(paths) if all(map(os.path.isabs, paths)) else ""
     start = os.path.join(root, "")
     paths = [path.removeprefix(start).lower() for path in paths]
     for origin, pattern in zip(ORIGINS, _NUMBERED, strict=True):
+        if origin not in all_paths:
+            continue
         groups = [
             f"{origin} {found[1]}" if origin in p and (found := pattern.search(p)) else "" for p in paths
         ]

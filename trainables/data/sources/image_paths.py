@@ -30,6 +30,14 @@ def _by_name(paths: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
+def _files_in(folder: str) -> set[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name for entry in entries if entry.is_file(follow_symlinks=False)}
+    except (OSError, ValueError):
+        return set()
+
+
 def usual_folders(table: str) -> list[str]:
     """Return where a table's paths may start. Among equally good places, the first counts."""
     stem = Path(table).stem
@@ -51,6 +59,7 @@ class ImageFinder:
         """`images` is `data.images`, and `cells` is the table's column of images."""
         self._table = table
         self._folders = dict[str, dict[str, list[str]]]()
+        self._files = functools.cache(_files_in)
         samples = cells[:: max(1, len(cells) // _SAMPLES)]
         roots = [images] if images else usual_folders(table)
         hits = {root: sum(os.path.isfile(self._direct(root, cell)) for cell in samples) for root in roots}
@@ -61,9 +70,14 @@ class ImageFinder:
                 f"{table}: '{samples[0]}' is not in {self._root}. Set data.images to the images' folder."
             )
 
+    def _is_file(self, path: str) -> bool:
+        """One listing of a folder is far quicker than a system call for each row."""
+        folder, _, name = path.rpartition(os.sep)
+        return name in self._files(folder) or os.path.isfile(path)
+
     def _direct(self, root: str, cell: str) -> str:
         exact = os.path.normpath(os.path.join(root, cell.replace("\\", "/")))
-        if os.path.isfile(exact):
+        if self._is_file(exact):
             return exact
         folder, name = os.path.split(exact)
         if folder not in self._folders:
@@ -101,9 +115,11 @@ class ImageFinder:
     def find(self, cell: str, hints: Sequence[str]) -> str:
         """Return the path of a cell's image. `hints` may be names of its folders, such as its label."""
         direct = self.direct_path(cell)
+        if self._is_file(direct):
+            return direct
         *folders, _ = _loose(cell).replace("\\", "/").split("/")
         # Where the other rows' paths hold, a missing file is not the one of that name in another folder.
-        if os.path.isfile(direct) or (folders and self._paths_hold):
+        if folders and self._paths_hold:
             return direct
         wanted = {*folders, *map(_loose, hints)}
 

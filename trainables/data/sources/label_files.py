@@ -68,7 +68,7 @@ def files_near(places: Iterable[str]) -> list[str]:
     """Return what is no image among the files in these folders, and in such subfolders as `annotations`."""
     paths = []
     for place in dict.fromkeys(places):
-        for child in folders.children(place):
+        for child in folders.other_children(place):
             if child.is_file():
                 paths.append(child.path)
             elif child.is_dir() and vocabulary.holds_annotations(child.name):

@@ -168,15 +168,18 @@ class _Layout:
     def _by_files_instead(self, entries: list[Entry], places: list[str]) -> Listing | None:
         """Return the listing by label files, if those show that the folders are no classes."""
         warnings = self._listing.warnings
-        classes = {entry.location: entry.label for entry in entries}
         within = [
             path
             for path, why in self._listing.left_out.items()
             if why == folders.NO_IMAGE
             and (vocabulary.is_named_as_labels(path) or path.lower().endswith(".xml"))
         ]
+        paths = [*label_files.files_near(places), *within]
+        if not any(map(label_files.may_hold_labels, paths)):
+            return None
+        classes = {entry.location: entry.label for entry in entries}
         try:
-            files = self._label_files([*label_files.files_near(places), *within], list(classes))
+            files = self._label_files(paths, list(classes))
             chosen = files_instead_of_folders(files, classes, self._field, self._data, warnings)
             listing = self._by_files(chosen, _images_below(self._root)) if chosen else None
         except InputError as error:

@@ -20,7 +20,8 @@ from thawtune.trainables.data.sources.exclusions import exclude
 from thawtune.trainables.data.sources.file_hashes import hash_files
 from thawtune.trainables.data.sources.labels import name_labels
 from thawtune.trainables.data.sources.layouts import list_layout
-from thawtune.trainables.data.sources.listing import Listing
+from thawtune.trainables.data.sources.listing import Entry, Listing
+from thawtune.trainables.data.sources.sampling import take_sample
 from thawtune.trainables.data.sources.shard_index import list_shards, shard_paths
 from thawtune.trainables.data.sources.table import Table
 from thawtune.trainables.data.sources.table_files import LABEL_SUFFIXES, UNREAD_SUFFIXES, read_table
@@ -28,6 +29,7 @@ from thawtune.trainables.data.sources.tables import list_table, list_tables
 from thawtune.trainables.data.sources.tasks import settle_task
 from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import Folder, is_remote
+from thawtune.trainables.patches import paused_collector
 
 MANIFEST = "thawtune-pack.json"
 
@@ -50,16 +52,45 @@ def _listers(rules: DataVersion) -> _Listers:
     return _Listers(functools.partial(list_layout, rules=rules), list_table, name_labels)
 
 
-def list_data(data: Data, rules: DataVersion = DATA_VERSION) -> Listing:
-    """List the images of a sweep. A run folder passes the `rules` that it began with."""
+def list_data(
+    data: Data,
+    rules: DataVersion = DATA_VERSION,
+    default_sample: Callable[[int], int | None] | None = None,
+    was_drawn: Callable[[Entry], bool] | None = None,
+) -> Listing:
+    """List the images of a sweep, and hash those that it will use.
+
+    A fit's `default_sample` gives `data.sample` for a number of training images. A run folder passes the
+    `rules` that it began with, and knows which images `was_drawn` for its sample.
+    """
     data = with_images_folder(data)
     if rules < DataVersion.V3:
         data = data.model_copy(update={"task": "multiclass"})  # as there was no other
-    listing = _list_all(data, rules)
-    if rules > DataVersion.V1:
-        settle_task(listing, data)
-    if listing.task == "multilabel" and listing.lacks_untagged and data.task == "auto":
-        return list_data(data.model_copy(update={"task": "multilabel"}), rules)
+    with paused_collector():
+        listing = _list_all(data, rules)
+        sample = data.sample
+        if sample is None and default_sample is not None:
+            sample = default_sample(sum(entry.split == "train" for entry in listing.entries))
+        # Where folders are tags, only its copies tell an image's labels.
+        if sample is None or (listing.has_class_names and data.task == "multilabel"):
+            hash_files(listing, source_name(data), rules)
+        if rules > DataVersion.V1:
+            settle_task(listing, data)
+        if listing.task == "multilabel" and listing.lacks_untagged and data.task == "auto":
+            return list_data(data.model_copy(update={"task": "multilabel"}), rules, default_sample, was_drawn)
+        _name_and_exclude(listing, data, rules)
+        if sample is not None:
+            take_sample(listing, sample, was_drawn)
+            hash_files(listing, source_name(data), rules)
+    return listing
+
+
+def source_name(data: Data) -> str:
+    """Return the name under which the node cache remembers the hashes of this data's files."""
+    return str(data.images or data.path)
+
+
+def _name_and_exclude(listing: Listing, data: Data, rules: DataVersion) -> None:
     is_dataset = listing.stored_task or (data.dataset is not None and not is_data_frame(data.dataset))
     if listing.task == "multiclass" and listing.reader == "decoded" and not is_dataset:
         name_by_class_file(listing)
@@ -67,7 +98,6 @@ def list_data(data: Data, rules: DataVersion = DATA_VERSION) -> Listing:
     if rules >= DataVersion.V3:
         _check_fields_were_used(listing, data)
     exclude(listing, data)
-    return listing
 
 
 def _check_fields_were_used(listing: Listing, data: Data) -> None:
@@ -135,9 +165,7 @@ def _list_read_table(table: Table, data: Data, rules: DataVersion) -> Listing:
         return list_table(table, data.model_copy(update={"images": folder}))
 
     assert data.images is not None
-    listing = list_through_archives(data.images, None, rules, list_in)
-    hash_files(listing, f"{table.path} in {data.images}", rules)
-    return listing
+    return list_through_archives(data.images, None, rules, list_in)
 
 
 def _list_path(path: str, field: str, data: Data, classes: list[str] | None, rules: DataVersion) -> Listing:
@@ -168,9 +196,7 @@ def _list_path(path: str, field: str, data: Data, classes: list[str] | None, rul
     def list_path(place: str, images: str | None) -> Listing:
         return _list_files(place, field, data.model_copy(update={"images": images}), rules)
 
-    listing = list_through_archives(path, data.images, rules, list_path)
-    hash_files(listing, path, rules)
-    return listing
+    return list_through_archives(path, data.images, rules, list_path)
 
 
 def _list_files(path: str, field: str, data: Data, rules: DataVersion) -> Listing:

@@ -1,5 +1,6 @@
 """What every kind of source is first turned into: a list of labelled images."""
 
+import os
 import sys
 import time
 from dataclasses import dataclass, field
@@ -76,6 +77,11 @@ def read_range(location: str, offset: int, size: int) -> bytes:
     return with_retries(read, location, RETRY_SECONDS)
 
 
+def reading_threads() -> int:
+    """Return how many threads read or decode images, outside a trial."""
+    return min(16, os.cpu_count() or 1)
+
+
 class ClassFile(NamedTuple):
     """A file such as `classes.txt`, which names the numbers that a list has as labels."""
 
@@ -109,6 +115,9 @@ class Listing:
     has_split_column: bool = False
     # For each id column whose values repeat: its value, by the image's name.
     ids: dict[str, dict[str, str]] = field(default_factory=dict)
+    sample: int | None = None  # `data.sample`, or what a fit has chosen for it
+    # The training images that the sample has left out, in the order in which more are taken. None is read.
+    reserve: list[Entry] = field(default_factory=list)
     # What a pack knows of its images.
     decoding: DecodeSpec | None = None
     packed_as: tuple[int, ResizeMode] | None = None  # the size and the fit of a .beton pack's pixels

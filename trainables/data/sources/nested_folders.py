@@ -17,9 +17,19 @@ def settle_nesting(
     found: list[tuple[str, Entry]], field: str, level: ClassLevel, listing: Listing
 ) -> list[Entry]:
     """Decide which folders are the classes. `found` pairs each entry with the folder of its split."""
-    placed = [
-        (entry.location[len(os.path.join(folder, "")) :].split(os.sep), entry) for folder, entry in found
-    ]
+    starts = {folder: len(os.path.join(folder, "")) for folder in {folder for folder, _ in found}}
+    paths = [entry.location[starts[folder] :] for folder, entry in found]
+    entries = [entry for _, entry in found]
+    is_flat = all(path.count(os.sep) == 1 for path in paths) and not vocabulary.may_name_masks(paths)
+    if is_flat and level is None:  # then one image stands for its folder, and only the checks are left
+        firsts = {(entry.split, entry.label): place for place, entry in enumerate(entries)}.values()
+        _settled([(paths[place].split(os.sep), entries[place]) for place in firsts], field, level, listing)
+        return entries
+    placed = [(path.split(os.sep), entry) for path, entry in zip(paths, entries, strict=True)]
+    return _settled(placed, field, level, listing)
+
+
+def _settled(placed: list[Placed], field: str, level: ClassLevel, listing: Listing) -> list[Entry]:
     if level == "leaf":
         return _by_innermost(_without_masks(placed, None, listing))
     placed = _without_masks(placed, level or 1, listing)
@@ -69,6 +79,10 @@ def _without_masks(placed: list[Placed], class_level: int | None, listing: Listi
 
     Without a `class_level`, the classes are the innermost folders.
     """
+    folders = {name for parts, _ in placed for name in parts[:-1]}
+    has_suspect_folders = any(map(vocabulary.is_beside_photos, folders))
+    if not has_suspect_folders and not vocabulary.may_name_masks(parts[-1] for parts, _ in placed):
+        return placed
 
     def described(parts: list[str], entry: Entry) -> tuple[tuple[str, ...], bool, bool]:
         level = class_level or _leaf_depth(parts)

@@ -10,7 +10,7 @@ from thawtune.trainables.data.sources.table_files import TABLE_SUFFIXES
 
 
 def tables_in(places: Iterable[str]) -> list[str]:
-    files = (child for place in dict.fromkeys(places) for child in folders.children(place))
+    files = (child for place in dict.fromkeys(places) for child in folders.other_children(place))
     return [file.path for file in files if file.name.lower().endswith(TABLE_SUFFIXES) and file.is_file()]
 
 

@@ -205,20 +205,23 @@ def row_entries(
     starts = [0, *itertools.accumulate(sizes or ())]
     finder = None if sizes else finder_class(table.path, data.images, table.column(places["image"]))
     for row, ((line, cells), label) in enumerate(zip(table.rows, labels, strict=True)):
-        where = table.where(line)
         given = {role: cells[place] for role, place in places.items()}
         image = given["image"]
-        split = splits.get(normalize_word(given.get("split", "train")))
+        split = splits.get(normalize_word(given["split"])) if "split" in given else "train"
         if not (image or sizes):
-            raise InputError(f"{where}: the row needs an image and a label. Fill it in or remove it.")
-        if {"\n", "\0"} & set(image + label):
-            raise InputError(f"{where}: a cell runs over several lines. Check its quotation marks.")
+            raise InputError(
+                f"{table.where(line)}: the row needs an image and a label. Fill it in or remove it."
+            )
+        if "\n" in image + label or "\0" in image + label:
+            raise InputError(
+                f"{table.where(line)}: a cell runs over several lines. Check its quotation marks."
+            )
         if split is None:
             raise InputError(
-                f"{where}: the split must be train, val or test; got '{given['split']}'. "
+                f"{table.where(line)}: the split must be train, val or test; got '{given['split']}'. "
                 "If that is another column, set data.split_field: none."
             )
-        group = normalize_unicode(whole(given.get("group", ""))).casefold()
+        group = normalize_unicode(whole(given["group"])).casefold() if "group" in given else ""
         if finder is not None:
             hint = "" if isinstance(label, NamedValues) else label  # a folder may be named for the class
             entries.append(Entry(finder.find(image, (hint, given.get("split", ""))), label, split, group))

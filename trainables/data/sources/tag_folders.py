@@ -11,7 +11,8 @@ _MANY = 0.05  # of the images. Fewer are taken for mistakes, which an audit find
 def _folders_by_image(listing: Listing) -> dict[tuple[str, str], set[str]]:
     folders = defaultdict(set)
     for entry in listing.entries:
-        folders[entry.digest, entry.split].add(entry.label)
+        if entry.digest:  # which those have not that are yet to be sampled
+            folders[entry.digest, entry.split].add(entry.label)
     return folders
 
 

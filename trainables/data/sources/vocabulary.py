@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from thawtune.trainables.data.sources.listing import SPLIT_NAMES
 
@@ -87,6 +87,12 @@ def photo_stem(name: str) -> tuple[str, bool]:
     """Return a file's name without its extension and any ending such as `_mask`, and whether it had one."""
     stem, endings = _MASK_ENDING.subn("", os.path.splitext(name)[0])
     return stem.casefold(), bool(endings)
+
+
+def may_name_masks(names: Iterable[str]) -> bool:
+    """Return False if none of these files' names has an ending such as `_mask`. It is quick."""
+    text = "/".join(names).lower()
+    return any(word in text for word in _MASKS)
 
 
 def _stem_words(path: str) -> list[str]:

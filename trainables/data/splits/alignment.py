@@ -4,10 +4,13 @@ Rough descriptors name a few candidates for each picture. Each such pair is then
 by trying many poses and then by Lucas-Kanade steps, and what is left of their difference is the distance.
 """
 
+import contextlib
 import functools
 import itertools
 import math
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -29,34 +32,86 @@ _MIN_OVERLAP = 0.5
 _MIN_DETAIL = 0.5  # of 255. A flat picture matches nothing.
 
 
-def closest_pairs(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return pairs of row numbers, and their distances: 1 minus the correlation of their aligned detail."""
-    # PyTorch's threads wait for each other in every small step, which takes several times as long while
-    # a sweep's workers are starting. So each of ours takes whole chunks.
+class Descriptors(NamedTuple):
+    """What is kept of each thumbnail."""
+
+    layouts: torch.Tensor
+    palettes: torch.Tensor
+    greys: torch.Tensor
+
+    @classmethod
+    def of(cls, thumbnails: np.ndarray) -> "Descriptors":
+        def describe(start: int) -> tuple[torch.Tensor, ...]:
+            pictures = _pictures(thumbnails[start : start + _CHUNK])
+            return (
+                _layout(pictures),
+                _palette(pictures),
+                pictures.float().mean(1, keepdim=True).round().byte(),
+            )
+
+        with _threads() as pool:
+            return cls(
+                *map(torch.cat, zip(*pool.map(describe, range(0, len(thumbnails), _CHUNK)), strict=True))
+            )
+
+    def take(self, rows: np.ndarray) -> "Descriptors":
+        return Descriptors(*(column[rows] for column in self))
+
+
+@contextlib.contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
+    """Yield threads that each take whole chunks.
+
+    PyTorch's own wait for each other in every small step, which takes several times as long while a sweep's
+    workers are starting.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         with ThreadPoolExecutor(min(threads, _MAX_THREADS)) as pool:
-            return _closest_pairs(thumbnails, pool)
+            yield pool
     finally:
         torch.set_num_threads(threads)
 
 
-def _closest_pairs(thumbnails: np.ndarray, pool: ThreadPoolExecutor) -> tuple[np.ndarray, np.ndarray]:
-    chunks = [_pictures(thumbnails[start : start + _CHUNK]) for start in range(0, len(thumbnails), _CHUNK)]
-    layouts = torch.cat([_layout(chunk) for chunk in chunks])
-    palettes = torch.cat([_palette(chunk) for chunk in chunks])
-    greys = torch.cat([chunk.float().mean(1, keepdim=True).round().byte() for chunk in chunks])
+def pair_distances(first: Descriptors, second: Descriptors, pairs: np.ndarray) -> np.ndarray:
+    """Return the distance of each pair of row numbers: 1 minus the correlation of their aligned detail."""
+
+    def of_chunk(chunk: torch.Tensor) -> torch.Tensor:
+        return _distances(first.greys[chunk[:, 0]].float(), second.greys[chunk[:, 1]].float())
+
+    with _threads() as pool:
+        return torch.cat(list(pool.map(of_chunk, torch.from_numpy(pairs).split(_CHUNK)))).numpy()
+
+
+def closest_pairs(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return pairs of row numbers that may be alike, and their distances."""
+    pictures = Descriptors.of(thumbnails)
     # Neighbours in the listing are often successive frames. Where they are not, their distance shows how
     # alike any two of these pictures are.
     successive = np.arange(len(thumbnails) - 1)[:, None] + [0, 1]
-    pairs = np.concatenate([successive, *_nearest_by_layout(layouts), *_nearest_by_palette(palettes)])
-    pairs = np.unique(np.sort(pairs, axis=1), axis=0)
-    distances = pool.map(
-        lambda chunk: _distances(greys[chunk[:, 0]].float(), greys[chunk[:, 1]].float()),
-        torch.from_numpy(pairs).split(_CHUNK),
-    )
-    return pairs, torch.cat(list(distances)).numpy()
+    with _threads():
+        near = [*_nearest_by_layout(pictures.layouts), *_nearest_by_palette(pictures.palettes)]
+    pairs = np.unique(np.sort(np.concatenate([successive, *near]), axis=1), axis=0)
+    return pairs, pair_distances(pictures, pictures, pairs)
+
+
+def candidates_among(pictures: Descriptors, others: Descriptors, times: int = 1) -> np.ndarray:
+    """Return pairs of a row of `pictures` and a row of `others` that may be like it.
+
+    Each picture gets so many `times` the usual number of candidates.
+    """
+    layouts = others.layouts.flatten(1).T
+    pairs = []
+    rows = np.arange(len(pictures.layouts))
+    for own in np.array_split(rows, math.ceil(len(rows) * layouts.shape[1] / _LEAF**2)):
+        each = (turned.flatten(1) @ layouts for turned in _turns_and_flips(pictures.layouts[own]))
+        by_layout = functools.reduce(torch.maximum, each)
+        by_palette = pictures.palettes[own] @ others.palettes.T
+        for similarities, count in ((by_layout, _BY_LAYOUT), (by_palette, _BY_PALETTE)):
+            nearest = similarities.topk(min(times * count, layouts.shape[1])).indices.numpy()
+            pairs.append(np.stack([own.repeat(nearest.shape[1]), nearest.ravel()], axis=1))
+    return np.unique(np.concatenate(pairs), axis=0)
 
 
 def _pictures(thumbnails: np.ndarray) -> torch.Tensor:

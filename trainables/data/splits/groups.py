@@ -66,17 +66,30 @@ def _sets(keys: Iterable[Hashable | None]) -> list[list[int]]:
     return [indexes for indexes in found.values() if len(indexes) > 1]
 
 
+def _grouped_without_pixels(
+    entries: Sequence[Entry], listing: Listing, data: Data
+) -> tuple[_Groups, list[str]]:
+    groups = _Groups(entries)
+    groups.join(_sets(entry.group for entry in entries), None)
+    groups.join(_sets(entry.digest for entry in entries), "identical files")
+    if not data.finds_groups:
+        return groups, []
+    return groups, _join_by_names(groups) + _join_by_ids(groups, listing)
+
+
+def group_numbers_without_pixels(entries: Sequence[Entry], listing: Listing, data: Data) -> np.ndarray:
+    """Return a number for each entry, which identical files and relatives by group, name or id share."""
+    if listing.task != "multiclass":
+        entries = [entry._replace(label=ONE_CLASS) for entry in entries]
+    return _grouped_without_pixels(entries, listing, data)[0].numbers
+
+
 def with_groups(
     entries: Sequence[Entry], strata: Sequence[int], listing: Listing, data: Data, decoding: DecodeSpec
 ) -> tuple[list[Entry], list[str], list[str]]:
     """Return the entries with a `group` where they have relatives, a note on those, and notes on limits."""
-    groups = _Groups(entries)
-    groups.join(_sets(entry.group for entry in entries), None)
-    groups.join(_sets(entry.digest for entry in entries), "identical files")
-    notes = []
+    groups, notes = _grouped_without_pixels(entries, listing, data)
     if data.finds_groups:
-        notes += _join_by_names(groups)
-        notes += _join_by_ids(groups, listing)
         if can_compare(entries, listing.reader):
             by_stratum = [e._replace(label=str(stratum)) for e, stratum in zip(entries, strata, strict=True)]
             groups.join(similar_images(by_stratum, listing.reader, decoding), "near-identical pictures")

@@ -5,7 +5,6 @@ group's images must be much closer to one another than to any other, and must no
 """
 
 import math
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.loaders.beton import file_reader
 from thawtune.trainables.data.loaders.decoded import picture_table
 from thawtune.trainables.data.loaders.shards import fetch_samples
-from thawtune.trainables.data.sources.listing import Entry
+from thawtune.trainables.data.sources.listing import Entry, reading_threads
 from thawtune.trainables.io.node_cache import load_memo, save_memo
 
 THUMBNAIL_SIDE = 32  # as `alignment` takes them
@@ -31,6 +30,7 @@ _NEARLY_ALL = 0.9  # of the pairs that were compared
 _MOST_OF_A_CLASS = 0.6
 _FEW = 10  # a larger group of mixed classes is a camera's view, not a recording of one thing
 _PURITY = 0.9
+_MOST_TIMES = 16  # the usual number of candidates, for a scored image with many copies
 _MAX_SHARD_BYTES = 2 * 10**9  # that the driver reads for this. It reads other images anyway.
 _METHOD = 1  # to be raised when the groups come out otherwise, since the node cache remembers them
 
@@ -47,14 +47,46 @@ def similar_images(entries: Sequence[Entry], reader: str, decoding: DecodeSpec) 
     if (groups := load_memo(memo)) is None:
         from thawtune.trainables.data.splits.alignment import closest_pairs
 
-        thumbnails = _thumbnails(entries, reader, View(THUMBNAIL_SIDE, "stretch", decoding=decoding), images)
-        groups = groups_by_likeness(*closest_pairs(thumbnails), labels)
+        groups = groups_by_likeness(*closest_pairs(_thumbnails(entries, reader, decoding)), labels)
         save_memo(memo, groups)
     return list(groups)
 
 
-def _thumbnails(entries: Sequence[Entry], reader: str, view: View, name: str) -> np.ndarray:
+def look_like_scored(
+    new: Sequence[Entry], scored: Sequence[Entry], trained: Sequence[Entry], reader: str, decoding: DecodeSpec
+) -> np.ndarray:
+    """Return for each new entry whether it is much closer to a scored image than any trained one is.
+
+    Only the nearest candidates of each scored image are aligned, and more of them as long as one matches.
+    """
+    from thawtune.trainables.data.splits.alignment import Descriptors, candidates_among, pair_distances
+
+    new_pictures, scored_pictures, trained_pictures = (
+        Descriptors.of(_thumbnails(entries, reader, decoding)) for entries in (new, scored, trained)
+    )
+    pairs = candidates_among(scored_pictures, trained_pictures)
+    to_unrelated = np.ones(len(scored))
+    np.minimum.at(to_unrelated, pairs[:, 0], pair_distances(scored_pictures, trained_pictures, pairs))
+    is_alike = np.zeros(len(new), bool)
+    searching = np.arange(len(scored))
+    times = 1
+    while len(searching) and not is_alike.all():
+        left = np.flatnonzero(~is_alike)
+        pairs = candidates_among(scored_pictures.take(searching), new_pictures.take(left), times)
+        pairs = np.stack([searching[pairs[:, 0]], left[pairs[:, 1]]], axis=1)
+        distances = pair_distances(scored_pictures, new_pictures, pairs)
+        stands_apart = _GAP * np.maximum(distances, _NOISE) <= to_unrelated[pairs[:, 0]]
+        matches = pairs[(distances <= _FARTHEST) & stands_apart]
+        is_alike[matches[:, 1]] = True
+        searching = np.unique(matches[:, 0])
+        times = min(2 * times, _MOST_TIMES)
+    return is_alike
+
+
+def _thumbnails(entries: Sequence[Entry], reader: str, decoding: DecodeSpec) -> np.ndarray:
     """Return a thumbnail of each entry. That of an unreadable image is black."""
+    view = View(THUMBNAIL_SIDE, "stretch", decoding=decoding)
+    name = digest([entry.digest for entry in entries], decoding)
     read = file_reader(reader)
 
     def files(start: int, stop: int) -> Callable[[int], bytes]:
@@ -62,7 +94,7 @@ def _thumbnails(entries: Sequence[Entry], reader: str, view: View, name: str) ->
             return fetch_samples({row: entries[row] for row in range(start, stop)}).__getitem__
         return lambda row: read(entries[row])
 
-    threads = min(16, os.cpu_count() or 1)
+    threads = reading_threads()
     return picture_table(f"thumbnails-{name}", len(entries), view, threads, files)["pixels"]
 
 

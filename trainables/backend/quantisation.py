@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from thawtune.trainables.inference.onnx_runner import import_onnx
+from thawtune.trainables.backend.onnx_runner import import_onnx
 from thawtune.trainables.patches import patched
 
 _BACKBONE = "/network/"  # in the names of its nodes

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from thawtune.spaces.errors import InputError, SweepError
+from thawtune.trainables.backend.hardware import Node
 from thawtune.trainables.internals import ray_internals
 from thawtune.trainables.patches import environment, patched
 
@@ -86,6 +87,12 @@ def _make_token() -> None:
 
 def is_running() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def live_nodes() -> list[Node]:
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def cluster_address(address: str | None) -> str | None:

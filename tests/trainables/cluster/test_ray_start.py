@@ -7,7 +7,7 @@ import ray
 from ray._private import ray_constants
 
 from thawtune import SweepError
-from thawtune.search.tune import ray_start
+from thawtune.trainables.cluster import ray_start
 
 
 def test_uv_run_uploads_nothing_though_ray_was_imported_first(monkeypatch):
