@@ -15,7 +15,7 @@ from thawtune.trainables.messages.job import Job
 _REFIT_SHARE = 0.35  # of the budget, at most, for images that the search left out
 _TEST_SHARE = 0.2
 _GRACE = 0.07  # by which an estimate may be wrong before work is given up
-_CHECKING_SECONDS = 2e-4  # to hash an image and to look for its relatives, beside decoding it
+_CHECKING_SECONDS = 4e-4  # to hash an image and to look for its relatives, beside decoding it
 _COMPARING_SECONDS = 2e-3  # for each image that is scored, to compare it with those that are added
 _TEAM_SHARE = 0.6  # of a trial's speed, that each further team adds to a refit
 _DDP_START_SECONDS = 25.0

@@ -6,6 +6,7 @@ import platform
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -26,7 +27,7 @@ _OVER_BF16 = 1.7
 _OVER_FP32 = {"convolutions": 2.2, "matrix products": 1.4}
 _SETUP_SECONDS_A_PARAMETER = 4e-7  # to trace and to quantise
 _MAX_PARAMETERS = 400e6  # an ONNX file holds 2 GB
-_MIN_COSINE = 0.9  # between a tap's features in int8 and in fp32, without their mean
+_MIN_COSINE = 0.9  # between the taps' features in int8 and in fp32, without their mean
 
 
 def seconds_in_int8(info: ModelInfo, pytorch_seconds: float) -> float:
@@ -55,20 +56,29 @@ class _Taps(nn.Module):
         return tuple(map(pool, layers, self._matrices))
 
 
+class Int8Taps(NamedTuple):
+    runner: OnnxRunner
+    offsets: list[torch.Tensor]  # which undo the bias that rounding gives each tap's features
+
+    def __call__(self, images: torch.Tensor) -> list[torch.Tensor]:
+        return list(map(torch.add, self.runner(images).values(), self.offsets))
+
+
 @torch.no_grad()
-def int8_runner(network: nn.Module, taps: Sequence[Tap], images: torch.Tensor) -> OnnxRunner | None:
-    """Return a runner with an output for each tap. None if it fails, or changes the features of `images`."""
+def quantise_taps(network: nn.Module, taps: Sequence[Tap], images: torch.Tensor) -> Int8Taps | None:
+    """Return None if the network cannot be quantised, or if that changes the features of `images` much."""
     names = [f"tap_{place}" for place in range(len(taps))]
     try:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "taps.onnx")
             trace_to(str(path), _Taps(network, taps).eval(), images.shape[-1], names)
             runner = OnnxRunner(quantised(path.read_bytes(), [images]))
-        found = runner(images).values()
+        rounded = list(runner(images).values())
     except Exception:  # the exporter, the quantiser and the runtime share no base class
         return None
-    for ours, theirs in zip(tap_features(network, images, taps), found, strict=True):
-        centre = ours.mean(0)
-        if not functional.cosine_similarity(ours - centre, theirs - centre).mean() >= _MIN_COSINE:
-            return None
-    return runner
+    offsets = []
+    cosines = []
+    for exact, theirs in zip(tap_features(network, images, taps), rounded, strict=True):
+        offsets.append(exact.mean(0) - theirs.mean(0))
+        cosines.append(functional.cosine_similarity(exact - exact.mean(0), theirs - theirs.mean(0)))
+    return Int8Taps(runner, offsets) if torch.cat(cosines).mean() >= _MIN_COSINE else None

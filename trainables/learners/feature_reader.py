@@ -12,10 +12,9 @@ from torch import nn
 from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.config import Config
 from thawtune.spaces.plan import digest
-from thawtune.trainables.backend.onnx_runner import OnnxRunner
 from thawtune.trainables.cluster.spreading import spread
 from thawtune.trainables.data.loaders.split import limited_ids
-from thawtune.trainables.heads.int8_taps import int8_runner, seconds_in_int8
+from thawtune.trainables.heads.int8_taps import Int8Taps, quantise_taps, seconds_in_int8
 from thawtune.trainables.heads.limits import MAX_LANDMARKS, max_classifier_images
 from thawtune.trainables.heads.solver import STREAMED_ROWS, Batch
 from thawtune.trainables.heads.taps import Tap, find_taps
@@ -72,7 +71,7 @@ class SplitReader:
         return [ids[start : start + size] for start in range(0, len(ids), size)]
 
     def _computed(
-        self, chunks: Sequence[np.ndarray], taps: Sequence[Tap], int8: OnnxRunner | None = None
+        self, chunks: Sequence[np.ndarray], taps: Sequence[Tap], int8: Int8Taps | None = None
     ) -> Iterator[_Found]:
         results = spread(TapPass(self._frozen, taps, int8), chunks, self._context.helpers)
         for found, chunk in zip(results, chunks, strict=True):
@@ -140,7 +139,7 @@ class SplitReader:
             return self._joined([self._looked_up(self._table, ids, wanted)])
         return self._joined(list(self._computed(self._chunks(ids), wanted)))
 
-    def _int8_if_quicker(self, ids: np.ndarray, taps: Sequence[Tap]) -> OnnxRunner | None:
+    def _int8_if_quicker(self, ids: np.ndarray, taps: Sequence[Tap]) -> Int8Taps | None:
         frozen = self._frozen
         numerics = self._numerics
         if numerics.device != "cpu" or self._context.job.sweep.precision != "auto":
@@ -151,7 +150,7 @@ class SplitReader:
             return None
         sample = np.sort(ids[:: math.ceil(len(ids) / _CALIBRATION_IMAGES)])
         batches = [images for _, images in frozen.batches(sample)]
-        return int8_runner(frozen.network, taps, torch.cat(batches)) if batches else None
+        return quantise_taps(frozen.network, taps, torch.cat(batches)) if batches else None
 
     def stream(self, ids: np.ndarray, taps: Sequence[Tap]) -> Iterator[Batch]:
         """Yield the features of images that a head only learns from, and is not judged on, in any order."""

@@ -11,9 +11,9 @@ from torch import nn
 
 from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.config import Config, TrialConfig
-from thawtune.trainables.backend.onnx_runner import OnnxRunner
 from thawtune.trainables.data.loaders import augmentation
 from thawtune.trainables.data.loaders.loader import ImageFeed, Inputs
+from thawtune.trainables.heads.int8_taps import Int8Taps
 from thawtune.trainables.heads.limits import MAX_LANDMARKS
 from thawtune.trainables.heads.taps import Tap, tap_features
 from thawtune.trainables.learners.context import WorkerContext
@@ -80,11 +80,11 @@ class TapPass:
 
     frozen: FrozenNetwork
     taps: Sequence[Tap]
-    int8: OnnxRunner | None = None
+    int8: Int8Taps | None = None
 
     def _features(self, images: torch.Tensor) -> list[torch.Tensor]:
         if self.int8 is not None:
-            return list(self.int8(images).values())
+            return self.int8(images)
         with torch.no_grad(), self.frozen.context.numerics.autocast():
             return tap_features(self.frozen.network, images, self.taps)
 
