@@ -13,7 +13,7 @@ VERSIONS-current := -c $(VENV)/constraints-but-torch.txt --override current-torc
 # NVIDIA's packages for two versions of CUDA write the same files.
 AFRESH := $(if $(filter-out $(TORCH),$(HAS_TORCH)),--reinstall)
 
-.PHONY: install demo reference test test-slow test-gpu test-gpu-without-ray lint constraints
+.PHONY: install demo reference test test-slow test-gpu test-gpu-without-ray check-gpu lint constraints
 
 install: $(INSTALLED)
 
@@ -44,6 +44,10 @@ test-gpu: install
 
 test-gpu-without-ray:
 	$(GPU_TESTS) $(PYTHON) -m pytest -m gpu tests/gpu --ignore tests/gpu/test_sweeps.py
+
+# All that can be checked and timed on a GPU without Ray or a network.
+check-gpu: test-gpu-without-ray
+	PYTHONPATH=$(CURDIR) $(PYTHON) benchmarks/gpu.py --without-ray --random-weights
 
 lint: install
 	$(BIN)/ruff check .

@@ -43,6 +43,11 @@ def image_folders(data):
         "none": crop,
         "flip": [*crop, t.RandomHorizontalFlip()],
         "standard": [t.RandomResizedCrop(size, scale=(0.35, 1)), t.RandomHorizontalFlip()],
+        "strong": [
+            *crop,
+            t.RandomHorizontalFlip(),
+            t.RandAugment(interpolation=t.InterpolationMode.BILINEAR),
+        ],
     }[data["augment"]]
     tensor = [t.ToTensor(), t.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
     steps = {"train": augmented, "val": crop}

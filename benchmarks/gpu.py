@@ -1,11 +1,12 @@
-"""Times the reference grid with ResNet-50 at 224 pixels on one GPU: thawtune against the expert's script.
+"""Times ResNet-50 at 224 pixels on one GPU, thawtune against an expert's script: a probe, a deep recipe
+and the reference grid.
 
-    python benchmarks/gpu.py [FLOWERS] [--random-weights] [--without-ray] [--rehearse]
+    python benchmarks/gpu.py [FLOWERS] [--work ...] [--random-weights] [--without-ray] [--rehearse]
 
 Without FLOWERS it makes up photos of their size, and with --random-weights it downloads nothing; the work is
 the same. --without-ray runs each side's trials one after another in one process, so none share the GPU.
 --rehearse only checks this script, on a CPU and with very little work.
-Each line of output is JSON; `speedup` is how many times as fast thawtune is. The target is 5.
+Each line of output is JSON; `speedup` is how many times as fast thawtune is. For the grid, the target is 5.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,13 +24,23 @@ from sweeps import race, write_work
 
 from thawtune.trainables.backend.cuda_build import best_device
 
-WORK = {"model": "resnet50.a1_in1k", "data": {"image_size": 224}, "resources": {}}
-REHEARSAL = {
-    "model": "resnet10t",
-    "data": {"image_size": 32},
-    "epochs": 2,
-    "space": {"head_epoch": [None, 1], "batch_multiplier": 2},
+DEEP = {"lr": 0.0025, "unfreeze_layers_initial": 13, "unfreeze_layers_max": 13}
+# What each changes of the reference sweep, and its rival.
+WORK = {
+    "probe": ({"epochs": 1, "space": {"probe": "kernel"}}, "probe-script"),
+    "deep recipe": ({"epochs": 18, "space": DEEP, "data": {"augment": "strong"}}, "expert"),
+    "grid": ({}, "expert"),
 }
+REHEARSED_GRID = {"head_epoch": [None, 1], "batch_multiplier": 2}
+
+
+def settings_of(work: str, rehearses: bool) -> dict[str, Any]:
+    changes = WORK[work][0]
+    settings = changes | {"data": changes.get("data", {}) | {"image_size": 32 if rehearses else 224}}
+    if not rehearses:
+        return settings | {"model": "resnet50.a1_in1k", "resources": {}}
+    epochs = min(2, changes.get("epochs", 2))
+    return {"space": REHEARSED_GRID} | settings | {"model": "resnet10t", "epochs": epochs}
 
 
 def made_up_photos(root: Path, per_class: int) -> Path:
@@ -44,6 +56,7 @@ def made_up_photos(root: Path, per_class: int) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("flowers", type=Path, nargs="?")
+    parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
     for switch in ("--random-weights", "--without-ray", "--rehearse"):
         parser.add_argument(switch, action="store_true")
     arguments = parser.parse_args()
@@ -52,17 +65,21 @@ def main() -> None:
     card = "none" if arguments.rehearse else torch.cuda.get_device_name()
     print(json.dumps({"card": card, "torch": torch.__version__, "cpus": len(os.sched_getaffinity(0))}))
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
-    changes, shrink = (REHEARSAL, 50) if arguments.rehearse else (WORK, 1)
+    shrink = 50 if arguments.rehearse else 1
     weights = "none" if arguments.random_weights or arguments.rehearse else "pretrained"
     with tempfile.TemporaryDirectory() as scratch:
         photos = arguments.flowers or made_up_photos(Path(scratch, "photos"), 300 // shrink)
-        write_work(photos, "reference", Path(scratch), shrink, weights=weights, **changes)
-        ours = race(Path(scratch), "thawtune", not arguments.without_ray)
-        print(json.dumps({"contestant": "thawtune"} | ours), flush=True)
-        rival = race(Path(scratch), "expert", not arguments.without_ray)
-    print(
-        json.dumps({"contestant": "expert", **rival, "speedup": round(rival["seconds"] / ours["seconds"], 2)})
-    )
+        for work in arguments.work:
+            rival = WORK[work][1]
+            home = Path(scratch, work)
+            write_work(
+                photos, "reference", home, shrink, weights=weights, **settings_of(work, arguments.rehearse)
+            )
+            ours = race(home, "thawtune", not arguments.without_ray)
+            print(json.dumps({"work": work, "contestant": "thawtune"} | ours), flush=True)
+            theirs = race(home, rival, not arguments.without_ray)
+            theirs["speedup"] = round(theirs["seconds"] / ours["seconds"], 2)
+            print(json.dumps({"work": work, "contestant": rival} | theirs), flush=True)
 
 
 if __name__ == "__main__":

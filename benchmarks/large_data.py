@@ -2,8 +2,9 @@
 
     python benchmarks/large_data.py FOLDER_WITH_THE_IDX_FILES WORK [--parts start budget accuracy]
 
-The images are Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017; MIT licence), from Debian's dataset-fashion-mnist.
-They are written to WORK, and kept there. Past 60,000 they repeat, as files that differ in their last bytes.
+The images are Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017; MIT licence), from Debian's
+dataset-fashion-mnist. They are written to WORK, and kept there.
+Past 60,000 they repeat, as files that differ in their last bytes.
 
 start     Seconds to the first trial and the driver's peak memory, on 900, 100,000 and 1,000,000 files.
           `ratio` is that time over the sum of a bare os.scandir walk and the start of the small fit.

@@ -88,7 +88,9 @@ def race(home: Path, contestant: str, with_ray: bool = True) -> dict[str, Any]:
     script = str(Path(__file__).absolute().with_name("baseline.py"))
     command = [script, "sweep.yaml", contestant, *["--expert"] * (contestant == "expert")]
     command += ["--without-ray"] * (not with_ray)
-    if is_ours and not with_ray:
+    if contestant == "probe-script":
+        command = [str(Path(script).with_name("probe_script.py")), "sweep.yaml"]
+    elif is_ours and not with_ray:
         command = [str(Path(script).with_name("one_worker.py")), "sweep.yaml", contestant]
     elif is_ours:
         command = ["-m", "thawtune", "run", "sweep.yaml", "--out", contestant, *THAWTUNE_OPTIONS[contestant]]
@@ -107,7 +109,7 @@ def race(home: Path, contestant: str, with_ray: bool = True) -> dict[str, Any]:
         sum(file.stat().st_size for file in out.rglob("*") if file.is_file()) / 1e9, 2
     )
     if not is_ours:
-        shutil.rmtree(out)
+        shutil.rmtree(out, ignore_errors=True)
         return figures | json.loads(process.stdout.splitlines()[-1])
     results = thawtune.load(out)
     epochs = [epoch for trial in results.trials for epoch in trial.history if not epoch.reused]

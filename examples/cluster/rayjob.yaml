@@ -1,4 +1,5 @@
-# A RayJob for KubeRay 1.6 or later. NOT RUN: no Kubernetes cluster was at hand.
+# A RayJob for KubeRay 1.6 or later. NOT RUN: no Kubernetes cluster was at hand. Its fields follow
+# KubeRay's published API, and its pod templates are valid by Kubernetes' own schema.
 #
 # MY_IMAGE is Ray 2.61 with thawtune installed and your sweep.yaml and modules in /sweep.
 # The secret holds AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_DEFAULT_REGION.

@@ -114,7 +114,7 @@ class TimeBudget:
             )
             if self.refit_seconds(wider, epochs) <= seconds:
                 return wider
-            count = int(0.8 * count)
+            count = int(0.7 * count)
         return plan
 
     def refit_images(self, trial: Trial) -> int:

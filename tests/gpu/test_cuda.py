@@ -1,10 +1,14 @@
 """What only a real GPU can show. None of it needs Ray."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from trials import named_rig
 
 from thawtune.trainables.algorithms.no_op import no_op
+from thawtune.trainables.data.loaders.rand_augment import OPERATIONS, distorted
 from thawtune.trainables.runtime.failures import failure_of
 
 pytestmark = pytest.mark.gpu
@@ -54,3 +58,24 @@ def test_an_fp32_model_predicts_without_tf32(images, tmp_path):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
         assert model.to("cuda").embed(images) == pytest.approx(on_cpu, abs=2e-5)
         assert torch.backends.cudnn.allow_tf32
+
+
+def test_a_gpu_distorts_images_as_the_cpu_does():
+    choices = [(name, sign) for name in OPERATIONS for sign in (1, -1)]
+    images = torch.randint(256, (len(choices), 3, 64, 64), dtype=torch.uint8)
+    on_gpu = distorted(images.cuda(), choices).cpu()
+    assert (on_gpu.int() - distorted(images, choices)).abs().max() <= 1
+
+
+PREPARE_A_FIT = """
+import sys, torch
+from thawtune import api
+from thawtune.search.scheduling.compute import Compute
+from thawtune.search.setup.preparation import prepare
+prepare(*api.resolve_fit(sys.argv[1], {"model": "test_resnet", "weights": "none"}, {}), Compute("cuda", 1, 1))
+sys.exit(torch._C._cuda_hasPrimaryContext(0))
+"""
+
+
+def test_the_driver_of_a_fit_opens_no_cuda_context(images):
+    assert subprocess.run([sys.executable, "-c", PREPARE_A_FIT, images], check=False).returncode == 0

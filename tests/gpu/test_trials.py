@@ -151,3 +151,13 @@ def test_after_running_out_of_memory_the_gpu_keeps_no_data(images, tmp_path, gpu
         assert worker.attempt().kind == "memory"
         (reader, *_) = worker.context.readers.values()
         assert worker.context.gpu_cache.table(reader, [reader.table["pixels"]]) is None
+
+
+def test_strong_augmentation_runs_on_the_gpu_and_a_trial_repeats(images, tmp_path, gpu, monkeypatch):
+    monkeypatch.setattr("torchvision.transforms.v2.RandAugment", None)  # which takes one image at a time
+    rigs = [
+        named_rig(images, tmp_path, {"unfreeze_from_epoch": -1}, data={"augment": "strong"}) for _ in range(2)
+    ]
+    with gpu():
+        first, second = map(curve, rigs)
+    assert first == second and torch.backends.cudnn.deterministic and not torch.backends.cudnn.benchmark

@@ -47,14 +47,15 @@ def test_the_cluster_launcher_file_fits_rays_schema():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [[], ["--without-ray"]])
+@pytest.mark.parametrize("options", [["--work", "grid"], ["--without-ray"]])
 def test_the_gpu_benchmark_runs(tmp_path, options):
-    if options:
+    if "--without-ray" in options:
         (tmp_path / "ray.py").write_text("raise ImportError")
     command = [sys.executable, EXAMPLES.parent / "benchmarks/gpu.py", "--rehearse", *options]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, text=True)
-    ours, rival = map(json.loads, output.splitlines()[1:])
-    assert ours["epochs_trained"] >= 3 and rival["speedup"] > 0
+    lines = list(map(json.loads, output.splitlines()[1:]))
+    assert len(lines) == (2 if "--work" in options else 6)
+    assert lines[-2]["epochs_trained"] >= 3 and all(rival["speedup"] > 0 for rival in lines[1::2])
 
 
 @pytest.mark.slow

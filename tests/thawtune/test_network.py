@@ -25,11 +25,18 @@ dashboard = sys.argv[1] == "dashboard"
 with servers.cluster(pathlib.Path.cwd(), 1, dashboard) as nodes, connected(nodes.address):
     time.sleep(8)
 """
+RAY_DATA = """
+from thawtune.trainables.cluster import spreading
+spreading.WORTH_SPREADING = 0
+with spreading.helpers_at("local") as helpers:
+    assert len(set(spreading.spread(lambda _: __import__("os").getpid(), range(4), helpers))) > 1
+"""
 RUN = [*COMMAND, "run", "sweep.yaml", "--out", "run"]
 STARTS = {
     "embedded": RUN,
     "embedded with two ranks": [*RUN, "--set", "resources.workers=2"],
     "embedded with its dashboard": [*RUN, "--ray-dashboard"],
+    "embedded with Ray Data": [sys.executable, "-c", RAY_DATA],
     "the tests' cluster": [sys.executable, "-c", TEST_CLUSTER, "plain"],
     "the tests' cluster with its dashboard": [sys.executable, "-c", TEST_CLUSTER, "dashboard"],
 }

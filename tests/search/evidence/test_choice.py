@@ -41,7 +41,9 @@ class Fit:
 
         self.folder = Folder(path)
         splits = {"train": split(TRAIN, 1), "val": split(VAL, val_groups)}
-        catalog = SimpleNamespace(splits=splits, problem=Multiclass(classes=["a", "b"]))
+        catalog = SimpleNamespace(
+            splits=splits, problem=Multiclass(classes=["a", "b"]), training=splits["train"].part
+        )
         self.job = SimpleNamespace(folder=self.folder, catalog=catalog)
         self.trials = []
 
@@ -134,3 +136,13 @@ def test_a_winner_without_a_rival_keeps_its_score_and_a_perfect_one_still_has_an
     fit.add("probe", logits(1.0, 0))
     fit.add("recipe", logits(6.0, 1))
     assert fit.estimate()[1] == pytest.approx((1.0, 0.99, 1.0))
+
+
+@pytest.mark.parametrize(("skill", "winner"), [(1.15, 0), (1.6, 1)], ids=["a little ahead", "far ahead"])
+@pytest.mark.parametrize("role", ["probe", "recipe"])
+def test_a_model_that_is_refitted_on_far_more_images_wins_unless_it_is_far_behind(fit, skill, winner, role):
+    fit.add("probe", logits(1.0, 0))
+    fit.add(role, logits(skill, 0))
+    assert fit.finalists()[0] == 1
+    images = [60_000, 2_000]
+    assert Judge(fit.job, GOAL, lambda trial: images[trial.trial]).finalists(fit.trials)[0].trial == winner

@@ -27,6 +27,7 @@ CHEAP, STRONG = "test_resnet", "test_vit"
 def job(images):
     """With the arithmetic of real models."""
     values = {"model": [CHEAP, STRONG], "weights": "none", "resources": settings(images)["resources"]}
+    values["precision"] = "fp32"  # the simulated machine has no int8
     prepared = prepare(*api.resolve_fit(images, values, {"time_budget": 600}), COMPUTE)
     for name, info in prepared.models.items():
         work = (0.15e9 if info.name == CHEAP else 0.5e9) * (info.image_size / 64) ** 2

@@ -12,10 +12,13 @@ from torch import nn
 import thawtune
 from thawtune import api
 from thawtune.cli import main
+from thawtune.search.scheduling.compute import Compute
 from thawtune.search.scheduling.trial_queue import recipes_of
 from thawtune.search.setup.preparation import prepare
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend import gpu_process
 from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.inference import runtime_latency
 from thawtune.trainables.io.storage import Folder
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -119,3 +122,11 @@ def test_a_probe_of_a_distilled_model_scores_as_its_exported_model_does(images, 
     labels = torch.tensor([results.classes.index(path.parent.name) for path in paths])
     loss = nn.functional.cross_entropy(network(torch.stack(list(map(network.preprocess, paths)))), labels)
     assert results.best_trial.best.metrics["val_loss"] == pytest.approx(loss.item(), rel=0.02)
+
+
+def test_with_a_gpu_a_fits_driver_times_its_models_in_a_child(images, monkeypatch):
+    monkeypatch.setattr(gpu_process, "best_device", lambda: "cuda")
+    monkeypatch.setattr(runtime_latency, "pytorch_latency", None)  # in this process alone
+    values = {key: settings(images)[key] for key in ("model", "modules")} | {"space": {"image_size": 16}}
+    prepared = prepare(*api.resolve_fit(images, values, {}), Compute("cpu", 1, 1))
+    assert [info.latency > 0 for info in prepared.models.values()] == [True]

@@ -31,9 +31,10 @@ class _ChunkPass(Generic[R]):
     entries: Sequence[Entry]
     view: View
     compute: Callable[[np.ndarray], R]
+    size: int
 
     def __call__(self, start: int) -> tuple[list[tuple[np.ndarray, R]], dict[str, str]]:
-        entries = list(self.entries[start : start + CHUNK])
+        entries = list(self.entries[start : start + self.size])
         check_is_visible(entries[0].location)
         unreadable: dict[str, str] = {}
         batches = read_once(self.reader, entries, self.view, unreadable)
@@ -57,7 +58,7 @@ def map_images(
             ticker.at(int(places[-1]) + 1)
         return
     starts = range(0, len(entries), CHUNK)
-    results = spread(_ChunkPass(reader, EntryTable(entries), view, compute), starts, helpers)
+    results = spread(_ChunkPass(reader, EntryTable(entries), view, compute, CHUNK), starts, helpers)
     for (batches, skipped), start in zip(results, starts, strict=True):
         yield from batches
         unreadable |= skipped

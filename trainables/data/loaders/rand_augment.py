@@ -66,7 +66,7 @@ def _recolouring(name: str, factor: float) -> Callable[[torch.Tensor], torch.Ten
         "Identity": lambda images: images,
         "Posterize": lambda images: transforms.posterize(images, 7),
         "Solarize": lambda images: transforms.solarize(images, 0.7 * 255),
-        "AutoContrast": transforms.autocontrast,
+        "AutoContrast": _stretched,
         "Equalize": transforms.equalize,
     }
     return by_name[name]
@@ -79,6 +79,14 @@ def _sharpened(images: torch.Tensor, factor: float) -> torch.Tensor:
     blurred = ((9 * functional.avg_pool2d(pixels, 3, stride=1) + 4 * inner) / 13).round()
     inner.add_(blurred - inner, alpha=1 - factor)
     return pixels.clamp_(0, 255).byte()
+
+
+def _stretched(images: torch.Tensor) -> torch.Tensor:
+    """torchvision's `autocontrast` assigns by a mask, which waits for the GPU."""
+    pixels = images.float()
+    darkest = pixels.amin((2, 3), keepdim=True)
+    span = pixels.amax((2, 3), keepdim=True) - darkest
+    return torch.where(span > 0, (pixels - darkest) * (255 / span.clamp(min=1)), pixels).byte()
 
 
 def _source_map(choice: Choice, side: int) -> list[list[float]]:
