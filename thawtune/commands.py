@@ -241,7 +241,7 @@ def pack(arguments: Namespace) -> None:
     from thawtune.trainables.data.sources.lister import list_data
 
     # The sweep that trains from the pack takes its own part.
-    sweep, _ = api.resolve(arguments.sweep, [*arguments.set, "data.train_fraction=1"])
+    sweep, _ = api.resolve(arguments.sweep, [*arguments.set, "data.train_fraction=1", "data.sample=none"])
     to = new_folder(arguments.to)
     catalog = build_catalog(list_data(sweep.data), sweep.data, sweep.seed)
     for warning in catalog.warnings:

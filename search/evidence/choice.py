@@ -19,7 +19,7 @@ CLEAR_LEAD = 1.645  # standard errors, which chance gives one time in twenty
 _MAX_ERRORS = 5.0  # so that neither the metric nor the loss decides alone
 _RIVALS = 5  # of the tuned trials, those with the best metric
 _MORE_IMAGES = 1.5  # times those of a rival's refit, from which that counts
-_LEARNING_EXPONENT = 0.1  # of the images, by which the error falls. Most data gains more, and none much less.
+_LEARNING_EXPONENT = 0.1  # of the images, by which the error is taken to fall
 
 
 class Lead(NamedTuple):
@@ -88,6 +88,7 @@ class Judge:
     def __init__(self, job: Job, goal: Goal, refit_images: Callable[[Trial], int] = lambda _: 1) -> None:
         """`refit_images` says on how many images a trial would be refitted."""
         self._refit_images = refit_images
+        self._images: dict[int, int] = {}  # what that says now, by trial
         self._job = job
         self._metric = goal.metric.removeprefix("val_")
         self._evidence: dict[str, _Evidence] = {}  # by checkpoint
@@ -125,7 +126,10 @@ class Judge:
 
     def _outgrows(self, trial: Trial, rival: Trial) -> bool:
         """Return whether the trial is so much cheaper to refit that its further images put it ahead."""
-        growth = self._refit_images(trial) / self._refit_images(rival)
+        for each in (trial, rival):
+            if each.trial not in self._images:
+                self._images[each.trial] = self._refit_images(each)
+        growth = self._images[trial.trial] / self._images[rival.trial]
         if growth < _MORE_IMAGES:
             return False
         return _error_ratio(self._metric, *self._paired(trial, rival)) < growth**_LEARNING_EXPONENT
@@ -146,6 +150,7 @@ class Judge:
 
     def finalists(self, trials: Iterable[Trial]) -> list[Trial]:
         """Return the best probe and the best tuned trial, the winner first. Running trials do not count."""
+        self._images = {}
         ended = ranked(trial.changed(place=None) for trial in trials if trial.status != "running")
         probe = self._best(trial for trial in ended if trial.role == "probe")
         tuned = self._best([trial for trial in ended if trial.role != "probe"][:_RIVALS])

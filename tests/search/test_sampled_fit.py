@@ -5,8 +5,10 @@ import time
 
 import pytest
 import tiny
+from catalogs import catalog_of
 from samples import settings, write_folder
 from scenes import scene
+from tinted import write_task
 
 import thawtune
 from thawtune import api
@@ -14,6 +16,7 @@ from thawtune.search.scheduling import fit_sizes
 from thawtune.search.scheduling.compute import Compute
 from thawtune.search.scheduling.final_steps import RefitWinner
 from thawtune.search.store.image_list import ImageList
+from thawtune.trainables.data.pack import write_pack
 from thawtune.trainables.data.sources.listing import Entry
 from thawtune.trainables.heads import solver
 from thawtune.trainables.io.storage import Folder
@@ -117,3 +120,17 @@ def test_a_refit_may_take_every_worker(images, nodes, is_dedicated, teams):
     resources = {"gpus": 0.25} if "GPU" in nodes[0] else {}
     compute = Compute.of(api.resolve_fit(images, {"resources": resources}, {})[0], nodes, is_dedicated)
     assert compute.teams == teams and (teams == 1 or compute.team.gpus in (0, 1))
+
+
+@pytest.mark.parametrize("source", ["zip", "shards", "multilabel", "regression"])
+def test_every_source_and_task_is_sampled_refitted_and_reopened(many, tmp_path, source):
+    if source == "zip":
+        data = shutil.make_archive(tmp_path / "images", "zip", many)
+    elif source == "shards":
+        data = tmp_path / "pack"
+        write_pack(catalog_of(many, val_fraction=0.05), thawtune.Data(path=many), Folder(data), ffcv=False)
+    else:
+        data = write_task(tmp_path / "task", source, (420, 30))
+    results = fit(data, tmp_path / "run")
+    assert results.record.images["train"] <= 100 and results.refit.images >= 440
+    assert thawtune.resume(tmp_path / "run", quiet=True).refit == results.refit

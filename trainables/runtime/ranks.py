@@ -11,6 +11,7 @@ import psutil
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from thawtune.spaces.config import Config
 from thawtune.trainables.messages.job import Assignment, Failure, Job, Report
 from thawtune.trainables.runtime.placement import on_this_node
 
@@ -79,7 +80,7 @@ class Ranks:
 
     def begin(self, assignment: Assignment) -> None:
         self._assignment = assignment
-        self._is_probe = bool(assignment.config["probe"])
+        self._is_probe = bool(Config.from_flat(assignment.config).probe)
 
     def _start(self) -> None:
         group = ray.util.get_current_placement_group()

@@ -12,6 +12,7 @@ from thawtune.spaces.plan import digest
 from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.sources.entry_table import EntryTable
 from thawtune.trainables.data.sources.listing import Entry
+from thawtune.trainables.data.sources.sampling import in_proportion
 
 
 def images_hash(entries: Iterable[Entry]) -> str:
@@ -29,11 +30,8 @@ def group_numbers(groups: Iterable[str]) -> np.ndarray:
 def limited_ids(strata: np.ndarray, limit: int) -> np.ndarray:
     """Return the ids of the samples that `Split.part` takes."""
     order = np.random.default_rng(0).permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
-    counts = np.bincount(strata)
-    strata = strata[order]
-    place = np.arange(len(strata)) - (np.cumsum(counts) - counts)[strata]  # within its stratum
-    return np.sort(order[np.argsort(place / counts[strata], kind="stable")[:limit]])
+    by_stratum = order[np.argsort(strata[order], kind="stable")]
+    return np.sort(in_proportion(strata, by_stratum)[0][:limit])
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,8 @@ def store_listing(listing: Listing, folder: Folder) -> Listing:
     }
     folder.write(STORED_INDEX, json.dumps(index).encode())
     location = folder / _STORED_IMAGES
-    return dataclasses.replace(listing, entries=[e._replace(location=location) for e in listing.entries])
+    stored = [entry._replace(location=location) for entry in listing.entries]
+    return dataclasses.replace(listing, entries=stored, reserve=[])  # of a sample, the index has no more
 
 
 def stored_listing(folder: Folder) -> Listing:

@@ -45,15 +45,16 @@ def _strata(entries: Sequence[Entry], task: str) -> np.ndarray:
     return np.array([by_label[entry.label] for entry in entries])
 
 
-def _drawing_order(entries: Sequence[Entry], task: str, least: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return an order whose every beginning has the strata in proportion, and which entries are a must."""
-    strata = _strata(entries, task)
+def in_proportion(strata: np.ndarray, by_stratum: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Mix an order that goes stratum by stratum, so that its every beginning has them in proportion.
+
+    Return that order, and each item's place within its stratum.
+    """
     counts = np.bincount(strata)
-    by_stratum = np.lexsort((_lots(entries), strata))
     strata = strata[by_stratum]
-    places = np.arange(len(entries)) - (np.cumsum(counts) - counts)[strata]  # within the stratum
+    places = np.arange(len(strata)) - (np.cumsum(counts) - counts)[strata]
     order = np.argsort(places / counts[strata], kind="stable")
-    return by_stratum[order], places[order] < least
+    return by_stratum[order], places[order]
 
 
 def take_sample(listing: Listing, size: int, was_drawn: Callable[[Entry], bool] | None = None) -> None:
@@ -66,7 +67,9 @@ def take_sample(listing: Listing, size: int, was_drawn: Callable[[Entry], bool] 
         entries = [entry for entry in listing.entries if entry.split == split]
         if not entries:
             continue
-        order, is_drawn = _drawing_order(entries, listing.task, least)
+        strata = _strata(entries, listing.task)
+        order, places = in_proportion(strata, np.lexsort((_lots(entries), strata)))
+        is_drawn = places < least
         is_drawn[:size] = True
         if was_drawn is not None:
             is_drawn = np.array(list(map(was_drawn, entries)))[order]
