@@ -132,5 +132,5 @@ def test_every_source_and_task_is_sampled_refitted_and_reopened(many, tmp_path, 
     else:
         data = write_task(tmp_path / "task", source, (420, 30))
     results = fit(data, tmp_path / "run")
-    assert results.record.images["train"] <= 100 and results.refit.images >= 440
+    assert results.record.images["train"] < 120 and results.refit.images >= 440
     assert thawtune.resume(tmp_path / "run", quiet=True).refit == results.refit

@@ -6,7 +6,7 @@ from thawtune.trainables.heads import solver
 from thawtune.trainables.heads.stored_head import split_off_head
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree
-from thawtune.trainables.learners import feature_reader
+from thawtune.trainables.learners import feature_reader, tap_pass
 from thawtune.trainables.problems.registry import read_scores_file
 
 NAMED = {"model": "test_resnet", "weights": "none"}
@@ -16,13 +16,13 @@ NAMED = {"model": "test_resnet", "weights": "none"}
 def passes(monkeypatch):
     """The number of images in each forward pass for features."""
     counts = []
-    tap_features = feature_reader.tap_features
+    tap_features = tap_pass.tap_features
 
     def counting(network, images, taps):
         counts.append(len(images))
         return tap_features(network, images, taps)
 
-    monkeypatch.setattr(feature_reader, "tap_features", counting)
+    monkeypatch.setattr(tap_pass, "tap_features", counting)
     return counts
 
 
