@@ -29,6 +29,8 @@ import numpy as np
 import psutil
 from PIL import Image
 
+import thawtune
+
 COMMAND = [sys.executable, "-m", "thawtune"]
 SMALL = 900
 TEST_IMAGES = 3000
@@ -97,7 +99,8 @@ def fit(images: Path, scratch: Path, seconds: int, only_the_start: bool = False)
         sys.exit((scratch / "log").read_text())
     print((scratch / "log").read_text(), file=sys.stderr)
     figures["seconds"] = round(time.perf_counter() - began, 1)
-    figures["refit_images"] = json.loads((run / "refit.json").read_text())["images"]
+    refit = thawtune.load(run).refit
+    figures["refit_images"] = refit.images if refit else 0
     return figures | {"cache_gigabytes": gigabytes(scratch / "cache"), "run_gigabytes": gigabytes(run)}
 
 

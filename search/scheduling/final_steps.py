@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 
 from thawtune.search.progress import Progress
+from thawtune.search.scheduling.cost_model import COLD_SECONDS
 from thawtune.search.scheduling.tasks import BestEpochTask, FinalTask, RefitTask, RefitTerms
 from thawtune.search.scheduling.time_budget import TimeBudget, refit_epochs
 from thawtune.search.scheduling.trial_source import SweepState
@@ -15,6 +16,9 @@ from thawtune.spaces.plan import Plan
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.heads.limits import MAX_LANDMARKS
+
+# Which more images may not take: a trial that overran has cost its worker, and a new one has to start.
+_MARGIN_SECONDS = 3 * COLD_SECONDS
 
 
 class FinalStep(ABC):
@@ -145,7 +149,7 @@ class RefitWinner(WinnerStep):
 
     def _new_refit(self, winner: Trial, plan: Plan) -> Refit:
         epochs = refit_epochs(winner)
-        seconds = self._time.left - self._time.test_seconds(plan.config)
+        seconds = self._time.left - self._time.test_seconds(plan.config) - _MARGIN_SECONDS
         wanted = self._time.refit_plan(plan, epochs, seconds).config.train_limit
         train_limit = self._state.reserve.provide(wanted)
         self._time.checked_images = self._state.reserve.catalog.checked_images

@@ -1,5 +1,6 @@
 """Hashes image files and checks their headers, remembering both by size and modification time."""
 
+import contextlib
 import itertools
 import os
 import stat
@@ -38,7 +39,9 @@ def hash_files(listing: Listing, source: str, rules: DataVersion) -> None:
         return outcomes
 
     ticker = ProgressTicker("Checking images", len(waiting))
-    with ThreadPoolExecutor(reading_threads()) as pool:
+    with contextlib.ExitStack() as stack:
+        pool = ThreadPoolExecutor(reading_threads())
+        stack.callback(pool.shutdown, cancel_futures=True)  # or Ctrl-C would wait for all files
         outcomes = itertools.chain.from_iterable(pool.map(hash_part, range(0, len(waiting), _PART)))
         for done, (entry, outcome) in enumerate(zip(waiting, outcomes, strict=True)):
             if isinstance(outcome, UnreadableError):
