@@ -14,7 +14,7 @@ from thawtune.spaces.factories import is_factory
 from thawtune.spaces.plan import Plan, Stage
 from thawtune.trainables.cache import cache_budget
 from thawtune.trainables.cluster.spreading import START_SECONDS, WORTH_SPREADING
-from thawtune.trainables.heads.int8_taps import seconds_in_int8
+from thawtune.trainables.heads.int8_cost import seconds_in_int8
 from thawtune.trainables.heads.limits import MAX_LANDMARKS, final_multiply_adds, kernel_multiply_adds
 from thawtune.trainables.messages.job import Job
 from thawtune.trainables.models.info import ModelInfo

@@ -58,6 +58,7 @@ class StopRequests:
         self._lease_name = lease_name
         self._pause = 2.0 if is_remote(folder.location) else 0.25
         self._heard: dict[int | None, float] = {}  # when, by trial; None stands for the sweep
+        self._due_for_an_epoch = 0.0
         self.listen()
 
     def listen(self) -> None:
@@ -73,9 +74,12 @@ class StopRequests:
             self.listen()
 
     def listen_before_an_epoch(self) -> None:
-        """A bucket is asked less often, since the driver has to wait for its answer."""
-        if not is_remote(self._folder.location) or time.monotonic() >= self._due:
+        """Where epochs end faster than a bucket answers, asking gets a tenth of the driver's time at most."""
+        began = time.monotonic()
+        if began >= self._due_for_an_epoch:
             self.listen()
+            if is_remote(self._folder.location):
+                self._due_for_an_epoch = began + min(self._pause, 10 * (time.monotonic() - began))
 
     @property
     def for_sweep(self) -> bool:

@@ -14,7 +14,8 @@ from thawtune.spaces.config import Config
 from thawtune.spaces.plan import digest
 from thawtune.trainables.cluster.spreading import spread
 from thawtune.trainables.data.loaders.split import limited_ids
-from thawtune.trainables.heads.int8_taps import Int8Taps, quantise_taps, seconds_in_int8
+from thawtune.trainables.heads.int8_cost import seconds_in_int8
+from thawtune.trainables.heads.int8_taps import Int8Taps, quantise_taps
 from thawtune.trainables.heads.limits import MAX_LANDMARKS, max_classifier_images
 from thawtune.trainables.heads.solver import STREAMED_ROWS, Batch
 from thawtune.trainables.heads.taps import Tap, find_taps

@@ -16,7 +16,7 @@ from thawtune.search.scheduling.compute import Compute
 from thawtune.search.scheduling.trial_queue import recipes_of
 from thawtune.search.setup.preparation import prepare
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.backend import gpu_process
+from thawtune.trainables.backend import cuda_build
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.inference import runtime_latency
 from thawtune.trainables.io.storage import Folder
@@ -125,7 +125,7 @@ def test_a_probe_of_a_distilled_model_scores_as_its_exported_model_does(images, 
 
 
 def test_with_a_gpu_a_fits_driver_times_its_models_in_a_child(images, monkeypatch):
-    monkeypatch.setattr(gpu_process, "best_device", lambda: "cuda")
+    monkeypatch.setattr(cuda_build, "best_device", lambda: "cuda")
     monkeypatch.setattr(runtime_latency, "pytorch_latency", None)  # in this process alone
     values = {key: settings(images)[key] for key in ("model", "modules")} | {"space": {"image_size": 16}}
     prepared = prepare(*api.resolve_fit(images, values, {}), Compute("cpu", 1, 1))

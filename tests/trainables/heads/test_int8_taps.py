@@ -8,7 +8,7 @@ import torch
 from samples import write_folder
 from trials import named_rig
 
-from thawtune.trainables.heads import int8_taps, limits, solver
+from thawtune.trainables.heads import int8_cost, int8_taps, limits, solver
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree
 from thawtune.trainables.learners import feature_reader
@@ -67,7 +67,7 @@ def test_a_network_that_int8_would_change_stays_in_pytorch(many, tmp_path, in_in
 
 def test_the_set_up_of_int8_pays_only_for_a_long_pass():
     info = SimpleNamespace(name="a/vit", parameters=22e6, layers=SimpleNamespace(has_batch_norm=False))
-    assert int8_taps.seconds_in_int8(info, 5) > 5 and int8_taps.seconds_in_int8(info, 100) < 100
+    assert int8_cost.seconds_in_int8(info, 5) > 5 and int8_cost.seconds_in_int8(info, 100) < 100
 
 
 @pytest.mark.parametrize("space", [{"probe": True}, {"probe": "kernel"}, {"start_solved": True}])
