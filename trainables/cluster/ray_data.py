@@ -7,6 +7,7 @@ import queue
 import socket
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -56,16 +57,19 @@ def _dataset(shipped: Any, chunks: int, allocation: Allocation, count: int) -> A
     options: dict[str, Any] = {"max_restarts": 0, "max_task_retries": 0}
     if allocation.accelerator:
         options["accelerator_type"] = allocation.accelerator
-    return places.map_batches(
-        _Helper,
-        fn_constructor_args=([shipped], max(1, int(allocation.cpus))),
-        batch_size=None,
-        batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=count, initial_size=count),
-        num_cpus=allocation.cpus,
-        num_gpus=allocation.gpus,
-        **options,
-    )
+    with warnings.catch_warnings():
+        # Ray 2.61 deprecates these options, but has no other way to turn off an actor's restarts.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        return places.map_batches(
+            _Helper,
+            fn_constructor_args=([shipped], max(1, int(allocation.cpus))),
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=count, initial_size=count),
+            num_cpus=allocation.cpus,
+            num_gpus=allocation.gpus,
+            **options,
+        )
 
 
 def _collect(dataset: Any, outcomes: "queue.Queue[Any]", is_abandoned: threading.Event) -> None:
