@@ -225,18 +225,19 @@ class Driver:
         models = "" if prepared.has_more_candidates else f"{record.model_names}, "
         self._progress.say(f"{record.problem.summary}; images: {images}. {models}{job.allocation} a trial.")
         self._is_announced = True
-        if not prepared.networks:
-            return
+        if prepared.networks and (self._is_fit or not self._launch.quiet):
+            self._announce_estimate(job, compute)
+
+    def _announce_estimate(self, job: Job, compute: Compute) -> None:
+        prepared = self._prepared
         if self._is_fit:
             cache_bytes = estimates.fit_cache_bytes(job, compute)
             more = f"up to {size_text(job.sweep.budgets.frozen_output)} more if a model is tuned"
             self._progress.say(f"Expect up to {size_text(cache_bytes)} in the cache, and {more}.")
-        elif not self._launch.quiet:
+        else:
             estimate = estimates.estimate(job, prepared.grid, prepared.networks, compute)
             cache_bytes = estimate.node_cache
             self._progress.say(f"Expect {estimate}.")
-        else:
-            return
         if self._launch.is_embedded and not has_room(cache_bytes):
             self._progress.note(
                 f"The cache's disk has {size_text(free_bytes())} free, and the cache takes half of that at "

@@ -7,14 +7,12 @@ import numpy as np
 
 from thawtune.search.diagnostics.inspection_page import page_place, write_samples
 from thawtune.spaces.data_source import DataSource
-from thawtune.trainables.data.catalog import Catalog, checked_catalog, draft_catalog
+from thawtune.trainables.data.catalog import CHECKED_SIDE, Catalog, checked_catalog, draft_catalog
 from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.sources.lister import list_data
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.io.storage import Location
 from thawtune.trainables.problems.regression import Regression
-
-_CHECKED_SIDE = 16  # at which every image is decoded, only to see that it can be
 
 
 def _groups(catalog: Catalog) -> dict[str, int]:
@@ -57,7 +55,7 @@ def inspect_data(source: DataSource, html: Location | None) -> dict[str, Any]:
     data = source.data
     listing = list_data(data)
     draft = draft_catalog(listing, data, source.seed)
-    view = View(_CHECKED_SIDE, draft.shape, decoding=draft.decoding)
+    view = View(CHECKED_SIDE, draft.shape, decoding=draft.decoding)
     catalog = checked_catalog(draft, listing, data, view, "none")
     train, val = (catalog.splits[split].labels for split in ("train", "val"))
     problem = catalog.problem

@@ -26,7 +26,7 @@ from thawtune.trainables.io.node_cache import fits_cache
 from thawtune.trainables.problems.problem import Problem
 
 _DARK = 32  # of 255
-_CHECKED_SIDE = 16  # at which images that the cache has no room for are decoded, to see that they can be
+CHECKED_SIDE = 16  # at which images are decoded only to see that they can be
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ def _without_undecodable(draft: Catalog, first_view: View | None, augment: str) 
         if first_view is not None:
             view = first_view.for_training(augment if name == "train" else "none")
         if not can_cache(split.entries, view):
-            view = View(_CHECKED_SIDE, "stretch", decoding=view.decoding)
+            view = View(CHECKED_SIDE, "stretch", decoding=view.decoding)
         table = decoded_table(split.entries, view, reading_threads())
         bad = undecodable(split.entries, view, table)
         skipped |= {split.entries[position].name: reason for position, reason in bad.items()}
