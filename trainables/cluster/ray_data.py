@@ -17,6 +17,7 @@ import ray.data
 
 from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.internals import ray_internals
 
 
 class WorkerLost(Exception):
@@ -91,18 +92,32 @@ def _collect(dataset: Any, outcomes: "queue.Queue[Any]", is_abandoned: threading
         put(error)
 
 
+@contextlib.contextmanager
+def _collected(dataset: Any) -> Iterator["queue.Queue[Any]"]:
+    """Run the dataset in a thread. Its iterator has no timeout, and waits for ever on a full cluster."""
+    outcomes: queue.Queue[Any] = queue.Queue(2)
+    is_abandoned = threading.Event()
+    stop = ray_internals.stopper_of(dataset)
+    collector = threading.Thread(target=_collect, args=(dataset, outcomes, is_abandoned), daemon=True)
+    collector.start()
+    try:
+        yield outcomes
+    finally:
+        # A thread that calls Ray after `ray.shutdown` starts a Ray of its own, or ends the process.
+        is_abandoned.set()
+        while collector.is_alive():
+            stop()
+            collector.join(0.2)
+        stop()
+
+
 def mapped(
     function: Callable[[Any], Any], chunks: Sequence[Any], allocation: Allocation, count: int, patience: float
 ) -> Iterator[Any]:
     """Yield each chunk's result in order. Raise a TimeoutError if none comes for `patience` seconds."""
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     dataset = _dataset(ray.put((function, chunks)), len(chunks), allocation, min(count, len(chunks)))
-    outcomes: queue.Queue[Any] = queue.Queue(2)
-    is_abandoned = threading.Event()
-    # Ray Data's iterator has no timeout, and waits for ever on a cluster that has no place left.
-    collector = threading.Thread(target=_collect, args=(dataset, outcomes, is_abandoned), daemon=True)
-    collector.start()
-    try:
+    with _collected(dataset) as outcomes:
         for _ in chunks:
             try:
                 outcome = outcomes.get(timeout=patience)
@@ -111,6 +126,3 @@ def mapped(
             if isinstance(outcome, Exception):
                 raise outcome
             yield outcome
-    finally:
-        is_abandoned.set()
-        collector.join(5)  # which gives the actors' places back

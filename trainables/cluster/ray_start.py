@@ -126,6 +126,8 @@ def connected(address: str | None, dashboard: bool = False) -> Iterator[str | No
         return
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment(RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0"))
+        # Ray Data's statistics would ask a Prometheus server every minute, until this process ends.
+        stack.enter_context(environment(RAY_DATA_USAGE_DISABLED="1"))
         if not dashboard:
             stack.enter_context(environment(**_NO_METRICS))
         settings: dict[str, Any] = {"log_to_driver": False}

@@ -3,8 +3,10 @@
 import contextlib
 import sys
 import time
+import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from thawtune.spaces.sweep import Resources
 from thawtune.trainables.backend.hardware import Allocation
@@ -19,11 +21,13 @@ _PATIENCE = 120.0  # seconds for which the cluster may give nothing, beside the 
 _LOSSES = 3  # of workers in a row, with no result in between
 
 
-class Helpers(NamedTuple):
+@dataclass(frozen=True)
+class Helpers:
     """The workers that a cluster may lend."""
 
     allocation: Allocation  # of each
     is_one_of_them: bool  # the caller holds such an allocation too, and so takes its share of the work
+    passes: weakref.WeakSet[Generator] = field(default_factory=weakref.WeakSet)  # that may be under way
 
     def free(self) -> int:
         """Return how many could start now."""
@@ -39,7 +43,13 @@ def helpers_at(address: str | None) -> Iterator[Helpers | None]:
         yield None
         return
     with ray_start.connected(ray_start.cluster_address(address)):
-        yield Helpers(Allocation.of(Resources(), ray_start.live_nodes()), is_one_of_them=False)
+        helpers = Helpers(Allocation.of(Resources(), ray_start.live_nodes()), is_one_of_them=False)
+        try:
+            yield helpers
+        finally:
+            # An error's traceback keeps an unfinished pass alive, and it must end before Ray does.
+            for results in list(helpers.passes):
+                results.close()
 
 
 def spread(function: Callable[[T], R], chunks: Sequence[T], helpers: Helpers | None) -> Iterator[R]:
@@ -60,7 +70,9 @@ def _with_helpers(
 ) -> Iterator[R]:
     is_own = [helpers.is_one_of_them and place % (count + 1) == 0 for place in range(len(chunks))]
     others = [chunk for chunk, own in zip(chunks, is_own, strict=True) if not own]
-    with contextlib.closing(_from_cluster(function, others, helpers.allocation, count, patience)) as results:
+    results = _from_cluster(function, others, helpers.allocation, count, patience)
+    helpers.passes.add(results)
+    with contextlib.closing(results):
         for chunk, own in zip(chunks, is_own, strict=True):
             yield function(chunk) if own else next(results)
 

@@ -122,3 +122,22 @@ def time_attribute(scheduler: Any) -> str | None:
 
 def has_space(searcher: Any) -> bool:
     return bool(getattr(searcher, "_space", None))
+
+
+def stopper_of(dataset: Any) -> Callable[[], None]:
+    """Return a function that ends a Ray Dataset's execution from another thread, also before any result."""
+    executors = []
+    original = dataset._create_executor
+
+    def create_executor() -> Any:
+        executors.append(original())
+        return executors[-1]
+
+    def stop() -> None:
+        for executor in executors:
+            executor.shutdown(force=False)
+            if executor.is_alive():
+                executor.join()
+
+    dataset._create_executor = create_executor
+    return stop

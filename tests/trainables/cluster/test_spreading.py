@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 import time
 
 import pytest
@@ -99,3 +100,18 @@ def test_predict_evaluate_and_audit_answer_as_in_one_process(images, tmp_path, a
         )
         with missing, helpers_at(nodes.address) as helpers:
             list(spread(mapped_pass.check_is_visible, ["/", "/nowhere"], helpers))
+
+
+@pytest.mark.slow
+def test_work_that_is_given_up_leaves_no_thread_that_could_call_ray_later(always):
+    too_large = Allocation(10_000, 0, None, 1)
+    with connected(None):
+        before = set(threading.enumerate())
+        for patience in (0, 5):  # before and after Ray Data has begun
+            with pytest.raises(TimeoutError):
+                next(ray_data.mapped(abs, [-1, -2], too_large, 1, patience))
+            assert set(threading.enumerate()) <= before
+        with helpers_at("local") as helpers:
+            results = spread(abs, range(-50, 0), helpers)
+            assert [next(results), next(results)] == [50, 49] and set(threading.enumerate()) > before
+        assert set(threading.enumerate()) <= before
