@@ -188,6 +188,7 @@ class Data(Section):
     keep_split: bool = False
     download: bool = False
     exclude: Annotated[str | tuple[str, ...] | None, PlainValidator(_exclusions)] = None
+    review: Text | None = None
 
     @model_validator(mode="before")
     @classmethod

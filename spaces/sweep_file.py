@@ -20,7 +20,7 @@ from thawtune.spaces.sweep import STORED_DATASET, Sweep
 MAX_BYTES = 256_000
 MAX_NESTING = 12
 MAX_ALIASES = 20
-DATA_PATH_KEYS = ("path", "val", "test", "images", "exclude", "unlabelled")
+DATA_PATH_KEYS = ("path", "val", "test", "images", "exclude", "review", "unlabelled")
 _DATA_SUFFIXES = (
     *(".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods", ".xml"),
     *(".zip", ".tar", ".beton"),

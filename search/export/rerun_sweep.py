@@ -42,7 +42,8 @@ def rerun_settings(results: Results, trial: Trial) -> dict[str, Any]:
     if config.custom:
         space["custom"] = config.custom
     if results.sweep.data.stored:
-        data = {key: value for key, value in data.items() if key not in ("dataset", "val", "test", "exclude")}
+        applied = ("dataset", "val", "test", "exclude", "review")  # to the stored images
+        data = {key: value for key, value in data.items() if key not in applied}
         data["path"] = results.folder.files / STORED_INDEX
     mode = recorded["search"]["mode"]
     search = {"algorithm": "grid", "pruner": "none", "metric": results.metric, "mode": mode}

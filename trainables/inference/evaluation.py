@@ -107,7 +107,8 @@ def _listing(card: ModelCard, data: Data) -> Listing:
     if data.task not in ("auto", card.problem.task):
         raise InputError(f"data.task: this model's task is {card.problem.task}; got {data.task}.")
     settings["task"] = card.problem.task
-    return list_data(data.model_copy(update=settings), max(card.rules, DataVersion.V2))
+    rules = max(card.rules, DataVersion.V2)
+    return list_data(data.model_copy(update=settings), rules, model_classes=card.classes)
 
 
 def evaluate(

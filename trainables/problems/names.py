@@ -7,7 +7,7 @@ from thawtune.spaces.errors import InputError, first_few, suggest
 from thawtune.spaces.section import normalize_unicode, normalize_word
 
 
-def _loose(name: str) -> str:
+def loose_name(name: str) -> str:
     """Return a name without its letter case, separators and leading zeros."""
     if name.isdecimal():
         return name.lstrip("0")
@@ -19,10 +19,10 @@ def matched_names(names: Collection[str], outputs: list[str], noun: str) -> dict
     exact = {name: index for index, name in enumerate(outputs)}
     similar = defaultdict(list)
     for index, name in enumerate(outputs):
-        similar[_loose(name)].append(index)
+        similar[loose_name(name)].append(index)
     matches = {}
     for name in sorted(names):
-        matches[name] = [exact[name]] if name in exact else similar[_loose(name)]
+        matches[name] = [exact[name]] if name in exact else similar[loose_name(name)]
     ambiguous = [name for name, indexes in matches.items() if len(indexes) > 1]
     if ambiguous or not any(matches.values()):
         unknown = ambiguous or list(matches)

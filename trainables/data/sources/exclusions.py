@@ -1,19 +1,15 @@
-"""Leaves out the images that `data.exclude` lists."""
+"""Reads `data.exclude`, a list of images to leave out."""
 
 import csv
-import os
-from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 
-from thawtune.spaces.errors import InputError, first_few
-from thawtune.spaces.section import normalize_unicode
+from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources import columns
+from thawtune.trainables.data.sources.listed_images import find_images
 from thawtune.trainables.data.sources.listing import MAX_IMAGES, Listing
 from thawtune.trainables.data.sources.table_formats.headers import HEADER_WITHIN
 from thawtune.trainables.data.sources.table_formats.text import filled_lines, filled_rows
-from thawtune.trainables.io.storage import is_remote
 
 _ANSWERS = dict.fromkeys(("yes", "y", "true", "1", "x"), True) | dict.fromkeys(
     ("no", "n", "false", "0", ""), False
@@ -37,6 +33,7 @@ def _from_table(
     asked = [place for place, name in enumerate(header) if columns.bare(name) == "exclude"]
     if len(places) > 1 or len(asked) > 1:
         raise InputError(f"data.exclude: {path} may have one column of paths and one called exclude.")
+    actions = [place for place, name in enumerate(header) if columns.bare(name) == "action"]
     names = []
     for line, cells in rows:
         if any(cells[len(header) :]):
@@ -44,6 +41,10 @@ def _from_table(
                 f"{path}, line {line}: more cells than the header has. Quote text with a separator."
             )
         cells = cells + [""] * (len(header) - len(cells))
+        if not asked and any(cells[place].lower() in ("keep", "relabel") for place in actions):
+            raise InputError(
+                f"data.exclude: {path} is a review, with images to keep. Give it as data.review."
+            )
         answer = cells[asked[0]] if asked else "yes"
         if cells != header and answer.lower() not in _ANSWERS:
             raise InputError(f"{path}, line {line}: under exclude, write yes or no; got '{answer}'.")
@@ -66,56 +67,11 @@ def _names(given: str | tuple[str, ...]) -> list[str]:
     return names
 
 
-def _matched(names: list[str], known: set[str], data: Data) -> dict[str, str]:
-    """Return each name's image. A relative name starts at the list, the data or a folder above that."""
-    roots = [os.path.dirname(data.exclude)] if isinstance(data.exclude, str) else []
-    for source in (data.images, data.path):
-        if source and not is_remote(source):
-            roots += [source, *map(str, Path(source).parents)]
-    roots = list(dict.fromkeys(roots))
-
-    def find(name: str) -> str | None:
-        paths = (os.path.normpath(os.path.join(root, name.replace("\\", "/"))) for root in roots)
-        return next((path for path in map(normalize_unicode, (name, *paths)) if path in known), None)
-
-    if found := {name: path for name in names if (path := find(name))}:
-        return found
-    # Data that has moved is found by the longest ends of the paths, as long as those have a folder.
-    homes = {name: os.path.dirname(name.partition("#")[0]) for name in names if os.path.isabs(name)}
-    gone = {name: name.split("/") for name, home in homes.items() if not os.path.isdir(home)}
-    for cut in range(2, max(map(len, gone.values()), default=0)):
-        ends = {
-            name: "/".join(parts[cut:]) for name, parts in gone.items() if len(parts) > cut + 1 or "#" in name
-        }
-        if found := {name: path for name, end in ends.items() if (path := find(end))}:
-            return found
-    return {}
-
-
-def exclude(listing: Listing, data: Data) -> None:
+def excluded_images(listing: Listing, data: Data) -> set[str]:
     if not data.exclude:
-        return
+        return set()
     if not (names := list(dict.fromkeys(_names(data.exclude)))):
         listing.warnings.append(f"data.exclude: {data.exclude} asks to leave out no image.")
-        return
-    known = [normalize_unicode(entry.shown) for entry in listing.entries]
-    found = _matched(names, {*known, *map(normalize_unicode, listing.skipped)}, data)
-    if not found:
-        example = f" They have names such as {known[0]}." if known else ""
-        raise InputError(f"data.exclude: none of {first_few(names, 3)} is among the images.{example}")
-    dropped = set(found.values())
-    counts = Counter(e.split for e, name in zip(listing.entries, known, strict=True) if name in dropped)
-    listing.entries = [e for e, name in zip(listing.entries, known, strict=True) if name not in dropped]
-    listing.left_out |= dict.fromkeys(sorted(dropped), "in data.exclude")
-    listing.skipped = {
-        name: why for name, why in listing.skipped.items() if normalize_unicode(name) not in dropped
-    }
-    if not listing.entries:
-        raise InputError("data.exclude: it leaves no image.")
-    held = counts.total() - counts["train"]
-    scored = f" Of those, {held:,} would have been scored, so scores may be higher." if held else ""
-    listing.warnings.append(f"Leaving out {len(dropped):,} images (data.exclude).{scored}")
-    if missing := [name for name in names if name not in found]:
-        listing.warnings.append(
-            f"data.exclude also lists what is not among the images: {first_few(missing, 3)}."
-        )
+        return set()
+    file = data.exclude if isinstance(data.exclude, str) else None
+    return set(find_images(names, file, "data.exclude", listing, data).values())

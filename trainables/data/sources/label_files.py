@@ -13,6 +13,7 @@ from thawtune.trainables.data.sources import columns, folders, vocabulary
 from thawtune.trainables.data.sources.cells import is_number
 from thawtune.trainables.data.sources.label_columns import read_labels
 from thawtune.trainables.data.sources.listing import NoLabelsError
+from thawtune.trainables.data.sources.review_file import is_review
 from thawtune.trainables.data.sources.table import Table
 from thawtune.trainables.data.sources.table_files import LABEL_SUFFIXES, UNREAD_SUFFIXES, read_table
 from thawtune.trainables.data.sources.table_formats.text import open_text
@@ -124,6 +125,8 @@ def _label_file(table: Table, images: list[list[str]], data: Data) -> LabelFile:
 def _read(path: str, index: ImageIndex, data: Data) -> LabelFile | None:
     """Return None for a file that is about something else."""
     table = read_table(path, data, _FIRST_ROWS)
+    if is_review(table) and not vocabulary.is_named_as_labels(path):
+        return None
     place = _image_column(table, index)
     if place is None:
         if any(map(index.named_by, _image_names(path))):

@@ -16,11 +16,13 @@ from thawtune.trainables.data.sources.beton_file import list_beton
 from thawtune.trainables.data.sources.class_files import name_by_class_file
 from thawtune.trainables.data.sources.data_frames import table_of, with_images_folder
 from thawtune.trainables.data.sources.datasets import STORED_INDEX, list_datasets, stored_listing
-from thawtune.trainables.data.sources.exclusions import exclude
+from thawtune.trainables.data.sources.exclusions import excluded_images
 from thawtune.trainables.data.sources.file_hashes import hash_files
 from thawtune.trainables.data.sources.labels import name_labels
 from thawtune.trainables.data.sources.layouts import list_layout
+from thawtune.trainables.data.sources.listed_images import leave_out
 from thawtune.trainables.data.sources.listing import Entry, Listing
+from thawtune.trainables.data.sources.review import apply_review
 from thawtune.trainables.data.sources.sampling import take_sample
 from thawtune.trainables.data.sources.shard_index import list_shards, shard_paths
 from thawtune.trainables.data.sources.table import Table
@@ -57,11 +59,13 @@ def list_data(
     rules: DataVersion = DATA_VERSION,
     default_sample: Callable[[int], int | None] | None = None,
     was_drawn: Callable[[Entry], bool] | None = None,
+    model_classes: Sequence[str] = (),
 ) -> Listing:
     """List the images of a sweep, and hash those that it will use.
 
     A fit's `default_sample` gives `data.sample` for a number of training images. A run folder passes the
-    `rules` that it began with, and knows which images `was_drawn` for its sample.
+    `rules` that it began with, and knows which images `was_drawn` for its sample. A review may give an
+    image one of the `model_classes`, even if no other image has it.
     """
     data = with_images_folder(data)
     if rules < DataVersion.V3:
@@ -77,8 +81,13 @@ def list_data(
         if rules > DataVersion.V1:
             settle_task(listing, data)
         if listing.task == "multilabel" and listing.lacks_untagged and data.task == "auto":
-            return list_data(data.model_copy(update={"task": "multilabel"}), rules, default_sample, was_drawn)
-        _name_and_exclude(listing, data, rules)
+            with_tags = data.model_copy(update={"task": "multilabel"})
+            return list_data(with_tags, rules, default_sample, was_drawn, model_classes)
+        _name_labels(listing, data, rules)
+        excluded = excluded_images(listing, data)
+        rejected = apply_review(listing, data, model_classes)
+        leave_out(excluded, "data.exclude", listing)
+        leave_out(rejected - excluded, "data.review", listing)
         if sample is not None:
             take_sample(listing, sample, was_drawn)
             hash_files(listing, source_name(data), rules)
@@ -90,14 +99,13 @@ def source_name(data: Data) -> str:
     return str(data.images or data.path)
 
 
-def _name_and_exclude(listing: Listing, data: Data, rules: DataVersion) -> None:
+def _name_labels(listing: Listing, data: Data, rules: DataVersion) -> None:
     is_dataset = listing.stored_task or (data.dataset is not None and not is_data_frame(data.dataset))
     if listing.task == "multiclass" and listing.reader == "decoded" and not is_dataset:
         name_by_class_file(listing)
         _listers(rules).name_labels(listing, data.classes)
     if rules >= DataVersion.V3:
         _check_fields_were_used(listing, data)
-    exclude(listing, data)
 
 
 def _check_fields_were_used(listing: Listing, data: Data) -> None:

@@ -110,6 +110,8 @@ class Listing:
     # By name, why a file is not listed: `without a label`.
     left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # The action and the label's text that `data.review` has, by the image's name.
+    reviewed: dict[str, tuple[str, str]] = field(default_factory=dict)
     rules: DataVersion = DATA_VERSION  # by which it was read
     has_guessed_groups: bool = False
     has_split_column: bool = False

@@ -44,7 +44,7 @@ def test_a_sweep_file_finds_its_list_beside_it_or_holds_it(images, tmp_path):
 
 def test_a_name_that_matches_nothing_is_named(images):
     gone, warnings = left_out(images, [A, "000.png"])
-    assert gone == {A} and warnings[1].endswith("not among the images: 000.png.")
+    assert gone == {A} and warnings[0].endswith("not among the images: 000.png.")
 
 
 @pytest.mark.parametrize("text", ["", "path,exclude\n", f"path,exclude\n{A},\n"])
@@ -67,6 +67,7 @@ def test_an_image_of_another_folder_is_not_taken_for_its_namesake(images):
         (b"path,exclude\ntrain/red/000.png,maybe", "line 2: under exclude, write yes or no"),
         (b"path,exclude\na,b.png,yes", "line 2: more cells"),
         ("é.png".encode("cp1252"), "Save it as CSV UTF-8"),
+        (b"path,action,label\ntrain/red/000.png,Keep,", "Give it as data.review"),
         (None, "No such file"),
     ],
 )

@@ -1,0 +1,88 @@
+"""Reads the rows of `data.review`."""
+
+import os
+from typing import Literal, NamedTuple
+
+from thawtune.spaces.errors import InputError, first_few
+from thawtune.spaces.sweep import Data
+from thawtune.trainables.data.sources import columns
+from thawtune.trainables.data.sources.table import Table
+from thawtune.trainables.data.sources.table_files import read_table
+
+Action = Literal["keep", "relabel", "exclude"]
+
+_ACTIONS: dict[str, Action] = {
+    "keep": "keep",
+    "relabel": "relabel",
+    "exclude": "exclude",
+    "leaveout": "exclude",
+}
+_FORMAT = "A review has the columns path, action and label."
+
+
+class Decision(NamedTuple):
+    path: str
+    action: Action
+    label: str  # as it is written
+    where: str
+
+
+def is_review(table: Table) -> bool:
+    """Return whether a file beside the images is a review, and so not their labels."""
+    for place, name in enumerate(table.header):
+        if columns.bare(name) == "action":
+            words = {columns.bare(cell) for cell in table.column(place) if cell}
+            return bool(words) and words <= _ACTIONS.keys()
+    return False
+
+
+def _one_place(table: Table, role: str, places: list[int]) -> int | None:
+    if len(places) > 1:
+        names = " and ".join(f"'{table.header[place]}'" for place in places)
+        raise InputError(f"data.review: in {table.path}, {names} could each be the {role} column. Keep one.")
+    return places[0] if places else None
+
+
+def _places(table: Table) -> tuple[int, int, int | None]:
+    """Return the columns of the path, the action and the label."""
+    names = list(map(columns.bare, table.header))
+
+    def called(*wanted: str) -> list[int]:
+        return [place for place, name in enumerate(names) if name in wanted]
+
+    path = _one_place(table, "path", columns.named(table.header, "image", Data(path=table.path)))
+    action = _one_place(table, "action", called("action"))
+    label = _one_place(table, "label", called("label", "labels", "newlabel"))
+    if table.kind != "table":
+        raise InputError(f"data.review: {table.path} has no header. {_FORMAT}")
+    if path is None or action is None:
+        advice = " Give a list of images to leave out as data.exclude." if called("exclude") else ""
+        raise InputError(f"data.review: {table.path} has {first_few(table.header, 8)}. {_FORMAT}{advice}")
+    return path, action, label
+
+
+def read_review(file: str) -> list[Decision]:
+    """A row without an action is undecided, and is skipped."""
+    if not os.path.isfile(file):
+        raise InputError(f"data.review: there is no file {file}. Download it from the audit's page.")
+    try:
+        table = read_table(file, Data(path=file))
+    except InputError as error:
+        raise InputError(f"data.review: {error}") from None
+    path_place, action_place, label_place = _places(table)
+    decisions = []
+    for line, cells in table.rows:
+        where = f"data.review: {table.where(line)}"
+        word = cells[action_place]
+        label = "" if label_place is None else cells[label_place]
+        if not word and not label:
+            continue
+        action = _ACTIONS.get(columns.bare(word))
+        if action is None:
+            raise InputError(f"{where}: under action, write keep, relabel or exclude; got '{word[:60]}'.")
+        if not cells[path_place]:
+            raise InputError(f"{where}: the row has no path.")
+        if action == "relabel" and not label:
+            raise InputError(f"{where}: to relabel an image, write its new label under label.")
+        decisions.append(Decision(cells[path_place], action, label, where))
+    return decisions
