@@ -19,7 +19,7 @@ import psutil
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 
-from browsing import Browser, dashboard
+from browsing import Chromium, dashboard
 from inline import without_ray
 from records import many_like
 from samples import finished, settings, thawtune_process, wait_for, write_folder
@@ -55,7 +55,7 @@ def median_seconds(work: Callable[[], Any]) -> float:
     return statistics.median(once() for _ in range(5))
 
 
-def measure(results: thawtune.Results, browser: Browser) -> dict[str, float]:
+def measure(results: thawtune.Results, browser: Chromium) -> dict[str, float]:
     folder = results.folder
     trials = list(results.trials)
     seconds = {}
@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--classes", type=int, default=1000)
     parser.add_argument("--keep", type=Path, help="a new folder for the images and the run folder")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, Browser() as browser:
+    with tempfile.TemporaryDirectory() as scratch, Chromium() as browser:
         results = large_run(arguments.keep or Path(scratch), arguments.trials, arguments.classes)
         with Lease(results.folder.files):
             seconds = measure(results, browser)

@@ -31,7 +31,7 @@ from thawtune.search.store.integrity import check_whole
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seconds_spent, why_no_result
-from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.store.run_folder import RunFolder, lies_within_data
 from thawtune.search.store.validation_list import ValidationList
 from thawtune.search.tune.exit_guard import exit_guard
 from thawtune.spaces.errors import InputError, StorageError, SweepError, first_few
@@ -51,14 +51,17 @@ def run_sweep(
     folder.check_is_new()
     launch.check(sweep)
     with exit_guard(shell_path(folder.location)), contextlib.ExitStack() as stack:
+        stack.enter_context(folder.removed_if_left_empty())
+        lease = Lease(folder.files, "looking at the machines")
+        if not lies_within_data(folder.location, sweep.data):  # where its file would be listed as data
+            _take(lease, stack)
         compute = launch.compute(sweep, stack) if fits else None
-        prepared = prepare(sweep, code_folder, compute)
+        prepared = prepare(sweep, code_folder, compute, lease.announce)
         _set_up_parts(launch, prepared)
-        try:
-            lease = stack.enter_context(Lease(folder.files))
-        except StorageError as error:
-            raise InputError(f"--out: cannot write to {error}") from None
+        if not lease.is_taken:
+            _take(lease, stack)
         folder.check_is_new()
+        lease.announce("storing the starting weights")
         prepared.store_inputs(folder.files)
         prepared.store_earlier_model(folder.files, compute)
         if fits and sweep.search.time_budget is None:
@@ -72,6 +75,13 @@ def run_sweep(
         driver.run(searches=True)
 
 
+def _take(lease: Lease, stack: contextlib.ExitStack) -> None:
+    try:
+        stack.enter_context(lease)
+    except StorageError as error:
+        raise InputError(f"--out: cannot write to {error}") from None
+
+
 def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any], launch: Launch) -> None:
     check_whole(folder)
     # A fit that has ended its search takes it up again only if it is given more time or trials.
@@ -79,13 +89,14 @@ def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, An
     searches = is_given_more or not _has_ended_fit_search(folder)
     with (
         exit_guard(shell_path(folder.location)),
-        Lease(folder.files) as lease,
+        Lease(folder.files, "checking the data and the run folder") as lease,
         contextlib.ExitStack() as stack,
     ):
         prepared, record = reopen(folder, changes, given)
         launch.check(prepared.sweep)
         _set_up_parts(launch, prepared)
         if prepared.sweep.search.is_fit and searches:
+            lease.announce("loading and checking the models")
             prepared.add_candidates(launch.compute(prepared.sweep, stack))
             prepared.restore_inputs(folder.files)
             prepared.store_inputs(folder.files)
@@ -155,6 +166,8 @@ class Driver:
     ) -> tuple[Coordinator, Recorder, "SchedulerLink"]:
         """Store the sweep, read its records, and make its coordinator."""
         self._show_warnings()
+        if self._seconds_before is None:
+            self._lease.announce("planning the trials")
         hardware = self._launch.hardware(self._prepared, self._folder, stack)
         reserve = self._reserve(hardware.compute)
         job = self._prepared.job(self._record.id, self._folder.files, hardware.allocation)
@@ -300,6 +313,7 @@ class Driver:
             self._seconds_before = seconds_spent(self._folder.pace(), recorder.trials.values())
         recorder.pace = functools.partial(_pace, coordinator, self._launch.began - self._seconds_before)
         self._folder.write_pace(recorder.pace())
+        self._lease.announce("")
 
     def _run_tasks(
         self, coordinator: Coordinator, recorder: Recorder, link: "SchedulerLink", stack: contextlib.ExitStack

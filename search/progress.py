@@ -53,6 +53,9 @@ class Progress:
         if self._live is not None and not self._quiet:
             self._live.start()
 
+    def expect_end_in(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+
     def end(self) -> None:
         if self._live is not None:
             self._live.stop()

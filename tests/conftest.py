@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import os
 import shutil
 
@@ -56,10 +58,23 @@ def inline():
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromedriver"):
-        pytest.skip("needs chromium and chromedriver")
-    from browsing import Browser
+def _started_browser():
+    """Returns a browser by its name. Each is started once for a module, and only if a test needs it."""
+    from browsing import BROWSERS
 
-    with Browser() as chromium:
-        yield chromium
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def started(name):
+            kind = BROWSERS[name]
+            if not shutil.which(kind.driver_program):
+                pytest.skip(f"needs {name} and {kind.driver_program}")
+            return stack.enter_context(kind())
+
+        yield started
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def browser(request, _started_browser):
+    yield (started := _started_browser(request.param))
+    started.get("about:blank")  # or a live page would go on asking its server

@@ -289,10 +289,10 @@ def audit(
 ) -> dict[str, Any]:
     """Rank likely wrong labels and find near-duplicates, in any data that `fit` takes.
 
-    The new folder `to` gets a CSV and a page of thumbnails. `overrides` are as in "data.label_field=kind".
-    `address` names a Ray cluster that computes the features of many images.
+    The new folder `to` gets a CSV, and a page on which to review them. `overrides` are as in
+    "data.label_field=kind". `address` names a Ray cluster that computes the features of many images.
     """
-    from thawtune.search.diagnostics.data_audit import audit_data
+    from thawtune.search.audit.data_audit import audit_data
     from thawtune.spaces.data_source import data_source
 
     return audit_data(data_source(data, overrides).data, to, model, image_size, address)

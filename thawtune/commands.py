@@ -180,7 +180,7 @@ def inspect(arguments: Namespace) -> None:
 
 
 def audit(arguments: Namespace) -> None:
-    from thawtune.search.diagnostics.audit_files import audit_text, unused_name
+    from thawtune.search.audit.audit_files import audit_text, unused_name
 
     options = {"model": arguments.model, "image_size": arguments.image_size, "overrides": arguments.set}
     values = api.audit(arguments.data, arguments.to or unused_name(), address=arguments.address, **options)

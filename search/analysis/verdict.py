@@ -139,6 +139,20 @@ def compare_steps(
     return Verdict(contenders, sentences, estimate)
 
 
+def _better_on_test(contenders: Sequence[Contender], chosen: Contender, goal: Goal) -> list[str]:
+    """Return a sentence on the recipe with the best test score, if that is not the `chosen` one."""
+    merits = {
+        c.name: goal.merit(c.test_value) for c in contenders if c.trial.recipe and c.test_value is not None
+    }
+    best = max(merits, key=merits.__getitem__)
+    lead = merits[best] - merits[chosen.name]
+    if lead <= 0:
+        return []
+    return [
+        f"Another recipe ({best}) is ahead of that one there by {lead:.4f}, but a test score chooses nothing."
+    ]
+
+
 def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
     metric = goal.metric.removeprefix("val_")
     contenders = _contenders(trials, goal, folder)
@@ -158,9 +172,10 @@ def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) ->
         noise = None if rival is None else sampling_error(metric, scores, rival)
         lead = goal.merit(ours) - goal.merit(theirs)
         where = "On the validation images" if part == "val" else "On the test images"
-        outcome = f"{'beats' if lead > 0 else 'trails'} {best} by {abs(lead):.4f}"
+        rival_name = best if part == "val" else f"the recipe that was best on validation ({recipe.name})"
+        outcome = f"{'beats' if lead > 0 else 'trails'} {rival_name} by {abs(lead):.4f}"
         if lead == 0:
-            return f"{where} the search ties with {best}."
+            return f"{where} the search ties with {rival_name}."
         if noise is None:
             return f"{where} the search {outcome}; the sampling error of this metric is not known."
         judged = "more than noise" if abs(lead) > noise else "within noise"
@@ -169,6 +184,7 @@ def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) ->
     sentences = [*absent, compared("val", searched.value, recipe.value)]
     if searched.test_value is not None and recipe.test_value is not None:
         sentences.append(compared("test", searched.test_value, recipe.test_value))
+        sentences += _better_on_test(contenders, recipe, goal)
     else:
         sentences.append(
             "That margin is optimistic, since the same images chose the winner. A test split would show."

@@ -1,5 +1,6 @@
 """Keeps the page's parts current for as long as somebody asks, and gives each reader those that are new."""
 
+import contextlib
 import threading
 import time
 import uuid
@@ -11,6 +12,7 @@ from thawtune.search.dashboard.follower import Follower
 from thawtune.search.page.parts import Parts
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.errors import ThawtuneError
+from thawtune.trainables.data.decode.image import UnreadableError
 
 _REST_SECONDS = 0.5
 _ANSWER_SECONDS = 3.0  # after which a reader gets what there is
@@ -80,6 +82,7 @@ class Feed:
         self._follower = Follower(folder)
         self._versions = _PartVersions()
         self._trouble = ""
+        self._start: dict[str, Any] = {}  # of a driver that has yet to write its first record
         self._results: Results | None = None
         self._looking = _BackgroundJob(self._look, 1)
         self._slow = [_BackgroundJob(self._draw_images, 1), _BackgroundJob(self._weigh_keys, 10)]
@@ -89,11 +92,16 @@ class Feed:
             if (snapshot := self._follower.look()) is None:
                 self._versions = _PartVersions()
                 self._results = None
+                self._start = {
+                    "activity": self._follower.activity,
+                    "is_suspended": self._follower.is_suspended,
+                }
             else:
                 results = snapshot.results
                 versions = self._versions
                 if versions.source is None or versions.sweep_id != results.record.id:
-                    versions = _PartVersions(Parts(results, explains=self._explains), results.record.id)
+                    source = Parts(results, images=True, explains=self._explains, is_served=True)
+                    versions = _PartVersions(source, results.record.id)
                 assert versions.source is not None
                 versions.enter(versions.source.quick(snapshot))
                 self._versions = versions
@@ -121,13 +129,24 @@ class Feed:
         self._looking.start_if_due(wait=_ANSWER_SECONDS if self._results else _SILENT_SECONDS)
         return self._results
 
+    def picture(self, sweep_id: str, sample: int, side: int) -> bytes | None:
+        """Return a JPEG of a validation image, or None if it cannot be had."""
+        versions = self._versions
+        results = self._results
+        if results is None or versions.sweep_id != sweep_id or sample >= results.record.images["val"]:
+            return None
+        assert versions.source is not None and versions.source.pictures is not None
+        with contextlib.suppress(UnreadableError, ThawtuneError, OSError):
+            return versions.source.pictures.jpeg(sample, side)
+        return None
+
     def news(self, token: str) -> dict[str, Any]:
         """Return what has changed for a reader whose last answer had this token."""
         self.results()
         trouble = self._trouble
         if (seconds := self._looking.busy_seconds) >= _SILENT_SECONDS:
             trouble = f"The run folder has not answered for {seconds:.0f} s."
-        news = self._versions.since(token) | {"trouble": trouble}
+        news = self._versions.since(token) | {"trouble": trouble, "start": self._start}
         for background_job in self._slow:
             background_job.start_if_due()
         return news

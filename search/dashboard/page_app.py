@@ -1,6 +1,7 @@
-"""The live page's three addresses. None of them changes anything."""
+"""The live page's addresses. None of them changes anything."""
 
 import json
+import re
 from typing import Any
 
 from werkzeug import Request, Response
@@ -8,6 +9,7 @@ from werkzeug.exceptions import MethodNotAllowed, NotFound
 
 from thawtune.search.dashboard.feed import Feed
 from thawtune.search.page.document import chart_library, document
+from thawtune.search.page.mistake_pictures import SERVED_SIDES
 
 _HEADERS = {
     "Cache-Control": "no-cache",
@@ -15,6 +17,15 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
+_PICTURE = re.compile(rf"/pictures/(\w+)/([0-9]{{1,9}})/({'|'.join(SERVED_SIDES)})")
+
+
+def _picture(feed: Feed, sweep_id: str, sample: str, size: str) -> Response:
+    content = feed.picture(sweep_id, int(sample), SERVED_SIDES[size])
+    if content is None:
+        raise NotFound
+    headers = _HEADERS | {"Cache-Control": "private, max-age=86400"}  # its address names the sweep
+    return Response(content, headers=headers, mimetype="image/jpeg")
 
 
 def page_app(feed: Feed, title: str, about: dict[str, Any]) -> Any:
@@ -33,6 +44,8 @@ def page_app(feed: Feed, title: str, about: dict[str, Any]) -> Any:
         if request.path == "/news":
             news = json.dumps(feed.news(request.args.get("since", "")) | about, separators=(",", ":"))
             return Response(news, headers=_HEADERS, mimetype="application/json")
+        if found := _PICTURE.fullmatch(request.path):
+            return _picture(feed, *found.groups())
         raise NotFound
 
     return app

@@ -16,6 +16,7 @@ _LOCAL = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 
 class _Server(socketserver.ThreadingMixIn, simple_server.WSGIServer):
     daemon_threads = True
+    request_queue_size = 64  # a page asks for many pictures at once
 
 
 class _QuietHandler(simple_server.WSGIRequestHandler):

@@ -1,6 +1,7 @@
 """Writes a page with samples of each class, tag or range of values, made square as for a model."""
 
 import contextlib
+import importlib.resources
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from thawtune.search.diagnostics.inspection_text import facts, left_out_lines
-from thawtune.search.diagnostics.templates import render_page
 from thawtune.search.page.html_file import free_place
+from thawtune.search.page.static_files import render
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.decode.image import UnreadableError, View, decode_to_view, jpeg_address
 from thawtune.trainables.data.loaders.beton import file_reader
@@ -94,5 +95,6 @@ def write_samples(
         "side": view.side,
     }
     folder, name = place
-    folder.write(name, render_page("inspection.html.jinja", values | shown))
+    template = importlib.resources.files("thawtune.search.diagnostics") / "inspection.html.jinja"
+    folder.write(name, render(template.read_text("utf-8"), **values | shown))
     return folder / name

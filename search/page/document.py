@@ -1,33 +1,30 @@
 """Puts the page together from the files in `static/`: with its data for a report, or else live."""
 
-import base64
-import hashlib
-import importlib.resources
 from typing import Any
 
-import jinja2
+from thawtune.search.page.static_files import content_policy, joined, render, static
 
 # In this order they are one script, in which each uses what stands before it.
 _SCRIPTS = (
-    "dom",
-    "text",
-    "plots",
-    "charts",
-    "top",
-    "fit",
-    "leaderboard",
-    "mistakes",
-    "tags",
-    "numbers",
-    "trial",
-    "overview",
-    "main",
+    "dom.js",
+    "text.js",
+    "viewer.js",
+    "plots.js",
+    "charts.js",
+    "model.js",
+    "top.js",
+    "fit.js",
+    "filters.js",
+    "leaderboard.js",
+    "gallery.js",
+    "mistakes.js",
+    "tags.js",
+    "numbers.js",
+    "trial.js",
+    "overview.js",
+    "main.js",
 )
 MARK = " · thawtune</title>".encode()
-
-
-def _static(name: str) -> str:
-    return (importlib.resources.files("thawtune.search.page") / "static" / name).read_text("utf-8")
 
 
 def chart_library() -> str:
@@ -36,21 +33,17 @@ def chart_library() -> str:
     return str(get_plotlyjs())
 
 
-def _allowed(script: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
-
-
 def document(title: str, parts: dict[str, Any] | None) -> bytes:
     """Return the page's HTML. Without `parts`, it asks its server for them and for the chart library."""
-    script = "\n".join(_static(f"{name}.js") for name in _SCRIPTS)
-    library = "" if parts is None else chart_library()
-    policy = "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
-    policy += "style-src 'unsafe-inline'; "  # the chart library writes styles
-    policy += f"script-src {_allowed(script)} " + (
-        _allowed(library) if library else "'self'; connect-src 'self'"
+    script = joined(_SCRIPTS)
+    is_live = parts is None
+    library = "" if is_live else chart_library()
+    return render(
+        static("page.html"),
+        title=title,
+        parts=parts,
+        policy=content_policy(filter(None, (script, library)), has_server=is_live),
+        style=joined(["base.css", "page.css"]),
+        script=script,
+        library=library,
     )
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    values = {"title": title, "parts": parts, "policy": policy, "style": _static("page.css")}
-    page = environment.from_string(_static("page.html")).render(values, script=script, library=library)
-    return page.encode(errors="replace")

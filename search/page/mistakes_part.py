@@ -1,5 +1,6 @@
 """What the page shows of the winner's mistakes, for each task. `samples` are the ids of the pictures."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,48 +10,70 @@ from thawtune.search.page.trial_parts import score
 from thawtune.search.store.records import Trial
 from thawtune.search.store.stored_scores import read_scores
 from thawtune.trainables.problems.class_scores import ClassScores
-from thawtune.trainables.problems.confusions import confusions
+from thawtune.trainables.problems.confusions import Confusion, confusions
 from thawtune.trainables.problems.number_scores import NumberScores, target_metric
 from thawtune.trainables.problems.tag_scores import TagScores, average_precisions
 
-_GROUPS = 40  # of images with the same mistake
-_IMAGES_A_GROUP = 8
+_MAX_LISTED = 20_000  # mistakes
 _MAX_IN_A_MATRIX = 15  # classes
 _MAX_TARGETS = 12
 _MAX_POINTS = 3000  # in one chart
-_LARGEST_MISSES = 12
+_LARGEST_MISSES = 240  # of each target
+
+Group = dict[str, Any]  # the images with the same mistake, the worst first
 
 
-def _group(samples: list[int]) -> dict[str, Any]:
-    return {"count": len(samples), "samples": samples[:_IMAGES_A_GROUP]}
+def in_turn(groups: list[Group]) -> list[tuple[Group, int]]:
+    """Return every sample with its group: first the worst of each group, then the next worst."""
+    ranked = [(rank, group, sample) for group in groups for rank, sample in enumerate(group["samples"])]
+    ranked.sort(key=lambda entry: entry[0])
+    return [(group, sample) for _, group, sample in ranked]
+
+
+def _listed(groups: list[Group]) -> dict[str, Any]:
+    """Of too many mistakes, each group keeps its worst. `count` is the number that it had."""
+    kept = Counter(id(group) for group, _ in in_turn(groups)[:_MAX_LISTED])
+    return {
+        "groups": [
+            group | {"count": len(group["samples"]), "samples": group["samples"][: kept[id(group)]]}
+            for group in groups
+            if id(group) in kept
+        ],
+        "count": sum(len(group["samples"]) for group in groups),
+    }
+
+
+def _matrix(scores: ClassScores, size: int, found: list[Confusion]) -> dict[str, Any]:
+    """Of many classes, it has those of the most frequent confusions."""
+    classes = list(range(size))
+    if size > _MAX_IN_A_MATRIX:
+        confused = dict.fromkeys(index for pair in found for index in (pair.true, pair.predicted))
+        classes = sorted(list(confused)[:_MAX_IN_A_MATRIX])
+    counts = [
+        np.bincount(scores.predicted[scores.labels == true], minlength=size)[classes] for true in classes
+    ]
+    return {"classes": classes, "counts": [row.tolist() for row in counts]}
 
 
 def _of_classes(scores: ClassScores, size: int) -> dict[str, Any]:
     found = confusions(scores)
-    matrix = None
-    if size <= _MAX_IN_A_MATRIX:
-        matrix = np.bincount(scores.labels * size + scores.predicted, minlength=size**2).reshape(size, size)
-    return {
-        "groups": [confusion._asdict() | _group(confusion.samples) for confusion in found[:_GROUPS]],
-        "group_count": len(found),
+    return _listed([confusion._asdict() for confusion in found]) | {
         "totals": np.bincount(scores.labels, minlength=size).tolist(),
         "hits": np.bincount(scores.labels[scores.right], minlength=size).tolist(),
-        "matrix": None if matrix is None else matrix.tolist(),
+        "matrix": _matrix(scores, size, found),
     }
 
 
 def _of_tags(scores: TagScores) -> dict[str, Any]:
     """A group has the images on which one tag is missed, or wrongly given. The surest mistake is first."""
-    groups = []
+    groups: list[Group] = []
     for is_missed, wrong in ((True, scores.missed), (False, scores.extra)):
         for tag in np.flatnonzero(wrong.any(0)).tolist():
             places = np.flatnonzero(wrong[:, tag])
             places = places[np.argsort(-np.abs(scores.logits[places, tag]), kind="stable")]
-            groups.append({"tag": tag, "is_missed": is_missed} | _group(scores.ids[places].tolist()))
-    groups.sort(key=lambda group: -group["count"])
-    return {
-        "groups": groups[:_GROUPS],
-        "group_count": len(groups),
+            groups.append({"tag": tag, "is_missed": is_missed, "samples": scores.ids[places].tolist()})
+    groups.sort(key=lambda group: -len(group["samples"]))
+    return _listed(groups) | {
         "images": len(scores.ids),
         "wrong": int(np.count_nonzero(scores.errors)),
         "totals": (scores.labels == 1).sum(0).tolist(),

@@ -5,7 +5,7 @@ from typing import Any
 from thawtune.search.analysis.results import Results
 from thawtune.search.page.trial_parts import score
 from thawtune.search.store.records import Trial, why_no_result
-from thawtune.search.views.summary_text import baseline_lines, findings_lines, refit_lines, rescored_lines
+from thawtune.search.views.summary_text import baseline_lines, findings_lines, rescored_lines
 
 
 def verdict_part(results: Results, winner: Trial | None) -> dict[str, Any]:
@@ -28,7 +28,6 @@ def verdict_part(results: Results, winner: Trial | None) -> dict[str, Any]:
         "sentences": verdict.sentences
         + baseline_lines(results)
         + rescored_lines(results)
-        + refit_lines(results)
         + findings_lines(results, names_files=False),
         "contenders": contenders,
     }

@@ -30,6 +30,7 @@ class Coordinator:
         self._source = source
         self._final_steps = final_steps
         self._steps_left = deque(final_steps)
+        self._step: FinalStep | None = None  # that is under way
         self._store = store
         self._state = source.state
         self._recorder = source.state.recorder
@@ -123,10 +124,18 @@ class Coordinator:
             self._end_search()
         if not self._steps_left:
             return False
-        step = self._steps_left.popleft()
-        if step.is_due():
-            self._queue.extend(step.tasks())
+        self._step = self._steps_left.popleft()
+        if self._step.is_due():
+            self._queue.extend(self._step.tasks())
+        self._estimate_the_end()
         return True
+
+    def _estimate_the_end(self) -> None:
+        """Once the search is over, the time left is what the final steps take, whatever the budget."""
+        assert self._step is not None
+        estimates = [step.seconds_left() for step in (self._step, *self._steps_left)]
+        if None not in estimates:
+            self.progress.expect_end_in(sum(seconds or 0.0 for seconds in estimates))
 
     def _end_search(self) -> None:
         self._state.phase = "scoring"
@@ -191,6 +200,7 @@ class Coordinator:
         elif isinstance(task, FinalTask):
             assert isinstance(outcome, Report)
             goes_on = task.record(outcome, self._recorder) and not self.stops.for_sweep
+            self._estimate_the_end()
         else:
             goes_on = self._record_epoch(task, outcome)
         if not goes_on:

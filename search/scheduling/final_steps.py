@@ -35,6 +35,10 @@ class FinalStep(ABC):
     def tasks(self) -> list[FinalTask]:
         """Return the tasks of a step that is due. They may run at the same time."""
 
+    def seconds_left(self) -> float | None:
+        """Return the time that its remaining work will take, or None if there is no estimate."""
+        return None
+
 
 class ScoreFinalists(FinalStep):
     """Scores the test split now that the choice is made, and recomputes best weights that are lost."""
@@ -77,6 +81,16 @@ class WinnerStep(FinalStep):
         task = self._task_for(winner, self._time.costs.plan_of(winner))
         return [] if task is None else [task]
 
+    def seconds_left(self) -> float:
+        winners = ranked(self._recorder.trials.values())
+        if not winners or not self._is_due_for(winners[0]):
+            return 0.0
+        seconds = self._seconds_for(winners[0], self._time.costs.plan_of(winners[0]))
+        return min(seconds, max(0.0, self._time.left + self._time.grace)) if self._is_timed else seconds
+
+    @abstractmethod
+    def _seconds_for(self, winner: Trial, plan: Plan) -> float: ...
+
     @abstractmethod
     def _is_due_for(self, winner: Trial) -> bool: ...
 
@@ -110,9 +124,8 @@ class RefitWinner(WinnerStep):
         refit = self._recorder.refit
         if refit is None or not refit.is_of(winner) or refit.is_done or not refit.checkpoints:
             refit = self._new_refit(winner, plan)
-        plan = self._job.plan(plan.config.model_copy(update={"train_limit": refit.train_limit}))
-        remaining = 1 - len(refit.checkpoints) / refit.epochs
-        seconds = remaining * self._time.refit_seconds(plan, refit.epochs)
+        plan = self._plan_of(refit, plan)
+        seconds = self._expected_seconds(refit, plan)
         if not self._has_time(min(seconds, self._least_seconds(plan)), "refit the winner"):
             return None
         self._recorder.commit_refit(refit)
@@ -121,6 +134,21 @@ class RefitWinner(WinnerStep):
         )
         terms = self._terms(refit)._replace(allocation=self._allocation(refit), until=self._until(plan))
         return RefitTask(winner, plan, refit, terms)
+
+    def _plan_of(self, refit: Refit, plan: Plan) -> Plan:
+        return self._job.plan(plan.config.model_copy(update={"train_limit": refit.train_limit}))
+
+    def _expected_seconds(self, refit: Refit, plan: Plan) -> float:
+        remaining = 1 - len(refit.checkpoints) / refit.epochs
+        return remaining * self._time.refit_seconds(plan, refit.epochs)
+
+    def _seconds_for(self, winner: Trial, plan: Plan) -> float:
+        refit = self._recorder.refit
+        if refit is None or not refit.is_of(winner):
+            return self._time.refit_seconds(plan, refit_epochs(winner))
+        if done := len(refit.checkpoints):
+            return refit.seconds / done * (refit.epochs - done)
+        return self._expected_seconds(refit, self._plan_of(refit, plan))
 
     def _least_seconds(self, plan: Plan) -> float:
         """Past its landmarks, a kernel head leaves out the images that it has no time for."""
@@ -175,6 +203,9 @@ class RestoreWinner(WinnerStep):
     def _is_due_for(self, winner: Trial) -> bool:
         return not self._recorder.checkpoints.is_whole(winner.best.checkpoint)
 
+    def _seconds_for(self, winner: Trial, plan: Plan) -> float:
+        return self._time.costs.total(plan, False, (winner.best_epoch or 0) + 1)
+
     def _task_for(self, winner: Trial, plan: Plan) -> FinalTask | None:
         if not self._has_time(0, "recompute the winner"):
             return None
@@ -188,6 +219,9 @@ class ScoreWinner(WinnerStep):
     def _is_due_for(self, winner: Trial) -> bool:
         scored = self._finished_refit(winner) or winner
         return "test" in self._job.catalog.splits and not scored.test
+
+    def _seconds_for(self, winner: Trial, plan: Plan) -> float:
+        return self._time.test_seconds(plan.config)
 
     def _task_for(self, winner: Trial, plan: Plan) -> FinalTask | None:
         if not self._has_time(self._time.test_seconds(plan.config), "score the test split"):

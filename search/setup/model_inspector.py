@@ -1,5 +1,6 @@
 """Examines each model of a sweep at each of its image sizes. For a fit, it chooses which are worth it."""
 
+import contextlib
 import functools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -24,6 +25,16 @@ if TYPE_CHECKING:
 
 _FIRST_PROBE_SHARE = 0.35  # of the budget, on two workers
 _SMALLER = (0.75, 0.5)  # of a model's first size, should that be too slow to ship
+
+
+def _cpu_latency(info: ModelInfo, network: "nn.Module") -> float | None:
+    """Only the page shows it. So no GPU is started for it, and a user's model may refuse a single image."""
+    from thawtune.trainables.models.forward_trace import example_images
+    from thawtune.trainables.models.latency import forward_seconds
+
+    with contextlib.suppress(Exception):
+        return forward_seconds(network, example_images(1, info.image_size), None)
+    return None
 
 
 @dataclass
@@ -95,7 +106,8 @@ class ModelInspector:
         """Add every model of the sweep, at every size of its space."""
         for model in self.sweep.model_names:
             for size in self.sweep.full_space.extremes("image_size"):
-                self._add(*self._examined(model, size))
+                info, network = self._examined(model, size)
+                self._add(info.model_copy(update={"latency": _cpu_latency(info, network)}), network)
 
     def add_candidates(self, compute: Compute, first_only: bool = False) -> None:
         """Add the models of a fit that its time and its limits allow, or only the first of those."""

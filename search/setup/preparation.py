@@ -48,11 +48,20 @@ _NO_AUGMENTATION = (
 )
 
 
-def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = None) -> PreparedSweep:
-    """List the data, inspect the models and check the sweep against both. A fit needs its `compute`."""
+def prepare(
+    sweep: Sweep,
+    code_folder: str | None,
+    compute: Compute | None = None,
+    announce: Callable[[str], None] = lambda activity: None,
+) -> PreparedSweep:
+    """List the data, inspect the models and check the sweep against both.
+
+    A fit needs its `compute`. `announce` is told of each step that may take long.
+    """
     if sweep.search.is_fit and compute is None:
         raise InputError("search.algorithm: for `fit`, use the command `thawtune fit` on this sweep.")
     check_resources(sweep.resources)
+    announce("listing and reading the images")
     sweep, listing, earlier, warnings = _listed(sweep, compute)
     if not PROBLEMS[listing.task].bears_augmentation and "augment" not in sweep.data.model_fields_set:
         sweep = sweep.model_copy(update={"data": sweep.data.model_copy(update={"augment": "none"})})
@@ -60,6 +69,7 @@ def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = Non
             warnings.append(_NO_AUGMENTATION)
     if compute is not None:
         sweep = with_fit_defaults(sweep, listing, compute)
+    announce("looking for copies and splitting the images")
     catalog = first_draft(listing, sweep, earlier)
     if earlier is not None:
         sweep = _checked_against(earlier, sweep, catalog)
@@ -69,6 +79,7 @@ def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = Non
         warnings += _fit_notes(sweep, catalog.problem)
     _check_idle_keys(sweep, catalog.problem)
 
+    announce("loading and checking the models")
     factories = import_factories(sweep, code_folder)
     inspector = ModelInspector(sweep, catalog, factories, largest_size=listing.largest_size, earlier=earlier)
     defers = compute is not None and _can_defer_candidates(sweep)
@@ -82,6 +93,7 @@ def prepare(sweep: Sweep, code_folder: str | None, compute: Compute | None = Non
         _try_factories(sweep, factories)
     models = inspector.models
 
+    announce("decoding the images")
     catalog = decode_for_first_trials(catalog, listing, sweep, list(models.values()))
     if min(map(len, catalog.splits.values())) < sweep.resources.workers:
         raise InputError(f"resources.workers: a split has fewer than {sweep.resources.workers} images.")

@@ -16,6 +16,7 @@ from thawtune.trainables.io.storage import Folder
 
 LEASES = "leases"
 LEASE_SECONDS = 45.0
+RENEWAL_SECONDS = 3.0  # far more often than the hold needs, so that the page soon sees a driver fall silent
 
 
 class Holder(Record):
@@ -24,6 +25,7 @@ class Holder(Record):
     pid: int
     started: float
     expires: float
+    activity: str = ""  # what it does before its trials begin
 
     @property
     def is_alive(self) -> bool:
@@ -64,8 +66,9 @@ def is_held(folder: Folder) -> bool:
 class Lease:
     """Each claimant writes a file of its own and then looks for others, so at most one finds none."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, activity: str = "") -> None:
         self._folder = folder
+        self._activity = activity
         self.name = f"{LEASES}/{uuid.uuid4().hex}.json"
         self._expires = 0.0
         self._lost = False
@@ -91,10 +94,14 @@ class Lease:
 
     def _write(self) -> None:
         expires = time.time() + LEASE_SECONDS
-        started = psutil.Process().create_time()
-        host = socket.gethostname()
-        pid = os.getpid()
-        holder = Holder(host=host, machine=_machine(), pid=pid, started=started, expires=expires)
+        holder = Holder(
+            host=socket.gethostname(),
+            machine=_machine(),
+            pid=os.getpid(),
+            started=psutil.Process().create_time(),
+            expires=expires,
+            activity=self._activity,
+        )
         self._folder.write(self.name, holder.model_dump_json().encode())
         self._expires = expires
 
@@ -122,7 +129,20 @@ class Lease:
                 self._lost = self._is_near(expired) and self._claim() is not None
 
     def _keep_renewing(self) -> None:
-        while not self._released.wait(LEASE_SECONDS / 4):
+        while not self._released.wait(RENEWAL_SECONDS):
+            with contextlib.suppress(StorageError):
+                self._renew()
+
+    @property
+    def is_taken(self) -> bool:
+        return self._renewer.is_alive()
+
+    def announce(self, activity: str) -> None:
+        """Tell the page what the driver is doing while it starts. An empty text says that it has begun."""
+        if activity == self._activity:
+            return
+        self._activity = activity
+        if self.is_taken:
             with contextlib.suppress(StorageError):
                 self._renew()
 

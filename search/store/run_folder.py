@@ -4,8 +4,9 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 from thawtune.search.store import lease
@@ -13,6 +14,7 @@ from thawtune.search.store.migrations import parse_record
 from thawtune.search.store.records import Pace, Record, Refit, Summary, SweepRecord, Trial
 from thawtune.search.store.results_table import results_csv
 from thawtune.spaces.errors import InputError
+from thawtune.spaces.sweep import Data
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS
 from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import PARTIAL, Folder, Location, is_remote
@@ -55,6 +57,14 @@ def path_exists(path: str) -> bool:
     while set(whole) & set("*{?[") and not os.path.exists(whole):
         whole = os.path.dirname(whole)
     return os.path.exists(whole) or os.path.isfile(path.partition("#")[0])
+
+
+def lies_within_data(location: str, data: Data) -> bool:
+    place = Path(location).resolve()
+    sources = (data.path, data.val, data.test, data.images)
+    return any(
+        isinstance(source, str) and place.is_relative_to(os.path.realpath(source)) for source in sources
+    )
 
 
 def new_folder(location: Location) -> Folder:
@@ -106,6 +116,23 @@ class RunFolder:
         if is_foreign or names - {lease.LEASES, "inputs"}:
             raise InputError(f"--out: {self.location} is not empty. Give a new folder.")
 
+    @contextlib.contextmanager
+    def removed_if_left_empty(self) -> Iterator[None]:
+        """Remove the folders that a lease has made, if the block has stored nothing else in them."""
+        leases = Path(self.files / lease.LEASES)
+        new = (
+            []
+            if is_remote(self.location)
+            else [path for path in (leases, *leases.parents) if not os.path.lexists(path)]
+        )
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                if new and os.listdir(self.location) == [lease.LEASES]:
+                    for path in new:
+                        path.rmdir()
+
     @staticmethod
     def has_sweep(names: Container[str]) -> bool:
         """Return whether a folder with these file names holds a sweep."""
@@ -130,13 +157,13 @@ class RunFolder:
             spare = {trial.trial: trial for trial in self._read(_SUMMARY, Summary).trials}
         except (FileNotFoundError, DamagedRecordError):
             spare = {}
-        recorded = self.read_trials(self.trial_sizes(), spare)
+        recorded = self.read_trials(self.trial_stamps(), spare)
         return list(recorded.values()), [trial for number, trial in spare.items() if number not in recorded]
 
-    def trial_sizes(self) -> dict[int, int]:
-        """Return the size of each record, by the trial's number."""
-        sizes = self.files.sizes(_TRIALS)
-        return {int(name[:-5]): size for name, size in sizes.items() if re.fullmatch(r"\d+\.json", name)}
+    def trial_stamps(self) -> dict[int, tuple[int, int]]:
+        """Return the size of each record and the time of its last change, by the trial's number."""
+        stamps = self.files.stamps(_TRIALS)
+        return {int(name[:-5]): stamp for name, stamp in stamps.items() if re.fullmatch(r"\d+\.json", name)}
 
     def read_trials(self, numbers: Iterable[int], spare: Container[int]) -> dict[int, Trial]:
         """Read these trials' records. Skip a damaged one if its trial is among the `spare` ones."""

@@ -115,10 +115,11 @@ def test_a_saved_checkpoint_loads():
 def test_the_page_shows_it_with_its_images(name, state, browser):
     results = thawtune.load(name)
     browser.visit(f"file://{thawtune.report(results)}")
-    assert browser.one("#state").text == state and browser.get_log("browser") == []
+    assert browser.one("#state").text == state and browser.problems() == []
     assert len(browser.texts("#leaderboard tbody tr")) == len(results.trials)
     wrong = (1 - results.best_trial.best.metrics["val_accuracy"]) * results.record.images["val"]
     assert len(browser.texts("#confusions figure")) == round(wrong)
+    assert browser.texts("#export") == [f"thawtune export {name} --to model"]
     assert 0 < results.seconds <= sum(trial.seconds for trial in results.trials) + 1e-3
 
 

@@ -20,6 +20,7 @@ from thawtune.cli import main
 from thawtune.search.scheduling.compute import Compute
 from thawtune.search.scheduling.coordinator import Coordinator
 from thawtune.search.setup.preparation import prepare
+from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces import fit_space
 from thawtune.trainables.data.sources.datasets import stored_listing
@@ -109,14 +110,16 @@ def test_its_page_has_the_phases_the_scouting_and_the_latencies(fitted, browser)
     assert browser.texts("#phases b") == ["Scout", "Tune recipes", "Search", "Refit", "Test"]
     assert browser.texts("#phases .state") == ["done"] * 5
     assert f"test_accuracy {fitted.refit.test['test_accuracy']:.4f}" in browser.one("#phases").text
-    assert "It has no validation score" in browser.one("#verdict").text
+    assert browser.texts("#model dd")[0] == f"{fitted.refit.test['test_accuracy']:.4f}"
+    assert f"refitted on {fitted.refit.images} training and validation images" in browser.one("#model").text
+    assert f"Its head is {fitted.refit.kernel_head}." in browser.one("#training").text
     rows = zip(*(browser.texts(f"#scouting td:nth-child({place})") for place in (1, 2, 3)), strict=True)
     probes = [trial for trial in fitted.trials if trial.role == "probe"]
     assert set(rows) == {
         (t.config["model"], str(t.config["image_size"]), f"{t.best_value:.4f}") for t in probes
     }
     latencies = {1000 * info.latency for info in fitted.record.models}
-    assert set(browser.traces("latency-chart")[1]["x"]) == latencies and browser.get_log("browser") == []
+    assert set(browser.traces("latency-chart")[1]["x"]) == latencies and browser.problems() == []
 
 
 def test_a_plain_resume_changes_nothing_and_one_with_more_goes_on(fitted, tmp_path, inline):
@@ -157,7 +160,11 @@ def test_an_interrupted_refit_goes_on_without_more_search(data, tmp_path, monkey
     assert before.refit is None and before.best_trial.role != "probe"
     assert "refit on the training and validation images has not run yet" in closing_text(before)
     inline.clear()
+    paces = []
+    monkeypatch.setattr(RunFolder, "write_pace", lambda self, pace: paces.append(pace))
     after = thawtune.resume(tmp_path, quiet=True)
+    # The time left is that of the last steps, not the budget's hour over again.
+    assert 0 < paces[0].left < 60 and paces[-1].left == 0
     assert after.trials == before.trials and len(inline) == after.refit.epochs - 1 + 1  # and the test split
     said = thawtune.export(after, tmp_path.with_name("tuned refit"))
     assert "validation images before the refit" in said and "has not run yet" not in said

@@ -293,12 +293,18 @@ def test_the_page_shows_what_suits_the_task(task, swept, browser):
     errors = results.errors()
     if task == "multilabel":
         assert f"wrong tag on {len(errors)} of 40" in browser.one("#wrong-tags").text
-        assert set(browser.texts("#tags td.text")) == set(TAGS) and browser.texts("#wrong-tags figure")
+        assert set(browser.texts("#tags td.text")) == set(TAGS)
+        tag = next(name for error in errors for name in error["missed"])
+        browser.one(f"[data-value='{results.classes.index(tag)} missed']").click()
+        missing = {error["path"] for error in errors if tag in error["missed"]}
+        assert set(browser.each("#wrong-tags figure", "node.title")) == missing
     else:
         worst = max(errors, key=lambda error: abs(error["values"]["grams"] - error["predicted"]["grams"]))
-        assert browser.texts("#misses-0 figcaption")[0] == worst["path"].rpartition("/")[2]
+        assert browser.texts("#misses-0 figcaption span")[0] == worst["path"].rpartition("/")[2]
+        browser.one("#misses-0 [data-page='1']").click()
+        assert browser.texts("#misses-0 .shown") == [f"13 to 24 of {len(errors)} misses"]
         browser.execute_script("document.getElementById('predicted-chart-0').scrollIntoView()")
         browser.shows("#predicted-chart-0", "predicted")
         _, others, largest = browser.traces("predicted-chart-0")
         assert sorted(others["x"] + largest["x"]) == sorted(error["values"]["grams"] for error in errors)
-    assert browser.get_log("browser") == []
+    assert browser.problems() == []

@@ -23,6 +23,8 @@ class Doubt(NamedTuple):
     probability: float | None  # of that. A number has none.
     label_probability: float | None
     is_likely: bool
+    target: np.ndarray  # what is suggested, as the problem encodes it
+    output: int  # the class that is suggested, or the tag or target that is most in doubt
 
 
 def _held_out_predictions(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -61,11 +63,11 @@ def _tag_log_odds(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def _misses(predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Return each image's largest error, in standard deviations of a target's errors."""
+    """Return each image's error for each target, in standard deviations of a target's errors."""
     errors = np.ma.masked_invalid(np.abs(predictions - targets))
     # From a quantile that a few wrong labels do not move. For normal errors it is 1.645 deviations.
     deviations = [np.quantile(own.compressed(), 0.9) / 1.645 if own.count() else 1.0 for own in errors.T]
-    return np.asarray((errors / np.maximum(deviations, 1e-6)).filled(0).max(1))
+    return np.asarray((errors / np.maximum(deviations, 1e-6)).filled(0))
 
 
 def _tag_doubts(problem: Problem, features: np.ndarray, targets: np.ndarray) -> list[Doubt]:
@@ -77,16 +79,19 @@ def _tag_doubts(problem: Problem, features: np.ndarray, targets: np.ndarray) -> 
     images = np.flatnonzero(is_doubted.any(1))
     doubts = []
     for image in images[np.argsort(-worst[images], kind="stable")].tolist():
-        suggested = problem.label_text(np.where(is_doubted[image], 1 - targets[image], targets[image]))
+        target = np.where(is_doubted[image], 1 - targets[image], targets[image])
+        suggested = problem.label_text(target)
+        tag = int(against[image].argmax())
         probability = float(expit(worst[image]))
         is_likely = bool(worst[image] > np.log(LIKELY_ODDS))
-        doubts.append(Doubt(image, suggested, probability, 1 - probability, is_likely))
+        doubts.append(Doubt(image, suggested, probability, 1 - probability, is_likely, target, tag))
     return doubts
 
 
 def _number_doubts(problem: Problem, features: np.ndarray, targets: np.ndarray) -> list[Doubt]:
     predictions = _held_out_predictions(features, targets)
-    misses = _misses(predictions, targets)
+    by_target = _misses(predictions, targets)
+    misses = by_target.max(1)
     images = np.flatnonzero(misses > _DOUBTFUL_MISS)
     return [
         Doubt(
@@ -95,6 +100,8 @@ def _number_doubts(problem: Problem, features: np.ndarray, targets: np.ndarray) 
             None,
             None,
             bool(misses[image] > _LIKELY_MISS),
+            predictions[image],
+            int(by_target[image].argmax()),
         )
         for image in images[np.argsort(-misses[images], kind="stable")].tolist()
     ]
@@ -110,6 +117,8 @@ def doubted_labels(problem: Problem, features: np.ndarray, targets: np.ndarray) 
                 one.probability,
                 one.label_probability,
                 one.is_likely,
+                np.array(one.suggested),
+                one.suggested,
             )
             for one in find_suspects(features, targets)
         ]
@@ -127,4 +136,4 @@ def label_misfits(problem: Problem, features: np.ndarray, targets: np.ndarray) -
         return np.zeros(len(targets))
     if problem.task == "multilabel":
         return np.asarray(np.logaddexp(0, _tag_log_odds(features, targets)).sum(1))
-    return _misses(_held_out_predictions(features, targets), targets)
+    return np.asarray(_misses(_held_out_predictions(features, targets), targets).max(1))

@@ -168,9 +168,17 @@ class Folder:
         with contextlib.suppress(FileNotFoundError):
             self._do(name, lambda fs, path: fs.delete_file(path))
 
-    def sizes(self, name: str = "") -> dict[str, int]:
-        """Return the size of each entry of a subfolder, by name. A missing folder has no entries."""
+    def _entries(self, name: str) -> "list[pyarrow.fs.FileInfo]":
         from pyarrow.fs import FileSelector
 
-        infos = self._do(name, lambda fs, path: fs.get_file_info(FileSelector(path, allow_not_found=True)))
-        return {info.base_name: info.size or 0 for info in infos}
+        return self._do(
+            name, lambda fs, path: list(fs.get_file_info(FileSelector(path, allow_not_found=True)))
+        )
+
+    def sizes(self, name: str = "") -> dict[str, int]:
+        """Return the size of each entry of a subfolder, by name. A missing folder has no entries."""
+        return {info.base_name: info.size or 0 for info in self._entries(name)}
+
+    def stamps(self, name: str = "") -> dict[str, tuple[int, int]]:
+        """Return the size of each file of a subfolder and the time of its last change, by name."""
+        return {info.base_name: (info.size, info.mtime_ns) for info in self._entries(name) if info.is_file}

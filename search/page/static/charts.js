@@ -1,5 +1,7 @@
 // The charts that set trials side by side.
 
+const BLOWN_UP = 4; // times the error of a typical trial
+
 /** A trial's curve, by a metric's name or `train_loss`. */
 function curve(trial, metric) {
   return trial.history.map((epoch, x) => {
@@ -33,25 +35,36 @@ function scorePoint(trial, x) {
   };
 }
 
-function metricMenu(trials, name, chosen) {
+function metricNames(trials) {
   const names = new Set(trials.flatMap((trial) => Object.keys(trial.history.at(-1)?.metrics ?? {})));
-  const shown = [...names, "train_loss"].filter((metric) => !metric.startsWith("mirror_"));
-  return menu(
-    "Show",
-    name,
-    shown.map((metric) => [metric, metric]),
-    chosen,
-  );
+  return [...names, "train_loss"].filter((metric) => !metric.startsWith("mirror_"));
 }
 
-/** A few hopeless scores must not flatten the rest. */
-function scoreAxis(sweep, values, metric = sweep.metric) {
-  const sorted = Float64Array.from(values.filter((value) => value !== null)).sort();
+function metricMenu(trials, name, chosen) {
+  const options = metricNames(trials).map((metric) => [metric, metric]);
+  return menu("Show", name, options, chosen);
+}
+
+/** Leaves out the values of an unbounded error that are far beyond the worst of a typical trial. */
+function withoutBlowUps(byTrial, metric) {
+  const values = byTrial.flat();
+  if (!/(loss|mae|rmse|r2)$/.test(metric)) return values;
+  const error = metric.endsWith("r2") ? (value) => 1 - value : (value) => value;
+  const worst = Float64Array.from(byTrial, (own) => Math.max(...own.map(error))).sort();
+  const typical = worst[Math.floor((worst.length - 1) / 2)];
+  return typical > 0 ? values.filter((value) => error(value) <= BLOWN_UP * typical) : values;
+}
+
+/** A few hopeless scores must not flatten the rest. `byTrial` has a list of values for each trial. */
+function scoreAxis(sweep, byTrial, metric = sweep.metric) {
+  const known = byTrial.map((own) => own.filter((value) => value !== null)).filter((own) => own.length);
+  const sorted = Float64Array.from(withoutBlowUps(known, metric)).sort();
   const isRising = metric === sweep.metric ? sweep.maximise : !/(loss|mae|rmse)$/.test(metric);
-  const cut = Math.floor(0.04 * sorted.length);
+  const cut = sorted.length > 150 ? Math.floor(0.04 * sorted.length) : 0;
+  if (sorted.length - cut === known.flat().length) return axis(metric);
   const [low, high] = isRising ? [sorted[cut], sorted.at(-1)] : [sorted[0], sorted.at(-1 - cut)];
-  const margin = 0.06 * (high - low);
-  return axis(metric, sorted.length > 150 && margin ? { range: [low - margin, high + margin] } : {});
+  const margin = 0.06 * (high - low || Math.abs(high) || 1);
+  return axis(metric, { range: [low - margin, high + margin] });
 }
 
 function dots(points, winner) {
@@ -93,7 +106,7 @@ function stageKeys() {
 }
 
 function curvesSection({ sweep, ranked, winner, revision }, shown, choices) {
-  const metric = choices.metric ?? sweep.metric;
+  const metric = stillOffered(choices, "metric", metricNames(ranked)) ?? sweep.metric;
   const [trials, isShown] = [shown.filter((trial) => trial.history.length), new Set(shown)];
   const order = ranked.filter((trial) => isShown.has(trial));
   const others = order
@@ -143,11 +156,8 @@ function curvesSection({ sweep, ranked, winner, revision }, shown, choices) {
       ),
     ];
     const epochs = trials.reduce((most, trial) => Math.max(most, trial.history.length), 1);
-    const y = scoreAxis(
-      sweep,
-      traces.flatMap((one) => one.y),
-      metric,
-    );
+    const values = trials.map((trial) => curve(trial, metric).map((point) => point.y));
+    const y = scoreAxis(sweep, values, metric);
     return { traces: [hoverTrace(trials, metric, epochs), ...traces], x: epochAxis(epochs), y, view: metric };
   };
   const keys = named.map((trial) => ["●", tint(trial), trialLink(trial)]);
@@ -175,7 +185,7 @@ function computeSection({ sweep, trials, winner, revision }) {
       x: axis("minutes of training, summed over trials", { rangemode: "tozero" }),
       y: scoreAxis(
         sweep,
-        points.map(({ y }) => y),
+        points.map(({ y }) => [y]),
       ),
     };
   };
@@ -190,7 +200,7 @@ function computeSection({ sweep, trials, winner, revision }) {
 }
 
 function keySection({ sweep, ranked, winner, importance, keys, revision }, choices) {
-  const key = choices.key ?? importance?.shares[0]?.[0] ?? keys[0];
+  const key = stillOffered(choices, "key", keys) ?? importance?.shares[0]?.[0] ?? keys[0];
   const make = () => {
     const trials = ranked.filter((trial) => Object.hasOwn(trial.config, key));
     const values = [...new Set(trials.map((trial) => trial.config[key]))].sort(compare);
@@ -218,7 +228,7 @@ function keySection({ sweep, ranked, winner, importance, keys, revision }, choic
       x,
       y: scoreAxis(
         sweep,
-        points.map(({ y }) => y),
+        points.map(({ y }) => [y]),
       ),
       view: key,
     };

@@ -19,6 +19,7 @@ function morph(old, fresh) {
     return;
   }
   if (old.hasAttribute("data-chart")) return; // the chart library owns it
+  const chosen = old.tagName === "SELECT" ? fresh.value : undefined; // a used menu ignores its attributes
   for (const { name } of [...old.attributes]) {
     if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -41,6 +42,7 @@ function morph(old, fresh) {
     if (node === next) next = next.nextSibling;
     else old.insertBefore(node, next);
   }
+  if (chosen !== undefined && old.value !== chosen) old.value = chosen;
 }
 
 function section(id, title, ...children) {
@@ -84,6 +86,24 @@ function bar(share) {
   return h("span", { class: "bar", "aria-hidden": "true" }, h("span", { style: width }));
 }
 
+/** What stands between backticks in a message becomes code. */
+function withCode(text) {
+  return text.split(/`([^`\n]+)`/).map((part, place) => (place % 2 ? h("code", null, part) : part));
+}
+
+function commandLine(id, command) {
+  const button = h("button", { "data-copy": id }, "Copy");
+  return h("div", { class: "controls command" }, h("code", { id }, command), button);
+}
+
+// The selection shows what was copied, and serves where a browser refuses its clipboard.
+addEventListener("click", ({ target }) => {
+  const code = document.getElementById(target.dataset?.copy ?? "");
+  if (!code) return;
+  getSelection().selectAllChildren(code);
+  navigator.clipboard?.writeText(code.textContent).catch(() => {});
+});
+
 function stateWord(state) {
   return h("span", { class: `state ${state}` }, state);
 }
@@ -104,4 +124,31 @@ function menu(label, name, options, chosen) {
   const one = ([value, text]) =>
     h("option", { id: `${name}-${value}`, value, selected: value === chosen }, text);
   return h("label", null, `${label} `, h("select", { id: `choose-${name}`, name }, options.map(one)));
+}
+
+/** A button that sets `choices[name]`. */
+function chooser(name, value, attributes, ...children) {
+  return h("button", { "data-choose": name, "data-value": value, ...attributes }, children);
+}
+
+/** The `items` of the page that `choices.pages[name]` names, the place of the `first`, and the `controls`. */
+function paged(name, all, size, choices, noun, nouns) {
+  const pages = Math.max(1, Math.ceil(all.length / size));
+  const page = Math.min(choices.pages[name] ?? 0, pages - 1);
+  const first = page * size;
+  const items = all.slice(first, first + size);
+  const turn = (text, to) =>
+    h("button", { "data-pager": name, "data-page": to, "aria-disabled": String(to === page) }, text);
+  const range = `${first + 1} to ${first + items.length} of ${countText(all.length, noun, nouns)}`;
+  const controls = [
+    pages > 1 && [turn("Previous", Math.max(0, page - 1)), turn("Next", Math.min(pages - 1, page + 1))],
+    h("span", { class: "small shown" }, items.length ? range : `No ${noun} matches.`),
+  ];
+  return { items, first, controls };
+}
+
+/** Returns `choices[name]`, but forgets it first if it is no longer among the values. */
+function stillOffered(choices, name, values) {
+  if (!values.includes(choices[name])) delete choices[name];
+  return choices[name];
 }

@@ -1,13 +1,14 @@
 // What only a fit has: its phases, the scouting, and score against latency.
 
-function phasesSection({ sweep, status, trials, ranked, winner }) {
+function phasesSection({ sweep, status, phases, trials, ranked, winner }) {
   const [isLive, isOver] = [isUnderWay(status), status.state === "finished" || status.is_scoring];
+  const timeOf = (seconds = 0) => durationText(Math.floor(seconds)); // so that the sum is never too large
   const stage = (name, role) => {
     const own = trials.filter((trial) => trial.role === role);
     const best = ranked.find((trial) => trial.role === role);
     let state = own.length ? (isOver ? "done" : "begun") : isOver ? "skipped" : "to come";
     if (isLive && own.some((trial) => trial.status === "running")) state = "running";
-    const work = `${countText(own.length, role === "probe" ? "probe" : "trial")}, ${durationText(sum(own.map((t) => t.seconds)))}`;
+    const work = `${countText(own.length, role === "probe" ? "probe" : "trial")}, ${timeOf(phases[role])}`;
     return [name, state, own.length > 0 && work, best && ["best ", trialLink(best, scoreText(best.best))]];
   };
   const { refit } = status;
@@ -15,7 +16,7 @@ function phasesSection({ sweep, status, trials, ranked, winner }) {
   const last = (isDone, isNext) => (isDone ? "done" : isLive && isOver && isNext ? "running" : "to come");
   const stages = [stage("Scout", "probe"), stage("Tune recipes", "recipe"), stage("Search", "searched")];
   if (sweep.refits) {
-    const work = refit && `${countText(refit.images, "image")}, ${durationText(refit.seconds)}`;
+    const work = refit && `${countText(refit.images, "image")}, ${timeOf(refit.seconds)}`;
     stages.push(["Refit", last(isRefitted, true), work]);
   }
   if (sweep.images.test) {
@@ -36,7 +37,12 @@ function phasesSection({ sweep, status, trials, ranked, winner }) {
       stateWord(state),
       lines.filter(Boolean).map((line) => hint(line)),
     );
-  return section("phases", "Phases", h("ol", { class: "rows" }, stages.map(one)));
+  return section(
+    "phases",
+    "Phases",
+    h("ol", { class: "rows" }, stages.map(one)),
+    hint("Trials that ran side by side share their time. The rest went into starting and waiting."),
+  );
 }
 
 /** Each backbone that has been tried, best first, with its best probe and its best tuned trial. */
@@ -61,7 +67,7 @@ function scoutingSection(data) {
       outcome(probe),
       outcome(tuned),
       latencyText(latency),
-      `${(parameters / 1e6).toFixed(1)}M`,
+      parametersText(parameters),
     ),
   );
   return section(

@@ -1,6 +1,7 @@
 // Every trial, sorted, filtered and a page at a time.
 
 const PAGE_ROWS = 20;
+const LEADING_KEYS = ["lr", "model", "image_size"];
 const collator = new Intl.Collator("en", { numeric: true });
 
 /** Numbers by size and before all else, which goes by its text. */
@@ -9,36 +10,20 @@ function compare(a, b) {
   return isA && isB ? a - b : isB - isA || collator.compare(String(a), String(b));
 }
 
-function kindOf(trial) {
-  return trial.recipe ?? trial.role;
-}
-
-/** A word such as `lr=0.01` has to be a whole setting, and any other may stand anywhere. */
-function filtered({ trials }, { status = "", role = "", words = "" }) {
-  const wanted = words.toLowerCase().split(/\s+/).filter(Boolean);
-  const hasWords = (trial) => {
-    const settings = Object.entries(trial.config).map(([key, value]) =>
-      `${key}=${valueText(value)}`.toLowerCase(),
-    );
-    const text = [trial.name, trial.status, trial.reason, settingsText(trial)].join(" ").toLowerCase();
-    return wanted.every((word) => (/.=./.test(word) ? settings.includes(word) : text.includes(word)));
-  };
-  const shown = trials.filter(
-    (trial) =>
-      ["", trial.status].includes(status) &&
-      ["", trial.role].includes(role) &&
-      (!wanted.length || hasWords(trial)),
-  );
-  return Object.assign(shown, {
-    filters: [status, role, wanted],
-    isFiltered: Boolean(status || role || wanted.length),
-  });
-}
-
-/** Each has a name, a head, the value that sorts it and its cell. */
-function boardColumns({ sweep, keys }) {
+/** Each has a name, a head, the value that sorts it and its cell. Those that are read most come first. */
+function boardColumns({ sweep, trials, keys }) {
   const column = (name, head, value, cell = value) => ({ name, head, value, cell });
   const setting = (key) => (trial) => (Object.hasOwn(trial.config, key) ? trial.config[key] : undefined);
+  const ofKey = (key) =>
+    column(`key ${key}`, key.replaceAll("_", " "), setting(key), (t) => valueText(setting(key)(t)));
+  const reason = column(
+    "reason",
+    "reason",
+    (t) => t.reason || undefined,
+    (t) =>
+      h("td", { class: "reason", title: t.reason.replaceAll("`", "") }, h("div", null, withCode(t.reason))),
+  );
+  const leading = LEADING_KEYS.filter((key) => keys.includes(key));
   return [
     column(
       "trial",
@@ -64,22 +49,16 @@ function boardColumns({ sweep, keys }) {
       (t) => t.history.length,
       (t) => `${t.history.length}/${t.length}`,
     ),
+    ...leading.map(ofKey),
+    ...(trials.some((trial) => trial.reason) ? [reason] : []),
+    column("kind", "kind", kindOf),
     column(
       "seconds",
       "time",
       (t) => t.seconds,
       (t) => durationText(t.seconds),
     ),
-    column("kind", "kind", kindOf),
-    ...keys.map((key) =>
-      column(`key ${key}`, key.replaceAll("_", " "), setting(key), (t) => valueText(setting(key)(t))),
-    ),
-    column(
-      "reason",
-      "reason",
-      (t) => t.reason || undefined,
-      (t) => h("td", { title: t.reason }, t.reason),
-    ),
+    ...keys.filter((key) => !leading.includes(key)).map(ofKey),
   ];
 }
 
@@ -89,9 +68,8 @@ function leaderboardSection(data, shown, choices) {
   const sign = choices.isReversed ? -1 : 1;
   const order = shown.map((trial) => [sorter.value(trial), trial]);
   order.sort(([a], [b]) => (a === undefined) - (b === undefined) || sign * compare(a, b));
-  const pages = Math.max(1, Math.ceil(order.length / PAGE_ROWS));
-  const page = Math.min(choices.page, pages - 1);
-  const trials = order.slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS).map(([, trial]) => trial);
+  const sorted = order.map(([, trial]) => trial);
+  const { items: trials, controls } = paged("leaderboard", sorted, PAGE_ROWS, choices, "trial");
 
   const isDescending = (sorter.name === "rank" && data.sweep.maximise) !== choices.isReversed;
   const heads = columns.map((column) =>
@@ -111,12 +89,8 @@ function leaderboardSection(data, shown, choices) {
       columns.map(({ cell }) => cell(trial)),
     ),
   );
-  const counts = new Map(statusCounts(data.trials));
-  if (choices.status && !counts.has(choices.status)) counts.set(choices.status, 0);
-  const statuses = [...counts].map(([status, count]) => [status, `${status} (${count})`]);
+  const statuses = statusCounts(data.trials).map(([status, count]) => [status, `${status} (${count})`]);
   const roles = [...new Set(data.trials.map((trial) => trial.role))].map((role) => [role, role]);
-  const turn = (text, to) => h("button", { "data-page": to, "aria-disabled": String(to === page) }, text);
-  const first = page * PAGE_ROWS + 1;
   return section(
     "leaderboard",
     "Leaderboard",
@@ -133,17 +107,6 @@ function leaderboardSection(data, shown, choices) {
       ),
     ),
     table("Leaderboard", heads, rows),
-    h(
-      "div",
-      { class: "controls" },
-      pages > 1 && [turn("Previous", Math.max(0, page - 1)), turn("Next", Math.min(pages - 1, page + 1))],
-      h(
-        "span",
-        { id: "shown", class: "small" },
-        trials.length
-          ? `${first} to ${first + trials.length - 1} of ${countText(order.length, "trial")}`
-          : "No trial matches.",
-      ),
-    ),
+    h("div", { class: "controls" }, controls),
   );
 }

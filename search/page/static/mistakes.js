@@ -1,85 +1,38 @@
 // What the winner gets wrong on the validation images.
 
-const OPEN_GROUPS = 6;
-
-/**
- * `describe` gives the alternative text for a sample's place, and `caption` what stands below it.
- * `output` is the class, tag or target whose heat maps are shown, where there are any.
- */
-function thumbnails(images, samples, output, describe, caption = () => null) {
-  const picture = (sample, place) => {
-    const found = images?.by_id[sample];
-    const heat = images?.heat?.[`${sample} ${output}`];
-    return (
-      found &&
-      h(
-        "figure",
-        { title: found.name },
-        h("img", { src: found.src, alt: describe(place) }),
-        heat && h("img", { src: heat, alt: `Heat map: ${describe(place)}`, class: "heat" }),
-        caption(place),
-        h("figcaption", null, found.name.split("/").at(-1)),
-      )
-    );
-  };
-  return h("div", { class: "thumbs" }, samples.map(picture));
-}
-
-/** The groups of images with the same mistake. All but the first few are folded away. */
-function mistakeGroups({ groups, group_count: count }, noun, item) {
-  const list = (some) => h("ul", { class: "rows confusions" }, some.map(item));
-  const more = groups.slice(OPEN_GROUPS);
-  const rest = count > groups.length ? `, of ${count.toLocaleString("en")} in all` : "";
-  return [
-    list(groups.slice(0, OPEN_GROUPS)),
-    more.length > 0 &&
-      h("details", null, h("summary", null, countText(more.length, `more ${noun}`), rest), list(more)),
-  ];
-}
-
-function outOf(count, total) {
-  return h("span", { class: "small", style: "white-space: nowrap" }, `${count} of ${total}`);
-}
-
-function confusionItem({ sweep, mistakes, images }, { true: truth, predicted, count, samples }) {
-  const [isA, takenFor] = [sweep.classes[truth], sweep.classes[predicted]];
-  return h(
-    "li",
-    { id: `pair-${truth}-${predicted}` },
-    h("b", null, isA),
-    " taken for ",
-    h("b", null, takenFor),
-    " ",
-    outOf(count, mistakes.totals[truth]),
-    thumbnails(images, samples, predicted, () => `${isA}, taken for ${takenFor}`),
-  );
-}
-
-function confusionsSection(data) {
-  const { group_count: count, totals, hits } = data.mistakes;
-  const wrong = `It is wrong on ${(sum(totals) - sum(hits)).toLocaleString("en")} of ${countText(sum(totals), "validation image")}.`;
+function confusionsSection(data, choices) {
+  const { classes } = data.sweep;
+  const { count, totals } = data.mistakes;
+  const groups = data.mistakes.groups.map((group) => ({
+    ...group,
+    key: `${group.true} ${group.predicted}`,
+    caption: `${classes[group.true]} taken for ${classes[group.predicted]}`,
+    output: group.predicted,
+    total: totals[group.true],
+  }));
   return section(
     "confusions",
     "What the winner confuses",
     hint(
-      wrong,
-      count > 0 && [" The most frequent pairs come first, each with its worst images. ", data.images?.note],
+      `It is wrong on ${count.toLocaleString("en")} of ${countText(sum(totals), "validation image")}.`,
+      count > 0 && [" The most frequent pairs come first, and in each the worst images.", imagesNote(data)],
     ),
-    mistakeGroups(data.mistakes, "pair", (group) => confusionItem(data, group)),
+    groupedMistakes(data, groups, choices, (truth) => `${classes[truth]} taken for anything else`),
   );
 }
 
 function recallSection({ sweep, mistakes: { totals, hits } }) {
   const recalls = sweep.classes.map((name, index) => ({
     name,
+    index,
     recall: hits[index] / totals[index],
     count: totals[index],
   }));
   recalls.sort((a, b) => !a.count - !b.count || a.recall - b.recall);
-  const rows = recalls.map(({ name, recall, count }) =>
+  const rows = recalls.map(({ name, index, recall, count }) =>
     row(
       null,
-      wrapping(name),
+      wrapping(recall < 1 ? chooser("mistakes", index, { class: "link" }, name) : name),
       count ? `${Math.round(100 * recall)}%` : NONE,
       count,
       h("td", { style: "width: 25%" }, bar(recall)),
@@ -92,25 +45,40 @@ function recallSection({ sweep, mistakes: { totals, hits } }) {
   );
 }
 
-function matrixSection({ sweep, mistakes: { matrix, totals } }) {
-  const cell = (truth) => (count, predicted) => {
+function matrixSection({ sweep, mistakes: { matrix, totals } }, choices) {
+  const cell = (truth) => (count, column) => {
+    const predicted = matrix.classes[column];
     const share = count && Math.round(8 + (45 * count) / totals[truth]);
     const tint = `color-mix(in srgb, var(--${truth === predicted ? "accent" : "bad"}) ${share}%, transparent)`;
     const title = `${sweep.classes[truth]} taken for ${sweep.classes[predicted]}`;
-    return h("td", { style: `background: ${tint}`, title }, count || "");
+    const key = `${truth} ${predicted}`;
+    const attributes = {
+      "aria-label": `${title}: ${count}`,
+      "aria-pressed": String(key === choices.mistakes),
+    };
+    const content = truth === predicted ? count : chooser("mistakes", key, attributes, count);
+    return h("td", { style: `background: ${tint}`, title }, count > 0 && content);
   };
-  const rows = sweep.classes.map((name, truth) =>
+  const rows = matrix.classes.map((truth, place) =>
     h(
       "tr",
       null,
-      h("th", { scope: "row", title: name }, h("b", null, truth + 1), ` ${name}`),
-      matrix[truth].map(cell(truth)),
+      h(
+        "th",
+        { scope: "row", title: sweep.classes[truth] },
+        h("b", null, place + 1),
+        ` ${sweep.classes[truth]}`,
+      ),
+      matrix.counts[place].map(cell(truth)),
     ),
   );
+  const isPart = matrix.classes.length < sweep.classes.length;
   return section(
     "matrix",
-    "Confusion matrix",
-    hint("A row is a true class, and a column the predicted class of that number."),
-    table("Confusion matrix", ["", ...sweep.classes.map((_, index) => index + 1)], rows),
+    isPart ? `Confusion matrix of the ${matrix.classes.length} most confused classes` : "Confusion matrix",
+    hint(
+      "A row is a true class, and a column the predicted class of that number. Click a mistake to see its images.",
+    ),
+    table("Confusion matrix", ["", ...matrix.classes.map((_, place) => place + 1)], rows),
   );
 }

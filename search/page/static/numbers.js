@@ -1,5 +1,7 @@
 // How near the winner comes to each numeric target of the validation images.
 
+const MISSES_A_PAGE = 12;
+
 function amountText(value) {
   return value === null ? NONE : String(Number(value.toPrecision(4)));
 }
@@ -13,11 +15,14 @@ function predictedSection({ sweep, revision }, own) {
     });
     const ends = [Math.min(...own.true), Math.max(...own.true)].map((value) => ({ x: value, y: value }));
     const opacity = Math.max(0.25, Math.min(0.7, 200 / points.length));
-    const worst = own.samples.length;
+    const worst = MISSES_A_PAGE;
     return {
       traces: [
         trace(ends, { mode: "lines", line: { color: colour("faint"), dash: "dot" }, hoverinfo: "skip" }),
-        trace(points.slice(worst), { mode: "markers", marker: { color: colour("accent"), size: 6, opacity } }),
+        trace(points.slice(worst), {
+          mode: "markers",
+          marker: { color: colour("accent"), size: 6, opacity },
+        }),
         trace(points.slice(0, worst), { mode: "markers", marker: { color: colour("bad"), size: 8 } }),
       ],
       x: axis("true"),
@@ -37,25 +42,35 @@ function predictedSection({ sweep, revision }, own) {
   );
 }
 
-function missesSection({ sweep, images }, own) {
-  const truth = (place) => `true ${own.true[place]}`;
-  const guess = (place) => `predicted ${amountText(own.predicted[place])}`;
-  const caption = (place) => h("div", { class: "small" }, h("b", null, truth(place)), h("br"), guess(place));
+function missesSection(data, own, choices) {
+  const cases = own.samples.map((sample, place) => ({
+    sample,
+    output: own.target,
+    caption: `true ${own.true[place]}, predicted ${amountText(own.predicted[place])}`,
+  }));
+  const id = `misses-${own.target}`;
+  const { controls, pictures } = gallery(id, cases, MISSES_A_PAGE, data, choices, ["miss", "misses"]);
   return section(
-    `misses-${own.target}`,
-    `The largest misses: ${sweep.classes[own.target]}`,
-    images?.note ? hint(images.note) : null,
-    thumbnails(images, own.samples, own.target, (place) => `${truth(place)}, ${guess(place)}`, caption),
+    id,
+    `The largest misses: ${data.sweep.classes[own.target]}`,
+    hint(imagesNote(data)),
+    h("div", { class: "controls" }, controls),
+    pictures,
   );
 }
 
-function targetSections(data) {
+function targetSections(data, choices) {
   const { groups } = data.mistakes;
   const left = data.sweep.classes.length - groups.length;
   return [
     groups
       .filter((own) => own.images > 0)
-      .map((own) => pair(`target-${own.target}`, predictedSection(data, own), missesSection(data, own))),
-    left > 0 && hint(`${countText(left, "more target")} are not shown. thawtune evaluate scores them all.`),
+      .map((own) =>
+        pair(`target-${own.target}`, predictedSection(data, own), missesSection(data, own, choices)),
+      ),
+    left > 0 &&
+      hint(
+        withCode(`${countText(left, "more target")} are not shown. \`thawtune evaluate\` scores them all.`),
+      ),
   ];
 }

@@ -7,39 +7,24 @@ function arranged(parts, revision) {
   const byNumber = new Map(trials.map((trial) => [trial.trial, trial]));
   const ranked = parts.order.map((number, place) => Object.assign(byNumber.get(number), { rank: place + 1 }));
   const keys = parts.sweep.keys.filter((key) => trials.some((trial) => Object.hasOwn(trial.config, key)));
-  const { sweep, status, verdict, mistakes, images, importance } = parts;
-  const winner = ranked[0];
-  return {
-    sweep,
-    status,
-    verdict,
-    mistakes,
-    images,
-    importance,
-    parts,
-    revision,
-    trials,
-    byNumber,
-    ranked,
-    winner,
-    keys,
-  };
+  const { sweep, status, model, phases, verdict, mistakes, images, importance } = parts;
+  const given = { sweep, status, model, phases, verdict, mistakes, images, importance };
+  return { ...given, parts, revision, trials, byNumber, ranked, winner: ranked[0], keys };
 }
 
-function mistakeSections(data) {
-  if (data.sweep.task === "multilabel") return [wrongTagsSection(data), byTagSection(data)];
-  if (data.sweep.task === "regression") return targetSections(data);
-  return [
-    confusionsSection(data),
-    pair("by-class", recallSection(data), data.mistakes.matrix && matrixSection(data)),
-  ];
+function mistakeSections(data, choices) {
+  if (data.sweep.task === "regression") return targetSections(data, choices);
+  if (data.sweep.task === "multilabel") return [byTagSection(data), wrongTagsSection(data, choices)];
+  const matrix = data.mistakes.matrix.classes.length > 0 && matrixSection(data, choices);
+  return [pair("by-class", recallSection(data), matrix), confusionsSection(data, choices)];
 }
 
-function overview(data, choices, server) {
+function overview(data, choices) {
   const { sweep, status, winner, mistakes, trials, keys } = data;
   const shown = filtered(data, choices);
   return [
-    topSection(data, server),
+    winner && modelSection(data),
+    topSection(data),
     isUnderWay(status) && runningSection(data),
     sweep.is_fit && phasesSection(data),
     sweep.is_fit &&
@@ -53,7 +38,7 @@ function overview(data, choices, server) {
         contendersSection(data),
         scheduleSection("schedule", "The winner's schedule", data, winner),
       ),
-    mistakes && mistakeSections(data),
+    mistakes && mistakeSections(data, choices),
     winner &&
       pair(
         "search",
@@ -65,7 +50,7 @@ function overview(data, choices, server) {
       section(
         "notes",
         "Notes on the data and the space",
-        sweep.warnings.map((note) => hint(note)),
+        sweep.warnings.map((note) => hint(withCode(note))),
       ),
   ];
 }

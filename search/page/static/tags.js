@@ -1,39 +1,41 @@
 // How the winner does on each tag of the validation images.
 
-function wrongTagItem({ sweep, mistakes, images }, { tag, is_missed: isMissed, count, samples }) {
-  const name = sweep.classes[tag];
-  const mistake = isMissed ? "missed" : "wrongly given";
-  const total = isMissed ? mistakes.totals[tag] : mistakes.hits[tag] + mistakes.extra[tag];
-  return h(
-    "li",
-    { id: `tag-${tag}-${isMissed ? "missed" : "extra"}` },
-    h("b", null, name),
-    ` ${mistake} `,
-    outOf(count, total),
-    thumbnails(images, samples, tag, () => `${name}, ${mistake}`),
-  );
-}
-
-function wrongTagsSection(data) {
-  const { wrong, images } = data.mistakes;
+function wrongTagsSection(data, choices) {
+  const { classes } = data.sweep;
+  const { wrong, images, totals, hits, extra } = data.mistakes;
+  const groups = data.mistakes.groups.map(({ tag, is_missed: isMissed, count, samples }) => ({
+    key: `${tag} ${isMissed ? "missed" : "extra"}`,
+    caption: `${classes[tag]} ${isMissed ? "missed" : "wrongly given"}`,
+    output: tag,
+    samples,
+    count,
+    total: isMissed ? totals[tag] : hits[tag] + extra[tag],
+  }));
   return section(
     "wrong-tags",
     "Tags that the winner gets wrong",
     hint(
       `It has a wrong tag on ${wrong.toLocaleString("en")} of ${countText(images, "validation image")}.`,
-      wrong > 0 && [" The most frequent mistakes come first, each with its worst images. ", data.images?.note],
+      wrong > 0 && [
+        " The most frequent mistakes come first, and in each the worst images.",
+        imagesNote(data),
+      ],
     ),
-    mistakeGroups(data.mistakes, "mistake", (group) => wrongTagItem(data, group)),
+    groupedMistakes(data, groups, choices, (tag) => `${classes[tag]} missed or wrongly given`),
   );
 }
 
 function byTagSection({ sweep, mistakes: { totals, hits, extra, average_precisions: areas } }) {
   const percent = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%` : NONE);
   const worstFirst = [...sweep.classes.keys()].sort((a, b) => (areas[a] ?? 2) - (areas[b] ?? 2));
+  const name = (tag) =>
+    extra[tag] || hits[tag] < totals[tag]
+      ? chooser("mistakes", tag, { class: "link" }, sweep.classes[tag])
+      : sweep.classes[tag];
   const rows = worstFirst.map((tag) =>
     row(
       null,
-      wrapping(sweep.classes[tag]),
+      wrapping(name(tag)),
       totals[tag],
       percent(hits[tag], hits[tag] + extra[tag]),
       percent(hits[tag], totals[tag]),

@@ -18,9 +18,13 @@ function durationText(seconds) {
   return minutes ? `${minutes}m${two(whole % 60)}s` : `${whole}s`;
 }
 
+/** A fraction has three digits, and below 1e-4 it is written as Python does. */
 function valueText(value) {
   if (value === undefined) return "";
-  return String(typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(3)) : value);
+  if (typeof value !== "number" || Number.isInteger(value)) return String(value);
+  const rounded = Number(value.toPrecision(3));
+  if (Math.abs(rounded) >= 1e-4) return String(rounded);
+  return rounded.toExponential().replace(/e-(\d)$/, "e-0$1");
 }
 
 function speedText(epoch) {
@@ -29,6 +33,10 @@ function speedText(epoch) {
 
 function latencyText(seconds) {
   return seconds === null ? NONE : `${(1000 * seconds).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
+}
+
+function parametersText(count) {
+  return count < 1e5 ? count.toLocaleString("en") : `${(count / 1e6).toFixed(1)}M`;
 }
 
 function settingsText(trial) {

@@ -10,11 +10,7 @@ function pageHeader({ sweep, status }, server) {
   const images = Object.entries(sweep.images).map(
     ([split, count]) => `${count.toLocaleString("en")} ${split}`,
   );
-  const about = [
-    sweep.models,
-    sweep.outputs,
-    `${images.join(", ")} images`,
-  ];
+  const about = [sweep.models, sweep.outputs, `${images.join(", ")} images`];
   if (!server) about.push(`as of ${new Date(1000 * status.at).toLocaleString()}`);
   return h(
     "header",
@@ -26,14 +22,26 @@ function pageHeader({ sweep, status }, server) {
   );
 }
 
-function stateSentence({ state, message }, server) {
-  const resume = ["To go on: ", h("code", null, `thawtune resume ${server?.folder ?? "DIR"}`)];
+const SUSPENDED =
+  "The sweep's driver gives no sign of life. It may be suspended, as by Ctrl-Z, or its machine asleep.";
+
+/** The page before the first record. */
+function waitingSection({ folder, start: { activity, is_suspended: isSuspended } }) {
+  const content = (title, sentence) => h("section", { id: "waiting" }, h("h1", null, title), hint(sentence));
+  if (isSuspended) return content("The run is suspended", SUSPENDED);
+  if (activity) return content("The run is starting", `It is ${activity}.`);
+  return content("Waiting for the sweep", `None has begun in ${folder} yet.`);
+}
+
+function stateSentence({ state, message }, { folder }) {
+  const resume = ["To go on: ", h("code", null, `thawtune resume ${folder}`)];
   return {
-    starting: "A resume is checking the data and the run folder.",
+    starting: `The run is starting. It is ${message}.`,
+    suspended: SUSPENDED,
     stopping: "The sweep was asked to stop, and ends after its current epochs.",
     dead: ["The sweep's driver has died, and nothing is running. Finished epochs are kept. ", resume],
-    stopped: [`The sweep stopped: ${message.replace(/\.$/, "")}. `, resume],
-    finished: message && `The sweep has finished: ${message}.`,
+    stopped: [withCode(`The sweep stopped: ${message.replace(/\.$/, "")}. `), resume],
+    finished: message && withCode(`The sweep has finished: ${message}.`),
   }[state];
 }
 
@@ -43,7 +51,7 @@ function statusCounts(trials) {
   return [...counts].sort(([a], [b]) => compare(a, b));
 }
 
-function topSection({ sweep, status, verdict, trials, winner }, server) {
+function topSection({ sweep, status, verdict, trials }) {
   const isOpen = (trial) => trial.status === "running" || trial.status === "interrupted";
   const ended = trials.filter((trial) => !isOpen(trial)).length;
   const planned = status.state === "finished" ? null : status.planned;
@@ -52,14 +60,13 @@ function topSection({ sweep, status, verdict, trials, winner }, server) {
   const begun = sum(trials.filter(isOpen).map((trial) => trial.history.length / trial.length));
   const share =
     status.left === null ? (ended + begun) / planned : status.spent / (status.spent + status.left);
-  const sentence = stateSentence(status, server);
+  const sentence = stateSentence(status, sweep);
   return h(
     "section",
     { id: "top" },
     figures([
-      [`Best ${sweep.metric}`, scoreText(winner?.best), winner && trialLink(winner)],
       ["Time spent", durationText(status.spent)],
-      isUnderWay(status) && [
+      status.state === "running" && [
         "Time left",
         status.left === null ? NONE : durationText(status.left),
         status.left === null ? "not known yet" : "estimated",
@@ -77,13 +84,13 @@ function topSection({ sweep, status, verdict, trials, winner }, server) {
         reused > 0 && `and ${reused.toLocaleString("en")} reused`,
       ],
     ]),
-    isUnderWay(status) && bar(planned || status.left !== null ? share : 0),
+    status.state !== "finished" && bar(planned || status.left !== null ? share : 0),
     sentence ? h("p", { id: "why", style: "margin-top: 12px" }, sentence) : null,
     h(
       "div",
       { id: "verdict", class: "verdict" },
-      h("p", null, h("b", null, verdict.headline)),
-      h("p", null, verdict.sentences.join(" ")),
+      h("p", null, h("b", null, withCode(verdict.headline))),
+      h("p", null, withCode(verdict.sentences.join(" "))),
     ),
   );
 }

@@ -85,8 +85,8 @@ function scheduleSection(id, title, { parts, revision }, trial) {
 }
 
 function trialCurveSection({ sweep, winner, revision }, trial, choices) {
-  const metric = choices.trialMetric ?? sweep.metric;
   const rivals = winner && winner !== trial ? [winner] : [];
+  const metric = stillOffered(choices, "trialMetric", metricNames([trial, ...rivals])) ?? sweep.metric;
   const make = () => {
     const line = (own, tint) =>
       trace(curve(own, metric), {
@@ -141,7 +141,8 @@ function trialView(data, number, choices) {
       "section",
       { id: "outcome" },
       title(`T${trial.name.slice(1)} `, stateWord(trial.status)),
-      trial.reason && h("p", { id: "reason", class: "verdict", style: "margin: 0 0 12px" }, trial.reason),
+      trial.reason &&
+        h("p", { id: "reason", class: "verdict", style: "margin: 0 0 12px" }, withCode(trial.reason)),
       figures([
         [`Best ${sweep.metric}`, scoreText(trial.best), hasRun && `at epoch ${trial.best_epoch}`],
         test in trial.test && [test, scoreText(trial.test[test])],

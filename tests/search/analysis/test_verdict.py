@@ -35,6 +35,17 @@ def test_the_verdict_weighs_the_lead_against_sampling_error(tmp_path, right, wor
     assert recipe.error == pytest.approx(1.96 * (0.75 * 0.25 / 400) ** 0.5, rel=0.1)
 
 
+def test_the_verdict_does_not_call_the_validation_images_choice_the_best_on_test(tmp_path):
+    scores = (("plain", 0.8, 0.6), ("full", 0.7, 0.75), (None, 0.9, 0.7))
+    trials = [
+        trial_with(number, [value], recipe=recipe, test={"test_accuracy": test})
+        for number, (recipe, value, test) in enumerate(scores)
+    ]
+    _, on_test, other = compare_with_recipes(trials, GOAL, Folder(tmp_path)).sentences
+    assert "beats the recipe that was best on validation (plain) by 0.1000" in on_test
+    assert other.startswith("Another recipe (full) is ahead of that one there by 0.1500")
+
+
 def test_the_verdict_names_a_recipe_that_failed_before_it_claims_anything(tmp_path):
     failed, searched = trial_with(0, [0.9], "failed", recipe="full"), trial_with(2, [0.9])
     missing = "Trial 0 (full) failed, so this verdict leaves it out."

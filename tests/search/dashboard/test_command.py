@@ -83,9 +83,7 @@ def test_the_page_is_the_report_with_links_and_fetches_only_from_its_server(
     fetched = browser.execute_script(
         "return performance.getEntriesByType('resource').map(entry => entry.name)"
     )
-    assert (
-        fetched and all(name.startswith(bare(page)) for name in fetched) and browser.get_log("browser") == []
-    )
+    assert fetched and all(name.startswith(bare(page)) for name in fetched) and browser.problems() == []
 
 
 def test_all_three_keep_to_loopback_and_refuse_foreign_names(addresses):
@@ -117,14 +115,15 @@ def test_all_three_answer_only_with_the_token(addresses):
 
 
 def test_the_printed_address_of_the_page_also_opens_the_tools_that_it_links_to(addresses, browser):
-    browser.execute_cdp_cmd("Network.clearBrowserCookies", {})
+    browser.visit(bare(addresses[0]))
+    browser.delete_all_cookies()
     visit_until(browser, bare(addresses[2]), "with its token")
     browser.visit(addresses[0])
     wait_for(lambda: browser.texts("nav a"), seconds=30)
     visit_until(
         browser, browser.find_elements("css selector", "nav a")[1].get_attribute("href"), "Best Trial"
     )
-    browser.get_log("browser")  # the refusal
+    browser.problems()  # the refusal
 
 
 def test_optuna_has_our_numbers_scores_and_winner_and_offers_no_change(results, addresses, browser):
@@ -172,8 +171,7 @@ def test_a_folder_that_can_hold_no_sweep_and_a_taken_port_are_refused(images, re
 def use_the_page(browser):
     """Zoom, filter, sort, focus and scroll. Return a check that an update has disturbed none of it."""
     Select(browser.one("#choose-metric")).select_by_value("val_loss")
-    plot = browser.one("#curves-chart")
-    browser.execute_script("arguments[0].scrollIntoView()", plot)
+    plot = browser.scroll_to("#curves-chart")
     y_axis = "return document.getElementById('curves-chart').layout.yaxis"
     whole = browser.execute_script(y_axis)["range"]
     ActionChains(browser).drag_and_drop_by_offset(plot, 100, 80).perform()
@@ -198,7 +196,9 @@ def use_the_page(browser):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("where", ["disk", "S3"])
+@pytest.mark.parametrize(
+    ("where", "browser"), [("disk", "firefox"), ("S3", "chromium")], indirect=["browser"]
+)
 def test_it_follows_a_sweep_from_before_its_start_through_stops_to_a_kill(images, tmp_path, browser, where):
     space = {"lr": [0.01, 0.02, 0.03, 0.04], "custom": {"marks": str(tmp_path)}}
     values = settings(images, space, callbacks="tiny:holds", search={"max_concurrent": 1})
@@ -214,6 +214,7 @@ def test_it_follows_a_sweep_from_before_its_start_through_stops_to_a_kill(images
             stack.callback(
                 (process := thawtune_process("run", sweep_file(tmp_path, values), "--out", out)).kill
             )
+            browser.shows("#waiting", "The run is starting", process)
             browser.shows("#running-1", "1 of 3 epochs done", process)
             speed = thawtune.load(out).folder.trial(1).history[0].images_per_second
             assert f"{speed:,.0f} images/s" in browser.one("#running-1").text
@@ -244,8 +245,8 @@ def test_it_follows_a_sweep_from_before_its_start_through_stops_to_a_kill(images
             browser.shows("#state", "dead")
             assert not browser.texts("#running") and browser.texts("#row-3 .state") == ["interrupted"]
             best = json.loads(finished(thawtune_process("best", out, "--json")))
-            assert browser.texts("#top dd")[:2] == [f"{best['value']:.4f}", f"trial {best['trial']}"]
+            assert browser.texts("#model dd")[2:4] == [f"{best['value']:.4f}", f"trial {best['trial']}"]
             assert len(json.load(urlopen(at(board, "data/runs")))) == 4
             wait_for(lambda: browser.texts("#confusions figure"), seconds=30)
-            assert browser.get_log("browser") == []
+            assert browser.problems() == []
         browser.shows("#trouble", "does not answer")

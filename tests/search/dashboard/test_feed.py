@@ -2,9 +2,10 @@
 
 import shutil
 import threading
+import time
 
 import pytest
-from samples import settings, wait_for
+from samples import settings, wait_for, write_folder
 
 import thawtune
 from thawtune.search.dashboard import feed as feeding
@@ -47,9 +48,41 @@ def test_a_reader_gets_only_what_changed_and_need_not_wait_for_the_summary(resul
 def test_a_resume_that_has_written_no_summary_yet_is_starting(results):
     results.folder.write_pace(results.pace.model_copy(update={"at": 1.0}))
     results.folder.write_views(Summary(state="running", trials=results.trials))
-    with Lease(results.folder.files):
+    with Lease(results.folder.files, "checking the data"):
         status = feeding.Feed(results.folder).news("")["parts"]["status"]
     assert (status["state"], status["spent"]) == ("starting", results.seconds)
+
+
+def test_a_record_that_changes_but_keeps_its_size_is_seen(results):
+    follower = Follower(results.folder)
+    for seconds in (1.5, 2.5):
+        results.folder.write_pace(results.pace.model_copy(update={"seconds": seconds}))
+        assert follower.look().results.seconds == seconds
+        time.sleep(0.02)  # the tick of a file system's clock
+
+
+def test_a_run_tells_each_step_of_its_start_and_bad_input_leaves_no_folder(images, tmp_path, monkeypatch):
+    out = tmp_path / "runs/a"
+    follower = Follower(RunFolder(out))
+    seen = []
+    announce = Lease.announce
+
+    def watched(lease, activity):
+        announce(lease, activity)
+        seen.append((follower.look() is not None, follower.activity))
+
+    monkeypatch.setattr(Lease, "announce", watched)
+    with pytest.raises(thawtune.InputError, match="does not exist"):
+        thawtune.run(settings(tmp_path / "nowhere"), out, quiet=True)
+    assert seen == [(False, "listing and reading the images")] and not list(tmp_path.iterdir())
+    thawtune.run(settings(images, epochs=1), out, quiet=True)
+    assert (False, "loading and checking the models") in seen and seen[-1] == (True, "")
+
+
+def test_a_run_folder_within_the_data_is_not_listed_as_data(tmp_path):
+    images = write_folder(tmp_path, 10)
+    results = thawtune.run(settings(images, epochs=1), images / "runs/a", quiet=True)
+    assert not [note for note in results.record.warnings if "Ignoring" in note]
 
 
 def test_a_folder_at_rest_is_read_once(results):

@@ -10,10 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from records import trial_with
 from samples import settings, write_folder
 
 import thawtune
 from thawtune.cli import main
+from thawtune.search.page import mistake_pictures, mistakes_part
+from thawtune.search.page.status_part import seconds_by_role
 from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.confusions import confusions
 
@@ -52,7 +55,11 @@ def test_thumbnails_are_the_images_that_the_model_gets_wrong_though_one_was_skip
     results = thawtune.run(settings(images, UNTRAINED, epochs=1), tmp_path / "run", quiet=True)
     assert results.record.images["val"] < 16 * 4
     parts, model = parts_of(thawtune.report(results)), results.best_model()
-    assert parts["mistakes"]["groups"] and parts["mistakes"]["matrix"] is None
+    assert parts["mistakes"]["count"] == len(parts["images"]["by_id"]) == len(results.errors()) > 0
+    matrix = parts["mistakes"]["matrix"]
+    worst = parts["mistakes"]["groups"][0]
+    row, column = (matrix["classes"].index(worst[key]) for key in ("true", "predicted"))
+    assert len(matrix["classes"]) == 15 and matrix["counts"][row][column] == worst["count"]
     for pair in parts["mistakes"]["groups"]:
         for part in (parts["images"]["by_id"][str(sample)] for sample in pair["samples"]):
             assert Path(part["name"]).parent.name == results.classes[pair["true"]]
@@ -92,3 +99,38 @@ def test_images_are_left_out_when_asked_or_changed_or_gone(images, tmp_path):
     gone = parts_of(thawtune.report(run))["images"]
     assert changed["by_id"] == gone["by_id"] == {}
     assert "has changed since" in changed["note"] and "is gone" in gone["note"]
+
+
+def test_past_its_limits_each_group_keeps_its_worst_and_a_report_says_what_it_lacks(
+    images, tmp_path, monkeypatch
+):
+    results = thawtune.run(settings(images, UNTRAINED, epochs=1), tmp_path / "run", quiet=True)
+    whole = parts_of(thawtune.report(results))["mistakes"]
+    monkeypatch.setattr(mistakes_part, "_MAX_LISTED", 2 * len(whole["groups"]))
+    monkeypatch.setattr(mistake_pictures, "_MAX_HELD", len(whole["groups"]))
+    parts = parts_of(thawtune.report(results))
+    for group, before in zip(parts["mistakes"]["groups"], whole["groups"], strict=True):
+        assert (group["count"], group["samples"][:2]) == (before["count"], before["samples"][:2])
+        assert ["src" in parts["images"]["by_id"][str(sample)] for sample in group["samples"][:2]] == [
+            True,
+            False,
+        ]
+    assert (
+        len(parts["images"]["by_id"]) < whole["count"] and "dashboard` shows all" in parts["images"]["note"]
+    )
+
+
+def test_phases_share_the_time_in_which_they_ran_side_by_side():
+    def ran(role, start, end, **more):
+        trial = trial_with(0, [0.5], role=role)
+        epoch = trial.best.model_copy(update={"finished_at": end, "seconds": end - start} | more)
+        return trial.changed(history=(epoch,))
+
+    trials = [
+        ran("probe", 100, 110),
+        ran("probe", 100, 104),
+        ran("recipe", 106, 112),
+        ran("searched", 120, 123),
+    ]
+    trials.append(ran("searched", 0, 50, reused=True))
+    assert seconds_by_role(trials) == {"probe": 6 + 2, "recipe": 2 + 2, "searched": 3}

@@ -1,5 +1,6 @@
 """The page as a file, in a real browser."""
 
+import shlex
 import shutil
 
 import pytest
@@ -9,6 +10,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
 import thawtune
+from thawtune.cli import main
 from thawtune.search.store.records import Summary
 
 CLASSES = ("$x^$ 花 " + "long" * 30, "<!--<script>document.title='run'<script>", "=SUM(A1)")
@@ -32,7 +34,7 @@ def results(tmp_path_factory, inline):
 def page(results, browser):
     browser.visit(f"file://{thawtune.report(results)}")
     yield browser
-    assert browser.get_log("browser") == []
+    assert browser.problems() == []
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ def show(results, browser, tmp_path):
         return browser
 
     yield shown
-    assert browser.get_log("browser") == []
+    assert browser.problems() == []
 
 
 def numbers(trials):
@@ -64,7 +66,7 @@ def test_it_shows_every_part_offline_and_names_stay_text(results, page):
     assert page.texts("#classes td:nth-child(3)") == ["3"] * 3
     assert set(page.texts("#importance td:first-child")) == {"lr", "head_epoch", "note"}
     wrong = round(9 * (1 - best.best.metrics["val_accuracy"]))
-    widths = page.execute_script("return [...document.images].map(image => image.naturalWidth)")
+    widths = page.picture_widths("img")
     assert widths == [40] * wrong and wrong
     Select(page.one("#choose-key")).select_by_value("note")
     assert set(page.texts("#key-chart .xtick")) == {MARKUP[0], f"…{MARKUP[1][-17:]}"}
@@ -139,13 +141,14 @@ def test_a_pruned_winners_schedule_has_only_the_epochs_that_ran(results, show):
 def test_a_score_is_rounded_as_the_commands_round_it(results, show):
     trial = results.trials[0]
     page = show([trial.changed(history=(trial.best.model_copy(update={"metrics": {"val_loss": 25 / 32}}),))])
-    assert page.texts("#top dd")[0] == page.texts("#leaderboard td")[1] == f"{25 / 32:.4f}" == "0.7812"
+    assert page.texts("#model dd")[2] == page.texts("#leaderboard td")[1] == f"{25 / 32:.4f}" == "0.7812"
 
 
 def test_on_a_phone_nothing_is_too_wide_and_the_curves_keep_their_size(page):
-    with page.as_phone():
+    with page.with_screen(390, 844):
         page.refresh()
-        assert page.execute_script("return [innerWidth, document.documentElement.scrollWidth]") == [390, 390]
+        window, content = page.execute_script("return [innerWidth, document.documentElement.scrollWidth]")
+        assert content <= window == 390
         assert page.one("#curves-chart .nsewdrag").rect["width"] > 270
         assert page.one("#curves-chart .ytick text").rect["height"] >= 12
 
@@ -158,4 +161,80 @@ def test_many_trials_come_a_page_at_a_time(results, show, tmp_path):
     page = show(many_like(results.trials[3], 500))
     page.one("[data-page='1']").click()
     assert page.texts(NUMBERS) == numbers(thawtune.load(tmp_path).top(40)[20:])
-    assert page.one("#shown").text == "21 to 40 of 500 trials"
+    assert page.one("#leaderboard .shown").text == "21 to 40 of 500 trials"
+
+
+def test_the_top_has_the_model_and_a_command_that_exports_it(results, show, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    trial = results.trials[2]  # the classifier for one epoch of three, then all
+    last = trial.history[2].model_copy(update={"metrics": {"val_loss": 0.25}})
+    page = show([trial.changed(history=(*trial.history[:2], last))])
+    assert page.texts("main section h2")[0] == "Your model so far"
+    assert page.texts("#model .lead") == ["tiny:network at 16 pixels"]
+    rate = f"{trial.config['lr']:.3g}"
+    assert page.one("#training").text == (
+        f"Tuned for 3 epochs at a rate of {rate}: 5 of its 5 blocks from epoch 1 on, after 1 at first."
+    )
+    figures = page.texts("#model dd:first-of-type")
+    assert (
+        figures[1] == "0.2500" and figures[2].endswith(" ms") and "no test split" in page.one("#model").text
+    )
+    page.one("[data-copy=export]").click()
+    command = page.execute_script("return getSelection().toString()")
+    shutil.copytree(results.folder.location, tmp_path, dirs_exist_ok=True)  # with the real trials again
+    assert main(shlex.split(command)[1:]) == 0 and (tmp_path / "model/model.json").exists()
+
+
+def test_find_takes_what_the_page_and_the_terminal_show(results, show):
+    slow, fast = results.trials[3:5]
+    slow = slow.changed(status="pruned", config=slow.config | {"lr": 4.0004e-05, "head_epoch": None})
+    fast = fast.changed(status="completed", config=fast.config | {"lr": 0.004, "head_epoch": 1})
+    page = show([results.trials[1].changed(status="failed"), slow, fast])
+    assert "4e-05" in page.texts("#row-3 td")
+    searches = {
+        "lr=4e-05": ["3"],
+        "LR = 0.00004": ["3"],
+        "lr=4.0004e-5": ["3"],
+        "lr=4e-3": ["4"],
+        "status=pruned": ["3"],
+        "status=pruned head_epoch=null": ["3"],
+        "head epoch=1": ["4"],
+        "kind=full fine-tuning": ["1"],
+        "trial=4": ["4"],
+        "status=prun": [],
+        "nothing=1": [],
+    }
+    found = {}
+    for search in searches:
+        page.type_over("[name=words]", search)
+        found[search] = page.texts(NUMBERS)
+    assert found == searches
+
+
+def test_a_laptop_shows_a_trials_rate_and_reason_without_scrolling_or_backticks(results, show):
+    reason = "`thawtune stop` was called, " + "and then it said much more " * 3
+    page = show([results.trials[3].changed(status="pruned", reason=reason), results.trials[4]])
+    with page.with_screen(1280, 720):
+        right = page.each("#leaderboard .scroll", "node.getBoundingClientRect().right")[0]
+        for selector in ("[data-sort='key lr']", "#row-3 .reason"):
+            assert page.each(selector, "node.getBoundingClientRect().right")[0] <= right
+    assert page.texts("#row-3 .reason code") == ["thawtune stop"] and "`" not in page.texts("main")[0]
+    page.one("#row-3 a").click()
+    page.shows("#reason code", "thawtune stop")
+
+
+def test_a_loss_that_blows_up_leaves_the_axis_to_the_others_until_a_double_click(results, show):
+    def with_losses(trial, *losses):
+        history = [trial.best.model_copy(update={"metrics": {"val_loss": loss}}) for loss in losses]
+        return trial.changed(history=tuple(history))
+
+    first, second, third = results.trials[:3]
+    page = show([with_losses(first, 1.0, 0.5), with_losses(second, 1.2, 0.9), with_losses(third, 1.1, 7e4)])
+    chart = page.scroll_to("#curves-chart")
+    low, high = wait_for(lambda: page.traces("curves-chart") and page.ranges("curves-chart")[1], seconds=10)
+    assert 0.4 < low < 0.5 and 1.2 < high < 1.3
+    ActionChains(page).double_click(chart).perform()
+    wait_for(lambda: page.ranges("curves-chart")[1][1] > 7e4, seconds=10)
+    page.one("[data-unzoom=curves-chart]").click()
+    wait_for(lambda: page.ranges("curves-chart")[1] == [low, high], seconds=10)
+    assert "#trial" not in page.current_url

@@ -24,7 +24,6 @@ SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS)
 UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng", ".cr2", ".nef", ".arw")
 PAD_COLOUR = (124, 116, 104)  # ImageNet's mean
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-THUMBNAIL = 160
 _PANORAMA = 4  # times the shorter side
 _CROP_MARGIN = 1.25  # random crops are cut from a picture this much larger than the result
 _LARGE = 50_000_000  # pixels, from which a process holds one decoded image at a time
@@ -164,15 +163,20 @@ def shrink(image: Image.Image, side: int) -> Image.Image:
     return image.resize(size, Image.Resampling.BILINEAR) if scale < 1 else image
 
 
-def thumbnail_address(content: bytes, decoding: DecodeSpec) -> str:
-    """Return a small JPEG of the picture, for a page to hold."""
-    with decoded(content, THUMBNAIL, decoding) as image:
-        image.thumbnail((THUMBNAIL, THUMBNAIL))
-    return jpeg_address(image)
+def thumbnail(content: bytes, decoding: DecodeSpec, side: int) -> Image.Image:
+    """Return the whole picture, with no side longer than `side`."""
+    with decoded(content, side, decoding) as image:
+        image.thumbnail((side, side))
+    return image
+
+
+def jpeg_bytes(image: Image.Image) -> bytes:
+    content = io.BytesIO()
+    image.info.clear()  # Pillow would copy a comment
+    image.save(content, "JPEG", quality=80)
+    return content.getvalue()
 
 
 def jpeg_address(image: Image.Image) -> str:
-    small = io.BytesIO()
-    image.info.clear()  # Pillow would copy a comment
-    image.save(small, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(small.getvalue()).decode()
+    """Return the picture as a page can hold it."""
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg_bytes(image)).decode()

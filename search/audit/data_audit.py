@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from thawtune.search.diagnostics.audit_files import write_audit
-from thawtune.search.store.run_folder import new_folder
+from thawtune.search.audit.audit_files import write_audit
+from thawtune.search.audit.findings import Findings
+from thawtune.search.audit.review_page import review_page
+from thawtune.search.store.run_folder import lies_within_data, new_folder
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Data, Sweep
 from thawtune.spaces.sweep_file import with_absolute_paths
 from thawtune.trainables.audit.duplicates import find_duplicates
-from thawtune.trainables.audit.features import describe
+from thawtune.trainables.audit.features import ImageFeatures, describe
 from thawtune.trainables.audit.label_doubts import doubted_labels, label_misfits
 from thawtune.trainables.cluster.spreading import helpers_at
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped
@@ -37,11 +39,8 @@ _FEW = 10  # images a class
 
 def _outside(to: Location, data: Data) -> Folder:
     folder = new_folder(to)
-    for source in (data.path, data.val, data.test, data.images):
-        if isinstance(source, str) and Path(folder.location).resolve().is_relative_to(
-            os.path.realpath(source)
-        ):
-            raise InputError(f"--to: {folder.location} lies within the data. Choose a folder outside it.")
+    if lies_within_data(folder.location, data):
+        raise InputError(f"--to: {folder.location} lies within the data. Choose a folder outside it.")
     return folder
 
 
@@ -80,6 +79,16 @@ def _notes(listing: Listing, problem: Problem, targets: np.ndarray) -> list[str]
     return notes
 
 
+def _find(problem: Problem, entries: list[Entry], described: ImageFeatures) -> Findings:
+    targets = problem.encode([entry.label for entry in entries])
+    doubts = doubted_labels(problem, described.features, targets)
+    misfits = functools.partial(label_misfits, problem, described.features, targets)
+    ranks = functools.partial(_ranks_for_keeping, entries, misfits)
+    copies = find_duplicates(described.features, described.outlines, ranks)
+    copies.sort(key=lambda copy: entries[copy.image].split == entries[copy.original].split)
+    return Findings(problem, entries, targets, described.features, doubts, copies)
+
+
 def audit_data(
     data: Data, to: Location | None, model: Any, image_size: int | None, address: str | None
 ) -> dict[str, Any]:
@@ -103,39 +112,20 @@ def audit_data(
     check_skipped(listing.skipped, total, data.max_skipped)
     if not (entries := [listing.entries[place] for place in described.places]):
         raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
-    targets = problem.encode([entry.label for entry in entries])
-    doubts = doubted_labels(problem, described.features, targets)
-    misfits = functools.partial(label_misfits, problem, described.features, targets)
-    ranks = functools.partial(_ranks_for_keeping, entries, misfits)
-    copies = find_duplicates(described.features, described.outlines, ranks)
-    copies.sort(key=lambda copy: entries[copy.image].split == entries[copy.original].split)
-
-    def image(place: int) -> dict[str, str]:
-        entry = entries[place]
-        return {"path": entry.shown, "split": entry.split, "label": problem.label_text(targets[place])}
-
+    findings = _find(problem, entries, described)
     values = {
         "task": problem.task,
         "images": len(entries),
         "classes": len(problem.classes),
         "model": sweep.model_names[0],
         "image_size": size,
-        "suspect_labels": [
-            image(doubt.image)
-            | {"suggested": doubt.suggested, "probability": doubt.probability}
-            | {"label_probability": doubt.label_probability, "likely": doubt.is_likely}
-            for doubt in doubts
-        ],
-        "near_duplicates": [
-            image(copy.image)
-            | {f"original_{key}": value for key, value in image(copy.original).items()}
-            | {
-                "similarity": copy.similarity,
-                "across_splits": entries[copy.image].split != entries[copy.original].split,
-            }
-            for copy in copies
-        ],
+        "suspect_labels": findings.suspect_labels(),
+        "near_duplicates": findings.near_duplicates(),
         "skipped": listing.skipped,
-        "notes": _notes(listing, problem, targets),
+        "notes": _notes(listing, problem, findings.targets),
     }
-    return values | (write_audit(folder, values, listing.reader, entries, decoding) if folder else {})
+    if folder is None:
+        return values
+    return values | write_audit(
+        folder, values, review_page(findings, values, listing, decoding, data, folder)
+    )

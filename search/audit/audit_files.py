@@ -1,24 +1,17 @@
-"""An audit as a CSV that `data.exclude` takes, as a page of thumbnails, and in words."""
+"""An audit as a CSV that `data.exclude` takes, and in words."""
 
-import contextlib
 import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
 
-from thawtune.search.diagnostics.templates import render_page
 from thawtune.search.store.results_table import csv_text
 from thawtune.search.views.summary_text import format_table
-from thawtune.spaces.data_version import DecodeSpec
-from thawtune.trainables.data.decode.image import UnreadableError, thumbnail_address
-from thawtune.trainables.data.loaders.beton import file_reader
-from thawtune.trainables.data.sources.listing import Entry
 from thawtune.trainables.io.storage import Folder, shell_path
 from thawtune.trainables.problems.registry import PROBLEMS
 
 _CSV = "audit.csv"
 _PAGE = "audit.html"
-_ON_THE_PAGE = 200
 _PRINTED = 5  # of each kind
 _COLUMNS = ("path", "exclude", "problem", "split", "label", "suggested", "probability", "label_probability")
 _OF_COPIES = ("original_path", "original_split", "original_label", "similarity")
@@ -44,15 +37,6 @@ def _rows(values: dict[str, Any]) -> Iterator[list[Any]]:
         yield [f"{cell:.4f}" if isinstance(cell, float) else cell for cell in map(row.get, header)]
 
 
-def _thumbnails(reader: str, entries: list[Entry], decoding: DecodeSpec) -> dict[str, str]:
-    found = {}
-    read = file_reader(reader)
-    for entry in entries:
-        with contextlib.suppress(UnreadableError):
-            found[entry.shown] = thumbnail_address(read(entry), decoding)
-    return found
-
-
 def _headlines(values: dict[str, Any]) -> tuple[str, str]:
     suspects = values["suspect_labels"]
     copies = values["near_duplicates"]
@@ -65,17 +49,9 @@ def _headlines(values: dict[str, Any]) -> tuple[str, str]:
     )
 
 
-def write_audit(
-    folder: Folder, values: dict[str, Any], reader: str, entries: list[Entry], decoding: DecodeSpec
-) -> dict[str, str]:
-    suspects, copies = (values[key][:_ON_THE_PAGE] for key in ("suspect_labels", "near_duplicates"))
-    wanted = {one["path"] for one in suspects + copies} | {one["original_path"] for one in copies}
-    pictures = _thumbnails(reader, [entry for entry in entries if entry.shown in wanted], decoding)
-    places = [os.path.dirname(entry.shown) for entry in entries]
-    root = os.path.commonpath(places) if all(map(os.path.isabs, places)) else ""
-    shown = {"suspects": suspects, "copies": copies, "pictures": pictures, "root": root, "csv": _CSV}
+def write_audit(folder: Folder, values: dict[str, Any], page: bytes) -> dict[str, str]:
     folder.write(_CSV, csv_text(_rows(values)).encode(errors="backslashreplace"))
-    folder.write(_PAGE, render_page("audit.html.jinja", values | shown | {"headlines": _headlines(values)}))
+    folder.write(_PAGE, page)
     return {"csv": folder / _CSV, "page": folder / _PAGE}
 
 
@@ -96,11 +72,11 @@ def audit_text(values: dict[str, Any]) -> str:
         *copies,
         *(f"Note: {note}" for note in values["notes"]),
     ]
-    lines += [
-        "",
-        f"Look through {shell_path(values['page'])}, and correct the column `exclude` of "
-        f"{shell_path(values['csv'])}.",
-    ]
-    return "\n".join(
-        [*lines, f"To train without those images, add --set data.exclude={shell_path(values['csv'])}"]
-    )
+    if values["suspect_labels"] or values["near_duplicates"]:
+        lines += [
+            "",
+            f"Next: open {shell_path(values['page'])} in a browser to review them.",
+            "Or leave out the very suspect images and the copies unseen, with "
+            f"--set data.exclude={shell_path(values['csv'])}",
+        ]
+    return "\n".join(lines)

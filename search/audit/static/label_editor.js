@@ -1,0 +1,72 @@
+// A dialog in which the reviewer gives an image any label: a class, some tags or its numbers.
+
+function labelText(value) {
+  if (audit.task === "multiclass") return audit.classes[value];
+  if (audit.task === "multilabel") return value.map((tag) => audit.classes[tag]).join(", ") || "no tag";
+  if (value.length === 1) return String(value[0]);
+  return value.map((number, target) => `${audit.classes[target]} ${number ?? "unknown"}`).join(", ");
+}
+
+/** Each kind of editor has its `fields`, and can `read` the label from them. */
+function classEditor(value, form) {
+  const options = audit.classes.map((name, index) => h("option", { selected: index === value }, name));
+  const size = Math.max(2, Math.min(10, options.length));
+  const list = h("select", { size, "aria-label": "Class" }, options);
+  const examples = h("div");
+  const showExamples = () =>
+    examples.replaceChildren(typicalPanel(String(list.selectedIndex), "editor") ?? "");
+  list.addEventListener("change", showExamples);
+  list.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    form.requestSubmit();
+  });
+  showExamples();
+  return {
+    fields: [hint("Type the start of its name, or use the arrow keys."), list, examples],
+    read: () => list.selectedIndex,
+  };
+}
+
+function tagsEditor(value) {
+  const boxes = audit.classes.map((_, tag) => h("input", { type: "checkbox", checked: value.includes(tag) }));
+  const labels = boxes.map((box, tag) => h("label", null, box, ` ${audit.classes[tag]}`));
+  return {
+    fields: [hint("Tab goes to the next tag, and Space ticks it."), h("div", { class: "fields" }, labels)],
+    read: () => [...boxes.keys()].filter((tag) => boxes[tag].checked),
+  };
+}
+
+function numbersEditor(value) {
+  const inputs = value.map((number) =>
+    h("input", { type: "number", step: "any", value: number, required: number !== null }),
+  );
+  const labels = inputs.map((input, target) => h("label", null, input, ` ${audit.classes[target]}`));
+  return {
+    fields: h("div", { class: "fields" }, labels),
+    read: () => inputs.map((input) => (input.value === "" ? null : input.valueAsNumber)),
+  };
+}
+
+/** Calls `done` with the new label, unless the reviewer cancels. */
+function editLabel(value, done) {
+  const form = h("form");
+  const editors = { multiclass: classEditor, multilabel: tagsEditor, regression: numbersEditor };
+  const { fields, read } = editors[audit.task](value, form);
+  const cancel = h("button", { type: "button" }, h("kbd", null, "Esc"), "Cancel");
+  const buttons = h(
+    "div",
+    { class: "controls" },
+    h("button", null, h("kbd", null, "Enter"), "Relabel"),
+    cancel,
+  );
+  form.append(h("h2", null, "The right label"), ...[fields].flat(), buttons);
+  const dialog = showDialog("editor", "The right label", form);
+  form.querySelector("input[type=number]")?.select();
+  cancel.addEventListener("click", () => dialog.close());
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    dialog.close();
+    done(read());
+  });
+}
