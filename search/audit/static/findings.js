@@ -11,6 +11,13 @@ function nameOf(image) {
   return audit.root && path.startsWith(`${audit.root}/`) ? path.slice(audit.root.length + 1) : path;
 }
 
+/** The name, and the split unless the name says it. */
+function placeOf(image) {
+  const { split } = audit.images[image];
+  const name = nameOf(image);
+  return name.startsWith(split) ? name : `${split} · ${name}`;
+}
+
 function viewed(image) {
   const { label, split, path } = audit.images[image];
   return { src: pictureOf(image), caption: `Labelled ${label} (${split})`, name: path };
@@ -73,7 +80,7 @@ const labelsTab = {
   },
 
   stage({ image, panels }) {
-    const caption = h("figcaption", { class: "small" }, `${audit.images[image].split} · ${nameOf(image)}`);
+    const caption = h("figcaption", { class: "small" }, placeOf(image));
     return h(
       "div",
       { id: "stage", class: "suspect" },
@@ -142,7 +149,7 @@ const copiesTab = {
     const items = group.images.map(viewed);
     const choices = this.choices(group);
     const one = (image, place) => {
-      const { split, label } = audit.images[image];
+      const { label } = audit.images[image];
       const byLabel = decisions.labels[image] && labelsTab.mark({ image });
       return h(
         "figure",
@@ -152,7 +159,7 @@ const copiesTab = {
           "figcaption",
           { class: "small" },
           h("b", null, label),
-          ` · ${split} · ${nameOf(image)}`,
+          ` · ${placeOf(image)}`,
           byLabel && h("span", { class: byLabel.action }, ` · As a suspect: ${byLabel.sentence}`),
         ),
         h("div", { class: "controls" }, choiceButton(choices[place], place)),

@@ -40,13 +40,18 @@ function choose(choice) {
   });
 }
 
+function download() {
+  downloadReview();
+  document.getElementById("next")?.scrollIntoView({ block: "nearest" });
+}
+
 const commands = {
   previous: { key: "ArrowLeft", shown: "←", text: "Previous", act: () => goTo(current().place - 1) },
   next: { key: "ArrowRight", shown: "→", text: "Next", act: () => goTo(current().place + 1) },
   undecided: { key: "n", shown: "N", text: "Next undecided", act: goToUndecided },
   undo: { key: "u", shown: "U", text: "Undo", act: undo },
   enlarge: { key: "z", shown: "Z", text: "Enlarge", act: () => current().item && openViewer("stage", 0) },
-  download: { key: "d", shown: "D", text: "Download review.csv", act: downloadReview },
+  download: { key: "d", shown: "D", text: "Download review.csv", act: download },
   accept: { text: "Accept the suggestion for all undecided groups", act: acceptSuggestedCopies },
   switch: { key: "t", act: () => (view.tab = view.tab === "labels" ? "copies" : "labels") },
 };
@@ -63,7 +68,7 @@ function reviewHeader(rows) {
       "button",
       { "data-tab": name, "aria-pressed": String(name === view.tab) },
       name !== view.tab && h("kbd", null, "T"),
-      `${tab.name}: ${decidedCount(tab).toLocaleString("en")} of ${tab.items.length.toLocaleString("en")}`,
+      `${tab.name}: ${decidedCount(tab).toLocaleString("en")} of ${tab.items.length.toLocaleString("en")} decided`,
     );
   return h(
     "header",
@@ -201,6 +206,7 @@ addEventListener("keydown", (event) => {
   const command = Object.values(commands).find(hasKey);
   if (!choice && !command) return;
   event.preventDefault();
+  document.getElementById("remark")?.scrollIntoView({ block: "nearest" }); // nothing is decided out of sight
   if (choice) return choose(choice);
   command.act();
   render();

@@ -5,7 +5,8 @@ function phasesSection({ sweep, status, phases, trials, ranked, winner }) {
   const timeOf = (seconds = 0) => durationText(Math.floor(seconds)); // so that the sum is never too large
   const stage = (name, role) => {
     const own = trials.filter((trial) => trial.role === role);
-    const best = ranked.find((trial) => trial.role === role);
+    const scored = ranked.filter((trial) => trial.role === role);
+    const [best] = scored.sort((a, b) => (sweep.maximise ? b.best - a.best : a.best - b.best));
     let state = own.length ? (isOver ? "done" : "begun") : isOver ? "skipped" : "to come";
     if (isLive && own.some((trial) => trial.status === "running")) state = "running";
     const work = `${countText(own.length, role === "probe" ? "probe" : "trial")}, ${timeOf(phases[role])}`;

@@ -51,7 +51,17 @@ function statusCounts(trials) {
   return [...counts].sort(([a], [b]) => compare(a, b));
 }
 
-function topSection({ sweep, status, verdict, trials }) {
+/** A fit judges a trial only once it has ended, so one that is running may be ahead of its winner. */
+function unjudgedSentence({ sweep, ranked, winner }) {
+  const isAhead = (trial) => (sweep.maximise ? trial.best > winner.best : trial.best < winner.best);
+  const trial = ranked.find((one) => one.status === "running" && isAhead(one));
+  return (
+    trial && [" But ", trialLink(trial), ` has reached ${scoreText(trial.best)}, and is judged when it ends.`]
+  );
+}
+
+function topSection(data) {
+  const { sweep, status, verdict, trials } = data;
   const isOpen = (trial) => trial.status === "running" || trial.status === "interrupted";
   const ended = trials.filter((trial) => !isOpen(trial)).length;
   const planned = status.state === "finished" ? null : status.planned;
@@ -89,7 +99,7 @@ function topSection({ sweep, status, verdict, trials }) {
     h(
       "div",
       { id: "verdict", class: "verdict" },
-      h("p", null, h("b", null, withCode(verdict.headline))),
+      h("p", null, h("b", null, withCode(verdict.headline)), unjudgedSentence(data)),
       h("p", null, withCode(verdict.sentences.join(" "))),
     ),
   );

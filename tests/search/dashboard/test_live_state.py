@@ -101,6 +101,21 @@ def test_a_zoom_outlasts_new_epochs_and_a_filter_ends_with_its_value(folder, fin
     assert browser.problems() == []
 
 
+def test_a_running_trial_that_is_ahead_of_a_fits_winner_is_named(folder, finished, browser):
+    def scoring(trial, value):
+        return trial.changed(
+            history=(trial.best.model_copy(update={"metrics": {"val_accuracy": value, "val_loss": 1}}),)
+        )
+
+    with Lease(folder.files):
+        publish(
+            folder,
+            finished,
+            [scoring(finished[0], 0.5).changed(place=0), after(scoring(finished[1], 0.75), 1)],
+        )
+        browser.shows("#verdict", "But trial 1 has reached 0.7500, and is judged when it ends.")
+
+
 def test_the_bar_stays_where_it_was_on_a_stop(folder, finished, browser):
     def share():
         return float(browser.each("#top .bar span", "node.style.width")[0].removesuffix("%"))
@@ -120,7 +135,10 @@ def test_the_bar_stays_where_it_was_on_a_stop(folder, finished, browser):
 
 @pytest.mark.slow
 def test_a_suspended_driver_and_a_hung_server_are_announced_until_they_go_on(folder, finished, browser):
-    (server,) = (child for child in psutil.Process().children() if "dashboard" in child.cmdline())
+    processes = psutil.process_iter(["cmdline"])
+    (server,) = (
+        one for one in processes if (one.info["cmdline"] or [])[-2:] == ["dashboard", folder.location]
+    )
     with subprocess.Popen([sys.executable, "-c", DRIVER, folder.location], stdin=subprocess.PIPE) as process:
         wait_for(lambda: folder.files.sizes("leases"), process)
         publish(folder, finished, [after(finished[0], 1)])
