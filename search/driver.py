@@ -209,7 +209,9 @@ class Driver:
         """Return the images beyond the sample, after adding those that the trials will need."""
         prepared = self._prepared
         sweep = self._sweep
-        reserve = ImageReserve(prepared.catalog, prepared.listing, sweep.data, self._folder.files)
+        reserve = ImageReserve(
+            prepared.catalog, prepared.listing, sweep.data, self._folder.files, self._progress.note
+        )
         if self._is_fit:
             reserve.provide(search_limit(sweep, prepared.catalog, compute))
         elif not prepared.is_reopened:

@@ -167,7 +167,7 @@ def _add_data_commands(commands: Any) -> None:
 
     audit = _command(commands, "audit", "find likely wrong labels and near-duplicates", json=True)
     _add_data_arguments(audit)
-    _flag(audit, "--to DIR", "a new folder for the CSV and the page; default: audit")
+    _flag(audit, "--to DIR", "a new folder for the CSV and the review page; default: audit")
     _flag(audit, "--model NAME", "the model whose features are compared; default: facebook/dinov2-small")
     _flag(audit, "--image-size PIXELS", "default: 168", type=int)
     _flag(audit, "--address ADDRESS", _SPREADING)

@@ -1,9 +1,11 @@
 """The training images beyond a sweep's sample. They are checked and recorded when a trial needs them."""
 
+from collections.abc import Callable
+
 from thawtune.search.store.image_list import ImageList
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.added_images import hashed, with_added, with_more_images
-from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.data.catalog import Catalog, describe_skipped
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.io.storage import Folder
 
@@ -11,8 +13,16 @@ _NEARLY_ENOUGH = 0.9  # of the wanted images. The rest are not worth checking al
 
 
 class ImageReserve:
-    def __init__(self, catalog: Catalog, listing: Listing, data: Data, folder: Folder) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        listing: Listing,
+        data: Data,
+        folder: Folder,
+        note: Callable[[str], None] = lambda text: None,
+    ) -> None:
         self.catalog = catalog
+        self._note = note
         self._listing = listing
         self._data = data
         self._folder = folder
@@ -35,7 +45,12 @@ class ImageReserve:
         if limit is None or not self._listing.reserve:
             return limit
         if self.catalog.checked_images < _NEARLY_ENOUGH * self.catalog.training_count(limit):
+            known = self.catalog.skipped
             self.catalog = with_more_images(self.catalog, self._listing, self._data, limit)
+            if skipped := {name: why for name, why in self.catalog.skipped.items() if name not in known}:
+                self._note(
+                    f"Skipping {len(skipped):,} unreadable beyond the sample: {describe_skipped(skipped)}."
+                )
             if self.catalog.added is not None:
                 ImageList.of_added(self.catalog.added.entries, self._data.path).store_added(self._folder)
         return min(limit, self.catalog.checked_images)

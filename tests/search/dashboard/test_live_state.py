@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from selenium.webdriver import ActionChains
 from selenium.webdriver.support.select import Select
 
 import thawtune
+from thawtune.search.scheduling.tasks import RefitTask
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.records import Pace, Summary
 from thawtune.search.store.run_folder import RunFolder
@@ -62,6 +64,11 @@ def after(trial, epochs):
     return trial.changed(status="running", history=trial.history[:epochs])
 
 
+def scoring(trial, value):
+    epoch = trial.best.model_copy(update={"metrics": {"val_accuracy": value, "val_loss": 1}})
+    return trial.changed(history=(epoch,))
+
+
 def test_before_the_first_record_it_says_what_the_run_is_doing(folder, finished, browser):
     with Lease(folder.files, "listing the images") as lease:
         browser.shows("#waiting", "The run is startingIt is listing the images.")
@@ -102,11 +109,6 @@ def test_a_zoom_outlasts_new_epochs_and_a_filter_ends_with_its_value(folder, fin
 
 
 def test_a_running_trial_that_is_ahead_of_a_fits_winner_is_named(folder, finished, browser):
-    def scoring(trial, value):
-        return trial.changed(
-            history=(trial.best.model_copy(update={"metrics": {"val_accuracy": value, "val_loss": 1}}),)
-        )
-
     with Lease(folder.files):
         publish(
             folder,
@@ -131,6 +133,71 @@ def test_the_bar_stays_where_it_was_on_a_stop(folder, finished, browser):
         publish(folder, finished, trials, "stopped", seconds=6000, left=4000)
     browser.shows("#state", "stopped")
     assert share() == 60 and browser.texts("#why code")[0] == "thawtune stop"
+
+
+def test_the_verdict_says_which_recipe_validation_chose(folder, finished, browser):
+    def scored(number, value, test, recipe=None):
+        trial = scoring(finished[0], value)
+        role = "recipe" if recipe else "searched"
+        return trial.changed(trial=number, recipe=recipe, role=role, test={"test_accuracy": test})
+
+    with Lease(folder.files):
+        publish(folder, finished, [])
+        folder.commit_sweep(
+            finished.record.model_copy(update={"images": finished.record.images | {"test": 20}})
+        )
+        publish(
+            folder, finished, [scored(0, 0.8, 0.6, "plain"), scored(1, 0.7, 0.9, "full"), scored(2, 0.9, 0.7)]
+        )
+        browser.shows("#verdict", "beats the recipe that was best on validation (plain)")
+        assert browser.texts("#model dd")[:2] == ["0.7000", "on 20 test images"]
+
+
+@pytest.fixture(scope="module")
+def unrefitted(images, tmp_path_factory, inline):
+    """A fit with a budget of an hour, which was interrupted as its refit began."""
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    out = tmp_path_factory.mktemp("fit")
+    values = {
+        key: value for key, value in settings(images).items() if key in ("model", "modules", "resources")
+    }
+    with mock.patch.object(RefitTask, "assignment", interrupt), pytest.raises(KeyboardInterrupt):
+        thawtune.fit(images, out, "1h", quiet=True, space={"image_size": [16, 24], "probe": True}, **values)
+    return thawtune.load(out)
+
+
+def test_a_resumed_refit_has_its_own_time_left_and_each_new_one_is_seen(folder, unrefitted, browser):
+    def once_it_is_shown(*arguments):
+        browser.shows("#running", "refit of trial")
+        shown.append(browser.texts("#top dd:first-of-type")[1])
+        return assignment(*arguments)
+
+    shutil.copytree(unrefitted.folder.location, folder.location)
+    browser.shows("#training", "It has not been refitted")
+    shown, assignment = [], RefitTask.assignment
+    with mock.patch.object(RefitTask, "assignment", once_it_is_shown):
+        refit = thawtune.resume(folder.location, quiet=True).refit
+    assert shown[0].removesuffix("s").isdecimal()  # under a minute
+    browser.shows("#state", "finished")
+    for images in (71, 72):  # the same number of bytes
+        folder.commit_refit(refit.model_copy(update={"images": images}))
+        browser.shows("#training", f"refitted on {images} training")
+
+
+def test_phases_that_ran_side_by_side_fit_into_the_time_spent(folder, unrefitted, browser):
+    def for_40_seconds(number, role):
+        epoch = unrefitted[0].best.model_copy(update={"seconds": 40, "finished_at": 1000})
+        return unrefitted[0].changed(trial=number, role=role, history=(epoch,), place=None)
+
+    trials = [
+        for_40_seconds(number, role) for number, role in enumerate(("probe", "probe", "probe", "searched"))
+    ]
+    publish(folder, unrefitted, trials, "stopped", seconds=45)
+    browser.shows("#phases", "3 probes, 30s")
+    assert "1 trial, 10s" in browser.one("#phases").text and browser.texts("#top dd")[0] == "45s"
 
 
 @pytest.mark.slow
