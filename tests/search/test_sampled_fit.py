@@ -17,6 +17,7 @@ from thawtune.search.scheduling.compute import Compute
 from thawtune.search.scheduling.final_steps import RefitWinner
 from thawtune.search.store.image_list import ImageList
 from thawtune.trainables.data.pack import write_pack
+from thawtune.trainables.data.sources.lister import list_data
 from thawtune.trainables.data.sources.listing import Entry
 from thawtune.trainables.heads import solver
 from thawtune.trainables.io.storage import Folder
@@ -59,6 +60,14 @@ def test_the_search_reads_its_sample_and_the_refit_the_rest(many, tmp_path, monk
     thawtune.export(tmp_path / "run", tmp_path / "model")
     notes = thawtune.load_model(tmp_path / "model", trust_code=True).evaluate(many)["notes"]
     assert "The model has trained on these images, so its scores are too high." in notes
+
+
+def test_an_unreadable_file_beyond_the_sample_is_named(many, tmp_path, capsys):
+    sampled = {entry.name for entry in list_data(thawtune.Data(path=many, sample=200)).entries}
+    broken = next(path for path in sorted(many.glob("*/*")) if str(path) not in sampled)
+    broken.write_text("no image")
+    assert fit(many, tmp_path / "run").refit.images == 449
+    assert f"Skipping 1 unreadable beyond the sample: {broken}" in capsys.readouterr().err
 
 
 def test_the_winners_sweep_file_trains_on_the_same_sample(many, tmp_path):
