@@ -101,6 +101,14 @@ def _notes_on_limits(findings: Findings) -> list[str]:
     ]
 
 
+def _storage_id(findings: Findings, judged: list[int], listing: Listing) -> str:
+    """A browser keeps decisions by this id, so they never reach other images or labels."""
+    images = {place: findings.image(place) for place in judged}
+    suspects = sorted(doubt.image for doubt in findings.doubts)
+    copies = sorted((copy.image, copy.original) for copy in findings.copies)
+    return digest(findings.problem.classes, images, suspects, copies, listing.reviewed)
+
+
 def review_page(
     findings: Findings,
     values: dict[str, Any],
@@ -124,6 +132,7 @@ def review_page(
 
     review_file = _REVIEW if is_remote(folder.location) else folder / _REVIEW
     audit: dict[str, Any] = {
+        "id": _storage_id(findings, sorted(judged), listing),
         "task": problem.task,
         "classes": problem.classes,
         "images": _images(findings, sorted(judged | examples)),
@@ -138,15 +147,6 @@ def review_page(
         "review_file": review_file,
         "command": review_command(data, review_file),
     }
-    # A browser keeps decisions by this id, so they never reach other images or labels.
-    labelled = [(image["path"], image["label"]) for image in map(findings.image, sorted(judged))]
-    audit["id"] = digest(
-        problem.classes,
-        labelled,
-        [s["image"] for s in suspects],
-        [g["images"] for g in groups],
-        audit["earlier"],
-    )
     script = joined(["dom.js", "text.js", "viewer.js"])
     script += joined(["decisions.js", "label_editor.js", "findings.js", "main.js"], _PACKAGE)
     return render(

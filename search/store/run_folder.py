@@ -120,11 +120,9 @@ class RunFolder:
     def removed_if_left_empty(self) -> Iterator[None]:
         """Remove the folders that a lease has made, if the block has stored nothing else in them."""
         leases = Path(self.files / lease.LEASES)
-        new = (
-            []
-            if is_remote(self.location)
-            else [path for path in (leases, *leases.parents) if not os.path.lexists(path)]
-        )
+        new = []
+        if not is_remote(self.location):
+            new = [path for path in (leases, *leases.parents) if not os.path.lexists(path)]
         try:
             yield
         finally:
