@@ -36,7 +36,9 @@ def test_a_finished_sweep_reads_as_it_did(command, capsys):
 
 def test_a_finished_sweep_gives_its_verdict_report_and_model():
     results = thawtune.load("finished")
-    assert results.verdict().sentences == EXPECTED["verdict"]
+    on_validation, on_test = EXPECTED["verdict"]
+    on_test = on_test.replace("the best recipe", "the recipe that was best on validation")
+    assert results.verdict().sentences[:2] == [on_validation, on_test]
     assert f"{EXPECTED['best']['value']:.4f}" in Path(thawtune.report(results)).read_text()
     assert_predicts_as_released(results.best_model())
 

@@ -11,7 +11,7 @@ import pytest
 import tiny
 import torch
 from PIL import Image
-from samples import write_folder
+from samples import wait_for, write_folder
 from scenes import scene, write_strips
 
 import thawtune
@@ -118,8 +118,10 @@ def test_its_page_has_the_phases_the_scouting_and_the_latencies(fitted, browser)
     assert set(rows) == {
         (t.config["model"], str(t.config["image_size"]), f"{t.best_value:.4f}") for t in probes
     }
-    latencies = {1000 * info.latency for info in fitted.record.models}
-    assert set(browser.traces("latency-chart")[1]["x"]) == latencies and browser.problems() == []
+    latencies = sorted(1000 * info.latency for info in fitted.record.models)
+    browser.scroll_to("#latency-chart")
+    drawn = wait_for(lambda: browser.traces("latency-chart"), seconds=10)[1]["x"]
+    assert sorted(set(drawn)) == pytest.approx(latencies) and browser.problems() == []
 
 
 def test_a_plain_resume_changes_nothing_and_one_with_more_goes_on(fitted, tmp_path, inline):

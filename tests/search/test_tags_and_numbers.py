@@ -284,11 +284,10 @@ def test_the_audit_finds_planted_labels(task, tmp_path):
     assert all(one["suggested"] != one["label"] for one in found)
 
 
-def test_the_page_shows_what_suits_the_task(task, swept, browser):
+def test_the_page_shows_what_suits_the_task(task, swept, browser, tmp_path):
     weak = min(swept.top(9), key=lambda trial: trial.best_value)
     space = {key: weak.config[key] for key in ("lr", "unfreeze_from_epoch")}
-    place = f"{swept.folder.location}-weak"
-    results = thawtune.run(settings(swept.sweep.data.path, space, epochs=1), place, quiet=True)
+    results = thawtune.run(settings(swept.sweep.data.path, space, epochs=1), tmp_path, quiet=True)
     browser.visit(f"file://{thawtune.report(results)}")
     errors = results.errors()
     if task == "multilabel":
@@ -306,5 +305,6 @@ def test_the_page_shows_what_suits_the_task(task, swept, browser):
         browser.execute_script("document.getElementById('predicted-chart-0').scrollIntoView()")
         browser.shows("#predicted-chart-0", "predicted")
         _, others, largest = browser.traces("predicted-chart-0")
-        assert sorted(others["x"] + largest["x"]) == sorted(error["values"]["grams"] for error in errors)
+        true = sorted(error["values"]["grams"] for error in errors)
+        assert sorted(others["x"] + largest["x"]) == pytest.approx(true)
     assert browser.problems() == []

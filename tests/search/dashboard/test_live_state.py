@@ -50,7 +50,9 @@ def folder(served, browser):
 
 def publish(folder, finished, trials, state="running", **pace):
     if "sweep.json" not in folder.files.sizes():
-        shutil.copytree(finished.folder.location, folder.location, dirs_exist_ok=True)
+        records = shutil.ignore_patterns("trials", "summary.json", "pace.json", "sweep.json")
+        shutil.copytree(finished.folder.location, folder.location, ignore=records, dirs_exist_ok=True)
+        folder.commit_sweep(finished.record)
     for trial in trials:
         folder.commit_trial(trial)
     values = {"at": time.time(), "seconds": 600, "left": 400, "trials": None, "phase": "searching"}
@@ -92,7 +94,7 @@ def test_a_zoom_outlasts_new_epochs_and_a_filter_ends_with_its_value(folder, fin
         ActionChains(browser).drag_and_drop_by_offset(chart, 200, 80).perform()
         browser.shows("#curves", "Reset the zoom")
         zoomed = browser.ranges("curves-chart")
-        assert zoomed[0] != whole[0] and zoomed[1] != whole[1]
+        assert whole[0] == [-0.5, 1.5] != zoomed[0] and zoomed[1] != whole[1]
 
         publish(folder, finished, [first, after(second, 1)])
         wait_for(lambda: any(2 in trace["x"] for trace in browser.traces("curves-chart")), seconds=30)
