@@ -2,8 +2,8 @@
 
     python benchmarks/review_page.py PHOTOS
 
-PHOTOS is any folder of photographs. Each image is a mosaic of them, which has more detail than a real photo and
-so makes a larger page. Labels are drawn at random, so that four in five are suspect even to a tiny model.
+PHOTOS is any folder of photographs. Each image is a mosaic of them, which has more detail than a photo
+and so makes a larger page. Labels are drawn at random, so that four in five are suspect to any model.
 """
 
 import argparse
@@ -81,9 +81,8 @@ def main() -> None:
             with kind() as browser:
                 few, many = (measure(browser, audit["page"]) for audit in audits)
             for what, seconds in many.items():
-                print(
-                    f"{name}, {what}: {seconds:.3f} s against {few[what]:.3f} s, {seconds / few[what]:.1f} times"
-                )
+                ratio = seconds / few[what]
+                print(f"{name}, {what}: {seconds:.3f} s against {few[what]:.3f} s, {ratio:.1f} times")
 
 
 if __name__ == "__main__":
