@@ -11,7 +11,6 @@ from thawtune.trainables.data.sources.listing import Entry, reading_threads
 
 _SMALLEST_SIDE = 160
 _LARGEST_SIDE = 640
-_CHUNK = 32  # images, which one thread takes at a time
 
 
 def side_within(pixels: int, count: int) -> int:
@@ -23,17 +22,13 @@ def picture_addresses(
     reader: str, entries: Sequence[Entry], decoding: DecodeSpec, side: int
 ) -> list[str | None]:
     """Return a `data:` address for each entry, or None if it cannot be read."""
+    read = file_reader(reader)
 
-    def of_chunk(start: int) -> list[str | None]:
-        read = file_reader(reader)
-        addresses: list[str | None] = []
-        for entry in entries[start : start + _CHUNK]:
-            try:
-                addresses.append(jpeg_address(thumbnail(read(entry), decoding, side)))
-            except UnreadableError:
-                addresses.append(None)
-        return addresses
+    def address(entry: Entry) -> str | None:
+        try:
+            return jpeg_address(thumbnail(read(entry), decoding, side))
+        except UnreadableError:
+            return None
 
     with ThreadPoolExecutor(reading_threads()) as pool:
-        chunks = pool.map(of_chunk, range(0, len(entries), _CHUNK))
-        return [address for chunk in chunks for address in chunk]
+        return list(pool.map(address, entries))

@@ -1,5 +1,7 @@
 """Pictures of validation images, where the sweep's data is still at hand."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from thawtune.search.analysis.sweep_images import SweepImages
@@ -28,8 +30,13 @@ class MistakePictures:
     def _entry(self, sample: int) -> Entry:
         return self._images.catalog.splits["val"].entry(sample)
 
+    @functools.cached_property
+    def _read(self) -> Callable[[Entry], bytes]:
+        """It keeps a pack's index, which would else be read again for each picture."""
+        return file_reader(self._images.catalog.reader)
+
     def content(self, sample: int) -> bytes:
-        return file_reader(self._images.catalog.reader)(self._entry(sample))
+        return self._read(self._entry(sample))
 
     def jpeg(self, sample: int, side: int) -> bytes:
         return jpeg_bytes(thumbnail(self.content(sample), self._record.decoding, side))
