@@ -227,6 +227,12 @@ class Data(Section):
             values[key] = source if source is None or isinstance(source, str) else STORED_DATASET
         return values
 
+    @classmethod
+    def without_defaults(cls, plain: Mapping[str, Any]) -> dict[str, Any]:
+        """Return those of the `plain` settings that a user would have to give."""
+        defaults = cls(path=".").plain()
+        return {key: value for key, value in plain.items() if value != defaults[key]}
+
 
 class Search(Section):
     """The `search` section of a sweep: how trials are chosen and stopped."""

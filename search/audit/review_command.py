@@ -20,8 +20,7 @@ def _setting(key: str, value: Any) -> str:
 
 def review_command(data: Data, review: str) -> str:
     """Return a line for a shell, or one of Python if the data was an object."""
-    defaults = Data(path=".").plain()
-    settings = {key: value for key, value in data.plain().items() if value != defaults[key]}
+    settings = Data.without_defaults(data.plain())
     settings["review"] = review
     path = settings.pop("path", None)
     objects = [key for key in ("dataset", "val", "test") if not isinstance(getattr(data, key), str | None)]

@@ -29,7 +29,7 @@ def rerun_settings(results: Results, trial: Trial) -> dict[str, Any]:
     keys = drawn if results.sweep.runs_user_code else trial.config
     space: dict[str, Any] = {key: drawn[key] for key in keys if key not in ("model", *config.custom)}
     defaults = Sweep(data=Data(path=".")).plain()
-    data = {key: value for key, value in recorded["data"].items() if value != defaults["data"][key]}
+    data = Data.without_defaults(recorded["data"])
     if not results.sweep.runs_user_code:  # these have a plainer place
         data |= {key: space.pop(key) for key in ("image_size", "fit", "augment") if key in space}
         space.pop("train_epochs", None)

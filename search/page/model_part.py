@@ -25,15 +25,12 @@ def _schedule(results: Results, winner: Trial) -> str:
     config = winner.full_config
     epochs = results.refit.epochs if results.refit else (winner.best_epoch or 0) + 1
     length = "1 epoch" if epochs == 1 else f"{epochs} epochs"
-    clauses = [
-        f"Tuned for {length} at a rate of {value_text(config.lr)}",
-        _trained_units(results, winner, epochs),
-    ]
+    clauses = [_trained_units(results, winner, epochs)]
     has_head = [epoch.head for epoch in winner.history[:epochs]]
     if any(has_head):
         head = "a fresh classifier" if config.head_mode == "replace" else "a new head"
         clauses.append(f"{head} from epoch {has_head.index(True)} on")
-    return f"{clauses[0]}: {'; '.join(clauses[1:])}."
+    return f"Tuned for {length} at a rate of {value_text(config.lr)}: {'; '.join(clauses)}."
 
 
 def _training(results: Results, winner: Trial) -> str:
@@ -52,14 +49,13 @@ def model_part(results: Results, winner: Trial | None) -> dict[str, Any] | None:
     runtime = results.sweep.search.runtime
     refit = results.refit
     return {
-        "trial": winner.trial,
         "backbone": info.name,
         "image_size": info.image_size,
         "parameters": info.parameters,
         "training": _training(results, winner),
         "refit_images": refit and refit.images,
         "owes_refit": results.owes_refit,
-        "test": score((refit or winner).test.get(results.metric.replace("val_", "test_", 1))),
+        "test": score((refit or winner).test.get(results.record.goal.test_metric)),
         "latency": info.latency,
         "runtime": RUNTIME_NAMES[runtime],
         "export_flags": EXPORT_FLAGS[runtime],

@@ -10,7 +10,7 @@ from thawtune.search.analysis.results import Results
 from thawtune.search.page.backbone_id import backbone_id
 from thawtune.search.page.heat_maps import heat_maps_part
 from thawtune.search.page.mistake_pictures import MistakePictures
-from thawtune.search.page.mistakes_part import in_turn, mistakes_part
+from thawtune.search.page.mistakes_part import Group, in_turn, mistakes_part
 from thawtune.search.page.model_part import model_part
 from thawtune.search.page.status_part import Snapshot, seconds_by_role, status_part
 from thawtune.search.page.trial_parts import trial_parts
@@ -28,6 +28,7 @@ def _sweep_part(results: Results, names_paths: bool) -> dict[str, Any]:
         "title": title,
         "folder": shell_path(results.folder.location) if names_paths else shlex.quote(title),
         "metric": results.metric,
+        "test_metric": record.goal.test_metric,
         "maximise": record.goal.maximise,
         "is_fit": results.is_fit,
         "refits": results.is_fit and search.refit,
@@ -44,6 +45,10 @@ def _sweep_part(results: Results, names_paths: bool) -> dict[str, Any]:
         "keys": list(results.space.tuned),
         "warnings": record.warnings,
     }
+
+
+def _samples_in_turn(groups: list[Group]) -> list[int]:
+    return list(dict.fromkeys(sample for _, sample in in_turn(groups)))
 
 
 def _with_heat_maps(images: dict[str, Any], maps: dict[str, Any]) -> dict[str, Any]:
@@ -91,7 +96,7 @@ class Parts:
         if self.pictures is None:
             return {"images": {"by_id": {}, "note": "The images were left out of this report."}}
         groups = mistakes["groups"] if mistakes else []
-        samples = list(dict.fromkeys(sample for _, sample in in_turn(groups)))
+        samples = self._once("samples", groups, _samples_in_turn, groups)
         images = self._once("images", samples, self.pictures.part, samples)
         if self._explains and images["by_id"]:
             grounds = samples, results.best_trial.best.checkpoint

@@ -40,7 +40,8 @@ def content_policy(scripts: Iterable[str], has_server: bool = False) -> str:
 
 
 def render(template: str, **values: Any) -> bytes:
-    """Users' text is always escaped."""
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    """Users' text is always escaped. The template may extend one of the shared files."""
+    loader = jinja2.FunctionLoader(static)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.from_string(template).render(values).encode(errors="replace")

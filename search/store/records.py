@@ -40,6 +40,10 @@ class Goal(BaseModel, frozen=True):
     def mode(self) -> str:
         return "max" if self.maximise else "min"
 
+    @property
+    def test_metric(self) -> str:
+        return self.metric.replace("val_", "test_", 1)
+
     def merit(self, value: float) -> float:
         """Return the value with a sign such that higher is better."""
         return value if self.maximise else -value

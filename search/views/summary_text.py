@@ -52,7 +52,7 @@ def rescored_lines(results: Results, of: Trial | None = None) -> list[str]:
 def refit_lines(results: Results) -> list[str]:
     if (refit := results.refit) is None:
         return []
-    test = refit.test.get(name := results.metric.replace("val_", "test_", 1))
+    test = refit.test.get(name := results.record.goal.test_metric)
     scored = "" if test is None else f" Its {name} is {test:.4f}."
     return [
         f"Trial {refit.trial} was refitted on {refit.images:,} training and validation images, and that "
@@ -162,7 +162,7 @@ def _steps(results: Results) -> list[str]:
         rows.append(
             (f"  {c.name}", f"{c.value:.4f}{error}", f"trial {c.trial.trial}", f"{backbone}, {latency}")
         )
-    name = results.metric.replace("val_", "test_", 1)
+    name = results.record.goal.test_metric
     test = results.best_trial.test.get(name) if results.refit is None else None
     own = [] if test is None else [f"The winner's {name} is {test:.4f}."]
     saved = f"The winner's plan is saved as {shell_path(results.folder.files / 'sweep.yaml')}."

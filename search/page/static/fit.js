@@ -21,7 +21,7 @@ function phasesSection({ sweep, status, phases, trials, ranked, winner }) {
     stages.push(["Refit", last(isRefitted, true), work]);
   }
   if (sweep.images.test) {
-    const name = sweep.metric.replace("val_", "test_");
+    const name = sweep.test_metric;
     const value = (isRefitted ? refit : winner)?.test[name];
     stages.push([
       "Test",

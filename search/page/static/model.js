@@ -11,7 +11,7 @@ function modelRemark({ sweep, status, model }) {
 }
 
 function testFigure({ sweep, status, model }) {
-  const name = sweep.metric.replace("val_", "test_");
+  const name = sweep.test_metric;
   if (model.test !== null)
     return [name, scoreText(model.test), `on ${countText(sweep.images.test, "test image")}`];
   if (!sweep.images.test) return [name, NONE, "the data has no test split"];

@@ -134,7 +134,7 @@ function trialView(data, number, choices) {
   const title = (...words) => h("h2", { id: "trial-title", tabindex: -1 }, words);
   if (!trial) return [back, h("section", { id: "outcome" }, title(`The sweep has no trial ${number}.`))];
   const hasRun = trial.history.length > 0;
-  const test = sweep.metric.replace("val_", "test_");
+  const test = sweep.test_metric;
   return [
     back,
     h(

@@ -27,6 +27,11 @@ def bare(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def called(header: list[str], *names: str) -> list[int]:
+    """Return the positions of the columns that have one of these bare names."""
+    return [place for place, name in enumerate(header) if bare(name) in names]
+
+
 def _given(role: str, data: Data) -> list[str]:
     return as_list(getattr(data, f"{role}_field") or None)
 
@@ -34,7 +39,7 @@ def _given(role: str, data: Data) -> list[str]:
 def named(header: list[str], role: str, data: Data) -> list[int]:
     given = list(map(bare, _given(role, data)))
     for names in [given] if given else [tier.split() for tier in _USUAL_NAMES[role]]:
-        if found := [index for index, name in enumerate(header) if bare(name) in names]:
+        if found := called(header, *names):
             return found
     return []
 

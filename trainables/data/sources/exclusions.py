@@ -30,10 +30,10 @@ def _listed_in(path: str) -> list[str]:
 def _from_table(
     path: str, header: list[str], places: list[int], rows: Iterable[tuple[int, list[str]]]
 ) -> list[str]:
-    asked = [place for place, name in enumerate(header) if columns.bare(name) == "exclude"]
+    asked = columns.called(header, "exclude")
     if len(places) > 1 or len(asked) > 1:
         raise InputError(f"data.exclude: {path} may have one column of paths and one called exclude.")
-    actions = [place for place, name in enumerate(header) if columns.bare(name) == "action"]
+    actions = columns.called(header, "action")
     names = []
     for line, cells in rows:
         if any(cells[len(header) :]):

@@ -29,11 +29,11 @@ class Decision(NamedTuple):
 
 def is_review(table: Table) -> bool:
     """Return whether a file beside the images is a review, and so not their labels."""
-    for place, name in enumerate(table.header):
-        if columns.bare(name) == "action":
-            words = {columns.bare(cell) for cell in table.column(place) if cell}
-            return bool(words) and words <= _ACTIONS.keys()
-    return False
+    places = columns.called(table.header, "action")
+    if not places:
+        return False
+    words = {columns.bare(cell) for cell in table.column(places[0]) if cell}
+    return bool(words) and words <= _ACTIONS.keys()
 
 
 def _one_place(table: Table, role: str, places: list[int]) -> int | None:
@@ -45,18 +45,14 @@ def _one_place(table: Table, role: str, places: list[int]) -> int | None:
 
 def _places(table: Table) -> tuple[int, int, int | None]:
     """Return the columns of the path, the action and the label."""
-    names = list(map(columns.bare, table.header))
-
-    def called(*wanted: str) -> list[int]:
-        return [place for place, name in enumerate(names) if name in wanted]
-
     path = _one_place(table, "path", columns.named(table.header, "image", Data(path=table.path)))
-    action = _one_place(table, "action", called("action"))
-    label = _one_place(table, "label", called("label", "labels", "newlabel"))
+    action = _one_place(table, "action", columns.called(table.header, "action"))
+    label = _one_place(table, "label", columns.called(table.header, "label", "labels", "newlabel"))
     if table.kind != "table":
         raise InputError(f"data.review: {table.path} has no header. {_FORMAT}")
     if path is None or action is None:
-        advice = " Give a list of images to leave out as data.exclude." if called("exclude") else ""
+        is_exclusion_list = bool(columns.called(table.header, "exclude"))
+        advice = " Give a list of images to leave out as data.exclude." if is_exclusion_list else ""
         raise InputError(f"data.review: {table.path} has {first_few(table.header, 8)}. {_FORMAT}{advice}")
     return path, action, label
 
