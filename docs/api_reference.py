@@ -32,7 +32,7 @@ SECTIONS = {
 
 # Users get objects of these classes and do not construct them. Each is listed with its public members.
 RETURNED = {
-    "Results": "best_trial best_config best_searched top verdict against_earlier baseline errors "
+    "Results": "best_trial best_config best_searched top verdict effects against_earlier baseline errors "
     "best_model model kept_trials dataframe epoch_dataframe study seconds epochs_trained epochs_reused "
     "epochs_recomputed",
     "Trial": "best_value best_epoch last_value epochs seconds",

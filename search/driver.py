@@ -25,18 +25,22 @@ from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.setup.resume import reopen
 from thawtune.search.store.cleanup import keep_winners_only
 from thawtune.search.store.epoch_store import EpochStore
+from thawtune.search.store.fingerprint_list import add_fingerprints, has_fingerprints
 from thawtune.search.store.image_list import ImageList
 from thawtune.search.store.image_reserve import ImageReserve
 from thawtune.search.store.integrity import check_whole
 from thawtune.search.store.lease import Lease
+from thawtune.search.store.outputs import check_is_lasting
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seconds_spent, why_no_result
-from thawtune.search.store.run_folder import RunFolder, lies_within_data
+from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.store.validation_list import ValidationList
 from thawtune.search.tune.exit_guard import exit_guard
+from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.errors import InputError, StorageError, SweepError, first_few
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import duration_text, size_text
+from thawtune.trainables.data.catalog import catalog_fingerprints
 from thawtune.trainables.io.node_cache import free_bytes, has_room
 from thawtune.trainables.io.storage import shell_path
 from thawtune.trainables.messages.job import Job
@@ -48,19 +52,18 @@ if TYPE_CHECKING:
 def run_sweep(
     sweep: Sweep, code_folder: str | None, folder: RunFolder, launch: Launch, fits: bool = False
 ) -> None:
+    check_is_lasting(folder.location, "--out")
     folder.check_is_new()
     launch.check(sweep)
     with exit_guard(shell_path(folder.location)), contextlib.ExitStack() as stack:
         stack.enter_context(folder.removed_if_left_empty())
         lease = Lease(folder.files, "looking at the machines")
-        if not lies_within_data(folder.location, sweep.data):  # where its file would be listed as data
-            _take(lease, stack)
+        _take(lease, stack)
         compute = launch.compute(sweep, stack) if fits else None
         prepared = prepare(sweep, code_folder, compute, lease.announce)
         _set_up_parts(launch, prepared)
-        if not lease.is_taken:
-            _take(lease, stack)
         folder.check_is_new()
+        folder.files.restrict(prepared.listing.files())
         lease.announce("storing the starting weights")
         prepared.store_inputs(folder.files)
         prepared.store_earlier_model(folder.files, compute)
@@ -83,6 +86,7 @@ def _take(lease: Lease, stack: contextlib.ExitStack) -> None:
 
 
 def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any], launch: Launch) -> None:
+    check_is_lasting(folder.location, "resume")
     check_whole(folder)
     # A fit that has ended its search takes it up again only if it is given more time or trials.
     is_given_more = any(changes.get(key) is not None for key in ("time_budget", "trials"))
@@ -93,6 +97,7 @@ def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, An
         contextlib.ExitStack() as stack,
     ):
         prepared, record = reopen(folder, changes, given)
+        folder.files.restrict(prepared.listing.files())
         launch.check(prepared.sweep)
         _set_up_parts(launch, prepared)
         if prepared.sweep.search.is_fit and searches:
@@ -169,6 +174,7 @@ class Driver:
         if self._seconds_before is None:
             self._lease.announce("planning the trials")
         hardware = self._launch.hardware(self._prepared, self._folder, stack)
+        self._store_fingerprints()  # before any image is added
         reserve = self._reserve(hardware.compute)
         job = self._prepared.job(self._record.id, self._folder.files, hardware.allocation)
         self._store_sweep(job)
@@ -187,6 +193,8 @@ class Driver:
     def run(self, searches: bool) -> None:
         """Run the sweep. Without `searches`, a fit runs only its final steps."""
         has_work = searches or self._folder.summary().state != "finished"
+        # A kill may have cut the clean-up short. Releases before 0.6 had none, and their files stay.
+        cleans_up = has_work or self._record.rules >= DataVersion.V3
         with contextlib.ExitStack() as stack:
             coordinator, recorder, link = self._open(stack, searches)
             self._run_tasks(coordinator, recorder, link, stack)
@@ -194,7 +202,7 @@ class Driver:
         if self._is_fit and not isinstance(coordinator.error, StorageError):
             write_chosen_sweep(self._folder)
             summary = self._folder.summary()
-            if has_work and (summary.state == "finished" or summary.message == LAST_STEPS):
+            if cleans_up and (summary.state == "finished" or summary.message == LAST_STEPS):
                 keep_winners_only(self._folder, recorder)
         if coordinator.error is not None:
             raise coordinator.error
@@ -225,6 +233,14 @@ class Driver:
         for key, name in self._record.tune_parts.items():
             if key not in self._launch.tune_parts:
                 self._progress.note(f"The sweep ran with {key}={name}, and goes on with the default.")
+
+    def _store_fingerprints(self) -> None:
+        files = self._folder.files
+        prepared = self._prepared
+        if not has_fingerprints(files):
+            add_fingerprints(
+                files, catalog_fingerprints(prepared.catalog, prepared.listing, self._sweep.data)
+            )
 
     def _store_sweep(self, job: Job) -> None:
         files = self._folder.files

@@ -12,10 +12,11 @@ Levels = tuple[float, float]  # the values that are black and white in images of
 class DataVersion(enum.IntEnum):
     V1 = 1  # release 0.1.2: no detection of layouts, groups or labels
     V2 = 2  # up to 0.5: no search for copies, the decoder `rgb_v1`, and zip names as Python reads them
-    V3 = 3
+    V3 = 3  # 0.6: no search for look-alikes, and no weights for a sample's images
+    V4 = 4
 
 
-DATA_VERSION = DataVersion.V3
+DATA_VERSION = DataVersion.V4
 
 
 class DecodeSpec(NamedTuple):

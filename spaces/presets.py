@@ -10,6 +10,7 @@ from thawtune.spaces.space import Space
 from thawtune.spaces.unfreeze_schedule import trainable_layers
 
 # Settings that describe the task and not the schedule: a recipe takes them over from the space.
+RECIPES = ("classifier only", "full fine-tuning", "classifier, then all")
 _INHERITED = ("model", "batch_size", "class_weights", "sampling", "label_smoothing", "custom")
 _AFTER_THE_CLASSIFIER = 1.5  # times the rate that the layers bear beside a classifier that is still random
 
@@ -89,9 +90,9 @@ def recipes(typical: Config, epochs: int, rates: Rates) -> dict[str, Config]:
     inherited = [key for key in (*_INHERITED, *OPTIONAL_KEYS) if key not in ("probe", "start_solved")]
     shared = {key: getattr(typical, key) for key in inherited}
     gradual = {"unfreeze_epoch_step": max(1, epochs // 3), "unfreeze_layer_step": -1}
-    schedules: dict[str, dict[str, Any]] = {
-        "classifier only": {"unfreeze_layers_max": 1, "lr": rates.classifier},
-        "full fine-tuning": {"unfreeze_from_epoch": -1, "lr": rates.full, "warmup_epochs": warmup(epochs)},
-        "classifier, then all": gradual | {"lr": rates.times(_AFTER_THE_CLASSIFIER)},
-    }
-    return {name: Config(**shared, **schedule) for name, schedule in schedules.items()}
+    schedules: list[dict[str, Any]] = [
+        {"unfreeze_layers_max": 1, "lr": rates.classifier},
+        {"unfreeze_from_epoch": -1, "lr": rates.full, "warmup_epochs": warmup(epochs)},
+        gradual | {"lr": rates.times(_AFTER_THE_CLASSIFIER)},
+    ]
+    return {name: Config(**shared, **schedule) for name, schedule in zip(RECIPES, schedules, strict=True)}

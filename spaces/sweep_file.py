@@ -14,6 +14,7 @@ from ruamel.yaml.constructor import DuplicateKeyError
 
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import name_of
+from thawtune.spaces.private_paths import is_hidden, with_recalled_paths
 from thawtune.spaces.section import normalize_keys, normalize_word
 from thawtune.spaces.sweep import STORED_DATASET, Sweep
 
@@ -76,6 +77,9 @@ def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Path]:
     values = parse_yaml(content, name)
     if not isinstance(values, dict):
         raise InputError(f"{name}: a sweep file holds `key: value` settings, at least data.path.")
+    values = with_recalled_paths(values)
+    if is_hidden(values.get("modules")):  # they may be on Python's path, or beside this file
+        del values["modules"]
     return values, file.absolute().parent
 
 
@@ -181,8 +185,24 @@ def _with_models(sweep: Sweep, models: tuple[Any, ...]) -> Sweep:
     return sweep.model_copy(update=changes)
 
 
+def _check_none_is_hidden(sweep: Sweep) -> None:
+    paths = {f"data.{key}": getattr(sweep.data, key) for key in DATA_PATH_KEYS}
+    paths |= {
+        "model": next(iter(sweep.model), None),
+        "weights": sweep.weights,
+        "start_from": sweep.start_from,
+    }
+    paths["teacher.model"] = sweep.teacher and sweep.teacher.model
+    if hidden := [key for key, path in paths.items() if is_hidden(path)]:
+        settings = " ".join(f"--set {key}=PATH" for key in hidden)
+        raise InputError(
+            f"{hidden[0]}: an export does not hold the paths of its sweep. Give them: {settings}"
+        )
+
+
 def with_absolute_paths(sweep: Sweep, base: Path) -> Sweep:
     """Return the sweep with every relative path resolved against `base`."""
+    _check_none_is_hidden(sweep)
     models = tuple(_absolute_model(model, base) for model in sweep.model)
     if models != sweep.model:
         sweep = _with_models(sweep, models)

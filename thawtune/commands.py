@@ -16,7 +16,8 @@ from thawtune import api
 from thawtune.search.analysis.results import Results
 from thawtune.search.progress import printable
 from thawtune.search.store import results_table
-from thawtune.search.store.run_folder import RunFolder, new_folder
+from thawtune.search.store.outputs import new_folder
+from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.views import model_text, summary_text
 from thawtune.spaces.errors import OutOfMemoryError, StorageError, ThawtuneError
 from thawtune.trainables.io.storage import shell_path
@@ -205,6 +206,7 @@ def evaluate(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     from thawtune.search.views.predictions import PredictionsFile, print_lines, printed_as_json
+    from thawtune.trainables.inference.pictures import each_picture
 
     skipped = 0
 
@@ -213,7 +215,7 @@ def predict(arguments: Namespace) -> None:
         skipped += 1
         print(printable(f"Cannot read {path}: {cause}."), file=sys.stderr)
 
-    file = arguments.csv and PredictionsFile(arguments.csv)
+    file = arguments.csv and PredictionsFile(arguments.csv, each_picture(arguments.paths))
     model = _model(arguments)
     predictions = model.stream(arguments.paths, arguments.top, skip, address=arguments.address)
     predictions = printed_as_json(predictions) if arguments.json else predictions
@@ -223,7 +225,7 @@ def predict(arguments: Namespace) -> None:
     elif arguments.json:
         collections.deque(predictions, maxlen=0)
     else:
-        print_lines(predictions)
+        print_lines(predictions, model.card.problem)
     if skipped:
         print(f"Unreadable, and so without a label: {skipped:,}.", file=sys.stderr)
 
@@ -231,8 +233,8 @@ def predict(arguments: Namespace) -> None:
 def explain(arguments: Namespace) -> None:
     from thawtune.search.views.heat_map_files import write_heat_maps
 
-    to = new_folder(arguments.to)
-    write_heat_maps(_model(arguments), arguments.paths, arguments.label, to)
+    with new_folder(arguments.to) as to:
+        write_heat_maps(_model(arguments), arguments.paths, arguments.label, to)
 
 
 def pack(arguments: Namespace) -> None:
@@ -242,11 +244,13 @@ def pack(arguments: Namespace) -> None:
 
     # The sweep that trains from the pack takes its own part.
     sweep, _ = api.resolve(arguments.sweep, [*arguments.set, "data.train_fraction=1", "data.sample=none"])
-    to = new_folder(arguments.to)
-    catalog = build_catalog(list_data(sweep.data), sweep.data, sweep.seed)
-    for warning in catalog.warnings:
-        print(printable(f"Note: {warning}"), file=sys.stderr)
-    write_pack(catalog, sweep.data, to, ffcv=arguments.format == "ffcv")
+    with new_folder(arguments.to) as to:
+        listing = list_data(sweep.data)
+        catalog = build_catalog(listing, sweep.data, sweep.seed)
+        for warning in catalog.warnings:
+            print(printable(f"Note: {warning}"), file=sys.stderr)
+        to.restrict(listing.files())
+        write_pack(catalog, sweep.data, to, ffcv=arguments.format == "ffcv")
     images = ", ".join(f"{len(split):,} {name}" for name, split in catalog.splits.items())
     print(f"Packed {images} images. To train from them, set data.path to {to.location}")
 

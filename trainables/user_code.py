@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from thawtune.spaces.cache_folder import cache_folder
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, is_placeholder
 from thawtune.spaces.plan import digest
 from thawtune.spaces.section import as_list
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.io.node_cache import cache_folder
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.patches import restoring_signal_handlers
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thawtune.search.evidence.estimate import RULE_OF_THREE
 from thawtune.search.evidence.sampling_error import resampled_margin
 from thawtune.search.store.image_list import stored_groups
 from thawtune.search.store.records import Refit, SweepRecord, Trial
@@ -14,6 +13,7 @@ from thawtune.spaces.errors import first_few
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.models.earlier_model import earlier_scores_file
 from thawtune.trainables.problems.class_scores import ClassScores
+from thawtune.trainables.problems.independence import RULE_OF_THREE
 from thawtune.trainables.problems.number_scores import NumberScores, target_metric
 from thawtune.trainables.problems.scores import Scores
 from thawtune.trainables.problems.tag_scores import TagScores, average_precisions
@@ -80,7 +80,7 @@ def _by_output(scores: Scores, count: int) -> np.ndarray:
                 scores.labels, minlength=count
             )
     if isinstance(scores, TagScores):
-        return average_precisions(scores.labels, scores.logits)
+        return average_precisions(scores.labels, scores.logits, scores.weights)
     assert isinstance(scores, NumberScores)
     columns = zip(scores.true.T, scores.predicted.T, strict=True)
     return np.array([target_metric("r2", true, predicted) for true, predicted in columns], float)
@@ -102,8 +102,10 @@ def _compared(record: SweepRecord, known: list[int], split: str, old: Scores, ne
     columns = (record.classes, record.problem.counts(new.labels).tolist(), earlier, _by_output(new, count))
     rows = [Row(name, images, _number(a), _number(b)) for name, images, a, b in zip(*columns, strict=True)]
     # Models that agree on every one of a few images may still differ on others.
-    shown = sum(rows[place].images for place in known)
-    least_margin = min(1.0, RULE_OF_THREE / max(1, shown)) if isinstance(new, ClassScores) else 0.0
+    least_margin = 0.0
+    if isinstance(new, ClassScores):
+        shown = replace(new.take(np.flatnonzero(np.isin(new.labels, known))), weights=None)
+        least_margin = min(1.0, RULE_OF_THREE / max(1, shown.independent_count))
     return Comparison(
         split=split,
         images=len(new.ids),

@@ -25,6 +25,7 @@ from thawtune.spaces.config import DEFAULTS, Config, Value
 from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.errors import DamagedFileError, InputError, SweepError, ThawtuneError, first_few
 from thawtune.spaces.fit_space import largest_size, searched_space
+from thawtune.spaces.presets import RECIPES
 from thawtune.spaces.space import Space
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, checkpoint_file
@@ -154,13 +155,15 @@ class Results:
         return self.is_fit and self.sweep.search.refit and self.refit is None and bool(self.top(1))
 
     def baseline(self, trial: int | None = None) -> "Baseline | None":
-        """Return the score of always giving one answer, beside the winner's or a trial's.
+        """Return the score of ignoring the image, beside the winner's or a trial's.
 
+        That is always giving one answer, or guessing at random where that scores higher.
         Return None if that trial's scores are gone.
         """
         from thawtune.search.analysis.baseline import baseline_of
 
-        return baseline_of(self.scored_trial(trial), self.record.problem, self.folder.files)
+        rivals = max(1, self.epochs_trained)
+        return baseline_of(self.scored_trial(trial), self.record.problem, self.folder.files, rivals)
 
     @property
     def seconds(self) -> float:
@@ -213,11 +216,28 @@ class Results:
         """Return how the search compares with the recipes, or what each step of a fit gained."""
         from thawtune.search.analysis.verdict import compare_steps, compare_with_recipes
 
+        goal = self.record.goal
         if self.is_fit:
             is_running = self.state == "running"
             has_all_steps = "probe" in self.record.sweep["space"] or self.message == ENDED_EARLY
-            return compare_steps(self.trials, self.record.goal, self.folder.files, is_running, has_all_steps)
-        return compare_with_recipes(self.trials, self.record.goal, self.folder.files)
+            test = next((scored.test for scored in (self.refit, *self.top(1)) if scored), {})
+            return compare_steps(self.trials, goal, self.folder.files, is_running, has_all_steps, test)
+        recipes = RECIPES if self.sweep.search.runs_recipes else ()
+        return compare_with_recipes(self.trials, goal, self.folder.files, recipes)
+
+    def effects(self) -> "pandas.DataFrame":
+        """Return by how many `points` each searched key moved the score, with a 95% `margin`.
+
+        The index has the keys. An effect within its margin cannot be told from noise. A point is 0.01 of a
+        metric such as accuracy or R2, and the metric's own unit for a loss, an error or a metric of yours.
+        """
+        import pandas
+
+        from thawtune.search.analysis.effects import key_effects
+
+        found = key_effects(self.trials, self.sweep.epochs)
+        columns = ["key", "points", "margin", "best", "worst"]
+        return pandas.DataFrame(found, columns=columns).set_index("key")
 
     def against_earlier(self) -> "Comparison | None":
         """Compare the new model with the export of `start_from`, on images that neither has learnt from.
@@ -291,8 +311,11 @@ class Results:
         return ImageModel(self.card(trial, refit), weights, factories, seen, check)
 
     def _unknown_check(self, trial: Trial, refit: Refit | None) -> "StoredCheck | None":
+        from thawtune.search.store.image_list import stored_groups
+
         with contextlib.suppress(ThawtuneError):  # the data or the weights are gone
-            return self.known_images(trial, self.weights(trial, refit or trial.best), refit).check()
+            known = self.known_images(trial, self.weights(trial, refit or trial.best), refit)
+            return known.check(groups=stored_groups(self.folder.files, "val"))
         return None
 
     def known_images(self, trial: Trial, weights: "StateDict", refit: Refit | None) -> "KnownImages":

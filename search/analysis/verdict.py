@@ -1,15 +1,16 @@
 """Was the search worth it? Sets the best searched trial beside the standard recipes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from thawtune.search.evidence.estimate import Estimate, estimate_for_new_images
 from thawtune.search.evidence.sampling_error import sampling_error
 from thawtune.search.store.checkpoint_store import finalists
-from thawtune.search.store.records import Goal, Trial
+from thawtune.search.store.records import Goal, Trial, ranked
 from thawtune.search.store.stored_scores import read_scores
 from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.problems.independence import ENOUGH_GROUPS, independent_count
 
 STEPS = {"probe": "best probe", "recipe": "tuned recipe", "searched": "searched schedule"}
 _ACTIVITIES = {"probe": "comparison of backbones", "recipe": "fine-tuning", "searched": "schedule search"}
@@ -42,6 +43,7 @@ class Verdict:
     `sentences` says it in words. `contenders` has the trials that were compared, best first. Each has a
     `name`, its `trial`, its validation `value`, the 95% sampling `error` of that, and its `test_value`.
     A fit also has an `estimate` of its winner's score on new images: a `value` between `low` and `high`.
+    It is None where the validation images are too few, or come from too few groups.
     """
 
     contenders: list[Contender]  # best first
@@ -75,6 +77,67 @@ def _absent(trials: Sequence[Trial]) -> list[str]:
     ]
 
 
+def _unfinished(trials: Sequence[Trial], recipes: Sequence[str]) -> list[str]:
+    """Return a sentence for each recipe that has not begun, or has not run to its end."""
+    begun = {trial.recipe for trial in trials}
+    sentences = [
+        f"The recipe '{name}' has not begun, so this verdict leaves it out."
+        for name in recipes
+        if name not in begun
+    ]
+    for trial in trials:
+        if trial.recipe and trial.is_open and not trial.history:
+            sentences.append(f"{trial.name.capitalize()} has no score yet, so this verdict leaves it out.")
+    return sentences
+
+
+def _cut_short(trials: Sequence[Trial]) -> list[str]:
+    return [
+        f"{trial.name.capitalize()} has not run to its end, so its score may be too low."
+        for trial in trials
+        if trial.recipe and trial.history and trial.status in ("running", "interrupted", "pruned")
+    ]
+
+
+def _never_varies(trials: Sequence[Trial], goal: Goal) -> list[str]:
+    values = [value for trial in trials for value in trial.values]
+    if len(set(values)) != 1 or sum(bool(trial.history) for trial in trials) < 2:
+        return []
+    return [
+        f"{goal.metric} is {values[0]:.4f} in every epoch of every trial, so it cannot tell them apart, and "
+        "the validation loss chose the winner. Consider another search.metric, or more validation images."
+    ]
+
+
+def _expectation(
+    trials: Sequence[Trial], goal: Goal, folder: Folder, test: Mapping[str, float]
+) -> tuple[Estimate | None, list[str]]:
+    """Return the estimate for new images, and sentences on it. `test` has the shipped model's scores."""
+    order = ranked(trials)
+    scores = read_scores(folder, order[0], "val") if order else None
+    if scores is None:
+        return None, []
+    estimate = estimate_for_new_images(scores, trials, goal, folder)
+    if estimate is None:
+        count = round(independent_count(len(scores.ids), scores.groups))
+        return None, [
+            f"The {len(scores.ids):,} validation images count as only {count} unrelated ones, too few to say "
+            f"what to expect on new images. That takes {ENOUGH_GROUPS} or more."
+        ]
+    sentences = [
+        f"On new images like the validation images, expect {goal.metric.removeprefix('val_')} "
+        f"{estimate.value:.3f} (95% interval {estimate.low:.3f} to {estimate.high:.3f}). That allows for "
+        "the choice among the trials, and is without what a refit adds."
+    ]
+    tested = test.get(goal.test_metric)
+    if tested is not None and not estimate.low <= tested <= estimate.high:
+        cause = "The test images may differ from the validation images, so rely on the test score."
+        if goal.merit(tested) > goal.merit(estimate.value):
+            cause = "A refit may have gained that, or the test images are easier."
+        sentences.append(f"The test score of {tested:.3f} lies outside that interval. {cause}")
+    return estimate, sentences
+
+
 def _unscored_steps(trials: Sequence[Trial], scored: Collection[str], is_running: bool) -> list[str]:
     """Return a sentence on the first step of a fit that has no score, if there is one."""
     for role, step in STEPS.items():
@@ -103,11 +166,17 @@ def _why_the_winner(contenders: Sequence[Contender], goal: Goal) -> list[str]:
 
 
 def compare_steps(
-    trials: Sequence[Trial], goal: Goal, folder: Folder, is_running: bool, has_all_steps: bool
+    trials: Sequence[Trial],
+    goal: Goal,
+    folder: Folder,
+    is_running: bool,
+    has_all_steps: bool,
+    test: Mapping[str, float] | None = None,
 ) -> Verdict:
     """Return what each step of a fit gained over the best before it.
 
-    `has_all_steps` says that any step which is missing was left out on purpose.
+    `has_all_steps` says that any step which is missing was left out on purpose. `test` has the test
+    scores of the model to export.
     """
     contenders = [replace(c, step=STEPS[c.trial.role]) for c in _contenders(trials, goal, folder)]
     by_step = {contender.step: contender for contender in contenders}
@@ -129,14 +198,11 @@ def compare_steps(
     if not has_all_steps:
         sentences += _unscored_steps(trials, by_step.keys(), is_running)
     sentences += _absent(trials)
-    estimate = estimate_for_new_images(trials, goal, folder)
-    if estimate is not None:
-        sentences.append(
-            f"On new images like the validation images, expect {goal.metric.removeprefix('val_')} "
-            f"{estimate.value:.3f} (95% interval {estimate.low:.3f} to {estimate.high:.3f}). That allows for "
-            "the choice among the trials, and is without what a refit adds."
-        )
-    return Verdict(contenders, sentences, estimate)
+    if STEPS["recipe"] in by_step:  # else a sentence above says so. A fit prunes recipes on purpose.
+        sentences += _unfinished(trials, ()) + _cut_short([trial for trial in trials if trial.is_open])
+    sentences += _never_varies(trials, goal)
+    estimate, on_estimate = _expectation(trials, goal, folder, test or {})
+    return Verdict(contenders, sentences + on_estimate, estimate)
 
 
 def _better_on_test(contenders: Sequence[Contender], chosen: Contender, goal: Goal) -> list[str]:
@@ -153,18 +219,18 @@ def _better_on_test(contenders: Sequence[Contender], chosen: Contender, goal: Go
     ]
 
 
-def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Verdict:
+def compare_with_recipes(
+    trials: Sequence[Trial], goal: Goal, folder: Folder, recipes: Sequence[str] = ()
+) -> Verdict:
+    """`recipes` names those that the sweep was to run."""
     metric = goal.metric.removeprefix("val_")
     contenders = _contenders(trials, goal, folder)
     searched = next((c for c in contenders if c.trial.role == "searched"), None)
     recipe = next((c for c in contenders if c.trial.role == "recipe"), None)
-    absent = _absent(trials) + [
-        f"{trial.name.capitalize()} has no score yet, so this verdict leaves it out."
-        for trial in trials
-        if trial.recipe and trial.is_open and not trial.history
-    ]
+    absent = _absent(trials) + _unfinished(trials, recipes)
+    cautions = _cut_short(trials) + _never_varies(trials, goal)
     if searched is None or recipe is None:
-        return Verdict(contenders, absent if searched else [])
+        return Verdict(contenders, absent + cautions if contenders else [])
     best = f"the best remaining recipe ({recipe.name})" if absent else f"the best recipe ({recipe.name})"
 
     def compared(part: Part, ours: float, theirs: float) -> str:
@@ -189,6 +255,4 @@ def compare_with_recipes(trials: Sequence[Trial], goal: Goal, folder: Folder) ->
         sentences.append(
             "That margin is optimistic, since the same images chose the winner. A test split would show."
         )
-    if any(contender.trial.status != "completed" for contender in contenders if contender.trial.recipe):
-        sentences.append("Not every recipe has run to its end.")
-    return Verdict(contenders, sentences)
+    return Verdict(contenders, sentences + cautions)

@@ -7,6 +7,8 @@ from typing import Any
 
 from thawtune.search.store.results_table import csv_text
 from thawtune.search.views.summary_text import format_table
+from thawtune.spaces.section import normalize_unicode
+from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.io.storage import Folder, shell_path
 from thawtune.trainables.problems.registry import PROBLEMS
 
@@ -23,15 +25,22 @@ def unused_name() -> str:
     return next(name for name in names if not os.path.lexists(name))
 
 
-def _rows(values: dict[str, Any]) -> Iterator[list[Any]]:
-    """Yield a row for each image. Of a group of copies only the original stays, even if it is suspect."""
+def _rows(values: dict[str, Any], listing: Listing) -> Iterator[list[Any]]:
+    """Yield a row for each image. Of a group of copies only the original stays, even if it is suspect.
+
+    What an earlier review has kept stays too.
+    """
     originals = {one["original_path"] for one in values["near_duplicates"]}
     rows = {}
     for one in values["suspect_labels"]:
-        is_excluded = one["likely"] and one["path"] not in originals
+        is_reviewed = normalize_unicode(one["path"]) in listing.reviewed
+        is_excluded = one["likely"] and one["path"] not in originals and not is_reviewed
         rows[one["path"]] = one | {"problem": "label", "exclude": "yes" if is_excluded else "no"}
     for one in values["near_duplicates"]:
-        rows[one["path"]] = rows.get(one["path"], {}) | one | {"problem": "duplicate", "exclude": "yes"}
+        are_kept = {normalize_unicode(one[key]) for key in ("path", "original_path")} <= listing.kept_copies
+        earlier = rows.get(one["path"], {})
+        exclude = earlier.get("exclude", "no") if are_kept else "yes"
+        rows[one["path"]] = earlier | one | {"problem": "duplicate", "exclude": exclude}
     yield (header := [*_COLUMNS, *_OF_COPIES])
     for row in rows.values():
         yield [f"{cell:.4f}" if isinstance(cell, float) else cell for cell in map(row.get, header)]
@@ -49,8 +58,8 @@ def _headlines(values: dict[str, Any]) -> tuple[str, str]:
     )
 
 
-def write_audit(folder: Folder, values: dict[str, Any], page: bytes) -> dict[str, str]:
-    folder.write(_CSV, csv_text(_rows(values)).encode(errors="backslashreplace"))
+def write_audit(folder: Folder, values: dict[str, Any], page: bytes, listing: Listing) -> dict[str, str]:
+    folder.write(_CSV, csv_text(_rows(values, listing)).encode(errors="backslashreplace"))
     folder.write(_PAGE, page)
     return {"csv": folder / _CSV, "page": folder / _PAGE}
 

@@ -12,7 +12,7 @@ import numpy as np
 from thawtune.search.audit.audit_files import write_audit
 from thawtune.search.audit.findings import Findings
 from thawtune.search.audit.review_page import review_page
-from thawtune.search.store.run_folder import lies_within_data, new_folder
+from thawtune.search.store.outputs import new_folder
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Data, Sweep
 from thawtune.spaces.sweep_file import with_absolute_paths
@@ -37,11 +37,11 @@ _KEPT_FIRST = {"test": 0, "val": 1, "train": 2}  # so that leaving out copies ke
 _FEW = 10  # images a class
 
 
-def _outside(to: Location, data: Data) -> Folder:
-    folder = new_folder(to)
-    if lies_within_data(folder.location, data):
-        raise InputError(f"--to: {folder.location} lies within the data. Choose a folder outside it.")
-    return folder
+def _check_is_outside(folder: Folder, data: Data) -> None:
+    place = Path(folder.location).resolve()
+    for source in (data.path, data.val, data.test, data.images):
+        if isinstance(source, str) and place.is_relative_to(os.path.realpath(source)):
+            raise InputError(f"--to: {folder.location} lies within the data. Choose a folder outside it.")
 
 
 def _problem(listing: Listing) -> Problem:
@@ -92,7 +92,16 @@ def _find(problem: Problem, entries: list[Entry], described: ImageFeatures) -> F
 def audit_data(
     data: Data, to: Location | None, model: Any, image_size: int | None, address: str | None
 ) -> dict[str, Any]:
-    folder = None if to is None else _outside(to, data)
+    if to is None:
+        return _audit(data, None, model, image_size, address)
+    with new_folder(to) as folder:
+        _check_is_outside(folder, data)
+        return _audit(data, folder, model, image_size, address)
+
+
+def _audit(
+    data: Data, folder: Folder | None, model: Any, image_size: int | None, address: str | None
+) -> dict[str, Any]:
     size = Data(path=".", image_size=_IMAGE_SIZE if image_size is None else image_size).image_size
     sweep = Sweep(
         data=data.model_copy(update={"image_size": size}), model=[model or _MODEL], space={}, cache=False
@@ -126,6 +135,7 @@ def audit_data(
     }
     if folder is None:
         return values
+    folder.restrict(listing.files())
     return values | write_audit(
-        folder, values, review_page(findings, values, listing, decoding, data, folder)
+        folder, values, review_page(findings, values, listing, decoding, data, folder), listing
     )

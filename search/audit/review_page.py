@@ -106,7 +106,9 @@ def _storage_id(findings: Findings, judged: list[int], listing: Listing) -> str:
     images = {place: findings.image(place) for place in judged}
     suspects = sorted(doubt.image for doubt in findings.doubts)
     copies = sorted((copy.image, copy.original) for copy in findings.copies)
-    return digest(findings.problem.classes, images, suspects, copies, listing.reviewed)
+    return digest(
+        findings.problem.classes, images, suspects, copies, listing.reviewed, sorted(listing.kept_copies)
+    )
 
 
 def review_page(
@@ -140,6 +142,7 @@ def review_page(
         "groups": groups,
         "panels": {key: panel._asdict() for key, panel in typical.panels.items()},
         "earlier": [[path, action, label] for path, (action, label) in listing.reviewed.items()],
+        "kept_copies": sorted(listing.kept_copies),
         "root": _common_folder(findings),
         "about": f"as {values['model']} sees them at {values['image_size']} pixels",
         "count": values["images"],

@@ -7,6 +7,7 @@ import numpy as np
 
 from thawtune.search.audit.findings import Findings
 from thawtune.trainables.audit.label_doubts import Doubt
+from thawtune.trainables.problems.number_text import exact_text
 from thawtune.trainables.problems.regression import Regression
 
 _IN_A_PANEL = 4
@@ -71,7 +72,7 @@ class TypicalImages:
             column = self._findings.targets[:, target]
             is_member = (np.searchsorted(edges, column, side="right") - 1 == place) & ~np.isnan(column)
             values = self._problem.in_units(self._findings.targets[is_member])[:, target]
-            ends = dict.fromkeys(f"{end:.6g}" for end in (values.min(), values.max()))
+            ends = dict.fromkeys(exact_text(end) for end in (values.min(), values.max()))
             title = f"Typical of {self._problem.classes[target]} {' to '.join(ends)}"
             self.panels[key] = Panel(title, self._nearest_to_the_middle(is_member))
         return key

@@ -11,7 +11,7 @@ from thawtune.trainables.data.catalog import CHECKED_SIDE, Catalog, checked_cata
 from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.sources.lister import list_data
 from thawtune.trainables.data.sources.listing import Listing
-from thawtune.trainables.io.storage import Location
+from thawtune.trainables.io.storage import Folder, Location
 from thawtune.trainables.problems.regression import Regression
 
 
@@ -74,5 +74,8 @@ def inspect_data(source: DataSource, html: Location | None) -> dict[str, Any]:
         "page": None,
     }
     if place is not None:
-        values["page"] = write_samples(place, values, catalog, data.image_size)
+        folder, name = place
+        values["page"] = write_samples(
+            (Folder(folder.location, listing.files()), name), values, catalog, data.image_size
+        )
     return values

@@ -16,6 +16,7 @@ from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.decode.image import UnreadableError, View, decode_to_view, jpeg_address
 from thawtune.trainables.data.loaders.beton import file_reader
 from thawtune.trainables.io.storage import Folder, Location
+from thawtune.trainables.problems.number_text import exact_text
 from thawtune.trainables.problems.regression import Regression
 
 _MARK = b'<meta name="generator" content="thawtune inspect">'
@@ -42,7 +43,7 @@ def _sections(catalog: Catalog) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
         for stratum in np.unique(splits["train"].strata):
             own = first_values[splits["train"].strata == stratum]
             own = own[~np.isnan(own)]
-            heading = f"from {own.min():g} to {own.max():g}" if len(own) else "unknown"
+            heading = f"from {exact_text(own.min())} to {exact_text(own.max())}" if len(own) else "unknown"
             yield f"{problem.classes[0]} {heading}", ids(s.strata == stratum for s in splits.values())
     elif problem.task == "multilabel":
         yield "No tag", ids(~(split.labels == 1).any(1) for split in splits.values())

@@ -4,6 +4,7 @@ from typing import Any
 
 from thawtune.search.views.summary_text import format_table
 from thawtune.spaces.errors import first_few
+from thawtune.trainables.problems.number_text import exact_text
 from thawtune.trainables.problems.registry import PROBLEMS
 
 _SHOWN_CLASSES = 100
@@ -22,7 +23,8 @@ def _task_text(values: dict[str, Any]) -> str:
     if values["task"] == "multilabel":
         return f"any of {count:,} tags, or none, for each image"
     ranges = (
-        f"{name} from {own['min']:g} to {own['max']:g}, median {own['median']:g}"
+        f"{name} from {exact_text(own['min'])} to {exact_text(own['max'])}, "
+        f"median {exact_text(own['median'])}"
         for name, own in values["target_ranges"].items()
     )
     return f"{'a number' if count == 1 else f'{count:,} numbers'} for each image ({first_few(ranges, 10)})"

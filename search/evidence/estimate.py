@@ -13,12 +13,17 @@ from thawtune.search.evidence.choice import CLEAR_LEAD
 from thawtune.search.evidence.sampling_error import Z_95, sampling_error
 from thawtune.search.store.checkpoint_store import leading_epochs
 from thawtune.search.store.records import Goal, Trial, ranked
-from thawtune.search.store.stored_scores import checkpoint_scores, read_scores
+from thawtune.search.store.stored_scores import checkpoint_scores
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.problems.independence import (
+    ENOUGH_GROUPS,
+    RULE_OF_THREE,
+    around_share,
+    independent_count,
+)
 from thawtune.trainables.problems.scores import Scores
 
 _RESAMPLES = 200
-RULE_OF_THREE = 3  # with no mistake in n images, the true rate is under 3 / n at 95%
 
 
 class Estimate(NamedTuple):
@@ -96,11 +101,11 @@ def _candidates(trials: Sequence[Trial], folder: Folder, winner: Scores) -> list
     return candidates
 
 
-def estimate_for_new_images(trials: Sequence[Trial], goal: Goal, folder: Folder) -> Estimate | None:
-    """Return the estimate for a fit's winner before its refit, or None if its scores are gone."""
-    order = ranked(trials)
-    scores = read_scores(folder, order[0], "val") if order else None
-    if scores is None:
+def estimate_for_new_images(
+    scores: Scores, trials: Sequence[Trial], goal: Goal, folder: Folder
+) -> Estimate | None:
+    """Return the estimate for a fit's winner from its validation `scores`, or None if they are too few."""
+    if independent_count(len(scores.ids), scores.groups) < ENOUGH_GROUPS:
         return None
     winner = scores.for_metrics()
     metric = goal.metric.removeprefix("val_")
@@ -108,6 +113,6 @@ def estimate_for_new_images(trials: Sequence[Trial], goal: Goal, folder: Folder)
     value = winner.metric(metric) - goal.merit(luck(winner, candidates, goal) if candidates else 0.0)
     lowest, highest = winner.bounds(metric)
     margin = sampling_error(metric, winner) or 0.0
-    if (lowest, highest) == (0, 1):
-        margin = max(margin, RULE_OF_THREE / len(winner.ids))
+    if (lowest, highest) == (0, 1) and margin > RULE_OF_THREE / winner.independent_count:
+        return Estimate(value, *around_share(value, margin))
     return Estimate(value, max(lowest, value - margin), min(highest, value + margin))

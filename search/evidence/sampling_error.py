@@ -5,7 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from thawtune.trainables.data.splits.partition import ENOUGH_GROUPS
+from thawtune.trainables.problems.independence import (
+    ENOUGH_GROUPS,
+    RULE_OF_THREE,
+    errors_for_95,
+    independent_count,
+)
 from thawtune.trainables.problems.scores import Scores
 
 Z_95 = 1.96  # standard errors on each side of a 95% interval
@@ -26,7 +31,9 @@ def sampling_error(metric: str, scores: Scores | None, rival: Scores | None = No
 
     margin = resampled_margin(value, scores)
     lowest, highest = scores.bounds(metric)
-    return margin if scores.groups is None else min(highest - lowest, margin)
+    if (lowest, highest) == (0, 1) and (rival is None or 2 * scores.independent_count <= len(scores.ids)):
+        margin = max(margin, RULE_OF_THREE / scores.independent_count)  # for kinds of image that none shows
+    return margin if scores.groups is None and rival is not None else min(highest - lowest, margin)
 
 
 def resampled_margin(value: Callable[[np.ndarray], float], scores: Scores) -> float:
@@ -48,4 +55,4 @@ def _margin_of_groups(value: Callable[[np.ndarray], float], groups: np.ndarray, 
         values.append(value(np.repeat(np.arange(len(groups)), times[numbers])))
     # A few groups may agree by chance, so each of them counts as one image at most.
     least = of_images * math.sqrt(len(groups) / count) if count < ENOUGH_GROUPS else of_images
-    return max(least, Z_95 * float(np.std(values)))
+    return max(least, errors_for_95(independent_count(len(groups), groups)) * float(np.std(values)))

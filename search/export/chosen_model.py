@@ -6,8 +6,10 @@ from typing import Any
 from thawtune.search.analysis.results import Results
 from thawtune.search.export import weight_average
 from thawtune.search.export.weight_average import Average
+from thawtune.search.store.image_list import stored_groups, stored_joint_groups
 from thawtune.search.store.records import Refit, Trial, best_plain, plain_metrics
-from thawtune.search.store.stored_scores import checkpoint_scores, read_scores
+from thawtune.search.store.stored_scores import checkpoint_scores, read_scores, with_groups
+from thawtune.trainables.heads.kernels import without_images
 from thawtune.trainables.heads.stored_head import split_off_head
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.io.state_dicts import StateDict
@@ -20,7 +22,7 @@ _MAX_MORE_IMAGES = 1.6  # times the trial's, up to which that is relied on
 _REFIT_DRIFT = 0.15  # by which the logarithms of the two may differ
 _IN_TURN = "images, each held out in turn"
 _BEFORE_THE_REFIT = "validation images before the refit"
-_ENOUGH_FOR_INTERVALS = 100  # validation images. With fewer, their errors would often be larger by chance.
+_ENOUGH_FOR_INTERVALS = 100  # unrelated images. With fewer, their errors would often be larger by chance.
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,25 @@ class HeldOut:
     why_none: str = "the run folder has no logits of images that it has not trained on"
 
 
+def _of_validation(results: Results, scores: Scores | None) -> Scores | None:
+    return with_groups(scores, stored_groups(results.folder.files, "val"))
+
+
+def _in_turn(results: Results, scores: Scores | None, train_limit: int | None) -> HeldOut:
+    groups = stored_joint_groups(results.folder.files, results.record, train_limit)
+    return HeldOut(with_groups(scores, groups), _IN_TURN)
+
+
 def _for_intervals(in_turn: HeldOut, val: Scores | None, images: str) -> HeldOut:
     """Return a kernel head's validation scores in place of its held-out ones, if they have the larger errors.
 
     Images held out in turn have chosen the head, and may have relatives that only the user's split knows of.
     """
-    if not isinstance(val, NumberScores) or in_turn.scores is None or len(val.ids) < _ENOUGH_FOR_INTERVALS:
+    if (
+        not isinstance(val, NumberScores)
+        or in_turn.scores is None
+        or val.independent_count < _ENOUGH_FOR_INTERVALS
+    ):
         return in_turn
     return HeldOut(val, images) if val.metric("loss") > in_turn.scores.metric("loss") else in_turn
 
@@ -65,7 +80,8 @@ def _held_out_for_refit(results: Results, trial: Trial, refit: Refit, is_strippe
     if config.probe and not config.is_distilled and results.record.earlier is None:
         folds = checkpoint_scores(files, refit.checkpoint, "plain" if is_stripped else "folds")
         val = checkpoint_scores(files, trial.best.checkpoint, "plain" if is_stripped else "val")
-        return _for_intervals(HeldOut(folds, _IN_TURN), val, _BEFORE_THE_REFIT)
+        in_turn = _in_turn(results, folds, refit.train_limit)
+        return _for_intervals(in_turn, _of_validation(results, val), _BEFORE_THE_REFIT)
     trained_on = results.record.images["train"]
     if config.train_limit is not None:
         trained_on = config.train_limit if results.sweep.data.sample else min(trained_on, config.train_limit)
@@ -74,7 +90,7 @@ def _held_out_for_refit(results: Results, trial: Trial, refit: Refit, is_strippe
     scores = checkpoint_scores(
         files, trial.history[refit.epochs - 1].checkpoint, "plain" if is_stripped else "val"
     )
-    return HeldOut(scores, _BEFORE_THE_REFIT, _REFIT_DRIFT)
+    return HeldOut(_of_validation(results, scores), _BEFORE_THE_REFIT, _REFIT_DRIFT)
 
 
 @dataclass(frozen=True)
@@ -91,6 +107,7 @@ class ChosenModel:
     validation: dict[str, float]
     test: dict[str, float]
     refit: Refit | None = None
+    remark: str = ""  # on its head, for the model card too
 
 
 def _the_refit(results: Results, trial: Trial, refit: Refit, is_stripped: bool) -> ChosenModel:
@@ -120,7 +137,7 @@ def _of_average(results: Results, trial: Trial, average: Average, scores: Scores
         what=" + ".join(f"trial {number} at epoch {epoch}" for number, epoch in average.ingredients),
         score=f"{results.metric} {average.value:.4f}. {average.remark}".rstrip(),
         origin={"value": average.value, "ingredients": ingredients},
-        held_out=HeldOut(scores),
+        held_out=HeldOut(_of_validation(results, scores)),
         validation=trial.best.rescored or trial.best.metrics,
         test=trial.test,
     )
@@ -139,7 +156,8 @@ def _the_trial(results: Results, trial: Trial, is_stripped: bool) -> ChosenModel
     if folds is None:
         return chosen
     val = chosen.held_out
-    return replace(chosen, held_out=_for_intervals(HeldOut(folds, _IN_TURN), val.scores, val.images))
+    in_turn = _in_turn(results, folds, trial.full_config.train_limit)
+    return replace(chosen, held_out=_for_intervals(in_turn, val.scores, val.images))
 
 
 def _the_average(results: Results, trial: Trial, is_soup: bool) -> ChosenModel:
@@ -153,7 +171,7 @@ def _the_average(results: Results, trial: Trial, is_soup: bool) -> ChosenModel:
     return replace(chosen, validation=validation | {results.metric: average.value}, test={})
 
 
-def choose_model(results: Results, options: ExportOptions) -> ChosenModel:
+def _asked_for(results: Results, options: ExportOptions) -> ChosenModel:
     trial = results.scored_trial(options.trial)
     if options.plain and options.trial is None and not (options.soup or options.swa):
         trial = best_plain(results.trials) or trial
@@ -167,3 +185,15 @@ def choose_model(results: Results, options: ExportOptions) -> ChosenModel:
     if options.refit and options.trial is None and refit is not None and refit.is_of(trial):
         return _the_refit(results, trial, refit, is_stripped)
     return _the_trial(results, trial, is_stripped)
+
+
+def choose_model(results: Results, options: ExportOptions) -> ChosenModel:
+    chosen = _asked_for(results, options)
+    network, head = split_off_head(chosen.weights)
+    if head is None or head.spec.kernel != "rbf":
+        return chosen
+    remark = (
+        "It was solved again from an RBF head of thawtune 0.6, which held each training image's features. "
+        "The scores are those of that head, so evaluate this one before you rely on them."
+    )
+    return replace(chosen, weights=network | without_images(head).as_weights(), remark=remark)

@@ -1,7 +1,6 @@
 """Writes a trial as a model to ship, with its card and a sweep file that trains it again."""
 
 import dataclasses
-import os
 from typing import Any
 
 import safetensors.torch
@@ -10,17 +9,18 @@ from thawtune import __version__
 from thawtune.search.analysis.results import Results
 from thawtune.search.analysis.sweep_images import SweepImages
 from thawtune.search.export.chosen_model import ChosenModel, ExportOptions, HeldOut, choose_model
-from thawtune.search.export.int8_export import int8_file
+from thawtune.search.export.int8_export import check_has_evidence, int8_file
 from thawtune.search.export.rerun_sweep import SWEEP_FILE, rerun_settings
 from thawtune.search.export.speed_lines import speed_lines
 from thawtune.search.export.unknown_option import unknown_check, wanted_share
-from thawtune.search.store.image_list import stored_seen_images
+from thawtune.search.store.image_list import stored_groups, stored_seen_images
+from thawtune.search.store.outputs import new_folder
 from thawtune.search.store.records import Trial, plain_metrics
-from thawtune.search.store.run_folder import new_folder
 from thawtune.search.views.summary_text import cautions
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_placeholder
 from thawtune.spaces.layers import LayerMap
+from thawtune.spaces.private_paths import with_hidden_paths
 from thawtune.spaces.sweep_file import yaml_text
 from thawtune.trainables.backend.onnx_runner import import_onnx
 from thawtune.trainables.heads.stored_head import KERNEL_HEAD, split_off_head
@@ -30,7 +30,7 @@ from thawtune.trainables.inference.model_card import ModelCard, OnnxSpec
 from thawtune.trainables.inference.onnx_file import ONNX, onnx_digest, onnx_files
 from thawtune.trainables.inference.readme import README, readme
 from thawtune.trainables.io.state_dicts import StateDict
-from thawtune.trainables.io.storage import Location
+from thawtune.trainables.io.storage import Folder, Location
 from thawtune.trainables.models.classifier import scale_outputs, with_scaling
 from thawtune.trainables.problems.calibration import wanted_precision
 from thawtune.trainables.problems.problem import Calibrated, Problem
@@ -49,12 +49,13 @@ def _cost_of_plain(results: Results, trial: Trial, rival: Trial) -> str:
     )
 
 
-def _head_lines(results: Results, trial: Trial, card: ModelCard, options: ExportOptions) -> list[str]:
+def _head_lines(results: Results, chosen: ChosenModel, card: ModelCard, options: ExportOptions) -> list[str]:
     if card.kernel_head is not None:
         return [
-            f"Its head is {card.kernel_head}.",
+            f"Its head is {card.kernel_head}. {chosen.remark}".rstrip(),
             "With such a head, timm and transformers do not load it. --plain gives a model that they do.",
         ]
+    trial = chosen.trial
     asked_for = results.scored_trial(options.trial)
     if not options.plain or not asked_for.best.kernel_head:
         return []
@@ -66,7 +67,8 @@ def _head_lines(results: Results, trial: Trial, card: ModelCard, options: Export
 
 def _calibrated(problem: Problem, held_out: HeldOut, precision: float, rescales: bool) -> Calibrated:
     if held_out.scores is not None:
-        found = problem.calibrate(held_out.scores, held_out.images, precision, rescales, held_out.drift)
+        scores = held_out.scores.in_proportion()
+        found = problem.calibrate(scores, held_out.images, precision, rescales, held_out.drift)
         if found is not None:
             return found
     lack = (
@@ -93,7 +95,7 @@ def _as_exported(
     linears = [layers.classifier, *layers.twins] if head is None else [KERNEL_HEAD]
     weights = scale_outputs(chosen.weights, linears, card.divisor / card.temperature)
     has_biases = all(f"{linear}.bias" in weights for linear in linears)
-    if card.scaling is None or card.needs_code or not has_biases:
+    if card.scaling is None or card.scaling.needs_float64 or card.needs_code or not has_biases:
         return card, weights
     return card.model_copy(update={"scaling": None}), with_scaling(weights, linears, card.scaling)
 
@@ -110,12 +112,12 @@ def _code_needed(card: ModelCard) -> str:
 def _facts(results: Results, chosen: ChosenModel) -> dict[str, Any]:
     record = results.record
     words = {"train": "training", "val": "validation", "test": "test"}
-    data = record.sweep["data"]
     return {
         "version": __version__,
         "what": chosen.what,
+        "remark": chosen.remark,
         "images": {words[split]: count for split, count in record.images.items()},
-        "source": None if results.sweep.data.stored else data["dataset"] or os.path.basename(data["path"]),
+        "source": None if results.sweep.data.stored else record.sweep["data"]["dataset"],
         "validation": {
             k.removeprefix("val_"): v for k, v in chosen.validation.items() if k.startswith("val_")
         },
@@ -150,27 +152,42 @@ def _use_lines(card: ModelCard, has_onnx: bool) -> list[str]:
     if card.needs_code:
         spared = "model.onnx needs none." if has_onnx else "With --onnx it would need none."
         lines.append(f"In PyTorch it needs your code, and so --trust-code: {_code_needed(card)}. {spared}")
+    if card.library and card.kernel_head is None and card.scaling is not None:
+        lines.append(
+            f"In {card.library} alone its outputs still need the `scaling` of model.json, which the script "
+            "in its README applies."
+        )
     if (card.library, card.fit) == ("transformers", "pad") and card.kernel_head is None:
         lines.append("transformers has no processor for `fit: pad`, so none was written.")
     return lines
 
 
-def export_model(results: Results, to: Location, options: ExportOptions) -> str:
-    folder = new_folder(to)
-    precision = wanted_precision(options.precision)
-    unknown_share = wanted_share(options.unknown)
+def _check_options(results: Results, options: ExportOptions) -> None:
     if options.soup + options.swa + (options.trial is not None) > 1:
         raise InputError("Choose one of soup, swa and trial.")
     if options.onnx:
         import_onnx()
+    if options.int8:
+        check_has_evidence(results.record.images["val"], stored_groups(results.folder.files, "val"))
+
+
+def export_model(results: Results, to: Location, options: ExportOptions) -> str:
+    with new_folder(to) as folder:
+        return _export(results, folder, options)
+
+
+def _export(results: Results, folder: Folder, options: ExportOptions) -> str:
+    precision = wanted_precision(options.precision)
+    unknown_share = wanted_share(options.unknown)
+    _check_options(results, options)
     chosen = choose_model(results, options)
     trial = chosen.trial
     calibrated = _calibrated(results.record.problem, chosen.held_out, precision, options.calibrate)
     card, weights = _as_exported(chosen, calibrated, results.record.model_info(trial.full_config).layers)
     baseline = results.baseline(trial.trial)
     lines = [f"Exported {chosen.what} to {folder.location}: {chosen.score}", *cautions(results, baseline)]
-    lines += _head_lines(results, trial, card, options) + calibrated.sentences
-    files = {SWEEP_FILE: yaml_text(rerun_settings(results, trial)).encode()}
+    lines += _head_lines(results, chosen, card, options) + calibrated.sentences
+    files = {SWEEP_FILE: yaml_text(with_hidden_paths(rerun_settings(results, trial))).encode()}
 
     check, on_unknown, why_not = unknown_check(results, chosen, options, unknown_share)
     lines.append(f"{on_unknown} {why_not}".rstrip())

@@ -1,5 +1,6 @@
-"""Quantises an export's ONNX file, and refuses it if it scores worse on held-out images."""
+"""Quantises an export's ONNX file, and refuses it unless held-out images show that it loses little."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,16 @@ from thawtune.search.evidence.sampling_error import sampling_error
 from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.backend.onnx_runner import OnnxRunner
 from thawtune.trainables.backend.quantisation import quantised
+from thawtune.trainables.data.loaders.split import group_numbers
 from thawtune.trainables.inference.onnx_file import ONNX, failing_plainly, onnx_files, with_scaled_threshold
 from thawtune.trainables.inference.predictor import Predictor
+from thawtune.trainables.problems.independence import RULE_OF_THREE, independent_count
 from thawtune.trainables.problems.scores import Scores, join_scores
 
 _CALIBRATION_IMAGES = 128
 _MAX_CHECKED = 2000
+_MAX_LOSS = 0.03  # that the images must rule out, at 95%
+_ONE_SIDED = 0.84  # times a two-sided margin at 95%
 # Of the score's own margin. Two versions of one model differ so evenly that any loss would be significant.
 _NEGLIGIBLE = 0.25
 _FAR_QUANTILE = 0.9  # of the distances, near the threshold but with enough images beyond it
@@ -36,7 +41,8 @@ class _Trial(NamedTuple):
 
 def _scored(model: Predictor, runner: OnnxRunner, images: SweepImages) -> _Scored:
     problem = images.catalog.problem
-    labels = images.catalog.splits["val"].labels
+    split = images.catalog.splits["val"]
+    groups = group_numbers(split.entry(sample).group for sample in range(len(split)))
     parts = []
     distances = []
     for ids, pixels in images.batches("val", _MAX_CHECKED, model.card.view):
@@ -44,10 +50,13 @@ def _scored(model: Predictor, runner: OnnxRunner, images: SweepImages) -> _Score
         logits = outputs["logits"].numpy()
         if problem.scaling is not None:
             logits = problem.scaling.undone(logits).astype(np.float32)
-        parts.append(problem.score(ids, labels[ids], logits))
+        parts.append(split.score(problem, ids, logits))
         if "distance" in outputs:
             distances.append(outputs["distance"])
-    return _Scored(join_scores(parts), torch.cat(distances) if distances else None)
+    scores = join_scores(parts)
+    if groups.max() + 1 < len(groups):
+        scores = replace(scores, groups=groups[scores.ids])
+    return _Scored(scores, torch.cat(distances) if distances else None)
 
 
 def _tried(model: Predictor, files: dict[str, bytes], images: SweepImages) -> _Trial:
@@ -60,21 +69,38 @@ def _tried(model: Predictor, files: dict[str, bytes], images: SweepImages) -> _T
     return _Trial(content, fp32, _scored(model, OnnxRunner(content, is_int8=True), images))
 
 
+def check_has_evidence(images: int, groups: np.ndarray | None) -> None:
+    """Refuse validation images that could not rule out a large loss even if no answer changed."""
+    independent = round(independent_count(images, groups))
+    needed = round(RULE_OF_THREE / _MAX_LOSS)
+    if independent < needed:
+        related = "" if groups is None else f", which count as {independent:,} unrelated ones"
+        raise ThawtuneError(
+            f"--int8: it takes {needed} unrelated validation images to show that int8 loses little, and the "
+            f"sweep has {images:,}{related}. Nothing was written. Export it with --onnx alone."
+        )
+
+
 def _checked(trial: _Trial, which_images: str) -> str:
-    """Return the two scores in words. Refuse a loss beyond noise."""
+    """Return the two scores in words. Refuse a loss beyond noise, or one that may be large."""
     before = trial.fp32.scores
     after = trial.int8.scores
     metric = before.default_metric
-    margin = max(
-        sampling_error(metric, after, before) or 0, _NEGLIGIBLE * (sampling_error(metric, before) or 0)
-    )
+    loss = before.metric(metric) - after.metric(metric)
+    paired_margin = sampling_error(metric, after, before) or 0
+    margin = max(paired_margin, _NEGLIGIBLE * (sampling_error(metric, before) or 0))
     scores = (
         f"{metric} {after.metric(metric):.4f} against {before.metric(metric):.4f} in fp32, "
         f"on {len(after.ids):,} {which_images}"
     )
-    if not before.metric(metric) - after.metric(metric) <= margin:
+    if not loss <= margin:
         raise ThawtuneError(
             f"--int8: this model loses too much: {scores}. Noise would explain {margin:.4f}. "
+            "Nothing was written. Export it with --onnx alone."
+        )
+    if (most := loss + _ONE_SIDED * paired_margin) > _MAX_LOSS:
+        raise ThawtuneError(
+            f"--int8: this model may lose up to {most:.4f}, and {_MAX_LOSS} is allowed: {scores}. "
             "Nothing was written. Export it with --onnx alone."
         )
     return scores

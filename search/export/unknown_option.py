@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from thawtune.search.analysis.results import Results
 from thawtune.search.analysis.unknown_images import stored_known_images
 from thawtune.search.export.chosen_model import ChosenModel, ExportOptions
+from thawtune.search.store.image_list import stored_groups
 from thawtune.spaces.errors import InputError, ThawtuneError
 from thawtune.spaces.section import normalize_word
 from thawtune.trainables.heads.known_images import StoredCheck
@@ -53,12 +54,15 @@ def unknown_check(
     except ThawtuneError as error:
         cause = str(error).removeprefix("data.path: ").partition(". ")[0].rstrip(".")
         return CheckOutcome(None, _WITHOUT, f"That takes a pass over its data, but {cause}.")
-    check = known.check(share)
+    groups = stored_groups(results.folder.files, "val")
+    check = known.check(share, groups)
     images = len(known.held_out)
+    independent = known.independent_count(groups)
+    related = "" if independent == images else f", which count as {independent:,} unrelated ones"
     sentence = (
         "It calls an image unknown if it is far from the training images. Expect that for "
-        f"{check.spec.share:.1%} of its own kind, going by {images:,} validation images."
+        f"{check.spec.share:.1%} of its own kind, going by {images:,} validation images{related}."
     )
-    if (images + 1) * share < 1:
+    if (independent + 1) * share < 1:
         sentence += " They are too few for a lower share."
     return CheckOutcome(check, sentence)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from thawtune.search.store.run_folder import check_is_no_record
+from thawtune.search.store.outputs import check_place
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.data.sources.listing import read_range
 from thawtune.trainables.io.storage import Folder, Location
@@ -15,7 +15,7 @@ def free_place(to: Location, flag: str, kind: str, mark: bytes) -> tuple[Folder,
         raise InputError(f"{flag}: {to} is a folder. Give a file name.")
     place, name = os.path.split(os.fspath(to))
     folder = Folder(place or ".")
-    check_is_no_record(folder / name)
+    check_place(folder / name, flag)
     with contextlib.suppress(FileNotFoundError):
         if folder.sizes().get(name) != 0 and mark not in read_range(folder / name, 0, 2000):
             raise InputError(f"{flag}: {folder / name} exists and is not {kind}. Choose another name.")

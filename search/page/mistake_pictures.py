@@ -26,6 +26,7 @@ class MistakePictures:
         self._images = SweepImages(folder, record)
         self._record = record
         self._is_served = is_served
+        self.held_files: set[str] = set()  # those whose pictures or names it has given out to be held
 
     def _entry(self, sample: int) -> Entry:
         return self._images.catalog.splits["val"].entry(sample)
@@ -46,6 +47,7 @@ class MistakePictures:
         return [{"src": f"{place}/small", "large": f"{place}/large"} for place in places]
 
     def _held(self, samples: list[int]) -> list[dict[str, str]]:
+        self.held_files.update(self._entry(sample).location for sample in samples)
         entries = list(map(self._entry, samples[:_MAX_HELD]))
         side = side_within(_HELD_PIXELS, len(entries))
         addresses = picture_addresses(self._images.catalog.reader, entries, self._record.decoding, side)

@@ -12,6 +12,7 @@ from thawtune.search.store.stored_scores import read_scores
 from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.confusions import Confusion, confusions
 from thawtune.trainables.problems.number_scores import NumberScores, target_metric
+from thawtune.trainables.problems.number_text import exact_text, number_text
 from thawtune.trainables.problems.tag_scores import TagScores, average_precisions
 
 _MAX_LISTED = 20_000  # mistakes
@@ -79,15 +80,13 @@ def _of_tags(scores: TagScores) -> dict[str, Any]:
         "totals": (scores.labels == 1).sum(0).tolist(),
         "hits": scores.hits.sum(0).tolist(),
         "extra": scores.extra.sum(0).tolist(),
-        "average_precisions": list(map(score, average_precisions(scores.labels, scores.logits).tolist())),
+        "average_precisions": list(
+            map(score, average_precisions(scores.labels, scores.logits, scores.weights).tolist())
+        ),
     }
 
 
-def _short(values: np.ndarray) -> list[float]:
-    return [float(f"{value:.6g}") for value in values.tolist()]
-
-
-def _of_target(scores: NumberScores, target: int) -> dict[str, Any]:
+def _of_target(scores: NumberScores, target: int, spread: float) -> dict[str, Any]:
     known = scores.take(np.flatnonzero(~np.isnan(scores.true[:, target])))
     true = known.true[:, target]
     predicted = known.predicted[:, target]
@@ -98,8 +97,8 @@ def _of_target(scores: NumberScores, target: int) -> dict[str, Any]:
         "target": target,
         "images": len(true),
         "samples": known.ids[worst].tolist(),  # those of the first points
-        "true": _short(true[drawn]),
-        "predicted": _short(predicted[drawn]),
+        "true": [float(exact_text(value)) for value in true[drawn].tolist()],
+        "predicted": [float(number_text(value, spread, 4)) for value in predicted[drawn].tolist()],
     }
 
 
@@ -112,5 +111,6 @@ def mistakes_part(results: Results, winner: Trial | None) -> dict[str, Any] | No
     if isinstance(scores, TagScores):
         return _of_tags(scores)
     if isinstance(scores, NumberScores):
-        return {"groups": [_of_target(scores, target) for target in range(min(size, _MAX_TARGETS))]}
+        spreads = list(results.record.problem.spreads.values())[:_MAX_TARGETS]
+        return {"groups": [_of_target(scores, target, spread) for target, spread in enumerate(spreads)]}
     return None

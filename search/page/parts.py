@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
-from thawtune.search.analysis import importance
+from thawtune.search.analysis import effects
 from thawtune.search.analysis.results import Results
 from thawtune.search.page.backbone_id import backbone_id
 from thawtune.search.page.heat_maps import heat_maps_part
@@ -105,9 +105,8 @@ class Parts:
         return {"images": images}
 
     def importance(self, results: Results) -> dict[str, Any]:
-        """Return the importance of each key. This takes a second for 2,000 trials."""
-        arguments = results.trials, results.space, results.record.goal
-        shares = self._once(
-            "importance", len(importance.scored_trials(results.trials)), importance.importances, *arguments
-        )
-        return {"importance": {"shares": list(shares.items())}}
+        """Return the effect of each searched key."""
+        ended = sum(not trial.is_open for trial in results.trials)
+        found = self._once("importance", ended, effects.key_effects, results.trials, results.sweep.epochs)
+        rows = [effect._asdict() | {"is_clear": effect.is_clear} for effect in found]
+        return {"importance": {"effects": rows, "is_in_points": effects.points_per_unit(results.metric) > 1}}

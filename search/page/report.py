@@ -5,7 +5,7 @@ from thawtune.search.page.document import MARK, document
 from thawtune.search.page.html_file import free_place
 from thawtune.search.page.parts import Parts
 from thawtune.search.page.status_part import Snapshot
-from thawtune.trainables.io.storage import Location
+from thawtune.trainables.io.storage import Folder, Location
 
 
 def write_report(results: Results, to: Location | None, images: bool, explains: bool) -> str:
@@ -13,5 +13,6 @@ def write_report(results: Results, to: Location | None, images: bool, explains: 
     source = Parts(results, images, explains, is_served=False)
     parts = source.quick(Snapshot(results))
     parts = parts | source.images(results, parts["mistakes"]) | source.importance(results)
-    folder.write(name, document(parts["sweep"]["title"], parts))
+    shown = [results.folder.location, *(source.pictures.held_files if source.pictures else ())]
+    Folder(folder.location, shown).write(name, document(parts["sweep"]["title"], parts))
     return folder / name

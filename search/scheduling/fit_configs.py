@@ -78,7 +78,7 @@ class FitConfigs:
 
     def probe(self, model: SizedModel, fit: str | None = None) -> Config:
         search = self._job.sweep.search
-        # An RBF kernel holds features of the training images, which would add to the latency that was timed.
+        # A quadratic head would add to the latency that was timed.
         kind = "inner" if search.max_latency else "kernel"
         pinned = self._pins.extremes("probe")[0]
         values: dict[str, Any] = {"probe": pinned if isinstance(pinned, str) else kind}

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,18 +11,20 @@ import torch
 from torch import nn
 
 from thawtune.spaces.config import DEFAULTS, OPTIONAL_KEYS, Config, Value
-from thawtune.spaces.data_version import DATA_VERSION, DecodeSpec
+from thawtune.spaces.data_version import DataVersion, DecodeSpec
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.plan import digest
 from thawtune.spaces.resize import CENTRE_SQUARE
-from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.sweep import Data, Sweep
 from thawtune.spaces.sweep_file import parse_yaml
-from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.data.catalog import Catalog, ordered_entries
+from thawtune.trainables.data.loaders.bit_depth import measure_decoding
+from thawtune.trainables.data.problem_choice import problem_of
 from thawtune.trainables.data.seen_images import SEEN_IMAGES, SeenImages, short_hashes
 from thawtune.trainables.data.sources.listing import Listing
-from thawtune.trainables.heads.known_images import MAX_CLUSTERS
-from thawtune.trainables.heads.limits import MAX_LANDMARKS
+from thawtune.trainables.data.splits.similarity import can_compare, thumbnails
+from thawtune.trainables.heads.kernels import head_parameters, without_images
 from thawtune.trainables.heads.stored_head import StoredHead, split_off_head
 from thawtune.trainables.inference.export_folder import (
     read_card,
@@ -50,13 +53,20 @@ def _stored_settings(folder: Folder) -> dict[str, Any]:
     return {"data": {}}
 
 
-def _card(folder: Folder) -> ModelCard:
-    """Read the card. A plain export stands in for the folder that its model came from, if that is gone."""
+def _card(folder: Folder, named_models: Sequence[str] = ()) -> ModelCard:
+    """Read the card, with a stand-in for the folder that its model came from, if that is not here."""
     card = read_card(folder)
-    is_source_gone = os.path.isabs(card.model) and not os.path.isdir(card.model)
-    if is_source_gone and card.kernel_head is None:
+    if not os.path.isabs(card.model) or os.path.isdir(card.model):
+        return card
+    if card.kernel_head is None:
         return card.model_copy(update={"model": folder.location})
-    return card
+    source = next((name for name in named_models if os.path.isabs(name)), None)
+    if source is None:
+        raise InputError(
+            "start_from: this export's backbone came from a folder that is not known here. Name that folder "
+            "too, as in --set model=FOLDER."
+        )
+    return card.model_copy(update={"model": source})
 
 
 def with_earlier_model(sweep: Sweep, location: str) -> Sweep:
@@ -80,7 +90,7 @@ class EarlierExport:
     @classmethod
     def read(cls, sweep: Sweep, location: str) -> "EarlierExport":
         folder = Folder(location)
-        card = _card(folder)
+        card = _card(folder, sweep.model_names)
         if card.algorithms is not None:
             raise InputError(
                 "start_from: algorithms have changed this model's layers, so it cannot be built anew."
@@ -91,6 +101,7 @@ class EarlierExport:
                 f"code, name it under `model`, as in --set model={card.model}."
             )
         weights, head = split_off_head(read_weights(folder, card))
+        head = head and without_images(head)
         is_own_source = card.model == folder.location  # so that no pretrained weights show what was tuned
         return cls(
             folder, card, weights, head, stored_seen_images(folder), _stored_settings(folder), is_own_source
@@ -103,7 +114,7 @@ class EarlierExport:
     @property
     def decoding(self) -> DecodeSpec | None:
         """How it read images of more than 8 bits, if it had any."""
-        is_measured = self.card.levels is not None and self.card.rules == DATA_VERSION
+        is_measured = self.card.levels is not None and self.card.rules >= DataVersion.V3
         return self.card.view.decoding if is_measured else None
 
     def with_its_data_settings(self, sweep: Sweep) -> Sweep:
@@ -119,6 +130,19 @@ class EarlierExport:
             fit = card.fit.removeprefix("floor_")
             changes["fit"] = "square" if fit == "crop" and card.resize == CENTRE_SQUARE else fit
         return sweep.model_copy(update={"data": data.model_copy(update=changes)})
+
+    def find_copies(self, listing: Listing, data: Data) -> None:
+        """Count among the images that it has seen those that were saved again, or resized, since."""
+        if (
+            self.seen is None
+            or not len(self.seen.fingerprints)
+            or not can_compare(listing.entries, listing.reader)
+        ):
+            return
+        entries = ordered_entries(listing, problem_of(listing))
+        training = [entry for entry in entries if entry.split == "train"]
+        decoding = self.decoding or measure_decoding(training, listing, data)
+        self.seen = self.seen.with_copies(entries, thumbnails(entries, listing.reader, decoding))
 
     def check_listing(self, listing: Listing) -> list[str]:
         """Return a warning if the export does not list its images. Without a given split, refuse it."""
@@ -163,7 +187,7 @@ class EarlierExport:
             [weight, (weight.new_zeros(len(weight)) if bias is None else bias)[:, None]], 1
         ).double()
         if self.card.scaling is not None:
-            factors, offsets = map(torch.tensor, self.card.scaling)
+            factors, offsets = (torch.tensor(part, dtype=torch.float64) for part in self.card.scaling)
             rows *= factors[:, None]
             rows[:, -1] += offsets
         if problem.task == "multiclass":  # so that a new class starts as likely as the mean old one
@@ -219,12 +243,11 @@ class EarlierExport:
         return bool(np.isin(self.seen.trained, present).mean() < _NEARLY_ALL)
 
     def _head_fits(self, sweep: Sweep, catalog: Catalog, info: ModelInfo) -> bool:
-        """An RBF head that is kept grows by the new images."""
-        if self.head is None or self.head.spec.kernel != "rbf" or not sweep.search.max_params:
+        if self.head is None or self.head.spec.kernel == "linear" or not sweep.search.max_params:
             return True
-        images, features = self.head.tensors["support"].shape
-        images += min(MAX_LANDMARKS, MAX_CLUSTERS + len(catalog.splits["train"]) + len(catalog.splits["val"]))
-        return images * (features + len(catalog.classes)) <= info.room_for_head(sweep.search.max_params)
+        directions, features = self.head.tensors["basis"].shape
+        parameters = head_parameters(features, len(catalog.classes), directions)
+        return parameters <= info.room_for_head(sweep.search.max_params)
 
     def summary(self, sweep: Sweep, catalog: Catalog, info: ModelInfo | None) -> EarlierModel:
         """`info` is that of its model at its size, if the sweep has that."""
@@ -250,7 +273,12 @@ class EarlierExport:
         check = read_unknown_check(self.folder, self.card)
         tree: dict[str, Any] = {"head": {}, "typical": [] if check is None else check.typical_features()}
         if self.head is not None:
-            tensors = self.head.tensors
-            weight, bias = self._carried_over(tensors["weight"], tensors["bias"], problem)
-            tree["head"] = StoredHead(self.head.spec, tensors | {"weight": weight, "bias": bias}).as_weights()
+            tensors = dict(self.head.tensors)
+            tensors["weight"], tensors["bias"] = self._carried_over(
+                tensors["weight"], tensors["bias"], problem
+            )
+            if (products := tensors.get("products")) is not None:
+                rows, _ = self._carried_over(products.flatten(1), None, problem)
+                tensors["products"] = rows.view(-1, *products.shape[1:])
+            tree["head"] = StoredHead(self.head.spec, tensors).as_weights()
         write_tree(folder, EARLIER_HEAD, tree)

@@ -27,10 +27,10 @@ def earlier_scores(
         split = catalog.splits[name]
         parts = []
         for ids, pixels in read_split(catalog.reader, split, max_images // len(names), model.card.view):
-            outputs = np.full((len(ids), len(problem.classes)), _NEVER, np.float32)
+            outputs = np.full((len(ids), len(problem.classes)), _NEVER)
             outputs[:, list(matches)] = score(pixels).logits.numpy()[:, list(matches.values())]
             if problem.scaling is not None:
-                outputs = problem.scaling.undone(outputs).astype(np.float32)
-            parts.append(problem.score(ids, split.labels[ids], outputs))
+                outputs = problem.scaling.undone(outputs)
+            parts.append(split.score(problem, ids, outputs.astype(np.float32)))
         found[name] = join_scores(parts)
     return found

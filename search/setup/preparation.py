@@ -32,6 +32,7 @@ from thawtune.trainables.models.info import ModelInfo, Models
 from thawtune.trainables.patches import restoring_signal_handlers
 from thawtune.trainables.problems.problem import Problem
 from thawtune.trainables.problems.registry import PROBLEMS
+from thawtune.trainables.problems.scores import check_mode
 from thawtune.trainables.user_code import Factories, import_factories
 
 if TYPE_CHECKING:
@@ -128,6 +129,7 @@ def _listed(
     sweep = earlier.with_its_data_settings(sweep)
     seen = earlier.card.seen
     listing = list_sweep_data(sweep, dataset_size=seen.largest_size if seen and seen.path is None else None)
+    earlier.find_copies(listing, sweep.data)
     return sweep, listing, earlier, earlier.check_listing(listing)
 
 
@@ -256,8 +258,7 @@ def _goal(sweep: Sweep, problem: Problem, models: list[ModelInfo]) -> Goal:
         hint = suggest(search.metric, [f"val_{name}" for name in known])
         raise InputError(f"search.metric: unknown metric '{search.metric}'. {hint}")
     maximise = known[name] if search.mode == "auto" else search.mode == "max"
-    if search.is_fit and maximise != known[name]:
-        raise InputError("search.mode: `fit` looks for the best model. Leave this key out.")
+    check_mode(name, search.mode, problem.scores_type.higher_is_better, "search.mode")
     if maximise is None:
         raise InputError(f"search.mode: {name} does not say whether higher is better. Set it to max or min.")
     return Goal(metric=f"val_{name}", maximise=maximise)

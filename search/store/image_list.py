@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thawtune.search.store.fingerprint_list import stored_fingerprints
 from thawtune.search.store.records import Refit, SweepRecord, Trial
 from thawtune.spaces.errors import DamagedFileError, first_few
 from thawtune.trainables.data.catalog import Catalog
@@ -153,6 +154,27 @@ def stored_groups(folder: Folder, split: str) -> np.ndarray | None:
     return None
 
 
+def _trained_images(
+    folder: Folder, record: SweepRecord, images: ImageList, limit: int | None
+) -> list[ListedImage]:
+    """Return the training images of a `train_limit`, in the order of their ids."""
+    trained = images.used_for("train")
+    if limit is not None and limit < len(trained):
+        strata = record.problem.strata(record.problem.encode([image.label for image in trained]))
+        return [trained[sample] for sample in limited_ids(strata, limit)]
+    if limit is not None and (added := ImageList.read_added(folder)) is not None:
+        return trained + added.images[: limit - len(trained)]
+    return trained
+
+
+def stored_joint_groups(folder: Folder, record: SweepRecord, limit: int | None) -> np.ndarray | None:
+    """Return `stored_groups` for scores in which the validation images' ids follow the training images'."""
+    if (images := ImageList.read(folder)) is None:
+        return None
+    joint = _trained_images(folder, record, images, limit) + images.used_for("val")
+    return group_numbers(image.group for image in joint) if any(image.group for image in joint) else None
+
+
 def stored_seen_images(
     folder: Folder, record: SweepRecord, trial: Trial, refit: Refit | None
 ) -> SeenImages | None:
@@ -162,26 +184,25 @@ def stored_seen_images(
     """
     if (images := ImageList.read(folder)) is None:
         return None
-    trained = images.used_for("train")
-    validated = images.used_for("val")
     limit = trial.full_config.train_limit if refit is None else refit.train_limit
-    if limit is not None and limit < len(trained):
-        strata = record.problem.strata(record.problem.encode([image.label for image in trained]))
-        trained = [trained[sample] for sample in limited_ids(strata, limit)]
-    elif limit is not None and (added := ImageList.read_added(folder)) is not None:
-        trained = trained + added.images[: limit - len(trained)]
+    trained = _trained_images(folder, record, images, limit)
+    validated = images.used_for("val")
     if refit is not None:
         trained = trained + validated
         validated = []
     groups = {image.group for image in trained} - {""}
     related = [image for image in images.images if image.use == "unscored" or image.group in groups]
+    # Sorted, since a split's own order would tell each image's label.
     seen = SeenImages(
-        *(short_hashes(image.digest for image in part) for part in (trained, validated, related))
+        *(np.sort(short_hashes(image.digest for image in part)) for part in (trained, validated, related))
     )
+    seen = seen._replace(fingerprints=stored_fingerprints(folder, np.union1d(seen.trained, seen.related)))
     is_heir = record.earlier is not None and record.earlier.shapes(trial.full_config)
     earlier = SeenImages.read(Folder(folder / INPUTS)) if is_heir else None
     if earlier is None:
         return seen
     return seen._replace(
-        trained=np.union1d(seen.trained, earlier.trained), related=np.union1d(seen.related, earlier.related)
+        trained=np.union1d(seen.trained, earlier.trained),
+        related=np.union1d(seen.related, earlier.related),
+        fingerprints=np.union1d(seen.fingerprints, earlier.fingerprints),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from thawtune.search.store.fingerprint_list import add_fingerprints
 from thawtune.search.store.image_list import ImageList
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.added_images import hashed, with_added, with_more_images
@@ -46,7 +47,8 @@ class ImageReserve:
             return limit
         if self.catalog.checked_images < _NEARLY_ENOUGH * self.catalog.training_count(limit):
             known = self.catalog.skipped
-            self.catalog = with_more_images(self.catalog, self._listing, self._data, limit)
+            self.catalog, fingerprints = with_more_images(self.catalog, self._listing, self._data, limit)
+            add_fingerprints(self._folder, fingerprints)
             if skipped := {name: why for name, why in self.catalog.skipped.items() if name not in known}:
                 self._note(
                     f"Skipping {len(skipped):,} unreadable beyond the sample: {describe_skipped(skipped)}."

@@ -133,18 +133,13 @@ class Lease:
             with contextlib.suppress(StorageError):
                 self._renew()
 
-    @property
-    def is_taken(self) -> bool:
-        return self._renewer.is_alive()
-
     def announce(self, activity: str) -> None:
         """Tell the page what the driver is doing while it starts. An empty text says that it has begun."""
         if activity == self._activity:
             return
         self._activity = activity
-        if self.is_taken:
-            with contextlib.suppress(StorageError):
-                self._renew()
+        with contextlib.suppress(StorageError):
+            self._renew()
 
     def check(self) -> None:
         """Raise if the lease has been lost. Call this before each commit."""

@@ -13,6 +13,7 @@ from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.trainables.io.formats import VERSIONS
 
 Values = dict[str, Any]
+_AS_TODAY = 3  # from this format on, records have had the same fields
 _KEYS_OF_FORMAT_3 = ("fit", "start_solved", *KERNEL_HEAD_KEYS)
 _FORMER_CANDIDATE = "convnext_small.fb_in22k"
 
@@ -31,8 +32,8 @@ def parse_record(kind: type[R], values: Values) -> R:
 
 
 def _migrated_sweep(record: Values) -> Values:
-    if record["format"] == VERSIONS["record"]:
-        return record
+    if record["format"] >= _AS_TODAY:
+        return record | {"format": VERSIONS["record"]}
     sweep = _migrated_settings(record["sweep"])
     if sweep["search"]["algorithm"] == "fit":
         sweep = _without_former_candidate(sweep, {info["name"] for info in record["models"].values()})
@@ -49,8 +50,8 @@ def _migrated_sweep(record: Values) -> Values:
 
 
 def _migrated_trial(trial: Values) -> Values:
-    if trial["format"] == VERSIONS["record"]:
-        return trial
+    if trial["format"] >= _AS_TODAY:
+        return trial | {"format": VERSIONS["record"]}
     # Format 1 had none of the optional keys built in, and format 2 did not have the newest.
     custom = OPTIONAL_KEYS if trial["format"] == 1 else (*trial.get("own_keys", ()), *_KEYS_OF_FORMAT_3)
     role = "searched" if trial.get("recipe") is None else "recipe"

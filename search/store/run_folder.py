@@ -14,7 +14,6 @@ from thawtune.search.store.migrations import parse_record
 from thawtune.search.store.records import Pace, Record, Refit, Summary, SweepRecord, Trial
 from thawtune.search.store.results_table import results_csv
 from thawtune.spaces.errors import InputError
-from thawtune.spaces.sweep import Data
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS
 from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import PARTIAL, Folder, Location, is_remote
@@ -37,7 +36,7 @@ class DamagedRecordError(InputError):
     pass
 
 
-def check_is_no_record(location: str, flag: str = "--to") -> None:
+def check_is_no_record(location: str, flag: str) -> None:
     """Refuse an output at a place that belongs to a run folder, even if nothing is there yet."""
     parts = (location if is_remote(location) else os.path.realpath(location)).split("/")
     for depth in range(3 if is_remote(location) else 1, len(parts)):
@@ -57,22 +56,6 @@ def path_exists(path: str) -> bool:
     while set(whole) & set("*{?[") and not os.path.exists(whole):
         whole = os.path.dirname(whole)
     return os.path.exists(whole) or os.path.isfile(path.partition("#")[0])
-
-
-def lies_within_data(location: str, data: Data) -> bool:
-    place = Path(location).resolve()
-    sources = (data.path, data.val, data.test, data.images)
-    return any(
-        isinstance(source, str) and place.is_relative_to(os.path.realpath(source)) for source in sources
-    )
-
-
-def new_folder(location: Location) -> Folder:
-    """Return an empty folder for an output of several files, and refuse any other."""
-    check_is_no_record((folder := Folder(location)).location)
-    if os.path.isfile(folder.location) or folder.sizes():
-        raise InputError(f"--to: {folder.location} is not empty. Choose a new folder.")
-    return folder
 
 
 class RunFolder:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from thawtune.search.store.image_list import stored_groups
 from thawtune.search.store.records import Trial
 from thawtune.spaces.errors import DamagedFileError
@@ -22,9 +24,11 @@ def checkpoint_scores(folder: Folder, checkpoint: str, part: Part) -> Scores | N
     return scores_in(folder, checkpoint_file(checkpoint, part))
 
 
+def with_groups(scores: Scores | None, groups: np.ndarray | None) -> Scores | None:
+    """`groups` has a number for each sample id."""
+    return scores if scores is None or groups is None else replace(scores, groups=groups[scores.ids])
+
+
 def read_scores(folder: Folder, trial: Trial, part: Part) -> Scores | None:
     """Return the scores of a trial's best epoch, or None if they are gone."""
-    scores = checkpoint_scores(folder, trial.best.checkpoint, part)
-    if scores is None or (groups := stored_groups(folder, part)) is None:
-        return scores
-    return replace(scores, groups=groups[scores.ids])
+    return with_groups(checkpoint_scores(folder, trial.best.checkpoint, part), stored_groups(folder, part))

@@ -178,10 +178,15 @@ class TaskScheduler(_Part, FIFOScheduler):
 
     @_guarded()
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        """Choose among paused trials only.
+        """Choose the trial that has waited longest for a place, or else a paused one.
 
-        Tune starts pending ones itself, and visiting all trials is slow.
+        Left to itself, Tune gives a free actor to its newest trial, so that an older one may never start.
         """
+        for trial in self.tasks:
+            if trial.status == TuneTrial.PENDING and ray_internals.waits_for_resources(
+                tune_controller, trial
+            ):
+                return trial
         any_paused = any(trial.status == TuneTrial.PAUSED for trial in self.tasks)
         if any_paused and self.dispatch.has_room and not self.coordinator.why_ending:
             return self.dispatch.link.scheduler.choose_trial_to_run(tune_controller)

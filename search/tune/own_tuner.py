@@ -7,6 +7,7 @@ import ray
 
 from thawtune.search.analysis.results import model_card
 from thawtune.search.setup.preparation import prepare
+from thawtune.search.store.outputs import check_is_lasting
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.tune.pruner import Pruner, pruner_for
 from thawtune.search.tune.user_parts import tune_domain
@@ -27,9 +28,11 @@ class TunerParts:
 
     def __init__(self, sweep: Sweep, code_folder: str, out: Location) -> None:
         folder = RunFolder(out)
+        check_is_lasting(folder.location, "out")
         folder.check_is_new()
         prepared = prepare(sweep, code_folder)
         self._prepared = prepared
+        folder.files.restrict(prepared.listing.files())
         prepared.store_inputs(folder.files)
         prepared.networks = {}
         self._files = folder.files

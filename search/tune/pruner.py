@@ -10,6 +10,8 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from thawtune.search.scheduling.rungs import Point, Rungs, losses_compare
 from thawtune.search.store.records import Goal
 from thawtune.spaces.sweep import Search, Sweep
+from thawtune.trainables.problems.registry import HIGHER_IS_BETTER
+from thawtune.trainables.problems.scores import check_mode
 
 
 class Pruner(FIFOScheduler):
@@ -34,14 +36,20 @@ class Pruner(FIFOScheduler):
         search = Search(mode=mode, rungs=rungs, keep=keep)
         search.check_rungs(epochs)
         self._is_auto = search.mode == "auto"
-        is_a_cost = re.search("loss|error", metric, re.IGNORECASE)
-        self.goal = Goal(metric=metric, maximise=not is_a_cost if self._is_auto else search.mode == "max")
+        name = metric.removeprefix("val_")
+        is_higher_better = HIGHER_IS_BETTER.get(name, not re.search("loss|error", name, re.IGNORECASE))
+        self.goal = Goal(metric=metric, maximise=is_higher_better if self._is_auto else search.mode == "max")
+        self._check_mode(search.mode)
         self._rungs = Rungs(search, epochs, metric, same_loss)
         self._curves: dict[str, list[Point]] = {}
         self.reasons: dict[str, str] = {}
 
+    def _check_mode(self, mode: str) -> None:
+        check_mode(self.goal.metric.removeprefix("val_"), mode, HIGHER_IS_BETTER, "mode")
+
     def set_search_properties(self, metric: str | None, mode: str | None, **spec: Any) -> bool:
         if self._is_auto and mode is not None and metric == self.goal.metric:
+            self._check_mode(mode)
             self.goal = Goal(metric=metric, maximise=mode == "max")
         return bool(super().set_search_properties(metric, mode, **spec))
 

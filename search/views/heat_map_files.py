@@ -5,9 +5,12 @@ import os
 import sys
 from collections.abc import Sequence
 
+from PIL.PngImagePlugin import PngInfo
+
 from thawtune.search.progress import printable
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.data.decode.image import UnreadableError
+from thawtune.trainables.data.sources.own_outputs import HEAT_MAP_SOFTWARE
 from thawtune.trainables.inference.heat_map import explained
 from thawtune.trainables.inference.pictures import each_picture
 from thawtune.trainables.inference.predictor import Predictor
@@ -38,6 +41,8 @@ class _FileNames:
 def write_heat_maps(model: Predictor, paths: Sequence[str], label: str | None, folder: Folder) -> None:
     """Print a line for each image: its path, what is explained, and the PNG."""
     names = _FileNames()
+    signature = PngInfo()
+    signature.add_text("Software", HEAT_MAP_SOFTWARE)
     written = 0
     for path in map(str, each_picture(list(paths))):
         try:
@@ -46,7 +51,8 @@ def write_heat_maps(model: Predictor, paths: Sequence[str], label: str | None, f
             print(printable(f"Cannot read {path}: {error}."), file=sys.stderr)
             continue
         content = io.BytesIO()
-        image.save(content, "PNG")
+        image.save(content, "PNG", pnginfo=signature)
+        folder.restrict([os.path.abspath(path)])
         name = names.new(path)
         folder.write(name, content.getvalue())
         written += 1

@@ -8,6 +8,7 @@ from thawtune.search.analysis.results import Results
 from thawtune.search.views.summary_text import format_table, score_text
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.io.storage import shell_path
+from thawtune.trainables.problems.number_text import exact_text, number_text
 
 _MAX_MISSES = 30
 
@@ -22,13 +23,16 @@ def _tag_rows(errors: list[dict[str, Any]]) -> list[Sequence[object]]:
     return [("missed", "wrongly given", "labels", "path"), *rows]
 
 
-def _number_rows(errors: list[dict[str, Any]], names: list[str]) -> list[Sequence[object]]:
-    rows: list[Sequence[object]] = [(*(head for name in names for head in (name, "predicted")), "path")]
+def _number_rows(errors: list[dict[str, Any]], spreads: dict[str, float]) -> list[Sequence[object]]:
+    rows: list[Sequence[object]] = [(*(head for name in spreads for head in (name, "predicted")), "path")]
     for error in errors:
         cells = []
-        for name in names:
+        for name, spread in spreads.items():
             true = error["values"][name]
-            cells += ["-" if true is None else f"{true:.6g}", f"{error['predicted'][name]:.4g}"]
+            cells += [
+                "-" if true is None else exact_text(true),
+                number_text(error["predicted"][name], spread, 4),
+            ]
         rows.append((*cells, error["path"]))
     return rows
 
@@ -41,7 +45,7 @@ def errors_text(results: Results, trial: int | None, errors: list[dict[str, Any]
     if task == "regression":
         shown = errors[:_MAX_MISSES]
         title = f"{name}{before} has its largest errors on these {len(shown)} of {images}. --json has all."
-        rows = _number_rows(shown, results.classes)
+        rows = _number_rows(shown, results.record.problem.spreads)
     else:
         title = f"{name}{before} is wrong on {len(errors):,} of {images}."
         rows = _tag_rows(errors) if task == "multilabel" else _class_rows(errors)

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from thawtune.search.progress import printable
+from thawtune.search.store.outputs import check_place
 from thawtune.search.store.results_table import csv_text
-from thawtune.search.store.run_folder import check_is_no_record
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.data.sources.listing import read_range
 from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.problems.number_text import number_text
 from thawtune.trainables.problems.problem import Problem
 
 Prediction = dict[str, Any]
@@ -38,7 +39,7 @@ def _likeliest(prediction: Prediction) -> list[tuple[str, float]]:
     return [(tag, prediction["probabilities"][tag]) for tag in prediction["labels"]]
 
 
-def _line_cells(prediction: Prediction) -> list[str]:
+def _line_cells(prediction: Prediction, spreads: dict[str, float]) -> list[str]:
     cells = [prediction["path"]]
     if "error" in prediction:
         return cells
@@ -47,10 +48,10 @@ def _line_cells(prediction: Prediction) -> list[str]:
             cells += [label, f"{probability:.3f}"]
         return cells if len(cells) > 1 else [*cells, "(no tag)"]
     for name, value in prediction["values"].items():
-        cells += [name, f"{value:.5g}"]
+        cells += [name, number_text(value, spreads[name])]
         if prediction["intervals"][name] is not None:
-            low, high = prediction["intervals"][name]
-            cells.append(f"({low:.4g} to {high:.4g})")
+            low, high = (number_text(end, spreads[name]) for end in prediction["intervals"][name])
+            cells.append(f"({low} to {high})")
     return cells
 
 
@@ -67,12 +68,14 @@ def _csv_header(problem: Problem, top: int | None) -> list[str]:
     ]
 
 
-def _csv_cells(prediction: Prediction) -> list[Any]:
+def _csv_cells(prediction: Prediction, spreads: dict[str, float]) -> list[Any]:
     cells: list[Any] = []
     if "values" in prediction:
         for name, value in prediction["values"].items():
             numbers = [value, *(prediction["intervals"][name] or (None, None))]
-            cells += [None if number is None else float(f"{number:.7g}") for number in numbers]
+            cells += [
+                None if number is None else float(number_text(number, spreads[name], 7)) for number in numbers
+            ]
     elif "labels" in prediction:
         cells.append("|".join(prediction["labels"]))
         cells += [f"{probability:.6f}" for probability in prediction["probabilities"].values()]
@@ -82,10 +85,11 @@ def _csv_cells(prediction: Prediction) -> list[Any]:
     return cells
 
 
-def print_lines(predictions: Iterator[Prediction]) -> None:
+def print_lines(predictions: Iterator[Prediction], problem: Problem) -> None:
+    spreads = problem.spreads
     widths: dict[int, int] = {}
     while chunk := list(itertools.islice(predictions, _ALIGNED)):
-        rows = [[printable(cell) for cell in _line_cells(prediction)] for prediction in chunk]
+        rows = [[printable(cell) for cell in _line_cells(prediction, spreads)] for prediction in chunk]
         for row in rows:
             for place, cell in enumerate(row):
                 widths[place] = max(widths.get(place, 0), len(cell))
@@ -110,14 +114,15 @@ def printed_as_json(predictions: Iterable[Prediction]) -> Iterator[Prediction]:
 class PredictionsFile:
     """A CSV file that appears whole or not at all, and replaces nothing but earlier predictions."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, pictures: Iterable[Any]) -> None:
+        """The file is no more open to other users than the paths in `pictures` are."""
         if os.path.isdir(path):
             raise InputError(f"--csv: {path} is a folder. Give a file name.")
         place, self._name = os.path.split(path)
-        self._folder = Folder(place or ".")
+        self._folder = Folder(place or ".", shown=(os.path.abspath(path) for path in pictures))
         self.rows = 0
         self.location = self._folder / self._name
-        check_is_no_record(self.location, "--csv")
+        check_place(self.location, "--csv")
         with contextlib.suppress(FileNotFoundError):
             start = read_range(self.location, 0, 100)
             if start and not start.startswith(_HEADER_STARTS):
@@ -128,10 +133,11 @@ class PredictionsFile:
     def write(self, predictions: Iterable[Prediction], problem: Problem, top: int | None) -> None:
         def pieces() -> Iterator[bytes]:
             header = _csv_header(problem, top)
+            spreads = problem.spreads
             yield csv_text([["path", *header, "unknown", "error"]]).encode(errors="backslashreplace")
             for prediction in predictions:
                 self.rows += 1
-                cells = [""] * len(header) if "error" in prediction else _csv_cells(prediction)
+                cells = [""] * len(header) if "error" in prediction else _csv_cells(prediction, spreads)
                 row = [prediction["path"], *cells, _FLAGS[prediction["unknown"]], prediction.get("error", "")]
                 yield csv_text([row]).encode(errors="backslashreplace")
 

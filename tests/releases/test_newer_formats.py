@@ -9,6 +9,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import thawtune
+from thawtune.search.store.fingerprint_list import add_fingerprints, has_fingerprints
 from thawtune.search.store.image_list import ImageList
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.trainables.data.sources.datasets import stored_listing
@@ -27,6 +28,7 @@ FILES_AND_READERS = {
         lambda: thawtune.load("../0.4.0/run").errors(),
     ),
     "image list": ("finished/inputs/images.json", lambda: ImageList.read(Folder("finished"))),
+    "fingerprints": ("finished/inputs/fingerprints.*", lambda: has_fingerprints(Folder("finished"))),
     "pack": ("pack/thawtune-pack.json", lambda: list_data(thawtune.Data(path="pack"))),
 }
 
@@ -37,6 +39,7 @@ def test_a_newer_file_asks_for_an_upgrade(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("0.1.2"), tmp_path / "release"))
     shutil.copytree(Path(__file__).with_name("0.4.0"), tmp_path / "0.4.0")
     ImageList([]).store(Folder("finished"))
+    add_fingerprints(Folder("finished"), {"digest": 1})
     pattern, read = FILES_AND_READERS[kind]
     for path in Path().glob(pattern):
         if path.suffix == ".json":

@@ -23,8 +23,9 @@ def test_a_fit_reads_as_it_did():
     assert [trial.role for trial in results.trials] == EXPECTED["roles"]
     assert (results.best_trial.config, results.refit.test) == (EXPECTED["best_config"], EXPECTED["test"])
     assert results.best_config.items() >= EXPECTED["best_config"].items()
-    *sentences, estimate = results.verdict().sentences
+    *sentences, estimate, on_test = results.verdict().sentences
     assert sentences == EXPECTED["verdict"] and estimate.startswith("On new images")
+    assert "lies outside that interval" in on_test
 
 
 def test_its_refit_and_its_export_predict_as_they_did():

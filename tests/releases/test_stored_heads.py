@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
 import thawtune
 
@@ -70,3 +71,20 @@ def test_its_pack_has_the_tags_and_the_split_of_its_table():
     listed = thawtune.inspect("tags.csv", overrides=["data.task=multilabel"])
     assert packed["task"] == "multilabel"
     assert (packed["classes"], packed["images"]) == (listed["classes"], listed["images"])
+
+
+def test_a_new_export_of_its_rbf_head_leaves_out_the_images_and_answers_much_alike():
+    assert "solved again from an RBF head" in thawtune.export("numbers_fit", "again", trust_code=True)
+    assert "support" not in load_file("again/head.safetensors")
+    rows = thawtune.load_model("again", trust_code=True).predict(TEST_IMAGES)
+    expected = [row["values"]["grams"] for row in EXPECTED["numbers"]["export"]]
+    assert [row["values"]["grams"] for row in rows] == pytest.approx(expected, abs=130)  # half its interval
+
+
+def test_a_fit_carries_its_rbf_head_on_without_the_images():
+    rows = Path("numbers.csv").read_text().splitlines()
+    Path("new.csv").write_text("\n".join(row.rsplit(",", 2)[0] for row in (rows[0], *rows[50:])))
+    own = {"model": "small:network", "space": {"probe": "kernel", "image_size": 16}}
+    results = thawtune.fit("new.csv", "second", "1m", start_from="numbers_export", quiet=True, **own)
+    kept = next(trial for trial in results.trials if trial.config.get("keep_head"))
+    assert kept.status == "completed" and kept.best.kernel_head.startswith("a quadratic")

@@ -56,14 +56,16 @@ def test_a_student_learns_from_its_teacher_and_is_judged_on_the_validation_image
 
 
 @pytest.fixture
-def always_rbf(monkeypatch):
-    from thawtune.trainables.heads import solver
+def solved_heads(monkeypatch):
+    from thawtune.trainables.learners import kernel_learner
 
-    choose_taps = solver._choose_taps
-    monkeypatch.setattr(solver, "_choose_taps", lambda _, *arguments: choose_taps("rbf", *arguments))
+    heads = []
+    solve = kernel_learner.solve_head
+    monkeypatch.setattr(kernel_learner, "solve_head", lambda *given: heads.append(solve(*given)) or heads[-1])
+    return heads
 
 
-def test_copies_of_labelled_images_and_broken_files_teach_nothing(data, tmp_path, always_rbf):
+def test_copies_of_labelled_images_and_broken_files_teach_nothing(data, tmp_path, solved_heads):
     from PIL import Image
 
     folder = shutil.copytree(data / "labelled/val", tmp_path / "unlabelled")
@@ -71,9 +73,9 @@ def test_copies_of_labelled_images_and_broken_files_teach_nothing(data, tmp_path
         Image.open(path).save(path.with_suffix(".bmp"))
     (folder / "broken.png").write_text("no picture")
     shutil.copytree(data / "unlabelled/red", folder / "new")
-    everything = thawtune.run(sweep(data, {"distil": 400}, folder), tmp_path / "all", quiet=True)
+    thawtune.run(sweep(data, {"distil": 400}, folder), tmp_path / "all", quiet=True)
     crops = (400 - 130) // 18 * 18
-    assert 90 < len(head_of(everything, everything[0]).tensors["support"]) - 18 - crops <= 100
+    assert 90 < len(solved_heads[-1].fit.solution.coefficients) - 18 - crops <= 100
 
 
 @pytest.mark.parametrize("limit", [1, 2_000, 20_000])
@@ -81,7 +83,7 @@ def test_a_head_keeps_within_its_parameters(data, tmp_path, limit):
     results = thawtune.run(sweep(data, {"distil": 336, "max_head_params": limit}), tmp_path, quiet=True)
     tensors = head_of(results, results[0]).tensors
     own_classifier = results.record.models[0].layers.layers[-1].size
-    assert sum(tensors[name].numel() for name in ("support", "weight") if name in tensors) <= max(
+    assert sum(tensors[name].numel() for name in ("basis", "products", "weight") if name in tensors) <= max(
         limit, own_classifier
     )
 

@@ -9,6 +9,7 @@ import torch
 from samples import write_folder
 
 import thawtune
+from thawtune.search import driver
 from thawtune.search.scheduling.final_steps import WinnerStep
 from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces import fit_space
@@ -113,3 +114,11 @@ def test_a_resume_brings_back_the_starting_weights_only_if_it_searches(finished,
         )
         assert thawtune.resume(folder, time_budget="2h", quiet=True).state == "finished"
     assert counts == [5]
+
+
+def test_a_resume_finishes_a_clean_up_that_a_kill_has_cut_short(easy, finished, tmp_path):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(driver, "keep_winners_only", lambda *arguments: None)
+        assert len(fit(easy, tmp_path, MODELS, probe=True).kept_trials()) == 5
+    assert len(thawtune.resume(tmp_path, quiet=True).kept_trials()) == len(finished.kept_trials())
+    assert stored_models(tmp_path) == stored_models(finished.folder.location)

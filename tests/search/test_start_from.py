@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from samples import CLASSES, settings, write_folder
+from scenes import save, scene
 from tinted import write_split
 
 import thawtune
@@ -226,3 +227,22 @@ def test_tags_and_numbers_keep_what_they_learnt(tmp_path, task, probe):
 def test_the_advice_weighs_the_gain_against_its_margin(gain, added, words):
     comparison = Comparison("val", 100, "recall", [], added, gain, margin=0.02)
     assert comparison.advice.startswith(words) and comparison.should_switch == words.startswith("Switch")
+
+
+def test_old_images_that_were_saved_again_neither_validate_nor_pass_for_new(tmp_path):
+    for number in range(90):
+        image = scene(number, (120, 120))
+        if number < 60:
+            save(image, tmp_path / "old" / "ab"[number % 2] / f"{number}.png")
+        save(image, tmp_path / "new" / "ab"[number % 2] / f"{number}.jpg", quality=92)
+    own = {"model": "test_resnet", "space": {"probe": "inner"}, "weights": "none"}
+    first = thawtune.fit(tmp_path / "old", tmp_path / "first", "1m", quiet=True, **own)
+    shutil.rmtree(tmp_path / "old")
+    thawtune.export(first, tmp_path / "model")
+    second = thawtune.fit(
+        tmp_path / "new", tmp_path / "second", "1m", start_from=tmp_path / "model", quiet=True, **own
+    )
+    validated = ImageList.read(second.folder.files).used_for("val")
+    assert len(validated) == 12 and all(int(image.name[2:-4]) >= 60 for image in validated)
+    notes = thawtune.load_model(tmp_path / "model").evaluate(tmp_path / "new")["notes"]
+    assert "copies or relatives of 60 of these 90 images" in " ".join(notes)

@@ -308,3 +308,70 @@ def test_the_page_shows_what_suits_the_task(task, swept, browser, tmp_path):
         true = sorted(error["values"]["grams"] for error in errors)
         assert sorted(others["x"] + largest["x"]) == pytest.approx(true)
     assert browser.problems() == []
+
+
+def with_grams(root, change):
+    """Return data of one target, whose values `change` makes from those near 6,000."""
+    for split in write_task(root, "regression").iterdir():
+        labels = pandas.read_csv(split / "metadata.csv")
+        labels.assign(grams=change(labels["grams"]))[["file_name", "grams"]].to_csv(
+            split / "metadata.csv", index=False
+        )
+    return root
+
+
+@pytest.mark.parametrize("probe", [True, "kernel"])
+@pytest.mark.parametrize("offset", [5.4e6, 1.7e9])
+def test_targets_far_from_zero_keep_their_detail_in_an_export(tmp_path, capsys, monkeypatch, offset, probe):
+    data = with_grams(tmp_path / "data", lambda grams: (grams / 100 + offset).round(3))
+    values = settings(data, {"probe": probe}, model="test_resnet", weights="none", data={"image_size": 32})
+    results = thawtune.run(values, tmp_path / "run", quiet=True)
+    thawtune.export(results, tmp_path / "model", onnx=True)
+    model = thawtune.load_model(tmp_path / "model")
+    assert results.best_trial.test["test_r2"] > 0.5
+    for model.uses_onnx in (True, False):
+        assert model.evaluate(data, "test")["r2"] == pytest.approx(
+            results.best_trial.test["test_r2"], abs=1e-3
+        )
+
+    image = str(data / "test/000.png")
+    (row,) = model.predict(image)
+    exact = [row["values"]["grams"], *row["intervals"]["grams"]]
+    assert main(["predict", str(tmp_path / "model"), image]) == 0
+    assert main(["predict", str(tmp_path / "model"), image, "--csv", str(tmp_path / "out.csv")]) == 0
+    printed = re.search(r"grams +(\S+) +\((\S+) to (\S+)\)", capsys.readouterr().out).groups()
+    assert list(map(float, printed)) == pytest.approx(exact, abs=0.01)
+    assert pandas.read_csv(tmp_path / "out.csv").iloc[0, 1:4].tolist() == pytest.approx(exact, abs=0.01)
+    monkeypatch.chdir(tmp_path / "model")
+    monkeypatch.setattr(sys, "argv", ["script.py", image])
+    for script in re.findall(r"```python\n(.*?)```", (tmp_path / "model/README.md").read_text(), re.DOTALL):
+        (tmp_path / "script.py").write_text(script)
+        runpy.run_path(str(tmp_path / "script.py"))
+        assert float(capsys.readouterr().out.split("\t")[2]) == pytest.approx(exact[0], abs=0.01)
+
+
+def test_one_huge_label_leaves_the_other_true_values_as_they_were_written(tmp_path):
+    data = with_grams(tmp_path / "data", lambda grams: (grams / 1000).round(2))
+    paths, written = table(data / "val")
+    labels = pandas.read_csv(data / "train/metadata.csv")
+    labels.loc[0, "grams"] = 999_999_999
+    labels.to_csv(data / "train/metadata.csv", index=False)
+    results = thawtune.run(settings(data, {"probe": "kernel"}), tmp_path / "run", quiet=True)
+    true = {error["path"]: error["values"]["grams"] for error in results.errors()}
+    assert true == dict(zip(paths, written["grams"], strict=True))
+
+
+@pytest.mark.parametrize(("metric", "mode"), [("val_rmse", "max"), ("R2", "min"), ("auto", "min")])
+def test_a_mode_that_would_crown_the_worst_trial_is_refused(tmp_path, metric, mode):
+    values = settings(
+        write_task(tmp_path / "data", "regression", (20, 10)), search={"metric": metric, "mode": mode}
+    )
+    with pytest.raises(InputError, match=f"search.mode: .* so {mode} would choose the worst trial"):
+        thawtune.run(values, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_pruner_knows_which_way_each_built_in_metric_goes():
+    assert not thawtune.Pruner(9, "val_rmse").goal.maximise
+    with pytest.raises(InputError, match="would choose the worst trial"):
+        thawtune.Pruner(9, "val_mae", "max")

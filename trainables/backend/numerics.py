@@ -19,7 +19,7 @@ from thawtune.trainables.backend.small_convolutions import SmallConvolutions, is
 from thawtune.trainables.internals import torch_internals
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_ARITHMETIC = "0.5.0"  # to be raised by a release that changes the numbers that a stage gives
+_ARITHMETIC = "0.7.0"  # to be raised by a release that changes the numbers that a stage gives
 _LIBRARIES = ("torch", "torchvision", "timm", "composer", "pillow", "numpy")
 
 

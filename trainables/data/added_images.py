@@ -10,12 +10,13 @@ import numpy as np
 
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.data.fingerprints import fingerprints_of
 from thawtune.trainables.data.loaders.split import Split
 from thawtune.trainables.data.sources.file_hashes import hash_files
 from thawtune.trainables.data.sources.lister import source_name
 from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.data.splits.groups import group_numbers_without_pixels
-from thawtune.trainables.data.splits.similarity import can_compare, look_like_scored
+from thawtune.trainables.data.splits.similarity import can_compare, look_like_scored, thumbnails
 
 _SPARE = 1.02  # times the wanted images are checked, as some will be turned down
 
@@ -64,8 +65,13 @@ def _unrelated_by_name(
     return unrelated
 
 
-def with_more_images(catalog: Catalog, listing: Listing, data: Data, count: int) -> Catalog:
-    """Check enough of the reserve for about `count` training images in all, and add those that pass."""
+def with_more_images(
+    catalog: Catalog, listing: Listing, data: Data, count: int
+) -> tuple[Catalog, dict[str, int]]:
+    """Check enough of the reserve for about `count` training images in all, and add those that pass.
+
+    Return the fingerprints of the checked images too, by their digests.
+    """
     scored = _scored_entries(catalog, data)
     sampled = list(catalog.splits["train"].entries)
     added = [] if catalog.added is None else list(catalog.added.entries)
@@ -79,7 +85,9 @@ def with_more_images(catalog: Catalog, listing: Listing, data: Data, count: int)
     wanted = math.ceil(_SPARE * (count - catalog.checked_images))
     checked = hashed(list(itertools.islice(waiting, wanted)), listing, data)
     new = _unrelated_by_name(checked.entries, scored, sampled + added, listing, data)
+    fingerprints = {}
     if new and scored and data.finds_groups and can_compare([*new, *scored, *sampled], listing.reader):
         is_alike = look_like_scored(new, scored, sampled, listing.reader, catalog.decoding)
+        fingerprints = fingerprints_of(new, thumbnails(new, listing.reader, catalog.decoding))
         new = list(itertools.compress(new, ~is_alike))
-    return with_added(replace(catalog, skipped=catalog.skipped | checked.skipped), new)
+    return with_added(replace(catalog, skipped=catalog.skipped | checked.skipped), new), fingerprints

@@ -12,6 +12,7 @@ from thawtune.spaces.resize import ResizeMode
 from thawtune.spaces.section import normalize_unicode
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.decode.image import View
+from thawtune.trainables.data.fingerprints import fingerprints_of
 from thawtune.trainables.data.loaders.aspect_ratio import suited_fit
 from thawtune.trainables.data.loaders.beton import BetonReader
 from thawtune.trainables.data.loaders.bit_depth import measure_decoding
@@ -22,6 +23,8 @@ from thawtune.trainables.data.problem_choice import problem_of
 from thawtune.trainables.data.seen_images import SeenImages
 from thawtune.trainables.data.sources.listing import Entry, Listing, reading_threads
 from thawtune.trainables.data.splits.partition import TOO_FEW, Partition, make_splits
+from thawtune.trainables.data.splits.similarity import can_compare, thumbnails
+from thawtune.trainables.data.splits.weights import weights_of
 from thawtune.trainables.io.node_cache import fits_cache
 from thawtune.trainables.problems.problem import Problem
 
@@ -118,6 +121,13 @@ def build_catalog(listing: Listing, data: Data, seed: int, view: View | None = N
     return checked_catalog(draft_catalog(listing, data, seed), listing, data, view, data.augment)
 
 
+def ordered_entries(listing: Listing, problem: Problem) -> list[Entry]:
+    """Return the entries by stratum and then by name, as they are compared and split."""
+    labels = list({entry.label for entry in listing.entries})
+    strata = dict(zip(labels, problem.strata(problem.encode(labels)).tolist(), strict=True))
+    return sorted(listing.entries, key=lambda e: (strata[e.label], e.member, normalize_unicode(e.location)))
+
+
 def draft_catalog(
     listing: Listing,
     data: Data,
@@ -128,14 +138,20 @@ def draft_catalog(
     """Split the images without decoding them. A run folder passes the `decoding` that it began with."""
     check_skipped(listing.skipped, len(listing.entries) + len(listing.skipped), data.max_skipped)
     problem = problem_of(listing)
-    labels = list({entry.label for entry in listing.entries})
-    strata = dict(zip(labels, problem.strata(problem.encode(labels)).tolist(), strict=True))
-    entries = sorted(
-        listing.entries, key=lambda e: (strata[e.label], e.member, normalize_unicode(e.location))
-    )
+    entries = ordered_entries(listing, problem)
     decoding = decoding or measure_decoding([e for e in entries if e.split == "train"], listing, data)
     parts = make_splits(entries, listing, data, seed, decoding, problem, seen)
     return catalog_of_partition(parts, listing, problem, data, decoding)
+
+
+def catalog_fingerprints(catalog: Catalog, listing: Listing, data: Data) -> dict[str, int]:
+    """Return each image's fingerprint, from the thumbnails that the split has left in the node cache."""
+    if not data.finds_groups or not can_compare(listing.entries, listing.reader):
+        return {}
+    groups = {entry.name: entry.group for split in catalog.splits.values() for entry in split.entries}
+    entries = ordered_entries(listing, catalog.problem)
+    pictures = thumbnails(entries, listing.reader, catalog.decoding)
+    return fingerprints_of([entry._replace(group=groups.get(entry.name, "")) for entry in entries], pictures)
 
 
 def catalog_of_partition(
@@ -171,9 +187,14 @@ def catalog_of_partition(
         if entries:
             labels = problem.encode([entry.label for entry in entries])
             own_view = view.for_training(data.augment) if name == "train" else view
-            catalog.splits[name] = Split(
-                entries, np.arange(len(entries)), labels, problem.strata(labels), own_view
-            )
+            split = Split(entries, np.arange(len(entries)), labels, problem.strata(labels), own_view)
+            catalog.splits[name] = replace(split, weights=weights_of(split, listing, problem))
+    if any(split.weights is not None for name, split in catalog.splits.items() if name != "train"):
+        note = (
+            f"Rare {problem.nouns[1]} have more than their share of the images that are scored. So scores "
+            "weigh each image by how many of the whole data it stands for."
+        )
+        catalog = replace(catalog, warnings=[*notes, note], split_notes=[*parts.notes, note])
     return catalog
 
 
@@ -209,7 +230,7 @@ def _without_undecodable(draft: Catalog, first_view: View | None, augment: str) 
         bad = undecodable(split.entries, view, table)
         skipped |= {split.entries[position].name: reason for position, reason in bad.items()}
         usable = np.setdiff1d(split.usable, list(bad)).astype(int)
-        splits[name] = replace(split, usable=usable, labels=split.labels[usable], strata=split.strata[usable])
+        splits[name] = split.only(usable)
         if name == "train" and table["pixels"][:: -(-len(table) // 64)].max() < _DARK:
             warnings.append("The images are almost black. Check how they were saved.")
     return replace(draft, splits=splits, skipped=skipped, warnings=warnings)

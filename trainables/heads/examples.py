@@ -14,7 +14,7 @@ from thawtune.trainables.heads.look_alikes import joined_with_look_alikes
 from thawtune.trainables.heads.ridge import Rows
 from thawtune.trainables.problems.multiclass import weights_of_classes
 from thawtune.trainables.problems.multilabel import presence_weights
-from thawtune.trainables.problems.problem import Problem
+from thawtune.trainables.problems.problem import Problem, for_training
 from thawtune.trainables.problems.scaling import RIDGE_SLOPE, platt_scaling, platt_targets
 from thawtune.trainables.problems.tag_scores import tag_losses
 
@@ -172,7 +172,7 @@ class TagExamples(NumberExamples):
 def examples_of(problem: Problem, split: Split, weighting: str, device: str) -> Examples:
     groups = [split.entry(sample).group for sample in range(len(split))]
     if problem.task == "regression":
-        return NumberExamples(split.labels, split.strata, groups, device)
+        return NumberExamples(for_training(split.labels), split.strata, groups, device)
     if problem.task == "multilabel":
         return TagExamples(split.labels, split.strata, groups, device, weighting)
     weights = weights_of_classes(weighting, split.labels, len(problem.classes), device)

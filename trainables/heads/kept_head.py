@@ -8,8 +8,9 @@ import torch
 
 from thawtune.trainables.data.loaders.split import limited_ids
 from thawtune.trainables.heads.examples import ClassExamples, Examples
+from thawtune.trainables.heads.kernels import LinearKernel, QuadraticKernel, without_images
 from thawtune.trainables.heads.known_images import IMAGES_A_CLUSTER
-from thawtune.trainables.heads.limits import MAX_LANDMARKS
+from thawtune.trainables.heads.limits import MAX_LANDMARKS, SCORED_AT_ONCE
 from thawtune.trainables.heads.regression import Block, Fitter, output_tensors, set_up_ridge
 from thawtune.trainables.heads.ridge import Rows
 from thawtune.trainables.heads.solver import ReadFeatures, SolvedHead, in_parts, labelled_blocks
@@ -62,20 +63,26 @@ def solve_on_top(
     the features of images like those that it has learnt from. Without them, a new class would take over
     wherever the new data has no image of a known one.
     """
+    earlier = without_images(earlier)
     spec = earlier.spec
     landmark_ids = limited_ids(examples.strata, MAX_LANDMARKS)
     ids, features = read(landmark_ids, spec.taps)
     examples.find_relatives(ids, features)
     head = earlier.module().to(features[0].device)
+    kernel = QuadraticKernel(head.get_buffer("basis")) if head.is_quadratic else LinearKernel()
+
+    def earlier_logits(inputs: torch.Tensor) -> torch.Tensor:
+        return torch.cat([head.logits_of_joined(part) for part in inputs.split(SCORED_AT_ONCE)])
+
     first = Block(head.joined(features), examples.rows(ids))
-    logits = head.logits_of_joined(first.inputs)
+    logits = earlier_logits(first.inputs)
     if isinstance(examples, ClassExamples):
         prior: _Prior = _ClassPrior(logits, first.rows.targets, examples.mean_target)
     else:
         prior = _Prior(logits, first.rows.targets)
 
     def corrections(block: Block) -> Block:
-        targets = prior.corrections(head.logits_of_joined(block.inputs), block.rows.targets)
+        targets = prior.corrections(earlier_logits(block.inputs), block.rows.targets)
         return Block(block.inputs, block.rows._replace(targets=targets))
 
     centres = [head.get_buffer(f"centre_{place}") for place in range(len(spec.taps))]
@@ -89,16 +96,14 @@ def solve_on_top(
         more = itertools.chain(
             [Block(inputs, Rows(prior.unchanged.expand(len(inputs), -1), weights, groups))], more
         )
-    landmarks, ridge = set_up_ridge(spec.kernel, corrections(first), more, MAX_LANDMARKS)
+    landmarks, ridge = set_up_ridge(kernel, corrections(first), more, MAX_LANDMARKS)
     fit = Fitter(ridge, examples, ids, prior.of(logits)).best_near(spec.penalty)
 
-    tensors = output_tensors(spec.kernel, landmarks, fit)
-    kept_weight = (fit.factors * prior.factors)[:, None] * head.get_buffer("weight")
+    tensors = output_tensors(kernel, landmarks, fit)
+    kept_shares = fit.factors * prior.factors
+    tensors["weight"] = tensors["weight"] + kept_shares[:, None] * head.get_buffer("weight")
     tensors["bias"] = tensors["bias"] + fit.factors * prior.of(head.get_buffer("bias"))
-    if spec.kernel == "rbf":
-        tensors["support"] = torch.cat([head.get_buffer("support").half(), tensors["support"]])
-        tensors["weight"] = torch.cat([kept_weight, tensors["weight"]], dim=1)
-    else:
-        tensors["weight"] = kept_weight + tensors["weight"]
+    if head.is_quadratic:
+        tensors["products"] = tensors["products"] + kept_shares[:, None, None] * head.get_buffer("products")
     summed = StoredHead(spec.model_copy(update={"penalty": fit.penalty}), earlier.tensors | tensors)
     return SolvedHead.of(summed, examples, ids, (ids, features), fit)

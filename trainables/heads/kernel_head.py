@@ -24,14 +24,16 @@ def rbf(cosines: torch.Tensor) -> torch.Tensor:
 class KernelHead(nn.Module):
     """Computes logits from inner layers of a network.
 
-    `tensors` has a `pooling` and a `centre` for each tap, a `weight` and a `bias`. With an RBF kernel it also
-    has `support`, the joined features of training images.
+    `tensors` has a `pooling` and a `centre` for each tap, a `weight` and a `bias`. With a quadratic kernel it
+    also has a `basis` of main directions, and for each output the weights of their `products`. A head of
+    release 0.6 may have an RBF kernel's `support`.
     """
 
     def __init__(self, taps: Sequence[dict[str, Any]], tensors: dict[str, torch.Tensor]) -> None:
         super().__init__()
         self.taps = list(taps)
         self.is_rbf = "support" in tensors
+        self.is_quadratic = "products" in tensors
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.float())
 
@@ -54,4 +56,11 @@ class KernelHead(nn.Module):
         with torch.autocast(inputs.device.type, enabled=False):
             if self.is_rbf:
                 inputs = rbf(nn.functional.linear(inputs, self.get_buffer("support")))
-            return nn.functional.linear(inputs, self.get_buffer("weight"), self.get_buffer("bias"))
+            logits = nn.functional.linear(inputs, self.get_buffer("weight"), self.get_buffer("bias"))
+            return logits + self._quadratic_terms(inputs) if self.is_quadratic else logits
+
+    def _quadratic_terms(self, inputs: torch.Tensor) -> torch.Tensor:
+        products = self.get_buffer("products")
+        main = nn.functional.linear(inputs, self.get_buffer("basis"))
+        halves = nn.functional.linear(main, products.flatten(0, 1)).reshape(-1, *products.shape[:2])
+        return (halves @ main.unsqueeze(2))[:, :, 0]

@@ -1,6 +1,5 @@
 """Summarises the training images' features, so that an image unlike them can be called unknown."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,9 +8,11 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
+from thawtune.trainables.heads.directions import main_directions
 from thawtune.trainables.heads.taps import Tap
 from thawtune.trainables.heads.unknown_check import UnknownCheck, unit_features
 from thawtune.trainables.io.state_dicts import StateDict
+from thawtune.trainables.problems.independence import conformal_rank, independent_count
 
 UNKNOWN_SHARE = 0.05  # of the model's own kind of images, that are flagged by default
 MAX_REFERENCES = 1000  # training images
@@ -49,13 +50,6 @@ def _module(taps: Sequence[Tap], tensors: StateDict) -> UnknownCheck:
     return UnknownCheck([tap.model_dump() for tap in taps], tensors)
 
 
-def _main_directions(centred: torch.Tensor) -> torch.Tensor:
-    """Return the first principal components as rows, by way of the images' Gram matrix, which is small."""
-    count = min(_MAX_DIRECTIONS, max(1, len(centred) // _IMAGES_A_DIRECTION), max(1, centred.shape[1] // 2))
-    mixtures = torch.linalg.eigh((centred @ centred.T).double()).eigenvectors[:, -count:].float()
-    return torch.linalg.qr(centred.T @ mixtures.flip(1)).Q.T
-
-
 def _cluster_centres(points: torch.Tensor) -> torch.Tensor:
     """Return the centres of k-means clusters. One with a single image would give its features away."""
     from scipy.cluster.vq import kmeans2
@@ -74,7 +68,8 @@ def _summary(features: Sequence[torch.Tensor]) -> StateDict:
     units = unit_features(features)
     mean = units.mean(0)
     centred = units - mean
-    basis = _main_directions(centred).half()
+    count = min(_MAX_DIRECTIONS, max(1, len(centred) // _IMAGES_A_DIRECTION), max(1, centred.shape[1] // 2))
+    basis = main_directions(centred, count).half()
     main = centred @ basis.float().T
     rest_variance = (centred - main @ basis.float()).square().sum(1).mean()
     # Half-way to whitening. Then the main directions together count as much as all the others.
@@ -114,10 +109,20 @@ class KnownImages(NamedTuple):
     def from_tree(cls, tree: dict[str, Any]) -> "KnownImages":
         return cls(tuple(Tap(**tap) for tap in tree["taps"]), tree["tensors"], tree["held_out"])
 
-    def check(self, share: float = UNKNOWN_SHARE) -> StoredCheck:
-        """Set the threshold, as a conformal quantile. With too few images for it, their greatest distance."""
+    def independent_count(self, groups: np.ndarray | None) -> int:
         count = len(self.held_out)
-        rank = min(count, math.ceil((count + 1) * (1 - share)))
+        return count if groups is None else min(count, round(independent_count(len(groups), groups)))
+
+    def check(self, share: float = UNKNOWN_SHARE, groups: np.ndarray | None = None) -> StoredCheck:
+        """Set the threshold, as a conformal quantile. With too few images for it, their greatest distance.
+
+        `groups` are those of the validation images, of which the held-out ones are an even sample.
+        """
+        count = len(self.held_out)
+        independent = self.independent_count(groups)
+        rank = min(count, conformal_rank(count, independent, 1 - share))
         threshold = _ROUNDING_MARGIN * float(self.held_out.kthvalue(rank).values)
-        spec = UnknownSpec(taps=self.taps, threshold=threshold, share=1 - rank / (count + 1))
+        spec = UnknownSpec(
+            taps=self.taps, threshold=threshold, share=1 - rank / count * independent / (independent + 1)
+        )
         return StoredCheck(spec, self.tensors)

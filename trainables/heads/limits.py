@@ -2,6 +2,7 @@
 
 CHOSEN_ON = 1500  # images at most, on which taps and kernels are compared
 MAX_LANDMARKS = 3000  # past this many images, the solution is approximate
+SCORED_AT_ONCE = 256  # images, for each of which a quadratic head holds a vector for every output
 _CLASSIFIER_VALUES = 2**26  # of the features on which a linear classifier is solved
 _COMPARED_HEADS = 80
 _FINAL_SOLUTIONS = 6

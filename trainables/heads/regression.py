@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from thawtune.trainables.heads.examples import Examples
-from thawtune.trainables.heads.kernel_head import rbf
+from thawtune.trainables.heads.kernels import SolvedKernel
 from thawtune.trainables.heads.ridge import ExactRidge, NystromRidge, Rows, Solution
-from thawtune.trainables.heads.stored_head import Kernel
 
 _PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 
@@ -31,10 +30,6 @@ class Fit(NamedTuple):
     offsets: torch.Tensor
     penalty: float
     solution: Solution  # its held-out predictions are those of the labelled landmarks
-
-
-def kernel_values(kernel: Kernel, cosines: torch.Tensor) -> torch.Tensor:
-    return rbf(cosines) if kernel == "rbf" else cosines + 1  # the 1 stands for a bias
 
 
 class Fitter:
@@ -80,7 +75,7 @@ class Fitter:
 
 
 def set_up_ridge(
-    kernel: Kernel, first: Block, more: Iterator[Block], max_landmarks: int
+    kernel: SolvedKernel, first: Block, more: Iterator[Block], max_landmarks: int
 ) -> tuple[torch.Tensor, ExactRidge | NystromRidge]:
     """Return the landmarks and the regression. They are all of `first`, and as many more as may be."""
     blocks = [first]
@@ -94,18 +89,16 @@ def set_up_ridge(
             break
         blocks.append(block)
         room -= len(block.inputs)
-    landmarks = torch.cat([block.inputs for block in blocks]).half().float()  # as they are stored
+    landmarks = torch.cat([block.inputs for block in blocks])
     rows = Rows(*map(torch.cat, zip(*(block.rows for block in blocks), strict=True)))
-    among_landmarks = kernel_values(kernel, landmarks @ landmarks.T)
+    among_landmarks = kernel.between(landmarks, landmarks)
     if others is None:
         return landmarks, ExactRidge(among_landmarks, rows)
-    streamed = ((kernel_values(kernel, block.inputs @ landmarks.T), block.rows) for block in others)
+    streamed = ((kernel.between(block.inputs, landmarks), block.rows) for block in others)
     return landmarks, NystromRidge(among_landmarks, rows, streamed)
 
 
-def output_tensors(kernel: Kernel, landmarks: torch.Tensor, fit: Fit) -> dict[str, torch.Tensor]:
+def output_tensors(kernel: SolvedKernel, landmarks: torch.Tensor, fit: Fit) -> dict[str, torch.Tensor]:
     """Return the tensors of a head that lead from its joined features to its logits."""
-    coefficients = fit.factors * fit.solution.coefficients
-    if kernel == "rbf":
-        return {"support": landmarks.half(), "weight": coefficients.T, "bias": fit.offsets}
-    return {"weight": coefficients.T @ landmarks, "bias": fit.offsets + coefficients.sum(0)}
+    tensors = kernel.tensors(landmarks, fit.factors * fit.solution.coefficients)
+    return tensors | {"bias": tensors["bias"] + fit.offsets}

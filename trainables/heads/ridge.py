@@ -49,7 +49,11 @@ class ExactRidge:
             if members.shape[1] == 1:
                 residuals[members] = coefficients[members] / blocks
             else:
-                residuals[members] = torch.linalg.solve(blocks, coefficients[members])
+                # Not `linalg.solve`: on several threads, MKL's batched LU fails for large groups.
+                block_factors, failures = torch.linalg.cholesky_ex(blocks)
+                if failures.any():
+                    return None
+                residuals[members] = torch.cholesky_solve(coefficients[members], block_factors)
         return Solution(coefficients, rows.targets - residuals)
 
 

@@ -12,12 +12,18 @@ import torch
 from thawtune.trainables.data.loaders.split import limited_ids
 from thawtune.trainables.heads.examples import Examples
 from thawtune.trainables.heads.kernel_head import join
+from thawtune.trainables.heads.kernels import (
+    LinearKernel,
+    QuadraticKernel,
+    SolvedKernel,
+    direction_count,
+    head_parameters,
+)
 from thawtune.trainables.heads.limits import CHOSEN_ON, MAX_LANDMARKS
 from thawtune.trainables.heads.regression import (
     Block,
     Fit,
     Fitter,
-    kernel_values,
     output_tensors,
     set_up_ridge,
 )
@@ -28,7 +34,8 @@ from thawtune.trainables.heads.taps import Tap
 _MAX_TAPS = 4
 _SHORTLIST = 10  # the taps that are tried together, the best when alone
 _MIN_GAIN = 0.005  # of the loss, for which one more tap is worth reading
-_FIRST_PENALTY: dict[Kernel, float] = {"linear": 0.3, "rbf": 0.1}
+_FIRST_PENALTY: dict[Kernel, float] = {"linear": 0.3, "quadratic": 0.1}
+_FEWEST_DIRECTIONS = 16  # under a limit. With fewer, a quadratic head is no better than a linear one.
 STREAMED_ROWS = 1024
 
 Batch = tuple[np.ndarray, list[torch.Tensor]]  # the ids that are readable, and each tap's features of them
@@ -59,9 +66,10 @@ class SolvedHead(NamedTuple):
 
 class _Choice(NamedTuple):
     loss: float
-    kernel: Kernel
+    name: Kernel
     penalty: float
     places: list[int]  # of the taps among the candidates
+    kernel: SolvedKernel
 
 
 class _SizeLimit(NamedTuple):
@@ -70,46 +78,46 @@ class _SizeLimit(NamedTuple):
     parameters: float
     sizes: list[int]  # of the candidate taps
     outputs: int
-    images: int  # the labelled landmarks
+    images: int  # on which it is chosen
 
-    def max_landmarks(self, kernel: Kernel, places: list[int]) -> int:
+    def directions(self, places: list[int]) -> int:
         features = sum(self.sizes[place] for place in places)
-        if kernel == "linear":  # which keeps none of them
-            return MAX_LANDMARKS if (features + 1) * self.outputs <= self.parameters else 0
-        return int(min(MAX_LANDMARKS, self.parameters / (features + self.outputs)))
+        return direction_count(self.images, features, self.outputs, self.parameters)
 
-    def allows(self, kernel: Kernel, places: list[int]) -> bool:
-        return self.max_landmarks(kernel, places) >= self.images
+    def allows(self, name: Kernel, places: list[int]) -> bool:
+        features = sum(self.sizes[place] for place in places)
+        if name == "linear":
+            return head_parameters(features, self.outputs) <= self.parameters
+        wanted = direction_count(self.images, features, self.outputs)
+        return self.directions(places) >= max(1, min(wanted, _FEWEST_DIRECTIONS))
 
 
 def _choose_taps(
-    kernel: Kernel, cosines: list[torch.Tensor], examples: Examples, ids: np.ndarray, limit: _SizeLimit
-) -> _Choice | None:
-    """Begin with the best single tap, and add each next best that lowers the loss. None if no tap fits."""
+    name: Kernel, cosines: list[torch.Tensor], examples: Examples, ids: np.ndarray, limit: _SizeLimit
+) -> list[int]:
+    """Begin with the best single tap, and add each next best that lowers the loss. None may fit."""
     rows = examples.rows(ids)
+    of_cosines = LinearKernel.of_cosines if name == "linear" else QuadraticKernel.of_cosines
 
-    def fitter(places: list[int]) -> Fitter:
+    def loss_with(places: list[int]) -> float:
         mean = torch.stack([cosines[place] for place in places]).mean(0)
-        return Fitter(ExactRidge(kernel_values(kernel, mean), rows), examples, ids)
+        return Fitter(ExactRidge(of_cosines(mean), rows), examples, ids).at(_FIRST_PENALTY[name]).loss
 
-    penalty = _FIRST_PENALTY[kernel]
-    allowed = [place for place in range(len(cosines)) if limit.allows(kernel, [place])]
-    if not allowed:
-        return None
-    alone = {place: fitter([place]).at(penalty).loss for place in allowed}
+    alone = {place: loss_with([place]) for place in range(len(cosines)) if limit.allows(name, [place])}
+    if not alone:
+        return []
     # Among equals the latest comes first, as it does where no image can be judged.
     order = sorted(alone, key=lambda place: (alone[place], -place))
     chosen = order[:1]
     least = alone[order[0]]
     for place in order[1:_SHORTLIST]:
-        if len(chosen) == _MAX_TAPS or not limit.allows(kernel, [*chosen, place]):
+        if len(chosen) == _MAX_TAPS or not limit.allows(name, [*chosen, place]):
             continue
-        loss = fitter([*chosen, place]).at(penalty).loss
+        loss = loss_with([*chosen, place])
         if loss < (1 - _MIN_GAIN) * least:
             chosen.append(place)
             least = loss
-    best = fitter(chosen).best_near(penalty)
-    return _Choice(best.loss, kernel, best.penalty, sorted(chosen))
+    return sorted(chosen)
 
 
 def _choose(
@@ -119,13 +127,25 @@ def _choose(
     kernels: Sequence[Kernel],
     limit: _SizeLimit,
 ) -> _Choice:
+    def joined(places: list[int]) -> torch.Tensor:
+        return join([features[place] for place in places], [features[place].mean(0) for place in places])
+
     cosines = []
-    for values in features:
-        units = join([values], [values.mean(0)])
+    for place in range(len(features)):
+        units = joined([place])
         cosines.append(units @ units.T)
-    choices = filter(None, (_choose_taps(kernel, cosines, examples, ids, limit) for kernel in kernels))
+    choices = []
+    for name in kernels:
+        if places := _choose_taps(name, cosines, examples, ids, limit):
+            inputs = joined(places)
+            kernel = (
+                LinearKernel() if name == "linear" else QuadraticKernel.of(inputs, limit.directions(places))
+            )
+            ridge = ExactRidge(kernel.between(inputs, inputs), examples.rows(ids))
+            best = Fitter(ridge, examples, ids).best_near(_FIRST_PENALTY[name])
+            choices.append(_Choice(best.loss, name, best.penalty, places, kernel))
     # A head that is as large as the network's own classifier is always allowed.
-    own = _Choice(math.inf, "linear", _FIRST_PENALTY["linear"], [len(features) - 1])
+    own = _Choice(math.inf, "linear", _FIRST_PENALTY["linear"], [len(features) - 1], LinearKernel())
     return min(choices, key=lambda choice: choice.loss, default=own)
 
 
@@ -145,7 +165,7 @@ def solve_head(
     read: ReadFeatures,
     candidates: Sequence[Tap],
     examples: Examples,
-    kernels: Sequence[Kernel] = ("linear", "rbf"),
+    kernels: Sequence[Kernel] = ("linear", "quadratic"),
     max_parameters: int | None = None,
     teach: Teach | None = None,
     stream: StreamFeatures | None = None,
@@ -163,7 +183,7 @@ def solve_head(
     examples.find_relatives(ids, grids or features)
     outputs = examples.rows(ids[:1]).targets.shape[1]
     sizes = [tap.size for tap in candidates]
-    limit = _SizeLimit(max_parameters or math.inf, sizes, outputs, len(landmark_ids))
+    limit = _SizeLimit(max_parameters or math.inf, sizes, outputs, len(ids))
     choice = _choose(features, examples, ids, kernels, limit)
     taps = tuple(candidates[place] for place in choice.places)
     features = [features[place] for place in choice.places]
@@ -182,7 +202,7 @@ def solve_head(
         choice.kernel,
         Block(inputs, examples.rows(ids)),
         itertools.chain(lessons, remaining),
-        limit.max_landmarks(choice.kernel, choice.places),
+        MAX_LANDMARKS,
     )
     fitter = Fitter(ridge, examples, ids)
     is_as_chosen = len(every_id) == len(sample) and teach is None
@@ -192,5 +212,5 @@ def solve_head(
     for place, (tap, centre) in enumerate(zip(taps, centres, strict=True)):
         tensors[f"pooling_{place}"] = tap.pooling_matrix()
         tensors[f"centre_{place}"] = centre
-    spec = HeadSpec(kernel=choice.kernel, taps=taps, penalty=fit.penalty)
+    spec = HeadSpec(kernel=choice.name, taps=taps, penalty=fit.penalty)
     return SolvedHead.of(StoredHead(spec, tensors), examples, ids, chosen_on, fit)

@@ -9,7 +9,7 @@ from thawtune.trainables.heads.kernel_head import KernelHead
 from thawtune.trainables.heads.taps import Tap
 from thawtune.trainables.io.state_dicts import StateDict
 
-Kernel = Literal["linear", "rbf"]
+Kernel = Literal["linear", "quadratic", "rbf"]  # only 0.6 has solved the last
 KERNEL_HEAD = "kernel_head"  # the prefix of its tensors' names
 _SPEC = f"{KERNEL_HEAD}.spec"
 
@@ -21,7 +21,7 @@ class HeadSpec(BaseModel, frozen=True):
     unread: tuple[str, ...] = ()  # the layers that are not needed, as they come after the last tap
 
     def __str__(self) -> str:
-        kind = "an RBF" if self.kernel == "rbf" else "a linear"
+        kind = "an RBF" if self.kernel == "rbf" else f"a {self.kernel}"
         return f"{kind} kernel on {', '.join(map(str, self.taps))}"
 
 

@@ -19,9 +19,12 @@ from thawtune.trainables.data.loaders.split import images_hash
 from thawtune.trainables.data.seen_images import SeenImages, short_hashes
 from thawtune.trainables.data.sources.lister import list_data
 from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Entry, Listing
+from thawtune.trainables.data.splits.groups import MAX_COMPARED_FOR_SCORES, groups_for_scores
+from thawtune.trainables.data.splits.similarity import can_compare, thumbnails
 from thawtune.trainables.inference.model_card import ModelCard, TrainingData
 from thawtune.trainables.inference.scorer import Scorer
 from thawtune.trainables.problems.calibration import wanted_precision
+from thawtune.trainables.problems.independence import ENOUGH_GROUPS, independent_count, proportional_places
 from thawtune.trainables.problems.problem import Labels
 
 _DRIFT_CHANCE = 0.001  # below which the unknown images are too many to be chance
@@ -50,6 +53,33 @@ def _chosen(
     notes = [f"The data also has {others} images; choose with --split."] if others else []
     held = f"The data has no val split, so these are what a sweep with seed {source.seed} would hold out."
     return split, parts[split], [held] if holds_out and not source.is_sweep else notes
+
+
+def _in_proportion(entries: list[Entry], listing: Listing) -> list[Entry]:
+    """Leave out the images by which `data.sample` has given rare classes more than their share."""
+    if not listing.stands_for:
+        return entries
+    weights = np.array([listing.stands_for.get(entry.split, {}).get(entry.label, 1.0) for entry in entries])
+    return [entries[place] for place in proportional_places(weights)]
+
+
+def _with_copies(
+    seen: SeenImages, entries: list[Entry], listing: Listing, decoding: DecodeSpec
+) -> SeenImages:
+    searched = entries[:: -(-len(entries) // MAX_COMPARED_FOR_SCORES)]
+    if not len(seen.fingerprints) or not can_compare(searched, listing.reader):
+        return seen
+    return seen.with_copies(searched, thumbnails(searched, listing.reader, decoding))
+
+
+def _group_notes(groups: np.ndarray | None) -> list[str]:
+    if groups is None or 2 * (count := round(independent_count(len(groups), groups))) > len(groups):
+        return []
+    too_few = " That is too few to say what to expect on others." if count < ENOUGH_GROUPS else ""
+    return [
+        f"Many of these {len(groups):,} images are copies or relatives, so they count as only {count:,} "
+        f"unrelated ones.{too_few}"
+    ]
 
 
 def _seen_notes(seen: SeenImages, entries: list[Entry]) -> list[str]:
@@ -86,11 +116,14 @@ def _guessed_notes(
     return []
 
 
-def _drift_notes(card: ModelCard, unknown: int, images: int) -> list[str]:
+def _drift_notes(card: ModelCard, unknown: int, images: int, groups: np.ndarray | None) -> list[str]:
     """The threshold is itself an estimate, so up to twice its share counts as normal."""
     from scipy.stats import binom
 
-    if card.unknown is None or binom.sf(unknown - 1, images, min(1, 2 * card.unknown.share)) > _DRIFT_CHANCE:
+    if card.unknown is None:
+        return []
+    cases = round(independent_count(images, groups))
+    if binom.sf(round(unknown * cases / images) - 1, cases, min(1, 2 * card.unknown.share)) > _DRIFT_CHANCE:
         return []
     return [
         f"{unknown / images:.0%} of these images are unknown to the model, against {card.unknown.share:.0%} "
@@ -127,12 +160,14 @@ def evaluate(
     split, entries, split_notes = _chosen(listing, source, split, card.view.decoding)
     if not entries:
         raise InputError(f"data: no image can be read: {describe_skipped(listing.skipped)}.")
+    entries = _in_proportion(entries, listing)
     card.problem.check_labels(Labels([entry.label for entry in entries], listing.tag_columns))
     seen = card.seen
     known = {hashed: name for name, hashed in seen.splits.items()}.get(images_hash(entries)) if seen else None
     is_as_validated = known == "val" and not score.is_int8
     numerics = seen.precision if seen and is_as_validated and not seen.refitted else card.precision
-    logits = np.empty((len(entries), len(card.classes)), np.float32)
+    is_exact = card.scaling is not None and card.scaling.needs_float64
+    logits = np.empty((len(entries), len(card.classes)), np.float64 if is_exact else np.float32)
     read = np.zeros(len(entries), bool)
     unknown = 0
     skipped = dict(listing.skipped)
@@ -146,9 +181,10 @@ def evaluate(
     if not (scored := [entry for entry, is_read in zip(entries, read, strict=True) if is_read]):
         raise InputError(f"data: no image can be read: {describe_skipped(skipped)}.")
 
-    notes = list(listing.warnings)
+    groups = groups_for_scores(scored, listing, source.data, card.view.decoding)
+    notes = listing.warnings + _group_notes(groups)
     if seen_images is not None:
-        notes += _seen_notes(seen_images, scored)
+        notes += _seen_notes(_with_copies(seen_images, scored, listing, card.view.decoding), scored)
     elif seen is not None:
         notes += _guessed_notes(seen, source, entries, known)
     if numerics != card.precision:
@@ -156,10 +192,10 @@ def evaluate(
             f"They are scored in {numerics}, as in the sweep. In {card.precision}, which `predict` uses, "
             "a borderline image may get another label."
         )
-    notes += _drift_notes(card, unknown, len(scored))
+    notes += _drift_notes(card, unknown, len(scored), groups)
     if skipped:
         notes.append(f"Skipped {len(skipped):,} unreadable: {describe_skipped(skipped)}.")
-    labels = Labels([entry.label for entry in scored], listing.tag_columns)
+    labels = Labels([entry.label for entry in scored], listing.tag_columns, groups)
     values, label_notes = card.problem.evaluate(labels, logits[read], card.temperature, precision)
     return (
         {"task": card.problem.task, "split": split}

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ import safetensors.torch
 from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_placeholder
+from thawtune.spaces.private_paths import is_hidden, with_hidden_paths, with_recalled_paths
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.trainables.backend.onnx_runner import has_onnx
 from thawtune.trainables.data.seen_images import SEEN_IMAGES, SeenImages
@@ -33,7 +35,7 @@ def write_export(folder: Folder, card: ModelCard, weights: StateDict, origin: di
     for name, content in files.items():
         folder.write(name, content)
     # Last, so that a folder with a card is whole.
-    values = {"format": VERSIONS["export"], **card.model_dump()}
+    values = {"format": VERSIONS["export"], **with_hidden_paths(card.model_dump())}
     folder.write(CARD, json.dumps(values | {"origin": origin}, indent=1).encode())
 
 
@@ -56,7 +58,7 @@ def stored_seen_images(folder: Folder) -> SeenImages | None:
 
 def _migrated(card: dict[str, Any]) -> dict[str, Any]:
     """Bring the model.json of an earlier release up to the current format."""
-    if card["format"] == VERSIONS["export"]:
+    if card["format"] >= 4:
         return card
     return card | {
         "problem": {"task": "multiclass", "classes": card["classes"]},
@@ -94,7 +96,12 @@ def _reading(folder: Folder) -> Iterator[None]:
 
 def read_card(folder: Folder) -> ModelCard:
     with _reading(folder):
-        return ModelCard.model_validate(_migrated(read_json(folder, CARD, "export")))
+        values = with_recalled_paths(_migrated(read_json(folder, CARD, "export")))
+        if is_hidden(values.get("code_folder")):
+            values["code_folder"] = None
+        if is_hidden(values["model"]):  # which counts as a folder that is gone
+            values["model"] = os.path.join(os.sep, values["model"])
+        return ModelCard.model_validate(values)
 
 
 def read_weights(folder: Folder, card: ModelCard) -> StateDict:

@@ -34,7 +34,8 @@ def kernel_model_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:
         files[BACKBONE_CONFIG] = json.dumps(timm_config(card), indent=1).encode()
     elif card.library == "transformers":
         assert card.architecture is not None
-        files[BACKBONE_CONFIG] = json.dumps(card.architecture.config, indent=1).encode()
+        config = {key: value for key, value in card.architecture.config.items() if key != "_name_or_path"}
+        files[BACKBONE_CONFIG] = json.dumps(config, indent=1).encode()
     return files
 
 

@@ -38,7 +38,7 @@ def occlusion_heat(model: Predictor, image: torch.Tensor, output: int) -> np.nda
     task = model.card.problem.task
 
     def scores(images: torch.Tensor) -> torch.Tensor:
-        logits = model(images).float().cpu()
+        logits = model(images).double().cpu()  # a number may lie far from 0
         # A class gains only by its lead over the others.
         return logits[:, output] - logits.mean(1) if task == "multiclass" else logits[:, output]
 
@@ -48,8 +48,8 @@ def occlusion_heat(model: Predictor, image: torch.Tensor, output: int) -> np.nda
     whole = scores(image)
     drops = whole - torch.cat([scores(torch.where(hidden, fill, image)) for hidden in batches])
     drops = drops.abs() if task == "regression" else drops.relu()  # a number rests on what lowers it, too
-    cells = functional.adaptive_avg_pool2d(torch.tensordot(drops, windows.float(), 1)[None], _CELLS)
+    cells = functional.adaptive_avg_pool2d(torch.tensordot(drops, windows.double(), 1)[None], _CELLS)
     heat = functional.interpolate(cells, size, mode="bicubic")[0, 0].clamp(min=0)
     # Where no place matters much, the map stays faint. Otherwise it would show noise as evidence.
     least = 0.0 if task == "regression" else _WINDOWS_A_CELL * _CLEAR_DROP * float(whole.abs())
-    return np.asarray((heat / max(float(heat.max()), least, 1e-12)).numpy())
+    return np.asarray((heat / max(float(heat.max()), least, 1e-12)).float().numpy())

@@ -109,6 +109,14 @@ def agree(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
     return theirs.shape == ours.shape and float((theirs - ours).abs().max()) <= allowed
 
 
+def agree_in_units(card: ModelCard, ours: torch.Tensor, theirs: torch.Tensor) -> bool:
+    """Compare outputs without a far offset, beside which any difference would seem small."""
+    if card.scaling is None or not card.scaling.needs_float64:
+        return agree(ours, theirs)
+    offsets = ours.new_tensor(card.scaling.offsets)
+    return theirs.shape == ours.shape and agree(ours - offsets, theirs - offsets)
+
+
 @torch.no_grad()
 def _largest_difference(path: str, model: Predictor) -> float:
     session = new_session(path, torch.get_num_threads())
@@ -118,7 +126,7 @@ def _largest_difference(path: str, model: Predictor) -> float:
         images = example_images(size, model.card.image_size).flip(2).contiguous()
         theirs = [torch.from_numpy(output) for output in session.run(None, {"images": images.numpy()})]
         logits, distances = model.logits_and_distances(images, "fp32")
-        if not agree(logits, theirs[0]):
+        if not agree_in_units(model.card, logits, theirs[0]):
             raise ValueError(f"on a batch of {size}, onnxruntime gives other logits than PyTorch")
         if distances is not None and not agree(distances.log1p(), theirs[-1].log1p()):
             raise ValueError(f"on a batch of {size}, onnxruntime gives other distances than PyTorch")

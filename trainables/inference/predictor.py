@@ -123,15 +123,19 @@ class OutputScaling(nn.Module):
 
     def forward(self, logits: torch.Tensor) -> torch.Tensor:
         if self._scaling is not None:
-            factors, offsets = (torch.tensor(values, device=logits.device) for values in self._scaling)
-            return logits.float() * factors + offsets
+            dtype = torch.float64 if self._scaling.needs_float64 else torch.float32
+            factors, offsets = (
+                torch.tensor(part, dtype=dtype, device=logits.device) for part in self._scaling
+            )
+            return logits.to(dtype) * factors + offsets
         return logits if self._divisor == 1 else logits / self._divisor
 
     def source(self, logits: str) -> str:
         """Return the script's expression for the calibrated logits."""
         if self._scaling is not None:
             factors, offsets = map(list, self._scaling)
-            return f"{logits} * torch.tensor({factors}) + torch.tensor({offsets})"
+            dtype = ", dtype=torch.float64" if self._scaling.needs_float64 else ""
+            return f"{logits} * torch.tensor({factors}{dtype}) + torch.tensor({offsets}{dtype})"
         return logits if self._divisor == 1 else f"{logits} / {self._divisor}"
 
 

@@ -115,7 +115,8 @@ class Scorer:
         if images.device.type == "cpu" and precision == "fp32":
             size = max(1, _PIXELS_A_THREAD // card.image_size**2) * torch.get_num_threads()
         parts = [self._model.logits_and_distances(part, precision) for part in images.split(size)]
-        logits = torch.cat([part for part, _ in parts]).float().cpu()
+        logits = torch.cat([part for part, _ in parts]).cpu()
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if card.unknown is None:
             return Outputs(logits, None)
         distances = torch.cat([part for _, part in parts if part is not None]).cpu()
@@ -131,4 +132,4 @@ class Scorer:
         began = time.perf_counter()
         theirs = runner(images)["logits"]
         is_faster = time.perf_counter() - began < seconds
-        return runner if is_faster and onnx_file.agree(logits, theirs) else None
+        return runner if is_faster and onnx_file.agree_in_units(self._model.card, logits, theirs) else None

@@ -3,7 +3,6 @@
 from collections.abc import Container
 from typing import Any
 
-import numpy as np
 import torch
 
 from thawtune.spaces.backbone import InputSpec
@@ -71,7 +70,7 @@ class Validator:
         for images, labels in loader:
             logits = model.trained_outputs(images)
             outputs = logits.float().cpu().numpy()
-            parts.append(self._problem.score(loader.ids, np.asarray(labels.cpu()), outputs))
+            parts.append(loader.reader.split.score(self._problem, loader.ids, outputs))
             if own is not None:
                 model.network.update_metric((images, labels), logits, own)  # type: ignore[operator]
         return join_scores(parts)

@@ -141,3 +141,10 @@ def stopper_of(dataset: Any) -> Callable[[], None]:
 
     dataset._create_executor = create_executor
     return stop
+
+
+def waits_for_resources(tune_controller: Any, trial: Any) -> bool:
+    """Return whether a pending trial has neither an actor nor the resources on which one is starting."""
+    controller = tune_controller._tune_controller  # schedulers get it in a wrapper
+    actor = controller._trial_to_actor.get(trial)
+    return actor is None or actor in controller._actor_manager.pending_actors

@@ -7,20 +7,22 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from thawtune.spaces.cache_folder import CACHE_VERSION
 from thawtune.spaces.errors import InputError, ThawtuneError
 from thawtune.trainables.io.storage import Folder
 
 VERSIONS = {
-    "record": 3,
+    "record": 4,
     "tensors": 1,
-    "scores": 3,
+    "scores": 4,
     "validation list": 1,
     "image list": 1,
+    "fingerprints": 1,
     "dataset": 2,
-    "export": 4,
-    "pack": 2,
+    "export": 5,
+    "pack": 3,
     "shard index": 1,
-    "node cache": 1,
+    "node cache": CACHE_VERSION,
 }
 
 

@@ -13,18 +13,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from thawtune.spaces.cache_folder import cache_error, cache_folder, cache_place
 from thawtune.spaces.errors import StorageError
-from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.io.storage import Folder
 
 KEPT_BYTES = 20 * 10**9  # past this, files are dropped when another is made, longest unused first
 _PAGE = 4096
-
-
-def cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get("THAWTUNE_CACHE") or home / "thawtune")
-    return root.expanduser().absolute() / f"v{VERSIONS['node cache']}"
 
 
 def file_stamp(status: os.stat_result) -> str:
@@ -36,12 +30,14 @@ def load_memo(name: str) -> Any:
     """Return the value that `save_memo` stored under this name, or None."""
     try:
         return json.loads((cache_folder() / f"{name}.json").read_bytes())
-    except (OSError, ValueError):
+    except (OSError, StorageError, ValueError):
         return None
 
 
 def save_memo(name: str, value: Any) -> None:
-    Folder(cache_folder()).write(f"{name}.json", json.dumps(value).encode())
+    """Remember a value, if the disk has room. A memo only saves time."""
+    with contextlib.suppress(StorageError):
+        Folder(cache_folder()).write(f"{name}.json", json.dumps(value).encode())
 
 
 def make_room() -> None:
@@ -63,7 +59,7 @@ def fits_cache(size: int) -> bool:
 
 
 def free_bytes() -> int:
-    folder = cache_folder()
+    folder = cache_place()
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     return shutil.disk_usage(existing).free
 
@@ -74,7 +70,7 @@ def has_room(size: int) -> bool:
 
 
 def has_rows(name: str) -> bool:
-    return (cache_folder() / f"{name}.rows").exists()
+    return (cache_place() / f"{name}.rows").exists()
 
 
 def shared_rows(
@@ -110,7 +106,6 @@ def shared_rows(
         return True
 
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             make_room()
         path.touch()
@@ -122,9 +117,7 @@ def shared_rows(
                 fill_chunk(file.fileno(), index, wait=True)
             return np.asarray(np.memmap(file, np.uint8, "r", offset, (rows, width)))
     except OSError as error:
-        raise StorageError(
-            f"{path}: {error.strerror}. Free some space, or set THAWTUNE_CACHE to another local folder."
-        ) from error
+        raise cache_error(path, error) from error
 
 
 def _checksum(content: bytes | memoryview) -> bytes:

@@ -1,6 +1,7 @@
 """A folder on a disk, a shared mount or S3, in which every file is written atomically."""
 
 import contextlib
+import errno
 import functools
 import os
 import shlex
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from thawtune.spaces.errors import InputError, StorageError
+from thawtune.trainables.io import access
 
 if TYPE_CHECKING:
     import pyarrow.fs
@@ -77,6 +79,27 @@ def _write_stream(fs: "pyarrow.fs.FileSystem", path: str, pieces: Iterable[Any])
             stream.write(piece)
 
 
+def _sync(path: str) -> None:
+    """Wait until a file's content, or a folder's list of names, would outlast a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some mounts cannot, above all for folders
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _make_folder(path: str) -> None:
+    if not os.path.isdir(path):
+        above = os.path.dirname(path)
+        _make_folder(above)
+        os.makedirs(path, exist_ok=True)
+        with contextlib.suppress(PermissionError):  # a folder may allow writing and forbid listing
+            _sync(above)
+
+
 def shell_path(location: str) -> str:
     """Return a folder as the user would type it."""
     near = location if is_remote(location) else os.path.relpath(location)
@@ -84,7 +107,9 @@ def shell_path(location: str) -> str:
 
 
 class Folder:
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], shown: Iterable[str] | None = None) -> None:
+        """With `shown`, the file that it writes is no more open to other users than those paths."""
+        self._shown = shown
         name = os.fspath(location)
         self.location = name.rstrip("/") if is_remote(name) else os.path.abspath(os.path.expanduser(name))
         self._retry_seconds = 0.0  # a bucket that never answered is more likely misnamed than down
@@ -141,10 +166,15 @@ class Folder:
 
         def write_and_rename(fs: "pyarrow.fs.FileSystem", path: str) -> None:
             partial = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"
-            fs.create_dir(os.path.dirname(path))
+            _make_folder(os.path.dirname(path))
             try:
+                if self._shown is not None:
+                    access.create_restricted(partial, self._shown)
                 writer(partial)
+                _sync(partial)
                 fs.move(partial, path)
+                with contextlib.suppress(PermissionError):
+                    _sync(os.path.dirname(path))
             finally:
                 with contextlib.suppress(OSError):
                     os.unlink(partial)
@@ -153,6 +183,19 @@ class Folder:
             self._do(name, write_and_rename)
         except FileNotFoundError:
             raise StorageError(f"{self / name}: its folder cannot be made.") from None
+
+    def restrict(self, shown: Iterable[str]) -> None:
+        """Make the folder, and close it to users who cannot read these paths. A bucket is left as it is."""
+
+        def make_and_restrict(fs: "pyarrow.fs.FileSystem", path: str) -> None:
+            _make_folder(path)
+            access.restrict(path, shown)
+
+        if not is_remote(self.location):
+            try:
+                self._do("", make_and_restrict)
+            except FileNotFoundError:
+                raise StorageError(f"{self.location}: this folder cannot be made.") from None
 
     def upload(self, name: str, source: str) -> None:
         """Copy a file from a path or an address, without holding it in memory."""

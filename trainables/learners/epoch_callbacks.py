@@ -94,7 +94,7 @@ class Scorer(Callback):
         if self._held:
             ids = np.concatenate([ids for ids, _ in self._held])
             logits: np.ndarray = torch.cat([logits for _, logits in self._held]).cpu().numpy()
-            self._parts.append(self._problem.score(ids, loader.reader.split.labels[ids], logits))
+            self._parts.append(loader.reader.split.score(self._problem, ids, logits))
         self._held = []
 
     def eval_end(self, state: State, logger: Logger) -> None:

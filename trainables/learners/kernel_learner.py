@@ -18,6 +18,7 @@ from thawtune.trainables.heads.examples import Examples, examples_of
 from thawtune.trainables.heads.kept_head import solve_on_top
 from thawtune.trainables.heads.kernel_head import KernelHead
 from thawtune.trainables.heads.known_images import MAX_REFERENCES, KnownImages
+from thawtune.trainables.heads.limits import SCORED_AT_ONCE
 from thawtune.trainables.heads.solver import SolvedHead, solve_head
 from thawtune.trainables.heads.stored_head import Kernel, StoredHead, split_off_head
 from thawtune.trainables.heads.unread_layers import unread_layers
@@ -37,8 +38,6 @@ from thawtune.trainables.models.forward_trace import example_images
 from thawtune.trainables.models.latency import image_seconds
 from thawtune.trainables.patches import patched
 from thawtune.trainables.problems.scores import Scores, join_scores
-
-_SCORED_AT_ONCE = 1024
 
 
 def _named(prefix: str, scores: Scores) -> dict[str, float]:
@@ -79,7 +78,7 @@ class KernelLearner:
         self._config = plan.config
         self._teacher_scores: Scores | None = None
         self._weighting = training.class_weights
-        self._kernels: list[Kernel] = ["linear", "rbf"] if plan.config.probe == "kernel" else ["linear"]
+        self._kernels: list[Kernel] = ["linear", "quadratic"] if plan.config.probe == "kernel" else ["linear"]
         self._batch = min(BATCH, microbatch or BATCH)
         self._checks_flips = checks_flips
         self._parts: dict[Part, Any] = {}
@@ -120,9 +119,7 @@ class KernelLearner:
             return outcome._replace(left_out=features.left_out)
 
         val_ids, val_inputs = val.classifier_inputs()
-        plain_scores = self._problem.score(
-            val_ids, val.reader.split.labels[val_ids], plain.logits(val_inputs)
-        )
+        plain_scores = val.reader.split.score(self._problem, val_ids, plain.logits(val_inputs))
         self._parts = {"weights": weights, "known": known, "plain": plain_scores}
         metrics = metrics | _named("plain", plain_scores)
         if held_out is not None:
@@ -146,7 +143,7 @@ class KernelLearner:
             return None
         is_unseen = self._context.is_unseen(split)[solved.held_out_ids]
         ids = solved.held_out_ids[is_unseen]
-        return self._problem.score(ids, split.labels[ids], solved.held_out_logits.numpy()[is_unseen])
+        return split.score(self._problem, ids, solved.held_out_logits.numpy()[is_unseen])
 
     def _solved_head(self, features: FeatureReader, examples: Examples) -> SolvedHead:
         context = self._context
@@ -188,9 +185,11 @@ class KernelLearner:
         step = math.ceil(len(labels) / MAX_REFERENCES)
         parts = []
         samples = []
-        for start in range(0, len(labels), _SCORED_AT_ONCE):
-            ids, features = val.read(np.arange(len(labels))[start : start + _SCORED_AT_ONCE], head.spec.taps)
-            parts.append(self._problem.score(ids, labels[ids], self._head.logits(features).cpu().numpy()))
+        for start in range(0, len(labels), SCORED_AT_ONCE):
+            ids, features = val.read(np.arange(len(labels))[start : start + SCORED_AT_ONCE], head.spec.taps)
+            parts.append(
+                val.reader.split.score(self._problem, ids, self._head.logits(features).cpu().numpy())
+            )
             samples.append([values[::step].clone() for values in features])
         return join_scores(parts), [torch.cat(column) for column in zip(*samples, strict=True)]
 
@@ -212,10 +211,10 @@ class KernelLearner:
         feed = self._context.images("test", InputSpec(self._input_spec.backbone, "none"))
         loader = Loader(feed.reader, feed, self._batch)
         parts = []
-        for images, labels in loader:
+        for images, _ in loader:
             with torch.no_grad(), self._context.numerics.autocast():
                 logits = self._logits(images)
-            parts.append(self._problem.score(loader.ids, labels.cpu().numpy(), logits.cpu().numpy()))
+            parts.append(feed.reader.split.score(self._problem, loader.ids, logits.cpu().numpy()))
         scores = join_scores(parts)
         return scores, _named("test", scores)
 

@@ -58,16 +58,17 @@ class ProbeLearner:
         shortcut = stage and self.inputs.serve(loader, split, stage)
         return loader, shortcut.run if shortcut else forward_of(self.network)
 
-    def _logits(self, loader: Loader, run: Run) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        for inputs, labels in loader:
+    def _logits(self, loader: Loader, run: Run) -> Iterator[torch.Tensor]:
+        for inputs, _ in loader:
             with torch.no_grad(), self._context.numerics.autocast():
                 logits = run(inputs)
-            yield logits.float(), labels
+            yield logits.float()
 
     def _scores(self, loader: Loader, run: Run) -> Scores:
         batches = self._logits(loader, run)
-        score = self._context.job.catalog.problem.score
-        return join_scores([score(loader.ids, y.cpu().numpy(), x.cpu().numpy()) for x, y in batches])
+        problem = self._context.job.catalog.problem
+        split = loader.reader.split
+        return join_scores([split.score(problem, loader.ids, logits.cpu().numpy()) for logits in batches])
 
     def _classifier_inputs(self, loader: Loader, run: Run) -> tuple[np.ndarray, np.ndarray]:
         """Return the ids of the readable images, and the classifier's input for each."""

@@ -14,7 +14,7 @@ from thawtune.trainables.learners.linear_model import Linear, LinearModel, Logis
 from thawtune.trainables.models.earlier_model import EARLIER_HEAD
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.problems.multiclass import weights_of_classes
-from thawtune.trainables.problems.problem import Problem
+from thawtune.trainables.problems.problem import Problem, for_training
 from thawtune.trainables.problems.scores import Scores, join_scores
 
 
@@ -76,7 +76,7 @@ class SolvedClassifier:
         classifier: Any = network.get_submodule(layers.classifier)
         self._device = classifier.weight.device
         self._ids = ids
-        self._labels = split.labels[ids]
+        self._split = split
         self._problem = problem
         inputs = torch.from_numpy(features).to(self._device)
         groups = [split.entry(sample).group for sample in ids]
@@ -85,7 +85,7 @@ class SolvedClassifier:
         if has_bias and context.job.earlier is not None and context.job.earlier.gives_classifier(info.name):
             share = 1 / (1 + len(layers.twins))
             prior = (share * classifier.weight.detach(), share * classifier.bias.detach())
-        labels = self._labels
+        labels = for_training(split.labels[ids])
         if prior is not None and problem.task == "multiclass":
             old_inputs, old_labels = _stand_ins(context, prior)
             inputs = torch.cat([inputs, old_inputs.repeat(IMAGES_A_CLUSTER, 1)])
@@ -114,5 +114,5 @@ class SolvedClassifier:
             is_image = places < len(self._ids)  # and no stand-in
             places = places[is_image]
             outputs = logits.cpu().numpy()[is_image]
-            parts.append(self._problem.score(self._ids[places], self._labels[places], outputs))
+            parts.append(self._split.score(self._problem, self._ids[places], outputs))
         return join_scores(parts) if parts else None

@@ -51,7 +51,7 @@ class Teacher:
         ids, val_features = val.read(np.arange(0, len(labels), 1 + len(labels) // _MAX_COMPARED), self._taps)
         self._val_inputs = self._head.joined(val_features)
         logits = self._head.logits_of_joined(self._val_inputs)
-        self.val_scores: Scores = problem.score(ids, labels[ids], logits.cpu().numpy())
+        self.val_scores: Scores = val.reader.split.score(problem, ids, logits.cpu().numpy())
 
     def _taught(
         self, student: nn.Module, taps: Sequence[Tap], split: str, limit: int | None, crop: int | None

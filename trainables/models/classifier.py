@@ -79,7 +79,7 @@ def scale_outputs(
     state: dict[str, torch.Tensor], linears: Iterable[str], factor: float
 ) -> dict[str, torch.Tensor]:
     """Return the state dict with the output of these layers multiplied by `factor`."""
-    names = {f"{linear}.{part}" for linear in linears for part in ("weight", "bias")}
+    names = {f"{linear}.{part}" for linear in linears for part in ("weight", "bias", "products")}
     return {name: tensor * factor if name in names else tensor for name, tensor in state.items()}
 
 
@@ -92,6 +92,8 @@ def with_scaling(
     for linear in linears:
         state[f"{linear}.weight"] = (state[f"{linear}.weight"] * factors[:, None]).float()
         state[f"{linear}.bias"] = (state[f"{linear}.bias"] * factors + offsets).float()
+        if (products := f"{linear}.products") in state:  # of a quadratic kernel head
+            state[products] = (state[products] * factors[:, None, None]).float()
     return state
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.problems.class_scores import ClassScores
+from thawtune.trainables.problems.independence import running_independent_counts
 
 _BINS = 15
 _TEMPERATURES = (0.05, 20.0)
@@ -25,7 +26,9 @@ class Threshold(BaseModel, frozen=True):
     def sentence(self) -> str:
         wanted = f"{100 * self.precision:g}%"
         if self.probability is None:
-            return f"No threshold was found for {wanted} right: too few images, or too many mistakes."
+            return (
+                f"No threshold was found for {wanted} right: too few unrelated images, or too many mistakes."
+            )
         return (
             f"At a probability of {self.probability:.{_DECIMALS}f} or more, an estimated {wanted} or more of "
             f"the predictions are right. That covers {self.coverage:.0%} of the images."
@@ -86,14 +89,22 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
     return float(np.average(abs(observed - said), weights=counts[counts > 0]))
 
 
-def find_threshold(confidence: np.ndarray, right: np.ndarray, precision: float) -> Threshold:
-    """Return the lowest probability above which the precision's Clopper-Pearson bound is high enough."""
+def find_threshold(
+    confidence: np.ndarray, right: np.ndarray, precision: float, groups: np.ndarray | None = None
+) -> Threshold:
+    """Return the lowest probability above which the precision's Clopper-Pearson bound is high enough.
+
+    The bound counts `groups`, as the answers within one may all be wrong together.
+    """
     from scipy.stats import beta
 
     levels, places = np.unique(-np.floor(confidence * 10**_DECIMALS), return_inverse=True)
     taken = np.cumsum(np.bincount(places))
-    hits = np.cumsum(np.bincount(places, right))
-    holding = np.flatnonzero((hits > 0) & (beta.ppf(_DOUBT, hits, taken - hits + 1) >= precision))
+    cases = taken
+    if groups is not None:
+        cases = running_independent_counts(groups[np.argsort(places, kind="stable")])[taken - 1]
+    hits = np.cumsum(np.bincount(places, right)) * (cases / taken)
+    holding = np.flatnonzero((hits > 0) & (beta.ppf(_DOUBT, hits, cases - hits + 1) >= precision))
     if not len(holding):
         return Threshold(precision=precision, probability=None, coverage=0.0)
     probability = -levels[holding[-1]] / 10**_DECIMALS
@@ -130,7 +141,9 @@ def safe_temperature(scores: ClassScores, classes: int, drift: float = 0.0) -> f
     """
     fitted = math.log(fitted_temperature(scores, classes))
     temperature = round(math.exp(math.copysign(max(0.0, abs(fitted) - drift), fitted)), 4)
-    gain = len(scores.ids) * (_log_loss(scores, classes, 1.0) - _log_loss(scores, classes, temperature))
+    gain = scores.independent_count * (
+        _log_loss(scores, classes, 1.0) - _log_loss(scores, classes, temperature)
+    )
     before, after = (
         calibration_error(scores.confidence(classes, t), scores.right) for t in (1.0, temperature)
     )
@@ -147,5 +160,5 @@ def calibrate(
         images=len(scores.ids),
         error_before=calibration_error(before, scores.right),
         error_after=calibration_error(after, scores.right),
-        threshold=find_threshold(after, scores.right, precision),
+        threshold=find_threshold(after, scores.right, precision, scores.groups),
     )

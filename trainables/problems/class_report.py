@@ -8,20 +8,25 @@ import numpy as np
 from thawtune.trainables.problems.calibration import calibration_error, find_threshold
 from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.confusions import confusions
+from thawtune.trainables.problems.independence import share_interval
 from thawtune.trainables.problems.scores import join_scores
 
 _ROWS = 4096  # at a time, since scoring takes several copies of them
 
 
 def class_report(
-    labels: np.ndarray, logits: np.ndarray, classes: list[str], temperature: float, precision: float
+    labels: np.ndarray,
+    logits: np.ndarray,
+    classes: list[str],
+    temperature: float,
+    precision: float,
+    groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Return the figures. One that these labels leave undefined is None.
 
     `classes` goes on beyond the columns of `logits` with those that the model lacks. Their images are wrong.
     """
     from scipy.special import log_softmax
-    from scipy.stats import binomtest
     from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
     count = logits.shape[1]
@@ -51,18 +56,18 @@ def class_report(
             name: None if np.isnan(value) else float(value) for name, value in own.items()
         }
     areas = [own["auroc"] for own in per_class.values() if own["auroc"] is not None]
-    low, high = binomtest(int(scores.right.sum()), len(labels)).proportion_ci(method="wilson")
+    low, high = share_interval(scores.right, groups)
     confidence = scores.confidence(count)
     return {
         "images": len(labels),
         **scores.metrics(),
         "loss": loss(scores),
-        "accuracy_margin": float(high - low) / 2,
-        "accuracy_interval": [float(low), float(high)],
+        "accuracy_margin": (high - low) / 2,
+        "accuracy_interval": [low, high],
         "uncalibrated_loss": loss(scores if temperature == 1 else scored(temperature)),
         "auroc": float(np.mean(areas)) if areas else None,
         "calibration_error": calibration_error(confidence, scores.right),
-        "threshold": find_threshold(confidence, scores.right, precision).model_dump(),
+        "threshold": find_threshold(confidence, scores.right, precision, groups).model_dump(),
         "per_class": per_class,
         "confusions": [
             {"label": classes[pair.true], "predicted": classes[pair.predicted], "images": len(pair.samples)}

@@ -31,6 +31,7 @@ class ClassScores(Scores):
         "loss": False,
     }
     default_metric: ClassVar[str] = "accuracy"
+    rewards_guessing: ClassVar[tuple[str, ...]] = ("macro_f1",)
 
     predicted: np.ndarray
     in_top5: np.ndarray
@@ -102,17 +103,17 @@ class ClassScores(Scores):
 
     def metric(self, name: str) -> float:
         if name == "loss":
-            return float(self.loss.mean())
+            return self.mean(self.loss)
         if name == "top5":
-            return float(self.in_top5.mean())
+            return self.mean(self.in_top5)
         right = self.right
         if name == "accuracy":
-            return float(right.mean())
+            return self.mean(right)
         size = int(max(self.labels.max(), self.predicted.max())) + 1
-        hits = np.bincount(self.labels[right], minlength=size)
-        truths = np.bincount(self.labels, minlength=size)
+        hits = np.bincount(self.labels, right if self.weights is None else right * self.weights, size)
+        truths = np.bincount(self.labels, self.weights, size)
         if name == "balanced_accuracy":
             return float((hits[truths > 0] / truths[truths > 0]).mean())
-        guesses = np.bincount(self.predicted, minlength=size)
+        guesses = np.bincount(self.predicted, self.weights, size)
         seen = truths + guesses > 0
         return float((2 * hits[seen] / (truths + guesses)[seen]).mean())

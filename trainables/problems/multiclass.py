@@ -102,11 +102,12 @@ class Multiclass(Problem, frozen=True):
 
     def constant_model(self, like: ClassScores) -> tuple[str, ClassScores]:
         """Return the commonest class, and the scores of giving each class its share as its probability."""
-        counts = self.counts(like.labels)
+        counts = np.bincount(like.labels, like.weights, len(self.classes))
         commonest = np.argsort(-counts, kind="stable")
         scores = ClassScores(
             ids=like.ids,
             labels=like.labels,
+            weights=like.weights,
             predicted=np.full_like(like.labels, commonest[0]),
             in_top5=np.isin(like.labels, commonest[:5]),
             loss=-np.log(counts[like.labels] / counts.sum()),
@@ -167,7 +168,9 @@ class Multiclass(Problem, frozen=True):
         for place, label in enumerate(unknown):
             indexes[label] = len(self.classes) + place
         targets = np.array([indexes[label] for label in labels.texts])
-        return class_report(targets, outputs, self.classes + unknown, temperature, precision), notes
+        return class_report(
+            targets, outputs, self.classes + unknown, temperature, precision, labels.groups
+        ), notes
 
     def activation(self, outputs: "torch.Tensor") -> "torch.Tensor":
         return outputs.softmax(1)

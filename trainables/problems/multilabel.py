@@ -2,18 +2,23 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from thawtune.spaces.errors import first_few, suggest
-from thawtune.trainables.problems.calibration import find_threshold
 from thawtune.trainables.problems.named_values import label_values
 from thawtune.trainables.problems.names import matched_names
 from thawtune.trainables.problems.problem import Answer, Calibrated, Labels, LossFunction, Problem
 from thawtune.trainables.problems.scaling import platt_scaling
 from thawtune.trainables.problems.scores import Scores
-from thawtune.trainables.problems.tag_calibration import f1_threshold, safe_scaling, tags_calibration_error
+from thawtune.trainables.problems.tag_calibration import (
+    f1_threshold,
+    safe_scaling,
+    sure_tags_threshold,
+    tags_calibration_error,
+)
 from thawtune.trainables.problems.tag_report import tag_report
 from thawtune.trainables.problems.tag_scores import TagScores
 
@@ -117,9 +122,10 @@ class Multilabel(Problem, frozen=True):
 
     def constant_model(self, like: TagScores) -> tuple[str, TagScores]:
         """Return the tags that most images have, and the scores of giving each tag its share."""
-        logits = np.log(((like.labels == 1).sum(0) + 0.5) / ((like.labels == 0).sum(0) + 0.5))
+        weights = np.ones(len(like.ids)) if like.weights is None else like.weights
+        logits = np.log((weights @ (like.labels == 1) + 0.5) / (weights @ (like.labels == 0) + 0.5))
         scores = TagScores.of(like.ids, like.labels, np.tile(logits, (len(like.ids), 1)))
-        return self.label_text(logits >= 0), scores
+        return self.label_text(logits >= 0), replace(scores, weights=like.weights)
 
     def mistakes(self, scores: TagScores) -> list[tuple[int, dict[str, Any]]]:
         wrong = scores.take(np.flatnonzero(scores.errors))
@@ -141,12 +147,11 @@ class Multilabel(Problem, frozen=True):
         from scipy.special import expit
 
         labels = scores.labels
-        scaling = safe_scaling(scores.logits, labels, drift) if rescales else None
+        scaling = safe_scaling(scores.logits, labels, drift, scores.groups) if rescales else None
         before = expit(scores.logits.astype(float))
         after = before if scaling is None else expit(scaling.of(scores.logits))
-        thresholds = [f1_threshold(*pair) for pair in zip(after.T, labels.T, strict=True)]
-        known = ~np.isnan(labels)
-        sure = find_threshold(after[known], labels[known] == 1, precision)
+        thresholds = [f1_threshold(*pair, scores.groups) for pair in zip(after.T, labels.T, strict=True)]
+        sure = sure_tags_threshold(after, labels, precision, scores.groups)
         errors = [tags_calibration_error(probabilities, labels) for probabilities in (before, after)]
         measured = f"on {len(labels):,} {images}"
         if np.array_equal(before, after):
@@ -206,7 +211,7 @@ class Multilabel(Problem, frozen=True):
             targets[:, lacking] = np.nan
             names = first_few(repr(self.classes[tag]) for tag in lacking)
             notes.append(f"Not scored, as the data has no column for them: {names}.")
-        return tag_report(targets, outputs, self.classes, self._thresholds, precision), notes
+        return tag_report(targets, outputs, self.classes, self._thresholds, precision, labels.groups), notes
 
     def activation(self, outputs: "torch.Tensor") -> "torch.Tensor":
         return outputs.sigmoid()

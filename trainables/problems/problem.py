@@ -20,11 +20,17 @@ Answer = dict[str, Any]  # what a row of `predict` says of one image
 LossFunction = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor"]  # of outputs and targets
 
 
+def for_training(targets: np.ndarray) -> np.ndarray:
+    """Return targets in the type that a loss takes."""
+    return targets.astype(np.float32) if targets.dtype == np.float64 else targets
+
+
 class Labels(NamedTuple):
     """The labels of some images, as a listing has them."""
 
     texts: Sequence[str]
     columns: Sequence[str] | None = None  # where each tag has one, so that any other tag is unknown
+    groups: np.ndarray | None = None  # a number that relatives share, if any of the images are related
 
 
 class Calibrated(NamedTuple):
@@ -66,6 +72,11 @@ class Problem(BaseModel, ABC, frozen=True):
     def key(self) -> Any:
         """What an epoch's key takes in, beside the targets."""
         return self.model_dump()
+
+    @property
+    def spreads(self) -> dict[str, float]:
+        """How much the values of each numeric output vary, which decides how many digits are shown."""
+        return {}
 
     @property
     def scaling(self) -> Scaling | None:

@@ -20,6 +20,13 @@ PROBLEMS: dict[str, type[Problem]] = {
     "regression": Regression,
 }
 
+# For the built-in metrics of every task.
+HIGHER_IS_BETTER = {
+    name: is_higher
+    for kind in PROBLEMS.values()
+    for name, is_higher in kind.scores_type.higher_is_better.items()
+}
+
 
 def _parsed(values: Any) -> Any:
     if isinstance(values, dict):

@@ -8,9 +8,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from thawtune.spaces.errors import InputError, first_few
+from thawtune.trainables.problems.independence import conformal_rank, independent_count
 from thawtune.trainables.problems.named_values import label_values
 from thawtune.trainables.problems.names import matched_names
 from thawtune.trainables.problems.number_scores import NumberScores, target_metric
+from thawtune.trainables.problems.number_text import EXACT_DIGITS, exact_text, number_text
 from thawtune.trainables.problems.problem import Answer, Calibrated, Labels, LossFunction, Problem
 from thawtune.trainables.problems.scaling import Scaling
 from thawtune.trainables.problems.scores import Scores
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
 
 _MAX_STRATA = 10
 _IMAGES_A_STRATUM = 10  # at least
-_DIGITS = 5  # below a target's standard deviation, which float32 keeps of a standardised value
 _FAR_OUT = 10  # standard deviations of the other values
 
 _SCRIPT = """\
@@ -34,11 +35,13 @@ class Intervals(BaseModel, frozen=True):
     half_widths: list[float | None]  # None for a target with too few held-out images
 
 
-def conformal_half_width(errors: np.ndarray, level: float) -> float | None:
+def conformal_half_width(errors: np.ndarray, level: float, groups: np.ndarray | None = None) -> float | None:
     """Return the size that a new image's error stays within with a chance of `level` (split conformal)."""
-    sizes = np.sort(np.abs(errors[~np.isnan(errors)]))
-    rank = math.ceil((len(sizes) + 1) * level)
-    return float(f"{sizes[rank - 1]:.4g}") if rank <= len(sizes) else None
+    known = ~np.isnan(errors)
+    sizes = np.sort(np.abs(errors[known]))
+    independent = independent_count(len(sizes), None if groups is None else groups[known])
+    rank = conformal_rank(len(sizes), independent, level)
+    return float(f"{sizes[rank - 1]:.4g}") if 0 < rank <= len(sizes) else None
 
 
 def target_values(labels: Sequence[str], names: Sequence[str | None]) -> np.ndarray:
@@ -52,7 +55,10 @@ def _plain(value: float) -> float | None:
 
 
 class Regression(Problem, frozen=True):
-    """A target has each number standardised, and NaN where it is unknown. `classes` has their names."""
+    """A target has each number standardised, and NaN where it is unknown. `classes` has their names.
+
+    Targets are in float64, as beside one huge value float32 could not tell the others apart.
+    """
 
     scores_type: ClassVar[type[Scores]] = NumberScores
     nouns: ClassVar[tuple[str, str]] = ("target", "targets")
@@ -86,31 +92,38 @@ class Regression(Problem, frozen=True):
         return f"Regression, with {self.counted} ({first_few(self.classes, 6)})"
 
     @property
+    def spreads(self) -> dict[str, float]:
+        sizes = zip(self.classes, self.deviations, self._half_widths, strict=True)
+        return {name: min(deviation, half_width or deviation) for name, deviation, half_width in sizes}
+
+    @property
     def scaling(self) -> Scaling:
         return Scaling(tuple(self.deviations), tuple(self.means))
 
     def _standardised(self, values: np.ndarray) -> np.ndarray:
-        return np.asarray((values - self.means) / self.deviations, np.float32)
+        return np.asarray((values - self.means) / self.deviations)
 
     def encode(self, labels: Sequence[str]) -> np.ndarray:
         return self._standardised(target_values(labels, self.classes))
 
     def in_units(self, targets: np.ndarray) -> np.ndarray:
-        """Undo `encode`. The digits that float32 has made up are rounded away."""
-        columns = zip(self.scaling.of(targets).T, self.deviations, strict=True)
-        rounded = [column.round(_DIGITS - math.ceil(math.log10(deviation))) for column, deviation in columns]
-        return np.stack(rounded, axis=-1) + 0.0  # which turns -0.0 into 0.0
+        """Undo `encode`. The digits that its arithmetic has made up are rounded away."""
+        values = self.scaling.of(targets)
+        sizes = np.fmax(np.abs(values), np.maximum(np.abs(self.means), 1e-3 * np.array(self.deviations)))
+        scales = 10.0 ** (EXACT_DIGITS - np.ceil(np.log10(sizes)))
+        return np.asarray(np.round(values * scales) / scales + 0.0)  # which turns -0.0 into 0.0
 
     def label_text(self, target: np.ndarray) -> str:
         texts = [
-            "unknown" if math.isnan(value) else f"{value:.6g}" for value in self.in_units(target[None])[0]
+            "unknown" if math.isnan(value) else number_text(value, deviation, 6)
+            for value, deviation in zip(self.in_units(target[None])[0], self.deviations, strict=True)
         ]
         if len(texts) == 1:
             return texts[0]
         return ", ".join(f"{name} {text}" for name, text in zip(self.classes, texts, strict=True))
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.edges, targets[:, 0], side="right")
+        return np.searchsorted(self.edges, targets[:, 0].astype(np.float32), side="right")
 
     def counts(self, targets: np.ndarray) -> np.ndarray:
         return np.asarray((~np.isnan(targets)).sum(0))
@@ -123,9 +136,9 @@ class Regression(Problem, frozen=True):
             others = values[values != extreme]
             if 0 < _FAR_OUT * others.std() < abs(extreme - others.mean()):
                 warnings.append(
-                    f"'{name}' is {extreme:g} for {len(values) - len(others):,} of the images, far from all "
-                    f"others ({others.min():g} to {others.max():g}). If that stands for unknown, empty those "
-                    "cells, or it will dominate the loss."
+                    f"'{name}' is {exact_text(extreme)} for {len(values) - len(others):,} of the images, far "
+                    f"from all others ({exact_text(others.min())} to {exact_text(others.max())}). If that "
+                    "stands for unknown, empty those cells, or it will dominate the loss."
                 )
         return warnings
 
@@ -171,11 +184,14 @@ class Regression(Problem, frozen=True):
         self, scores: NumberScores, images: str, precision: float, rescales: bool, drift: float
     ) -> Calibrated:
         half_widths = [
-            conformal_half_width(errors, precision) for errors in (scores.predicted - scores.true).T
+            conformal_half_width(errors, precision, scores.groups)
+            for errors in (scores.predicted - scores.true).T
         ]
         intervals = Intervals(level=precision, half_widths=half_widths)
         # Without the names, which are the user's text, since the model card repeats this sentence.
-        widths = ["none, for lack of images" if half is None else f"+/- {half:g}" for half in half_widths]
+        widths = [
+            "none, for lack of unrelated images" if half is None else f"+/- {half:g}" for half in half_widths
+        ]
         sentence = (
             f"Its {100 * precision:g}% prediction interval for each target, from {len(scores.ids):,} "
             f"{images}: {first_few(widths, 10)}."

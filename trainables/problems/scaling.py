@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 RIDGE_SLOPE = 8.0  # the usual one from a ridge regression's outputs, which lie near 0 and 1, to logits
+_FAR_OFFSET = 1000  # times its factor, from which float32 keeps only four digits of an output
 _NEWTON_STEPS = 25
 _SETTLED = 1e-3  # the largest change of a logit in a step
 _LEAST_SLOPE = 0.05  # times the usual one. A slope below 0 would turn a tag's ranking around.
@@ -13,6 +14,11 @@ _LEAST_SLOPE = 0.05  # times the usual one. A slope below 0 would turn a tag's r
 class Scaling(NamedTuple):
     factors: tuple[float, ...]
     offsets: tuple[float, ...]
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether an offset is so large that adding it in float32 would round away an output's detail."""
+        return any(abs(offset) > _FAR_OFFSET * abs(factor) for factor, offset in zip(*self, strict=True))
 
     def of(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(outputs * np.array(self.factors) + np.array(self.offsets))

@@ -4,15 +4,18 @@ import math
 
 import numpy as np
 
-from thawtune.trainables.problems.calibration import calibration_error
+from thawtune.trainables.problems.calibration import Threshold, calibration_error, find_threshold
+from thawtune.trainables.problems.independence import independent_count
 from thawtune.trainables.problems.scaling import Scaling, platt_scaling
 from thawtune.trainables.problems.tag_scores import tag_losses
 
 _CLEAR_GAIN = 3.0  # in log likelihood, which two free parameters gain by chance one time in twenty
-_FEW = 5  # images with a tag, below which its best F1 says nothing
+_FEW = 5  # unrelated images with a tag, below which its best F1 says nothing
 
 
-def safe_scaling(logits: np.ndarray, labels: np.ndarray, drift: float) -> Scaling:
+def safe_scaling(
+    logits: np.ndarray, labels: np.ndarray, drift: float, groups: np.ndarray | None = None
+) -> Scaling:
     """Return Platt's scaling for the tags where it gains more than noise would. The others stay as they are.
 
     `drift` is how far a factor's logarithm may be off for the model that will use it. A tag whose factor and
@@ -20,6 +23,7 @@ def safe_scaling(logits: np.ndarray, labels: np.ndarray, drift: float) -> Scalin
     """
     fitted = platt_scaling(logits, labels, 1.0)
     gains = (tag_losses(labels, logits) - tag_losses(labels, fitted.of(logits))).sum(0)
+    gains *= independent_count(len(labels), groups) / len(labels)
     factors = []
     offsets = []
     for factor, offset, gain in zip(*fitted, gains, strict=True):
@@ -29,7 +33,7 @@ def safe_scaling(logits: np.ndarray, labels: np.ndarray, drift: float) -> Scalin
     return Scaling(tuple(factors), tuple(offsets))
 
 
-def f1_threshold(probabilities: np.ndarray, labels: np.ndarray) -> float:
+def f1_threshold(probabilities: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None) -> float:
     """Return the probability from which giving a tag has the best F1.
 
     For calibrated probabilities that is half of the best F1 (Lipton, Elkan and Naryanaswamy, 2014). It varies
@@ -37,11 +41,20 @@ def f1_threshold(probabilities: np.ndarray, labels: np.ndarray) -> float:
     """
     known = ~np.isnan(labels)
     ranked = labels[known][np.argsort(-probabilities[known], kind="stable")]
-    if ranked.sum() < _FEW:
+    if independent_count(int(ranked.sum()), None if groups is None else groups[labels == 1]) < _FEW:
         return 0.5
     given = np.arange(1, len(ranked) + 1)
     best_f1 = np.max(2 * np.cumsum(ranked) / (given + ranked.sum()))
     return round(float(best_f1) / 2, 4)
+
+
+def sure_tags_threshold(
+    probabilities: np.ndarray, labels: np.ndarray, precision: float, groups: np.ndarray | None
+) -> Threshold:
+    """Return the probability above which any tag is right often enough. One image's tags are related."""
+    images, tags = np.nonzero(~np.isnan(labels))
+    related = images if groups is None else groups[images]
+    return find_threshold(probabilities[images, tags], labels[images, tags] == 1, precision, related)
 
 
 def tags_calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:

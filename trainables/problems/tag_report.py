@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thawtune.trainables.problems.calibration import find_threshold
-from thawtune.trainables.problems.tag_calibration import tags_calibration_error
+from thawtune.trainables.problems.tag_calibration import sure_tags_threshold, tags_calibration_error
 from thawtune.trainables.problems.tag_scores import TagScores, average_precisions
 
 
@@ -20,7 +19,12 @@ def _mean(values: Sequence[float | None]) -> float | None:
 
 
 def tag_report(
-    labels: np.ndarray, logits: np.ndarray, tags: list[str], thresholds: Sequence[float], precision: float
+    labels: np.ndarray,
+    logits: np.ndarray,
+    tags: list[str],
+    thresholds: Sequence[float],
+    precision: float,
+    groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Return the figures, with the tags given as `predict` gives them. An undefined figure is None."""
     from scipy.special import expit
@@ -44,7 +48,7 @@ def tag_report(
         }
         for tag, name in enumerate(tags)
     }
-    sure = find_threshold(probabilities[known], is_present[known], precision)
+    sure = sure_tags_threshold(probabilities, labels, precision, groups)
     return {
         "images": len(labels),
         "map": _mean([own["average_precision"] for own in per_tag.values()]),

@@ -4,6 +4,7 @@ const audit = JSON.parse(document.getElementById("audit").textContent);
 const STORAGE_KEY = `thawtune review ${audit.id}`;
 const MOST_UNDONE = 200;
 const earlierRows = new Map(audit.earlier.map(([path, action, label]) => [path, { action, label }]));
+const earlierKeptCopies = new Set(audit.kept_copies);
 const suspectImages = new Set(audit.suspects.map(({ image }) => image));
 const groupOfImage = new Map(audit.groups.flatMap((group) => group.images.map((image) => [image, group])));
 
@@ -58,8 +59,34 @@ function labelDecision(image) {
   return decisions.labels[image] ?? (isReviewed ? { action: "keep" } : undefined);
 }
 
-function groupDecision(group) {
-  return decisions.copies[group.images[0]];
+function isLeftOutAsSuspect(image) {
+  return decisions.labels[image]?.action === "exclude";
+}
+
+/** A group whose one remaining image is then left out as a suspect is open again, or the photo would be lost. */
+function groupDecision({ images }) {
+  const wereKept = images.every((image) => earlierKeptCopies.has(audit.images[image].path));
+  const stays = decisions.copies[images[0]] ?? (wereKept ? "all" : undefined);
+  return typeof stays === "number" && isLeftOutAsSuspect(stays) ? undefined : stays;
+}
+
+/** The latest decision holds, so an image that stays is no longer left out as a suspect. */
+function setGroupDecision({ images }, stays) {
+  decisions.copies[images[0]] = stays;
+  for (const image of images)
+    if ((stays === "all" || stays === image) && isLeftOutAsSuspect(image)) delete decisions.labels[image];
+}
+
+/** The paths of the images that stay beside their copies, even in another split. */
+function keptCopies() {
+  const paths = new Set(earlierKeptCopies);
+  for (const group of audit.groups.filter((one) => groupDecision(one) !== undefined)) {
+    for (const image of group.images) {
+      if (groupDecision(group) === "all" && !isLeftOutAsSuspect(image)) paths.add(audit.images[image].path);
+      else paths.delete(audit.images[image].path);
+    }
+  }
+  return paths;
 }
 
 function isLeftOutAsCopy(image) {
@@ -103,6 +130,7 @@ function reviewRows() {
       else if (!suspectImages.has(image)) keep(audit.images[image].path); // else its label is undecided
     }
   }
+  for (const path of keptCopies()) if (!rows.has(path)) rows.set(path, { action: "", label: "" });
   return rows;
 }
 
@@ -114,9 +142,16 @@ function csvCell(text) {
 }
 
 function downloadReview() {
-  const rows = [...reviewRows()].map(([path, { action, label }]) => [path, action, label]);
+  const kept = keptCopies();
+  const rows = [...reviewRows()].map(([path, { action, label }]) => [
+    path,
+    action,
+    label,
+    kept.has(path) ? "keep" : "",
+  ]);
   if (!rows.length) return;
-  const lines = [["path", "action", "label"], ...rows].map((cells) => `${cells.map(csvCell).join(",")}\r\n`);
+  const header = ["path", "action", "label", "copies"];
+  const lines = [header, ...rows].map((cells) => `${cells.map(csvCell).join(",")}\r\n`);
   const byteOrderMark = "\ufeff"; // without which Excel misreads UTF-8
   const address = URL.createObjectURL(new Blob([byteOrderMark, ...lines], { type: "text/csv" }));
   h("a", { href: address, download: "review.csv" }).click();

@@ -61,6 +61,8 @@ const labelsTab = {
 
   mark({ image }) {
     const { action, value } = labelDecision(image) ?? {};
+    if (action && isLeftOutAsCopy(image))
+      return { action: "exclude", word: "left out", sentence: "Left out as a copy." };
     if (action === "keep") return { action, word: "kept", sentence: "Kept with its label." };
     if (action === "exclude") return { action, word: "left out", sentence: "Left out." };
     return action && { action, word: "relabelled", sentence: `Relabelled as ${labelText(value)}.` };
@@ -122,6 +124,19 @@ const labelsTab = {
   },
 };
 
+function allStayMark({ images }) {
+  const staying = images.filter((image) => !isLeftOutAsSuspect(image));
+  if (!staying.length)
+    return { action: "exclude", word: "left out", sentence: "All are left out as suspects." };
+  if (staying.length < images.length)
+    return { action: "keep", word: "some stay", sentence: "Those stay that are not left out as suspects." };
+  const isAcross = new Set(images.map((image) => audit.images[image].split)).size > 1;
+  const sentence = isAcross
+    ? "All stay, each in its split. If they are copies, scores are too high."
+    : "All stay.";
+  return { action: "keep", word: "all stay", sentence };
+}
+
 const copiesTab = {
   name: "Copies",
   noun: "Group",
@@ -131,7 +146,7 @@ const copiesTab = {
   mark(group) {
     const stays = groupDecision(group);
     if (stays === undefined) return undefined;
-    if (stays === "all") return { action: "keep", word: "all stay", sentence: "All stay." };
+    if (stays === "all") return allStayMark(group);
     if (stays === "none") return { action: "exclude", word: "left out", sentence: "All are left out." };
     return { action: "relabel", word: "one stays", sentence: `Only ${nameOf(stays)} stays.` };
   },
@@ -178,7 +193,7 @@ const copiesTab = {
       text,
       isChosen: groupDecision(group) === stays,
       isOnStage: typeof stays === "number",
-      act: (commit) => commit(() => (decisions.copies[group.images[0]] = stays)),
+      act: (commit) => commit(() => setGroupDecision(group, stays)),
     });
     const digit = (place) => (place < KEYED_COPIES ? String(place + 1) : null);
     return [
@@ -197,9 +212,7 @@ function choiceButton({ key, text, isChosen }, place) {
 /** In each undecided group the first image stays that has not been left out as a suspect. */
 function acceptSuggestedCopies() {
   decide(() => {
-    for (const { images } of audit.groups) {
-      const stays = images.find((image) => decisions.labels[image]?.action !== "exclude");
-      decisions.copies[images[0]] ??= stays ?? "none";
-    }
+    for (const group of audit.groups.filter((one) => groupDecision(one) === undefined))
+      setGroupDecision(group, group.images.find((image) => !isLeftOutAsSuspect(image)) ?? "none");
   });
 }

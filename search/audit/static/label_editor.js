@@ -37,14 +37,35 @@ function tagsEditor(value) {
   };
 }
 
+/** Why a text is no number, or "" if it is one. Its decimals may follow a comma, as in a label file. */
+function numberProblem(text) {
+  if (/^[-+]?[1-9]\d{0,2},\d{3}$/.test(text))
+    return "This comma could stand for decimals or thousands. Write decimals with a point, and no other mark.";
+  const isNumber = /^[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?$/i.test(text);
+  return !text || (isNumber && Math.abs(numberOf(text)) <= 1e18) ? "" : "Write a number, such as 10.25.";
+}
+
+function numberOf(text) {
+  return text ? Number(text.replace(",", ".")) : null;
+}
+
 function numbersEditor(value) {
+  // Not of the type "number", in which a browser drops a comma as it is typed.
   const inputs = value.map((number) =>
-    h("input", { type: "number", step: "any", value: number, required: number !== null }),
+    h("input", {
+      type: "text",
+      inputmode: "decimal",
+      value: number,
+      required: number !== null,
+      pattern: ".*\\S.*",
+    }),
   );
+  for (const input of inputs)
+    input.addEventListener("input", () => input.setCustomValidity(numberProblem(input.value.trim())));
   const labels = inputs.map((input, target) => h("label", null, input, ` ${audit.classes[target]}`));
   return {
     fields: h("div", { class: "fields" }, labels),
-    read: () => inputs.map((input) => (input.value === "" ? null : input.valueAsNumber)),
+    read: () => inputs.map((input) => numberOf(input.value.trim())),
   };
 }
 
@@ -62,7 +83,7 @@ function editLabel(value, done) {
   );
   form.append(h("h2", null, "The right label"), ...[fields].flat(), buttons);
   const dialog = showDialog("editor", "The right label", form);
-  form.querySelector("input[type=number]")?.select();
+  form.querySelector("input[type=text]")?.select();
   cancel.addEventListener("click", () => dialog.close());
   form.addEventListener("submit", (event) => {
     event.preventDefault();

@@ -212,8 +212,9 @@ addEventListener("keydown", (event) => {
   render();
 });
 
-addEventListener("click", ({ target }) => {
+addEventListener("click", ({ target, detail: clicks }) => {
   const { choice, command, tab, go } = target.closest("#page button")?.dataset ?? {};
+  if (choice && clicks > 1) return; // a double click's second half would decide on the next, unseen image
   if (choice) return choose(current().tab.choices(current().item)[choice]);
   if (command) commands[command].act();
   if (tab) view.tab = tab;

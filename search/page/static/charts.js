@@ -200,7 +200,7 @@ function computeSection({ sweep, trials, winner, revision }) {
 }
 
 function keySection({ sweep, ranked, winner, importance, keys, revision }, choices) {
-  const key = stillOffered(choices, "key", keys) ?? importance?.shares[0]?.[0] ?? keys[0];
+  const key = stillOffered(choices, "key", keys) ?? importance?.effects[0]?.key ?? keys[0];
   const make = () => {
     const trials = ranked.filter((trial) => Object.hasOwn(trial.config, key));
     const values = [...new Set(trials.map((trial) => trial.config[key]))].sort(compare);
@@ -250,17 +250,29 @@ function keySection({ sweep, ranked, winner, importance, keys, revision }, choic
   );
 }
 
-function importanceSection({ importance }) {
-  const rows = importance.shares.map(([key, share]) =>
-    row(null, wrapping(key), `${Math.round(100 * share)}%`, h("td", { style: "width: 35%" }, bar(share))),
+function importanceSection({ importance, sweep }) {
+  const { effects, is_in_points: isInPoints } = importance;
+  const text = (value) => (isInPoints ? value.toFixed(1) : amountText(value));
+  const rows = effects.map(({ key, points, margin, best, worst, is_clear: isClear }) =>
+    row(
+      null,
+      wrapping(key),
+      `${text(points)} ± ${text(margin)}`,
+      h(
+        "td",
+        { class: "text", style: "width: 40%" },
+        isClear ? `${shortText(best, 40)} beats ${shortText(worst, 40)}` : "within noise",
+      ),
+    ),
   );
   return section(
     "importance",
     "Which keys mattered",
+    !effects.some((effect) => effect.is_clear) && h("p", null, "No key's effect can be told from noise."),
     hint(
-      "How far a key's values among the best quarter of the trials differ from those among all. ",
-      "With a few dozen trials it is a rough guide.",
+      `By how much a key's best values lead its worst, in ${isInPoints ? "points of " : ""}${sweep.metric}, `,
+      "with a 95% margin. A pruned trial counts with what the others went on to gain.",
     ),
-    table("Importance of the keys", ["key", "share", ""], rows, true),
+    table("Effects of the keys", ["key", "effect", ""], rows, true),
   );
 }

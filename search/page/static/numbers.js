@@ -11,7 +11,7 @@ function predictedSection({ sweep, revision }, own) {
   const make = () => {
     const points = own.true.map((x, place) => {
       const y = own.predicted[place];
-      return { x, y, text: `true ${valueText(x)}<br>predicted ${amountText(y)}` };
+      return { x, y, text: `true ${x}<br>predicted ${y}` };
     });
     const ends = [Math.min(...own.true), Math.max(...own.true)].map((value) => ({ x: value, y: value }));
     const opacity = Math.max(0.25, Math.min(0.7, 200 / points.length));
@@ -46,7 +46,7 @@ function missesSection(data, own, choices) {
   const cases = own.samples.map((sample, place) => ({
     sample,
     output: own.target,
-    caption: `true ${own.true[place]}, predicted ${amountText(own.predicted[place])}`,
+    caption: `true ${own.true[place]}, predicted ${own.predicted[place]}`,
   }));
   const id = `misses-${own.target}`;
   const { controls, pictures } = gallery(id, cases, MISSES_A_PAGE, data, choices, ["miss", "misses"]);

@@ -42,7 +42,7 @@ function overview(data, choices) {
     winner &&
       pair(
         "search",
-        data.importance?.shares.length > 0 && importanceSection(data),
+        data.importance?.effects.length > 0 && importanceSection(data),
         keys.length > 0 && keySection(data, choices),
         computeSection(data),
       ),

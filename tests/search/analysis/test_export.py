@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from samples import settings
+from samples import settings, write_folder
 from trials import differing
 
 import thawtune
@@ -140,3 +140,17 @@ def test_without_the_extra_onnx_is_refused_with_the_command_that_installs_it(res
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(thawtune.InputError, match=r"pip install '.\[onnx\]'"):
         thawtune.export(results, tmp_path, onnx=True)
+
+
+@pytest.mark.parametrize("refit", [True, False])
+@pytest.mark.parametrize(("per_group", "is_found"), [(1, True), (30, False)])
+def test_an_exports_threshold_counts_groups(tmp_path, inline, per_group, is_found, refit):
+    write_folder(tmp_path / "images", 90, tint=55)
+    paths = sorted(tmp_path.glob("images/*/*"))
+    rows = [f"{path},{path.parent.name},{number // per_group}" for number, path in enumerate(paths)]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,group", *rows]))
+    own = {"model": "tiny:colours", "space": {"probe": "kernel", "image_size": 16}}
+    results = thawtune.fit(tmp_path / "labels.csv", tmp_path / "run", "1m", quiet=True, **own)
+    said = thawtune.export(results, tmp_path / "model", refit=refit)
+    assert ("No threshold was found" not in said) == is_found
+    assert ("which count as 3 unrelated ones" not in said) == is_found

@@ -9,7 +9,7 @@ import pandas
 import pytest
 from PIL import Image
 from samples import write_folder
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
 from tinted import TAGS, write_split
 
 import thawtune
@@ -64,7 +64,7 @@ def download(page, folder):
 
 def rows_of(review):
     with open(review, newline="", encoding="utf-8-sig") as file:
-        return [tuple(row) for row in csv.reader(file)]
+        return [tuple(row[:3]) for row in csv.reader(file)]
 
 
 def labels_by_command(page):
@@ -155,6 +155,49 @@ def test_a_second_audit_carries_the_first_review_along(root, audited, browser, t
     assert rows_of(download(browser, tmp_path))[1:] == [*earlier, (undecided, "keep", "")]
 
 
+def test_keep_all_holds_across_splits_and_in_a_second_audit(root, audited, page, tmp_path):
+    page.press("t", "k")
+    page.one("[data-go='0']").click()
+    assert page.texts("#decision")[0].startswith("All stay, each in its split.")
+    data = thawtune.Data(path=root, review=download(page, tmp_path))
+    kept, undecided = (one["path"] for one in audited["near_duplicates"])
+    values = thawtune.inspect(data)
+    assert values["left_out"] == {"with a copy or relative in another split": [undecided]}
+    assert "stay although they look like copies" in " ".join(values["notes"])
+
+    again = thawtune.audit(data, tmp_path / "audit", **QUICK)
+    excluded = pandas.read_csv(again["csv"]).set_index("path")["exclude"]
+    assert (excluded[kept], excluded[undecided]) == ("no", "yes")
+    open_review(page, again)
+    page.press("t")
+    assert page.texts("#strip button") == ["all stay", "2"]
+    (tmp_path / "second").mkdir()
+    assert download(page, tmp_path / "second").read_text() == Path(data.review).read_text()
+
+
+def test_a_double_click_decides_one_image(page):
+    ActionChains(page).double_click(page.one("[data-choice='0']")).perform()
+    assert page.texts("[data-tab=labels]")[0].startswith("Suspect labels: 1 of")
+
+
+@pytest.mark.parametrize("keys", [("2", "x"), ("x", "2")], ids=["then left out", "then chosen"])
+def test_a_photo_is_not_lost_between_the_two_kinds_of_decision(browser, tmp_path, keys):
+    data = write_folder(tmp_path / "data", 30, tint=55)
+    shutil.copy(data / "red/000.png", data / "blue/stray.png")
+    values = thawtune.audit(data, tmp_path / "audit", **QUICK)
+    assert values["suspect_labels"][0]["path"] == values["near_duplicates"][0]["path"]
+    open_review(browser, values)
+    for key in keys:
+        browser.one(f"[data-tab={'labels' if key == 'x' else 'copies'}]").click()
+        browser.one("[data-go='0']").click()
+        browser.press(key)
+    download(browser, tmp_path / "audit")
+    remaining = labels_by_command(browser).keys() & {str(data / "red/000.png"), str(data / "blue/stray.png")}
+    assert remaining == {str(data / ("red/000.png" if keys[-1] == "x" else "blue/stray.png"))}
+    browser.one("[data-tab=copies]").click()
+    assert browser.texts("#strip button") == ["1" if keys[-1] == "x" else "one stays"]
+
+
 def audit_with_planted_labels(task, tmp_path):
     folder = write_split(tmp_path / "data", task, 200, seed=5)
     labels = pandas.read_csv(folder / "metadata.csv")
@@ -180,13 +223,18 @@ def test_tags_are_relabelled_as_suggested_or_ticked(browser, tmp_path):
     assert browser.problems() == []
 
 
-def test_a_number_is_typed_in(browser, tmp_path):
+@pytest.mark.parametrize(
+    "typed",
+    [["5012.5"], ["5012,5"], ["5,012", Keys.ENTER, *[Keys.BACKSPACE] * 4, "012.5"]],
+    ids=["point", "comma", "unclear comma"],
+)
+def test_a_number_is_typed_in(browser, tmp_path, typed):
     values, before = audit_with_planted_labels("regression", tmp_path)
     first = values["suspect_labels"][0]["path"]
     open_review(browser, values)
     high, low = (float(title.split()[3]) for title in browser.texts(".panel h3"))
     assert high > 6500 and low < 5500
-    browser.press("r", "5012.5", Keys.ENTER)
+    browser.press("r", *typed, Keys.ENTER)
     download(browser, tmp_path / "audit")
     assert label_values(labels_by_command(browser)[first]) == before[first] | {"grams": 5012.5}
     assert browser.problems() == []

@@ -8,6 +8,7 @@ from records import GOAL, trial_with
 
 from thawtune.search.evidence.choice import Judge
 from thawtune.search.evidence.estimate import estimate_for_new_images
+from thawtune.search.store.stored_scores import read_scores
 from thawtune.trainables.data.loaders.split import Split
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Folder
@@ -63,7 +64,10 @@ class Fit:
     def estimate(self):
         places = {number: place for place, number in enumerate(self.finalists())}
         placed = [trial.changed(place=places.get(trial.trial)) for trial in self.trials]
-        return placed[min(places, key=places.get)], estimate_for_new_images(placed, GOAL, self.folder)
+        winner = placed[min(places, key=places.get)]
+        return winner, estimate_for_new_images(
+            read_scores(self.folder, winner, "val"), placed, GOAL, self.folder
+        )
 
 
 @pytest.fixture

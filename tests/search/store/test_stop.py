@@ -68,7 +68,10 @@ def test_a_verdict_says_that_a_recipe_was_stopped(images, tmp_path, stop_during)
     stop_during(at(1, 0), trial=1)
     values = settings(images, RATES, search={"algorithm": "optuna", "trials": 1})
     results = thawtune.run(values, tmp_path / "run", quiet=True)
-    assert "Not every recipe has run to its end." in results.verdict().sentences
+    assert (
+        "Trial 1 (full fine-tuning) has not run to its end, so its score may be too low."
+        in results.verdict().sentences
+    )
 
 
 def test_without_a_driver_a_trial_stops_at_the_next_resume_but_the_sweep_does_not(

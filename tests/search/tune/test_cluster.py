@@ -294,3 +294,17 @@ main(sys.argv[1:])
     out = out.rename(tmp_path / "moved")
     finished(thawtune_process("resume", out))
     assert (curves(thawtune.load(out)), epochs_of(out)[:4]) == (clean_curves(images, tmp_path), kept)
+
+
+def test_on_a_joined_cluster_with_one_place_trials_start_in_the_order_given(images, tmp_path):
+    space = {"lr": {"min": 0.001, "max": 0.1}}
+    values = settings(images, space, epochs=2, search={"algorithm": "random", "trials": 12})
+    with servers.cluster(tmp_path, nodes=1) as nodes:
+        finished(
+            thawtune_process(
+                "run", sweep_file(tmp_path, values), "--out", tmp_path / "run", "--address", nodes.address
+            )
+        )
+    trials = thawtune.load(tmp_path / "run").trials
+    by_end = sorted(trials, key=lambda trial: trial.history[-1].finished_at)
+    assert [trial.trial for trial in by_end] == list(range(15))

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from thawtune.trainables.io.node_cache import cache_folder, shared_rows
+from thawtune.spaces.cache_folder import cache_folder
+from thawtune.trainables.io.node_cache import shared_rows
 
 
 @pytest.mark.parametrize(

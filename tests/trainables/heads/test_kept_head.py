@@ -28,7 +28,7 @@ def recalls(head):
 
 
 @pytest.mark.parametrize("landmarks", [3000, 40])
-@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("kernel", ["linear", "quadratic"])
 def test_a_new_class_does_not_take_over_from_old_ones_that_the_new_data_hardly_has(
     kernel, landmarks, monkeypatch
 ):
@@ -39,7 +39,7 @@ def test_a_new_class_does_not_take_over_from_old_ones_that_the_new_data_hardly_h
     padded = {
         name: torch.cat([rows - rows.mean(0), torch.zeros_like(rows[:1])])
         for name, rows in old.tensors.items()
-        if name in ("weight", "bias")
+        if name in ("weight", "bias", "products")
     }
     earlier = StoredHead(old.spec, old.tensors | padded)
 

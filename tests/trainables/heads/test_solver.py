@@ -47,13 +47,13 @@ def test_it_reads_the_layer_that_tells_the_classes_with_the_kernel_that_they_nee
     train, new = noise(300, 0), noise(300, 1)
     labels, new_labels = same_signs(train), same_signs(new)
     head = solved(train, labels).head
-    assert head.spec.kernel == "rbf" and TAPS[1] in head.spec.taps
+    assert head.spec.kernel == "quadratic" and TAPS[1] in head.spec.taps
     assert (predicted(head, new) == new_labels).mean() > 0.9
     linear = solved(train, labels, kernels=["linear"]).head
-    assert "support" not in linear.tensors and (predicted(linear, new) == new_labels).mean() < 0.65
+    assert "products" not in linear.tensors and (predicted(linear, new) == new_labels).mean() < 0.65
 
 
-@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("kernel", ["linear", "quadratic"])
 def test_it_joins_layers_that_each_tell_a_part_and_its_held_out_scores_are_honest(kernel):
     def labelled(features):
         return (2 * (features[TAPS[0]][:, 0] > 0) + (features[TAPS[2]][:, 0] > 0)).numpy()
@@ -84,8 +84,9 @@ def test_past_the_landmarks_every_image_is_read_once_and_counts(monkeypatch):
     labels, new_labels = same_signs(train), same_signs(new)
     labels[::4] = 1 - labels[::4]  # wrong labels, which only many images outweigh
     reads = []
-    head = solved(train, labels, reads=reads).head
-    assert sorted(reads) == list(range(3000)) and len(head.tensors["support"]) == 150
+    found = solved(train, labels, reads=reads)
+    head = found.head
+    assert sorted(reads) == list(range(3000)) and len(found.fit.solution.coefficients) == 150
     few = solved({tap: values[:150] for tap, values in train.items()}, labels[:150]).head
     assert (predicted(head, new) != new_labels).mean() < 0.7 * (predicted(few, new) != new_labels).mean()
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from samples import settings, sweep_file, write_folder
+from scenes import meaningless, save, scene
 
 import thawtune
 from thawtune.cli import main
@@ -150,3 +151,22 @@ def test_bad_input_is_one_line(exported, images, capsys, flags, words):
     assert main(["evaluate", "--trust-code", str(exported), str(images), *flags]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line
+
+
+@pytest.mark.parametrize("name", ["clip{clip}_frame_{frame}.png", "{hashed}.png"])
+@pytest.mark.parametrize("clips", [3, 9])
+def test_frames_of_a_few_clips_promise_nothing(model, tmp_path, clips, name):
+    rng = np.random.default_rng(0)
+    for clip in range(clips):
+        still = scene(clip)
+        label = model.predict(still)[0]["label"]
+        for frame in range(30):
+            pixels = (np.asarray(still) + rng.normal(0, 2, (64, 64, 3))).clip(0, 255).astype(np.uint8)
+            file = name.format(clip=clip, frame=frame, hashed=meaningless(clip, frame))
+            save(Image.fromarray(pixels), tmp_path / "images" / file)
+            with open(tmp_path / "labels.csv", "a") as table:
+                table.write(f"images/{file},{label}\n")
+    values = model.evaluate(tmp_path / "labels.csv")
+    assert values["accuracy"] > 0.85 and values["accuracy_interval"][0] <= 1 - 3 / clips
+    assert values["threshold"]["probability"] is None
+    assert f"count as only {clips} unrelated ones. That is too few" in " ".join(values["notes"])

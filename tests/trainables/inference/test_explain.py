@@ -76,7 +76,7 @@ def test_the_hottest_place_is_the_evidence(tmp_path, name, task, space):
 
 
 def test_each_tag_has_its_own_evidence(tmp_path):
-    model = trained(tmp_path, "multilabel").best_model()
+    model = trained(tmp_path, "multilabel", space={"probe": "inner"}).best_model()  # whose evidence adds up
     squares = {"red": (3, 4), "blue": (32, 30)}
     both = picture(squares, np.random.default_rng(1))
     assert all(points_at(model.explain(both, tag.upper())[0], corner) for tag, corner in squares.items())

@@ -14,6 +14,7 @@ from thawtune.search.export import int8_export
 from thawtune.trainables.backend import onnx_runner
 from thawtune.trainables.backend.onnx_runner import OnnxRunner
 from thawtune.trainables.inference import scorer
+from thawtune.trainables.problems.class_scores import ClassScores
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("inline")
 def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
     write_folder(root / "train", 30, seed=0, tint=50)
-    write_folder(root / "val", 30, seed=1, tint=50)
+    write_folder(root / "val", 100, seed=1, tint=50)
     return root
 
 
@@ -50,7 +51,7 @@ def test_the_onnx_file_answers_until_the_weights_or_the_file_change(fitted, data
     fast = model.predict_proba(data / "val")
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert twin.predict_proba(data / "val") == pytest.approx(fast)
-    assert sum(onnx_images) == 3 * 90
+    assert sum(onnx_images) == 3 * 300
 
     onnx_images.clear()
     model.uses_onnx = False
@@ -75,12 +76,12 @@ def test_a_long_call_goes_over_to_onnxruntime(fitted, data, tmp_path, onnx_image
     if not is_installed:
         monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert model.predict(data) == [pytest.approx(row, abs=1e-4) for row in expected]
-    assert (sum(onnx_images) >= 180) == is_installed
+    assert (sum(onnx_images) >= 390) == is_installed
 
 
 def test_int8_is_checked_before_the_refit_and_is_what_predict_runs(fitted, data, tmp_path):
     said = thawtune.export(fitted, tmp_path, int8=True)
-    assert "on 90 validation images before the refit" in said and "onnxruntime with int8" in said
+    assert "on 300 validation images before the refit" in said and "onnxruntime with int8" in said
     onnx, _ = onnx_runner.import_onnx()
     types = {tensor.data_type for tensor in onnx.load(tmp_path / "model.onnx").graph.initializer}
     assert onnx.TensorProto.INT8 in types
@@ -127,3 +128,25 @@ def test_a_limit_is_timed_in_its_runtime_and_the_card_says_so(data, tmp_path, ru
 def test_a_runtime_needs_a_limit(data, tmp_path):
     with pytest.raises(thawtune.InputError, match="max_latency"):
         thawtune.run(settings(data, search={"runtime": "onnx"}), tmp_path)
+
+
+def test_int8_is_refused_where_the_validation_images_could_not_show_a_loss(images, tmp_path):
+    results = thawtune.run(settings(images, {"probe": True}), tmp_path / "run", quiet=True)
+    with pytest.raises(thawtune.ThawtuneError, match=r"takes 100 unrelated validation images.* has 18\."):
+        thawtune.export(results, tmp_path / "model", int8=True)
+    with pytest.raises(thawtune.ThawtuneError, match="has 400, which count as 8 unrelated ones"):
+        int8_export.check_has_evidence(400, np.arange(400) // 50)
+
+
+def test_int8_is_refused_where_noise_could_hide_a_large_loss():
+    ids = np.arange(120)
+
+    def scored(wrong):
+        scores = ClassScores.of(ids, np.zeros(120, int), np.eye(2)[np.isin(ids, wrong).astype(int)])
+        return int8_export._Scored(scores, None)
+
+    assert "0.8333 against 0.8333" in int8_export._checked(
+        int8_export._Trial(b"", *[scored(ids[:20])] * 2), ""
+    )
+    with pytest.raises(thawtune.ThawtuneError, match=r"may lose up to 0\.0[67]"):
+        int8_export._checked(int8_export._Trial(b"", scored(ids[:20]), scored(ids[3:26])), "images")

@@ -135,16 +135,16 @@ def test_the_cards_scripts_give_what_predict_gives(images, awkward, tmp_path, ch
 @pytest.mark.parametrize(
     ("name", "kernel"),
     [
-        ("test_resnet", "rbf"),
+        ("test_resnet", "quadratic"),
         ("test_vit", "linear"),
-        ("hf dinov2", "rbf"),
+        ("hf dinov2", "quadratic"),
         ("torchvision/shufflenet_v2_x0_5", "linear"),
-        ("tiny:composer_model", "rbf"),
+        ("tiny:composer_model", "quadratic"),
     ],
 )
 def test_a_kernel_head_ships_as_it_was_validated(images, tmp_path, check_scripts, monkeypatch, name, kernel):
-    choose_taps = solver._choose_taps
-    monkeypatch.setattr(solver, "_choose_taps", lambda _, *arguments: choose_taps(kernel, *arguments))
+    choose = solver._choose
+    monkeypatch.setattr(solver, "_choose", lambda *arguments: choose(*arguments[:3], [kernel], arguments[4]))
     named = source(name, tmp_path / "source")
     folder, said = shipped(images, tmp_path, {"probe": "kernel"}, data={"image_size": 48}, **named)
     assert "timm and transformers do not load it" in said

@@ -1,5 +1,6 @@
 """Each private name of Ray still does what thawtune relies on."""
 
+import time
 from unittest import mock
 
 import psutil
@@ -10,7 +11,7 @@ from ray._private import ray_constants, worker
 from ray._private.runtime_env import uv_runtime_env_hook
 from ray.job_config import JobConfig
 from ray.tune.experiment import Trial
-from ray.tune.schedulers import ASHAScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from thawtune.trainables.internals import ray_internals
@@ -84,3 +85,23 @@ def test_a_schedulers_time_and_a_searchers_space_are_read():
     assert ray_internals.time_attribute(ASHAScheduler(time_attr="time_total_s")) == "time_total_s"
     assert ray_internals.has_space(OptunaSearch({"lr": tune.uniform(0, 1)}, metric="val_loss", mode="min"))
     assert not ray_internals.has_space(OptunaSearch())
+
+
+def test_a_trial_waits_for_resources_only_until_it_has_a_place(shared_ray, tmp_path):
+    seen = set()
+
+    class Watcher(FIFOScheduler):
+        def choose_trial_to_run(self, tune_controller):
+            trials = tune_controller.get_trials()
+            if [trial.status for trial in trials] == [Trial.RUNNING, Trial.PENDING]:
+                seen.add(tuple(ray_internals.waits_for_resources(tune_controller, t) for t in trials))
+
+    def train(config):
+        time.sleep(1)
+
+    whole_machine = tune.with_resources(train, {"cpu": ray.cluster_resources()["CPU"]})
+    settings = tune.TuneConfig(scheduler=Watcher(), num_samples=2)
+    tune.Tuner(
+        whole_machine, tune_config=settings, run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0)
+    ).fit()
+    assert seen == {(False, True)}

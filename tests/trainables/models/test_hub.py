@@ -112,7 +112,11 @@ def test_position_embeddings_are_resampled_once_with_antialiasing_and_exported(i
         thawtune.export(results, folder := tmp_path / f"model {side}", trial=trial.trial)
         exported = transformers.AutoModel.from_pretrained(folder).embeddings.position_embeddings
         assert torch.allclose(exported, torch.cat([native[:, :1], patches.flatten(2).mT], 1), atol=1e-7)
-    sizes = sorted(path.stat().st_size for path in (tmp_path / "run/inputs").glob("*.safetensors"))
+    sizes = sorted(
+        path.stat().st_size
+        for path in (tmp_path / "run/inputs").glob("*.safetensors")
+        if path.stem != "fingerprints"
+    )
     assert len(sizes) == 3 and 10 * sizes[1] < sizes[2]  # the other weights are stored once
 
 

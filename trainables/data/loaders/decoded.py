@@ -17,6 +17,7 @@ from thawtune.trainables.io.node_cache import has_room, has_rows, shared_rows
 
 T = TypeVar("T")
 _CHUNK_BYTES = 2**24
+_MAX_IN_MEMORY = 10**9  # bytes
 
 
 def _content(entry: Entry) -> bytes:
@@ -35,6 +36,7 @@ def picture_table(
     """Return a row of `pixels` and `aspect` for each image. An aspect of 0 marks one that does not decode.
 
     `files(start, stop)` gives the way to the file of each of those rows. `name` stands for all the files.
+    The table is kept in the node cache. If that has no room, a small one is held in memory.
     """
     row = np.dtype([("pixels", np.uint8, (view.side, view.side, 3)), ("aspect", np.float32)])
     ticker = ProgressTicker("Decoding images", count)
@@ -56,7 +58,17 @@ def picture_table(
         return rows.view(np.uint8)
 
     chunk = min(512, max(1, _CHUNK_BYTES // row.itemsize))
-    return shared_rows(name, count, row.itemsize, chunk, compute).view(row)[:, 0]
+    size = count * row.itemsize
+    if size > _MAX_IN_MEMORY or has_room(size) or has_rows(name):
+        try:
+            return shared_rows(name, count, row.itemsize, chunk, compute).view(row)[:, 0]
+        except StorageError:  # if an image is the cause, reading it again says so
+            if size > _MAX_IN_MEMORY:
+                raise
+    table = np.empty(count, row)
+    for start in range(0, count, chunk):
+        table[start : start + chunk] = compute(start, min(count, start + chunk)).view(row)
+    return table
 
 
 def _table_name(entries: Sequence[Entry], view: View) -> str:

@@ -12,6 +12,7 @@ from thawtune.trainables.backend.transfers import prefetched, read_ahead, to_dev
 from thawtune.trainables.data.loaders import augmentation
 from thawtune.trainables.data.loaders.rand_augment import rand_augment
 from thawtune.trainables.data.loaders.split import Reader
+from thawtune.trainables.problems.problem import for_training
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 Inputs = tuple[np.ndarray, torch.Tensor]  # a batch's readable ids, and what the network gets for them
@@ -121,7 +122,8 @@ class Loader:
         for ids, inputs in self.feed([batch[self._rank :: self._ranks] for batch in batches], self.draws):
             if len(ids):
                 self.ids = ids
-                yield inputs, to_device(torch.from_numpy(self.reader.split.labels[ids]), inputs.device.type)
+                targets = for_training(self.reader.split.labels[ids])
+                yield inputs, to_device(torch.from_numpy(targets), inputs.device.type)
             elif self._ranks > 1:  # skipping the batch would leave the other ranks waiting
                 raise InputError("data: a worker's whole share of a batch is unreadable. Raise batch_size.")
 

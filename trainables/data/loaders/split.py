@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.sources.entry_table import EntryTable
 from thawtune.trainables.data.sources.listing import Entry
 from thawtune.trainables.data.sources.sampling import in_proportion
+from thawtune.trainables.problems.problem import Problem, for_training
+from thawtune.trainables.problems.scores import Scores
 
 
 def images_hash(entries: Iterable[Entry]) -> str:
@@ -43,6 +45,7 @@ class Split:
     labels: np.ndarray  # for each id, its target
     strata: np.ndarray  # for each id, as `Problem.strata` gives it
     view: View
+    weights: np.ndarray | None = None  # for each id, as `Scores` has them
 
     def __len__(self) -> int:
         return len(self.usable)
@@ -57,7 +60,17 @@ class Split:
 
     def take(self, ids: np.ndarray) -> "Split":
         entries = [self.entry(sample) for sample in ids]
-        return Split(entries, np.arange(len(ids)), self.labels[ids], self.strata[ids], self.view)
+        return replace(self.only(ids), entries=entries, usable=np.arange(len(ids)))
+
+    def only(self, ids: np.ndarray) -> "Split":
+        """Return these samples under new ids. The entries stay, and so does their table in the node cache."""
+        weights = None if self.weights is None else self.weights[ids]
+        return Split(self.entries, self.usable[ids], self.labels[ids], self.strata[ids], self.view, weights)
+
+    def score(self, problem: Problem, ids: np.ndarray, outputs: np.ndarray) -> Scores:
+        """Score a model's outputs for these samples."""
+        scores = problem.score(ids, self.labels[ids], outputs)
+        return scores if self.weights is None else replace(scores, weights=self.weights[ids])
 
     def part(self, limit: int | None) -> "Split":
         """Return so many samples, with the strata in proportion. A larger part holds every smaller one."""
@@ -67,18 +80,27 @@ class Split:
 
     def followed_by(self, other: "Split") -> "Split":
         """Return both as one, in which the other's ids follow this one's."""
+        weights = None
+        if self.weights is not None or other.weights is not None:
+            parts = (np.ones(len(part)) if part.weights is None else part.weights for part in (self, other))
+            weights = np.concatenate(list(parts))
         return Split(
             [*self.entries, *other.entries],
             np.concatenate([self.usable, other.usable + len(self.entries)]),
             np.concatenate([self.labels, other.labels]),
             np.concatenate([self.strata, other.strata]),
             self.view,
+            weights,
         )
 
     @functools.cached_property
     def key(self) -> str:
         is_one_number = self.labels.ndim == 1
-        labels = self.labels.tolist() if is_one_number else xxhash.xxh3_128_hexdigest(self.labels.tobytes())
+        labels = (
+            self.labels.tolist()
+            if is_one_number
+            else xxhash.xxh3_128_hexdigest(for_training(self.labels).tobytes())
+        )
         return digest([self.entries[i].digest for i in self.usable], labels, self.view.key)
 
 

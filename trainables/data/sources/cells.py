@@ -7,10 +7,11 @@ import re
 import warnings
 
 MISSING = ("na", "null", "n/a", "nan", "#n/a")  # the first two are also names
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _WHOLE = re.compile(r"-?\d{1,18}")
 _SCIENTIFIC = re.compile(r"-?\d(\.\d+)?e\+0\d", re.IGNORECASE)
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_ALL_QUOTED = re.compile(rf"(?:(?:{_QUOTED.pattern})[, ]*)+")
 _LARGEST = 1e18  # whose square float32 still holds
 TICKS = {"1": True, "true": True, "0": False, "false": False}
 _ANSWERS = TICKS | {"yes": True, "y": True, "no": False, "n": False}
@@ -70,7 +71,7 @@ def listed_items(cell: str) -> list[str] | None:
         return None
     inside = cell[1:-1].strip()
     if inside.startswith(("'", '"')):
-        if _QUOTED.sub("", inside).strip(", "):
+        if not _ALL_QUOTED.fullmatch(inside):
             return None
         return [_unquoted(text).strip() for text in _QUOTED.findall(inside)]
     words = inside.split()

@@ -10,9 +10,10 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from thawtune.spaces.cache_folder import cache_folder
 from thawtune.spaces.plan import digest
 from thawtune.trainables.data.decode.image import MAX_FILE_BYTES, UnreadableError
-from thawtune.trainables.io.node_cache import cache_folder, file_stamp, load_memo, make_room, save_memo
+from thawtune.trainables.io.node_cache import file_stamp, load_memo, make_room, save_memo
 from thawtune.trainables.io.storage import Folder
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError, ValueError)

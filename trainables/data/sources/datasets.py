@@ -12,6 +12,7 @@ import numpy as np
 import xxhash
 from PIL import Image
 
+from thawtune.spaces.cache_folder import cache_folder
 from thawtune.spaces.data_version import DecodeSpec
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.plan import digest
@@ -22,7 +23,7 @@ from thawtune.trainables.data.decode.image import UnreadableError, shrink, uprig
 from thawtune.trainables.data.sources.listing import MAX_IMAGES, Entry, Listing, ProgressTicker
 from thawtune.trainables.data.sources.stored_labels import label_text, new_listing
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
-from thawtune.trainables.io.node_cache import cache_folder, make_room
+from thawtune.trainables.io.node_cache import make_room
 from thawtune.trainables.io.storage import Folder
 
 STORED_INDEX = "inputs/dataset.json"
@@ -62,7 +63,6 @@ def list_datasets(data: Data) -> Listing:
         raise InputError("data.val, data.test: with data.dataset, these must be Datasets too.")
     names = data.classes or _class_names(sets["train"], data.label_field or "label")
     listing = new_listing("decoded", names, data)
-    cache_folder().mkdir(parents=True, exist_ok=True)
     make_room()
     with tempfile.NamedTemporaryFile(dir=cache_folder(), suffix=".partial") as file:
         for split, dataset in sets.items():

@@ -13,6 +13,7 @@ from thawtune.trainables.data.sources.listing import (
     Listing,
     ProgressTicker,
 )
+from thawtune.trainables.data.sources.own_outputs import is_own_folder
 
 MAX_DEPTH = 32
 NO_IMAGE = "without an image extension"
@@ -26,9 +27,10 @@ _LITTER = {
 def _unsorted_children(folder: str) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            yield from (
-                e for e in entries if not e.name.startswith((".", "~$")) and e.name.lower() not in _LITTER
-            )
+            for entry in entries:
+                is_litter = entry.name.startswith((".", "~$")) or entry.name.lower() in _LITTER
+                if not is_litter and not (_is_folder(entry) and is_own_folder(entry.path)):
+                    yield entry
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}.") from None
 
@@ -98,6 +100,12 @@ def exact_split_folders(root: str) -> dict[str, str]:
     return {SPLIT_NAMES[folder.name.lower()]: folder.path for folder in labelled}
 
 
+def _holds_own_outputs(folder: str) -> bool:
+    """Return whether this is a folder such as `runs`."""
+    with os.scandir(folder) as entries:
+        return any(_is_folder(entry) and is_own_folder(entry.path) for entry in entries)
+
+
 def list_classes(folder: str, split: str, root: str, listing: Listing) -> None:
     ticker = ProgressTicker(f"Listing {folder}")
     classes = subfolders(folder)
@@ -116,7 +124,7 @@ def list_classes(folder: str, split: str, root: str, listing: Listing) -> None:
             if len(listing.entries) > MAX_IMAGES:
                 raise InputError(f"{root} holds more than {MAX_IMAGES:,} images. Search on a part of them.")
         ticker.at(len(listing.entries))
-        if len(listing.entries) == before:
+        if len(listing.entries) == before and not _holds_own_outputs(child.path):
             empty.append(child.path)
     loose = [child.path for child in children(folder) if child.is_file() and is_image_name(child.name)]
     listing.left_out |= dict.fromkeys(foreign, NO_IMAGE)

@@ -93,6 +93,8 @@ def _replaces_folders(
     if any(other.agrees and other.has_classes for other in comparisons):
         return False
 
+    if file.error is not None and file.is_named_as_labels:
+        raise file.error
     if labels is not None and labels.is_unrelated and states_labels and file.is_named_as_labels:
         return True
     if labels is not None:
@@ -117,7 +119,7 @@ def files_instead_of_folders(
 
     `classes` has each image's folder.
     """
-    labelled = [file for file in files if file.has_values or file.labels is not None]
+    labelled = [file for file in files if file.has_values or file.labels is not None or file.error]
     if labelled and (data.task in ("multilabel", "regression") or len(data.label_fields) > 1):
         return labelled  # as the user has said that there are no classes
     doubts: list[str] = []

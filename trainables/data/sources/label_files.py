@@ -13,6 +13,7 @@ from thawtune.trainables.data.sources import columns, folders, vocabulary
 from thawtune.trainables.data.sources.cells import is_number
 from thawtune.trainables.data.sources.label_columns import read_labels
 from thawtune.trainables.data.sources.listing import NoLabelsError
+from thawtune.trainables.data.sources.own_outputs import is_own_table
 from thawtune.trainables.data.sources.review_file import is_review
 from thawtune.trainables.data.sources.table import Table
 from thawtune.trainables.data.sources.table_files import LABEL_SUFFIXES, UNREAD_SUFFIXES, read_table
@@ -22,6 +23,12 @@ _MAX_OTHER_FILES = 20  # that are opened although their names do not say labels
 _FIRST_ROWS = 200  # which show whether a file is worth reading whole
 _FIRST_CHARACTERS = 10**6
 _BETWEEN_NAMES = re.compile(r"[\s\"'<>,;|/\\]+")
+_ALWAYS_READ_BYTES = 20_000_000
+_ALWAYS_READ_CELLS = 1_000_000
+_ROWS_AN_IMAGE = 20
+_CHARACTERS_A_NAME = 1000  # at most, in a larger file that is read without being named as labels
+_COCO_KEY = re.compile(r'"(annotations|categories)"\s*:')
+_TEXTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
@@ -59,6 +66,7 @@ class LabelFile(NamedTuple):
     images: list[list[str]]  # for each row, those that it may mean
     labels: list[str] | None  # for each row. None if the file has none, or they cannot be read
     has_values: bool = False  # in place of `labels`, it has a column for each tag or target
+    error: InputError | None = None  # why its labels cannot be read, if it has any
 
     @property
     def is_named_as_labels(self) -> bool:
@@ -117,14 +125,54 @@ def _image_column(table: Table, index: ImageIndex) -> int | None:
 def _label_file(table: Table, images: list[list[str]], data: Data) -> LabelFile:
     try:
         read = read_labels(table, columns.find_columns(table, data), data, [])
-    except InputError:
+    except NoLabelsError:
         return LabelFile(table, images, None)
+    except InputError as error:
+        return LabelFile(table, images, None, error=error)
     return LabelFile(table, images, None if read.has_values else read.texts, read.has_values)
 
 
-def _read(path: str, index: ImageIndex, data: Data) -> LabelFile | None:
+def _is_bulk_data(path: str) -> bool:
+    """Return whether a large text has too little about images for a label file, as embeddings have."""
+    if not path.lower().endswith(_TEXTS) or vocabulary.is_named_as_labels(path):
+        return False
+    if not os.path.isfile(path) or os.path.getsize(path) <= _ALWAYS_READ_BYTES:
+        return False
+    start = _start_of(path)
+    names = sum(map(folders.is_image_name, _BETWEEN_NAMES.split(start)))
+    return names * _CHARACTERS_A_NAME < len(start) and _COCO_KEY.search(start) is None
+
+
+def _read_on(start: Table, place: int, index: ImageIndex, data: Data, warnings: list[str]) -> Table | None:
+    """Return the whole table, unless it is far longer than the images are many and may be about others."""
+    path = start.path
+    most = max(_ALWAYS_READ_CELLS // len(start.header), _ROWS_AN_IMAGE * index.count)
+    table = read_table(path, data, most)
+    if len(table.rows) != most:
+        return table
+    if vocabulary.is_named_as_labels(path) and any(map(index.named_by, table.column(place))):
+        return read_table(path, data)
+    warnings.append(
+        f"Not read: {path} has over {most:,} rows, for {index.count:,} images. If it holds their labels, "
+        "set data.path to it."
+    )
+    return None
+
+
+def _read(path: str, index: ImageIndex, data: Data, warnings: list[str]) -> LabelFile | None:
     """Return None for a file that is about something else."""
+    if _is_bulk_data(path):
+        warnings.append(
+            f"Not read: {path} has over {_ALWAYS_READ_BYTES:,} bytes, and neither its name nor its start "
+            "says that it holds labels. If it does, set data.path to it."
+        )
+        return None
     table = read_table(path, data, _FIRST_ROWS)
+    if is_own_table(table):
+        warnings.append(
+            f"Not read, as it looks as if thawtune has written it: {path}. To use it, name it as the data."
+        )
+        return None
     if is_review(table) and not vocabulary.is_named_as_labels(path):
         return None
     place = _image_column(table, index)
@@ -132,8 +180,13 @@ def _read(path: str, index: ImageIndex, data: Data) -> LabelFile | None:
         if any(map(index.named_by, _image_names(path))):
             raise InputError(f"{path}: it names the images, but in no column of their own. Save it as a CSV.")
         return None
-    if len(table.rows) == _FIRST_ROWS:
-        table = read_table(path, data)
+    whole = _read_on(table, place, index, data, warnings) if len(table.rows) == _FIRST_ROWS else table
+    return None if whole is None else _if_about_these(whole, place, index, data)
+
+
+def _if_about_these(table: Table, place: int, index: ImageIndex, data: Data) -> LabelFile | None:
+    """`place` is the table's column of images."""
+    path = table.path
     folder = vocabulary.folders_around(path)[0]
     images = [index.named_by(os.path.join(folder, cell)) for cell in table.column(place)]
     file = _label_file(table, images, data)
@@ -148,14 +201,17 @@ def _read(path: str, index: ImageIndex, data: Data) -> LabelFile | None:
     return file
 
 
-def _image_names(path: str) -> list[str]:
-    """Return the ends of the image names near the start of a text, whatever its format."""
+def _start_of(path: str) -> str:
     try:
         with open_text(path, errors="replace") as file:
-            words = _BETWEEN_NAMES.split(file.read(_FIRST_CHARACTERS))
+            return file.read(_FIRST_CHARACTERS)
     except OSError:
-        return []
-    return list(filter(folders.is_image_name, words))
+        return ""
+
+
+def _image_names(path: str) -> list[str]:
+    """Return the ends of the image names near the start of a text, whatever its format."""
+    return list(filter(folders.is_image_name, _BETWEEN_NAMES.split(_start_of(path))))
 
 
 def _refuse_or_warn(path: str, error: InputError, warnings: list[str]) -> None:
@@ -175,7 +231,7 @@ def read_label_files(
     files = []
     for path in _candidates(paths, index, warnings):
         try:
-            file = _read(path, index, data)
+            file = _read(path, index, data, warnings)
         except NoLabelsError:
             continue
         except InputError as error:
@@ -186,9 +242,24 @@ def read_label_files(
     return files
 
 
+def check_training_file_is_read(tables: Sequence[Table], paths: Iterable[str], field: str) -> None:
+    """Refuse files of scored images alone, where one is named for the training images but was passed over."""
+    if any(vocabulary.split_of_file(table.path) not in ("val", "test") for table in tables):
+        return
+    for path in filter(may_hold_labels, paths):
+        if vocabulary.split_of_file(path) == "train" and vocabulary.is_named_as_labels(path):
+            raise InputError(
+                f"{field}: {tables[0].path} labels images to score on, but {path} labels none of the images "
+                f"here. To see why, set {field} to that file."
+            )
+
+
 def _with_labels(files: Sequence[LabelFile]) -> list[LabelFile]:
     """Drop files without labels. Keep one that a split or the data cannot do without, so that it says why."""
     files = [file for file in files if not vocabulary.is_named_as_other(file.table.path)] or files
+    for file in files:
+        if file.error is not None and file.is_named_as_labels:
+            raise file.error
     labelled = [file for file in files if file.labels is not None]
     splits = {vocabulary.split_of_file(file.table.path) for file in labelled}
     if None not in splits:  # beside a file of classes, such columns describe the images in another way

@@ -98,7 +98,8 @@ class _Layout:
             if self._seeks_labels:
                 images = _images_below(folder)
                 files = self._label_files(label_files.files_near(way), images)
-                lone = [file for file in files if [file.table.path] == tables and file.labels is not None]
+                lone = [file for file in files if [file.table.path] == tables]
+                lone = [file for file in lone if file.labels is not None or file.error is not None]
                 if lone or files:
                     return self._by_files(lone or files, images)
             return list_table(tables[0], self._data) if len(tables) == 1 else None
@@ -128,7 +129,12 @@ class _Layout:
         raise InputError(" ".join(dict.fromkeys([problem, advice, *self._listing.warnings])))
 
     def _by_files(self, files: Sequence[LabelFile], images: Sequence[str]) -> Listing:
-        listing = list_tables(label_files.files_to_read(files, self._field), self._data)
+        tables = label_files.files_to_read(files, self._field)
+        if len(self._splits) == 1 or os.path.dirname(tables[0].path) in self._way:
+            label_files.check_training_file_is_read(tables, label_files.files_near(self._way), self._field)
+        listing = list_tables(tables, self._data)
+        read = {table.path for table in tables}
+        listing.warnings += [f"Not read: {f.error}" for f in files if f.error and f.table.path not in read]
         if not listing.has_split_column and all(entry.split == "train" for entry in listing.entries):
             listing.entries = list(map(self._in_its_split, listing.entries))
         listed = {entry.location for entry in listing.entries} | listing.left_out.keys()

@@ -1,10 +1,12 @@
 """Finds out what kind of source a sweep's `data` is, and lists it."""
 
+import contextlib
 import functools
 import glob
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec
@@ -70,7 +72,7 @@ def list_data(
     data = with_images_folder(data)
     if rules < DataVersion.V3:
         data = data.model_copy(update={"task": "multiclass"})  # as there was no other
-    with paused_collector():
+    with paused_collector(), _within_memory():
         listing = _list_all(data, rules)
         sample = data.sample
         if sample is None and default_sample is not None:
@@ -92,6 +94,18 @@ def list_data(
             take_sample(listing, sample, was_drawn)
             hash_files(listing, source_name(data), rules)
     return listing
+
+
+@contextlib.contextmanager
+def _within_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        traceback.clear_frames(error.__traceback__)  # which frees the rows that were read
+        raise InputError(
+            "data: listing it takes more memory than this process may have. Give a table with fewer rows "
+            "or columns, or allow more memory."
+        ) from None
 
 
 def source_name(data: Data) -> str:

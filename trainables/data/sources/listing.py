@@ -112,6 +112,7 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
     # The action and the label's text that `data.review` has, by the image's name.
     reviewed: dict[str, tuple[str, str]] = field(default_factory=dict)
+    kept_copies: set[str] = field(default_factory=set)  # the images that it keeps beside their copies
     rules: DataVersion = DATA_VERSION  # by which it was read
     has_guessed_groups: bool = False
     has_split_column: bool = False
@@ -120,6 +121,8 @@ class Listing:
     sample: int | None = None  # `data.sample`, or what a fit has chosen for it
     # The training images that the sample has left out, in the order in which more are taken. None is read.
     reserve: list[Entry] = field(default_factory=list)
+    # For how many images one of the sample stands, by its split and its label. A whole split has none.
+    stands_for: dict[str, dict[str, float]] = field(default_factory=dict)
     # What a pack knows of its images.
     decoding: DecodeSpec | None = None
     packed_as: tuple[int, ResizeMode] | None = None  # the size and the fit of a .beton pack's pixels
@@ -128,6 +131,11 @@ class Listing:
     @property
     def largest_size(self) -> int | None:
         return self.packed_as[0] if self.packed_as else None
+
+    def files(self) -> list[str]:
+        """Return the files that hold its images and its labels."""
+        label_files = [source for source in self.label_sources if os.path.isabs(source)]
+        return [*filter(os.path.exists, label_files), *dict.fromkeys(e.location for e in self.entries)]
 
     def restore_task(self, index: dict) -> None:
         """Read the labels as those of the task that a pack's manifest or a stored Dataset's index names."""

@@ -72,5 +72,10 @@ def apply_review(listing: Listing, data: Data, more_names: Sequence[str]) -> set
         return set()
     by_image = _decisions_by_image(data.review, listing, data)
     _relabel(listing, by_image, LabelReader(listing, more_names))
-    listing.reviewed = {image: (first.action, first.label) for image, (first, *_) in by_image.items()}
+    listing.reviewed = {
+        image: (first.action, first.label) for image, (first, *_) in by_image.items() if first.action
+    }
+    listing.kept_copies = {
+        image for image, own in by_image.items() if any(one.stays_beside_copies for one in own)
+    }
     return {image for image, (action, _) in listing.reviewed.items() if action == "exclude"}

@@ -22,9 +22,10 @@ _FORMAT = "A review has the columns path, action and label."
 
 class Decision(NamedTuple):
     path: str
-    action: Action
+    action: Action | None  # None where only its copies are decided
     label: str  # as it is written
     where: str
+    stays_beside_copies: bool
 
 
 def is_review(table: Table) -> bool:
@@ -33,7 +34,7 @@ def is_review(table: Table) -> bool:
     if not places:
         return False
     words = {columns.bare(cell) for cell in table.column(places[0]) if cell}
-    return bool(words) and words <= _ACTIONS.keys()
+    return words <= _ACTIONS.keys() and bool(words or columns.called(table.header, "copies"))
 
 
 def _one_place(table: Table, role: str, places: list[int]) -> int | None:
@@ -58,7 +59,7 @@ def _places(table: Table) -> tuple[int, int, int | None]:
 
 
 def read_review(file: str) -> list[Decision]:
-    """A row without an action is undecided, and is skipped."""
+    """An empty row is undecided, and is skipped. Without a column `copies`, `keep` holds for copies too."""
     if not os.path.isfile(file):
         raise InputError(f"data.review: there is no file {file}. Download it from the audit's page.")
     try:
@@ -66,19 +67,24 @@ def read_review(file: str) -> list[Decision]:
     except InputError as error:
         raise InputError(f"data.review: {error}") from None
     path_place, action_place, label_place = _places(table)
+    copies_place = _one_place(table, "copies", columns.called(table.header, "copies"))
     decisions = []
     for line, cells in table.rows:
         where = f"data.review: {table.where(line)}"
         word = cells[action_place]
         label = "" if label_place is None else cells[label_place]
-        if not word and not label:
+        on_copies = "" if copies_place is None else cells[copies_place]
+        if not word and not label and not on_copies:
             continue
+        if on_copies and columns.bare(on_copies) != "keep":
+            raise InputError(f"{where}: under copies, write keep or nothing; got '{on_copies[:60]}'.")
         action = _ACTIONS.get(columns.bare(word))
-        if action is None:
+        if action is None and (word or label):
             raise InputError(f"{where}: under action, write keep, relabel or exclude; got '{word[:60]}'.")
         if not cells[path_place]:
             raise InputError(f"{where}: the row has no path.")
         if action == "relabel" and not label:
             raise InputError(f"{where}: to relabel an image, write its new label under label.")
-        decisions.append(Decision(cells[path_place], action, label, where))
+        stays = action == "keep" if copies_place is None else bool(on_copies)
+        decisions.append(Decision(cells[path_place], action, label, where, stays))
     return decisions

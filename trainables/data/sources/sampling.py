@@ -77,6 +77,10 @@ def take_sample(listing: Listing, size: int, was_drawn: Callable[[Entry], bool] 
         if split == "train":
             listing.reserve = [entries[place] for place in order[~is_drawn].tolist()]
         if not is_drawn.all():
+            drawn = order[is_drawn]
+            counts = np.bincount(strata)
+            factors = counts / np.maximum(1, np.bincount(strata[drawn], minlength=len(counts)))
+            listing.stands_for[split] = {entries[place].label: factors[strata[place]] for place in drawn}
             listing.warnings.append(
                 f"Reading a sample of {is_drawn.sum():,} of the {len(entries):,} {_WORDS[split]} images "
                 "(data.sample)."

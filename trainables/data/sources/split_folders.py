@@ -4,14 +4,25 @@ import os
 from collections.abc import Iterable
 
 from thawtune.spaces.errors import InputError, first_few
+from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources import folders, vocabulary
 from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Listing
-from thawtune.trainables.data.sources.table_files import TABLE_SUFFIXES
+from thawtune.trainables.data.sources.own_outputs import is_own_table
+from thawtune.trainables.data.sources.table_files import TABLE_SUFFIXES, read_table
+
+
+def _is_own_file(path: str) -> bool:
+    try:
+        return is_own_table(read_table(path, Data(path=path), most=1))
+    except InputError:  # which is raised again if its labels are asked for
+        return False
 
 
 def tables_in(places: Iterable[str]) -> list[str]:
+    """Return the tables in these folders, without those that thawtune has written."""
     files = (child for place in dict.fromkeys(places) for child in folders.other_children(place))
-    return [file.path for file in files if file.name.lower().endswith(TABLE_SUFFIXES) and file.is_file()]
+    tables = [file.path for file in files if file.name.lower().endswith(TABLE_SUFFIXES) and file.is_file()]
+    return [path for path in tables if not _is_own_file(path)]
 
 
 def _holders(folder: str) -> list[os.DirEntry[str]]:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from thawtune.spaces.errors import InputError
+
 MAX_KEYS = 1000  # columns of a list or a DataFrame, and different keys of JSON objects
+MAX_CELLS = 50_000_000  # in the columns that are read
 MAX_TABLE_BYTES = 10**9  # of a file that is read whole, and of all label files in an archive together
 
 Row = tuple[int, list[str]]  # its number and its cells
@@ -27,6 +30,14 @@ class Table:
 
     def where(self, row: int) -> str:
         return f"{self.path}, {self.unit} {row}"
+
+
+def check_size(path: str, rows: int, columns: int) -> None:
+    if rows * columns > MAX_CELLS:
+        raise InputError(
+            f"{path}: a table may have {MAX_CELLS:,} cells, and this one has more, in {columns:,} columns. "
+            "Remove the columns that are not needed."
+        )
 
 
 def cell_text(value: Any) -> str:

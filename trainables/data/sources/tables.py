@@ -26,6 +26,7 @@ from thawtune.trainables.data.sources.vocabulary import words
 from thawtune.trainables.problems.named_values import NamedValues, values_label
 
 _NUMBERS = re.compile(r"[\d\s,'\[\]]*")  # one, or a list
+_TRIED_ROWS = 200_003  # an odd number, since a table of just this length is read twice
 _MAX_NUMBERED_CLASSES = 5  # that are counted on, before it is known whether they are classes
 
 
@@ -54,9 +55,20 @@ def list_tables(tables: Sequence[str | Table], data: Data) -> Listing:
     return listing
 
 
+def _read_whole(path: str, data: Data) -> Table:
+    """Read a long table only after its first rows have shown a column of images that are there."""
+    table = read_table(path, data, _TRIED_ROWS)
+    if len(table.rows) != _TRIED_ROWS:  # it is shorter, or of a format that is always read whole
+        return table
+    place = columns.find_columns(table, data)["image"]
+    if table.header[place] not in table.embedded:
+        ImageFinder(path, data.images, table.column(place))
+    return read_table(path, data)
+
+
 def list_table(given: str | Table, data: Data) -> Listing:
     """List a label file, or a table that has been read. `settle_task` then says what its labels are."""
-    table = read_table(given, data) if isinstance(given, str) else given
+    table = _read_whole(given, data) if isinstance(given, str) else given
     listing = Listing("decoded", warnings=list(table.notes), label_sources=[table.path])
     if table.kind == "annotations" and data.task == "multilabel":
         table = dataclasses.replace(table, rows=table.rows + table.unlabelled, unlabelled=[])

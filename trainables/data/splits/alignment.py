@@ -162,12 +162,28 @@ def _nearest(ids: np.ndarray, similarities: torch.Tensor, count: int) -> np.ndar
     return np.stack([ids.repeat(count), ids[others].ravel()], axis=1)
 
 
-def _nearest_by_layout(layouts: torch.Tensor) -> list[np.ndarray]:
+def nearest_in_place(pictures: Descriptors, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return pairs of row numbers whose detail is most alike without any aligning, and their distances."""
+    greys = pictures.greys.float()
+    detail = functional.normalize((_blurred(greys, 0.7) - _blurred(greys, 2.5)).flatten(1), dim=1)
+    detail *= (greys.flatten(1).std(1) > _MIN_DETAIL)[:, None]
+    similarities = detail @ detail.T
+    pairs = np.unique(np.sort(_nearest(np.arange(len(detail)), similarities, count), axis=1), axis=0)
+    return pairs, 1 - similarities.numpy()[pairs[:, 0], pairs[:, 1]]
+
+
+def leaves_by_layout(layouts: torch.Tensor, trees: int) -> Iterator[np.ndarray]:
+    """Yield sets of row numbers that are few enough to compare every pair, and in which copies meet."""
+
     def symmetrised(directions: torch.Tensor) -> torch.Tensor:
         return torch.stack(_turns_and_flips(directions.view(-1, *layouts.shape[1:]))).sum(0).flatten(1)
 
+    return neighbourhoods(layouts.flatten(1).numpy(), _LEAF, trees, symmetrised)
+
+
+def _nearest_by_layout(layouts: torch.Tensor) -> list[np.ndarray]:
     pairs = []
-    for ids in neighbourhoods(layouts.flatten(1).numpy(), _LEAF, _TREES, symmetrised):
+    for ids in leaves_by_layout(layouts, _TREES):
         own = layouts[ids]
         each = (own.flatten(1) @ other.flatten(1).T for other in _turns_and_flips(own))
         pairs.append(_nearest(ids, functools.reduce(torch.maximum, each), _BY_LAYOUT))

@@ -66,11 +66,11 @@ def photo_keys(entries: Sequence[Entry]) -> Keys:
     return _scoped([source if source in copied else None for source in sources], names)
 
 
-def recording_keys(entries: Sequence[Entry]) -> tuple[Keys, set[str]]:
+def recording_keys(entries: Sequence[Entry], cuts: bool = True) -> tuple[Keys, set[str]]:
     """Give frames such as `clip3_frame_0012.jpg` the key of their recording. `IMG_0012.jpg` names none.
 
-    A class that is nearly all one recording could not be validated. Its frames are keyed by their stretch of
-    time instead, and such classes are returned too.
+    A class that is nearly all one recording could not be validated. With `cuts`, its frames are keyed by
+    their stretch of time instead, and such classes are returned too.
     """
     names = [_name(entry) for entry in entries]
     keys: Keys = [None] * len(entries)
@@ -88,7 +88,7 @@ def recording_keys(entries: Sequence[Entry]) -> tuple[Keys, set[str]]:
     class_sizes = Counter(entry.label for entry in entries)
     cut_classes = set()
     for (label, recording), indexes in frames.items():
-        if len(indexes) > max(1, _NEARLY_ALL * class_sizes[label]):
+        if cuts and len(indexes) > max(1, _NEARLY_ALL * class_sizes[label]):
             cut_classes.add(label)
             for place, index in enumerate(indexes):
                 keys[index] = (recording, label, entries[index].split, _SEGMENTS * place // len(indexes))

@@ -1,20 +1,25 @@
 """Ties together the images that must not stand on both sides of a split, from every kind of evidence."""
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 
 import numpy as np
 
 from thawtune.spaces.data_version import DecodeSpec
 from thawtune.spaces.errors import first_few
+from thawtune.spaces.plan import digest
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources.id_groups import origin_groups
 from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.data.splits import file_names
-from thawtune.trainables.data.splits.similarity import can_compare, similar_images
+from thawtune.trainables.data.splits.similarity import can_compare, similar_images, thumbnails
+from thawtune.trainables.io.node_cache import load_memo, save_memo
 
 ONE_CLASS = ""  # the label of every image, where the labels are no classes
 _NEARLY_ALL = 0.9
+MAX_COMPARED_FOR_SCORES = 20_000  # images whose pixels `evaluate` compares
+_LOOK_ALIKE_METHOD = 1  # to be raised when the links come out otherwise, since the node cache remembers them
 
 
 class _Groups:
@@ -47,6 +52,33 @@ class _Groups:
             example = " and ".join(self.entries[index].short_name for index in new[0][:2])
             groups = "1 group" if len(new) == 1 else f"{len(new):,} groups"
             self.findings.append(f"{sum(map(len, new)):,} {what} ({groups}, such as {example})")
+
+    def join_look_alikes(self, links: Sequence[Sequence[int]]) -> None:
+        """Merge the two groups of each link in turn, unless they would have more images than it allows."""
+        sizes = np.bincount(self.numbers).tolist()
+        merged_into = list(range(len(sizes)))
+
+        def group_of(image: int) -> int:
+            number = int(self.numbers[image])
+            while merged_into[number] != number:
+                number = merged_into[number]
+            return number
+
+        pairs = []
+        for first, second, most_images in links:
+            one, other = group_of(first), group_of(second)
+            if one != other and sizes[one] + sizes[other] <= most_images:
+                merged_into[other] = one
+                sizes[one] += sizes[other]
+                pairs.append([first, second])
+        self.join(pairs, None)
+
+    def grouped_entries(self) -> list[Entry]:
+        sizes = np.bincount(self.numbers).tolist()
+        return [
+            entry._replace(group=str(number) if sizes[number] > 1 else "")
+            for entry, number in zip(self.entries, self.numbers.tolist(), strict=True)
+        ]
 
     def can_split(self, numbers: np.ndarray) -> bool:
         """Return whether, with these groups, at least half of the classes still have images to hold out."""
@@ -101,12 +133,64 @@ def with_groups(
     if groups.findings:
         switch = " `data.group_field: none` turns that off." if data.finds_groups else ""
         found.append(f"Grouped, to stay on one side of the split: {'; '.join(groups.findings)}.{switch}")
-    sizes = np.bincount(groups.numbers).tolist()
-    grouped = [
-        entry._replace(group=str(number)) if sizes[number] > 1 else entry._replace(group="")
-        for entry, number in zip(entries, groups.numbers.tolist(), strict=True)
-    ]
-    return grouped, found, notes
+    return groups.grouped_entries(), found, notes
+
+
+def _look_alike_links(
+    entries: Sequence[Entry], rows: Sequence[int], reader: str, decoding: DecodeSpec
+) -> list[Sequence[int]]:
+    """Return the links among these rows of `entries`, each within one class."""
+    classes = _sets((entries[row].label,) for row in rows)
+    classes = [[rows[place] for place in places] for places in classes]
+    images = digest([entry.digest for entry in entries], decoding)
+    memo = f"look-alikes-{digest(images, classes, _LOOK_ALIKE_METHOD)}"
+    if (links := load_memo(memo)) is None:
+        from thawtune.trainables.data.splits.look_alikes import look_alike_links
+
+        links = look_alike_links(thumbnails(entries, reader, decoding), classes)
+        save_memo(memo, links)
+    return list(links)
+
+
+def with_look_alikes(
+    entries: Sequence[Entry], dropped: Container[Entry], reader: str, decoding: DecodeSpec
+) -> tuple[list[Entry], list[str]]:
+    """Return the entries that are not `dropped`, with look-alikes grouped within each split, and a note.
+
+    Training images are searched only where validation images are still to be held out of them.
+    """
+    groups = _Groups(entries)
+    groups.join(_sets(entry.group for entry in entries), None)
+    before = groups.numbers
+    splits = {entry.split for entry in entries}
+    for split in sorted(splits - {"train"} if "val" in splits else splits):
+        rows = [row for row, entry in enumerate(entries) if entry.split == split and entry not in dropped]
+        groups.join_look_alikes(_look_alike_links(entries, rows, reader, decoding))
+    joined = np.bincount(groups.numbers)[groups.numbers] > np.bincount(before)[before]
+    held_apart = [entry for entry in itertools.compress(entries, joined) if entry.split == "train"]
+    notes = []
+    if held_apart:
+        notes.append(
+            f"{len(held_apart):,} images, such as {held_apart[0].short_name}, look much like others of their "
+            "kind, and stay on one side of the split with those. `data.group_field: none` turns that off."
+        )
+    pairs = zip(entries, groups.grouped_entries(), strict=True)
+    return [grouped for entry, grouped in pairs if entry not in dropped], notes
+
+
+def groups_for_scores(
+    entries: Sequence[Entry], listing: Listing, data: Data, decoding: DecodeSpec
+) -> np.ndarray | None:
+    """Return a number that relatives share, or None if there are none. No split has to fit these groups."""
+    if listing.task != "multiclass":
+        entries = [entry._replace(label=ONE_CLASS) for entry in entries]
+    groups, _ = _grouped_without_pixels(entries, listing, data)
+    if data.finds_groups:
+        groups.join(_sets(file_names.recording_keys(entries, cuts=False)[0]), None)
+        if 1 < len(entries) <= MAX_COMPARED_FOR_SCORES and can_compare(entries, listing.reader):
+            groups.join(similar_images(entries, listing.reader, decoding, most_of_a_class=1), None)
+            groups.join_look_alikes(_look_alike_links(entries, range(len(entries)), listing.reader, decoding))
+    return groups.numbers if groups.numbers.max() + 1 < len(entries) else None
 
 
 def _join_by_names(groups: _Groups) -> list[str]:

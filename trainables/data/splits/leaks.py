@@ -1,10 +1,11 @@
 """Parts the relatives that a given split has put on both sides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from thawtune.spaces.errors import first_few
+from thawtune.spaces.section import normalize_unicode
 from thawtune.trainables.data.sources.listing import Entry
 
 _PRIORITY = ("test", "val", "train")  # a refit trains on `val`, so that must be apart from `test` too
@@ -61,3 +62,21 @@ def find_leaks(entries: Sequence[Entry]) -> Leaks:
                 leaks.unscored.extend(entry for entry in group if entry.split in splits[:place])
                 break
     return leaks
+
+
+def without_kept_copies(leaks: Leaks, entries: Sequence[Entry], kept: Set[str]) -> tuple[Leaks, list[str]]:
+    """Spare each image that a review has kept together with a copy in another split. Return a note too."""
+    if not kept:
+        return leaks, []
+    kept_entries = {entry for entry in entries if entry.group and normalize_unicode(entry.shown) in kept}
+    splits = defaultdict(set)
+    for entry in kept_entries:
+        splits[entry.group].add(entry.split)
+    spared = {entry for entry in kept_entries if len(splits[entry.group]) > 1}
+    remaining = Leaks(*([entry for entry in part if entry not in spared] for part in leaks))
+    if remaining == leaks:
+        return leaks, []
+    return remaining, [
+        f"{len(spared):,} images stay although they look like copies in different splits, as data.review "
+        "keeps them all. If they are copies, the scores are too high."
+    ]

@@ -11,12 +11,13 @@ from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.seen_images import SeenImages
 from thawtune.trainables.data.sources.listing import Entry, Listing
-from thawtune.trainables.data.splits.groups import ONE_CLASS, with_groups
-from thawtune.trainables.data.splits.leaks import Leaks, find_leaks
+from thawtune.trainables.data.splits.groups import ONE_CLASS, with_groups, with_look_alikes
+from thawtune.trainables.data.splits.leaks import Leaks, find_leaks, without_kept_copies
+from thawtune.trainables.data.splits.similarity import can_compare
+from thawtune.trainables.problems.independence import ENOUGH_GROUPS
 from thawtune.trainables.problems.problem import Problem
 
 TOO_FEW = "data.path: too few images to hold any out. A class needs two images or groups."
-ENOUGH_GROUPS = 10  # to validate on
 _MAX_UNSEEN_SHARE = 0.4  # of the images that are new to an earlier model, that are held out
 
 
@@ -132,21 +133,24 @@ def _without_leaks_of_classes(
     if not listing.has_guessed_groups and not data.keep_split:
         _check_named_groups(entries)
     entries, group_notes, notes = with_groups(entries, strata, listing, data, decoding)
-    leaks = find_leaks(entries)
+    leaks, on_review = without_kept_copies(find_leaks(entries), entries, listing.kept_copies)
+    notes += on_review
     leaking = len(leaks.unused) + len(leaks.unscored)
     holds_out = all(entry.split != "val" for entry in entries)
     if holds_out or (leaking and not data.keep_split):  # else the groups change nothing
         notes = group_notes + notes
-    if not leaking:
-        return entries, leaks, notes
-    if data.keep_split:
+    if leaking and data.keep_split:
         notes.append(
             f"The split is kept as given, though {leaking:,} images have a relative in another split. "
             "So the scores are too high."
         )
-        return entries, Leaks([], []), notes
+        leaks = Leaks([], [])
+    notes += leaks.describe()
     dropped = {*leaks.unused, *leaks.unscored}
-    return [entry for entry in entries if entry not in dropped], leaks, notes + leaks.describe()
+    if listing.rules >= DataVersion.V4 and data.finds_groups and can_compare(entries, listing.reader):
+        entries, on_look_alikes = with_look_alikes(entries, dropped, listing.reader, decoding)
+        return entries, leaks, notes + on_look_alikes
+    return [entry for entry in entries if entry not in dropped], leaks, notes
 
 
 def _on_few_groups(val: list[Entry]) -> list[str]:

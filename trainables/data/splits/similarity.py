@@ -39,15 +39,19 @@ def can_compare(entries: Sequence[Entry], reader: str) -> bool:
     return reader != "shards" or sum(entry.size for entry in entries) <= _MAX_SHARD_BYTES
 
 
-def similar_images(entries: Sequence[Entry], reader: str, decoding: DecodeSpec) -> list[list[int]]:
+def similar_images(
+    entries: Sequence[Entry], reader: str, decoding: DecodeSpec, most_of_a_class: float = _MOST_OF_A_CLASS
+) -> list[list[int]]:
     """Return the groups of similar images, as indexes into `entries`."""
     labels = [entry.label for entry in entries]
     images = digest([entry.digest for entry in entries], decoding)
-    memo = f"likeness-{digest(images, labels, _METHOD)}"
+    memo = f"likeness-{digest(images, labels, most_of_a_class, _METHOD)}"
     if (groups := load_memo(memo)) is None:
         from thawtune.trainables.data.splits.alignment import closest_pairs
 
-        groups = groups_by_likeness(*closest_pairs(_thumbnails(entries, reader, decoding)), labels)
+        groups = groups_by_likeness(
+            *closest_pairs(thumbnails(entries, reader, decoding)), labels, most_of_a_class
+        )
         save_memo(memo, groups)
     return list(groups)
 
@@ -62,7 +66,7 @@ def look_like_scored(
     from thawtune.trainables.data.splits.alignment import Descriptors, candidates_among, pair_distances
 
     new_pictures, scored_pictures, trained_pictures = (
-        Descriptors.of(_thumbnails(entries, reader, decoding)) for entries in (new, scored, trained)
+        Descriptors.of(thumbnails(entries, reader, decoding)) for entries in (new, scored, trained)
     )
     pairs = candidates_among(scored_pictures, trained_pictures)
     to_unrelated = np.ones(len(scored))
@@ -83,7 +87,7 @@ def look_like_scored(
     return is_alike
 
 
-def _thumbnails(entries: Sequence[Entry], reader: str, decoding: DecodeSpec) -> np.ndarray:
+def thumbnails(entries: Sequence[Entry], reader: str, decoding: DecodeSpec) -> np.ndarray:
     """Return a thumbnail of each entry. That of an unreadable image is black."""
     view = View(THUMBNAIL_SIDE, "stretch", decoding=decoding)
     name = digest([entry.digest for entry in entries], decoding)
@@ -106,7 +110,13 @@ class _Cluster:
     groups: list[list[int]]  # the largest ones within it
 
 
-def _is_group(cluster: _Cluster, nearest_outside: float, totals: Counter[str], are_all_alike: bool) -> bool:
+def _is_group(
+    cluster: _Cluster,
+    nearest_outside: float,
+    totals: Counter[str],
+    are_all_alike: bool,
+    most_of_a_class: float,
+) -> bool:
     """Return whether a cluster is tight, stands apart from other images, and is no whole class."""
     size = len(cluster.members)
     is_tight = size > 1 and cluster.widest_link <= _FARTHEST
@@ -118,11 +128,13 @@ def _is_group(cluster: _Cluster, nearest_outside: float, totals: Counter[str], a
     if size > _FEW and max(cluster.labels.values()) < _PURITY * size:
         return False
     return all(
-        count == 1 or count <= _MOST_OF_A_CLASS * totals[name] for name, count in cluster.labels.items()
+        count == 1 or count <= most_of_a_class * totals[name] for name, count in cluster.labels.items()
     )
 
 
-def groups_by_likeness(pairs: np.ndarray, distances: np.ndarray, labels: Sequence[str]) -> list[list[int]]:
+def groups_by_likeness(
+    pairs: np.ndarray, distances: np.ndarray, labels: Sequence[str], most_of_a_class: float = _MOST_OF_A_CLASS
+) -> list[list[int]]:
     """Single-linkage clustering. Of nested clusters that qualify, the largest is the group."""
     totals = Counter(labels)
     near_pairs = np.count_nonzero(distances < _GAP * _FARTHEST)
@@ -135,7 +147,7 @@ def groups_by_likeness(pairs: np.ndarray, distances: np.ndarray, labels: Sequenc
         return clusters[image]
 
     def close(cluster: _Cluster, nearest_outside: float) -> None:
-        if _is_group(cluster, nearest_outside, totals, are_all_alike):
+        if _is_group(cluster, nearest_outside, totals, are_all_alike, most_of_a_class):
             cluster.groups = [list(cluster.members)]
 
     order = np.argsort(distances, kind="stable")

@@ -408,3 +408,27 @@ def test_a_data_frame_is_refused_in_its_own_terms(tmp_path, change, message):
     frame = pandas.DataFrame(photos(tmp_path), columns=["path", "label"])
     with pytest.raises(InputError, match=f"the DataFrame.*{message}"):
         catalog_of(change(frame), images=tmp_path)
+
+
+def tag_table(rows, odd_cell="1"):
+    cells = [(path, n % 2, odd_cell if n == 7 else n // 2 % 2) for n, (path, _) in enumerate(rows)]
+    return "path,edema,fracture\n" + "".join(",".join(map(str, own)) + "\n" for own in cells)
+
+
+@pytest.mark.parametrize("broken", ["train.csv", "test.csv"])
+def test_the_error_of_one_splits_file_is_not_swallowed(tmp_path, broken):
+    rows = photos(tmp_path, count=60)
+    for name, own in (("train.csv", rows[:40]), ("test.csv", rows[40:])):
+        put(tmp_path / name, tag_table(own, "-1" if name == broken else "1"))
+    with pytest.raises(InputError, match=f"{broken}, line 9: 'fracture' must be 0 or 1"):
+        catalog_of(tmp_path)
+
+
+@pytest.mark.parametrize("form", ["path\n{0}", "path,width\n{0},3", "path,label\nother/x{0}x,a"])
+def test_the_test_images_are_not_trained_on_for_want_of_training_labels(tmp_path, form):
+    rows = photos(tmp_path, count=60)
+    header, row = form.split("\n")
+    put(tmp_path / "train.csv", f"{header}\n" + lines(row, rows[:20]))
+    put(tmp_path / "test.csv", "path,label\n" + lines("{},{}", rows[20:]))
+    with pytest.raises(InputError, match=r"train\.csv"):
+        catalog_of(tmp_path)

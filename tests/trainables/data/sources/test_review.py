@@ -4,6 +4,7 @@ import shutil
 
 import openpyxl
 import pytest
+from catalogs import catalog_of
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -229,3 +230,20 @@ def test_evaluate_takes_a_label_that_only_the_model_has(images, tmp_path, inline
     (part / "red/001.png").unlink()
     expected = model.evaluate(part)
     assert (found["images"], found["loss"]) == (11, pytest.approx(expected["loss"]))
+
+
+@pytest.mark.parametrize(
+    ("review", "stays"),
+    [
+        ("path,action\ntrain/red/copy.png,keep\nval/red/000.png,keep", True),
+        ("path,action\ntrain/red/copy.png,keep", False),
+        ("path,action,copies\ntrain/red/copy.png,keep,\nval/red/000.png,keep,", False),
+        ("path,action,copies\ntrain/red/copy.png,,Keep\nval/red/000.png,keep,keep", True),
+    ],
+)
+def test_a_copy_stays_across_splits_only_if_both_sides_are_kept_as_copies(images, tmp_path, review, stays):
+    data = shutil.copytree(images, tmp_path / "data")
+    shutil.copy(data / "val/red/000.png", data / "train/red/copy.png")
+    (tmp_path / "review.csv").write_text(review)
+    splits = catalog_of(data, review=tmp_path / "review.csv").splits
+    assert (len(splits["train"]), len(splits["val"])) == (33 + stays, 18)

@@ -144,8 +144,8 @@ def test_without_room_in_the_cache_the_same_pixels_are_streamed_and_verified(pho
 
 def test_added_images_follow_the_sample_and_a_larger_limit_holds_a_smaller_one(photos):
     catalog, listing, data = built(photos)
-    some = with_more_images(catalog, listing, data, 100)
-    more = with_more_images(some, listing, data, 1000)
+    some, _ = with_more_images(catalog, listing, data, 100)
+    more, _ = with_more_images(some, listing, data, 1000)
     assert (some.key, more.checked_images) == (catalog.key, 216)
     assert more.training(None) is catalog.splits["train"] and len(more.training(20)) == 20
     assert list(more.training(150).entries[:90]) == list(some.training(90).entries)
@@ -170,7 +170,7 @@ def test_no_copy_of_a_scored_image_is_added(photos):
         save(altered(Image.open(third.location), rng), folder / f"{meaningless('c', n)}.png")
         for n in range(30)
     ]
-    more = with_more_images(catalog, with_reserve(listing, copies), data, 1000)
+    more, _ = with_more_images(catalog, with_reserve(listing, copies), data, 1000)
     assert {entry.name for entry in more.added.entries} == {entry.name for entry in listing.reserve}
 
 
@@ -179,7 +179,7 @@ def test_pictures_from_a_fixed_camera_are_no_copies(tmp_path):
     for number in range(200):
         save(part_on_a_belt(rng, number % 2), tmp_path / "ab"[number % 2] / f"{meaningless(number)}.png")
     catalog, listing, data = built(tmp_path)
-    assert len(with_more_images(catalog, listing, data, 1000).added) >= 0.95 * len(listing.reserve)
+    assert len(with_more_images(catalog, listing, data, 1000)[0].added) >= 0.95 * len(listing.reserve)
 
 
 @pytest.mark.parametrize("column", ["patient", "order_id"])
@@ -189,7 +189,7 @@ def test_no_image_of_a_scored_group_is_added_and_the_others_keep_their_groups(ph
     rows = [f"{path},{path.parent.name},{owners[str(path)]}" for path in paths]
     (photos / "labels.csv").write_text("\n".join([f"image,label,{column}", *rows]))
     catalog, listing, data = built(photos / "labels.csv", sample=100)
-    more = with_more_images(catalog, listing, data, 1000)
+    more, _ = with_more_images(catalog, listing, data, 1000)
     scored = {owners[entry.name] for entry in catalog.splits["val"].entries}
     assert {entry.name for entry in more.added.entries} == {
         e.name for e in listing.reserve if owners[e.name] not in scored

@@ -2,12 +2,14 @@
 
 import shutil
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
 from catalogs import catalog_of
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scenes import altered, meaningless, part_on_a_belt, save, scene
 from sklearn.datasets import load_digits
 
@@ -115,6 +117,36 @@ def test_parts_on_a_belt_are_not_grouped(tmp_path, split):
         save(part_on_a_belt(rng, n % 2), tmp_path / split(n) / ("sound", "flawed")[n % 2] / f"IMG_{n:04}.jpg")
     catalog = catalog_of(tmp_path)
     assert counts(catalog) == {"train": 160, "val": 40} and not catalog.split_notes
+
+
+def write_years_of_places(root):
+    """Each year has the place's fine pattern, under a fainter one of its own."""
+    rng, sources = np.random.default_rng(0), {}
+    for place in range(40):
+        ground = rng.normal(0, 35, (24, 24, 1))
+        for year in range(3):
+            pixels = (
+                (128 + ground + rng.normal(0, 18, (24, 24, 1)).repeat(3, 2)).clip(0, 255).astype(np.uint8)
+            )
+            path = root / "ab"[place % 2] / f"{meaningless(place, year)}.png"
+            sources[str(save(Image.fromarray(pixels).resize((64, 64)), path))] = place
+    return sources
+
+
+def test_years_of_one_place_stay_on_one_side_of_our_own_split(tmp_path):
+    sources = write_years_of_places(tmp_path)
+    catalog = catalog_of(tmp_path)
+    assert not crossing(catalog, sources) and "look much like others" in catalog.split_notes[0]
+    assert len({entry.group for split in catalog.splits.values() for entry in split.entries}) == 40
+    assert len(crossing(catalog_of(tmp_path, group_field="none"), sources)) > 10
+
+
+def test_look_alikes_cost_a_given_split_no_image(tmp_path):
+    for number, path in enumerate(map(Path, write_years_of_places(tmp_path / "train"))):
+        if number % 4 == 0:
+            save(Image.open(path), tmp_path / "val" / path.parent.name / path.name)
+            path.unlink()
+    assert counts(catalog_of(tmp_path)) == {"train": 90, "val": 30}
 
 
 def test_handwritten_digits_are_not_grouped():

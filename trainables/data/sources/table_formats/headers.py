@@ -8,10 +8,11 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources import columns
 from thawtune.trainables.data.sources.folders import is_image_name
 from thawtune.trainables.data.sources.listing import NoLabelsError
-from thawtune.trainables.data.sources.table import Row, Table
+from thawtune.trainables.data.sources.table import Row, Table, check_size
 from thawtune.trainables.data.sources.table_formats.path_lists import list_of_rows
 
 HEADER_WITHIN = 30  # rows; a spreadsheet may have a title above its header
+_UNNAMED_WITHIN = 20  # columns
 
 Reading = Callable[[], Iterator[Row]]  # one way to cut a file into cells, such as by one delimiter
 
@@ -55,8 +56,20 @@ def _without_header(path: str, reading: Reading, data: Data, most: int, unit: st
     image_place = list(map(is_image_name, first[start][1])).index(True)
     while start > 0 and _names_an_image(first[start - 1]):  # an image without a label is no title
         start -= 1
-    rows = list(itertools.islice(reading(), start, start + most))
+    rows = []
+    width = 0
+    for line, cells in itertools.islice(reading(), start, start + most):
+        while len(cells) > _UNNAMED_WITHIN and not cells[-1]:
+            cells.pop()
+        rows.append((line, cells.copy()))  # a copy has no room left over from the empty cells
+        width = max(width, len(cells))
+        check_size(path, len(rows), width)
     return list_of_rows(path, rows, image_place, data, unit)
+
+
+def _columns_to_keep(header: list[str]) -> list[int]:
+    """Return the columns with a name, and the first few without. One stray cell makes a sheet very wide."""
+    return [place for place, name in enumerate(header) if name or place < _UNNAMED_WITHIN]
 
 
 def read_rows(path: str, readings: Sequence[Reading], data: Data, most: int, unit: str = "line") -> Table:
@@ -71,12 +84,16 @@ def read_rows(path: str, readings: Sequence[Reading], data: Data, most: int, uni
         raise NoLabelsError(f"{path}: a table needs a column of image paths and a column of labels.")
     reading, first, header = max(headers, key=lambda found: (columns.roles_named(found[2], data), -found[1]))
     below = ((line, cells) for line, cells in reading() if line > first and cells != header)
-    table = Table(path, header, [], unit=unit)
     width = len(header)
+    places = _columns_to_keep(header)
+    table = Table(path, [header[place] for place in places], [], unit=unit)
     for line, cells in itertools.islice(below, most):
         if any(cells[width:]):
             raise InputError(
                 f"{table.where(line)}: more cells than the header has. Quote text with a separator."
             )
-        table.rows.append((line, cells[:width] + [""] * (width - len(cells))))
+        if len(cells) != width or len(places) != width:
+            cells = [cells[place] if place < len(cells) else "" for place in places]
+        table.rows.append((line, cells))
+        check_size(path, len(table.rows), len(places))
     return table

@@ -9,7 +9,7 @@ from typing import Any
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources.listing import NoLabelsError
-from thawtune.trainables.data.sources.table import MAX_KEYS, MAX_TABLE_BYTES, Table, cell_text
+from thawtune.trainables.data.sources.table import MAX_KEYS, MAX_TABLE_BYTES, Table, cell_text, check_size
 from thawtune.trainables.data.sources.table_formats.annotations import AnnotatedImage, annotations_table
 from thawtune.trainables.data.sources.table_formats.text import filled_lines, open_text
 
@@ -22,6 +22,7 @@ def _of_objects(path: str, objects: Iterable[tuple[int, dict[str, Any]]], unit: 
         keys.update(dict.fromkeys(values))
         if len(keys) > MAX_KEYS:
             raise InputError(f"{path}: its objects may have {MAX_KEYS:,} different keys.")
+    check_size(path, len(records), len(keys))
     rows = [(number, [record.get(key, "") for key in keys]) for number, record in records]
     return Table(path, list(keys), rows, unit=unit)
 

@@ -1,5 +1,6 @@
 """Reads a Parquet file, with its embedded images and Hugging Face's class names."""
 
+import itertools
 import json
 from typing import Any
 
@@ -8,7 +9,9 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources import columns
 from thawtune.trainables.data.sources.containers import embedded_sizes, is_embedded
 from thawtune.trainables.data.sources.listing import MAX_IMAGES
-from thawtune.trainables.data.sources.table import Table, cell_text
+from thawtune.trainables.data.sources.table import Table, cell_text, check_size
+
+_BATCH = 65_536  # rows
 
 
 def read_parquet(path: str, data: Data, most: int) -> Table:
@@ -21,6 +24,7 @@ def read_parquet(path: str, data: Data, most: int) -> Table:
         if file.metadata.num_rows > MAX_IMAGES:
             return table
         schema = file.schema_arrow
+        check_size(path, min(most, file.metadata.num_rows), len(schema.names))
         features = (
             json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
         )
@@ -29,23 +33,32 @@ def read_parquet(path: str, data: Data, most: int) -> Table:
                 if any(sizes := embedded_sizes(path, name)):
                     table.embedded[name] = sizes
                 has_paths = pyarrow.types.is_struct(kind) and kind.get_field_index("path") >= 0
-                paths = file.read([f"{name}.path"]).flatten().column(0) if has_paths else None
-                values = [None] * len(sizes) if paths is None else paths.to_pylist()
+                values: list[Any] = [None] * min(most, len(sizes))
+                if has_paths:
+                    values = [cell and cell["path"] for cell in _first_values(file, f"{name}.path", most)]
             elif pyarrow.types.is_nested(kind) and not _may_be_labels(name, data):
                 continue
             else:
-                values = file.read([name]).column(0).to_pylist()
+                values = _first_values(file, name, most)
             item_kind = kind.value_type if pyarrow.types.is_list(kind) else kind
             if (names := _class_names(features.get(name))) and pyarrow.types.is_integer(item_kind):
                 table.classes[name] = names
                 by_index = dict[Any, str](enumerate(names))
                 values = [_named(value, by_index) for value in values]
             table.header.append(name)
-            cells.append(list(map(cell_text, values[:most])))
+            cells.append(list(map(cell_text, values)))
+    except MemoryError:  # which pyarrow's own is too
+        raise
     except (pyarrow.ArrowException, ValueError) as error:
         raise InputError(f"{path}: not a whole Parquet file ({error}).") from None
     table.rows = list(enumerate(map(list, zip(*cells, strict=True)), 1))
     return table
+
+
+def _first_values(file: Any, column: str, most: int) -> list[Any]:
+    batches = file.iter_batches(min(most, _BATCH), columns=[column], use_threads=False)
+    values = (value for batch in batches for value in batch.column(0).to_pylist())
+    return list(itertools.islice(values, most))
 
 
 def _may_be_labels(column: str, data: Data) -> bool:

@@ -5,7 +5,7 @@ from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.sources.cells import whole
 from thawtune.trainables.data.sources.folders import is_image_name
 from thawtune.trainables.data.sources.listing import SPLIT_NAMES, NoLabelsError
-from thawtune.trainables.data.sources.table import MAX_KEYS, Row, Table
+from thawtune.trainables.data.sources.table import MAX_KEYS, Row, Table, check_size
 
 _TICKS = {"1", "0", "-1"}
 
@@ -15,6 +15,7 @@ def list_of_rows(path: str, rows: list[Row], image_place: int, data: Data, unit:
     width = max(len(cells) for _, cells in rows)
     if width > MAX_KEYS:
         raise InputError(f"{path}: without a header, a file may have {MAX_KEYS:,} columns.")
+    check_size(path, len(rows), width)
     header = [str(place + 1) for place in range(width)]
     header[image_place] = "path"
     padded = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]

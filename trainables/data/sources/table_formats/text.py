@@ -29,8 +29,8 @@ def filled_rows(path: str, delimiter: str) -> Iterator[Row]:
     with open_text(path) as file:
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
         for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any("\0" in cell for cell in cells):
+            cells = list(map(str.strip, row))
+            if "\0" in "".join(cells):
                 raise InputError(f"{path}, line {reader.line_num}: a NUL byte. Save it as CSV UTF-8.")
             if any(cells):
                 yield reader.line_num, cells

@@ -20,7 +20,7 @@ def _filled_rows(sheet: Any) -> Iterator[Row]:
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         if number > _LAST_ROW:
             raise ValueError(f"a sheet may have {_LAST_ROW:,} rows")
-        cells = list(map(cell_text, values))
+        cells = ["" if value is None else cell_text(value) for value in values]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
