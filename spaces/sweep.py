@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, ByteSize, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, PlainSerializer, PlainValidator, model_validator
 
 from thawtune.spaces.backbone import Backbone, InputSpec
 from thawtune.spaces.config import Augment, Config, CountOrNone, ImageSize, Positive, Value
@@ -143,6 +143,10 @@ def _data(value: Any) -> Any:
 Source = Annotated[Any, PlainValidator(_source)]
 FactoryField = Annotated[Any, PlainValidator(_factory)]
 ModelField = Annotated[Any, PlainValidator(_model)]
+# Without a serializer of its own, pydantic warns whenever a list of paths is written as JSON.
+Exclusions = Annotated[
+    str | tuple[str, ...] | None, PlainValidator(_exclusions), PlainSerializer(lambda value: value)
+]
 Task = Literal["multiclass", "multilabel", "regression"]
 Runtime = Literal["pytorch", "onnx", "onnx-int8"]
 RUNTIME_NAMES: dict[Runtime, str] = {
@@ -187,7 +191,7 @@ class Data(Section):
     group_field: Column | None = None
     keep_split: bool = False
     download: bool = False
-    exclude: Annotated[str | tuple[str, ...] | None, PlainValidator(_exclusions)] = None
+    exclude: Exclusions = None
     review: Text | None = None
 
     @model_validator(mode="before")

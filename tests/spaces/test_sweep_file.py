@@ -121,3 +121,9 @@ def test_a_config_to_start_with_is_read_as_the_space_is():
 def test_a_config_to_start_with_must_lie_in_the_space(given, message):
     with pytest.raises(InputError, match=rf"search\.start_with.*{message}"):
         Sweep(**STARTING, search={"start_with": given})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_list_of_excluded_images_is_written_without_a_warning():
+    sweep = Sweep(data={"path": "photos", "exclude": ["b.png", "a.png"]})
+    assert sweep.data.plain()["exclude"] == ["a.png", "b.png"]
