@@ -9,8 +9,8 @@ from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.space import Space
 from thawtune.spaces.unfreeze_schedule import trainable_layers
 
-# Settings that describe the task and not the schedule: a recipe takes them over from the space.
 RECIPES = ("classifier only", "full fine-tuning", "classifier, then all")
+# Settings that describe the task and not the schedule: a recipe takes them over from the space.
 _INHERITED = ("model", "batch_size", "class_weights", "sampling", "label_smoothing", "custom")
 _AFTER_THE_CLASSIFIER = 1.5  # times the rate that the layers bear beside a classifier that is still random
 

@@ -22,9 +22,8 @@ def tensors_digest(tensors: dict[str, torch.Tensor]) -> str:
     for name in sorted(tensors):
         tensor = tensors[name].detach().cpu().contiguous()
         state.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
-        flat = tensor.as_strided(
-            [tensor.numel()], [1]
-        )  # a single element counts as contiguous with any stride
+        # Not `reshape`: a single element counts as contiguous with any stride.
+        flat = tensor.as_strided([tensor.numel()], [1])
         state.update(flat.view(torch.uint8).numpy().data)
     return state.hexdigest()
 

@@ -139,8 +139,7 @@ def _is_bulk_data(path: str) -> bool:
     if not os.path.isfile(path) or os.path.getsize(path) <= _ALWAYS_READ_BYTES:
         return False
     start = _start_of(path)
-    names = sum(map(folders.is_image_name, _BETWEEN_NAMES.split(start)))
-    return names * _CHARACTERS_A_NAME < len(start) and _COCO_KEY.search(start) is None
+    return len(_image_names(start)) * _CHARACTERS_A_NAME < len(start) and _COCO_KEY.search(start) is None
 
 
 def _read_on(start: Table, place: int, index: ImageIndex, data: Data, warnings: list[str]) -> Table | None:
@@ -177,7 +176,7 @@ def _read(path: str, index: ImageIndex, data: Data, warnings: list[str]) -> Labe
         return None
     place = _image_column(table, index)
     if place is None:
-        if any(map(index.named_by, _image_names(path))):
+        if any(map(index.named_by, _image_names(_start_of(path)))):
             raise InputError(f"{path}: it names the images, but in no column of their own. Save it as a CSV.")
         return None
     whole = _read_on(table, place, index, data, warnings) if len(table.rows) == _FIRST_ROWS else table
@@ -209,15 +208,17 @@ def _start_of(path: str) -> str:
         return ""
 
 
-def _image_names(path: str) -> list[str]:
-    """Return the ends of the image names near the start of a text, whatever its format."""
-    return list(filter(folders.is_image_name, _BETWEEN_NAMES.split(_start_of(path))))
+def _image_names(text: str) -> list[str]:
+    """Return the ends of the image names in a text, whatever its format."""
+    return list(filter(folders.is_image_name, _BETWEEN_NAMES.split(text)))
 
 
 def _refuse_or_warn(path: str, error: InputError, warnings: list[str]) -> None:
     """Deal with an unreadable file by how much it looks like labels."""
     is_named = os.path.isdir(path) or vocabulary.is_named_as_labels(path)
-    may_name_images = os.path.isdir(path) or path.lower().endswith(_SPREADSHEETS) or bool(_image_names(path))
+    may_name_images = (
+        os.path.isdir(path) or path.lower().endswith(_SPREADSHEETS) or bool(_image_names(_start_of(path)))
+    )
     if is_named and may_name_images:
         raise error
     if is_named or may_name_images:

@@ -3,6 +3,7 @@
 Each is known by its content, since a user's own folder or table may have any name.
 """
 
+import itertools
 import os
 import re
 
@@ -37,7 +38,7 @@ def _start_of(path: str) -> bytes:
 def _first_names(folder: str) -> list[str]:
     try:
         with os.scandir(folder) as entries:
-            return [entry.name for _, entry in zip(range(_NAMES), entries, strict=False)]
+            return [entry.name for entry in itertools.islice(entries, _NAMES)]
     except OSError:  # the listing says why
         return []
 
