@@ -26,8 +26,8 @@ from thawtune.search.setup.preparation import prepare
 from thawtune.spaces.config import TrialConfig
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.learners.context import WorkerContext
-from thawtune.trainables.learners.feature_reader import split_reader
+from thawtune.trainables.methods.context import WorkerContext
+from thawtune.trainables.methods.probe.feature_reader import split_reader
 
 MODEL = "facebook/dinov2-small"
 CORES = len(os.sched_getaffinity(0))

@@ -16,9 +16,9 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import torch
 
-from thawtune.trainables.heads.examples import ClassExamples
-from thawtune.trainables.heads.solver import solve_head
-from thawtune.trainables.heads.taps import Tap
+from thawtune.trainables.inner_layers.taps import Tap
+from thawtune.trainables.methods.probe.solver.examples import ClassExamples
+from thawtune.trainables.methods.probe.solver.head_search import solve_kernel_head
 
 CLASSES = 10
 POOLINGS = ({"pooling": "token"}, {"pooling": "mean"}, {"pooling": "grid", "grid": 3})
@@ -40,7 +40,7 @@ def measure(images: int) -> tuple[float, float]:
         return ids, features
 
     began = time.perf_counter()
-    solve_head(read, TAPS, ClassExamples(labels, [""] * images, torch.ones(CLASSES)))
+    solve_kernel_head(read, TAPS, ClassExamples(labels, [""] * images, torch.ones(CLASSES)))
     seconds = time.perf_counter() - began - sum(drawing)
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 

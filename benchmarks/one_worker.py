@@ -8,19 +8,19 @@ All but Ray is as in `thawtune run`: the checks, the caches, shared epochs and t
 import sys
 
 from thawtune import api
+from thawtune.search.engine.coordinator import Coordinator
+from thawtune.search.engine.phase import SweepState
 from thawtune.search.progress import Progress
-from thawtune.search.scheduling.coordinator import Coordinator
-from thawtune.search.scheduling.final_steps import ScoreFinalists
-from thawtune.search.scheduling.proposers import Proposer
-from thawtune.search.scheduling.sweep_source import SweepSource
-from thawtune.search.scheduling.trial_queue import TrialQueue
-from thawtune.search.scheduling.trial_source import SweepState
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.image_reserve import ImageReserve
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.strategies.fit.refit import ScoreFinalists
+from thawtune.search.strategies.sweep.proposers import Proposer
+from thawtune.search.strategies.sweep.search import TrialQueue
+from thawtune.search.strategies.sweep.strategy import SweepSource
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.runtime.worker import Worker
 

@@ -25,10 +25,10 @@ from thawtune.spaces.fit_space import depth
 from thawtune.spaces.plan import LrCurve
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.data.loaders.augmentation import normalise, rand_augment
-from thawtune.trainables.heads.examples import ClassExamples
-from thawtune.trainables.heads.solver import solve_head
-from thawtune.trainables.heads.taps import Tap, find_taps, tap_features
-from thawtune.trainables.learners.linear_model import LogisticRegression
+from thawtune.trainables.inner_layers.taps import Tap, find_taps, tap_features
+from thawtune.trainables.methods.probe.linear_model import LogisticRegression
+from thawtune.trainables.methods.probe.solver.examples import ClassExamples
+from thawtune.trainables.methods.probe.solver.head_search import solve_kernel_head
 from thawtune.trainables.models.initial_weights import inspect_model
 
 RESNET = ("resnet18.a1_in1k", 64)
@@ -109,7 +109,9 @@ class Frozen:
         """Return the validation logits of a head on some of these taps, and the taps that it has chosen."""
         labels = self.train_labels.numpy()
         examples = ClassExamples(labels, [""] * len(labels), torch.ones(len(self.classes)))
-        head = solve_head(lambda ids, read: (ids, [train[tap][ids] for tap in read]), taps, examples).head
+        head = solve_kernel_head(
+            lambda ids, read: (ids, [train[tap][ids] for tap in read]), taps, examples
+        ).head
         return head.module().logits([val[tap] for tap in head.spec.taps]), list(head.spec.taps)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import thawtune
 from thawtune.search.analysis.earlier_comparison import Comparison
-from thawtune.search.analysis.verdict import Verdict
+from thawtune.search.evidence.verdict import Verdict
 from thawtune.search.tune.own_tuner import TunerParts
 
 INTRODUCTION = """\

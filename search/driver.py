@@ -5,21 +5,11 @@ import functools
 import time
 from typing import TYPE_CHECKING, Any
 
+from thawtune.search.engine.coordinator import Coordinator
+from thawtune.search.engine.phase import SweepState
 from thawtune.search.export.rerun_sweep import write_chosen_sweep
-from thawtune.search.first_probe import run_first_probe
 from thawtune.search.launch import Launch
 from thawtune.search.progress import Progress
-from thawtune.search.scheduling.compute import Compute
-from thawtune.search.scheduling.coordinator import Coordinator
-from thawtune.search.scheduling.final_steps import FIT_STEPS, ScoreFinalists
-from thawtune.search.scheduling.fit_sizes import search_limit
-from thawtune.search.scheduling.fit_source import LAST_STEPS, FitSource
-from thawtune.search.scheduling.proposers import OptunaProposer, Proposer
-from thawtune.search.scheduling.sweep_source import SweepSource
-from thawtune.search.scheduling.time_budget import TimeBudget
-from thawtune.search.scheduling.trial_queue import TrialQueue
-from thawtune.search.scheduling.trial_source import SweepState
-from thawtune.search.setup import estimates
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.setup.resume import reopen
@@ -35,11 +25,21 @@ from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seconds_spent, why_no_result
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.store.validation_list import ValidationList
+from thawtune.search.strategies.fit.first_probe import run_first_probe
+from thawtune.search.strategies.fit.refit import FIT_STEPS, ScoreFinalists
+from thawtune.search.strategies.fit.sizes import search_limit
+from thawtune.search.strategies.fit.strategy import LAST_STEPS, FitSource
+from thawtune.search.strategies.fit.time_budget import TimeBudget
+from thawtune.search.strategies.sweep import estimates
+from thawtune.search.strategies.sweep.proposers import OptunaProposer, Proposer
+from thawtune.search.strategies.sweep.search import TrialQueue
+from thawtune.search.strategies.sweep.strategy import SweepSource
 from thawtune.search.tune.exit_guard import exit_guard
 from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.errors import InputError, StorageError, SweepError, first_few
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import duration_text, size_text
+from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.data.catalog import catalog_fingerprints
 from thawtune.trainables.io.node_cache import free_bytes, has_room
 from thawtune.trainables.io.storage import shell_path

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from thawtune.search.scheduling.compute import Compute
 from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.section import as_list
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.backend.hardware import (
     Allocation,
     check_fits,

@@ -42,7 +42,7 @@ class LrCurve(NamedTuple):
         return self.peak
 
 
-class Head(NamedTuple):
+class NewHead(NamedTuple):
     mode: HeadMode
     init: HeadInit
     epoch: int
@@ -69,7 +69,7 @@ class Stage:
     """Everything that the training loop is told about one epoch. Its key is a hash of all its fields."""
 
     epoch: int
-    head: Head | None
+    head: NewHead | None
     training: TrainSettings | None  # None where nothing is trainable: the epoch only evaluates
 
     @functools.cached_property
@@ -139,11 +139,11 @@ def _lr_factors(config: Config, layers: LayerMap) -> dict[str, float]:
     return factors
 
 
-def _head_at(config: Config, epoch: int) -> Head | None:
+def _head_at(config: Config, epoch: int) -> NewHead | None:
     if config.head_epoch is None or epoch < config.head_epoch:
         return None
     init: HeadInit = "random" if config.head_mode == "replace" else config.head_init
-    return Head(config.head_mode, init, config.head_epoch)
+    return NewHead(config.head_mode, init, config.head_epoch)
 
 
 def _batch_size_at(config: Config, epoch: int) -> int:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from thawtune.search.analysis.results import Results
+from thawtune.search.reports.text.summary_text import closing_text
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.store.stop_requests import request_stop
-from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import IMPORTABLE, name_of
 from thawtune.spaces.section import normalize_keys
@@ -317,7 +317,7 @@ def report(
     Unless `images` is False, it holds thumbnails of the winner's wrong images, with their file names.
     `explain` runs the winner on them, and adds heat maps of why it answered as it did.
     """
-    from thawtune.search.page.report import write_report
+    from thawtune.search.reports.page.document import write_report
 
     return write_report(_results(folder), to, images, explain)
 

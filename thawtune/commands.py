@@ -15,10 +15,10 @@ import psutil
 from thawtune import api
 from thawtune.search.analysis.results import Results
 from thawtune.search.progress import printable
+from thawtune.search.reports.text import model_text, summary_text
 from thawtune.search.store import results_table
 from thawtune.search.store.outputs import new_folder
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.views import model_text, summary_text
 from thawtune.spaces.errors import OutOfMemoryError, StorageError, ThawtuneError
 from thawtune.trainables.io.storage import shell_path
 
@@ -142,7 +142,7 @@ def best(arguments: Namespace) -> None:
 
 
 def dashboard(arguments: Namespace) -> None:
-    from thawtune.search.dashboard.command import serve
+    from thawtune.search.reports.dashboard.command import serve
 
     ports = (arguments.port, arguments.tensorboard_port, arguments.optuna_port)
     serve(arguments.folder, *ports, explains=arguments.explain)
@@ -197,7 +197,7 @@ def _model(arguments: Namespace) -> "ImageModel":
 
 
 def evaluate(arguments: Namespace) -> None:
-    from thawtune.search.views.evaluation_text import evaluation_text
+    from thawtune.search.reports.text.evaluation_text import evaluation_text
 
     options = (arguments.split, arguments.precision, arguments.set)
     values = _model(arguments).evaluate(arguments.data, *options, address=arguments.address)
@@ -205,7 +205,7 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    from thawtune.search.views.predictions import PredictionsFile, print_lines, printed_as_json
+    from thawtune.search.reports.text.predictions import PredictionsFile, print_lines, printed_as_json
     from thawtune.trainables.inference.pictures import each_picture
 
     skipped = 0
@@ -231,7 +231,7 @@ def predict(arguments: Namespace) -> None:
 
 
 def explain(arguments: Namespace) -> None:
-    from thawtune.search.views.heat_map_files import write_heat_maps
+    from thawtune.search.reports.text.heat_map_files import write_heat_maps
 
     with new_folder(arguments.to) as to:
         write_heat_maps(_model(arguments), arguments.paths, arguments.label, to)

@@ -37,10 +37,10 @@ if TYPE_CHECKING:
 
     from thawtune.search.analysis.baseline import Baseline
     from thawtune.search.analysis.earlier_comparison import Comparison
-    from thawtune.search.analysis.verdict import Verdict
-    from thawtune.trainables.heads.known_images import KnownImages, StoredCheck
+    from thawtune.search.evidence.verdict import Verdict
     from thawtune.trainables.inference.image_model import ImageModel
     from thawtune.trainables.inference.model_card import ModelCard
+    from thawtune.trainables.inner_layers.known_images import KnownImages, StoredCheck
     from thawtune.trainables.io.state_dicts import StateDict
 
 _WIDTH = 120  # of a line of its repr
@@ -208,13 +208,13 @@ class Results:
 
     def study(self) -> "optuna.Study":
         """Return an Optuna study in memory, for `optuna.visualization`. Each trial keeps its number."""
-        from thawtune.search.scheduling.study import whole_study
+        from thawtune.search.strategies.sweep.study import whole_study
 
         return whole_study(self.trials, self.space, self.record.goal)
 
     def verdict(self) -> "Verdict":
         """Return how the search compares with the recipes, or what each step of a fit gained."""
-        from thawtune.search.analysis.verdict import compare_steps, compare_with_recipes
+        from thawtune.search.evidence.verdict import compare_steps, compare_with_recipes
 
         goal = self.record.goal
         if self.is_fit:
@@ -322,11 +322,11 @@ class Results:
         """Return a summary of the training images as these weights see them. It may need the data."""
         from thawtune.search.analysis.sweep_images import SweepImages
         from thawtune.search.analysis.unknown_images import computed_known_images, stored_known_images
-        from thawtune.trainables.heads.stored_head import has_head
+        from thawtune.trainables.inner_layers.stored_head import has_kernel_head
 
         config = trial.full_config
         stored = stored_known_images(self.folder.files, (refit or trial.best).checkpoint)
-        if stored is not None and has_head(weights):
+        if stored is not None and has_kernel_head(weights):
             return stored
         is_tuned_refit = refit is not None and not config.probe
         return computed_known_images(

@@ -7,9 +7,9 @@ from thawtune.search.analysis.sweep_images import SweepImages
 from thawtune.spaces.errors import DamagedFileError
 from thawtune.spaces.layers import LayerMap
 from thawtune.trainables.backend.cuda_build import best_device
-from thawtune.trainables.heads.known_images import MAX_REFERENCES, KnownImages
 from thawtune.trainables.inference.predictor import Predictor
 from thawtune.trainables.inference.reference_features import features_of, taps_to_check
+from thawtune.trainables.inner_layers.known_images import MAX_REFERENCES, KnownImages
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.io.tensor_files import read_tree

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from thawtune.search.reports.text.summary_text import format_table
 from thawtune.search.store.results_table import csv_text
-from thawtune.search.views.summary_text import format_table
 from thawtune.spaces.section import normalize_unicode
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.io.storage import Folder, shell_path

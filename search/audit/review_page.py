@@ -1,17 +1,19 @@
 """The page on which an audit's findings are reviewed: one file, which needs no server."""
 
+import json
 import math
 import os
+import re
+import shlex
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from thawtune.search.audit.findings import Findings
-from thawtune.search.audit.review_command import review_command
 from thawtune.search.audit.typical_images import TypicalImages
-from thawtune.search.page.held_pictures import picture_addresses, side_within
-from thawtune.search.page.static_files import content_policy, joined, render, static
+from thawtune.search.reports.page.held_pictures import picture_addresses, side_within
+from thawtune.search.reports.page.html_file import content_policy, joined, render, static
 from thawtune.spaces.data_version import DecodeSpec
 from thawtune.spaces.plan import digest
 from thawtune.spaces.section import normalize_unicode
@@ -21,6 +23,7 @@ from thawtune.trainables.io.storage import Folder, is_remote
 from thawtune.trainables.problems.problem import Problem
 from thawtune.trainables.problems.regression import Regression
 
+_OUT = "runs/reviewed"
 _PACKAGE = "thawtune.search.audit"
 _REVIEW = "review.csv"
 _ON_THE_PAGE = 5000  # findings of each kind
@@ -28,6 +31,29 @@ _FEW_CLASSES = 100  # up to which all have typical images, even those that no su
 # In all pictures together, which decides the size of the file.
 _PIXELS_OF_FINDINGS = 300_000_000
 _PIXELS_OF_TYPICAL_IMAGES = 20_000_000
+
+
+def _setting(key: str, value: Any) -> str:
+    """`--set` reads its value as YAML, of which JSON is a part."""
+    is_plain = isinstance(value, str) and re.fullmatch(r"/[\w./-]+|[a-z_]+", value) is not None
+    if not is_plain or value in ("null", "true", "false"):
+        value = json.dumps(value, ensure_ascii=False)
+    return f"--set {shlex.quote(f'data.{key}={value}')}"
+
+
+def review_command(data: Data, review: str) -> str:
+    """Return a line for a shell, or one of Python if the data was an object."""
+    settings = Data.without_defaults(data.plain())
+    settings["review"] = review
+    path = settings.pop("path", None)
+    objects = [key for key in ("dataset", "val", "test") if not isinstance(getattr(data, key), str | None)]
+    if path and not objects:
+        words = [_setting(key, value) for key, value in settings.items()]
+        return f"thawtune fit {shlex.quote(path)} --out {_OUT} {' '.join(words)}"
+    if path:
+        settings["path"] = path
+    arguments = [f"{key}={key if key in objects else repr(value)}" for key, value in settings.items()]
+    return f"thawtune.fit(thawtune.Data({', '.join(arguments)}), {_OUT!r})"
 
 
 def _value(problem: Problem, target: np.ndarray) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from thawtune.search.audit.findings import Findings
 from thawtune.trainables.audit.label_doubts import Doubt
-from thawtune.trainables.problems.number_text import exact_text
+from thawtune.trainables.problems.number_scores import exact_text
 from thawtune.trainables.problems.regression import Regression
 
 _IN_A_PANEL = 4

@@ -10,13 +10,12 @@ import numpy as np
 from PIL import Image
 
 from thawtune.search.diagnostics.inspection_text import facts, left_out_lines
-from thawtune.search.page.html_file import free_place
-from thawtune.search.page.static_files import render
+from thawtune.search.reports.page.html_file import free_place, render
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.decode.image import UnreadableError, View, decode_to_view, jpeg_address
 from thawtune.trainables.data.loaders.beton import file_reader
 from thawtune.trainables.io.storage import Folder, Location
-from thawtune.trainables.problems.number_text import exact_text
+from thawtune.trainables.problems.number_scores import exact_text
 from thawtune.trainables.problems.regression import Regression
 
 _MARK = b'<meta name="generator" content="thawtune inspect">'

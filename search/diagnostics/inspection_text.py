@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from thawtune.search.views.summary_text import format_table
+from thawtune.search.reports.text.summary_text import format_table
 from thawtune.spaces.errors import first_few
-from thawtune.trainables.problems.number_text import exact_text
+from thawtune.trainables.problems.number_scores import exact_text
 from thawtune.trainables.problems.registry import PROBLEMS
 
 _SHOWN_CLASSES = 100

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from thawtune.search.scheduling.compute import Compute
-from thawtune.search.scheduling.rungs import Rungs
-from thawtune.search.setup.estimates import estimate
+from thawtune.search.reports.text.summary_text import format_table
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.store.results_table import value_text
-from thawtune.search.views.summary_text import format_table
+from thawtune.search.strategies.rungs import Rungs
+from thawtune.search.strategies.sweep.estimates import estimate
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import size_text
+from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.backend.hardware import CPU_PRECISION, check_fits, free_gpu_bytes, this_machine
 from thawtune.trainables.cache import cache_budget
 from thawtune.trainables.io.storage import Folder

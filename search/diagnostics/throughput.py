@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from composer import Callback, Logger, State
 
+from thawtune.search.reports.text.summary_text import format_table
 from thawtune.search.setup.preparation import prepare
-from thawtune.search.views.summary_text import format_table
 from thawtune.spaces.config import Config
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.algorithms.no_op import no_op
 from thawtune.trainables.backend.hardware import Allocation, this_machine
 from thawtune.trainables.data.loaders.loader import Feed, Inputs
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.learners.composer_learner import ComposerLearner
-from thawtune.trainables.learners.context import WorkerContext
 from thawtune.trainables.messages.job import Job
+from thawtune.trainables.methods.context import WorkerContext
+from thawtune.trainables.methods.tune.learner import TuneLearner
 
 SECONDS = 3.0
 _WARM_UP_BATCHES = 2
@@ -81,7 +81,7 @@ def images_per_second(job: Job, config: Config, loader: bool, model: bool, secon
     torch.set_num_threads(context.numerics.threads)
     context.factories = {key: made for key, made in context.factories.items() if key != "loggers"}
     context.factories |= {"callbacks": lambda config: [stopwatch]} | ({} if model else {"algorithms": no_op})
-    learner = ComposerLearner(context, job.plan(config), job.sweep.input_spec(config), None)
+    learner = TuneLearner(context, job.plan(config), job.sweep.input_spec(config), None)
     learner.trainer.state.evaluators.clear()
     if not loader:
         learner.train_loader.feed = _repeating(learner.train_loader.feed)

@@ -9,10 +9,10 @@ from thawtune.search.export.weight_average import Average
 from thawtune.search.store.image_list import stored_groups, stored_joint_groups
 from thawtune.search.store.records import Refit, Trial, best_plain, plain_metrics
 from thawtune.search.store.stored_scores import checkpoint_scores, read_scores, with_groups
-from thawtune.trainables.heads.kernels import without_images
-from thawtune.trainables.heads.stored_head import split_off_head
 from thawtune.trainables.inference.model_card import ModelCard
+from thawtune.trainables.inner_layers.stored_head import split_off_kernel_head
 from thawtune.trainables.io.state_dicts import StateDict
+from thawtune.trainables.methods.probe.solver.kernels import without_images
 from thawtune.trainables.models.classifier import fold_head
 from thawtune.trainables.problems.number_scores import NumberScores
 from thawtune.trainables.problems.scores import Scores
@@ -117,7 +117,7 @@ def _the_refit(results: Results, trial: Trial, refit: Refit, is_stripped: bool) 
     return ChosenModel(
         trial,
         card,
-        split_off_head(weights)[0] if is_stripped else weights,
+        split_off_kernel_head(weights)[0] if is_stripped else weights,
         what=f"the refit of trial {trial.trial}",
         score="it has trained on the validation images, and so has no validation score.",
         origin={"value": None, "refit": {"trial": trial.trial, "images": refit.images}},
@@ -148,7 +148,9 @@ def _the_trial(results: Results, trial: Trial, is_stripped: bool) -> ChosenModel
     single = weight_average.single(results, trial)
     if is_stripped:
         metrics = plain_metrics(trial)
-        single = replace(single, weights=split_off_head(single.weights)[0], value=metrics[results.metric])
+        single = replace(
+            single, weights=split_off_kernel_head(single.weights)[0], value=metrics[results.metric]
+        )
         chosen = _of_average(results, trial, single, checkpoint_scores(files, trial.best.checkpoint, "plain"))
         return replace(chosen, validation=metrics, test={})
     chosen = _of_average(results, trial, single, read_scores(files, trial, "val"))
@@ -189,7 +191,7 @@ def _asked_for(results: Results, options: ExportOptions) -> ChosenModel:
 
 def choose_model(results: Results, options: ExportOptions) -> ChosenModel:
     chosen = _asked_for(results, options)
-    network, head = split_off_head(chosen.weights)
+    network, head = split_off_kernel_head(chosen.weights)
     if head is None or head.spec.kernel != "rbf":
         return chosen
     remark = (

@@ -13,22 +13,22 @@ from thawtune.search.export.int8_export import check_has_evidence, int8_file
 from thawtune.search.export.rerun_sweep import SWEEP_FILE, rerun_settings
 from thawtune.search.export.speed_lines import speed_lines
 from thawtune.search.export.unknown_option import unknown_check, wanted_share
+from thawtune.search.reports.text.summary_text import cautions
 from thawtune.search.store.image_list import stored_groups, stored_seen_images
 from thawtune.search.store.outputs import new_folder
 from thawtune.search.store.records import Trial, plain_metrics
-from thawtune.search.views.summary_text import cautions
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_placeholder
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.private_paths import with_hidden_paths
 from thawtune.spaces.sweep_file import yaml_text
 from thawtune.trainables.backend.onnx_runner import import_onnx
-from thawtune.trainables.heads.stored_head import KERNEL_HEAD, split_off_head
 from thawtune.trainables.inference.export_folder import UNKNOWN, write_export
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.inference.model_card import ModelCard, OnnxSpec
 from thawtune.trainables.inference.onnx_file import ONNX, onnx_digest, onnx_files
 from thawtune.trainables.inference.readme import README, readme
+from thawtune.trainables.inner_layers.stored_head import KERNEL_HEAD, split_off_kernel_head
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Folder, Location
 from thawtune.trainables.models.classifier import scale_outputs, with_scaling
@@ -83,7 +83,7 @@ def _as_exported(
     chosen: ChosenModel, calibrated: Calibrated, layers: LayerMap
 ) -> tuple[ModelCard, StateDict]:
     """Return the card and the weights. The calibration goes into the weights where they can hold it."""
-    _, head = split_off_head(chosen.weights)
+    _, head = split_off_kernel_head(chosen.weights)
     changes = {
         "precision": "fp32",  # so that it answers the same on any machine, in its own library and as ONNX
         "problem": calibrated.problem,

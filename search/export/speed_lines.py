@@ -2,7 +2,7 @@
 
 from thawtune.search.analysis.results import Results
 from thawtune.search.export.chosen_model import ChosenModel
-from thawtune.search.views.summary_text import EXPORT_FLAGS
+from thawtune.search.reports.text.summary_text import EXPORT_FLAGS
 from thawtune.spaces.sweep import RUNTIME_NAMES, Runtime
 from thawtune.spaces.units import latency_text
 from thawtune.trainables.inference.image_model import ImageModel

@@ -8,8 +8,8 @@ from thawtune.search.export.chosen_model import ChosenModel, ExportOptions
 from thawtune.search.store.image_list import stored_groups
 from thawtune.spaces.errors import InputError, ThawtuneError
 from thawtune.spaces.section import normalize_word
-from thawtune.trainables.heads.known_images import StoredCheck
-from thawtune.trainables.heads.stored_head import has_head
+from thawtune.trainables.inner_layers.known_images import StoredCheck
+from thawtune.trainables.inner_layers.stored_head import has_kernel_head
 from thawtune.trainables.problems.calibration import parsed_share
 from thawtune.trainables.user_code import matched_factories
 
@@ -30,7 +30,7 @@ def _needs_trust(results: Results, chosen: ChosenModel, options: ExportOptions) 
     if options.trust_code or options.onnx:
         return False
     checkpoint = (chosen.refit or chosen.trial.best).checkpoint
-    if has_head(chosen.weights) and stored_known_images(results.folder.files, checkpoint) is not None:
+    if has_kernel_head(chosen.weights) and stored_known_images(results.folder.files, checkpoint) is not None:
         return False
     given = matched_factories(results.sweep, results.factories)
     return not all(given.get(name) or given.get(key) for key, name in chosen.card.factories.items())

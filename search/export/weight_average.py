@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from thawtune.search.analysis.results import Results
+from thawtune.search.reports.text.summary_text import rescored_lines
 from thawtune.search.setup.resume import reopen_data
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS, SWA_EPOCHS
 from thawtune.search.store.records import Trial
-from thawtune.search.views.summary_text import rescored_lines
 from thawtune.spaces.errors import SweepError
 from thawtune.trainables.inference.validation import Validator
 from thawtune.trainables.io.state_dicts import StateDict, average_state_dicts, changed_tensors

@@ -24,8 +24,6 @@ from thawtune.trainables.data.problem_choice import problem_of
 from thawtune.trainables.data.seen_images import SEEN_IMAGES, SeenImages, short_hashes
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.data.splits.similarity import can_compare, thumbnails
-from thawtune.trainables.heads.kernels import head_parameters, without_images
-from thawtune.trainables.heads.stored_head import StoredHead, split_off_head
 from thawtune.trainables.inference.export_folder import (
     read_card,
     read_unknown_check,
@@ -33,9 +31,11 @@ from thawtune.trainables.inference.export_folder import (
     stored_seen_images,
 )
 from thawtune.trainables.inference.model_card import ModelCard
+from thawtune.trainables.inner_layers.stored_head import StoredKernelHead, split_off_kernel_head
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.io.tensor_files import tensors_digest, write_tree
+from thawtune.trainables.methods.probe.solver.kernels import head_parameters, without_images
 from thawtune.trainables.models.earlier_model import EARLIER_HEAD, EarlierModel
 from thawtune.trainables.models.info import INPUTS, ModelInfo
 from thawtune.trainables.problems.names import matched_names
@@ -82,7 +82,7 @@ class EarlierExport:
     folder: Folder
     card: ModelCard
     weights: StateDict  # of its network
-    head: StoredHead | None
+    head: StoredKernelHead | None
     seen: SeenImages | None
     settings: dict[str, Any]
     is_tuned: bool = False  # known once its model has been built
@@ -100,7 +100,7 @@ class EarlierExport:
                 f"start_from: this export's model comes from the factory {card.model}. If you trust that "
                 f"code, name it under `model`, as in --set model={card.model}."
             )
-        weights, head = split_off_head(read_weights(folder, card))
+        weights, head = split_off_kernel_head(read_weights(folder, card))
         head = head and without_images(head)
         is_own_source = card.model == folder.location  # so that no pretrained weights show what was tuned
         return cls(
@@ -280,5 +280,5 @@ class EarlierExport:
             if (products := tensors.get("products")) is not None:
                 rows, _ = self._carried_over(products.flatten(1), None, problem)
                 tensors["products"] = rows.view(-1, *products.shape[1:])
-            tree["head"] = StoredHead(self.head.spec, tensors).as_weights()
+            tree["head"] = StoredKernelHead(self.head.spec, tensors).as_weights()
         write_tree(folder, EARLIER_HEAD, tree)

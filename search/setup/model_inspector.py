@@ -5,14 +5,14 @@ import functools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from thawtune.search.scheduling.compute import Compute
-from thawtune.search.scheduling.fit_sizes import sample_size
+from thawtune.search.strategies.fit.sizes import sample_size
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.errors import InputError, SizeError, ThawtuneError
 from thawtune.spaces.fit_space import CANDIDATES, sizes_for
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.spaces.sweep import RUNTIME_NAMES, Sweep
 from thawtune.spaces.units import latency_text
+from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.backend.gpu_process import Run, gpu_process
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.models.info import ModelInfo, Models

@@ -6,12 +6,11 @@ import random
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from thawtune.search.scheduling.compute import Compute
-from thawtune.search.scheduling.fit_sizes import default_sample, with_fit_defaults
 from thawtune.search.setup.model_inspector import ModelInspector
 from thawtune.search.setup.prepared_sweep import PreparedSweep, decode_for_first_trials, first_draft
-from thawtune.search.setup.teacher_choice import named_teacher
 from thawtune.search.store.records import Goal
+from thawtune.search.strategies.fit.sizes import default_sample, with_fit_defaults
+from thawtune.search.strategies.fit.teacher_choice import named_teacher
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import DEFAULTS, Config, TrialConfig
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion
@@ -23,6 +22,7 @@ from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.section import normalize_word
 from thawtune.spaces.sweep import Sweep, is_data_frame
 from thawtune.spaces.unfreeze_schedule import check_patterns
+from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.backend.hardware import check_resources
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.sources.lister import check_pack_serves, list_data
@@ -64,7 +64,7 @@ def prepare(
     check_resources(sweep.resources)
     announce("listing and reading the images")
     sweep, listing, earlier, warnings = _listed(sweep, compute)
-    if not PROBLEMS[listing.task].bears_augmentation and "augment" not in sweep.data.model_fields_set:
+    if not PROBLEMS[listing.task].allows_augmentation and "augment" not in sweep.data.model_fields_set:
         sweep = sweep.model_copy(update={"data": sweep.data.model_copy(update={"augment": "none"})})
         if not sweep.full_space.has("augment"):
             warnings.append(_NO_AUGMENTATION)
@@ -170,7 +170,7 @@ def _can_defer_candidates(sweep: Sweep) -> bool:
 def _try_factories(sweep: Sweep, factories: Factories) -> None:
     """Call the factories other than the model's once, so that a mistake in one shows before any trial."""
     if factories.keys() & set(FACTORY_KEYS):
-        from thawtune.trainables.learners.extensions import UserExtensions
+        from thawtune.trainables.methods.tune.extensions import UserExtensions
 
         UserExtensions.make(factories, TrialConfig.of(sweep.full_space.typical(sweep.epochs)))
 

@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from thawtune import __version__
-from thawtune.search.scheduling.compute import Compute
-from thawtune.search.scheduling.grid import Grid
 from thawtune.search.setup.gpu_shares import allocation_for
 from thawtune.search.setup.model_inspector import ModelInspector
-from thawtune.search.setup.teacher_choice import affordable_teachers, examine_teacher
 from thawtune.search.store.cleanup import has_inputs
 from thawtune.search.store.records import Goal, SweepRecord, now
+from thawtune.search.strategies.fit.teacher_choice import affordable_teachers, examine_teacher
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import Config
 from thawtune.spaces.errors import InputError
+from thawtune.spaces.grid import Grid
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.backend.gpu_process import gpu_process
 from thawtune.trainables.backend.hardware import Allocation, Node
 from thawtune.trainables.cache.cache_budget import frozen_depth

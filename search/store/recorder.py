@@ -7,8 +7,7 @@ from typing import Literal
 
 from thawtune.search.store.checkpoint_store import CheckpointStore, checkpoint_budget
 from thawtune.search.store.lease import Lease
-from thawtune.search.store.overlapped_writes import OverlappedWrites
-from thawtune.search.store.pending_checkpoints import PendingCheckpoints
+from thawtune.search.store.pending_writes import OverlappedWrites, PendingCheckpoints
 from thawtune.search.store.records import Pace, Refit, Summary, Trial, ranked
 from thawtune.search.store.run_folder import EVENTS, RunFolder
 from thawtune.search.store.stop_requests import StopRequests

@@ -14,8 +14,8 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from thawtune.search.scheduling.coordinator import Coordinator
-from thawtune.search.scheduling.tasks import Task
+from thawtune.search.engine.coordinator import Coordinator
+from thawtune.search.engine.tasks import Task
 from thawtune.search.tune.memory import MemoryWatch
 from thawtune.search.tune.scheduler_link import SchedulerLink
 from thawtune.search.tune.user_parts import tune_id

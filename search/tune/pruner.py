@@ -7,8 +7,8 @@ from typing import Any
 
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
-from thawtune.search.scheduling.rungs import Point, Rungs, losses_compare
 from thawtune.search.store.records import Goal
+from thawtune.search.strategies.rungs import Point, Rungs, losses_compare
 from thawtune.spaces.sweep import Search, Sweep
 from thawtune.trainables.problems.registry import HIGHER_IS_BETTER
 from thawtune.trainables.problems.scores import check_mode

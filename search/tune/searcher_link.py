@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from ray.tune.search import Searcher
 
 from thawtune.search.progress import Progress
-from thawtune.search.scheduling.proposers import GUIDED_TRIES, Proposer
 from thawtune.search.store.records import Trial
+from thawtune.search.strategies.sweep.proposers import GUIDED_TRIES, Proposer
 from thawtune.search.tune.user_parts import memory_of, tune_id
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.messages.job import Job

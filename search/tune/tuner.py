@@ -12,7 +12,7 @@ from pathlib import Path
 from ray import tune
 from ray.exceptions import RayError
 
-from thawtune.search.scheduling.coordinator import Coordinator
+from thawtune.search.engine.coordinator import Coordinator
 from thawtune.search.tune.dispatch import Dispatch, TaskCallback, TaskScheduler, TaskSearcher, TaskStopper
 from thawtune.search.tune.memory import MemoryWatch
 from thawtune.search.tune.scheduler_link import SchedulerLink

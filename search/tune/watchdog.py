@@ -9,8 +9,8 @@ import psutil
 import ray
 from ray.tune.experiment import Trial as TuneTrial
 
-from thawtune.search.scheduling.coordinator import Coordinator
-from thawtune.search.scheduling.tasks import Task
+from thawtune.search.engine.coordinator import Coordinator
+from thawtune.search.engine.tasks import Task
 from thawtune.search.tune.exit_guard import own_ray_has_died, own_workers
 from thawtune.search.tune.memory import MemoryWatch
 from thawtune.spaces.errors import SweepError

@@ -9,7 +9,7 @@ from trials import named_rig
 
 from thawtune.trainables.algorithms.no_op import no_op
 from thawtune.trainables.data.loaders.rand_augment import OPERATIONS, distorted
-from thawtune.trainables.runtime.failures import failure_of
+from thawtune.trainables.runtime.worker import failure_of
 
 pytestmark = pytest.mark.gpu
 
@@ -70,7 +70,7 @@ def test_a_gpu_distorts_images_as_the_cpu_does():
 PREPARE_A_FIT = """
 import sys, torch
 from thawtune import api
-from thawtune.search.scheduling.compute import Compute
+from thawtune.trainables.backend.compute import Compute
 from thawtune.search.setup.preparation import prepare
 prepare(*api.resolve_fit(sys.argv[1], {"model": "test_resnet", "weights": "none"}, {}), Compute("cuda", 1, 1))
 sys.exit(torch._C._cuda_hasPrimaryContext(0))

@@ -9,9 +9,9 @@ from composer import Callback
 from samples import write_folder
 from trials import named_rig
 
-from thawtune.trainables.heads import solver
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree, tensors_digest
+from thawtune.trainables.methods.probe.solver import head_search
 
 
 def waits_in_an_epoch(rig, waits, on_gpu=True, **factories):
@@ -95,8 +95,8 @@ def test_a_gpu_gives_the_cpus_losses_wherever_the_data_lies(images, tmp_path, gp
 
 
 def test_a_gpu_solves_an_approximate_kernel_head_as_the_cpu_does(images, tmp_path, gpu, monkeypatch):
-    monkeypatch.setattr(solver, "CHOSEN_ON", 15)
-    monkeypatch.setattr(solver, "MAX_LANDMARKS", 21)
+    monkeypatch.setattr(head_search, "CHOSEN_ON", 15)
+    monkeypatch.setattr(head_search, "MAX_LANDMARKS", 21)
     rig = functools.partial(named_rig, images, tmp_path, {"probe": "kernel"}, cache=False)
     expected, on_gpu = curve(rig(resources={"gpus": 0})), rig()
     with gpu():

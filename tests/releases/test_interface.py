@@ -6,7 +6,7 @@ from pathlib import Path
 import interface
 import pytest
 
-from thawtune.search.analysis.verdict import Contender, Verdict
+from thawtune.search.evidence.verdict import Contender, Verdict
 from thawtune.search.tune.own_tuner import TunerParts
 
 RETURNED = {kind.__name__: kind for kind in (TunerParts, Verdict, Contender)}

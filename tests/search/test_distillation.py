@@ -7,10 +7,10 @@ from samples import settings, write_folder
 from tinted import write_task
 
 import thawtune
-from thawtune.search.setup import teacher_choice
-from thawtune.search.views.summary_text import closing_text
+from thawtune.search.reports.text.summary_text import closing_text
+from thawtune.search.strategies.fit import teacher_choice
 from thawtune.spaces import fit_space
-from thawtune.trainables.heads.stored_head import split_off_head
+from thawtune.trainables.inner_layers.stored_head import split_off_kernel_head
 
 pytestmark = pytest.mark.usefixtures("inline")
 SMALL = {"model": "test_resnet", "weights": "none"}
@@ -34,7 +34,7 @@ def sweep(data, space, unlabelled=None, **changes):
 
 
 def head_of(results, trial):
-    return split_off_head(results.weights(trial, trial.best))[1]
+    return split_off_kernel_head(results.weights(trial, trial.best))[1]
 
 
 def test_a_student_learns_from_its_teacher_and_is_judged_on_the_validation_images_alone(data, tmp_path):
@@ -57,11 +57,13 @@ def test_a_student_learns_from_its_teacher_and_is_judged_on_the_validation_image
 
 @pytest.fixture
 def solved_heads(monkeypatch):
-    from thawtune.trainables.learners import kernel_learner
+    from thawtune.trainables.methods.probe import kernel_learner
 
     heads = []
-    solve = kernel_learner.solve_head
-    monkeypatch.setattr(kernel_learner, "solve_head", lambda *given: heads.append(solve(*given)) or heads[-1])
+    solve = kernel_learner.solve_kernel_head
+    monkeypatch.setattr(
+        kernel_learner, "solve_kernel_head", lambda *given: heads.append(solve(*given)) or heads[-1]
+    )
     return heads
 
 

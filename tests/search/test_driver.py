@@ -13,10 +13,10 @@ from torchvision import datasets
 
 import thawtune
 from thawtune import api
-from thawtune.search.scheduling import proposers
+from thawtune.search.reports.text.summary_text import status_text
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.lease import Lease
-from thawtune.search.views.summary_text import status_text
+from thawtune.search.strategies.sweep import proposers
 from thawtune.trainables.io.storage import Folder
 
 pytestmark = pytest.mark.usefixtures("inline")

@@ -17,12 +17,12 @@ from scenes import scene, write_strips
 import thawtune
 from thawtune import api
 from thawtune.cli import main
-from thawtune.search.scheduling.compute import Compute
-from thawtune.search.scheduling.coordinator import Coordinator
+from thawtune.search.engine.coordinator import Coordinator
+from thawtune.search.reports.text.summary_text import closing_text
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.views.summary_text import closing_text
 from thawtune.spaces import fit_space
+from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.data.sources.datasets import stored_listing
 
 pytestmark = pytest.mark.usefixtures("inline")

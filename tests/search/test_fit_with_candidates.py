@@ -10,8 +10,8 @@ from samples import write_folder
 
 import thawtune
 from thawtune.search import driver
-from thawtune.search.scheduling.final_steps import WinnerStep
-from thawtune.search.views.summary_text import closing_text
+from thawtune.search.reports.text.summary_text import closing_text
+from thawtune.search.strategies.fit.refit import WinnerStep
 from thawtune.spaces import fit_space
 from thawtune.trainables.cluster import ray_start
 

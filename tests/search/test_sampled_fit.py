@@ -12,16 +12,16 @@ from tinted import write_task
 
 import thawtune
 from thawtune import api
-from thawtune.search.scheduling import fit_sizes
-from thawtune.search.scheduling.compute import Compute
-from thawtune.search.scheduling.final_steps import RefitWinner
 from thawtune.search.store.image_list import ImageList
+from thawtune.search.strategies.fit import sizes as fit_sizes
+from thawtune.search.strategies.fit.refit import RefitWinner
+from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.data.pack import write_pack
 from thawtune.trainables.data.sources.lister import list_data
 from thawtune.trainables.data.sources.listing import Entry
-from thawtune.trainables.heads import solver
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.learners import feature_reader
+from thawtune.trainables.methods.probe import feature_reader
+from thawtune.trainables.methods.probe.solver import head_search
 
 pytestmark = pytest.mark.usefixtures("inline")
 TINY = {
@@ -102,8 +102,8 @@ def test_a_sweeps_train_limit_may_reach_past_its_sample(many, tmp_path, monkeypa
 
 
 def test_a_kernel_heads_refit_leaves_out_the_images_that_it_has_no_time_for(many, tmp_path, monkeypatch):
-    monkeypatch.setattr(solver, "CHOSEN_ON", 60)
-    monkeypatch.setattr(solver, "MAX_LANDMARKS", 90)
+    monkeypatch.setattr(head_search, "CHOSEN_ON", 60)
+    monkeypatch.setattr(head_search, "MAX_LANDMARKS", 90)
     monkeypatch.setattr(feature_reader, "STREAMED_ROWS", 64)
     monkeypatch.setattr(RefitWinner, "_until", lambda step, plan: time.time())
     results = fit(many, tmp_path / "run")

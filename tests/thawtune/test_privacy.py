@@ -16,8 +16,8 @@ from samples import settings, write_folder
 import thawtune
 from thawtune.cli import main
 from thawtune.spaces.cache_folder import cache_folder
-from thawtune.trainables.heads import solver
 from thawtune.trainables.io.access import allowed_mode
+from thawtune.trainables.methods.probe.solver import head_search
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -144,8 +144,8 @@ def test_nor_does_it_hold_a_list_of_excluded_images(images, tmp_path):
 
 
 def test_no_row_of_an_export_is_an_images_features(tmp_path, monkeypatch):
-    choose = solver._choose
-    monkeypatch.setattr(solver, "_choose", lambda *given: choose(*given[:3], ["quadratic"], given[4]))
+    choose = head_search._choose
+    monkeypatch.setattr(head_search, "_choose", lambda *given: choose(*given[:3], ["quadratic"], given[4]))
     photos = write_folder(tmp_path / "photos", 40)
     named = {"model": "test_resnet", "weights": "none", "data": {"image_size": 48}}
     thawtune.export(

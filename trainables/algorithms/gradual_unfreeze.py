@@ -9,9 +9,8 @@ from composer import Event, Logger, State
 from thawtune.spaces.config import DEFAULTS, Config
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.unfreeze_schedule import check_patterns, trainable_layers
-from thawtune.trainables.algorithms.ddp import unwrap_model
 from thawtune.trainables.algorithms.layer_freezer import LayerFreezer
-from thawtune.trainables.algorithms.optimizer_groups import add_missing
+from thawtune.trainables.algorithms.parameter_changes import add_missing, unwrap_model
 from thawtune.trainables.models.forward_trace import trace
 from thawtune.trainables.models.layer_discovery import discover_layers, regroup_layers
 

@@ -11,8 +11,7 @@ from torch import nn
 from torchmetrics import Metric, MetricCollection
 
 from thawtune.spaces.config import Config
-from thawtune.trainables.algorithms.ddp import rewrap, unwrap_model
-from thawtune.trainables.algorithms.optimizer_groups import add_beside, prime_momentum
+from thawtune.trainables.algorithms.parameter_changes import add_beside, prime_momentum, rewrap, unwrap_model
 from thawtune.trainables.internals.torch_internals import reset_compute_groups
 from thawtune.trainables.models.classifier import Classifier, last_linear
 

@@ -7,8 +7,7 @@ from composer import Algorithm, Event, Logger, State
 from torch import nn
 
 from thawtune.spaces.layers import LayerMap
-from thawtune.trainables.algorithms.ddp import rewrap
-from thawtune.trainables.algorithms.optimizer_groups import add_missing, prime_momentum
+from thawtune.trainables.algorithms.parameter_changes import add_missing, prime_momentum, rewrap
 from thawtune.trainables.internals.torch_internals import BatchNorm
 
 

@@ -16,9 +16,9 @@ from thawtune.trainables.backend.transfers import to_device
 from thawtune.trainables.cluster.spreading import Helpers
 from thawtune.trainables.data.loaders.aspect_ratio import suited_fit
 from thawtune.trainables.data.loaders.augmentation import normalise
-from thawtune.trainables.data.loaders.mapped_pass import map_images
+from thawtune.trainables.data.loaders.single_pass import map_images
 from thawtune.trainables.data.sources.listing import Listing
-from thawtune.trainables.heads.layer_reader import read_layers
+from thawtune.trainables.inner_layers.layer_reader import read_layers
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.models.initial_weights import inspect_model

@@ -11,9 +11,8 @@ from torch import nn
 
 from thawtune.spaces.layers import Cut
 from thawtune.spaces.plan import digest
-from thawtune.trainables.backend.gpu_cache import GpuCache
 from thawtune.trainables.backend.numerics import Numerics
-from thawtune.trainables.backend.transfers import prefetched
+from thawtune.trainables.backend.transfers import GpuCache, prefetched
 from thawtune.trainables.cache.cache_budget import ROW_HEADER, fitting
 from thawtune.trainables.data.loaders import augmentation
 from thawtune.trainables.data.loaders.loader import Feed, ImageFeed, Inputs

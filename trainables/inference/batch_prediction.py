@@ -14,7 +14,7 @@ import torch
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.cluster.spreading import helpers_at, spread
 from thawtune.trainables.data.decode.image import UnreadableError, View
-from thawtune.trainables.data.loaders.mapped_pass import CHUNK, check_is_visible
+from thawtune.trainables.data.loaders.single_pass import CHUNK, check_is_visible
 from thawtune.trainables.data.sources.listing import ProgressTicker
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.pictures import Pictures, decoded_batches, each_picture, path_of

@@ -14,7 +14,7 @@ from thawtune.spaces.section import normalize_word
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.cluster.spreading import Helpers
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped, draft_catalog
-from thawtune.trainables.data.loaders.mapped_pass import map_images
+from thawtune.trainables.data.loaders.single_pass import map_images
 from thawtune.trainables.data.loaders.split import images_hash
 from thawtune.trainables.data.seen_images import SeenImages, short_hashes
 from thawtune.trainables.data.sources.lister import list_data
@@ -22,7 +22,7 @@ from thawtune.trainables.data.sources.listing import SPLIT_NAMES, Entry, Listing
 from thawtune.trainables.data.splits.groups import MAX_COMPARED_FOR_SCORES, groups_for_scores
 from thawtune.trainables.data.splits.similarity import can_compare, thumbnails
 from thawtune.trainables.inference.model_card import ModelCard, TrainingData
-from thawtune.trainables.inference.scorer import Scorer
+from thawtune.trainables.inference.scorer import BatchScorer
 from thawtune.trainables.problems.calibration import wanted_precision
 from thawtune.trainables.problems.independence import ENOUGH_GROUPS, independent_count, proportional_places
 from thawtune.trainables.problems.problem import Labels
@@ -147,7 +147,7 @@ def _listing(card: ModelCard, data: Data) -> Listing:
 def evaluate(
     card: ModelCard,
     seen_images: SeenImages | None,
-    score: Scorer,
+    score: BatchScorer,
     data: Any,
     split: str | None,
     precision: Any,

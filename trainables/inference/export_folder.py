@@ -16,12 +16,12 @@ from thawtune.spaces.private_paths import is_hidden, with_hidden_paths, with_rec
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.trainables.backend.onnx_runner import has_onnx
 from thawtune.trainables.data.seen_images import SEEN_IMAGES, SeenImages
-from thawtune.trainables.heads.known_images import StoredCheck
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.inference.kernel_files import kernel_model_files, read_kernel_model
 from thawtune.trainables.inference.library_files import CONFIG, WEIGHTS, model_files, transformers_weights
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.onnx_file import ONNX, onnx_digest
+from thawtune.trainables.inner_layers.known_images import StoredCheck
 from thawtune.trainables.io.formats import VERSIONS, if_damaged, read_json
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Folder, Location

@@ -12,15 +12,15 @@ from thawtune.trainables.cluster.spreading import helpers_at
 from thawtune.trainables.data.decode.image import UnreadableError
 from thawtune.trainables.data.loaders.augmentation import normalise
 from thawtune.trainables.data.seen_images import SeenImages
-from thawtune.trainables.heads.known_images import StoredCheck
-from thawtune.trainables.heads.stored_head import split_off_head
 from thawtune.trainables.inference import batch_prediction
 from thawtune.trainables.inference.batch_prediction import OnUnreadable
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.pictures import Picture, Pictures, each_picture, path_of, pixels_of
 from thawtune.trainables.inference.plain_network import plain_network
 from thawtune.trainables.inference.predictor import Predictor
-from thawtune.trainables.inference.scorer import ExportedOnnx, Scorer
+from thawtune.trainables.inference.scorer import BatchScorer, ExportedOnnx
+from thawtune.trainables.inner_layers.known_images import StoredCheck
+from thawtune.trainables.inner_layers.stored_head import split_off_kernel_head
 from thawtune.trainables.io.state_dicts import StateDict
 
 
@@ -46,7 +46,7 @@ class ImageModel(Predictor):
         read_onnx: Callable[[], bytes | None] | None = None,
     ) -> None:
         """The three functions are called only when their results are needed."""
-        weights, kernel_head = split_off_head(weights)
+        weights, kernel_head = split_off_kernel_head(weights)
         card = card.model_copy(update={"kernel_head": kernel_head and kernel_head.spec, "unknown": None})
         super().__init__(card, plain_network(card, weights, factories or {}), kernel_head)
         self._read_seen_images = read_seen_images
@@ -55,12 +55,12 @@ class ImageModel(Predictor):
         self.classes = card.classes
         self.uses_onnx = True
 
-    def scorer(self, tells_unknown: bool = True) -> Scorer:
+    def scorer(self, tells_unknown: bool = True) -> BatchScorer:
         if tells_unknown and (find := self._find_unknown_check) is not None:
             if (stored := find()) is not None:
                 self.set_unknown_check(stored)
             self._find_unknown_check = None
-        return Scorer(self, self._exported_onnx, self.uses_onnx)
+        return BatchScorer(self, self._exported_onnx, self.uses_onnx)
 
     def preprocess(self, picture: Picture) -> torch.Tensor:
         """Turn one picture, in any form that `predict` takes, into an input of 3 x size x size."""

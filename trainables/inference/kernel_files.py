@@ -7,10 +7,10 @@ import json
 
 import safetensors.torch
 
-from thawtune.trainables.heads.stored_head import HeadSpec, StoredHead, split_off_head
-from thawtune.trainables.heads.unread_layers import without_layers
 from thawtune.trainables.inference.library_files import timm_config
 from thawtune.trainables.inference.model_card import ModelCard
+from thawtune.trainables.inner_layers.stored_head import HeadSpec, StoredKernelHead, split_off_kernel_head
+from thawtune.trainables.inner_layers.taps import without_layers
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.storage import Folder
 
@@ -24,7 +24,7 @@ def _saved(weights: StateDict) -> bytes:
 
 
 def kernel_model_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:
-    backbone, head = split_off_head(weights)
+    backbone, head = split_off_kernel_head(weights)
     assert head is not None
     files = {
         BACKBONE_WEIGHTS: _saved(without_layers(backbone, head.spec.unread)),
@@ -40,5 +40,5 @@ def kernel_model_files(card: ModelCard, weights: StateDict) -> dict[str, bytes]:
 
 
 def read_kernel_model(folder: Folder, spec: HeadSpec) -> StateDict:
-    head = StoredHead(spec, safetensors.torch.load(folder.read(HEAD_WEIGHTS)))
+    head = StoredKernelHead(spec, safetensors.torch.load(folder.read(HEAD_WEIGHTS)))
     return safetensors.torch.load(folder.read(BACKBONE_WEIGHTS)) | head.as_weights()

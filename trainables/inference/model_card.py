@@ -8,8 +8,8 @@ from thawtune.spaces.factories import is_factory
 from thawtune.spaces.resize import CENTRE_SQUARE, ResizeSpec
 from thawtune.spaces.sweep import Runtime
 from thawtune.trainables.data.decode.image import View
-from thawtune.trainables.heads.known_images import UnknownSpec
-from thawtune.trainables.heads.stored_head import HeadSpec
+from thawtune.trainables.inner_layers.known_images import UnknownSpec
+from thawtune.trainables.inner_layers.stored_head import HeadSpec
 from thawtune.trainables.models.builder import is_torchvision
 from thawtune.trainables.models.info import Architecture
 from thawtune.trainables.problems.registry import StoredProblem

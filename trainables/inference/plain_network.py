@@ -9,8 +9,8 @@ from torch import nn
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_factory
-from thawtune.trainables.heads.unread_layers import empty_layers, without_layers
 from thawtune.trainables.inference.model_card import ModelCard
+from thawtune.trainables.inner_layers.taps import empty_layers, without_layers
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.models import builder, hugging_face
 from thawtune.trainables.models.classifier import fold_head
@@ -52,7 +52,7 @@ def plain_network(card: ModelCard, weights: StateDict, given: dict[str, Any]) ->
         if classifier.bias is None and f"{card.classifier}.bias" in weights:  # from a head that was folded in
             classifier.bias = nn.Parameter(torch.zeros(count))
         if card.algorithms is not None:
-            from thawtune.trainables.learners.extensions import redo_surgery
+            from thawtune.trainables.methods.tune.extensions import redo_surgery
 
             redo_surgery(network, factory("algorithms", card.algorithms), config)
     unread = card.kernel_head.unread if card.kernel_head else ()

@@ -17,12 +17,12 @@ from torch.overrides import TorchFunctionMode
 from thawtune.trainables.backend.numerics import autocast, has_bf16
 from thawtune.trainables.backend.transfers import to_device
 from thawtune.trainables.data.loaders.augmentation import normalise
-from thawtune.trainables.heads.known_images import StoredCheck
-from thawtune.trainables.heads.layer_reader import read_layers
-from thawtune.trainables.heads.stored_head import StoredHead
-from thawtune.trainables.heads.unknown_check import UnknownCheck
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.plain_network import is_of_transformers
+from thawtune.trainables.inner_layers.known_images import StoredCheck
+from thawtune.trainables.inner_layers.layer_reader import read_layers
+from thawtune.trainables.inner_layers.stored_head import StoredKernelHead
+from thawtune.trainables.inner_layers.unknown_check import UnknownCheck
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.patches import patched
 
@@ -92,7 +92,7 @@ class ClassifierHead(nn.Module):
 class InnerLayerHead(nn.Module):
     """The head that reads inner layers of the network through a kernel."""
 
-    def __init__(self, stored: StoredHead) -> None:
+    def __init__(self, stored: StoredKernelHead) -> None:
         super().__init__()
         self.kernel_head = stored.module()
 
@@ -148,7 +148,9 @@ def logits_source(card: ModelCard, inputs: str) -> str:
 class Predictor(nn.Module):
     """Maps a batch of preprocessed images to calibrated logits."""
 
-    def __init__(self, card: ModelCard, network: nn.Module, kernel_head: StoredHead | None = None) -> None:
+    def __init__(
+        self, card: ModelCard, network: nn.Module, kernel_head: StoredKernelHead | None = None
+    ) -> None:
         super().__init__()
         self.card = card
         self.network = network

@@ -14,10 +14,10 @@ from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.spaces.sweep_file import yaml_text
 from thawtune.trainables.data.decode import rgb, rgb_v1
 from thawtune.trainables.data.decode.image import PAD_COLOUR
-from thawtune.trainables.heads import kernel_head, layer_reader, unknown_check
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inference.onnx_file import preprocessing
 from thawtune.trainables.inference.predictor import logits_source
+from thawtune.trainables.inner_layers import kernel_head, layer_reader, unknown_check
 from thawtune.trainables.models import hub
 from thawtune.trainables.models.builder import TORCHVISION, is_torchvision
 from thawtune.trainables.models.licences import licence_of

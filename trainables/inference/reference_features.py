@@ -7,8 +7,8 @@ import torch
 
 from thawtune.spaces.layers import LayerMap
 from thawtune.trainables.backend.numerics import autocast, fastest_precision
-from thawtune.trainables.heads.taps import Tap, find_taps, tap_features
 from thawtune.trainables.inference.predictor import Predictor
+from thawtune.trainables.inner_layers.taps import Tap, find_taps, tap_features
 from thawtune.trainables.models.forward_trace import example_images
 
 _CONVOLUTIONAL_BLOCKS = 3

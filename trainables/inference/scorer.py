@@ -53,7 +53,7 @@ class ExportedOnnx:
         return self._runner if self._is_current else None
 
 
-class Scorer:
+class BatchScorer:
     """Scores the batches of one call of `predict` or `evaluate`.
 
     On a CPU it runs the export's model.onnx. Without one it begins in PyTorch. If the call goes on for long,
@@ -74,12 +74,12 @@ class Scorer:
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker of a cluster gets the model with what this scorer runs, and uses a GPU if it has one."""
         model = copy.deepcopy(self._model).cpu()
-        return Scorer._on_helper, (model, self._runner, self._uses_onnx, self.is_int8)
+        return BatchScorer._on_helper, (model, self._runner, self._uses_onnx, self.is_int8)
 
     @classmethod
     def _on_helper(
         cls, model: Predictor, runner: OnnxRunner | None, uses_onnx: bool, is_int8: bool
-    ) -> "Scorer":
+    ) -> "BatchScorer":
         device = "cpu" if is_int8 else best_device()  # an int8 export's answers are those of its file
         scorer = cls(model.to(device), None, uses_onnx)
         scorer._runner = runner if device == "cpu" else None

@@ -67,7 +67,7 @@ class Job:
         view = view._replace(decoding=self.catalog.decoding)
         return DecodedReader(replace(self.unlabelled, view=view).part(limit), threads, streams)
 
-    def lessons(self, config: Config) -> tuple[int, int]:
+    def teacher_labels(self, config: Config) -> tuple[int, int]:
         """Return how many unlabelled images a teacher labels, and how many crops of each training image."""
         wanted = config.distil or 0
         unlabelled = min(wanted, len(self.unlabelled or ()))

@@ -8,6 +8,8 @@ import numpy as np
 
 from thawtune.trainables.problems.scores import Scores
 
+EXACT_DIGITS = 14  # that a true value keeps, through standardising and back
+
 
 def target_metric(name: str, true: np.ndarray, predicted: np.ndarray) -> float | None:
     """Return r2, mae or rmse of one target, or None if its known values do not define that."""
@@ -50,3 +52,15 @@ class NumberScores(Scores):
         by_target = [target_metric(name, *pair) for pair in zip(self.true.T, self.predicted.T, strict=True)]
         defined = [value for value in by_target if value is not None]
         return float(np.mean(defined)) if defined else 0.0
+
+
+def number_text(value: float, spread: float, digits: int = 5) -> str:
+    """`digits` are shown of a value near the size of `spread`, and more of one that is far larger."""
+    if math.isfinite(value) and 0 < 10 * spread < abs(value):
+        digits += math.floor(math.log10(abs(value) / spread))
+    return f"{value:.{min(digits, 17)}g}"
+
+
+def exact_text(value: float) -> str:
+    """Return a true value as the user has written it."""
+    return f"{value:.{EXACT_DIGITS}g}"

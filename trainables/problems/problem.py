@@ -52,7 +52,7 @@ class Problem(BaseModel, ABC, frozen=True):
     scores_type: ClassVar[type[Scores]]
     nouns: ClassVar[tuple[str, str]]  # for one output and for several
     needs_whole_image: ClassVar[bool] = False  # so by default no part of it is cropped off
-    bears_augmentation: ClassVar[bool] = True  # else a flip or a distortion may change the answer
+    allows_augmentation: ClassVar[bool] = True  # else a flip or a distortion may change the answer
     idle_keys: ClassVar[tuple[str, ...]] = ()  # of a config, which can have no effect
 
     task: str

@@ -11,8 +11,13 @@ from thawtune.spaces.errors import InputError, first_few
 from thawtune.trainables.problems.independence import conformal_rank, independent_count
 from thawtune.trainables.problems.named_values import label_values
 from thawtune.trainables.problems.names import matched_names
-from thawtune.trainables.problems.number_scores import NumberScores, target_metric
-from thawtune.trainables.problems.number_text import EXACT_DIGITS, exact_text, number_text
+from thawtune.trainables.problems.number_scores import (
+    EXACT_DIGITS,
+    NumberScores,
+    exact_text,
+    number_text,
+    target_metric,
+)
 from thawtune.trainables.problems.problem import Answer, Calibrated, Labels, LossFunction, Problem
 from thawtune.trainables.problems.scaling import Scaling
 from thawtune.trainables.problems.scores import Scores
@@ -63,7 +68,7 @@ class Regression(Problem, frozen=True):
     scores_type: ClassVar[type[Scores]] = NumberScores
     nouns: ClassVar[tuple[str, str]] = ("target", "targets")
     needs_whole_image: ClassVar[bool] = True
-    bears_augmentation: ClassVar[bool] = False
+    allows_augmentation: ClassVar[bool] = False
     idle_keys: ClassVar[tuple[str, ...]] = ("label_smoothing", "class_weights", "sampling")
 
     task: Literal["regression"] = "regression"

@@ -1,5 +1,6 @@
 """Trains one trial on several Ray actors with DDP. It stands in for a single Worker."""
 
+import dataclasses
 import datetime
 import os
 import socket
@@ -13,10 +14,17 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from thawtune.spaces.config import Config
 from thawtune.trainables.messages.job import Assignment, Failure, Job, Report
-from thawtune.trainables.runtime.placement import on_this_node
 
 # Long, because one rank may decode all the images while the others wait. A rank that dies is noticed at once.
 _TIMEOUT = datetime.timedelta(hours=6)
+
+
+def on_this_node(job: Job) -> Job:
+    if not job.allocation.is_provisional:
+        return job
+    own = ray.get_runtime_context().get_node_id()
+    node = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == own)
+    return dataclasses.replace(job, allocation=job.allocation.on(node))
 
 
 class Rank:

@@ -10,7 +10,7 @@ from thawtune.trainables.cluster.spreading import Helpers
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.messages.job import Assignment, Failure, Job
 from thawtune.trainables.patches import importing_libraries
-from thawtune.trainables.runtime.placement import on_this_node
+from thawtune.trainables.runtime.ranks import on_this_node
 
 OUTCOME = "thawtune_outcome"  # in a result, for the driver alone
 

@@ -13,10 +13,10 @@ from scenes import altered, meaningless, save, scene
 import thawtune
 from thawtune import api
 from thawtune.cli import main
+from thawtune.search.reports.text.summary_text import closing_text
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.records import Summary
-from thawtune.search.views.summary_text import closing_text
 
 pytestmark = pytest.mark.usefixtures("inline")
 RECIPES_WIN = {

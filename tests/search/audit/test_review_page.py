@@ -14,7 +14,7 @@ from tinted import TAGS, write_split
 
 import thawtune
 from thawtune.arguments import build_parser
-from thawtune.search.audit.review_command import review_command
+from thawtune.search.audit.review_page import review_command
 from thawtune.spaces.data_source import data_source
 from thawtune.trainables.data.sources.lister import list_data
 from thawtune.trainables.problems.named_values import label_values

@@ -12,11 +12,11 @@ from torch import nn
 import thawtune
 from thawtune import api
 from thawtune.cli import main
-from thawtune.search.scheduling.compute import Compute
-from thawtune.search.scheduling.trial_queue import recipes_of
 from thawtune.search.setup.preparation import prepare
+from thawtune.search.strategies.sweep.search import recipes_of
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend import cuda_build
+from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.inference import runtime_latency
 from thawtune.trainables.io.storage import Folder

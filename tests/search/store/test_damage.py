@@ -12,8 +12,8 @@ from samples import curves, settings
 
 import thawtune
 from thawtune.cli import main
+from thawtune.search.reports.text.summary_text import status_text
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.views.summary_text import status_text
 
 pytestmark = pytest.mark.usefixtures("inline")
 

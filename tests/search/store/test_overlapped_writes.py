@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from thawtune import StorageError
-from thawtune.search.store.overlapped_writes import OverlappedWrites
+from thawtune.search.store.pending_writes import OverlappedWrites
 
 
 def test_the_writes_of_different_trials_are_under_way_together():

@@ -6,7 +6,7 @@ from samples import curves, settings
 
 import thawtune
 from thawtune.cli import main
-from thawtune.search.scheduling.coordinator import Coordinator
+from thawtune.search.engine.coordinator import Coordinator
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.stop_requests import ASKED
 from thawtune.trainables.io.storage import Folder

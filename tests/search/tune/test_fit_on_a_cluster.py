@@ -11,10 +11,10 @@ from inline import without_ray
 from samples import settings, wait_for, write_folder
 
 import thawtune
-from thawtune.search.evidence.choice import Judge
-from thawtune.search.scheduling import fit_sizes
 from thawtune.search.store.records import ranked
 from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.strategies.fit import sizes as fit_sizes
+from thawtune.search.strategies.fit.winner import WinnerChooser
 
 pytestmark = pytest.mark.slow
 SETTINGS = {
@@ -39,7 +39,7 @@ def change(module):
 
 class Finder(importlib.abc.MetaPathFinder):
     def find_spec(self, name, path, target=None):
-        if name != "thawtune.trainables.learners.tap_pass":
+        if name != "thawtune.trainables.methods.probe.tap_pass":
             return None
         sys.meta_path.remove(self)
         spec = importlib.util.find_spec(name)
@@ -104,7 +104,7 @@ def test_a_tuned_refit_takes_a_rank_on_each_node_and_goes_on_without_a_lost_one(
     def tuned_first(judge, trials):
         return sorted(ranked(t for t in trials if t.status != "running"), key=lambda t: t.role == "probe")[:1]
 
-    monkeypatch.setattr(Judge, "finalists", tuned_first)
+    monkeypatch.setattr(WinnerChooser, "finalists", tuned_first)
     space = {"image_size": 32, "train_epochs": 5, "augment": "flip", "start_solved": True}
     run = RunFolder(tmp_path / "run")
     with servers.cluster(tmp_path, nodes=3) as nodes:

@@ -9,7 +9,7 @@ from samples import settings
 from tune_parts import run
 
 import thawtune
-from thawtune.search.scheduling import timeouts
+from thawtune.search.engine import timeouts
 from thawtune.search.tune import watchdog
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_ray")]

@@ -1,11 +1,11 @@
 import numpy as np
 
-from thawtune.trainables.backend import gpu_cache
-from thawtune.trainables.backend.gpu_cache import GpuCache
+from thawtune.trainables.backend import transfers
+from thawtune.trainables.backend.transfers import GpuCache
 
 
 def test_parts_are_joined_chunk_by_chunk(monkeypatch):
-    monkeypatch.setattr(gpu_cache, "_CHUNK_BYTES", 7)
+    monkeypatch.setattr(transfers, "_CHUNK_BYTES", 7)
     whole, cache = np.arange(120, dtype=np.uint8).reshape(20, 6), GpuCache("cpu", 1000)
     table = cache.table("key", [whole[:11, 1:4], whole[11:, 1:4]])
     assert np.array_equal(cache.rows(table, np.arange(20)[::-1].copy()), whole[::-1, 1:4])

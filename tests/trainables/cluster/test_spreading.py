@@ -15,7 +15,7 @@ from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.cluster import ray_data, spreading
 from thawtune.trainables.cluster.ray_start import connected
 from thawtune.trainables.cluster.spreading import Helpers, helpers_at, spread
-from thawtune.trainables.data.loaders import mapped_pass
+from thawtune.trainables.data.loaders import single_pass
 from thawtune.trainables.inference import batch_prediction
 
 
@@ -78,7 +78,7 @@ def test_predict_evaluate_and_audit_answer_as_in_one_process(images, tmp_path, a
     broken = tmp_path / "data/val/red/005.png"
     broken.write_bytes(broken.read_bytes()[:200])
     monkeypatch.setattr(batch_prediction, "CHUNK", 8)
-    monkeypatch.setattr(mapped_pass, "CHUNK", 8)
+    monkeypatch.setattr(single_pass, "CHUNK", 8)
 
     def answers(address):
         rows = model.predict("data", address=address)
@@ -99,7 +99,7 @@ def test_predict_evaluate_and_audit_answer_as_in_one_process(images, tmp_path, a
             thawtune.InputError, match=r"On the node .*nowhere is missing. Mount the data"
         )
         with missing, helpers_at(nodes.address) as helpers:
-            list(spread(mapped_pass.check_is_visible, ["/", "/nowhere"], helpers))
+            list(spread(single_pass.check_is_visible, ["/", "/nowhere"], helpers))
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from samples import picture, settings, write_folder
 
 import thawtune
 from thawtune.cli import main
-from thawtune.trainables.heads import solver
+from thawtune.trainables.methods.probe.solver import head_search
 from thawtune.trainables.models.licences import licence_of
 from thawtune.trainables.problems import calibration
 
@@ -143,8 +143,10 @@ def test_the_cards_scripts_give_what_predict_gives(images, awkward, tmp_path, ch
     ],
 )
 def test_a_kernel_head_ships_as_it_was_validated(images, tmp_path, check_scripts, monkeypatch, name, kernel):
-    choose = solver._choose
-    monkeypatch.setattr(solver, "_choose", lambda *arguments: choose(*arguments[:3], [kernel], arguments[4]))
+    choose = head_search._choose
+    monkeypatch.setattr(
+        head_search, "_choose", lambda *arguments: choose(*arguments[:3], [kernel], arguments[4])
+    )
     named = source(name, tmp_path / "source")
     folder, said = shipped(images, tmp_path, {"probe": "kernel"}, data={"image_size": 48}, **named)
     assert "timm and transformers do not load it" in said

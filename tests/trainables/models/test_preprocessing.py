@@ -18,7 +18,7 @@ import thawtune
 from thawtune.search.analysis.results import model_card
 from thawtune.spaces.config import TrialConfig
 from thawtune.trainables.inference.image_model import ImageModel
-from thawtune.trainables.learners.context import WorkerContext
+from thawtune.trainables.methods.context import WorkerContext
 from thawtune.trainables.models import builder
 
 SMALL = {

@@ -2,7 +2,7 @@ import traceback
 
 import pytest
 
-from thawtune.trainables.runtime.failures import failure_of
+from thawtune.trainables.runtime.worker import failure_of
 
 
 @pytest.mark.parametrize(

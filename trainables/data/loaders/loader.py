@@ -7,8 +7,7 @@ import numpy as np
 import torch
 
 from thawtune.spaces.errors import InputError
-from thawtune.trainables.backend.gpu_cache import GpuCache
-from thawtune.trainables.backend.transfers import prefetched, read_ahead, to_device
+from thawtune.trainables.backend.transfers import GpuCache, prefetched, read_ahead, to_device
 from thawtune.trainables.data.loaders import augmentation
 from thawtune.trainables.data.loaders.rand_augment import rand_augment
 from thawtune.trainables.data.loaders.split import Reader
@@ -132,3 +131,42 @@ def microbatches(batch: Batch, size: int | float) -> list[Batch]:
     """Split a batch for gradient accumulation, leaving no sample alone, which BatchNorm cannot train on."""
     edges = batch_edges(len(batch[1]), int(size), 1)
     return list(zip(batch[0].tensor_split(edges), batch[1].tensor_split(edges), strict=True))
+
+
+class JoinedReader(Reader):
+    """The ids of the second reader follow those of the first. It only orders them; `joined_feed` reads."""
+
+    def __init__(self, first: Reader, second: Reader) -> None:
+        super().__init__(first.split.followed_by(second.split), first.threads)
+        self._first = first
+        self._second = second
+
+    def shuffle(self, ids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Merge the two readers' own orders at random."""
+        offset = len(self._first.split)
+        order = np.empty_like(ids)
+        is_first = rng.permutation(ids < offset)
+        order[is_first] = self._first.shuffle(ids[ids < offset], rng)
+        order[~is_first] = self._second.shuffle(ids[ids >= offset] - offset, rng) + offset
+        return order
+
+
+def joined_feed(first: Feed, second: Feed, offset: int) -> Feed:
+    """Join two feeds. `offset` is the number of samples in the first."""
+
+    def feed(batches: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Inputs]:
+        shares = [ids[ids < offset] for ids in batches], [ids[ids >= offset] - offset for ids in batches]
+        streams = [
+            part([ids for ids in own if len(ids)], None if draws is None else draws[start:])
+            for part, own, start in zip((first, second), shares, (0, offset), strict=True)
+        ]
+        for both in zip(*shares, strict=True):
+            read = [
+                (start, *next(s))
+                for s, ids, start in zip(streams, both, (0, offset), strict=True)
+                if len(ids)
+            ]
+            read = [part for part in read if len(part[1])] or read
+            yield np.concatenate([ids + start for start, ids, _ in read]), torch.cat([x for *_, x in read])
+
+    return feed

@@ -1,0 +1,86 @@
+"""Decides whether a task that has failed is tried again."""
+
+import dataclasses
+import enum
+import math
+
+from thawtune.search.engine.phase import SweepState
+from thawtune.search.engine.tasks import Task, TrainingTask
+from thawtune.search.progress import Progress
+from thawtune.search.store.records import ranked
+from thawtune.spaces.sweep import MAX_TRIALS
+from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.messages.job import Failure
+
+# How often a task may fail in a row, without finishing an epoch in between. Other kinds get one attempt.
+_ATTEMPTS = {"error": 2, "lost": 5}
+_KILLS_ALONE = 2  # how often a trial that has the memory to itself may be killed, before it is given up
+
+
+class Decision(enum.Enum):
+    RETRY = enum.auto()
+    GIVE_UP = enum.auto()
+    STOP_SWEEP = enum.auto()  # the machine has too little memory for any trial
+
+
+class RetryPolicy:
+    def __init__(self, state: SweepState, progress: Progress) -> None:
+        self._state = state
+        self._progress = progress
+        self.max_running = MAX_TRIALS  # it is lowered when the machine runs out of memory
+        self._kills = 0  # of tasks that ran alone, since the last step that succeeded
+
+    def succeeded(self, task: Task) -> None:
+        self._kills = 0
+        task.failures.clear()
+
+    def decide(self, task: Task, failure: Failure) -> Decision:
+        if failure.kind == "killed":
+            return self._after_kill(task)
+        if failure.kind == "memory":
+            return self._after_failed_allocation(task)
+        if task.allocation is not None and failure.kind in _ATTEMPTS:
+            return self._with_fewer_ranks(task, task.allocation, failure)
+        task.failures[failure.kind] += 1
+        if task.failures[failure.kind] >= _ATTEMPTS.get(failure.kind, 1):
+            return Decision.GIVE_UP
+        if failure.kind == "lost":
+            self._progress.note(
+                f"{task.name.capitalize()} lost its worker in epoch {task.epochs_done} and goes on "
+                f"({failure.message})."
+            )
+        return Decision.RETRY
+
+    def _with_fewer_ranks(self, task: Task, allocation: Allocation, failure: Failure) -> Decision:
+        """A refit on all workers cannot wait for a lost one. After an error, DDP itself may be the cause."""
+        ranks = allocation.workers // 2 if failure.kind == "lost" else 0
+        has_more_than_a_trial = ranks > self._state.job.allocation.workers
+        task.allocation = dataclasses.replace(allocation, workers=ranks) if has_more_than_a_trial else None
+        given = task.allocation or self._state.job.allocation
+        self._progress.note(f"{task.name.capitalize()} goes on with {given} ({failure.message}).")
+        return Decision.RETRY
+
+    def _after_failed_allocation(self, task: Task) -> Decision:
+        workers = self._state.job.sweep.resources.workers
+        microbatch = task.microbatch or math.ceil(task.plan.config.batch_size / workers)
+        if microbatch == 1:
+            return Decision.GIVE_UP
+        task.limit_microbatch(microbatch // 2)
+        self._progress.note(f"Out of memory: {task.name} goes on with microbatches of {task.microbatch}.")
+        return Decision.RETRY
+
+    def _after_kill(self, task: Task) -> Decision:
+        """Run fewer trials at once. A trial that does not fit alone fails, if another one has fitted."""
+        running = min(len(self._state.active), self.max_running)
+        if running > 1:
+            self.max_running = running // 2
+            self._progress.note(f"Out of memory: trials go on, {self.max_running} at a time.")
+            return Decision.RETRY
+        self._kills += 1
+        if self._kills % _KILLS_ALONE:
+            return Decision.RETRY
+        scored = ranked(self._state.recorder.trials.values())
+        has_others = any(trial.trial != task.trial.trial for trial in scored)
+        if isinstance(task, TrainingTask) and has_others and self._kills == _KILLS_ALONE:
+            return Decision.GIVE_UP
+        return Decision.STOP_SWEEP

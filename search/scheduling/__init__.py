@@ -1,1 +1,0 @@
-"""Decides which trials start, stop and are retried. It imports no Ray."""

@@ -1,0 +1,161 @@
+"""Chooses a fit's winner by comparing trials on the same images."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from thawtune.search.evidence.sampling_error import Z_95, sampling_error
+from thawtune.search.store.records import Goal, Trial, ranked
+from thawtune.search.store.stored_scores import checkpoint_scores
+from thawtune.trainables.data.loaders.split import Split, group_numbers
+from thawtune.trainables.messages.job import Job
+from thawtune.trainables.problems.scores import Scores
+
+CLEAR_LEAD = 1.645  # standard errors, which chance gives one time in twenty
+_MAX_ERRORS = 5.0  # so that neither the metric nor the loss decides alone
+_RIVALS = 5  # of the tuned trials, those with the best metric
+_MORE_IMAGES = 1.5  # times those of a rival's refit, from which that counts
+_LEARNING_EXPONENT = 0.1  # of the images, by which the error is taken to fall
+
+
+class Lead(NamedTuple):
+    """By how many standard errors one model is ahead of another, on the same images."""
+
+    metric: float
+    loss: float
+
+    @property
+    def mean(self) -> float:
+        return (self.metric + self.loss) / 2
+
+    @property
+    def is_clear(self) -> bool:
+        return self.metric >= 0 and self.mean > CLEAR_LEAD
+
+
+def _standard_errors_ahead(metric: str, ours: Scores, theirs: Scores) -> float:
+    difference = ours.metric(metric) - theirs.metric(metric)
+    if not ours.higher_is_better[metric]:
+        difference = -difference
+    error = (sampling_error(metric, ours, theirs) or 0.0) / Z_95
+    return float(np.clip(difference / max(error, 1e-12), -_MAX_ERRORS, _MAX_ERRORS))
+
+
+def lead_of(metric: str, ours: Scores, theirs: Scores) -> Lead:
+    """Compare two models on the images that both have scored."""
+    _, our_places, their_places = np.intersect1d(ours.ids, theirs.ids, return_indices=True)
+    ours = ours.take(our_places)
+    theirs = theirs.take(their_places)
+    return Lead(_standard_errors_ahead(metric, ours, theirs), _standard_errors_ahead("loss", ours, theirs))
+
+
+def _error_ratio(metric: str, ours: Scores, theirs: Scores) -> float:
+    """Return our error over theirs: the geometric mean of that ratio for the metric and for the loss."""
+
+    def error(scores: Scores, name: str) -> float:
+        value = scores.metric(name)
+        return 1 - value + 1 / len(scores.ids) if scores.higher_is_better[name] else max(value, 1e-12)
+
+    return math.sqrt(math.prod(error(ours, name) / error(theirs, name) for name in (metric, "loss")))
+
+
+def _with_groups(scores: Scores, splits: Sequence[Split]) -> Scores:
+    """Mark relatives. The ids of each split follow those of the split before it."""
+    names = [split.entry(sample).group for split in splits for sample in range(len(split))]
+    if not any(names):
+        return scores
+    return dataclasses.replace(scores, groups=group_numbers(names[sample] for sample in scores.ids))
+
+
+class _Evidence(NamedTuple):
+    """A trial's scores at its best temperature, so that the loss does not punish label smoothing."""
+
+    val: Scores
+    held_out: Scores | None  # of a kernel head: the validation images, and training images left out in turn
+
+
+class WinnerChooser:
+    """Finds the best probe and the best tuned trial, and decides between the two.
+
+    A probe is judged on the training images too. So a tuned trial, which only the validation images judge,
+    has to lead it by more than noise.
+    """
+
+    def __init__(self, job: Job, goal: Goal, refit_images: Callable[[Trial], int] = lambda _: 1) -> None:
+        """`refit_images` says on how many images a trial would be refitted."""
+        self._refit_images = refit_images
+        self._images: dict[int, int] = {}  # what that says now, by trial
+        self._job = job
+        self._metric = goal.metric.removeprefix("val_")
+        self._evidence: dict[str, _Evidence] = {}  # by checkpoint
+        self._leads: dict[tuple[str, str], Lead] = {}
+
+    def _read(self, trial: Trial) -> _Evidence | None:
+        job = self._job
+        checkpoint = trial.best.checkpoint
+        if checkpoint in self._evidence:
+            return self._evidence[checkpoint]
+        val = checkpoint_scores(job.folder, checkpoint, "val")
+        if val is None:
+            return None
+        splits = job.catalog.splits
+        calibrated = job.catalog.problem.at_best_temperature
+        held_out = checkpoint_scores(job.folder, checkpoint, "folds")
+        if held_out is not None:
+            train = job.catalog.training(trial.full_config.train_limit)
+            held_out = _with_groups(calibrated(held_out), [train, splits["val"]])
+        self._evidence[checkpoint] = _Evidence(_with_groups(calibrated(val), [splits["val"]]), held_out)
+        return self._evidence[checkpoint]
+
+    def _paired(self, trial: Trial, rival: Trial) -> tuple[Scores, Scores]:
+        ours, theirs = (self._evidence[each.best.checkpoint] for each in (trial, rival))
+        has_same_images = trial.full_config.train_limit == rival.full_config.train_limit
+        if has_same_images and ours.held_out is not None and theirs.held_out is not None:
+            return ours.held_out, theirs.held_out
+        return ours.val, theirs.val
+
+    def _lead(self, trial: Trial, rival: Trial) -> Lead:
+        pair = (trial.best.checkpoint, rival.best.checkpoint)
+        if pair not in self._leads:
+            self._leads[pair] = lead_of(self._metric, *self._paired(trial, rival))
+        return self._leads[pair]
+
+    def _outgrows(self, trial: Trial, rival: Trial) -> bool:
+        """Return whether the trial is so much cheaper to refit that its further images put it ahead."""
+        for each in (trial, rival):
+            if each.trial not in self._images:
+                self._images[each.trial] = self._refit_images(each)
+        growth = self._images[trial.trial] / self._images[rival.trial]
+        if growth < _MORE_IMAGES:
+            return False
+        return _error_ratio(self._metric, *self._paired(trial, rival)) < growth**_LEARNING_EXPONENT
+
+    def _beats(self, trial: Trial, rival: Trial, needs_clear_lead: bool = False) -> bool:
+        if self._outgrows(trial, rival):
+            return True
+        lead = self._lead(trial, rival)
+        leads = lead.is_clear if needs_clear_lead else lead.mean > 0
+        return leads and not self._outgrows(rival, trial)
+
+    def _best(self, trials: Iterable[Trial]) -> Trial | None:
+        """Return the best of trials that were judged alike. Among equals it is the earliest."""
+        readable = sorted((t for t in trials if self._read(t) is not None), key=lambda trial: trial.trial)
+        if not readable:
+            return None
+        return functools.reduce(lambda best, trial: trial if self._beats(trial, best) else best, readable)
+
+    def finalists(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Return the best probe and the best tuned trial, the winner first. Running trials do not count."""
+        self._images = {}
+        ended = ranked(trial.changed(place=None) for trial in trials if trial.status != "running")
+        probe = self._best(trial for trial in ended if trial.role == "probe")
+        tuned = self._best([trial for trial in ended if trial.role != "probe"][:_RIVALS])
+        if probe is None or tuned is None:
+            return [trial for trial in (probe, tuned) if trial is not None]
+        is_judged_on_more = self._evidence[probe.best.checkpoint].held_out is not None
+        wins = self._beats(tuned, probe, needs_clear_lead=is_judged_on_more)
+        return [tuned, probe] if wins else [probe, tuned]

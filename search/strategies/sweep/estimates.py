@@ -1,0 +1,188 @@
+"""What a sweep will take in time and disk."""
+
+import math
+import random
+import statistics
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from thawtune.search.store.checkpoint_store import always_kept, checkpoint_budget
+from thawtune.search.strategies.cost_model import CostModel
+from thawtune.search.strategies.fit.sizes import search_limit
+from thawtune.search.strategies.rungs import Rungs
+from thawtune.search.strategies.sweep.search import recipes_of
+from thawtune.spaces.backbone import SizedModel
+from thawtune.spaces.fit_space import CANDIDATES, sizes_for
+from thawtune.spaces.grid import Grid
+from thawtune.spaces.plan import Plan, Stage
+from thawtune.spaces.units import duration_text, size_text
+from thawtune.trainables.backend.compute import Compute
+from thawtune.trainables.backend.hardware import CPU_PRECISION
+from thawtune.trainables.cache.cache_budget import stored_rows
+from thawtune.trainables.data.catalog import Catalog
+from thawtune.trainables.data.decode.image import UnreadableError, View, decode_to_view
+from thawtune.trainables.data.splits.similarity import THUMBNAIL_SIDE
+from thawtune.trainables.messages.job import Job
+from thawtune.trainables.methods.probe.solver.limits import CANDIDATE_FEATURES, MAX_LANDMARKS
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_START_SECONDS = 12  # Ray, and a worker's imports
+_PLANS = 24  # that stand for all of a search
+Expected = list[tuple[Plan, Stage, float]]  # with how often each is likely to be trained
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    run_folder: int  # bytes
+    node_cache: int
+    is_timed: bool  # else a usual GPU is assumed
+
+    def __str__(self) -> str:
+        where = "" if self.is_timed else " on a usual GPU"
+        return (
+            f"about {duration_text(self.seconds)}{where}, {size_text(self.run_folder)} in the run folder and "
+            f"{size_text(self.node_cache)} in the cache"
+        )
+
+
+def decoding_seconds(catalog: Catalog) -> float:
+    """Return the time to decode one image at a usual size."""
+    split = catalog.splits["train"]
+    if catalog.reader == "beton":
+        return 0.0
+    times = []
+    for sample in range(0, len(split), math.ceil(len(split) / 5)):
+        try:
+            content = split.entry(sample).read()
+            began = time.perf_counter()
+            decode_to_view(content, View(168, "crop"))
+        except UnreadableError:
+            continue
+        times.append(time.perf_counter() - began)
+    return statistics.median(times or [0.0])
+
+
+def _time_networks(
+    job: Job, networks: "dict[SizedModel, nn.Module]", costs: CostModel, compute: Compute
+) -> None:
+    """Time each model at its smallest size, with a worker's threads."""
+    import copy
+
+    import torch
+
+    from thawtune.trainables.backend.numerics import Numerics, make_channels_last
+    from thawtune.trainables.models.latency import image_seconds
+
+    precision = CPU_PRECISION.get(job.sweep.precision, job.sweep.precision)
+    numerics = Numerics.choose(precision, job.allocation, job.sweep.own_convolutions)
+    threads = torch.get_num_threads()
+    smallest = min(model.image_size for model in job.models)
+    torch.set_num_threads(min(threads, compute.threads))
+    try:
+        for name in job.sweep.model_names:
+            model = SizedModel(name, smallest)
+            network = copy.deepcopy(networks[model])
+            make_channels_last(network)
+            work = sum(job.models[model].multiply_adds)
+            costs.forward_times[model] = image_seconds(network, work, smallest, numerics)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _expected(job: Job, grid: Grid | None) -> tuple[list[Plan], Expected]:
+    """Return a sample of the plans, and their stages with how often each is likely to be trained."""
+    sweep = job.sweep
+    space = job.sweep.full_space
+    rng = random.Random(0)
+    count = int(min(sweep.search.trial_limit, len(grid) if grid else space.size))
+    if grid and count <= 50 * _PLANS:
+        plans = grid.first[:count]
+    else:
+        configs = (space.build(lambda key, domain: domain.draw(rng), sweep.epochs) for _ in range(_PLANS))
+        plans = [job.plan(config) for config in configs]
+    recipes = [job.plan(config) for config in recipes_of(job).values()] if sweep.search.runs_recipes else []
+    stages = [(plan, stage, 1.0) for plan in recipes for stage in plan.stages]
+    rungs = Rungs(sweep.search, sweep.epochs)
+    shared: set[int] = set()
+    for plan in plans:
+        alive = float(count)
+        path = hash(plan.start)
+        shares = rungs.shares(len(plan.trainable[0]))
+        for stage in plan.stages:
+            if stage.epoch in shares:  # the first to arrive have no rivals, so a few more go on
+                alive = min(alive, shares[stage.epoch] * alive + 1.5)
+            path = hash((path, stage.key))
+            if path not in shared:
+                stages.append((plan, stage, alive / len(plans)))
+            if grid and sweep.cache:
+                shared.add(path)
+    return [*recipes, *plans], stages
+
+
+def _run_folder_bytes(job: Job, stages: Expected, workers: int) -> int:
+    def trained_bytes(plan: Plan, stage: Stage) -> int:
+        trained = dict(stage.training.layers if stage.training else ())
+        layers = job.model_info(plan.config).layers.layers
+        return 4 * sum(layer.size for layer in layers if layer.name in trained)
+
+    written = sum(
+        3 * trained_bytes(plan, stage) * times for plan, stage, times in stages
+    )  # with Adam's state
+    needed = always_kept(workers) * max(trained_bytes(plan, stage) for plan, stage, _ in stages)
+    inputs = sum({info.digest: 4 * info.parameters for info in job.models.values()}.values())
+    return inputs + int(min(written, max(needed, checkpoint_budget(job, workers))))
+
+
+def _cache_bytes(job: Job, plans: list[Plan], costs: CostModel) -> int:
+    sweep = job.sweep
+    catalog = job.catalog
+    cached = {
+        job.sized_model(plan.config): plan.config for plan in plans if costs.tables(plan, False)
+    }.values()
+    frozen = sum(costs.cached_bytes(c) * stored_rows(sweep, catalog, c.train_limit) for c in cached)
+    sizes = {next(iter(job.models)).image_size, *(sweep.backbone(plan.config).image_size for plan in plans)}
+    images = sum(map(len, catalog.splits.values()))
+    thumbnails = images * 3 * THUMBNAIL_SIDE**2 if sweep.data.finds_groups else 0
+    return frozen + thumbnails + images * sum(3 * size**2 for size in sizes if catalog.decodes_once(size))
+
+
+def fit_cache_bytes(job: Job, compute: Compute) -> int:
+    """Return the most that a fit's probes put into the node cache: decoded images, and their features."""
+    sweep = job.sweep
+    catalog = job.catalog
+    counts = [catalog.training_count(search_limit(sweep, catalog, compute)), len(catalog.splits["val"])]
+    with_taps = sum(count for count in counts if count <= MAX_LANDMARKS)
+    affordable = (sweep.search.time_budget or 0) * compute.speed / sum(counts)  # multiply-adds an image
+    total = 0
+    for model in sweep.model_names:
+        for size in sizes_for(model, sweep.full_space):
+            if model not in CANDIDATES or CANDIDATES[model].work(size) <= affordable:
+                total += 3 * size**2 * sum(counts) + 4 * CANDIDATE_FEATURES * with_taps
+    return total
+
+
+def estimate(
+    job: Job, grid: Grid | None, networks: "dict[SizedModel, nn.Module]", compute: Compute
+) -> Estimate:
+    from thawtune.trainables.backend.numerics import gains_by_bf16
+
+    sweep = job.sweep
+    is_cpu = compute.device == "cpu"
+    is_full = sweep.precision in ("fp32", "tf32")
+    is_full |= sweep.precision == "auto" and is_cpu and not gains_by_bf16("cpu")
+    costs = CostModel(job, compute, decoding_seconds(job.catalog), 4 if is_full else 2)
+    if is_cpu:
+        _time_networks(job, networks, costs, compute)
+    plans, stages = _expected(job, grid)
+    work = sum(costs.epoch(plan.config, stage) * times for plan, stage, times in stages)
+    setups = {job.sized_model(plan.config): costs.setup(plan) for plan in sorted(plans, key=costs.setup)}
+    longest = max(costs.total(plan) for plan in plans[:3])
+    wall = max(longest, (work + compute.nodes * sum(setups.values())) / compute.workers)
+    wall = _START_SECONDS + min(wall, sweep.search.time_budget or wall)
+    return Estimate(
+        wall, _run_folder_bytes(job, stages, compute.workers), _cache_bytes(job, plans, costs), is_cpu
+    )

@@ -1,1 +1,0 @@
-"""The two ways to train a trial: gradient descent in Composer, and a linear probe."""

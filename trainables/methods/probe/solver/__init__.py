@@ -1,0 +1,1 @@
+"""Solves a kernel head, given the features of its images."""

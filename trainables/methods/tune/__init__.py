@@ -1,0 +1,1 @@
+"""Fine-tunes a network by gradient descent, in Composer."""
