@@ -9,7 +9,7 @@ import sys
 
 from thawtune import api
 from thawtune.search.engine.coordinator import Coordinator
-from thawtune.search.engine.phase import SweepState
+from thawtune.search.engine.state import SweepState
 from thawtune.search.progress import Progress
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.epoch_store import EpochStore
@@ -17,16 +17,14 @@ from thawtune.search.store.image_reserve import ImageReserve
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.search.strategies.fit.refit import ScoreFinalists
-from thawtune.search.strategies.sweep.proposers import Proposer
-from thawtune.search.strategies.sweep.search import TrialQueue
-from thawtune.search.strategies.sweep.strategy import SweepSource
+from thawtune.search.strategies.proposer import Proposer
+from thawtune.search.strategies.sweep.policy import SweepPolicy
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.runtime.worker import Worker
 
 
 class NoPruning:
-    def judge(self, trial):
+    def why_stop(self, trial):
         return None
 
     def ended(self, trial):
@@ -43,15 +41,12 @@ def main(sweep_file: str, out: str) -> None:
         prepared.store_inputs(folder.files)
         folder.commit_sweep(record)
         job = prepared.job(record.id, folder.files, allocation)
-        queue = TrialQueue(job, prepared.goal, Proposer(job, []), prepared.grid, [])
         recorder = Recorder(folder, lease, job, [])
-        progress = Progress(prepared.goal, sweep.epochs, True, None)
-        recorder.forks = queue.forks.wanted
-        state = SweepState(
-            job, recorder, ImageReserve(job.catalog, prepared.listing, sweep.data, folder.files)
-        )
-        source = SweepSource(state, queue, NoPruning())
-        coordinator = Coordinator(source, [ScoreFinalists(state)], EpochStore(job, []), progress)
+        reserve = ImageReserve(job.catalog, prepared.listing, sweep.data, folder.files)
+        progress = Progress(prepared.goal, sweep.epochs, quiet=True)
+        state = SweepState(job, prepared.goal, recorder, reserve, progress)
+        policy = SweepPolicy(state, Proposer(job, []), NoPruning(), prepared.grid)
+        coordinator = Coordinator(state, policy, EpochStore(job, []))
         worker = Worker(job)
         while task := coordinator.next_task():
             worker.begin(coordinator.assign(task))

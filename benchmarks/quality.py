@@ -162,7 +162,7 @@ def with_thawtune(
         "winner": f"{winner.name}: {backbone}, {winner.epochs} epochs",
         "megabytes": round(sum(path.stat().st_size for path in (scratch / "run").rglob("*")) / 1e6),
     }
-    if not results.is_fit:
+    if results.record.strategy != "fit":
         return figures
     figures["first_model_after"] = re.findall(r"Best after (\S+):", done.stdout)[0]
     figures["refitted"] = results.refit is not None

@@ -20,7 +20,7 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional
 
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import TunedConfig
 from thawtune.spaces.fit_space import depth
 from thawtune.spaces.plan import LrCurve
 from thawtune.spaces.sweep import Sweep
@@ -67,7 +67,7 @@ class Frozen:
         self.train, self.train_labels = self._read(task / "train", size)
         self.val, self.val_labels = self._read(task / "val", size)
         sweep = Sweep(data={"path": str(task)}, model=model, cache=False)
-        config = Config(model=model, image_size=size)
+        config = TunedConfig(model=model, image_size=size)
         self.info, self.network = inspect_model(sweep, config, None, len(self.classes))
         self.network.eval()
         self.taps = find_taps(self.network, self.info.layers, self.inputs(self.val[:1]))

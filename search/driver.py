@@ -3,17 +3,16 @@
 import contextlib
 import functools
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from thawtune.search.engine.coordinator import Coordinator
-from thawtune.search.engine.phase import SweepState
+from thawtune.search.engine.state import SweepState
 from thawtune.search.export.rerun_sweep import write_chosen_sweep
 from thawtune.search.launch import Launch
 from thawtune.search.progress import Progress
-from thawtune.search.setup.preparation import prepare
 from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.setup.resume import reopen
-from thawtune.search.store.cleanup import keep_winners_only
 from thawtune.search.store.epoch_store import EpochStore
 from thawtune.search.store.fingerprint_list import add_fingerprints, has_fingerprints
 from thawtune.search.store.image_list import ImageList
@@ -25,20 +24,13 @@ from thawtune.search.store.recorder import Recorder
 from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seconds_spent, why_no_result
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.store.validation_list import ValidationList
-from thawtune.search.strategies.fit.first_probe import run_first_probe
-from thawtune.search.strategies.fit.refit import FIT_STEPS, ScoreFinalists
-from thawtune.search.strategies.fit.sizes import search_limit
-from thawtune.search.strategies.fit.strategy import LAST_STEPS, FitSource
-from thawtune.search.strategies.fit.time_budget import TimeBudget
-from thawtune.search.strategies.sweep import estimates
-from thawtune.search.strategies.sweep.proposers import OptunaProposer, Proposer
-from thawtune.search.strategies.sweep.search import TrialQueue
-from thawtune.search.strategies.sweep.strategy import SweepSource
+from thawtune.search.strategies.proposer import Proposer
+from thawtune.search.strategies.registry import strategy_of
+from thawtune.search.strategies.strategy import Expectation, Strategy, TuneParts
 from thawtune.search.tune.exit_guard import exit_guard
-from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.errors import InputError, StorageError, SweepError, first_few
 from thawtune.spaces.sweep import Sweep
-from thawtune.spaces.units import duration_text, size_text
+from thawtune.spaces.units import size_text
 from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.data.catalog import catalog_fingerprints
 from thawtune.trainables.io.node_cache import free_bytes, has_room
@@ -49,33 +41,25 @@ if TYPE_CHECKING:
     from thawtune.search.tune.scheduler_link import SchedulerLink
 
 
-def run_sweep(
-    sweep: Sweep, code_folder: str | None, folder: RunFolder, launch: Launch, fits: bool = False
-) -> None:
+def run_sweep(sweep: Sweep, code_folder: str | None, folder: RunFolder, strategy: Strategy) -> None:
     check_is_lasting(folder.location, "--out")
     folder.check_is_new()
-    launch.check(sweep)
+    strategy.launch.check(sweep)
     with exit_guard(shell_path(folder.location)), contextlib.ExitStack() as stack:
         stack.enter_context(folder.removed_if_left_empty())
         lease = Lease(folder.files, "looking at the machines")
         _take(lease, stack)
-        compute = launch.compute(sweep, stack) if fits else None
-        prepared = prepare(sweep, code_folder, compute, lease.announce)
-        _set_up_parts(launch, prepared)
+        prepared = strategy.prepare(sweep, code_folder, stack, lease.announce)
+        _set_up_parts(strategy.launch, prepared)
         folder.check_is_new()
         folder.files.restrict(prepared.listing.files())
         lease.announce("storing the starting weights")
         prepared.store_inputs(folder.files)
-        prepared.store_earlier_model(folder.files, compute)
-        if fits and sweep.search.time_budget is None:
-            budget = duration_text(prepared.sweep.search.time_budget or 0)
-            prepared.warnings.append(
-                f"No time budget was given, so this fit takes {budget}. See --time-budget."
-            )
-        driver = Driver(prepared, prepared.record(folder.location), folder, lease, launch)
-        if compute is not None:
-            driver.begin_fit(compute)
-        driver.run(searches=True)
+        prepared.store_earlier_model(folder.files)
+        driver = Driver(prepared, prepared.record(folder.location), folder, lease, strategy)
+        strategy.run_before_ray(driver.without_ray)
+        driver.add_models(stack)
+        driver.run()
 
 
 def _take(lease: Lease, stack: contextlib.ExitStack) -> None:
@@ -88,9 +72,7 @@ def _take(lease: Lease, stack: contextlib.ExitStack) -> None:
 def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, Any], launch: Launch) -> None:
     check_is_lasting(folder.location, "resume")
     check_whole(folder)
-    # A fit that has ended its search takes it up again only if it is given more time or trials.
-    is_given_more = any(changes.get(key) is not None for key in ("time_budget", "trials"))
-    searches = is_given_more or not _has_ended_fit_search(folder)
+    strategy = strategy_of(folder.sweep()).resuming(launch, folder, changes)
     with (
         exit_guard(shell_path(folder.location)),
         Lease(folder.files, "checking the data and the run folder") as lease,
@@ -100,24 +82,9 @@ def resume_sweep(folder: RunFolder, changes: dict[str, Any], given: dict[str, An
         folder.files.restrict(prepared.listing.files())
         launch.check(prepared.sweep)
         _set_up_parts(launch, prepared)
-        if prepared.sweep.search.is_fit and searches:
-            lease.announce("loading and checking the models")
-            prepared.add_candidates(launch.compute(prepared.sweep, stack))
-            prepared.restore_inputs(folder.files)
-            prepared.store_inputs(folder.files)
-            record = record.model_copy(
-                update={"models": list(prepared.models.values()), "teacher": prepared.teacher}
-            )
-        Driver(prepared, record, folder, lease, launch).run(searches)
-
-
-def _has_ended_fit_search(folder: RunFolder) -> bool:
-    if not folder.sweep().is_fit:
-        return False
-    summary = folder.summary()
-    refit = folder.refit()
-    is_refitting = refit is not None and any(map(refit.is_of, ranked(summary.trials)[:1]))
-    return summary.state == "finished" or summary.message == LAST_STEPS or is_refitting
+        driver = Driver(prepared, record, folder, lease, strategy)
+        driver.add_models(stack)
+        driver.run()
 
 
 def _set_up_parts(launch: Launch, prepared: PreparedSweep) -> None:
@@ -130,45 +97,44 @@ class Driver:
     """Puts together the coordinator of a prepared sweep, and runs it on Ray Tune."""
 
     def __init__(
-        self, prepared: PreparedSweep, record: SweepRecord, folder: RunFolder, lease: Lease, launch: Launch
+        self,
+        prepared: PreparedSweep,
+        record: SweepRecord,
+        folder: RunFolder,
+        lease: Lease,
+        strategy: Strategy,
     ) -> None:
         self._prepared = prepared
         self._sweep = prepared.sweep
         self._record = record
         self._folder = folder
         self._lease = lease
-        self._launch = launch
-        self._is_fit = prepared.sweep.search.is_fit
-        began = launch.began if self._is_fit else None
-        self._progress = Progress(prepared.goal, prepared.sweep.epochs, launch.quiet, began)
+        self._strategy = strategy
+        self._launch = strategy.launch
+        self._progress = Progress(prepared.goal, prepared.sweep.epochs, self._launch.quiet, strategy.began)
         self._is_announced = False
         self._seconds_before: float | None = None  # that earlier drivers of this sweep have run
 
-    def begin_fit(self, compute: Compute) -> None:
-        """Give a new fit its first model before Ray starts, and only then examine its other candidates."""
-        launch = self._launch
-        prepared = self._prepared
-        if launch.is_embedded and compute.device == "cpu" and not launch.tune_callbacks and not launch.reuse:
-            with contextlib.ExitStack() as stack:
-                coordinator, recorder, _ = self._open(stack, searches=True)
-                self._keep_pace(coordinator, recorder)
-                run_first_probe(coordinator)
-        if prepared.has_more_candidates:
-            prepared.add_candidates(compute)
-            prepared.store_inputs(self._folder.files)
-            warnings = list(dict.fromkeys(self._record.warnings + prepared.warnings))
-            changes = {
-                "models": list(prepared.models.values()),
-                "teacher": prepared.teacher,
-                "warnings": warnings,
-            }
-            self._record = self._record.model_copy(update=changes)
-            if self._is_announced:
-                self._progress.say(f"The candidates are {', '.join(self._record.distinct_models)}.")
+    @contextlib.contextmanager
+    def without_ray(self) -> Iterator[Coordinator]:
+        """Open the sweep for a strategy that runs a task in this process."""
+        with contextlib.ExitStack() as stack:
+            coordinator, recorder, _ = self._open(stack)
+            self._keep_pace(coordinator, recorder)
+            yield coordinator
 
-    def _open(
-        self, stack: contextlib.ExitStack, searches: bool
-    ) -> tuple[Coordinator, Recorder, "SchedulerLink"]:
+    def add_models(self, stack: contextlib.ExitStack) -> None:
+        prepared = self._prepared
+        is_awaited = self._is_announced and prepared.has_more_models
+        self._strategy.add_models(prepared, self._folder, stack, self._lease.announce)
+        changes: dict[str, Any] = {"models": list(prepared.models.values()), "teacher": prepared.teacher}
+        if not prepared.is_reopened:
+            changes["warnings"] = list(dict.fromkeys(self._record.warnings + prepared.warnings))
+        self._record = self._record.model_copy(update=changes)
+        if is_awaited:
+            self._progress.say(f"The candidates are {', '.join(self._record.distinct_models)}.")
+
+    def _open(self, stack: contextlib.ExitStack) -> tuple[Coordinator, Recorder, "SchedulerLink"]:
         """Store the sweep, read its records, and make its coordinator."""
         self._show_warnings()
         if self._seconds_before is None:
@@ -185,25 +151,20 @@ class Driver:
         stack.callback(recorder.wait_for_writes)  # before the lease is given up
         link = self._scheduler_link(recorder)
         stack.callback(self._progress.end)
-        state = SweepState(job, recorder, reserve)
-        if self._is_fit:
-            return self._fit_coordinator(state, store, hardware.compute, searches), recorder, link
-        return self._sweep_coordinator(state, store, link), recorder, link
+        state = SweepState(job, self._prepared.goal, recorder, reserve, self._progress)
+        parts = TuneParts(link, self._searcher_link(job, recorder))
+        policy = self._strategy.policy(state, self._prepared, hardware.compute, parts)
+        return Coordinator(state, policy, store), recorder, link
 
-    def run(self, searches: bool) -> None:
-        """Run the sweep. Without `searches`, a fit runs only its final steps."""
-        has_work = searches or self._folder.summary().state != "finished"
-        # A kill may have cut the clean-up short. Releases before 0.6 had none, and their files stay.
-        cleans_up = has_work or self._record.rules >= DataVersion.V3
+    def run(self) -> None:
         with contextlib.ExitStack() as stack:
-            coordinator, recorder, link = self._open(stack, searches)
+            coordinator, recorder, link = self._open(stack)
             self._run_tasks(coordinator, recorder, link, stack)
 
-        if self._is_fit and not isinstance(coordinator.error, StorageError):
-            write_chosen_sweep(self._folder)
-            summary = self._folder.summary()
-            if cleans_up and (summary.state == "finished" or summary.message == LAST_STEPS):
-                keep_winners_only(self._folder, recorder)
+        if not isinstance(coordinator.error, StorageError):
+            if self._strategy.saves_winning_sweep:
+                write_chosen_sweep(self._folder)
+            self._strategy.clean_up(self._folder, recorder)
         if coordinator.error is not None:
             raise coordinator.error
         trials = list(recorder.trials.values())
@@ -220,10 +181,7 @@ class Driver:
         reserve = ImageReserve(
             prepared.catalog, prepared.listing, sweep.data, self._folder.files, self._progress.note
         )
-        if self._is_fit:
-            reserve.provide(search_limit(sweep, prepared.catalog, compute))
-        elif not prepared.is_reopened:
-            reserve.provide(max(limit or 0 for limit in sweep.full_space.extremes("train_limit")))
+        reserve.provide(self._strategy.training_images_needed(prepared, compute))
         prepared.catalog = reserve.catalog
         return reserve
 
@@ -253,23 +211,15 @@ class Driver:
         record = self._record
         prepared = self._prepared
         images = ", ".join(f"{count:,} {split}" for split, count in record.images.items())
-        models = "" if prepared.has_more_candidates else f"{record.model_names}, "
+        models = "" if prepared.has_more_models else f"{record.model_names}, "
         self._progress.say(f"{record.problem.summary}; images: {images}. {models}{job.allocation} a trial.")
         self._is_announced = True
-        if prepared.networks and (self._is_fit or not self._launch.quiet):
-            self._announce_estimate(job, compute)
+        if prepared.networks and (expected := self._strategy.expectation(prepared, job, compute)):
+            self._announce_expectation(expected)
 
-    def _announce_estimate(self, job: Job, compute: Compute) -> None:
-        prepared = self._prepared
-        if self._is_fit:
-            cache_bytes = estimates.fit_cache_bytes(job, compute)
-            more = f"up to {size_text(job.sweep.budgets.frozen_output)} more if a model is tuned"
-            self._progress.say(f"Expect up to {size_text(cache_bytes)} in the cache, and {more}.")
-        else:
-            estimate = estimates.estimate(job, prepared.grid, prepared.networks, compute)
-            cache_bytes = estimate.node_cache
-            self._progress.say(f"Expect {estimate}.")
-        if self._launch.is_embedded and not has_room(cache_bytes):
+    def _announce_expectation(self, expected: Expectation) -> None:
+        self._progress.say(expected.text)
+        if self._launch.is_embedded and not has_room(expected.cache_bytes):
             self._progress.note(
                 f"The cache's disk has {size_text(free_bytes())} free, and the cache takes half of that at "
                 "most. What does not fit is computed again each time. THAWTUNE_CACHE chooses another disk."
@@ -300,31 +250,12 @@ class Driver:
         scheduler = self._launch.scheduler or pruner_for(sweep, self._prepared.goal, sweep.search.pruner)
         return SchedulerLink(scheduler, self._record.id, _searched_trials(recorder))
 
-    def _sweep_coordinator(self, state: SweepState, store: EpochStore, link: "SchedulerLink") -> Coordinator:
-        prepared = self._prepared
-        proposer = self._proposer(state.job, _searched_trials(state.recorder))
-        queue = TrialQueue(state.job, prepared.goal, proposer, prepared.grid, state.trials())
-        state.recorder.forks = queue.forks.wanted
-        return Coordinator(SweepSource(state, queue, link), [ScoreFinalists(state)], store, self._progress)
+    def _searcher_link(self, job: Job, recorder: Recorder) -> Proposer | None:
+        if self._launch.searcher is None:
+            return None
+        from thawtune.search.tune.searcher_link import SearcherLink
 
-    def _proposer(self, job: Job, searched: list[Trial]) -> Proposer:
-        if self._launch.searcher is not None:
-            from thawtune.search.tune.searcher_link import SearcherLink
-
-            return SearcherLink(job, searched, self._launch.searcher, self._progress)
-        if self._sweep.search.algorithm == "optuna":
-            return OptunaProposer(job, searched, self._prepared.goal)
-        return Proposer(job, searched)
-
-    def _fit_coordinator(
-        self, state: SweepState, store: EpochStore, compute: Compute, searches: bool
-    ) -> Coordinator:
-        job = state.job
-        deadline = self._launch.deadline(self._sweep.search.time_budget or 0)
-        time_budget = TimeBudget(job, compute, deadline, estimates.decoding_seconds(job.catalog))
-        source = FitSource(state, self._prepared.goal, time_budget, self._progress, searches)
-        steps = [step(state, time_budget, self._progress, is_timed=searches) for step in FIT_STEPS]
-        return Coordinator(source, steps, store, self._progress)
+        return SearcherLink(job, _searched_trials(recorder), self._launch.searcher, self._progress)
 
     def _keep_pace(self, coordinator: Coordinator, recorder: Recorder) -> None:
         if self._seconds_before is None:
@@ -365,5 +296,5 @@ def _pace(coordinator: Coordinator, began: float) -> Pace:
     seconds = time.monotonic() - began
     progress = coordinator.progress
     return Pace(
-        at=time.time(), seconds=seconds, left=progress.left, trials=progress.total, phase=coordinator.phase
+        at=time.time(), seconds=seconds, left=progress.left, trials=progress.total, phase=coordinator.activity
     )

@@ -1,6 +1,7 @@
-"""One point of a search space, and the rules for which of its keys have an effect."""
+"""One point of a search space, as a probe or as a tuned trial, and which of its keys have an effect."""
 
-from collections.abc import Callable, Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, ValidationError, WrapValidator
@@ -17,7 +18,10 @@ ImageSize = Annotated[Whole, Field(ge=8, le=2048)]
 Augment = Literal["none", "flip", "standard", "strong", "strong_no_flip"]
 HeadMode = Literal["stack", "detached", "replace"]
 KernelProbe = Literal["inner", "kernel"]  # on inner layers: linear, or with the better of two kernels
+Unit = Literal["block", "layer"]
 HeadInit = Literal["identity", "random"]
+ClassWeights = Annotated[Literal["none", "sqrt", "balanced"], Word]
+Seed = Annotated[Whole, Field(ge=0, lt=2**31)]
 
 
 def _probe(value: Any, validate: Callable[[Any], Any]) -> Any:
@@ -28,19 +32,132 @@ def _probe(value: Any, validate: Callable[[Any], Any]) -> Any:
         raise ValueError("must be true, false, inner or kernel") from None
 
 
+ProbeSetting = Annotated[bool | Annotated[KernelProbe, Word], WrapValidator(_probe)]
+_PROBE_BATCH = 32
+
+
 class Config(Section):
-    """How one trial trains. A key's effect depends only on keys above it, so they are drawn in this order."""
+    """How one trial trains. It is a `ProbeConfig` or a `TunedConfig`, and has here the keys that both share.
+
+    A sweep file, Ray and the API use the flat form, which is one dict with the keys of both types.
+    """
 
     prefix: ClassVar[str] = "space."
+    uses_all_ranks: ClassVar[bool]  # under DDP. Otherwise the first rank works alone.
 
     model: Text = ""
     image_size: ImageSize | None = None  # None is data.image_size
     fit: Annotated[ResizeMode, Word] | None = None  # None is data.fit
     train_limit: CountOrNone = None
-    probe: Annotated[bool | Annotated[KernelProbe, Word], WrapValidator(_probe)] = False
+    custom: dict[str, Value] = Field(default_factory=dict)
+    # The keys of the other type that the flat form had. They have no effect, but a factory may read them.
+    inactive: dict[str, Value] = Field(default_factory=dict)
+
+    @staticmethod
+    def from_flat(values: Mapping[str, Any]) -> "Config":
+        """Read the flat form, in which the user's own keys stand beside the built-in ones."""
+        kind = ProbeConfig if values.get("probe") else TunedConfig
+        built_in = {key: value for key, value in values.items() if key in DEFAULTS}
+        own = {key: value for key, value in built_in.items() if key in _KEYS[kind]}
+        inactive = {key: value for key, value in built_in.items() if key not in own}
+        custom = {key: value for key, value in values.items() if key not in DEFAULTS}
+        return kind(**own, inactive=inactive, custom=custom)
+
+    def changed(self, **values: Value) -> "Config":
+        """Return a copy with these keys of the flat form changed. A change of `probe` may change the type."""
+        given = {key: getattr(self, key) for key in _KEYS[type(self)] if key in self.model_fields_set}
+        return Config.from_flat(self.inactive | given | self.custom | values)
+
+    def _built_in(self) -> dict[str, Value]:
+        values = DEFAULTS | self.inactive | {key: getattr(self, key) for key in _KEYS[type(self)]}
+        unset = [key for key in OPTIONAL_KEYS if values[key] is DEFAULTS[key]]
+        return {key: value for key, value in values.items() if key not in unset}
+
+    def flat(self) -> dict[str, Value]:
+        """Return the built-in keys and the user's own keys in one dict."""
+        return self._built_in() | self.custom
+
+    def factory_values(self) -> dict[str, Value]:
+        """Return the flat form as the user's factories read it.
+
+        A stored sweep may have a custom key whose name is now built in. Its factories still use that name.
+        """
+        values = self.flat()
+        for key in OPTIONAL_KEYS:
+            if LEGACY_PREFIX + key in self.custom:
+                values[key] = self.custom[LEGACY_PREFIX + key]
+        return values
+
+    def active(self, epochs: int) -> dict[str, Value]:
+        """Return the flat form without the keys that have no effect in this config."""
+        built_in = self._built_in()
+        values = DEFAULTS | built_in
+        return {
+            key: value for key, value in built_in.items() if has_effect(key, values, epochs)
+        } | self.custom
+
+    @abstractmethod
+    def length(self, epochs: int) -> int:
+        """Return the number of epochs of this trial, given the sweep's `epochs`."""
+
+    @abstractmethod
+    def augmentation(self, default: Augment) -> Augment:
+        """Return how the training images are augmented, given the sweep's `data.augment`."""
+
+    @property
+    @abstractmethod
+    def first_batch_size(self) -> int:
+        """The number of images in one forward pass at the start of the trial, over all ranks."""
+
+    @property
+    def unit(self) -> Unit:
+        """What the plan and the views count the trainable parts in."""
+        return "block"
+
+    @property
+    def has_kernel_head(self) -> bool:
+        return False
+
+    @property
+    def is_distilled(self) -> bool:
+        return False
+
+
+class ProbeConfig(Config):
+    """A trial of one epoch, which solves a classifier or a kernel head on a frozen model."""
+
+    uses_all_ranks = False
+
+    probe: Annotated[Literal[True, "inner", "kernel"], Word] = True
     max_head_params: CountOrNone = None
     keep_head: bool = False
     distil: CountOrNone = None
+    class_weights: ClassWeights = "none"
+
+    def length(self, epochs: int) -> int:
+        return 1
+
+    def augmentation(self, default: Augment) -> Augment:
+        return "none"
+
+    @property
+    def first_batch_size(self) -> int:
+        return _PROBE_BATCH
+
+    @property
+    def has_kernel_head(self) -> bool:
+        return isinstance(self.probe, str)
+
+    @property
+    def is_distilled(self) -> bool:
+        return self.has_kernel_head and self.distil is not None
+
+
+class TunedConfig(Config):
+    """A trial that is fine-tuned by gradient descent."""
+
+    uses_all_ranks = True
+
     augment: Annotated[Augment, Word] | None = None  # None is data.augment
     train_epochs: CountOrNone = None
     start_solved: bool = False
@@ -63,76 +180,69 @@ class Config(Section):
     momentum: Annotated[Real, Field(ge=0, lt=1)] = 0.9
     weight_decay: Annotated[Real, Field(ge=0)] = 0.01
     layer_lr_decay: Annotated[Real, Field(gt=0, le=1)] = 1.0
-    unfreeze_unit: Annotated[Literal["block", "layer"], Word] = "block"
+    unfreeze_unit: Annotated[Unit, Word] = "block"
     label_smoothing: Annotated[Real, Field(ge=0, lt=1)] = 0.0
-    class_weights: Annotated[Literal["none", "sqrt", "balanced"], Word] = "none"
+    class_weights: ClassWeights = "none"
     sampling: Annotated[Literal["natural", "balanced"], Word] = "natural"
     lr_schedule: Annotated[Literal["cosine", "step", "constant"], Word] = "cosine"
     warmup_epochs: Annotated[Real, Field(ge=0)] = 0.0
-    custom: dict[str, Value] = Field(default_factory=dict)
-
-    @classmethod
-    def from_flat(cls, values: Mapping[str, Any]) -> "Config":
-        """Read the flat form, in which the user's own keys stand beside the built-in ones."""
-        built_in = {key: value for key, value in values.items() if key in DEFAULTS}
-        custom = {key: value for key, value in values.items() if key not in DEFAULTS}
-        return cls(**built_in, custom=custom)
-
-    def _built_in(self) -> dict[str, Value]:
-        values = {key: getattr(self, key) for key in DEFAULTS}
-        return {key: value for key, value in values.items() if value or key not in OPTIONAL_KEYS}
-
-    def flat(self) -> dict[str, Value]:
-        """Return the built-in keys and the user's own keys in one dict."""
-        return self._built_in() | self.custom
-
-    def factory_values(self) -> dict[str, Value]:
-        """Return the flat form as the user's factories read it.
-
-        A stored sweep may have a custom key whose name is now built in. Its factories still use that name.
-        """
-        values = self.flat()
-        for key in OPTIONAL_KEYS:
-            if LEGACY_PREFIX + key in self.custom:
-                values[key] = self.custom[LEGACY_PREFIX + key]
-        return values
+    trial_seed: Annotated[Seed | None, Nullable] = None  # None is the sweep's `seed`
 
     def active(self, epochs: int) -> dict[str, Value]:
-        """Return the flat form without the keys that have no effect in this config."""
-        values = DEFAULTS | self._built_in()
-        active = {key: value for key, value in self._built_in().items() if has_effect(key, values, epochs)}
+        active = super().active(epochs)
         if self.batch_multiplier == 1:
             active.pop("batch_multiplier_epoch", None)
-        if self.unfreeze_from_epoch != -1 and not _has_layers_to_unfreeze(values):
+        if self.unfreeze_from_epoch != -1 and not _has_layers_to_unfreeze(vars(self)):
             active.pop("unfreeze_from_epoch", None)
-        return active | self.custom
+        return active
 
     def length(self, epochs: int) -> int:
-        """Return the number of epochs of this trial, given the sweep's `epochs`."""
-        return 1 if self.probe else self.train_epochs or epochs
+        return self.train_epochs or epochs
+
+    def augmentation(self, default: Augment) -> Augment:
+        return self.augment or default
 
     @property
-    def has_kernel_head(self) -> bool:
-        return isinstance(self.probe, str)
+    def first_batch_size(self) -> int:
+        return self.batch_size
 
     @property
-    def is_distilled(self) -> bool:
-        return self.has_kernel_head and self.distil is not None
+    def unit(self) -> Unit:
+        return self.unfreeze_unit
 
     @property
     def growth_epoch(self) -> int | None:
         return self.head_epoch if self.batch_multiplier_epoch is None else self.batch_multiplier_epoch
 
 
-DEFAULTS: dict[str, Value] = Config().model_dump(exclude={"custom"})
-# These keys appear in the flat form only where they are set.
+def _flat_keys(fields: Iterable[str]) -> list[str]:
+    return [key for key in fields if key not in ("custom", "inactive")]
+
+
+_KEYS = {kind: _flat_keys(kind.model_fields) for kind in (Config, ProbeConfig, TunedConfig)}
 KERNEL_HEAD_KEYS = ("max_head_params", "keep_head", "distil")
+_FIELDS = ProbeConfig.model_fields | TunedConfig.model_fields
+# Every key of the flat form. A key's effect depends only on the keys before it, so they are drawn in order.
+DEFAULTS: dict[str, Value] = {
+    key: False if key == "probe" else _FIELDS[key].default
+    for key in (*_KEYS[Config], "probe", *KERNEL_HEAD_KEYS, *_KEYS[TunedConfig])
+}
+# These keys appear in the flat form only where they are set.
 OPTIONAL_KEYS = (
-    *("image_size", "fit", "train_limit", "probe", "augment", "train_epochs", "start_solved"),
+    *("image_size", "fit", "train_limit", "probe", "augment", "train_epochs", "start_solved", "trial_seed"),
     *KERNEL_HEAD_KEYS,
 )
 LEGACY_PREFIX = "legacy_"  # the migration of a run folder puts it before a custom key that is now built in
-_PROBE_KEYS = ("model", "image_size", "fit", "train_limit", "probe", "class_weights")
+
+
+def annotation_of(key: str) -> Any:
+    """Return the type that a value of this key of the flat form must have."""
+    if key == "probe":
+        return ProbeSetting
+    field = _FIELDS[key]
+    return Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
+
+
 Values = Mapping[str, Any]
 
 
@@ -172,11 +282,11 @@ _CONDITIONS: dict[str, Callable[[Values, int], bool]] = {
 
 
 def has_effect(key: str, earlier: Values, epochs: int) -> bool:
-    """Return whether `key` can matter, given the values of the keys above it in `Config`."""
+    """Return whether `key` can matter, given the values of the keys before it in `DEFAULTS`."""
     if key in KERNEL_HEAD_KEYS:
         return isinstance(earlier["probe"], str)
     if earlier["probe"]:
-        return key in _PROBE_KEYS
+        return key in _KEYS[ProbeConfig]
     return key not in _CONDITIONS or _CONDITIONS[key](earlier, earlier["train_epochs"] or epochs)
 
 

@@ -54,21 +54,6 @@ def sizes_for(model: str, pins: Space) -> list[int]:
     return list(CANDIDATES[model].sizes if model in CANDIDATES else _DEFAULT_SIZES)
 
 
-def largest_size(sweep: Sweep) -> int:
-    """Return the largest image size that any trial of a sweep or a fit may have."""
-    if sweep.search.is_fit:
-        return max(size for model in sweep.model_names for size in sizes_for(model, sweep.full_space))
-    return largest_stated_size(sweep)
-
-
-def largest_stated_size(sweep: Sweep) -> int:
-    """Return the largest image size in the sweep's own settings. It is 0 for a fit that may choose any."""
-    space = sweep.full_space
-    if sweep.search.is_fit and not space.has("image_size"):
-        return 0
-    return int(max(size or sweep.data.image_size for size in space.extremes("image_size")))
-
-
 def depth(layers: LayerMap, share: float) -> int:
     """Return this fraction of a model as a number of blocks: the classifier and at least one more."""
     return min(len(layers.blocks), max(2, round(share * len(layers.blocks))))

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
-from thawtune.spaces.config import OPTIONAL_KEYS, Config, HeadInit, HeadMode
+from thawtune.spaces.config import OPTIONAL_KEYS, Config, HeadInit, HeadMode, ProbeConfig, TunedConfig, Value
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.unfreeze_schedule import trainable_layers
 
@@ -82,7 +82,8 @@ class Plan:
     """The stages that a config compiles to."""
 
     config: Config
-    start: str  # a hash of what holds for the whole trial: the model, its images and the user's own keys
+    seed: int  # of the order of the images, their augmentation, dropout and new heads
+    start: str  # a hash of what holds for the whole trial: its model, images, seed and custom keys
     stages: tuple[Stage, ...]
     # For display, by epoch. Plans that compute the same may differ in these.
     trainable: tuple[tuple[str, ...], ...]  # in the config's unit
@@ -92,6 +93,11 @@ class Plan:
     def key(self) -> str:
         """A hash that is equal for two configs exactly when they are the same trial."""
         return digest(self.start, [stage.key for stage in self.stages])
+
+    @property
+    def active_config(self) -> dict[str, Value]:
+        """The keys of the config that have an effect, with their values."""
+        return self.config.active(len(self.stages))
 
     def summary(self, epoch: int) -> dict[str, Any]:
         """Return the facts about an epoch's stage that its record holds."""
@@ -104,14 +110,13 @@ class Plan:
         }
 
 
-def _start_key(config: Config) -> str:
+def _start_key(config: Config, **more: Value) -> str:
     optional = {key: value for key, value in config.active(1).items() if key in OPTIONAL_KEYS}
-    if config.start_solved and not config.probe:  # a first stage in which nothing trains does not say these
-        optional["class_weights"] = config.class_weights
-    return digest(config.model, config.custom, optional)
+    optional.pop("trial_seed", None)
+    return digest(config.model, config.custom, optional | more)
 
 
-def _probe_plan(config: Config, layers: LayerMap) -> Plan:
+def _probe_plan(config: ProbeConfig, layers: LayerMap, seed: int) -> Plan:
     """Return a plan of one epoch, in which the classifier is solved on the frozen model's features."""
     training = TrainSettings(
         layers=((layers.classifier, 1.0),),
@@ -127,10 +132,10 @@ def _probe_plan(config: Config, layers: LayerMap) -> Plan:
         sampling="natural",
     )
     block = next(layer.block for layer in layers.layers if layer.name == layers.classifier)
-    return Plan(config, _start_key(config), (Stage(0, None, training),), ((block,),), (0,))
+    return Plan(config, seed, _start_key(config), (Stage(0, None, training),), ((block,),), (0,))
 
 
-def _lr_factors(config: Config, layers: LayerMap) -> dict[str, float]:
+def _lr_factors(config: TunedConfig, layers: LayerMap) -> dict[str, float]:
     """Return each layer's factor on the learning rate: 1 at the output, times `layer_lr_decay` per unit."""
     factors = {}
     for depth, names in enumerate(reversed(layers.units(config.unfreeze_unit).values())):
@@ -139,23 +144,29 @@ def _lr_factors(config: Config, layers: LayerMap) -> dict[str, float]:
     return factors
 
 
-def _head_at(config: Config, epoch: int) -> NewHead | None:
+def _head_at(config: TunedConfig, epoch: int) -> NewHead | None:
     if config.head_epoch is None or epoch < config.head_epoch:
         return None
     init: HeadInit = "random" if config.head_mode == "replace" else config.head_init
     return NewHead(config.head_mode, init, config.head_epoch)
 
 
-def _batch_size_at(config: Config, epoch: int) -> int:
+def _batch_size_at(config: TunedConfig, epoch: int) -> int:
     if config.growth_epoch is None or epoch < config.growth_epoch:
         return config.batch_size
     return config.batch_size * config.batch_multiplier
 
 
-def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
-    """Turn a config into one stage for each epoch."""
-    if config.probe:
-        return _probe_plan(config, layers)
+def _tuned_start_key(config: TunedConfig, seed: int, sweep_seed: int) -> str:
+    more: dict[str, Value] = {}
+    if config.start_solved:  # a first stage in which nothing trains does not hold the class weights
+        more["class_weights"] = config.class_weights
+    if seed != sweep_seed:
+        more["trial_seed"] = seed
+    return _start_key(config, **more)
+
+
+def _tuned_plan(config: TunedConfig, epochs: int, layers: LayerMap, sweep_seed: int) -> Plan:
     units = layers.units(config.unfreeze_unit)
     epochs = config.length(epochs)
     lr_factors = _lr_factors(config, layers)
@@ -188,4 +199,14 @@ def compile_plan(config: Config, epochs: int, layers: LayerMap) -> Plan:
         stages.append(Stage(epoch, head, training if names or has_stacked_head else None))
         trainable_units.append(tuple(unit for unit, members in units.items() if names.intersection(members)))
         batch_sizes.append(batch_size)
-    return Plan(config, _start_key(config), tuple(stages), tuple(trainable_units), tuple(batch_sizes))
+    seed = sweep_seed if config.trial_seed is None else config.trial_seed
+    start = _tuned_start_key(config, seed, sweep_seed)
+    return Plan(config, seed, start, tuple(stages), tuple(trainable_units), tuple(batch_sizes))
+
+
+def compile_plan(config: Config, epochs: int, layers: LayerMap, sweep_seed: int = 0) -> Plan:
+    """Turn a config into one stage for each epoch."""
+    if isinstance(config, ProbeConfig):
+        return _probe_plan(config, layers, sweep_seed)
+    assert isinstance(config, TunedConfig)
+    return _tuned_plan(config, epochs, layers, sweep_seed)

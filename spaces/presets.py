@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from thawtune.spaces.config import OPTIONAL_KEYS, Config
+from thawtune.spaces.config import DEFAULTS, OPTIONAL_KEYS, Config, TunedConfig
 from thawtune.spaces.domain import SUITED_RATES, Range, RangeByModel
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.space import Space
@@ -11,7 +11,7 @@ from thawtune.spaces.unfreeze_schedule import trainable_layers
 
 RECIPES = ("classifier only", "full fine-tuning", "classifier, then all")
 # Settings that describe the task and not the schedule: a recipe takes them over from the space.
-_INHERITED = ("model", "batch_size", "class_weights", "sampling", "label_smoothing", "custom")
+_INHERITED = ("model", "batch_size", "class_weights", "sampling", "label_smoothing")
 _AFTER_THE_CLASSIFIER = 1.5  # times the rate that the layers bear beside a classifier that is still random
 
 
@@ -67,7 +67,7 @@ def rate_for_depth(rates: Rates, fraction: float) -> float:
     return rates.times(1)
 
 
-def suited_rate(config: Config, epochs: int, layers: LayerMap, rates: Rates) -> float:
+def suited_rate(config: TunedConfig, epochs: int, layers: LayerMap, rates: Rates) -> float:
     """Return the rate that suits the most layers that the config ever trains.
 
     A config with the schedule of a recipe gets the rate of that recipe.
@@ -86,13 +86,16 @@ def suited_rate(config: Config, epochs: int, layers: LayerMap, rates: Rates) -> 
 
 def recipes(typical: Config, epochs: int, rates: Rates) -> dict[str, Config]:
     """Return the three usual ways to fine-tune the backbone of `typical`, each with a suited rate."""
-    epochs = typical.train_epochs or epochs
+    values = DEFAULTS | typical.flat()
+    epochs = int(values["train_epochs"] or epochs)
     inherited = [key for key in (*_INHERITED, *OPTIONAL_KEYS) if key not in ("probe", "start_solved")]
-    shared = {key: getattr(typical, key) for key in inherited}
+    shared = {key: values[key] for key in inherited} | typical.custom
     gradual = {"unfreeze_epoch_step": max(1, epochs // 3), "unfreeze_layer_step": -1}
     schedules: list[dict[str, Any]] = [
         {"unfreeze_layers_max": 1, "lr": rates.classifier},
         {"unfreeze_from_epoch": -1, "lr": rates.full, "warmup_epochs": warmup(epochs)},
         gradual | {"lr": rates.times(_AFTER_THE_CLASSIFIER)},
     ]
-    return {name: Config(**shared, **schedule) for name, schedule in zip(RECIPES, schedules, strict=True)}
+    return {
+        name: Config.from_flat(shared | schedule) for name, schedule in zip(RECIPES, schedules, strict=True)
+    }

@@ -4,11 +4,11 @@ import functools
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from thawtune.spaces.config import DEFAULTS, Config, Value, has_effect
+from thawtune.spaces.config import DEFAULTS, Config, Value, annotation_of, has_effect
 from thawtune.spaces.domain import SUITED_RATES, Choice, Domain, Range, RangeByModel
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import name_of
@@ -74,7 +74,9 @@ class Space:
     def with_domains(self, **domains: Domain) -> "Space":
         """Return a copy with these built-in keys added or replaced."""
         merged = self.domains | domains
-        built_in = {key: merged[key] for key in DEFAULTS if key in merged}  # in the order of `Config`
+        built_in = {
+            key: merged[key] for key in DEFAULTS if key in merged
+        }  # in the order in which they are drawn
         space = Space()
         space.domains = built_in | merged
         return space
@@ -106,6 +108,11 @@ class Space:
     def extremes(self, key: str) -> list[Any]:
         """Return the values of `key` that a check has to cover: every choice, or both ends of a range."""
         return list(self.domains[key].extremes) if self.has(key) else [DEFAULTS[key]]
+
+    def searched_keys(self, active: Mapping[str, Value]) -> tuple[str, ...]:
+        """Return the keys that the search has chosen, among a config's keys that have an effect."""
+        # A key that was never drawn has its default, which may lie outside its domain.
+        return tuple(key for key, domain in self.tuned.items() if key in active and domain.holds(active[key]))
 
     def _matters(self, key: str, values: Mapping[str, Value], epochs: int) -> bool:
         if key not in DEFAULTS:
@@ -163,16 +170,16 @@ class Space:
         return domain.exact(value)
 
     def completed(self, given: Mapping[str, Value], rng: random.Random, epochs: int) -> Config:
-        """Draw the tuned keys that `given` lacks.
+        """Return a config with the `given` values, and with drawn values for the other tuned keys.
 
-        Of several draws, the given keys matter most in this one.
+        Of several draws, return the one in which the most given keys have an effect.
         """
         draws = (
             self.build(lambda key, domain: given[key] if key in given else domain.draw(rng), epochs)
             for _ in range(50 if self.tuned.keys() - given.keys() else 1)
         )
         config = max(draws, key=lambda config: len(config.active(epochs).keys() & given))
-        return config.model_copy(update={"lr": given["lr"]}) if "lr" in given else config
+        return config.changed(lr=given["lr"]) if "lr" in given else config
 
     def grid(self, epochs: int) -> Iterator[Config]:
         """Yield every config of a finite space."""
@@ -207,9 +214,7 @@ def _built_in_domains(keys: Mapping[str, Any]) -> dict[str, Domain]:
 
 @functools.cache
 def _adapter(key: str) -> TypeAdapter[Any]:
-    field = Config.model_fields[key]
-    annotation: Any = Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
-    return TypeAdapter(annotation)
+    return TypeAdapter(annotation_of(key))
 
 
 def _builtin_value(prefix: str, key: str, value: Any) -> Any:

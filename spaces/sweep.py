@@ -8,13 +8,13 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, ByteSize, Field, PlainSerializer, PlainValidator, model_validator
 
 from thawtune.spaces.backbone import Backbone, InputSpec
-from thawtune.spaces.config import Augment, Config, CountOrNone, ImageSize, Positive, Value
+from thawtune.spaces.config import DEFAULTS, Augment, Config, CountOrNone, ImageSize, Positive, Seed, Value
 from thawtune.spaces.domain import RangeByModel
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, name_of
 from thawtune.spaces.presets import default_space
 from thawtune.spaces.resize import ResizeMode
-from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word, as_list, normalize_word
+from thawtune.spaces.section import Nullable, Real, Section, Text, Word, as_list, normalize_word
 from thawtune.spaces.space import MAX_CHOICES, Space
 from thawtune.spaces.units import Bytes, Count, Latency, Seconds
 
@@ -26,6 +26,13 @@ FIT_TRIALS = 1000
 _MAX_CLASS_LEVEL = 32
 _FIT_KEYS = ("max_latency", "max_params", "refit")
 STORED_DATASET = "<dataset>"  # what the record says in place of a Dataset object
+
+
+StrategyName = Literal["sweep", "fit"]
+
+
+def strategy_name(algorithm: str) -> StrategyName:
+    return "fit" if algorithm == "fit" else "sweep"
 
 
 def is_data_frame(value: Any) -> bool:
@@ -259,15 +266,15 @@ class Search(Section):
     runtime: Annotated[Runtime, BeforeValidator(_runtime)] = "pytorch"
     max_params: Annotated[Count | None, Nullable] = None
     refit: bool = False
-    distil: bool = True
+    distil: Annotated[bool | None, Nullable] = None
 
     @property
     def trial_limit(self) -> int:
         return self.trials or {"grid": MAX_TRIALS, "fit": FIT_TRIALS}.get(self.algorithm, DEFAULT_TRIALS)
 
     @property
-    def is_fit(self) -> bool:
-        return self.algorithm == "fit"
+    def strategy(self) -> StrategyName:
+        return strategy_name(self.algorithm)
 
     @property
     def runs_recipes(self) -> bool:
@@ -351,7 +358,7 @@ class Sweep(Section):
     precision: Annotated[Literal["auto", "fp32", "tf32", "bf16", "fp16"], Word] = "auto"
     own_convolutions: bool = True
     cache: bool = True
-    seed: Annotated[Whole, Field(ge=0, lt=2**31)] = 0
+    seed: Seed = 0
     modules: Text | None = None
     algorithms: FactoryField = None
     callbacks: FactoryField = None
@@ -360,9 +367,14 @@ class Sweep(Section):
 
     @classmethod
     def _advice(cls, key: str) -> str:
-        sections: Any = {"data": Data, "space": Config, "search": Search, "resources": Resources}
-        for section, kind in sections.items():
-            if key in kind.model_fields:
+        sections = {
+            "data": list(Data.model_fields),
+            "space": [*DEFAULTS, "custom"],
+            "search": list(Search.model_fields),
+            "resources": list(Resources.model_fields),
+        }
+        for section, keys in sections.items():
+            if key in keys:
                 return f"It belongs under `{section}`, as {section}.{key}."
         return super()._advice(key)
 
@@ -384,8 +396,7 @@ class Sweep(Section):
         return Backbone.of(config, self.data.image_size, self.data.fit)
 
     def input_spec(self, config: Config) -> InputSpec:
-        augment = "none" if config.probe else config.augment or self.data.augment
-        return InputSpec(self.backbone(config), augment, config.train_limit)
+        return InputSpec(self.backbone(config), config.augmentation(self.data.augment), config.train_limit)
 
     @property
     def start_with(self) -> list[dict[str, Value]]:
@@ -421,7 +432,7 @@ class Sweep(Section):
         self.search.check_rungs(self.epochs)
         _ = self.start_with  # reading it checks it
         for key in _FIT_KEYS:
-            if getattr(self.search, key) and not self.search.is_fit:
+            if getattr(self.search, key) and self.search.strategy != "fit":
                 raise InputError(f"search.{key}: only `thawtune fit` takes this key.")
         if self.search.runtime != "pytorch" and not self.search.max_latency:
             raise InputError("search.runtime: it says where max_latency is measured, so set that too.")
@@ -429,20 +440,25 @@ class Sweep(Section):
             raise InputError(f"model: each entry needs its own name; got {', '.join(self.model_names)}.")
         return self
 
+    @property
+    def asks_to_distil(self) -> bool:
+        """Whether a fit distils: as `search.distil` says, or else given a teacher or unlabelled images."""
+        if self.search.distil is not None:
+            return self.search.distil
+        return self.teacher is not None or self.data.unlabelled is not None
+
     def _check_sources(self, space: Space) -> None:
         """Check the keys that need a teacher or an earlier model."""
         if self.teacher is not None and is_factory(self.teacher.model):
             raise InputError("teacher: give a model's name or folder. It cannot be a factory.")
-        has_limits = self.search.max_latency or self.search.max_params
-        if self.search.is_fit:
-            distils = self.search.distil and bool(self.teacher or has_limits)
-        else:
-            distils = any(space.extremes("distil"))
-        if distils and not self.search.is_fit and self.teacher is None:
+        has_distilled_trials = any(space.extremes("distil"))
+        if has_distilled_trials and self.teacher is None and self.search.strategy == "sweep":
             raise InputError(
                 "space.distil: name the model to learn from, as in teacher: facebook/dinov2-small."
             )
-        if self.data.unlabelled and not distils:
+        can_have_teacher = self.teacher or self.search.max_latency or self.search.max_params
+        is_distilling_fit = self.search.strategy == "fit" and self.asks_to_distil and can_have_teacher
+        if self.data.unlabelled and not (has_distilled_trials or is_distilling_fit):
             raise InputError(
                 "data.unlabelled: only distillation uses such images. Give `fit` --max-params or "
                 "--max-latency, or give a sweep a `teacher` and space.distil."

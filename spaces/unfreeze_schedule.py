@@ -1,11 +1,11 @@
 """Decides which layers train in each epoch."""
 
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import TunedConfig
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.layers import LayerMap, matches
 
 
-def trainable_count(config: Config, total: int, epoch: int) -> int:
+def trainable_count(config: TunedConfig, total: int, epoch: int) -> int:
     """Return how many of `total` layers, counted from the output, train in `epoch`."""
     if config.unfreeze_from_epoch == -1:
         return total
@@ -17,7 +17,7 @@ def trainable_count(config: Config, total: int, epoch: int) -> int:
     return min(total, most, initial + step * steps)
 
 
-def trainable_layers(config: Config, layers: LayerMap, epoch: int) -> set[str]:
+def trainable_layers(config: TunedConfig, layers: LayerMap, epoch: int) -> set[str]:
     """Return the names of the layers that train in `epoch`."""
     if config.unfreeze_from_epoch == -1:
         return {layer.name for layer in layers.layers}
@@ -27,7 +27,7 @@ def trainable_layers(config: Config, layers: LayerMap, epoch: int) -> set[str]:
     return {layer for name in thawed for layer in units[name]} | _always_trainable(config, layers)
 
 
-def _always_trainable(config: Config, layers: LayerMap) -> set[str]:
+def _always_trainable(config: TunedConfig, layers: LayerMap) -> set[str]:
     pattern = config.always_trainable
     if pattern is None:
         return set()
@@ -36,7 +36,7 @@ def _always_trainable(config: Config, layers: LayerMap) -> set[str]:
     }
 
 
-def check_patterns(config: Config, layers: LayerMap) -> None:
+def check_patterns(config: TunedConfig, layers: LayerMap) -> None:
     """Refuse a pattern that matches no layer."""
     names = layers.units(config.unfreeze_unit)
     if not any(config.unfreeze_layers_must_include in name for name in names):

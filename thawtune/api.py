@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from thawtune.search.analysis.results import Results
-from thawtune.search.reports.text.summary_text import closing_text
+from thawtune.search.reports.text.closing_text import closing_text
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.store.stop_requests import request_stop
 from thawtune.spaces.errors import InputError
@@ -84,10 +84,11 @@ def run(
     An interrupt raises KeyboardInterrupt and leaves a sweep that `resume` continues.
     """
     from thawtune.search.driver import Launch, run_sweep
+    from thawtune.search.strategies.sweep.strategy import SweepStrategy
 
     launch = Launch(address, reuse, ray_dashboard, quiet, scheduler, searcher, tune_callbacks)
     sweep, code_folder = resolve(sweep)
-    run_sweep(sweep, code_folder, RunFolder(out), launch)
+    run_sweep(sweep, code_folder, RunFolder(out), SweepStrategy(launch))
     return closing(out, {"model": sweep.model} | sweep.hooks, quiet)
 
 
@@ -145,11 +146,13 @@ def fit(
     `data` is a path, a DataFrame, a Dataset, a `Data` or a sweep file. `settings` are sweep keys, and pin
     what they set, as in `model="facebook/dinov2-small"` or `space={"lr": 1e-4}`. Unless `refit` is False, the
     winner is trained again on the training and validation images. `runtime` says where `max_latency` holds:
-    pytorch, onnx or onnx-int8. Under a limit a larger model teaches the small one, unless `distil` is False.
-    `start_from` names an earlier export to go on from. The other arguments are those of `run`.
+    pytorch, onnx or onnx-int8. With `distil`, a larger model teaches the small one that a limit allows. That
+    is the default only with `data.unlabelled` or a `teacher`. `start_from` names an earlier export to go on
+    from. The other arguments are those of `run`.
     """
     began = time.monotonic()
     from thawtune.search.driver import Launch, run_sweep
+    from thawtune.search.strategies.fit.strategy import FitStrategy
 
     search = {
         "time_budget": time_budget,
@@ -163,7 +166,7 @@ def fit(
         settings["start_from"] = start_from
     sweep, code_folder = resolve_fit(data, settings, search)
     launch = Launch(address, reuse, ray_dashboard, quiet, began=began)
-    run_sweep(sweep, code_folder, RunFolder(out), launch, fits=True)
+    run_sweep(sweep, code_folder, RunFolder(out), FitStrategy(launch))
     return closing(out, {"model": sweep.model} | sweep.hooks, quiet)
 
 

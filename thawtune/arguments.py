@@ -67,7 +67,11 @@ def _add_training_commands(commands: Any) -> None:
     )
     _flag(fit, "--runtime NAME", "where --max-latency holds: pytorch, onnx or onnx-int8; default: pytorch")
     _flag(fit, "--max-params COUNT", "skip models with more parameters, such as 25M")
-    _flag(fit, "--no-distil", "under a limit, do not let a larger model teach the small one")
+    fit.add_argument(
+        "--distil",
+        action=argparse.BooleanOptionalAction,
+        help="under a limit, let a larger model teach the small one; default: only with unlabelled images",
+    )
     _flag(fit, "--from MODEL", "go on from an earlier export, and compare with it", dest="start_from")
     _flag(fit, "--no-refit", "do not train the winner again on the training and validation images")
     _set_flag(fit, "fix the value of a key, as in model=facebook/dinov2-small")

@@ -15,7 +15,7 @@ import psutil
 from thawtune import api
 from thawtune.search.analysis.results import Results
 from thawtune.search.progress import printable
-from thawtune.search.reports.text import model_text, summary_text
+from thawtune.search.reports.text import closing_text, model_text, summary_text
 from thawtune.search.store import results_table
 from thawtune.search.store.outputs import new_folder
 from thawtune.search.store.run_folder import RunFolder
@@ -55,27 +55,30 @@ def _process_start() -> float:
 def fit(arguments: Namespace) -> None:
     began = _process_start() if arguments.is_own_process else time.monotonic()
     from thawtune.search.driver import Launch, run_sweep
+    from thawtune.search.strategies.fit.strategy import FitStrategy
 
-    search = {key: getattr(arguments, key) for key in ("time_budget", "max_latency", "runtime", "max_params")}
+    keys = ("time_budget", "max_latency", "runtime", "max_params", "distil")
+    search = {key: getattr(arguments, key) for key in keys}
     search["refit"] = False if arguments.no_refit else None
-    search["distil"] = False if arguments.no_distil else None
     settings = {} if arguments.start_from is None else {"start_from": arguments.start_from}
     sweep, code_folder = api.resolve_fit(arguments.data, settings, search, arguments.set)
     with _offering_resume(arguments.out):
         launch = Launch(**_launch(arguments), began=began)
-        run_sweep(sweep, code_folder, RunFolder(arguments.out), launch, fits=True)
+        run_sweep(sweep, code_folder, RunFolder(arguments.out), FitStrategy(launch))
     api.closing(arguments.out, {}, arguments.quiet)
 
 
 def run(arguments: Namespace) -> None:
     from thawtune.search.driver import Launch, run_sweep
+    from thawtune.search.strategies.sweep.strategy import SweepStrategy
 
     overrides = list(arguments.set)
     if arguments.no_cache:
         overrides.append("cache=false")
     sweep, code_folder = api.resolve(arguments.sweep, overrides)
     with _offering_resume(arguments.out):
-        run_sweep(sweep, code_folder, RunFolder(arguments.out), Launch(**_launch(arguments)))
+        launch = Launch(**_launch(arguments))
+        run_sweep(sweep, code_folder, RunFolder(arguments.out), SweepStrategy(launch))
     api.closing(arguments.out, {}, arguments.quiet)
 
 
@@ -98,15 +101,13 @@ def plan(arguments: Namespace) -> None:
 
 def _refit(results: Results) -> dict[str, Any]:
     shown = {"trial", "epochs", "images", "seconds", "test"}
-    return {"refit": results.refit and results.refit.model_dump(include=shown)} if results.is_fit else {}
+    return {"refit": results.refit and results.refit.model_dump(include=shown)}
 
 
 def status(arguments: Namespace) -> None:
     results = api.load(arguments.folder)
     trials = [
-        results_table.outcome(t)
-        | {"recipe": t.recipe, "config": t.config}
-        | ({"role": t.role} if results.is_fit else {})
+        results_table.outcome(t) | {"role": t.role, "recipe": t.recipe, "config": t.config}
         for t in results.trials
     ]
     epochs = {key: getattr(results, key) for key in ("epochs_trained", "epochs_reused", "epochs_recomputed")}
@@ -137,7 +138,7 @@ def best(arguments: Namespace) -> None:
             "rows": [row._asdict() for row in comparison.rows],
             "should_switch": comparison.should_switch,
         }
-    lines = [summary_text.best_text(results, whole=True), *summary_text.refit_lines(results)]
+    lines = [closing_text.best_text(results, whole=True), *summary_text.refit_lines(results)]
     _show(arguments, values | _refit(results), "\n".join(lines + summary_text.earlier_lines(results)))
 
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from thawtune.search.store import results_table
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS
 from thawtune.search.store.records import (
-    ENDED_EARLY,
     Epoch,
     Refit,
     SweepRecord,
@@ -21,11 +20,10 @@ from thawtune.search.store.records import (
     why_no_result,
 )
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.spaces.config import DEFAULTS, Config, Value
+from thawtune.spaces.config import DEFAULTS, Config, TunedConfig, Value
 from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.errors import DamagedFileError, InputError, SweepError, ThawtuneError, first_few
-from thawtune.spaces.fit_space import largest_size, searched_space
-from thawtune.spaces.presets import RECIPES
+from thawtune.spaces.scope import scope_of
 from thawtune.spaces.space import Space
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, checkpoint_file
@@ -57,6 +55,7 @@ class Results:
         self.folder = RunFolder(location)
         self.record = self.folder.sweep()
         summary = self.folder.summary()
+        self._summary = summary
         self.pace = self.folder.pace()
         self.state = summary.state
         self.message = summary.message
@@ -64,8 +63,7 @@ class Results:
         self.metric = self.record.goal.metric
         self.classes = self.record.classes
         self.factories = factories or {}
-        self.is_fit = self.record.is_fit
-        refit = self.folder.refit() if self.is_fit else None
+        refit = self.folder.refit()
         is_the_winners = refit is not None and any(map(refit.is_of, self.top(1)))
         self.latest_refit: Refit | None = refit if is_the_winners else None  # it may be under way
         self.refit: Refit | None = self.latest_refit if refit is not None and refit.is_done else None
@@ -104,11 +102,7 @@ class Results:
     @property
     def space(self) -> Space:
         """The space that the trials came from."""
-        return (
-            searched_space(self.sweep, [info.image_size for info in self.record.models])
-            if self.is_fit
-            else self.sweep.full_space
-        )
+        return scope_of(self.sweep).space(info.image_size for info in self.record.models)
 
     def top(self, k: int = 5) -> list[Trial]:
         """Return the best trials, best first. A diverged or failed trial is never among them."""
@@ -152,7 +146,7 @@ class Results:
 
     @property
     def owes_refit(self) -> bool:
-        return self.is_fit and self.sweep.search.refit and self.refit is None and bool(self.top(1))
+        return self.sweep.search.refit and self.refit is None and bool(self.top(1))
 
     def baseline(self, trial: int | None = None) -> "Baseline | None":
         """Return the score of ignoring the image, beside the winner's or a trial's.
@@ -214,16 +208,9 @@ class Results:
 
     def verdict(self) -> "Verdict":
         """Return how the search compares with the recipes, or what each step of a fit gained."""
-        from thawtune.search.evidence.verdict import compare_steps, compare_with_recipes
+        from thawtune.search.strategies.registry import strategy_of
 
-        goal = self.record.goal
-        if self.is_fit:
-            is_running = self.state == "running"
-            has_all_steps = "probe" in self.record.sweep["space"] or self.message == ENDED_EARLY
-            test = next((scored.test for scored in (self.refit, *self.top(1)) if scored), {})
-            return compare_steps(self.trials, goal, self.folder.files, is_running, has_all_steps, test)
-        recipes = RECIPES if self.sweep.search.runs_recipes else ()
-        return compare_with_recipes(self.trials, goal, self.folder.files, recipes)
+        return strategy_of(self.record).verdict(self.record, self._summary, self.refit, self.folder.files)
 
     def effects(self) -> "pandas.DataFrame":
         """Return by how many `points` each searched key moved the score, with a 95% `margin`.
@@ -328,7 +315,7 @@ class Results:
         stored = stored_known_images(self.folder.files, (refit or trial.best).checkpoint)
         if stored is not None and has_kernel_head(weights):
             return stored
-        is_tuned_refit = refit is not None and not config.probe
+        is_tuned_refit = refit is not None and isinstance(config, TunedConfig)
         return computed_known_images(
             functools.partial(self.model_of, trial, weights, refit),
             functools.partial(self.model, trial.trial) if is_tuned_refit else None,
@@ -390,7 +377,7 @@ def model_card(
         splits=record.image_hashes,
         precision=precision,
         refitted=refitted,
-        largest_size=largest_size(Sweep(**record.sweep))
+        largest_size=scope_of(Sweep(**record.sweep)).largest_size()
         if record.rules >= DataVersion.V3
         else data["image_size"],
     )

@@ -10,6 +10,7 @@ from thawtune.search.strategies.rungs import Rungs
 from thawtune.search.strategies.sweep.estimates import estimate
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.plan import Plan
+from thawtune.spaces.scope import training_views
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import size_text
 from thawtune.trainables.backend.compute import Compute
@@ -37,7 +38,7 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
     expected = estimate(job, prepared.grid, prepared.networks, compute)
     plan = prepared.grid.first[0] if prepared.grid else prepared.compile(space.typical(sweep.epochs))
     layers = prepared.models[sweep.backbone(plan.config).sized_model].layers
-    units = layers.units(plan.config.unfreeze_unit)
+    units = layers.units(plan.config.unit)
     sizes = {layer.name: layer.size for layer in layers.layers}
     limit = sweep.search.trial_limit
     return {
@@ -86,7 +87,7 @@ def _stages_and_cache(prepared: PreparedSweep, job: Job, plan: Plan) -> dict[str
         shown = {"epoch": stage.epoch, "trainable": plan.trainable[stage.epoch]} | plan.summary(stage.epoch)
         shown |= {"head": stage.head and stage.head.mode, "lr": stage.training and shown["lr"]}
         stages.append(shown | {"starts_at": column and column.cut.block})
-    views = cache_budget.training_views(input_spec.augment, sweep.transform is not None)
+    views = training_views(input_spec.augment, sweep.transform is not None)
     return {
         "stages": stages,
         "cached": {column.cut.block: column.size * rows for column in columns},

@@ -13,13 +13,13 @@ from composer import Callback, Logger, State
 
 from thawtune.search.reports.text.summary_text import format_table
 from thawtune.search.setup.preparation import prepare
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import TunedConfig
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.algorithms.no_op import no_op
 from thawtune.trainables.backend.hardware import Allocation, this_machine
 from thawtune.trainables.data.loaders.loader import Feed, Inputs
 from thawtune.trainables.io.storage import Folder
-from thawtune.trainables.messages.job import Job
+from thawtune.trainables.messages.job import Assignment, Job
 from thawtune.trainables.methods.context import WorkerContext
 from thawtune.trainables.methods.tune.learner import TuneLearner
 
@@ -75,13 +75,13 @@ def _repeating(feed: Feed) -> Feed:
     return repeat
 
 
-def images_per_second(job: Job, config: Config, loader: bool, model: bool, seconds: float) -> float:
+def images_per_second(job: Job, config: TunedConfig, loader: bool, model: bool, seconds: float) -> float:
     context = WorkerContext(job)
     stopwatch = _Stopwatch(seconds)
     torch.set_num_threads(context.numerics.threads)
     context.factories = {key: made for key, made in context.factories.items() if key != "loggers"}
     context.factories |= {"callbacks": lambda config: [stopwatch]} | ({} if model else {"algorithms": no_op})
-    learner = TuneLearner(context, job.plan(config), job.sweep.input_spec(config), None)
+    learner = TuneLearner(context, job.plan(config), config, Assignment(config=config.flat()))
     learner.trainer.state.evaluators.clear()
     if not loader:
         learner.train_loader.feed = _repeating(learner.train_loader.feed)
@@ -96,7 +96,7 @@ def images_per_second(job: Job, config: Config, loader: bool, model: bool, secon
     return stopwatch.images / stopwatch.seconds
 
 
-def profiling_job(sweep: Sweep, code_folder: str, scratch: str) -> tuple[Job, Config]:
+def profiling_job(sweep: Sweep, code_folder: str, scratch: str) -> tuple[Job, TunedConfig]:
     """Return a job for one local worker with everything trainable, which is the slowest kind of epoch."""
     one = sweep.resources.model_copy(update={"workers": 1})
     sweep = sweep.model_copy(update={"cache": False, "resources": one})
@@ -106,10 +106,12 @@ def profiling_job(sweep: Sweep, code_folder: str, scratch: str) -> tuple[Job, Co
     job = prepared.job("profile", folder, Allocation.of(sweep.resources, [this_machine()]))
     typical = sweep.full_space.typical(sweep.epochs)
     # A rate too small to diverge at, and epochs enough for any stopwatch.
-    changes = {"unfreeze_from_epoch": -1, "head_epoch": None, "batch_multiplier": 1, "lr": 1e-6}
-    changes |= {"probe": False, "train_epochs": None}
+    config = typical.changed(
+        probe=False, unfreeze_from_epoch=-1, head_epoch=None, batch_multiplier=1, lr=1e-6, train_epochs=None
+    )
+    assert isinstance(config, TunedConfig)
     endless = job.sweep.model_copy(update={"epochs": 1000})
-    return dataclasses.replace(job, sweep=endless), typical.model_copy(update=changes)
+    return dataclasses.replace(job, sweep=endless), config
 
 
 def profile_sweep(sweep: Sweep, code_folder: str) -> dict[str, Any]:

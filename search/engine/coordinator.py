@@ -3,17 +3,17 @@
 import itertools
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from thawtune.search.engine.phase import SPENT, TrialSource
+from thawtune.search.engine.phase import Pause, Phase, Resume, Start, Stop
+from thawtune.search.engine.policy import SPENT, Policy
 from thawtune.search.engine.retries import Decision, RetryPolicy
+from thawtune.search.engine.state import SweepState
 from thawtune.search.engine.tasks import FinalTask, Task, TrainingTask
 from thawtune.search.engine.timeouts import Step, StepTimeouts
-from thawtune.search.progress import Progress
 from thawtune.search.store.epoch_store import EpochStore
-from thawtune.search.store.records import Epoch, Phase, Status, Trial, now
+from thawtune.search.store.records import Activity, Epoch, Status, Trial, now
 from thawtune.search.store.stop_requests import ASKED
-from thawtune.search.strategies.fit.refit import FinalStep
 from thawtune.spaces.errors import InputError, OutOfMemoryError, StorageError, SweepError
 from thawtune.trainables.data.catalog import check_skipped, describe_skipped
 from thawtune.trainables.messages.job import Assignment, Failure, Report
@@ -22,50 +22,48 @@ _FAILURES_ALIKE = 5  # a sweep stops if its first trials all fail for one reason
 
 
 class Coordinator:
-    """Runs the trials of a source, and then the final steps. `run` and `fit` differ only in those two."""
+    """Runs the trials that a policy's phases ask for, and then the phases' final tasks."""
 
-    def __init__(
-        self, source: TrialSource, final_steps: Sequence[FinalStep], store: EpochStore, progress: Progress
-    ) -> None:
-        self._source = source
-        self._final_steps = final_steps
-        self._steps_left = deque(final_steps)
-        self._step: FinalStep | None = None  # that is under way
+    def __init__(self, state: SweepState, policy: Policy, store: EpochStore) -> None:
+        self._state = state
+        self._policy = policy
+        self._limit = policy.limit
         self._store = store
-        self._state = source.state
-        self._recorder = source.state.recorder
-        self.job = source.state.job
-        self.active = source.state.active
-        self.progress = progress
+        self._recorder = state.recorder
+        self.job = state.job
+        self.active = state.active
+        self.progress = state.progress
         self.stops = self._recorder.stops
-        self.retries = RetryPolicy(source.state, progress)
+        self.retries = RetryPolicy(state)
         self.reports_reuse = False  # whether reused epochs pass through a worker, so that Tune sees them
         self.error: BaseException | None = None  # once set, the sweep stops
 
+        self._final_tasks: deque[Task] = deque()
+        self._phases_left = deque(policy.phases)  # that have yet to be asked for their final tasks
+        self._final_phase = Phase()  # whose final tasks are under way
+        self._waits_for: set[Task] | None = None  # the active tasks, while the phases have nothing to start
+        self._update()
         earlier = list(self._recorder.trials.values())
-        self._queue: deque[Task] = deque(
-            TrainingTask(trial, self.job.plan(trial.full_config)) for trial in earlier if trial.is_open
-        )
-        self._timeouts = StepTimeouts(self.job, source.deadline, earlier)
+        self._timeouts = StepTimeouts(self.job, self._limit.deadline, earlier)
         self._tolerated_failures = len(self._recorder.retried) + _FAILURES_ALIKE
         self._unreadable: dict[str, str] = {}
-        progress.begin(earlier, source.total, source.deadline)
+        self.progress.begin(earlier, policy.total, self._limit.deadline)
 
     @property
-    def phase(self) -> Phase:
-        return self._state.phase
+    def activity(self) -> Activity:
+        return self._state.activity
 
     @property
     def why_ending(self) -> str:
-        """Why no trial may begin another epoch, or "" if they may."""
+        """Why no trial may begin another epoch, or "" if trials may go on."""
         if self.stops.for_sweep:
             return ASKED
-        return SPENT if self._source.is_out_of_time() else ""
+        return SPENT if self._limit.is_spent() else ""
 
     @property
     def is_overdue(self) -> bool:
         """Whether the epochs under way are to be given up."""
-        return self._source.is_overdue()
+        return self._limit.is_overdue()
 
     def verdict_on(self, task: Task, seconds: float) -> Failure | None:
         """Return the failure of a step that has taken too long, or None if it may go on."""
@@ -78,8 +76,8 @@ class Coordinator:
                 "set search.epoch_timeout."
             )
         allowed = 0.0
-        if time.monotonic() > self._source.deadline:
-            allowed = self._source.seconds_allowed(task.plan)
+        if time.monotonic() > self._limit.deadline:
+            allowed = self._limit.seconds_allowed(task.plan)
         return self._timeouts.verdict(task.step, seconds, allowed)
 
     def tick(self) -> None:
@@ -103,47 +101,62 @@ class Coordinator:
                 return task
         return None
 
+    def _update(self) -> None:
+        self._waits_for = None
+        self._policy.update(self._state.records)
+
     def _waiting_task(self) -> Task | None:
         if self.stops.for_sweep:
             return None
-        if self.phase == "searching" and not self._source.may_start():
+        if self.activity == "searching":
+            return self._next_trial()
+        return self._final_tasks.popleft() if self._final_tasks else None
+
+    def _next_trial(self) -> TrainingTask | None:
+        if not self.active:
+            self._update()
+        # Tune asks many times a second, and the phases would answer as before.
+        if self._waits_for == self.active or not self._limit.allows_trials():
             return None
-        if self._queue:
-            return self._queue.popleft()
-        new = self._source.next() if self.phase == "searching" else None
-        return None if new is None else TrainingTask(*new)
+        action = self._policy.next(self._state.records())
+        if isinstance(action, Start):
+            return TrainingTask(self._state.new_trial(action), action.plan)
+        if isinstance(action, Resume):
+            self._recorder.wait_for_files(lambda: self.error is not None, of=action.trial)
+            trial = self._recorder.trials[action.trial]
+            return TrainingTask(trial, self.job.plan(trial.full_config))
+        self._waits_for = set(self.active)
+        return None
 
     def _advance(self) -> bool:
-        """Go on to the next final step, once no task is active. Return whether there was one."""
+        """Go on to the next phase's final tasks, once no task is active. Return whether there was a phase."""
         if self.active:
             return False
         self._recorder.wait_for_files(lambda: self.error is not None)
         if self.stops.for_sweep or self.error is not None:
             return False
-        if self.phase == "searching":
+        if self.activity == "searching":
             self._end_search()
-        if not self._steps_left:
-            return False
-        self._step = self._steps_left.popleft()
-        if self._step.is_due():
-            self._queue.extend(self._step.tasks())
-        self._estimate_the_end()
-        return True
+        while self._phases_left:
+            self._final_phase = self._phases_left.popleft()
+            if self._final_phase.has_final_work():
+                self._final_tasks.extend(self._final_phase.final_tasks())
+                self._estimate_the_end()
+                return True
+        return False
 
     def _estimate_the_end(self) -> None:
-        """Once the search is over, the time left is what the final steps take, whatever the budget."""
-        assert self._step is not None
-        estimates = [step.seconds_left() for step in (self._step, *self._steps_left)]
+        """Once the search is over, the time left is what the final tasks take, whatever the budget."""
+        estimates = [phase.final_seconds() for phase in (self._final_phase, *self._phases_left)]
         if None not in estimates:
             self.progress.expect_end_in(sum(seconds or 0.0 for seconds in estimates))
 
     def _end_search(self) -> None:
-        self._state.phase = "scoring"
-        self._queue.clear()
+        self._state.activity = "scoring"
         for trial in self._interrupt_running(SPENT):
             self.progress.changed(trial)
         self._recorder.checkpoints.bring_needed(list(self._recorder.trials.values()))
-        self._source.update()
+        self._update()
 
     def _interrupt_running(self, reason: str) -> list[Trial]:
         running = [trial for trial in self._recorder.trials.values() if trial.status == "running"]
@@ -163,24 +176,28 @@ class Coordinator:
         """Start a trial with the epochs that are known. Return whether it still needs a worker."""
         opened = task.trial.changed(status="running", reason="", place=None)
         task.trial = opened
-        self._source.started(task)
+        for phase in self._policy.phases:
+            phase.started(opened)
         if self.stops.for_trial(opened):
             self.end(task, "pruned", ASKED)
         if not self.reports_reuse:
             for epoch in self._known_epochs(task):
-                if not task.trial.is_open:
+                if task.trial.status != "running":
                     break
                 self._append(task, epoch)
         if task.trial is not opened:
             self._commit(task)
-        return task.trial.is_open
+        return task.trial.status == "running"
 
     def assign(self, task: Task) -> Assignment:
         """Return the instructions for the worker that takes up the task now."""
         if isinstance(task, TrainingTask):
             self._commit(task)
             task.reused = tuple(self._known_epochs(task))
-            task.checks_flips = self._source.checks_flips(task.trial)
+            records = self._state.records()
+            task.checks = frozenset().union(
+                *(phase.checks(task.trial, records) for phase in self._policy.phases)
+            )
         return task.assignment(self.job, self._recorder)
 
     def received(self, task: Task, outcome: Report | Epoch | Failure) -> bool:
@@ -205,7 +222,7 @@ class Coordinator:
             goes_on = self._record_epoch(task, outcome)
         if not goes_on:
             self.active.discard(task)
-        self._source.update()
+        self._update()
         return goes_on
 
     def _take_report(self, task: Task, report: Report) -> None:
@@ -256,10 +273,16 @@ class Coordinator:
         else:
             task.step = Step(is_first=False)
             self._append(task, self._store.add(task.trial, task.plan, outcome))
-        if task.trial.is_open and (self.stops.for_sweep or not self._source.has_time_for_epoch(task)):
+        if task.trial.status == "running" and not self._may_begin_epoch(task):
             task.trial = task.trial.changed(status="interrupted", reason=self.why_ending or SPENT)
         self._commit(task)
         return task.trial.status == "running"
+
+    def _may_begin_epoch(self, task: Task) -> bool:
+        if self.stops.for_sweep:
+            return False
+        self._update()
+        return self._limit.allows_epoch(task.trial, task.plan)
 
     def _append(self, task: Task, epoch: Epoch) -> None:
         best_before = task.trial.best_epoch
@@ -267,22 +290,25 @@ class Coordinator:
         if trial.best_epoch != best_before:
             trial = trial.changed(test={})
         task.trial = trial
-        reason = self._source.after_epoch(trial, task.plan)
+        decision = self._policy.after_epoch(trial, task.plan, self._state.records())
         if not task.trial.is_open:  # the user's scheduler has ended it through Tune
             return
         if trial.epochs == len(task.plan.stages):
             self.end(task, "completed")
-        elif reason:
-            self.end(task, "pruned", reason)
+        elif isinstance(decision, Stop):
+            self.end(task, "pruned", decision.reason)
         elif self.stops.for_trial(trial):
             self.end(task, "pruned", ASKED)
+        elif isinstance(decision, Pause):
+            task.trial = trial.changed(status="paused", reason=decision.reason)
 
     def end(self, task: Task, status: Status, reason: str = "", traceback: str = "") -> None:
         """Record the final status of a trial."""
         task.trial = task.trial.changed(status=status, reason=reason, traceback=traceback, finished_at=now())
         self.active.discard(task)
         self._commit(task)
-        self._source.ended(task.trial)
+        for phase in self._policy.phases:
+            phase.ended(task.trial)
 
     def _commit(self, task: Task) -> None:
         if self._recorder.trials.get(task.trial.trial) is not task.trial:
@@ -341,7 +367,6 @@ class Coordinator:
         if self.error is not None:
             recorder.publish("stopped", str(self.error).partition("\n")[0] or "it was interrupted")
             return
-        if self.phase == "searching":
-            self._source.update()
-        has_final_work = any(step.is_due() for step in self._final_steps)
-        recorder.publish(*self._source.ending(has_final_work))
+        if self.activity == "searching":
+            self._update()
+        recorder.publish(*self._policy.ending())

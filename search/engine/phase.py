@@ -1,87 +1,114 @@
-"""The interface through which the coordinator gets trials, and learns when to stop them."""
+"""A phase is one part of a strategy. The coordinator asks the phases, in order, what to do."""
 
-from abc import ABC, abstractmethod
-from typing import Literal
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from thawtune.search.engine.tasks import Task, TrainingTask
-from thawtune.search.store.image_reserve import ImageReserve
-from thawtune.search.store.recorder import Recorder
-from thawtune.search.store.records import Phase, Trial
+from thawtune.search.engine.tasks import FinalTask
+from thawtune.search.store.records import Goal, Role, Trial
 from thawtune.spaces.plan import Plan
-from thawtune.trainables.messages.job import Job
-
-SPENT = "the time budget is spent"
+from thawtune.trainables.messages.job import Check
 
 
-class SweepState:
-    """Where a sweep stands. The coordinator changes it, and its source and final steps read it."""
+class TrialRecords:
+    """The sweep's trials at one moment. A phase decides from these alone, so a resume needs nothing more."""
 
-    def __init__(self, job: Job, recorder: Recorder, reserve: ImageReserve) -> None:
-        self.job = job
-        self.reserve = reserve
-        self.recorder = recorder
-        self.active: set[Task] = set()
-        self.phase: Phase = "searching"
+    def __init__(self, stored: Mapping[int, Trial], active: Sequence[Trial], next_number: int) -> None:
+        self._stored = stored
+        self.active = active  # the trials that have a worker, or wait for one
+        self.next_number = next_number  # that a new trial would get
 
+    @functools.cached_property
     def trials(self) -> list[Trial]:
-        """Return every trial in order. An active one may be newer than its record, or have none yet."""
-        trials = dict(self.recorder.trials)
-        for task in self.active:
-            if isinstance(task, TrainingTask):
-                trials[task.trial.trial] = task.trial
+        """Every trial, by number. An active trial may be newer than its stored record, or have none yet."""
+        trials = dict(self._stored) | {trial.trial: trial for trial in self.active}
         return [trials[number] for number in sorted(trials)]
 
+    @property
+    def searched(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.role == "searched"]
 
-class TrialSource(ABC):
-    """Chooses a sweep's trials, prunes them, and keeps its time."""
 
-    deadline: float  # by `time.monotonic`
-    total: int | None  # the number of trials, or None if the time decides it
+class Start(NamedTuple):
+    """Start a new trial."""
 
-    def __init__(self, state: SweepState) -> None:
-        self.state = state
+    plan: Plan
+    role: Role
+    recipe: str | None = None
+    tuned: tuple[str, ...] = ()  # the keys that were searched
 
-    @abstractmethod
-    def may_start(self) -> bool:
-        """Return whether any trial, new or interrupted, may start now."""
+    def trial(self, number: int, goal: Goal) -> Trial:
+        return Trial(
+            trial=number,
+            goal=goal,
+            role=self.role,
+            recipe=self.recipe,
+            config=self.plan.active_config,
+            tuned=self.tuned,
+            drawn=self.plan.config.flat(),
+        )
 
-    @abstractmethod
-    def next(self) -> tuple[Trial, Plan] | None:
-        """Return a new trial, or None if there is none at present."""
 
-    @abstractmethod
-    def is_out_of_time(self) -> bool:
-        """Return whether the search has used up its time."""
+class Resume(NamedTuple):
+    """Continue a paused or an interrupted trial from its last epoch."""
 
-    @abstractmethod
-    def has_time_for_epoch(self, task: Task) -> bool:
-        """Return whether the trial may begin its next epoch."""
+    trial: int
 
-    @abstractmethod
-    def after_epoch(self, trial: Trial, plan: Plan) -> str | None:
-        """Take note of a trial's new epoch. Return why the trial is pruned, if it is."""
 
-    @abstractmethod
-    def ending(self, has_final_work: bool) -> tuple[Literal["finished", "stopped"], str]:
-        """Return the state in which the sweep ends, and the reason."""
+class Wait:
+    """Start nothing until an active trial has finished an epoch. The later phases are not asked."""
 
-    def started(self, task: TrainingTask) -> None:  # noqa: B027
+
+class Pause(NamedTuple):
+    """Take the worker from a trial, and keep its checkpoint so that a phase can resume it."""
+
+    reason: str
+
+
+class Stop(NamedTuple):
+    """End a trial as pruned."""
+
+    reason: str
+
+
+Action = Start | Resume | Wait
+
+
+class Phase:
+    """A subclass overrides the methods that it needs. Each default does nothing."""
+
+    def next(self, records: TrialRecords) -> Action | None:
+        """Return what to do with a free worker, or None to leave that to the later phases."""
+        return None
+
+    def after_epoch(self, trial: Trial, plan: Plan, records: TrialRecords) -> Pause | Stop | None:
+        """Return None if the trial may go on.
+
+        Every phase is told of every epoch of every trial. The first decision counts.
+        """
+        return None
+
+    def checks(self, trial: Trial, records: TrialRecords) -> set[Check]:
+        """Return what the trial's worker is to check in passing."""
+        return set()
+
+    def started(self, trial: Trial) -> None:
         """Take note of a trial that is about to run."""
 
-    def ended(self, trial: Trial) -> None:  # noqa: B027
+    def ended(self, trial: Trial) -> None:
         """Take note of a trial's outcome."""
 
-    def update(self) -> None:  # noqa: B027
+    def update(self, records: TrialRecords) -> None:
         """Take note of the records, after any of them has changed."""
 
-    def is_overdue(self) -> bool:
-        """Return whether the epochs under way are to be given up."""
+    def has_final_work(self) -> bool:
+        """Return whether the records show that this phase has work to do once the search is over."""
         return False
 
-    def seconds_allowed(self, plan: Plan) -> float:
-        """Return the time that a step of this plan may take, even after the deadline."""
-        return 0.0
+    def final_tasks(self) -> Sequence[FinalTask]:
+        """Return that work. It is asked for once, when the tasks of the earlier phases have ended."""
+        return ()
 
-    def checks_flips(self, trial: Trial) -> bool:
-        """Return whether this trial is the one that finds out if horizontal flips do harm."""
-        return False
+    def final_seconds(self) -> float | None:
+        """Return the time that the rest of that work will take, or None if there is no estimate."""
+        return None if self.has_final_work() else 0.0

@@ -4,9 +4,8 @@ import dataclasses
 import enum
 import math
 
-from thawtune.search.engine.phase import SweepState
+from thawtune.search.engine.state import SweepState
 from thawtune.search.engine.tasks import Task, TrainingTask
-from thawtune.search.progress import Progress
 from thawtune.search.store.records import ranked
 from thawtune.spaces.sweep import MAX_TRIALS
 from thawtune.trainables.backend.hardware import Allocation
@@ -24,9 +23,9 @@ class Decision(enum.Enum):
 
 
 class RetryPolicy:
-    def __init__(self, state: SweepState, progress: Progress) -> None:
+    def __init__(self, state: SweepState) -> None:
         self._state = state
-        self._progress = progress
+        self._progress = state.progress
         self.max_running = MAX_TRIALS  # it is lowered when the machine runs out of memory
         self._kills = 0  # of tasks that ran alone, since the last step that succeeded
 
@@ -62,7 +61,7 @@ class RetryPolicy:
 
     def _after_failed_allocation(self, task: Task) -> Decision:
         workers = self._state.job.sweep.resources.workers
-        microbatch = task.microbatch or math.ceil(task.plan.config.batch_size / workers)
+        microbatch = task.microbatch or math.ceil(task.plan.config.first_batch_size / workers)
         if microbatch == 1:
             return Decision.GIVE_UP
         task.limit_microbatch(microbatch // 2)

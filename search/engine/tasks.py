@@ -11,7 +11,7 @@ from thawtune.spaces.plan import Plan
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.data.loaders.split import Split
 from thawtune.trainables.io.checkpoint_names import owner_name
-from thawtune.trainables.messages.job import Assignment, Failure, Job, Report
+from thawtune.trainables.messages.job import Assignment, Check, Failure, Job, Report
 
 
 class Task(ABC):
@@ -48,7 +48,7 @@ class Task(ABC):
         """Return the epochs as a worker should compute them again, if their files are lost."""
         if not self._lacks_memory:
             return history
-        # The microbatches that they had may not fit any more.
+        # The microbatch size that these epochs had may not fit in memory any more.
         return tuple(epoch.model_copy(update={"microbatch": self.microbatch}) for epoch in history)
 
     @abstractmethod
@@ -63,7 +63,7 @@ class TrainingTask(Task):
         super().__init__(trial, plan)
         self.purpose = "train"
         self.reused: tuple[Epoch, ...] = ()  # next epochs that other trials have trained
-        self.checks_flips = False
+        self.checks: frozenset[Check] = frozenset()
 
     def assignment(self, job: Job, recorder: Recorder) -> Assignment:
         history = self.trial.history + self.reused
@@ -75,7 +75,7 @@ class TrainingTask(Task):
             checkpoints=checkpoints,
             reused=self.reused,
             microbatch=self.microbatch,
-            checks_flips=self.checks_flips,
+            checks=self.checks,
             owner=owner_name(job.sweep_id, self.trial.trial),
             recorded=self._to_recompute_with(history),
             writes_behind=bool(job.allocation.gpus),  # a CPU has no time to spare for it
@@ -169,9 +169,11 @@ class RefitTask(FinalTask):
         if recorder.refit != refit:
             recorder.commit_refit(refit)
         self.step = Step(self._terms.epoch_size * (1 + self.epochs_done), refit.is_done)
-        changes = {"train_limit": refit.train_limit, "batch_size": refit.teams * self.plan.config.batch_size}
+        config = self.plan.config.changed(train_limit=refit.train_limit)
+        if refit.ddp_scale > 1:
+            config = config.changed(batch_size=refit.ddp_scale * config.first_batch_size)
         return Assignment(
-            config=self.plan.config.model_copy(update=changes).flat(),
+            config=config.flat(),
             checkpoints=refit.checkpoints,
             microbatch=refit.microbatch,
             purpose="score" if refit.is_done else "train",

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thawtune.search.evidence.sampling_error import Z_95, sampling_error
+from thawtune.search.evidence.sampling_error import CLEAR_LEAD, Z_95, sampling_error
 from thawtune.search.store.checkpoint_store import leading_epochs
 from thawtune.search.store.records import Goal, Trial, ranked
 from thawtune.search.store.stored_scores import checkpoint_scores
-from thawtune.search.strategies.fit.winner import CLEAR_LEAD
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.problems.independence import (
     ENOUGH_GROUPS,

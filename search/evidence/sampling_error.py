@@ -14,6 +14,7 @@ from thawtune.trainables.problems.independence import (
 from thawtune.trainables.problems.scores import Scores
 
 Z_95 = 1.96  # standard errors on each side of a 95% interval
+CLEAR_LEAD = 1.645  # in standard errors: chance gives such a lead one time in twenty
 _RESAMPLES = 400
 
 

@@ -9,6 +9,7 @@ from thawtune.search.export.weight_average import Average
 from thawtune.search.store.image_list import stored_groups, stored_joint_groups
 from thawtune.search.store.records import Refit, Trial, best_plain, plain_metrics
 from thawtune.search.store.stored_scores import checkpoint_scores, read_scores, with_groups
+from thawtune.spaces.config import ProbeConfig
 from thawtune.trainables.inference.model_card import ModelCard
 from thawtune.trainables.inner_layers.stored_head import split_off_kernel_head
 from thawtune.trainables.io.state_dicts import StateDict
@@ -77,7 +78,7 @@ def _held_out_for_refit(results: Results, trial: Trial, refit: Refit, is_strippe
     files = results.folder.files
     config = trial.full_config
     # A teacher or an earlier model has seen the labels of the images that a probe holds out in turn.
-    if config.probe and not config.is_distilled and results.record.earlier is None:
+    if isinstance(config, ProbeConfig) and not config.is_distilled and results.record.earlier is None:
         folds = checkpoint_scores(files, refit.checkpoint, "plain" if is_stripped else "folds")
         val = checkpoint_scores(files, trial.best.checkpoint, "plain" if is_stripped else "val")
         in_turn = _in_turn(results, folds, refit.train_limit)

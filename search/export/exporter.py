@@ -124,7 +124,8 @@ def _facts(results: Results, chosen: ChosenModel) -> dict[str, Any]:
         "test": {name.removeprefix("test_"): value for name, value in chosen.test.items()},
         "weights": record.sweep["weights"],
         "takes_batch": record.model_info(chosen.trial.full_config).own_loss,
-        "is_heir": record.earlier is not None and record.earlier.shapes(chosen.trial.full_config),
+        "continues_export": record.earlier is not None
+        and record.earlier.is_continued_by(chosen.trial.full_config),
         "teacher": record.teacher.name if record.teacher and chosen.card.config.get("distil") else None,
         "code_needed": _code_needed(chosen.card),
     }

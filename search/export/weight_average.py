@@ -52,7 +52,7 @@ class Averager:
         moved = changed_tensors(weights, self._start)
         trained = {name.removesuffix(".running_mean") for name in moved if name.endswith(".running_mean")}
         model = self._results.model_of(self._winner, weights)
-        self._validator.refresh_batch_norm(model, trained, self._winner.full_config.sampling)
+        self._validator.refresh_batch_norm(model, trained, str(self._winner.drawn["sampling"]))
         value = self._validator.value(model)
         return Average(dict(model.cpu().network.state_dict()), value, list(parts))
 

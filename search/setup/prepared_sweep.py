@@ -1,6 +1,5 @@
 """A sweep with its data and its models, ready to be stored in a run folder and given to workers."""
 
-import math
 import uuid
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -8,17 +7,16 @@ from typing import TYPE_CHECKING, Any
 from thawtune import __version__
 from thawtune.search.setup.gpu_shares import allocation_for
 from thawtune.search.setup.model_inspector import ModelInspector
+from thawtune.search.setup.teacher import examine_teacher
 from thawtune.search.store.cleanup import has_inputs
 from thawtune.search.store.records import Goal, SweepRecord, now
-from thawtune.search.strategies.fit.teacher_choice import affordable_teachers, examine_teacher
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import Config
-from thawtune.spaces.errors import InputError
 from thawtune.spaces.grid import Grid
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.resize import CENTRE_SQUARE
+from thawtune.spaces.scope import scope_of
 from thawtune.spaces.sweep import Sweep
-from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.backend.gpu_process import gpu_process
 from thawtune.trainables.backend.hardware import Allocation, Node
 from thawtune.trainables.cache.cache_budget import frozen_depth
@@ -39,10 +37,7 @@ if TYPE_CHECKING:
     from thawtune.search.setup.earlier_export import EarlierExport
 
 _MAX_UNLABELLED = 20_000  # in a fit
-# The images on which an earlier model is scored, and the share of a fit's time that this may take.
-_MIN_COMPARED = 400
-_MAX_COMPARED = 10_000
-_COMPARED_SHARE = 0.1
+MAX_COMPARED = 10_000  # the images on which an earlier model is scored
 
 
 def first_draft(listing: Listing, sweep: Sweep, earlier: "EarlierExport | None") -> Catalog:
@@ -56,8 +51,7 @@ def decode_for_first_trials(
 ) -> Catalog:
     """Check that every image can be read, and leave it in the node cache as the first trials need it."""
     view = models[0].view(draft.fit, draft.decoding)
-    augment = "none" if sweep.search.is_fit else sweep.data.augment  # a fit begins with probes
-    return checked_catalog(draft, listing, sweep.data, view, augment)
+    return checked_catalog(draft, listing, sweep.data, view, scope_of(sweep).first_augment())
 
 
 @dataclass
@@ -72,27 +66,17 @@ class PreparedSweep:
     warnings: list[str]
     networks: "dict[SizedModel, nn.Module]" = field(default_factory=dict)  # with their starting weights
     is_reopened: bool = False
-    has_more_candidates: bool = False  # which are examined after the first probe
+    has_more_models: bool = False  # which the strategy adds after the first trial
     teacher: ModelInfo | None = None
     earlier: EarlierModel | None = None
     earlier_export: "EarlierExport | None" = None  # of a new sweep
+    compared_images: int = MAX_COMPARED  # the most images of a split on which that export is scored
 
     def __post_init__(self) -> None:
         self.grid = Grid(self.sweep, self.compile) if self.sweep.search.algorithm == "grid" else None
 
     def compile(self, config: Config) -> Plan:
         return plan_for(config, self.sweep, self.models[self.sweep.backbone(config).sized_model])
-
-    def add_candidates(self, compute: Compute) -> None:
-        """Add the models that a fit has yet to examine, as far as its time budget allows."""
-        inspector = ModelInspector(self.sweep, self.catalog, self.factories, self.models)
-        inspector.largest_size = self.listing.largest_size
-        inspector.add_candidates(compute)
-        self.networks = inspector.networks
-        self.warnings = inspector.notes + inspector.model_notes
-        self.has_more_candidates = False
-        if inspector.is_limited or self.sweep.data.unlabelled:
-            self.choose_teacher(compute)
 
     def add_teacher(self, sized: SizedModel) -> None:
         if sized in self.models:
@@ -101,22 +85,6 @@ class PreparedSweep:
         self.teacher, self.networks[sized] = examine_teacher(self.sweep, sized, self.catalog)
         if self.catalog.reader == "beton":  # whose pictures are cut already
             self.teacher = self.teacher.model_copy(update={"resize": CENTRE_SQUARE})
-
-    def choose_teacher(self, compute: Compute) -> None:
-        """Give a fit whose limits have ruled out large models one of those as a teacher."""
-        if self.teacher is not None or not self.sweep.search.distil or self.sweep.weights == "none":
-            return
-        largest = self.listing.largest_size or math.inf
-        affordable = affordable_teachers(self.sweep, self.catalog, self.models, compute)
-        why_not = "No larger candidate could teach it within the time budget. You may name a `teacher`."
-        for sized in (sized for sized in affordable if sized.image_size <= largest):
-            try:
-                self.add_teacher(sized)
-                return
-            except InputError as error:
-                why_not = str(error).removeprefix("teacher: ")
-        if affordable or self.sweep.data.unlabelled:
-            self.warnings.append(f"The model is not distilled. {why_not}")
 
     def _unlabelled(self) -> Split | None:
         folder = self.sweep.data.unlabelled
@@ -179,28 +147,23 @@ class PreparedSweep:
                 draft, self.listing, self.sweep, list(self.models.values())
             )
 
-    def store_earlier_model(self, folder: Folder, compute: Compute | None) -> None:
+    def store_earlier_model(self, folder: Folder) -> None:
         """Write what the workers and the verdict need of the export that a new sweep starts from."""
         if self.earlier_export is None or self.earlier is None:
             return
         from thawtune.search.setup.earlier_scores import earlier_scores
 
         self.earlier_export.store(folder, self.catalog.problem)
-        images = _MAX_COMPARED
-        if compute is not None and (info := self.models.get(self.earlier.sized_model)) is not None:
-            work = (
-                _COMPARED_SHARE * (self.sweep.search.time_budget or 0) * compute.speed * compute.last_speed_up
-            )
-            images = int(min(images, max(_MIN_COMPARED, work / max(1, sum(info.multiply_adds)))))
         with gpu_process() as run:
-            by_split = run(earlier_scores, self.earlier_export, self.catalog, self.factories, images)
+            by_split = run(
+                earlier_scores, self.earlier_export, self.catalog, self.factories, self.compared_images
+            )
         for split, scores in by_split.items():
             scores.write(folder, earlier_scores_file(split))
 
     def allocation(self, nodes: list[Node], free_gpu_bytes: int) -> Allocation:
-        trials: float = self.sweep.search.trial_limit
-        if not self.sweep.search.is_fit:
-            trials = min(trials, len(self.grid) if self.grid else self.sweep.full_space.size)
+        configs = len(self.grid) if self.grid else scope_of(self.sweep).config_count()
+        trials = min(self.sweep.search.trial_limit, configs)
         return allocation_for(self.sweep, self.models, trials, nodes, free_gpu_bytes)
 
     def job(self, sweep_id: str, folder: Folder, allocation: Allocation) -> Job:

@@ -24,7 +24,8 @@ def can_be_fetched_again(record: SweepRecord, info: ModelInfo) -> bool:
     """Return whether the starting weights are a default candidate's. A user's own may move or change."""
     if record.earlier is not None and info.name == record.earlier.model:
         return False
-    return record.is_fit and info.name in CANDIDATES and record.sweep["weights"] in ("pretrained", "none")
+    is_candidate = record.strategy == "fit" and info.name in CANDIDATES
+    return is_candidate and record.sweep["weights"] in ("pretrained", "none")
 
 
 def keep_winners_only(folder: RunFolder, recorder: Recorder) -> None:

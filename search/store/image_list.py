@@ -197,8 +197,8 @@ def stored_seen_images(
         *(np.sort(short_hashes(image.digest for image in part)) for part in (trained, validated, related))
     )
     seen = seen._replace(fingerprints=stored_fingerprints(folder, np.union1d(seen.trained, seen.related)))
-    is_heir = record.earlier is not None and record.earlier.shapes(trial.full_config)
-    earlier = SeenImages.read(Folder(folder / INPUTS)) if is_heir else None
+    continues_export = record.earlier is not None and record.earlier.is_continued_by(trial.full_config)
+    earlier = SeenImages.read(Folder(folder / INPUTS)) if continues_export else None
     if earlier is None:
         return seen
     return seen._replace(

@@ -6,14 +6,16 @@ The rest of the code sees only the current format. The files change only when a 
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from thawtune.search.store.records import Record, Summary, SweepRecord, Trial
+from thawtune.search.store.records import Record, Refit, Summary, SweepRecord, Trial
 from thawtune.spaces.config import DEFAULTS, KERNEL_HEAD_KEYS, LEGACY_PREFIX, OPTIONAL_KEYS
 from thawtune.spaces.data_version import DataVersion
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.trainables.io.formats import VERSIONS
 
 Values = dict[str, Any]
-_AS_TODAY = 3  # from this format on, records have had the same fields
+_WITH_PROBLEMS = 3  # the first format whose sweeps have a problem and a list of models
+_WITH_SEEDS = 4  # the first format in which a trial may have its own seed
+_KEYS_OF_FORMAT_4 = ("trial_seed",)
 _KEYS_OF_FORMAT_3 = ("fit", "start_solved", *KERNEL_HEAD_KEYS)
 _FORMER_CANDIDATE = "convnext_small.fb_in22k"
 
@@ -26,15 +28,20 @@ def parse_record(kind: type[R], values: Values) -> R:
         values = _migrated_sweep(values)
     elif kind is Trial:
         values = _migrated_trial(values)
+    elif kind is Refit:
+        values = _migrated_refit(values)
     elif kind is Summary:
         values = _migrated_summary(values)
     return kind.model_validate(values)
 
 
 def _migrated_sweep(record: Values) -> Values:
-    if record["format"] >= _AS_TODAY:
-        return record | {"format": VERSIONS["record"]}
-    sweep = _migrated_settings(record["sweep"])
+    if record["format"] >= _WITH_SEEDS:
+        return record
+    sweep = _without_shadowing_keys(record["sweep"])
+    if record["format"] >= _WITH_PROBLEMS:
+        return record | {"format": VERSIONS["record"], "sweep": sweep}
+    sweep = _migrated_settings(sweep)
     if sweep["search"]["algorithm"] == "fit":
         sweep = _without_former_candidate(sweep, {info["name"] for info in record["models"].values()})
     default_size = sweep["data"]["image_size"]
@@ -50,10 +57,13 @@ def _migrated_sweep(record: Values) -> Values:
 
 
 def _migrated_trial(trial: Values) -> Values:
-    if trial["format"] >= _AS_TODAY:
-        return trial | {"format": VERSIONS["record"]}
-    # Format 1 had none of the optional keys built in, and format 2 did not have the newest.
-    custom = OPTIONAL_KEYS if trial["format"] == 1 else (*trial.get("own_keys", ()), *_KEYS_OF_FORMAT_3)
+    if trial["format"] >= _WITH_SEEDS:
+        return trial
+    custom = {  # the optional keys that were not yet built in
+        1: OPTIONAL_KEYS,
+        2: (*trial.get("own_keys", ()), *_KEYS_OF_FORMAT_3, *_KEYS_OF_FORMAT_4),
+        3: _KEYS_OF_FORMAT_4,
+    }[trial["format"]]
     role = "searched" if trial.get("recipe") is None else "recipe"
     return trial | {
         "format": VERSIONS["record"],
@@ -64,23 +74,34 @@ def _migrated_trial(trial: Values) -> Values:
     }
 
 
+def _migrated_refit(refit: Values) -> Values:
+    if "teams" not in refit:
+        return refit
+    return refit | {"format": VERSIONS["record"], "ddp_scale": refit["teams"]}
+
+
 def _migrated_summary(summary: Values) -> Values:
     return summary | {"trials": [_migrated_trial(trial) for trial in summary["trials"]]}
 
 
-def _migrated_settings(sweep: Values) -> Values:
+def _without_shadowing_keys(sweep: Values) -> Values:
     space = dict(sweep["space"])
     search = dict(sweep["search"])
-    resources = dict(sweep["resources"])
-    if search["algorithm"] != "fit":
-        space.setdefault("lr", DEFAULTS["lr"])  # a rate that was left out was not suited to the model
     shadowing = [key for key in space.get("custom", {}) if key in OPTIONAL_KEYS]
     if shadowing:
         space["custom"] = _with_legacy_names(space["custom"], shadowing)
         search["start_with"] = [_with_legacy_names(c, shadowing) for c in search.get("start_with", ())]
+    return sweep | {"space": space, "search": search}
+
+
+def _migrated_settings(sweep: Values) -> Values:
+    space = dict(sweep["space"])
+    resources = dict(sweep["resources"])
+    if sweep["search"]["algorithm"] != "fit":
+        space.setdefault("lr", DEFAULTS["lr"])  # a rate that was left out was not suited to the model
     if isinstance(resources.get("gpus"), int | float):
         resources["gpus"] = min(resources["gpus"], 1)  # more than one GPU for a worker counted as one
-    return sweep | {"space": space, "search": search, "resources": resources}
+    return sweep | {"space": space, "resources": resources}
 
 
 def _without_former_candidate(sweep: Values, examined: Collection[str]) -> Values:

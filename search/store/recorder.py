@@ -104,10 +104,14 @@ class Recorder:
             for trial in self._held_back():
                 self.commit(trial)
 
-    def wait_for_files(self, is_stopped: Callable[[], bool]) -> None:
-        """Wait for the files of trials that ended normally. The workers of the others may be gone."""
+    def wait_for_files(self, is_stopped: Callable[[], bool], of: int | None = None) -> None:
+        """Wait for the files of one trial, or of all trials that have left their worker normally.
+
+        The worker of a trial that has failed may be gone.
+        """
         self.take_arrivals(now=True)
-        while any(trial.status in ("completed", "pruned", "interrupted") for trial in self._held_back()):
+        awaited = ("completed", "pruned", "interrupted", "paused")
+        while any(trial.status in awaited and of in (None, trial.trial) for trial in self._held_back()):
             if is_stopped() or self.pending.seconds > WRITING_SECONDS:
                 return
             time.sleep(0.01)

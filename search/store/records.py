@@ -11,15 +11,16 @@ from pydantic import BaseModel, ConfigDict
 from thawtune.spaces.backbone import Backbone
 from thawtune.spaces.config import Config, Value
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion, DecodeSpec, Levels
+from thawtune.spaces.sweep import StrategyName, strategy_name
 from thawtune.trainables.io.formats import VERSIONS
 from thawtune.trainables.messages.epoch_result import EpochResult
 from thawtune.trainables.models.earlier_model import EarlierModel
 from thawtune.trainables.models.info import ModelInfo
 from thawtune.trainables.problems.registry import StoredProblem
 
-Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted"]
+Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted", "paused"]
 Role = Literal["probe", "recipe", "searched"]  # only a fit has probes in that role
-Phase = Literal["searching", "scoring"]
+Activity = Literal["searching", "scoring"]
 ENDED_EARLY = "early: tuning gains nothing, and no larger model or size is worth the time left"
 
 
@@ -131,6 +132,11 @@ class Trial(Record):
 
     @property
     def is_open(self) -> bool:
+        return self.status in ("running", "interrupted", "paused")
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether a resume of the sweep continues this trial. A paused trial waits for a phase instead."""
         return self.status in ("running", "interrupted")
 
     def __repr__(self) -> str:
@@ -194,7 +200,7 @@ class Refit(Record):
     epochs: int
     train_limit: int | None
     images: int
-    teams: int = 1  # its batch and its ranks are so many times those of the trial
+    ddp_scale: int = 1  # the factor by which its ranks and its batch exceed those of the trial
     microbatch: int | None = None
     checkpoints: tuple[str, ...] = ()  # one for each finished epoch
     seconds: float = 0.0
@@ -246,8 +252,8 @@ class SweepRecord(Record):
         return DecodeSpec(self.levels, self.pages, self.decoding_rules)
 
     @property
-    def is_fit(self) -> bool:
-        return bool(self.sweep["search"]["algorithm"] == "fit")
+    def strategy(self) -> StrategyName:
+        return strategy_name(self.sweep["search"]["algorithm"])
 
     @property
     def distinct_models(self) -> list[str]:
@@ -273,7 +279,7 @@ class Pace(Record):
     seconds: float  # that its drivers had run, over all resumes
     left: float | None  # seconds, by the budget or else by the trials so far
     trials: int | None  # in all, unless the time decides that
-    phase: Phase
+    phase: Activity
 
 
 class Summary(Record):

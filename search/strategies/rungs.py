@@ -71,7 +71,7 @@ class _Bracket:
         self._marks = {rung: later if index else first for index, rung in enumerate(shares)}
         self._entered: dict[int, list[tuple[float, ...]]] = {rung: [] for rung in shares}
 
-    def judge(self, curve: Sequence[Point]) -> str | None:
+    def why_stop(self, curve: Sequence[Point]) -> str | None:
         """Return why a trial stops, if it does.
 
         It ranks behind those that are higher in every one of its marks.
@@ -113,6 +113,6 @@ class Rungs:
         """Return the rungs for a trial that trains so many layers in its first epoch."""
         return self._bracket(first_layers).shares
 
-    def judge(self, curve: Sequence[Point]) -> str | None:
+    def why_stop(self, curve: Sequence[Point]) -> str | None:
         """Record a trial that has just finished these epochs, and return why it stops, if it does."""
-        return self._bracket(curve[0].trainable_layers).judge(curve)
+        return self._bracket(curve[0].trainable_layers).why_stop(curve)

@@ -64,7 +64,7 @@ class Pruner(FIFOScheduler):
         curve[epochs - 1 : epochs] = [Point(merit, loss, result.get("trainable_layers"))]
         reason: str | None = f"{self.goal.metric} is not finite"
         if math.isfinite(merit):
-            reason = self._rungs.judge(curve) if is_new else None
+            reason = self._rungs.why_stop(curve) if is_new else None
         if reason is None:
             return TrialScheduler.CONTINUE
         self.reasons[trial.trial_id] = reason

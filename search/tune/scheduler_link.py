@@ -39,7 +39,7 @@ class SchedulerLink:
         for count in range(1, epochs + 1):
             self.scheduler.on_trial_result(self.controller, live, trial.result(count))
 
-    def judge(self, trial: Trial) -> str | None:
+    def why_stop(self, trial: Trial) -> str | None:
         if trial.trial not in self._live:
             self.add(trial, trial.epochs - 1)
         live = self._live[trial.trial]

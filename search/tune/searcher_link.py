@@ -7,7 +7,7 @@ from ray.tune.search import Searcher
 
 from thawtune.search.progress import Progress
 from thawtune.search.store.records import Trial
-from thawtune.search.strategies.sweep.proposers import GUIDED_TRIES, Proposer
+from thawtune.search.strategies.proposer import GUIDED_TRIES, Proposer
 from thawtune.search.tune.user_parts import memory_of, tune_id
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.messages.job import Job

@@ -86,9 +86,6 @@ def set_up_searcher(searcher: Any, sweep: Sweep, goal: Goal) -> None:
 
 
 def set_up_parts(sweep: Sweep, goal: Goal, scheduler: Any, searcher: Any, callbacks: Iterable[Any]) -> None:
-    for argument, part in (("scheduler", scheduler), ("searcher", searcher)):
-        if sweep.search.is_fit and part is not None:
-            raise InputError(f"{argument}: a fit plans and prunes its own trials.")
     for callback in callbacks:
         check_kind("tune_callbacks", callback, tune.Callback)
     if scheduler is not None:

@@ -71,8 +71,9 @@ PREPARE_A_FIT = """
 import sys, torch
 from thawtune import api
 from thawtune.trainables.backend.compute import Compute
-from thawtune.search.setup.preparation import prepare
-prepare(*api.resolve_fit(sys.argv[1], {"model": "test_resnet", "weights": "none"}, {}), Compute("cuda", 1, 1))
+from thawtune.search.strategies.fit.preparation import prepare_fit
+sweep, code_folder = api.resolve_fit(sys.argv[1], {"model": "test_resnet", "weights": "none"}, {})
+prepare_fit(sweep, code_folder, Compute("cuda", 1, 1))
 sys.exit(torch._C._cuda_hasPrimaryContext(0))
 """
 

@@ -7,7 +7,7 @@ from samples import settings, write_folder
 from tinted import write_task
 
 import thawtune
-from thawtune.search.reports.text.summary_text import closing_text
+from thawtune.search.reports.text.closing_text import closing_text
 from thawtune.search.strategies.fit import teacher_choice
 from thawtune.spaces import fit_space
 from thawtune.trainables.inner_layers.stored_head import split_off_kernel_head
@@ -99,7 +99,9 @@ def test_tags_and_numbers_are_taught_too(tmp_path, task):
     assert thawtune.run(values, tmp_path / "run", quiet=True).best_trial.best_value > 0.7
 
 
-def test_under_a_limit_a_fit_takes_a_model_that_was_too_large_as_its_teacher(data, tmp_path, monkeypatch):
+def test_a_fit_distils_a_model_that_was_too_large_if_asked_or_given_unlabelled_images(
+    data, tmp_path, monkeypatch
+):
     from thawtune.trainables.models import builder
 
     monkeypatch.setitem(fit_space.CANDIDATES, "test_resnet", fit_space.Candidate((32,), 1, 1))
@@ -121,10 +123,25 @@ def test_under_a_limit_a_fit_takes_a_model_that_was_too_large_as_its_teacher(dat
     assert len(results.study().trials) == 2 and thawtune.report(results)
     resumed = thawtune.resume(tmp_path / "run", time_budget="1h", quiet=True)
     assert len(resumed) == 2 and resumed.record.teacher == results.record.teacher
-    plain = thawtune.fit(
-        data / "labelled", tmp_path / "plain", "1h", max_params="1M", distil=False, quiet=True, **own
+    for distil, counts in [(None, [None]), (False, [None]), (True, [None, 3 * 18])]:
+        out = tmp_path / str(distil)
+        results = thawtune.fit(
+            data / "labelled", out, "1h", max_params="1M", distil=distil, refit=False, quiet=True, **own
+        )
+        assert [trial.config.get("distil") for trial in results] == counts
+        assert (results.record.teacher is not None) == bool(distil)
+    unlimited = thawtune.fit(
+        data / "labelled",
+        tmp_path / "unlimited",
+        "1h",
+        distil=True,
+        refit=False,
+        quiet=True,
+        **own | {"model": "test_resnet"},
     )
-    assert len(plain) == 1 and plain.record.teacher is None
+    assert any(
+        warning.startswith("The model is not distilled. Without") for warning in unlimited.record.warnings
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from thawtune import api
 from thawtune.search.reports.text.summary_text import status_text
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.lease import Lease
-from thawtune.search.strategies.sweep import proposers
+from thawtune.search.strategies.sweep import study
 from thawtune.trainables.io.storage import Folder
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -162,10 +162,8 @@ def test_a_moved_sweep_extends_with_its_rungs_and_optunas_history(images, tmp_pa
     whole = run(values, tmp_path / "whole")
     run(values | {"search": search | {"trials": 9}}, tmp_path / "here/run")
     (tmp_path / "here").rename(tmp_path / "there")
-    studies, new_study = [], proposers.study.new_study
-    monkeypatch.setattr(
-        proposers.study, "new_study", lambda goal: studies.append(new_study(goal)) or studies[0]
-    )
+    studies, new_study = [], study.new_study
+    monkeypatch.setattr(study, "new_study", lambda goal: studies.append(new_study(goal)) or studies[0])
     extended = thawtune.resume(tmp_path / "there/run", trials=11, quiet=True)
     assert curves(extended) == curves(whole)
     assert [trial.reason for trial in extended.trials] == [trial.reason for trial in whole.trials]

@@ -18,9 +18,9 @@ import thawtune
 from thawtune import api
 from thawtune.cli import main
 from thawtune.search.engine.coordinator import Coordinator
-from thawtune.search.reports.text.summary_text import closing_text
-from thawtune.search.setup.preparation import prepare
+from thawtune.search.reports.text.closing_text import closing_text
 from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.strategies.fit.preparation import prepare_fit
 from thawtune.spaces import fit_space
 from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.data.sources.datasets import stored_listing
@@ -331,7 +331,9 @@ def test_on_a_beton_pack_it_tries_no_size_above_the_packed_one(data, tmp_path):
         main(["pack", str(data), f"--to={tmp_path}/pack", "--format=ffcv", "--set=data.image_size=80"]) == 0
     )
     values = {"model": "tiny:colours", "modules": TINY["modules"]}
-    prepared = prepare(*api.resolve_fit(tmp_path / "pack", values, {"time_budget": 60}), Compute("cpu", 1, 1))
+    prepared = prepare_fit(
+        *api.resolve_fit(tmp_path / "pack", values, {"time_budget": 60}), Compute("cpu", 1, 1)
+    )
     assert list(prepared.models) == [("tiny:colours", 64), ("tiny:colours", 80)]
 
 

@@ -9,9 +9,8 @@ import torch
 from samples import write_folder
 
 import thawtune
-from thawtune.search import driver
-from thawtune.search.reports.text.summary_text import closing_text
-from thawtune.search.strategies.fit.refit import WinnerStep
+from thawtune.search.reports.text.closing_text import closing_text
+from thawtune.search.strategies.fit.phases.winner_phase import WinnerPhase
 from thawtune.spaces import fit_space
 from thawtune.trainables.cluster import ray_start
 
@@ -96,7 +95,7 @@ def test_a_finished_fit_keeps_the_weights_of_its_best_trials_only(finished):
 
 def test_a_fit_that_has_no_time_for_its_refit_keeps_no_more_than_a_finished_one(easy, finished, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(WinnerStep, "_has_time", lambda *arguments: False)
+        patch.setattr(WinnerPhase, "_has_time", lambda *arguments: False)
         stopped = fit(easy, tmp_path, MODELS, probe=True)
     assert stopped.owes_refit and stored_models(tmp_path) == stored_models(finished.folder.location)
     assert thawtune.resume(tmp_path, quiet=True).refit.images == finished.refit.images
@@ -109,7 +108,7 @@ def test_a_resume_brings_back_the_starting_weights_only_if_it_searches(finished,
     counts = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "thawtune.search.driver.keep_winners_only",
+            "thawtune.search.strategies.fit.strategy.keep_winners_only",
             lambda *arguments: counts.append(len(stored_models(folder))),
         )
         assert thawtune.resume(folder, time_budget="2h", quiet=True).state == "finished"
@@ -118,7 +117,7 @@ def test_a_resume_brings_back_the_starting_weights_only_if_it_searches(finished,
 
 def test_a_resume_finishes_a_clean_up_that_a_kill_has_cut_short(easy, finished, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(driver, "keep_winners_only", lambda *arguments: None)
+        patch.setattr("thawtune.search.strategies.fit.strategy.keep_winners_only", lambda *arguments: None)
         assert len(fit(easy, tmp_path, MODELS, probe=True).kept_trials()) == 5
     assert len(thawtune.resume(tmp_path, quiet=True).kept_trials()) == len(finished.kept_trials())
     assert stored_models(tmp_path) == stored_models(finished.folder.location)

@@ -14,7 +14,7 @@ import thawtune
 from thawtune import api
 from thawtune.search.store.image_list import ImageList
 from thawtune.search.strategies.fit import sizes as fit_sizes
-from thawtune.search.strategies.fit.refit import RefitWinner
+from thawtune.search.strategies.fit.phases.refit import RefitWinner
 from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.data.pack import write_pack
 from thawtune.trainables.data.sources.lister import list_data
@@ -121,14 +121,14 @@ def test_the_sample_grows_with_the_workers_and_few_images_are_all_read(images):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "is_dedicated", "teams"),
+    ("nodes", "is_dedicated", "ddp_scale"),
     [([{"CPU": 16, "GPU": 4}], True, 4), ([{"CPU": 1}] * 3, False, 3), ([{"CPU": 8}], True, 1)],
     ids=["a machine's GPUs", "a cluster's CPUs", "a machine's cores, which take threads"],
 )
-def test_a_refit_may_take_every_worker(images, nodes, is_dedicated, teams):
+def test_a_refit_may_take_every_worker(images, nodes, is_dedicated, ddp_scale):
     resources = {"gpus": 0.25} if "GPU" in nodes[0] else {}
     compute = Compute.of(api.resolve_fit(images, {"resources": resources}, {})[0], nodes, is_dedicated)
-    assert compute.teams == teams and (teams == 1 or compute.team.gpus in (0, 1))
+    assert compute.ddp_scale == ddp_scale and (ddp_scale == 1 or compute.ddp_allocation.gpus in (0, 1))
 
 
 @pytest.mark.parametrize("source", ["zip", "shards", "multilabel", "regression"])

@@ -13,7 +13,7 @@ from tinted import write_split
 import thawtune
 from thawtune.cli import main
 from thawtune.search.analysis.earlier_comparison import Comparison
-from thawtune.search.reports.text.summary_text import closing_text
+from thawtune.search.reports.text.closing_text import closing_text
 from thawtune.search.store.image_list import ImageList
 from thawtune.spaces import fit_space
 from thawtune.trainables.models.stored_weights import read_initial_weights

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thawtune import InputError, Range, Space, default_space
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import TunedConfig
 from thawtune.spaces.layers import Layer, LayerMap
 from thawtune.spaces.plan import LrCurve, compile_plan
 from thawtune.spaces.unfreeze_schedule import check_patterns
@@ -37,7 +37,7 @@ WIDE = Space(
 
 
 def plan(epochs=4, **keys):
-    return compile_plan(Config(**keys), epochs, LAYERS)
+    return compile_plan(TunedConfig(**keys), epochs, LAYERS)
 
 
 def test_layers_unfreeze_from_the_output():
@@ -52,7 +52,7 @@ def test_patterns_narrow_the_count_and_add_layers_beside_it():
 @pytest.mark.parametrize("key", ["unfreeze_layers_must_include", "always_trainable"])
 def test_a_pattern_that_matches_nothing_is_refused(key):
     with pytest.raises(InputError, match=f"space.{key}: 'nope' matches no layer"):
-        check_patterns(Config(**{key: "nope"}), LAYERS)
+        check_patterns(TunedConfig(**{key: "nope"}), LAYERS)
 
 
 def test_the_batch_grows_with_the_head_unless_it_has_its_own_epoch():
@@ -84,7 +84,7 @@ def test_configs_that_do_the_same_have_the_same_plan():
 @given(st.integers())
 def test_keys_without_effect_can_be_left_out_of_a_config(seed):
     rng = random.Random(seed)
-    config = Config(**{key: domain.draw(rng) for key, domain in WIDE.domains.items()})
+    config = TunedConfig(**{key: domain.draw(rng) for key, domain in WIDE.domains.items()})
     assert plan(6, **config.active(6)).key == compile_plan(config, 6, LAYERS).key
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import TunedConfig
 from thawtune.spaces.unfreeze_schedule import trainable_count
 
 
@@ -14,7 +14,7 @@ def test_counts_are_rides_except_that_the_last_partial_step_is_taken():
         rows = list(csv.DictReader(file))
     for row in rows:
         total, theirs = int(row.pop("total_layers")), list(map(int, row.popitem()[1].split()))
-        config = Config(**row)
+        config = TunedConfig(**row)
         ours = [trainable_count(config, total, epoch) for epoch in range(12)]
         most = total if config.unfreeze_layers_max == -1 else config.unfreeze_layers_max
         same += ours == theirs
@@ -24,7 +24,7 @@ def test_counts_are_rides_except_that_the_last_partial_step_is_taken():
 
 @given(
     st.builds(
-        Config,
+        TunedConfig,
         unfreeze_from_epoch=st.integers(0, 9),
         unfreeze_epoch_step=st.integers(1, 4),
         unfreeze_layers_initial=st.integers(-1, 12),

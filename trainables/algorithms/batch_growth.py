@@ -7,7 +7,7 @@ from typing import Any
 from composer import Algorithm, Event, Logger, State
 from torch.optim.lr_scheduler import LambdaLR
 
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import TunedConfig
 from thawtune.spaces.errors import InputError
 
 
@@ -19,7 +19,7 @@ class BatchGrowth(Algorithm):
     """
 
     def __init__(self, batch_multiplier: int, batch_multiplier_epoch: int = 0) -> None:
-        config = Config(batch_multiplier=batch_multiplier, batch_multiplier_epoch=batch_multiplier_epoch)
+        config = TunedConfig(batch_multiplier=batch_multiplier, batch_multiplier_epoch=batch_multiplier_epoch)
         self._multiplier = config.batch_multiplier
         self._epoch = config.batch_multiplier_epoch or 0
         self._before: tuple[Any, int, int] | None = None  # what holds the size; the size; an epoch's batches

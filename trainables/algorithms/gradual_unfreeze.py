@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from composer import Event, Logger, State
 
-from thawtune.spaces.config import DEFAULTS, Config
+from thawtune.spaces.config import DEFAULTS, TunedConfig
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.unfreeze_schedule import check_patterns, trainable_layers
 from thawtune.trainables.algorithms.layer_freezer import LayerFreezer
@@ -36,7 +36,7 @@ class GradualUnfreezing(LayerFreezer):
         frozen_bn: str = "keep",
         layers: Sequence[str] | None = None,
     ) -> None:
-        self._config = Config(**{key: value for key, value in locals().items() if key in DEFAULTS})
+        self._config = TunedConfig(**{key: value for key, value in locals().items() if key in DEFAULTS})
         super().__init__(None, None)
         self._order = layers
         self._optimizers: Sequence[torch.optim.Optimizer] = ()

@@ -10,7 +10,7 @@ from composer.utils import dist
 from torch import nn
 from torchmetrics import Metric, MetricCollection
 
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import TunedConfig
 from thawtune.trainables.algorithms.parameter_changes import add_beside, prime_momentum, rewrap, unwrap_model
 from thawtune.trainables.internals.torch_internals import reset_compute_groups
 from thawtune.trainables.models.classifier import Classifier, last_linear
@@ -33,7 +33,9 @@ class HeadSurgery(Algorithm):
         num_classes: int | None = None,
         classifier: str | None = None,
     ) -> None:
-        self._config = Config(head_epoch=head_epoch, head_mode=head_mode, head_init=head_init or "identity")
+        self._config = TunedConfig(
+            head_epoch=head_epoch, head_mode=head_mode, head_init=head_init or "identity"
+        )
         self._init_is_given = head_init is not None
         self._classes = num_classes
         self._name = classifier

@@ -9,8 +9,8 @@ MULTIPLY_ADDS_A_SECOND = {"cpu": 45e9, "cuda": 5e12}  # until something has been
 _SERIAL = 0.17  # the share of a step that more threads do not speed up
 # A refit that overruns is lost, so it gets a high share: that of bf16 with RandAugment and large checkpoints.
 _SERIAL_IN_LAST_STEPS = 0.35
-_MAX_THREADS = 16  # past which one trial gains little
-_MAX_CPU_TEAMS = 16  # past which gloo's exchange of gradients takes all that more ranks gain
+_MAX_THREADS = 16  # one trial gains little from more
+_MAX_CPU_DDP_SCALE = 16  # with more, gloo's exchange of gradients costs all that the added ranks gain
 
 
 def _speed_up(threads: int, serial: float = _SERIAL) -> float:
@@ -32,9 +32,9 @@ class Compute:
     nodes: int = 1
     spare_threads: int | None = None  # for a last task, where the machine is the sweep's own
     gpu_share: float = 1.0
-    # Otherwise a refit may train with DDP on so many times a trial's ranks, each with this allocation.
-    teams: int = 1
-    team: Allocation | None = None
+    # Without spare threads, a refit may train with DDP on up to `ddp_scale` times `ddp_allocation`.
+    ddp_scale: int = 1
+    ddp_allocation: Allocation | None = None
 
     @classmethod
     def of(
@@ -52,9 +52,9 @@ class Compute:
             return replace(compute, spare_threads=spare if spare > threads else None)
         if sweep.runs_user_code and given.workers == 1:  # which may not have been written for DDP
             return compute
-        team = _whole_gpus(given, sweep, nodes)
-        teams = min(workers, team.trials_on(nodes), MAX_TRIALS if given.gpus else _MAX_CPU_TEAMS)
-        return replace(compute, teams=max(1, teams), team=team)
+        whole = _whole_gpus(given, sweep, nodes)
+        scale = min(workers, whole.trials_on(nodes), MAX_TRIALS if given.gpus else _MAX_CPU_DDP_SCALE)
+        return replace(compute, ddp_scale=max(1, scale), ddp_allocation=whole)
 
     @property
     def speed(self) -> float:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.spaces.plan import Stage
+from thawtune.spaces.scope import scope_of
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.models.info import ModelInfo
@@ -19,19 +20,11 @@ _MULTIPLY_ADDS_PER_VALUE = {"gpu": 5000, "cpu": 50}
 _FITS_ON_DEVICE = 2**28  # values that stay in a device's own memory, where reading them is almost free
 
 
-def training_views(augment: str, has_transform: bool) -> int:
-    """Return how many versions of a training image there are, or 0 if there is no end to them."""
-    return 0 if has_transform else {"none": 1, "flip": 2}.get(augment, 0)
-
-
 def stored_rows(sweep: Sweep, catalog: Catalog, limit: int | None = None) -> int:
     """Return the most rows that the trials of one model store, so that they can all use the same cuts."""
-    space = sweep.full_space
-    augments = [augment or sweep.data.augment for augment in space.extremes("augment")]
-    views = max(training_views(augment, sweep.transform is not None) for augment in augments)
-    views = 2 if sweep.search.is_fit else max(views, any(space.extremes("probe")))
-    fits = 1 if sweep.search.is_fit else len(space.extremes("fit"))  # a fit soon keeps to one
-    return fits * (catalog.training_count(limit) * views + len(catalog.splits["val"]))
+    scope = scope_of(sweep)
+    rows = catalog.training_count(limit) * scope.cached_views() + len(catalog.splits["val"])
+    return scope.cached_resize_modes() * rows
 
 
 def share_of_budget(sweep: Sweep, models: Collection[SizedModel], wanted: SizedModel) -> int:

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from thawtune.spaces.backbone import SizedModel
-from thawtune.spaces.config import Config, Value
+from thawtune.spaces.config import Config, ProbeConfig, TunedConfig, Value
 from thawtune.spaces.layers import Cut
 from thawtune.spaces.plan import Plan, compile_plan
 from thawtune.spaces.presets import suited_rate
@@ -26,15 +26,17 @@ from thawtune.trainables.user_code import ShippedCode
 
 # "restore" recomputes the last checkpoint's weights if they are lost. "score" also scores the test split.
 Purpose = Literal["train", "restore", "score"]
+# What a kernel probe may also do: score flipped validation images, and look for wrong labels and copies.
+Check = Literal["flips", "labels"]
 FLIP_CHECK_IMAGES = 300  # at most, of the validation images
 
 
 def plan_for(config: Config, sweep: Sweep, info: ModelInfo) -> Plan:
     """Compile a config. If it does not set `lr`, it gets the rate that suits its model and schedule."""
-    if "lr" not in config.model_fields_set and not config.probe:
+    if isinstance(config, TunedConfig) and "lr" not in config.model_fields_set:
         rate = suited_rate(config, sweep.epochs, info.layers, info.rates)
         config = config.model_copy(update={"lr": rate})
-    return compile_plan(config, sweep.epochs, info.layers)
+    return compile_plan(config, sweep.epochs, info.layers, sweep.seed)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Job:
         view = view._replace(decoding=self.catalog.decoding)
         return DecodedReader(replace(self.unlabelled, view=view).part(limit), threads, streams)
 
-    def teacher_labels(self, config: Config) -> tuple[int, int]:
+    def teacher_labels(self, config: ProbeConfig) -> tuple[int, int]:
         """Return how many unlabelled images a teacher labels, and how many crops of each training image."""
         wanted = config.distil or 0
         unlabelled = min(wanted, len(self.unlabelled or ()))
@@ -101,7 +103,7 @@ class Assignment:
     purpose: Purpose = "train"
     with_val: bool = False  # a refit, which trains on the validation images too
     threads: int | None = None  # in place of the allocation's, for a task that has the machine to itself
-    checks_flips: bool = False  # a probe also scores the horizontally flipped validation images
+    checks: frozenset[Check] = frozenset()
     owner: str = ""  # the prefix of the names of new checkpoints
     recorded: tuple[EpochResult, ...] = ()  # for each of `checkpoints`, what computing it again has to give
     writes_behind: bool = False  # an epoch is reported while its files are still being written

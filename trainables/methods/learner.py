@@ -29,6 +29,7 @@ class Learner(Protocol):
 
     keys_read: set[str]  # the keys of the config that the user's factories have read
     reshaped: bool  # whether one of the user's algorithms has changed the architecture
+    has_reference_cycles: bool  # so that only the garbage collector frees its memory
 
     @property
     def epochs_done(self) -> int: ...

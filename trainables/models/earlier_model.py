@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from thawtune.spaces.backbone import SizedModel
-from thawtune.spaces.config import Config, Value
+from thawtune.spaces.config import Config, ProbeConfig, Value
 from thawtune.trainables.models.info import INPUTS
 
 # `head` has its kernel head, if any. `typical` has features like those of its training images, for each tap.
@@ -28,12 +28,13 @@ class EarlierModel(BaseModel, frozen=True):
     def sized_model(self) -> SizedModel:
         return SizedModel(self.model, self.image_size)
 
-    def shapes(self, config: Config) -> bool:
-        """Return whether a trial's model holds some of what this one has learnt."""
+    def is_continued_by(self, config: Config) -> bool:
+        """Return whether a trial's model holds some of what the earlier model has learnt."""
         if config.model != self.model:
             return False
+        keeps_head = isinstance(config, ProbeConfig) and config.keep_head
         uses_classifier = not self.has_kernel_head and not config.has_kernel_head
-        return self.is_tuned or config.keep_head or uses_classifier
+        return self.is_tuned or keeps_head or uses_classifier
 
     def gives_classifier(self, model: str) -> bool:
         """Return whether a model's starting classifier has the rows of this one."""

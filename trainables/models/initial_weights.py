@@ -10,9 +10,9 @@ from torch import nn
 
 from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.errors import InputError, SizeError
-from thawtune.spaces.fit_space import tuning_depths
 from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.spaces.presets import Rates
+from thawtune.spaces.scope import scope_of
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.tensor_files import tensors_digest
@@ -135,7 +135,7 @@ def inspect_model(
         amend(model, layers)
     own_loss = builder.is_composer_model(model)
     metrics = model.get_metrics(False) if own_loss else {}  # type: ignore[operator]
-    blocks = {layers.blocks[-depth] for depth in tuning_depths(layers)} if sweep.search.is_fit else None
+    blocks = scope_of(sweep).cached_blocks(layers)
     any_size = factory is None and not builder.is_bound_to_size(config.model, model)
     has_positions = factory is None and bool(getattr(model, "native_positions", None))
     cuts: tuple[Cut, ...] = ()

@@ -84,11 +84,11 @@ class Ranks:
         self._job = job
         self._actors: list[Any] = []
         self._assignment: Assignment | None = None
-        self._is_probe = False  # which the first rank solves alone
+        self._uses_all_ranks = True
 
     def begin(self, assignment: Assignment) -> None:
         self._assignment = assignment
-        self._is_probe = bool(Config.from_flat(assignment.config).probe)
+        self._uses_all_ranks = Config.from_flat(assignment.config).uses_all_ranks
 
     def _start(self) -> None:
         group = ray.util.get_current_placement_group()
@@ -123,7 +123,7 @@ class Ranks:
             if self._assignment is not None:
                 self._on_all("work", "begin", self._assignment)
                 self._assignment = None
-            first, *others = self._on_all("work", "attempt", first_only=self._is_probe)
+            first, *others = self._on_all("work", "attempt", first_only=not self._uses_all_ranks)
         except ray.exceptions.RayError as error:
             self._kill()
             return Failure("lost", f"a rank was lost: {type(error).__name__}", str(error))

@@ -22,7 +22,7 @@ from thawtune.trainables.io.tensor_files import read_tree
 from thawtune.trainables.messages.job import Assignment, Failure, Job, Report
 from thawtune.trainables.methods.context import WorkerContext
 from thawtune.trainables.methods.learner import Diverged, EpochOutcome, Learner
-from thawtune.trainables.methods.method import new_learner
+from thawtune.trainables.methods.method import method_of
 from thawtune.trainables.runtime.checkpoint_writer import CheckpointWriter
 
 # NVIDIA's libraries take memory beside PyTorch's allocator, and their errors are plain RuntimeErrors.
@@ -105,9 +105,10 @@ class Worker:
         if learner is None:
             return
         learner.close()
+        has_cycles = learner.has_reference_cycles
         del learner
-        if not self._plan.config.probe:
-            gc.collect()  # a Trainer is full of reference cycles
+        if has_cycles:
+            gc.collect()
 
     def attempt(self) -> Report | Failure:
         """Take one step, and return a failure in place of raising it."""
@@ -206,7 +207,7 @@ class Worker:
         """Restore the latest checkpoint that can be read, and compute the epochs after it again."""
         checkpoints = assignment.checkpoints
         self._plan = self._job.plan(Config.from_flat(assignment.config))
-        learner = new_learner(self.context, self._plan, assignment)
+        learner = method_of(self._plan).learner(self.context, assignment)
         self.learner = learner
         with_weights = self._restore_latest(learner, assignment)
         missing = len(checkpoints) - learner.epochs_done
@@ -260,7 +261,7 @@ class Worker:
     def _load(self, checkpoint: str, part: Part) -> Any:
         """Read one part of a checkpoint. Every rank gets None if any rank cannot read it."""
         self._writer.wait()
-        has_other_ranks = self.context.ranks > 1 and not self._plan.config.probe
+        has_other_ranks = self.context.ranks > 1 and self._plan.config.uses_all_ranks
         if has_other_ranks:
             torch.distributed.barrier()  # rank 0 may still be writing it
         try:

@@ -18,6 +18,7 @@ _SCRIPTS = (
     "model.js",
     "top.js",
     "fit.js",
+    "strategy.js",
     "filters.js",
     "leaderboard.js",
     "gallery.js",

@@ -28,8 +28,8 @@ def _sweep_part(results: Results, names_paths: bool) -> dict[str, Any]:
         "metric": results.metric,
         "test_metric": record.goal.test_metric,
         "maximise": record.goal.maximise,
-        "is_fit": results.is_fit,
-        "refits": results.is_fit and search.refit,
+        "strategy": record.strategy,
+        "refits": search.refit,
         "max_latency": search.max_latency,
         "models": record.model_names,
         "backbones": {
@@ -81,7 +81,7 @@ class Parts:
             parts |= self._once(trial.trial, trial, trial_parts, trial, results.record, self._epochs)
         winner = order[0] if order else None
         parts["model"] = model_part(results, winner)
-        parts["phases"] = seconds_by_role(results.trials) if results.is_fit else {}
+        parts["phases"] = seconds_by_role(results.trials)
         rivals = [trial.status for trial in results.trials if trial.role != "searched" or not order]
         scores = [(trial.trial, trial.best, trial.test) for trial in finalists(order)]
         grounds = results.state, results.refit, rivals, scores

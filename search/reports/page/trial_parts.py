@@ -45,8 +45,8 @@ def trial_parts(trial: Trial, record: SweepRecord, epochs: int) -> dict[str, Any
     info = record.model_info(config)
     layers = info.layers
     plan = compile_plan(config, epochs, layers)
-    units = list(layers.units(config.unfreeze_unit))
-    units_name = f"units/{backbone_id(info)}/{config.unfreeze_unit}"
+    units = list(layers.units(config.unit))
+    units_name = f"units/{backbone_id(info)}/{config.unit}"
     ran = zip(trial.history, plan.trainable, strict=False)  # the plan may go on where the trial did not
     own = trial.model_dump(include={"trial", "role", "recipe", "status", "reason", "traceback", "config"})
     own |= {
@@ -57,7 +57,7 @@ def trial_parts(trial: Trial, record: SweepRecord, epochs: int) -> dict[str, Any
         "seconds": round(trial.seconds, 2),
         "length": len(plan.stages),
         "test": {name: score(value) for name, value in trial.test.items()},
-        "head_mode": config.head_mode,
+        "head_mode": trial.drawn["head_mode"],
         "backbone": backbone_id(info),
         "units": units_name,
         "history": [_epoch(epoch) | {"trains": _spans(units, trainable)} for epoch, trainable in ran],

@@ -12,6 +12,7 @@ from thawtune.search.reports.text.summary_text import (
 )
 from thawtune.search.store.records import Trial, why_no_result
 from thawtune.search.store.results_table import value_text
+from thawtune.spaces.config import TunedConfig
 from thawtune.spaces.sweep import RUNTIME_NAMES
 
 
@@ -42,17 +43,16 @@ def verdict_part(results: Results, winner: Trial | None) -> dict[str, Any]:
 
 def _trained_units(results: Results, winner: Trial, epochs: int) -> str:
     config = winner.full_config
-    total = len(results.record.model_info(config).layers.units(config.unfreeze_unit))
+    total = len(results.record.model_info(config).layers.units(config.unit))
     counts = [epoch.trainable_layers for epoch in winner.history[:epochs]]
     widest = max(counts)
-    units = f"{widest} of its {total} {config.unfreeze_unit}s"
+    units = f"{widest} of its {total} {config.unit}s"
     if counts[0] == widest:
         return f"{units} throughout"
     return f"{units} from epoch {counts.index(widest)} on, after {counts[0]} at first"
 
 
-def _schedule(results: Results, winner: Trial) -> str:
-    config = winner.full_config
+def _schedule(results: Results, winner: Trial, config: TunedConfig) -> str:
     epochs = results.refit.epochs if results.refit else (winner.best_epoch or 0) + 1
     length = "1 epoch" if epochs == 1 else f"{epochs} epochs"
     clauses = [_trained_units(results, winner, epochs)]
@@ -65,11 +65,13 @@ def _schedule(results: Results, winner: Trial) -> str:
 
 def _training(results: Results, winner: Trial) -> str:
     config = winner.full_config
-    if not config.probe:
-        return _schedule(results, winner)
+    if isinstance(config, TunedConfig):
+        return _schedule(results, winner, config)
     backbone = "distilled from a larger model" if config.is_distilled else "frozen"
-    head = (results.refit or winner.best).kernel_head or "a linear classifier"
-    return f"The backbone is {backbone}. Its head is {head}."
+    kernel_head = (results.refit or winner.best).kernel_head
+    if kernel_head is None:
+        return f"The backbone is {backbone}, under a linear classifier."
+    return f"The backbone is {backbone}. Its kernel head is {kernel_head}."
 
 
 def model_part(results: Results, winner: Trial | None) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""The words with which a sweep ends, and with which `status` and `best` answer."""
+"""Sentences and tables about a sweep's results, for `status`, the closing text and the page."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from thawtune.search.analysis.results import Results
 from thawtune.search.store.records import Trial
-from thawtune.search.store.results_table import settings_text, value_text
-from thawtune.spaces.units import duration_text, latency_text
+from thawtune.search.store.results_table import settings_text
+from thawtune.spaces.units import duration_text
 from thawtune.trainables.io.storage import shell_path
 
 if TYPE_CHECKING:
@@ -60,9 +60,9 @@ def refit_lines(results: Results) -> list[str]:
     ]
 
 
-def head_lines(results: Results) -> list[str]:
+def kernel_head_lines(results: Results) -> list[str]:
     head = (results.refit or results.best_trial.best).kernel_head
-    return [f"Its head is {head}."] if head else []
+    return [f"Its kernel head is {head}."] if head else []
 
 
 def distillation_lines(results: Results) -> list[str]:
@@ -72,7 +72,7 @@ def distillation_lines(results: Results) -> list[str]:
     teacher = results.record.teacher
     if taught is None or teacher is None:
         return []
-    alone = taught.full_config.model_copy(update={"distil": None}).active(1)
+    alone = taught.full_config.changed(distil=None).active(1)
     untaught = next((trial for trial in probes if trial.full_config.active(1) == alone), None)
     teachers = taught.best.metrics.get(results.metric.replace("val_", "teacher_", 1))
     without = "" if untaught is None else f", against {score_text(untaught.best_value)} without"
@@ -102,8 +102,8 @@ def earlier_lines(results: Results) -> list[str]:
     cells = [(f"  {row.name}", row.images, score_text(row.earlier), score_text(row.new)) for row in rows]
     lines += format_table([("", "images", "earlier", "new"), *cells])
     if comparison.split == "val":
-        before = " It is scored as it was before its refit." if results.refit else ""
-        lines.append(f"These images also chose the new model, so its scores are a little high.{before}")
+        before = " The model is scored as it was before its refit." if results.refit else ""
+        lines.append(f"The new scores are optimistic, because the same images selected the model.{before}")
     return [*lines, comparison.advice]
 
 
@@ -111,9 +111,7 @@ def unfinished_lines(results: Results) -> list[str]:
     """Return what may yet change the model that the run folder gives."""
     if results.state == "running":
         refit = ", and its refit is still to come" if results.owes_refit else ""
-        return [
-            f"The {'fit' if results.is_fit else 'sweep'} is still running, so the best may change{refit}."
-        ]
+        return [f"The {results.record.strategy} is still running, so the best may change{refit}."]
     if results.owes_refit:
         return [
             "The refit on the training and validation images has not run yet, so the best model is the "
@@ -150,36 +148,6 @@ def findings_lines(results: Results, names_files: bool = True) -> list[str]:
     return [f"Among {found.images:,} images, the best probe saw {'; and '.join(seen)}. {advice}"]
 
 
-def _steps(results: Results) -> list[str]:
-    verdict = results.verdict()
-    rows: list[Sequence[object]] = [("", results.metric, "", "")]
-    for c in sorted(verdict.contenders, key=lambda c: ("probe", "recipe", "searched").index(c.trial.role)):
-        error = "" if c.error is None else f" +/- {c.error:.4f}"
-        backbone = f"{c.trial.config['model']} at {c.trial.config['image_size']} px"
-        if c.trial.full_config.fit is not None:
-            backbone += f", {c.trial.full_config.fit}"
-        latency = latency_text(results.record.model_info(c.trial.full_config).latency or 0)
-        rows.append(
-            (f"  {c.name}", f"{c.value:.4f}{error}", f"trial {c.trial.trial}", f"{backbone}, {latency}")
-        )
-    name = results.record.goal.test_metric
-    test = results.best_trial.test.get(name) if results.refit is None else None
-    own = [] if test is None else [f"The winner's {name} is {test:.4f}."]
-    saved = f"The winner's plan is saved as {shell_path(results.folder.files / 'sweep.yaml')}."
-    return [
-        "",
-        *format_table(rows),
-        *verdict.sentences,
-        *distillation_lines(results),
-        "",
-        *refit_lines(results),
-        *head_lines(results),
-        *own,
-        saved,
-        *findings_lines(results),
-    ]
-
-
 def status_text(results: Results) -> str:
     rows: list[Sequence[object]] = [("trial", "status", "epochs", results.metric, "time", "settings")]
     for t in results.trials:
@@ -196,55 +164,3 @@ def status_text(results: Results) -> str:
             *unfinished_lines(results),
         ]
     )
-
-
-def best_text(results: Results, whole: bool) -> str:
-    best = results.best_trial
-    shown = best.config if results.is_fit else results.best_config  # a fit's other keys would say nothing
-    if not whole:
-        searched = best.tuned if results.is_fit else results.space.tuned
-        shown = {key: value for key, value in shown.items() if key in searched}
-    settings = format_table([(f"  {key}:", value_text(value)) for key, value in shown.items() if value != ""])
-    title = f"Best: {best.name}, {results.metric} {best.best_value:.4f} at epoch {best.best_epoch}"
-    lines = [title, *settings]
-    if not results.is_fit and (own := results.best_searched) is not None and own is not best:
-        lines.append(
-            f"The best trial from your space is {own.name}, at {own.best_value:.4f}: {settings_text(own)}"
-        )
-    return "\n".join([*lines, *rescored_lines(results), *baseline_lines(results), *unfinished_lines(results)])
-
-
-def _against_recipes(results: Results) -> list[str]:
-    verdict = results.verdict()
-    has_test = any(contender.test_value is not None for contender in verdict.contenders)
-    if verdict.sentences or has_test:
-        rows: list[Sequence[object]] = [("", results.metric, "test" if has_test else "")]
-        for contender in verdict.contenders:
-            error = "" if contender.error is None else f" +/- {contender.error:.4f}"
-            test = "" if contender.test_value is None else f"{contender.test_value:.4f}"
-            rows.append((f"  {contender.name}", f"{contender.value:.4f}{error}", test))
-        return ["", *format_table(rows), *verdict.sentences]
-    return []
-
-
-def closing_text(results: Results) -> str:
-    lines = ["", state_line(results), "", best_text(results, whole=False)]
-    lines += _steps(results) if results.is_fit else _against_recipes(results)
-    lines += earlier_lines(results)
-    if results.record.split_notes:
-        lines += ["", *results.record.split_notes]
-    failed = [trial for trial in results.trials if trial.status == "failed"]
-    if failed:
-        lines += ["", failed[0].cause]
-    folder = shell_path(results.folder.location)
-    commands = []
-    if results.state == "stopped":
-        commands.append(f"thawtune resume {folder}")
-    elif results.is_fit:
-        commands.append(f"thawtune resume {folder} --time-budget TIME")
-    commands += [
-        f"thawtune report {folder}",
-        f"thawtune errors {folder}",
-        f"thawtune export {folder} --to model{EXPORT_FLAGS[results.sweep.search.runtime]}",
-    ]
-    return "\n".join([*lines, "", "Next:", *(f"  {command}" for command in commands)])

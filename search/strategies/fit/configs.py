@@ -2,10 +2,10 @@
 
 import random
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from thawtune.spaces.backbone import SizedModel
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import Config, TunedConfig
 from thawtune.spaces.fit_space import depth
 from thawtune.spaces.presets import rate_for_depth, warmup
 from thawtune.spaces.sweep import EPOCH_KEYS
@@ -13,14 +13,26 @@ from thawtune.trainables.messages.job import Job
 from thawtune.trainables.models.earlier_model import EarlierModel
 from thawtune.trainables.models.info import ModelInfo
 
-LAST_BLOCKS = "last blocks"
-DEEP = "deep"
+
+class Form(NamedTuple):
+    """One length of a recipe."""
+
+    epochs: int
+    augmentation: Literal["none", "light", "strong"]
+
+
+class Recipe(NamedTuple):
+    name: str
+    trained_share: float  # of the model's blocks
+    batch_size: int  # for each rank
+    forms: list[Form]  # from the best to the cheapest
+
+
+DEEP = Recipe("deep", 0.7, 32, [Form(epochs, "strong") for epochs in (27, 22, 18, 14, 10, 7, 5)])
+LAST_BLOCKS = Recipe(
+    "last blocks", 0.2, 16, [Form(4, "light"), Form(4, "none"), Form(3, "none"), Form(2, "none")]
+)
 EARLIER_SCHEDULE = "earlier schedule"
-# The share of the model that trains, the epochs, and whether the images are augmented.
-_FORMS = {
-    DEEP: [(0.7, epochs, True) for epochs in (27, 22, 18, 14, 10, 7, 5)],
-    LAST_BLOCKS: [(0.2, 4, True), (0.2, 4, False), (0.2, 3, False), (0.2, 2, False)],
-}
 _DEPTHS = (0.2, 0.3, 0.5, 0.7, 1.0)
 
 
@@ -32,18 +44,20 @@ def _rate(info: ModelInfo, blocks: int) -> float:
 
 class FitConfigs:
     def __init__(
-        self, job: Job, metric: str, train_limit: int | None, flips: bool, fit: str | None = None
+        self, job: Job, metric: str, train_limit: int | None, flips: bool, resize_mode: str | None = None
     ) -> None:
-        """`fit` is the one that the first probes have chosen, if there was a choice."""
-        self._fit = {} if fit is None else {"fit": fit}
+        """`resize_mode` is what the first probes have chosen, if there was a choice."""
+        self._fit = {} if resize_mode is None else {"fit": resize_mode}
         self._job = job
         self._pins = job.sweep.full_space
         self._limit = train_limit
-        self._light, self._strong = ("flip", "strong") if flips else ("none", "strong_no_flip")
+        # The value of `augment` that suits this data, for each strength of augmentation.
+        self._augment = {"none": "none", "light": "flip", "strong": "strong"}
+        if not flips:
+            self._augment |= {"light": "none", "strong": "strong_no_flip"}
         problem = job.catalog.problem
         if not problem.allows_augmentation:
-            self._light = "none"
-            self._strong = "none"
+            self._augment = dict.fromkeys(self._augment, "none")
         has_classes = problem.task == "multiclass"
         is_balanced = has_classes and metric in ("val_balanced_accuracy", "val_macro_f1")
         self._weights = "balanced" if is_balanced else "none"
@@ -76,7 +90,7 @@ class FitConfigs:
         latest = max(getattr(config, key) or 0 for key in EPOCH_KEYS)
         return config if latest < config.length(epochs) <= epochs else None
 
-    def probe(self, model: SizedModel, fit: str | None = None) -> Config:
+    def probe(self, model: SizedModel, resize_mode: str | None = None) -> Config:
         search = self._job.sweep.search
         # A quadratic head would add to the latency that was timed.
         kind = "inner" if search.max_latency else "kernel"
@@ -84,7 +98,7 @@ class FitConfigs:
         values: dict[str, Any] = {"probe": pinned if isinstance(pinned, str) else kind}
         if search.max_params:
             values["max_head_params"] = self._job.models[model].room_for_head(search.max_params)
-        config = self._pinned(model, values | ({} if fit is None else {"fit": fit}))
+        config = self._pinned(model, values | ({} if resize_mode is None else {"fit": resize_mode}))
         assert config is not None
         return config
 
@@ -99,27 +113,28 @@ class FitConfigs:
             if (config := self._pinned(earlier.sized_model, values)) is not None:
                 yield config
 
-    def recipes(self, model: SizedModel, name: str) -> Iterator[Config]:
+    def recipes(self, model: SizedModel, recipe: Recipe) -> Iterator[Config]:
         """Yield the forms of a recipe, from the best to the cheapest."""
         info = self._job.models[model]
         workers = self._job.allocation.workers
         values: dict[str, Any] = {"label_smoothing": self._smoothing}
-        # At the low rates that such a model bears, a random classifier takes most of the epochs to learn.
+        # A model without BatchNorm needs low rates, at which a random classifier would learn too slowly.
         values["start_solved"] = not info.layers.has_batch_norm
-        values["batch_size"] = (32 if name == DEEP else 16) * workers
+        values["batch_size"] = recipe.batch_size * workers
         # Pinned epochs may call for a longer trial.
         fewest = 1 + int(max(epoch or 0 for key in EPOCH_KEYS for epoch in self._pins.extremes(key)))
-        for share, epochs, is_augmented in _FORMS[name]:
-            values["unfreeze_layers_initial"] = depth(info.layers, share)
+        for epochs, augmentation in recipe.forms:
+            values["unfreeze_layers_initial"] = depth(info.layers, recipe.trained_share)
             values["unfreeze_layers_max"] = values["unfreeze_layers_initial"]
             values["lr"] = _rate(info, values["unfreeze_layers_max"])
-            values["augment"] = self._strong if name == DEEP else self._light if is_augmented else "none"
+            values["augment"] = self._augment[augmentation]
             values["train_epochs"] = epochs if fewest == 1 else max(epochs, fewest + 1)
             if (config := self._pinned(model, values)) is not None:
                 yield config
 
     def changed(self, best: Config, rng: random.Random, is_first: bool) -> Config | None:
         """Return `best` with up to three choices drawn again. Strong augmentation first gets more epochs."""
+        assert isinstance(best, TunedConfig)
         values: dict[str, Any] = best.flat()
         epochs = best.length(self._job.sweep.epochs)
         info = self._job.model_info(best)
@@ -145,7 +160,7 @@ class FitConfigs:
             {"head_epoch": rng.choice((None, length // 3 or None, 2 * length // 3))},
             {"batch_multiplier": rng.choice((1, 2)), "batch_multiplier_epoch": length // 2},
             {"batch_size": rng.choice((16, 32)) * self._job.allocation.workers},
-            {"augment": rng.choice((self._light, self._strong))},
+            {"augment": rng.choice((self._augment["light"], self._augment["strong"]))},
             {"layer_lr_decay": rng.choice((0.8, 1.0))},
             *({key: domain.draw(rng)} for key, domain in self._pins.tuned.items()),
         ]

@@ -1,12 +1,9 @@
 """Runs a fit's first probe in the driver, so that there is a model before Ray has started."""
 
-import torch
-
 from thawtune.search.engine.coordinator import Coordinator
 from thawtune.search.engine.tasks import TrainingTask
 from thawtune.spaces.fit_space import CANDIDATES
 from thawtune.trainables.messages.job import Assignment, Failure, Job, Report
-from thawtune.trainables.runtime.worker import Worker
 
 _MAX_MULTIPLY_ADDS = 5e11  # about ten seconds on one core
 
@@ -15,7 +12,7 @@ def _is_quick_and_safe(coordinator: Coordinator, task: TrainingTask) -> bool:
     """The driver runs no user's code, and is not long kept from hearing a request to stop."""
     job = coordinator.job
     config = task.plan.config
-    if not config.probe or config.model not in CANDIDATES or job.sweep.runs_user_code:
+    if task.trial.role != "probe" or config.model not in CANDIDATES or job.sweep.runs_user_code:
         return False
     if job.allocation.workers > 1:
         return False
@@ -24,6 +21,10 @@ def _is_quick_and_safe(coordinator: Coordinator, task: TrainingTask) -> bool:
 
 
 def _step_here(job: Job, assignment: Assignment) -> Report | Failure:
+    import torch
+
+    from thawtune.trainables.runtime.worker import Worker
+
     worker = Worker(job, owns_process=False)
     threads = torch.get_num_threads()
     try:

@@ -1,13 +1,18 @@
 """How long a fit takes by default, and how many images its search can afford."""
 
+from thawtune.spaces.fit_space import CANDIDATES, sizes_for
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.compute import MULTIPLY_ADDS_A_SECOND, Compute
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.sources.listing import Listing
+from thawtune.trainables.messages.job import Job
+from thawtune.trainables.methods.probe.solver.limits import CANDIDATE_FEATURES, MAX_LANDMARKS
 
-_ALWAYS_READ = 5000  # training images
-_MAX_GROWTH = 4  # of the sample with the workers. A trial still has to end on one of them.
-_NEAR = 1.5  # times the affordable images are still all used
+_ALWAYS_READ = 5000  # up to this many training images, no sample is drawn
+# More workers enlarge the sample by at most this factor, because each trial still runs on one worker.
+_MAX_GROWTH = 4
+# Use every image if there are at most this many times as many as the budget allows.
+_SAMPLE_SLACK = 1.5
 
 
 def _cores(compute: Compute) -> float:
@@ -35,6 +40,12 @@ def sample_size(seconds: float, compute: Compute, classes: int) -> int:
     while 2 * size <= wanted:
         size *= 2
     return size
+
+
+def searched_images(sweep: Sweep, catalog: Catalog, compute: Compute) -> float:
+    """Return the most training images that a trial of the search may have."""
+    size = sample_size(sweep.search.time_budget or 0, compute, len(catalog.classes))
+    return min(catalog.training_images, _SAMPLE_SLACK * size)
 
 
 def default_sample(sweep: Sweep, compute: Compute, images: int) -> int | None:
@@ -67,6 +78,21 @@ def search_limit(sweep: Sweep, catalog: Catalog, compute: Compute) -> int | None
         return pinned
     size = sample_size(sweep.search.time_budget or 0, compute, len(catalog.classes))
     count = len(catalog.splits["train"])
-    if count > _NEAR * size:
+    if count > _SAMPLE_SLACK * size:
         return size
-    return min(size, catalog.training_images) if catalog.in_reserve and size > _NEAR * count else None
+    return min(size, catalog.training_images) if catalog.in_reserve and size > _SAMPLE_SLACK * count else None
+
+
+def probe_cache_bytes(job: Job, compute: Compute) -> int:
+    """Return the most that a fit's probes put into the node cache: decoded images, and their features."""
+    sweep = job.sweep
+    catalog = job.catalog
+    counts = [catalog.training_count(search_limit(sweep, catalog, compute)), len(catalog.splits["val"])]
+    with_taps = sum(count for count in counts if count <= MAX_LANDMARKS)
+    affordable = (sweep.search.time_budget or 0) * compute.speed / sum(counts)  # multiply-adds an image
+    total = 0
+    for model in sweep.model_names:
+        for size in sizes_for(model, sweep.full_space):
+            if model not in CANDIDATES or CANDIDATES[model].work(size) <= affordable:
+                total += 3 * size**2 * sum(counts) + 4 * CANDIDATE_FEATURES * with_taps
+    return total

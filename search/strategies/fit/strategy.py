@@ -1,142 +1,126 @@
-"""The trials of `fit`: what the planner chooses, for as long as the final steps still have their time."""
+"""The strategy of `fit`."""
 
-import math
-from typing import Literal
+import contextlib
+from collections.abc import Callable
+from typing import Any
 
-from thawtune.search.engine.phase import SweepState, TrialSource
-from thawtune.search.engine.tasks import Task
-from thawtune.search.progress import Progress
-from thawtune.search.store.records import ENDED_EARLY, Goal, Trial, ranked
-from thawtune.search.store.stop_requests import ASKED
-from thawtune.search.strategies.fit.standings import Planner
+from thawtune.search.engine.coordinator import Coordinator
+from thawtune.search.engine.policy import Policy
+from thawtune.search.engine.state import SweepState
+from thawtune.search.evidence.verdict import Verdict
+from thawtune.search.launch import Launch
+from thawtune.search.setup.preparation import Announce
+from thawtune.search.setup.prepared_sweep import PreparedSweep
+from thawtune.search.store.cleanup import keep_winners_only
+from thawtune.search.store.recorder import Recorder
+from thawtune.search.store.records import ENDED_EARLY, Refit, Summary, SweepRecord, ranked
+from thawtune.search.store.run_folder import RunFolder
+from thawtune.search.strategies.cost_model import decoding_seconds
+from thawtune.search.strategies.fit.first_probe import run_first_probe
+from thawtune.search.strategies.fit.policy import LAST_STEPS, FitPolicy
+from thawtune.search.strategies.fit.preparation import add_candidates, prepare_fit
+from thawtune.search.strategies.fit.sizes import probe_cache_bytes, search_limit
 from thawtune.search.strategies.fit.time_budget import TimeBudget
-from thawtune.search.strategies.fit.winner import WinnerChooser
-from thawtune.search.strategies.sweep.search import TrialFactory
-from thawtune.spaces.fit_space import searched_space
-from thawtune.spaces.plan import Plan
-from thawtune.trainables.io.storage import shell_path
+from thawtune.search.strategies.fit.verdict import compare_steps
+from thawtune.search.strategies.strategy import Expectation, Strategy, TuneParts
+from thawtune.spaces.data_version import DataVersion
+from thawtune.spaces.errors import InputError
+from thawtune.spaces.sweep import Sweep
+from thawtune.spaces.units import size_text
+from thawtune.trainables.backend.compute import Compute
+from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.messages.job import Job
 
-LAST_STEPS = "the refit or the test score is still to come"
+
+def _has_ended_search(summary: Summary) -> bool:
+    return summary.state == "finished" or summary.message == LAST_STEPS
 
 
-class FitSource(TrialSource):
-    """Takes trials from the planner."""
+def _is_refitting(folder: RunFolder, summary: Summary) -> bool:
+    refit = folder.refit()
+    return refit is not None and any(map(refit.is_of, ranked(summary.trials)[:1]))
 
-    total = None
 
-    def __init__(
-        self, state: SweepState, goal: Goal, time_budget: TimeBudget, progress: Progress, searches: bool
-    ) -> None:
-        """Without `searches`, the search has ended before, and only the final steps are run."""
-        super().__init__(state)
-        job = state.job
-        self.deadline = time_budget.end
-        self._time = time_budget
-        self._progress = progress
+class FitStrategy(Strategy):
+    saves_winning_sweep = True
+
+    def __init__(self, launch: Launch, searches: bool = True, cleans_up: bool = True) -> None:
+        """Without `searches`, only the final tasks are run."""
+        for argument in launch.tune_parts:
+            raise InputError(f"{argument}: a fit plans and prunes its own trials.")
+        super().__init__(launch)
         self._searches = searches
-        self._planner = Planner(job, goal, time_budget)
-        space = searched_space(job.sweep, [sized.image_size for sized in job.models])
-        self._factory = TrialFactory(space, goal, state.trials())
-        self._stalled_at: object = None  # the active trials and the leader, when the planner last had nothing
-        self._judge = WinnerChooser(job, goal, time_budget.refit_images)
-        self._knows_flips = self._planner.flips_harm(state.trials()) is not None
-        self.update()
+        self._cleans_up = cleans_up
+        self._compute: Compute | None = None
 
-    def update(self) -> None:
-        if self._searches:
-            self._place_finalists()
-        trials = self.state.trials()
-        self._time.costs.learn(trials)
-        leaders = ranked(trials)[:1]
-        self._leader = leaders[0].trial if leaders else None
-        self._reserve = self._time.reserve_for(leaders)
+    @classmethod
+    def resuming(cls, launch: Launch, folder: RunFolder, changes: dict[str, Any]) -> "FitStrategy":
+        """A fit that has ended its search takes it up again only if it is given more time or trials."""
+        summary = folder.summary()
+        is_given_more = any(changes.get(key) is not None for key in ("time_budget", "trials"))
+        searches = is_given_more or not (_has_ended_search(summary) or _is_refitting(folder, summary))
+        has_work = searches or summary.state != "finished"
+        # A kill may have cut the clean-up short. Releases before 0.6 had none, and their files stay.
+        return cls(launch, searches, cleans_up=has_work or folder.sweep().rules >= DataVersion.V3)
 
-    def _place_finalists(self) -> None:
-        """Record which trials the evidence puts first and second."""
-        trials = {trial.trial: trial for trial in self.state.trials()}
-        finalists = self._judge.finalists(trials.values())
-        places: dict[int, int | None] = {trial.trial: place for place, trial in enumerate(finalists)}
-        for number, trial in trials.items():
-            if trial.place is not None:
-                places.setdefault(number, None)
-        for number, place in places.items():
-            if trials[number].place != place:
-                self.state.recorder.commit(trials[number].changed(place=place))
-        if finalists:
-            self._progress.show_leader(finalists[0], shell_path(self.state.job.folder.location))
+    @property
+    def began(self) -> float:
+        return self.launch.began
 
-    def may_start(self) -> bool:
-        if not self.state.active:
-            self.update()
-        if self._leader is None:  # however short the time, there has to be a result
-            return True
-        return self._searches and not self.is_out_of_time()
+    def _compute_for(self, sweep: Sweep, stack: contextlib.ExitStack) -> Compute:
+        if self._compute is None:
+            self._compute = self.launch.compute(sweep, stack)
+        return self._compute
 
-    def next(self) -> tuple[Trial, Plan] | None:
-        situation = ({task.trial.trial for task in self.state.active}, self._leader)
-        if self.state.active and situation == self._stalled_at:  # Tune asks many times a second
-            return None
-        proposal = self._planner.next(self.state.trials())
-        if proposal is None:
-            self._stalled_at = situation
-            return None
-        self._stalled_at = None
-        trial = self._factory.new(proposal.plan, None)
-        special = [key for key in ("distil", "keep_head") if key in trial.config]
-        tuned = tuple(dict.fromkeys(("model", "image_size", *trial.tuned, *special)))
-        return trial.changed(role=proposal.role, recipe=proposal.recipe, tuned=tuned), proposal.plan
+    def prepare(
+        self, sweep: Sweep, code_folder: str | None, stack: contextlib.ExitStack, announce: Announce
+    ) -> PreparedSweep:
+        return prepare_fit(sweep, code_folder, self._compute_for(sweep, stack), announce)
 
-    def is_out_of_time(self) -> bool:
-        return self._leader is not None and self._time.left <= self._reserve
+    def run_before_ray(self, opened: Callable[[], contextlib.AbstractContextManager[Coordinator]]) -> None:
+        """Run the first probe in the driver, so that there is a model before Ray has started."""
+        launch = self.launch
+        is_on_cpu = self._compute is not None and self._compute.device == "cpu"
+        if launch.is_embedded and is_on_cpu and not launch.tune_callbacks and not launch.reuse:
+            with opened() as coordinator:
+                run_first_probe(coordinator)
 
-    def is_overdue(self) -> bool:
-        if self.state.phase == "searching":
-            return self._leader is not None and self._time.left <= self._reserve - self._time.grace
-        if not self._searches:  # a plain resume asks for the final steps, however long they take
-            return False
-        is_refitting = any(task.purpose == "refit" for task in self.state.active)
-        return self._time.is_overrun(self.state.recorder.refit if is_refitting else None)
+    def add_models(
+        self, prepared: PreparedSweep, folder: RunFolder, stack: contextlib.ExitStack, announce: Announce
+    ) -> None:
+        if prepared.is_reopened and self._searches:  # more time may allow more models
+            announce("loading and checking the models")
+            add_candidates(prepared, self._compute_for(prepared.sweep, stack))
+            prepared.restore_inputs(folder.files)
+            prepared.store_inputs(folder.files)
+        elif prepared.has_more_models:
+            add_candidates(prepared, self._compute_for(prepared.sweep, stack))
+            prepared.store_inputs(folder.files)
 
-    def seconds_allowed(self, plan: Plan) -> float:
-        return 2 * self._time.costs.total(plan) if self._searches else math.inf
+    def training_images_needed(self, prepared: PreparedSweep, compute: Compute) -> int | None:
+        return search_limit(prepared.sweep, prepared.catalog, compute)
 
-    def has_time_for_epoch(self, task: Task) -> bool:
-        self.update()
-        stage = task.plan.stages[task.trial.epochs]
-        available = self._time.left - self._reserve
-        if self._reserve < 2 * self._time.grace:  # longer final steps may need the grace themselves
-            available += self._time.grace / 2
-        return self._time.costs.epoch(task.plan.config, stage) <= available
+    def expectation(self, prepared: PreparedSweep, job: Job, compute: Compute) -> Expectation:
+        cache_bytes = probe_cache_bytes(job, compute)
+        more = f"up to {size_text(job.sweep.budgets.frozen_output)} more if a model is tuned"
+        return Expectation(f"Expect up to {size_text(cache_bytes)} in the cache, and {more}.", cache_bytes)
 
-    def checks_flips(self, trial: Trial) -> bool:
-        job = self.state.job
-        if job.sweep.full_space.has("augment") or not job.catalog.problem.allows_augmentation:
-            return False
-        first = next(other for other in self.state.trials() if other.status not in ("failed", "diverged"))
-        return first.trial == trial.trial
+    def policy(
+        self, state: SweepState, prepared: PreparedSweep, compute: Compute, parts: TuneParts
+    ) -> Policy:
+        job = state.job
+        deadline = self.launch.deadline(job.sweep.search.time_budget or 0)
+        time_budget = TimeBudget(job, compute, deadline, decoding_seconds(job.catalog))
+        return FitPolicy(state, time_budget, self._searches)
 
-    def after_epoch(self, trial: Trial, plan: Plan) -> str | None:
-        self._announce_flips(trial)
-        return self._planner.why_stop(trial, self.state.trials())
+    def clean_up(self, folder: RunFolder, recorder: Recorder) -> None:
+        if self._cleans_up and _has_ended_search(folder.summary()):
+            keep_winners_only(folder, recorder)
 
-    def _announce_flips(self, trial: Trial) -> None:
-        harm = self._planner.flips_harm([trial])
-        if self._knows_flips or harm is None:
-            return
-        self._knows_flips = True
-        if harm:
-            self._progress.say("Horizontal flips are off: they hurt accuracy on this data.")
-        else:
-            self._progress.say("Horizontal flips are on: they do not hurt accuracy on this data.")
-
-    def ending(self, has_final_work: bool) -> tuple[Literal["finished", "stopped"], str]:
-        if self.state.recorder.stops.for_sweep and self.state.phase == "searching":
-            return "stopped", ASKED if self._searches else LAST_STEPS
-        if self._leader is None:
-            return "stopped", "no trial has succeeded"
-        if has_final_work:
-            return "stopped", LAST_STEPS
-        is_early = (
-            self._planner.tuning_gains_nothing(self.state.trials()) and self._time.left > self._time.grace
+    @staticmethod
+    def verdict(record: SweepRecord, summary: Summary, refit: Refit | None, folder: Folder) -> Verdict:
+        has_all_steps = "probe" in record.sweep["space"] or summary.message == ENDED_EARLY
+        test = next((scored.test for scored in (refit, *ranked(summary.trials)[:1]) if scored), {})
+        return compare_steps(
+            summary.trials, record.goal, folder, summary.state == "running", has_all_steps, test
         )
-        return "finished", ENDED_EARLY if is_early else ""

@@ -1,55 +1,59 @@
-"""Finds the model that teaches a small one: the one that the user names, or the best that the time allows."""
+"""Chooses a fit's teacher where the user has named none: the largest candidate that the time allows."""
 
-from typing import TYPE_CHECKING
+import math
 
-from thawtune.search.strategies.fit.sizes import sample_size
+from thawtune.search.setup.prepared_sweep import PreparedSweep
+from thawtune.search.strategies.fit.sizes import searched_images
 from thawtune.spaces.backbone import SizedModel
-from thawtune.spaces.config import Config
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.fit_space import CANDIDATES, TEACHERS
-from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.compute import Compute
-from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.models.info import ModelInfo, Models
 
-if TYPE_CHECKING:
-    from torch import nn
+# The share of the budget in which the teacher has to read the labelled images, and two crops of each
+# training image.
+_TEACHER_SHARE = 0.45
+_NO_LIMIT = (
+    "The model is not distilled. Without --max-params or --max-latency, any model that could teach it is "
+    "a candidate itself."
+)
 
-_TEACHER_SHARE = 0.45  # of the budget, for the labelled images and two crops of each training image
-_SIZE_OF_OTHERS = 224
 
-
-def affordable_teachers(sweep: Sweep, catalog: Catalog, models: Models, compute: Compute) -> list[SizedModel]:
-    """Return the fit's own candidates that do more work than any within the limits, the largest first."""
-    names = [name for name in TEACHERS if name in sweep.model_names]
-    budget = sweep.search.time_budget or 0
-    train = min(catalog.training_images, 1.5 * sample_size(budget, compute, len(catalog.classes)))
-    most = _TEACHER_SHARE * budget * compute.speed / (3 * train + len(catalog.splits["val"]))
-    least = max((CANDIDATES[name].work(size) for name, size in models if name in TEACHERS), default=0)
+def _affordable_teachers(prepared: PreparedSweep, compute: Compute) -> list[SizedModel]:
+    """Return the candidates that do more work than any model within the limits, the largest first."""
+    sweep = prepared.sweep
+    catalog = prepared.catalog
+    images = 3 * searched_images(sweep, catalog, compute) + len(catalog.splits["val"])
+    most = _TEACHER_SHARE * (sweep.search.time_budget or 0) * compute.speed / images
+    least = max(
+        (CANDIDATES[name].work(size) for name, size in prepared.models if name in TEACHERS), default=0
+    )
     work = {
         SizedModel(name, size): CANDIDATES[name].work(size)
-        for name in names
+        for name in TEACHERS
+        if name in sweep.model_names
         for size in CANDIDATES[name].sizes
     }
-    return sorted(
-        (sized for sized in work if least < work[sized] <= most), key=work.__getitem__, reverse=True
-    )
+    affordable = [sized for sized in work if least < work[sized] <= most]
+    return sorted(affordable, key=work.__getitem__, reverse=True)
 
 
-def named_teacher(sweep: Sweep) -> SizedModel | None:
-    teacher = sweep.teacher
-    if teacher is None:
-        return None
-    usual = CANDIDATES[teacher.model].sizes[1] if teacher.model in TEACHERS else _SIZE_OF_OTHERS
-    return SizedModel(teacher.model, teacher.image_size or usual)
-
-
-def examine_teacher(sweep: Sweep, sized: SizedModel, catalog: Catalog) -> "tuple[ModelInfo, nn.Module]":
-    from thawtune.trainables.models.initial_weights import inspect_model
-
-    weights = "none" if sweep.weights == "none" else "pretrained"
-    plain = sweep.model_copy(update={"weights": weights, "layers": None, "cache": False})
-    try:
-        return inspect_model(plain, Config(**sized._asdict()), None, len(catalog.classes))
-    except InputError as error:
-        raise InputError(f"teacher: {str(error).removeprefix('model: ')}") from None
+def choose_teacher(prepared: PreparedSweep, compute: Compute) -> None:
+    """If the fit distils, add a teacher that its limits have ruled out, or say why there is none."""
+    sweep = prepared.sweep
+    if prepared.teacher is not None or not sweep.asks_to_distil or sweep.weights == "none":
+        return
+    if not (sweep.search.max_params or sweep.search.max_latency):
+        if not prepared.is_reopened:  # run folders of earlier releases have `distil: true` by default
+            prepared.warnings.append(_NO_LIMIT)
+        return
+    largest = prepared.listing.largest_size or math.inf
+    why_not = "No larger candidate could teach it within the time budget. You may name a `teacher`."
+    for sized in _affordable_teachers(prepared, compute):
+        if sized.image_size > largest:
+            continue
+        try:
+            prepared.add_teacher(sized)
+            return
+        except InputError as error:
+            why_not = str(error).removeprefix("teacher: ")
+    prepared.warnings.append(f"The model is not distilled. {why_not}")

@@ -8,18 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thawtune.search.evidence.sampling_error import Z_95, sampling_error
+from thawtune.search.evidence.sampling_error import CLEAR_LEAD, Z_95, sampling_error
 from thawtune.search.store.records import Goal, Trial, ranked
 from thawtune.search.store.stored_scores import checkpoint_scores
 from thawtune.trainables.data.loaders.split import Split, group_numbers
 from thawtune.trainables.messages.job import Job
 from thawtune.trainables.problems.scores import Scores
 
-CLEAR_LEAD = 1.645  # standard errors, which chance gives one time in twenty
-_MAX_ERRORS = 5.0  # so that neither the metric nor the loss decides alone
-_RIVALS = 5  # of the tuned trials, those with the best metric
-_MORE_IMAGES = 1.5  # times those of a rival's refit, from which that counts
-_LEARNING_EXPONENT = 0.1  # of the images, by which the error is taken to fall
+_MAX_ERRORS = (
+    5.0  # a lead is capped at this many standard errors, so that neither metric nor loss decides alone
+)
+_RIVALS = 5  # only this many tuned trials are compared: those with the best metric
+# A larger refit counts in a trial's favour if it has at least this many times the images of its rival's.
+_MORE_IMAGES = 1.5
+_LEARNING_EXPONENT = 0.1  # the error is assumed to be proportional to images ** -exponent
 
 
 class Lead(NamedTuple):
@@ -81,14 +83,14 @@ class _Evidence(NamedTuple):
 class WinnerChooser:
     """Finds the best probe and the best tuned trial, and decides between the two.
 
-    A probe is judged on the training images too. So a tuned trial, which only the validation images judge,
-    has to lead it by more than noise.
+    A probe is cross-validated on the training images too, and a tuned trial is scored on the validation
+    images only. So a tuned trial has to lead the probe by more than noise.
     """
 
     def __init__(self, job: Job, goal: Goal, refit_images: Callable[[Trial], int] = lambda _: 1) -> None:
         """`refit_images` says on how many images a trial would be refitted."""
         self._refit_images = refit_images
-        self._images: dict[int, int] = {}  # what that says now, by trial
+        self._images: dict[int, int] = {}  # the present answers of `refit_images`, by trial
         self._job = job
         self._metric = goal.metric.removeprefix("val_")
         self._evidence: dict[str, _Evidence] = {}  # by checkpoint

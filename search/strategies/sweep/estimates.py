@@ -1,36 +1,29 @@
 """What a sweep will take in time and disk."""
 
-import math
 import random
-import statistics
-import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from thawtune.search.store.checkpoint_store import always_kept, checkpoint_budget
-from thawtune.search.strategies.cost_model import CostModel
-from thawtune.search.strategies.fit.sizes import search_limit
+from thawtune.search.strategies.cost_model import CostModel, decoding_seconds
 from thawtune.search.strategies.rungs import Rungs
-from thawtune.search.strategies.sweep.search import recipes_of
+from thawtune.search.strategies.sweep.recipes import recipes_of
 from thawtune.spaces.backbone import SizedModel
-from thawtune.spaces.fit_space import CANDIDATES, sizes_for
 from thawtune.spaces.grid import Grid
 from thawtune.spaces.plan import Plan, Stage
 from thawtune.spaces.units import duration_text, size_text
 from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.backend.hardware import CPU_PRECISION
 from thawtune.trainables.cache.cache_budget import stored_rows
-from thawtune.trainables.data.catalog import Catalog
-from thawtune.trainables.data.decode.image import UnreadableError, View, decode_to_view
 from thawtune.trainables.data.splits.similarity import THUMBNAIL_SIDE
 from thawtune.trainables.messages.job import Job
-from thawtune.trainables.methods.probe.solver.limits import CANDIDATE_FEATURES, MAX_LANDMARKS
+from thawtune.trainables.methods.cost import Timings
 
 if TYPE_CHECKING:
     from torch import nn
 
 _START_SECONDS = 12  # Ray, and a worker's imports
-_PLANS = 24  # that stand for all of a search
+_PLANS = 24  # the number of random plans from which a whole search is estimated
 Expected = list[tuple[Plan, Stage, float]]  # with how often each is likely to be trained
 
 
@@ -49,25 +42,8 @@ class Estimate:
         )
 
 
-def decoding_seconds(catalog: Catalog) -> float:
-    """Return the time to decode one image at a usual size."""
-    split = catalog.splits["train"]
-    if catalog.reader == "beton":
-        return 0.0
-    times = []
-    for sample in range(0, len(split), math.ceil(len(split) / 5)):
-        try:
-            content = split.entry(sample).read()
-            began = time.perf_counter()
-            decode_to_view(content, View(168, "crop"))
-        except UnreadableError:
-            continue
-        times.append(time.perf_counter() - began)
-    return statistics.median(times or [0.0])
-
-
 def _time_networks(
-    job: Job, networks: "dict[SizedModel, nn.Module]", costs: CostModel, compute: Compute
+    job: Job, networks: "dict[SizedModel, nn.Module]", timings: Timings, compute: Compute
 ) -> None:
     """Time each model at its smallest size, with a worker's threads."""
     import copy
@@ -88,7 +64,7 @@ def _time_networks(
             network = copy.deepcopy(networks[model])
             make_channels_last(network)
             work = sum(job.models[model].multiply_adds)
-            costs.forward_times[model] = image_seconds(network, work, smallest, numerics)
+            timings.forward_times[model] = image_seconds(network, work, smallest, numerics)
     finally:
         torch.set_num_threads(threads)
 
@@ -140,29 +116,16 @@ def _run_folder_bytes(job: Job, stages: Expected, workers: int) -> int:
 def _cache_bytes(job: Job, plans: list[Plan], costs: CostModel) -> int:
     sweep = job.sweep
     catalog = job.catalog
-    cached = {
-        job.sized_model(plan.config): plan.config for plan in plans if costs.tables(plan, False)
-    }.values()
-    frozen = sum(costs.cached_bytes(c) * stored_rows(sweep, catalog, c.train_limit) for c in cached)
+    by_model = {
+        job.sized_model(plan.config): size * stored_rows(sweep, catalog, plan.config.train_limit)
+        for plan in plans
+        if (size := costs.of(plan).cached_bytes())
+    }
+    frozen = sum(by_model.values())
     sizes = {next(iter(job.models)).image_size, *(sweep.backbone(plan.config).image_size for plan in plans)}
     images = sum(map(len, catalog.splits.values()))
     thumbnails = images * 3 * THUMBNAIL_SIDE**2 if sweep.data.finds_groups else 0
     return frozen + thumbnails + images * sum(3 * size**2 for size in sizes if catalog.decodes_once(size))
-
-
-def fit_cache_bytes(job: Job, compute: Compute) -> int:
-    """Return the most that a fit's probes put into the node cache: decoded images, and their features."""
-    sweep = job.sweep
-    catalog = job.catalog
-    counts = [catalog.training_count(search_limit(sweep, catalog, compute)), len(catalog.splits["val"])]
-    with_taps = sum(count for count in counts if count <= MAX_LANDMARKS)
-    affordable = (sweep.search.time_budget or 0) * compute.speed / sum(counts)  # multiply-adds an image
-    total = 0
-    for model in sweep.model_names:
-        for size in sizes_for(model, sweep.full_space):
-            if model not in CANDIDATES or CANDIDATES[model].work(size) <= affordable:
-                total += 3 * size**2 * sum(counts) + 4 * CANDIDATE_FEATURES * with_taps
-    return total
 
 
 def estimate(
@@ -174,13 +137,17 @@ def estimate(
     is_cpu = compute.device == "cpu"
     is_full = sweep.precision in ("fp32", "tf32")
     is_full |= sweep.precision == "auto" and is_cpu and not gains_by_bf16("cpu")
-    costs = CostModel(job, compute, decoding_seconds(job.catalog), 4 if is_full else 2)
+    timings = Timings(job, compute, decoding_seconds(job.catalog), 4 if is_full else 2)
     if is_cpu:
-        _time_networks(job, networks, costs, compute)
+        _time_networks(job, networks, timings, compute)
+    costs = CostModel(timings)
     plans, stages = _expected(job, grid)
-    work = sum(costs.epoch(plan.config, stage) * times for plan, stage, times in stages)
-    setups = {job.sized_model(plan.config): costs.setup(plan) for plan in sorted(plans, key=costs.setup)}
-    longest = max(costs.total(plan) for plan in plans[:3])
+    work = sum(costs.of(plan).epoch(stage) * times for plan, stage, times in stages)
+    setups: dict[SizedModel, float] = {}  # the longest of each model
+    for plan in plans:
+        model = job.sized_model(plan.config)
+        setups[model] = max(setups.get(model, 0.0), costs.of(plan).setup())
+    longest = max(costs.of(plan).total() for plan in plans[:3])
     wall = max(longest, (work + compute.nodes * sum(setups.values())) / compute.workers)
     wall = _START_SECONDS + min(wall, sweep.search.time_budget or wall)
     return Estimate(

@@ -1,72 +1,57 @@
-"""The trials of `run`: the recipes, then what the search algorithm proposes."""
+"""The strategy of `run`."""
 
-import math
-import time
-from typing import Literal, Protocol
+import contextlib
 
-from thawtune.search.engine.phase import SPENT, SweepState, TrialSource
-from thawtune.search.engine.tasks import Task, TrainingTask
-from thawtune.search.store.records import Trial
-from thawtune.search.store.stop_requests import ASKED
-from thawtune.search.strategies.sweep.search import TrialQueue
-from thawtune.spaces.plan import Plan
-
-
-class Judge(Protocol):
-    """Decides which searched trials are pruned."""
-
-    def judge(self, trial: Trial) -> str | None:
-        """Return why the trial stops after its latest epoch, if it does."""
-
-    def ended(self, trial: Trial) -> None:
-        """Take note of a trial's outcome."""
+from thawtune.search.engine.policy import Policy
+from thawtune.search.engine.state import SweepState
+from thawtune.search.evidence.verdict import Verdict
+from thawtune.search.setup.preparation import Announce, prepare
+from thawtune.search.setup.prepared_sweep import PreparedSweep
+from thawtune.search.store.records import Refit, Summary, SweepRecord
+from thawtune.search.strategies.proposer import Proposer
+from thawtune.search.strategies.strategy import Expectation, Strategy, TuneParts
+from thawtune.search.strategies.sweep.estimates import estimate
+from thawtune.search.strategies.sweep.policy import SweepPolicy
+from thawtune.search.strategies.sweep.verdict import compare_with_recipes
+from thawtune.spaces.presets import RECIPES
+from thawtune.spaces.sweep import Sweep
+from thawtune.trainables.backend.compute import Compute
+from thawtune.trainables.io.storage import Folder
+from thawtune.trainables.messages.job import Job
 
 
-class SweepSource(TrialSource):
-    """Takes trials from a queue, until the queue is empty or the time budget is spent."""
+def _own_proposer(state: SweepState) -> Proposer:
+    searched = state.records().searched
+    if state.job.sweep.search.algorithm != "optuna":
+        return Proposer(state.job, searched)
+    from thawtune.search.strategies.sweep.optuna_proposer import OptunaProposer  # Optuna is slow to import
 
-    def __init__(self, state: SweepState, queue: TrialQueue, pruner: Judge) -> None:
-        super().__init__(state)
-        self._queue = queue
-        self._pruner = pruner
-        budget = state.job.sweep.search.time_budget
-        self.deadline = math.inf if budget is None else time.monotonic() + budget
-        self.total = len(state.recorder.trials) + queue.left
+    return OptunaProposer(state.job, searched, state.goal)
 
-    def may_start(self) -> bool:
-        return not self.is_out_of_time()
 
-    def next(self) -> tuple[Trial, Plan] | None:
-        return self._queue.next(may_wait=bool(self.state.active))
+class SweepStrategy(Strategy):
+    def prepare(
+        self, sweep: Sweep, code_folder: str | None, stack: contextlib.ExitStack, announce: Announce
+    ) -> PreparedSweep:
+        return prepare(sweep, code_folder, announce)
 
-    def is_out_of_time(self) -> bool:
-        return time.monotonic() >= self.deadline
-
-    def has_time_for_epoch(self, task: Task) -> bool:
-        return not self.is_out_of_time()
-
-    def started(self, task: TrainingTask) -> None:
-        if task.trial.role == "searched":
-            self._queue.proposer.started(task.trial)
-
-    def after_epoch(self, trial: Trial, plan: Plan) -> str | None:
-        self._queue.forks.reached(plan, trial)
-        if trial.role != "searched":
+    def training_images_needed(self, prepared: PreparedSweep, compute: Compute) -> int | None:
+        if prepared.is_reopened:  # it has the images that it began with
             return None
-        self._queue.proposer.reported(trial)
-        return self._pruner.judge(trial)
+        return max(filter(None, prepared.sweep.full_space.extremes("train_limit")), default=None)
 
-    def ended(self, trial: Trial) -> None:
-        if trial.role == "searched":
-            self._queue.proposer.ended(trial)
-            self._pruner.ended(trial)
+    def expectation(self, prepared: PreparedSweep, job: Job, compute: Compute) -> Expectation | None:
+        if self.launch.quiet:  # the estimate has to time the models
+            return None
+        expected = estimate(job, prepared.grid, prepared.networks, compute)
+        return Expectation(f"Expect {expected}.", expected.node_cache)
 
-    def ending(self, has_final_work: bool) -> tuple[Literal["finished", "stopped"], str]:
-        recorder = self.state.recorder
-        has_open_trials = any(trial.is_open for trial in recorder.trials.values())
-        has_trials = has_open_trials or self._queue.has_more(recorder.trials)
-        if recorder.stops.for_sweep and (has_trials or has_final_work):
-            return "stopped", ASKED
-        if has_trials:
-            return "stopped", SPENT
-        return "finished", self._queue.why_exhausted
+    def policy(
+        self, state: SweepState, prepared: PreparedSweep, compute: Compute, parts: TuneParts
+    ) -> Policy:
+        return SweepPolicy(state, parts.searcher or _own_proposer(state), parts.scheduler, prepared.grid)
+
+    @staticmethod
+    def verdict(record: SweepRecord, summary: Summary, refit: Refit | None, folder: Folder) -> Verdict:
+        recipes = RECIPES if Sweep(**record.sweep).search.runs_recipes else ()
+        return compare_with_recipes(summary.trials, record.goal, folder, recipes)

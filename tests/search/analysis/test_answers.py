@@ -13,7 +13,7 @@ from scenes import altered, meaningless, save, scene
 import thawtune
 from thawtune import api
 from thawtune.cli import main
-from thawtune.search.reports.text.summary_text import closing_text
+from thawtune.search.reports.text.closing_text import closing_text
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.records import Summary

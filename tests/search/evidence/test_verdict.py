@@ -4,10 +4,11 @@ from records import GOAL, trial_with
 
 from thawtune.search.analysis.baseline import baseline_of
 from thawtune.search.evidence.sampling_error import sampling_error
-from thawtune.search.evidence.verdict import compare_steps, compare_with_recipes
 from thawtune.search.store.image_list import ImageList, ListedImage
 from thawtune.search.store.records import Goal
 from thawtune.search.store.stored_scores import read_scores
+from thawtune.search.strategies.fit.verdict import compare_steps
+from thawtune.search.strategies.sweep.verdict import compare_with_recipes
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.problems.class_scores import ClassScores

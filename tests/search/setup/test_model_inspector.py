@@ -13,7 +13,8 @@ import thawtune
 from thawtune import api
 from thawtune.cli import main
 from thawtune.search.setup.preparation import prepare
-from thawtune.search.strategies.sweep.search import recipes_of
+from thawtune.search.strategies.fit.preparation import prepare_fit
+from thawtune.search.strategies.sweep.recipes import recipes_of
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend import cuda_build
 from thawtune.trainables.backend.compute import Compute
@@ -128,5 +129,5 @@ def test_with_a_gpu_a_fits_driver_times_its_models_in_a_child(images, monkeypatc
     monkeypatch.setattr(cuda_build, "best_device", lambda: "cuda")
     monkeypatch.setattr(runtime_latency, "pytorch_latency", None)  # in this process alone
     values = {key: settings(images)[key] for key in ("model", "modules")} | {"space": {"image_size": 16}}
-    prepared = prepare(*api.resolve_fit(images, values, {}), Compute("cpu", 1, 1))
+    prepared = prepare_fit(*api.resolve_fit(images, values, {}), Compute("cpu", 1, 1))
     assert [info.latency > 0 for info in prepared.models.values()] == [True]

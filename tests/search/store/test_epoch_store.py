@@ -65,7 +65,10 @@ def train(tmp_path_factory):
     worker, store = Worker(job), EpochStore(job, [])
 
     def train(keys, start=()):
-        config, epochs = Config(**{"model": "tiny:network", "batch_size": 8, "lr": 0.01} | keys), list(start)
+        config, epochs = (
+            Config.from_flat({"model": "tiny:network", "batch_size": 8, "lr": 0.01} | keys),
+            list(start),
+        )
         worker.begin(
             Assignment(config=config.flat(), checkpoints=tuple(report.checkpoint for _, report, _ in start))
         )
@@ -99,7 +102,7 @@ def test_a_key_of_a_kernel_head_makes_another_trial_of_just_that(images, tmp_pat
     job = Rig(images, tmp_path).job
     value = True if key == "keep_head" else 100
     for probe, differs in (("kernel", True), (True, False), (False, False)):
-        config = Config(model="tiny:network", probe=probe)
+        config = Config.from_flat({"model": "tiny:network", "probe": probe})
         assert (job.plan(config).start != job.plan(config.model_copy(update={key: value})).start) == differs
 
 

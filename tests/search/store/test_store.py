@@ -14,7 +14,7 @@ from thawtune.search.store.checkpoint_store import CheckpointStore, Forks
 from thawtune.search.store.records import Summary, ranked
 from thawtune.search.store.results_table import results_csv
 from thawtune.search.store.run_folder import RunFolder
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import TunedConfig
 from thawtune.spaces.layers import Layer, LayerMap
 from thawtune.spaces.plan import compile_plan
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
@@ -74,7 +74,7 @@ def test_tidying_keeps_what_is_needed_and_otherwise_its_budget(trials, budget):
 )
 def test_tidying_keeps_whole_forks_and_first_the_dearest(tmp_path, room, forks_kept):
     layers = LayerMap((Layer("fc", "fc", ("fc.weight",), 1),), ("fc",), "fc")
-    plans = [compile_plan(Config(head_epoch=epoch), 4, layers) for epoch in (None, 1, 3)]
+    plans = [compile_plan(TunedConfig(head_epoch=epoch), 4, layers) for epoch in (None, 1, 3)]
     forks, trial, folder = Forks(plans), trial_with(0, [0.1] * 4, "diverged"), Folder(tmp_path)
     forks.started(plans[0])
     forks.reached(plans[0], trial)

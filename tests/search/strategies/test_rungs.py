@@ -17,13 +17,13 @@ def rungs_of(epochs, metric="val_accuracy", same_loss=True, **search):
 
 
 def stops(rungs, *curves):
-    return [bool(rungs.judge(points)) for points in curves]
+    return [bool(rungs.why_stop(points)) for points in curves]
 
 
 def test_a_rung_keeps_its_share_and_lets_ties_go_on():
     rungs = rungs_of(9, rungs=[2], keep=0.5)
     entries = ([0, 0.9], [0, 0.6], [0, 0.7], [0, 0.6], [0.0], [0, 0.9])
-    assert [rungs.judge(curve(scores)) for scores in entries] == [
+    assert [rungs.why_stop(curve(scores)) for scores in entries] == [
         None,
         "ranked 2 of 2 at rung 2, which keeps the best 1",
         None,
@@ -96,8 +96,8 @@ def test_what_the_first_rung_ranks_on(settings, stopped):
 
 def test_a_trial_that_is_stopped_for_its_loss_is_told_so():
     rungs = rungs_of(9)
-    rungs.judge(curve([0.8], [0.5]))
-    assert rungs.judge(curve([0.9], [0.6])) == "ranked 2 of 2 by loss at rung 1, which keeps the best 1"
+    rungs.why_stop(curve([0.8], [0.5]))
+    assert rungs.why_stop(curve([0.9], [0.6])) == "ranked 2 of 2 by loss at rung 1, which keeps the best 1"
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_a_tuned_refit_takes_a_rank_on_each_node_and_goes_on_without_a_lost_one(
         in_background(lose_a_node)
         results = fit(many, tmp_path / "run", nodes.address, space=space, search={"trials": 1})
     output = "".join(capsys.readouterr())
-    assert (results.refit.teams, results.refit.images, results.refit.is_done) == (3, 1200, True)
+    assert (results.refit.ddp_scale, results.refit.images, results.refit.is_done) == (3, 1200, True)
     assert re.search(r"The refit goes on with 1 CPU \((a rank was lost|its worker died|.*Connection)", output)
     assert len(list(tmp_path.glob("node*/cache/*/images-*"))) >= 6
     assert results.best_model().evaluate(many)["accuracy"] > 0.8

@@ -5,13 +5,13 @@ import torch
 from torch import nn
 
 from thawtune import InputError, Sweep
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import TunedConfig
 from thawtune.trainables.models.initial_weights import inspect_model
 
 
 def examined(name="own:model", factory=None, size=32, **keys):
     sweep = Sweep(**{"data": {"path": ".", "image_size": size}, "weights": "none"} | keys)
-    return inspect_model(sweep, Config(model=name), factory, 3)
+    return inspect_model(sweep, TunedConfig(model=name), factory, 3)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "torchvision/resnet18"])

@@ -12,6 +12,7 @@ from torch import nn
 from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.config import Config
 from thawtune.spaces.plan import digest
+from thawtune.trainables.backend.compute import MULTIPLY_ADDS_A_SECOND
 from thawtune.trainables.cluster.spreading import spread
 from thawtune.trainables.data.loaders.split import limited_ids
 from thawtune.trainables.inner_layers.taps import Tap, find_taps
@@ -26,7 +27,6 @@ from thawtune.trainables.models.forward_trace import example_images
 
 BATCH = 32  # unless memory ran out
 _CHUNK_MULTIPLY_ADDS = 2e11  # that a CPU takes on at a time
-_MULTIPLY_ADDS_A_SECOND = {"fp32": 35e9, "bf16": 80e9}  # of a core. Nothing is timed, so that results repeat.
 _CALIBRATION_IMAGES = 32
 
 _Found = tuple[np.ndarray, list[np.ndarray]]
@@ -145,7 +145,7 @@ class SplitReader:
         numerics = self._numerics
         if numerics.device != "cpu" or self._context.job.sweep.precision != "auto":
             return None
-        speed = _MULTIPLY_ADDS_A_SECOND[numerics.precision] * torch.get_num_threads()
+        speed = MULTIPLY_ADDS_A_SECOND["cpu"] * torch.get_num_threads()  # not timed, so that results repeat
         seconds = len(ids) * sum(frozen.info.multiply_adds) / speed
         if seconds_in_int8(frozen.info, seconds) >= seconds:
             return None
@@ -171,6 +171,9 @@ class SplitReader:
                 waiting = []
         if waiting:
             yield self._joined(waiting)
+
+    def read_classifier_inputs(self) -> None:
+        self.read(self.classifier_ids, [])
 
     def classifier_inputs(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the ids and the classifier's input, of the readable `classifier_ids` that were read."""
@@ -231,7 +234,7 @@ class FeatureReader:
 
     def read_classifier_inputs(self) -> None:
         for part in self._parts:
-            part.read(part.classifier_ids, [])
+            part.read_classifier_inputs()
 
     def classifier_inputs(self) -> tuple[np.ndarray, np.ndarray]:
         parts = [part.classifier_inputs() for part in self._parts]

@@ -8,24 +8,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from thawtune.spaces.backbone import InputSpec
-from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.plan import Plan
+from thawtune.spaces.config import ProbeConfig
 from thawtune.trainables.audit.quick_audit import SplitFeatures, quick_audit
-from thawtune.trainables.data.loaders.loader import Loader
 from thawtune.trainables.data.loaders.split import Split
 from thawtune.trainables.inner_layers.kernel_head import KernelHead
 from thawtune.trainables.inner_layers.known_images import MAX_REFERENCES, KnownImages
 from thawtune.trainables.inner_layers.stored_head import Kernel, StoredKernelHead, split_off_kernel_head
 from thawtune.trainables.inner_layers.taps import unread_layers
 from thawtune.trainables.io.checkpoint_names import Part
-from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
+from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.tensor_files import read_tree
+from thawtune.trainables.messages.job import Assignment
 from thawtune.trainables.methods.context import WorkerContext
 from thawtune.trainables.methods.learner import Diverged, EpochOutcome
-from thawtune.trainables.methods.probe.feature_reader import BATCH, FeatureReader, SplitReader, split_reader
+from thawtune.trainables.methods.probe.feature_reader import FeatureReader, SplitReader
 from thawtune.trainables.methods.probe.flip_check import flip_metrics
-from thawtune.trainables.methods.probe.solved_classifier import SolvedClassifier
+from thawtune.trainables.methods.probe.linear_learner import LinearLearner, named_metrics, validation_metrics
 from thawtune.trainables.methods.probe.solver.examples import Examples, examples_of
 from thawtune.trainables.methods.probe.solver.head_search import SolvedKernelHead, solve_kernel_head
 from thawtune.trainables.methods.probe.solver.kept_head import solve_on_top
@@ -34,13 +32,8 @@ from thawtune.trainables.methods.probe.teacher import Teacher
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.earlier_model import EARLIER_HEAD
 from thawtune.trainables.models.forward_trace import example_images
-from thawtune.trainables.models.latency import image_seconds
 from thawtune.trainables.patches import patched
 from thawtune.trainables.problems.scores import Scores, join_scores
-
-
-def _named(prefix: str, scores: Scores) -> dict[str, float]:
-    return {f"{prefix}_{name}": value for name, value in scores.metrics().items()}
 
 
 def _known_images(
@@ -53,64 +46,33 @@ def _known_images(
     return KnownImages.of(solved.head.spec.taps, [values[places] for values in features], held_out)
 
 
-class KernelLearner:
+class KernelLearner(LinearLearner):
     """Solves a kernel head in one epoch.
 
     It also solves the network's own classifier, from the same forward pass, for `export --plain`.
     """
 
-    reshaped = False
-
-    def __init__(
-        self,
-        context: WorkerContext,
-        plan: Plan,
-        input_spec: InputSpec,
-        microbatch: int | None,
-        checks_flips: bool = False,
-    ) -> None:
-        config = TrialConfig.of(plan.config)
-        training = plan.stages[0].training
-        assert training is not None
-        self._context = context
-        self._problem = context.job.catalog.problem
-        self._info = context.job.models[input_spec.backbone.sized_model]
-        self._input_spec = input_spec
-        self._config = plan.config
+    def __init__(self, context: WorkerContext, config: ProbeConfig, assignment: Assignment) -> None:
+        super().__init__(context, config, assignment)
+        self._kernels: list[Kernel] = ["linear", "quadratic"] if config.probe == "kernel" else ["linear"]
+        self._checks = assignment.checks
         self._teacher_scores: Scores | None = None
-        self._weighting = training.class_weights
-        self._kernels: list[Kernel] = ["linear", "quadratic"] if plan.config.probe == "kernel" else ["linear"]
-        self._batch = min(BATCH, microbatch or BATCH)
-        self._checks_flips = checks_flips
-        self._parts: dict[Part, Any] = {}
         self._head: KernelHead | None = None
-        self._example = example_images(1, self._info.image_size).to(context.numerics.device)
-        self.network = context.new_network(self._info, config).eval().requires_grad_(False)
-        self.keys_read = config.keys_read
-        self.epochs_done = 0
 
     def run_epoch(self, microbatch: int | None) -> EpochOutcome:
-        train, val = (
-            split_reader(self._context, self._config, self._input_spec, name, self.network, self._batch)
-            for name in ("train", "val")
-        )
+        train = self._reader("train")
+        val = self._reader("val")
         is_refit = self._input_spec.with_val
         features = FeatureReader(train, val if is_refit else None, self._context.until)
         split = features.split
         solved = self._solve(features)
-        read_ids, inputs = features.classifier_inputs()
-        plain = SolvedClassifier(
-            self._context, self._info, self.network, split, read_ids, inputs, self._weighting
-        )
+        plain = self._solve_classifier(features)
         self.epochs_done = 1
 
-        initial = self._context.initial_weights(self._info)
-        weights = changed_tensors(self.network.state_dict(), initial) | solved.head.as_weights()
+        weights = self._changed_weights() | solved.head.as_weights()
         scores, val_features = self._val_scores(val, solved.head)
         known = _known_images(solved, len(train.reader.split), val_features).as_tree()
-        metrics = _named("val", scores)
-        if not math.isfinite(metrics["val_loss"]):
-            raise Diverged(f"the validation loss became {metrics['val_loss']}")
+        metrics = validation_metrics(scores)
         outcome = EpochOutcome(scores, metrics, solved.fit.loss, kernel_head=str(solved.head.spec))
         held_out = self._held_out_scores(solved, split)
         if is_refit:
@@ -119,27 +81,28 @@ class KernelLearner:
             self._parts = {part: content for part, content in parts.items() if content is not None}
             return outcome._replace(left_out=features.left_out)
 
-        val_ids, val_inputs = val.classifier_inputs()
-        plain_scores = val.reader.split.score(self._problem, val_ids, plain.logits(val_inputs))
+        plain_scores = self._classifier_scores(plain, val)
         self._parts = {"weights": weights, "known": known, "plain": plain_scores}
-        metrics = metrics | _named("plain", plain_scores)
+        metrics = metrics | named_metrics("plain", plain_scores)
         if held_out is not None:
             self._parts["folds"] = join_scores(
                 [held_out, dataclasses.replace(scores, ids=scores.ids + len(split))]
             )
-            metrics |= _named("held_out", self._parts["folds"])
+            metrics |= named_metrics("held_out", self._parts["folds"])
         if self._teacher_scores is not None:
-            metrics |= _named("teacher", self._teacher_scores)
-        if self._checks_flips:
+            metrics |= named_metrics("teacher", self._teacher_scores)
+        if "flips" in self._checks:
             metrics |= flip_metrics(self._context, self._input_spec, self._logits, self._batch)
         findings = None
-        if self._context.job.sweep.search.is_fit:
+        if "labels" in self._checks:
             splits = [SplitFeatures(part.reader, *part.classifier_inputs()) for part in (train, val)]
             findings = quick_audit(self._problem, splits)
-        return outcome._replace(metrics=metrics, images_per_second=self._speed(), findings=findings)
+        return outcome._replace(
+            metrics=metrics, images_per_second=self._images_per_second(), findings=findings
+        )
 
     def _held_out_scores(self, solved: SolvedKernelHead, split: Split) -> Scores | None:
-        """Return None for a distilled head. Its teacher has seen every label, so none is truly held out."""
+        """Return None after distillation: the teacher has seen every label, so no image is truly held out."""
         if self._config.is_distilled:
             return None
         is_unseen = self._context.is_unseen(split)[solved.held_out_ids]
@@ -150,7 +113,7 @@ class KernelLearner:
         context = self._context
         config = self._config
         earlier = context.job.earlier
-        if earlier is not None and earlier.shapes(config):
+        if earlier is not None and earlier.is_continued_by(config):
             examples.judge_only(context.is_unseen(features.split))
         if config.keep_head:
             stored = read_tree(context.job.folder, EARLIER_HEAD)
@@ -167,14 +130,15 @@ class KernelLearner:
 
     def _solve(self, features: FeatureReader) -> SolvedKernelHead:
         device = self._context.numerics.device
-        examples = examples_of(self._problem, features.split, self._weighting, device)
+        examples = examples_of(self._problem, features.split, self._config.class_weights, device)
         try:
             with patched(torch.backends.cuda.matmul, allow_tf32=False):  # too coarse to invert a kernel
                 solved = self._solved_head(features, examples)
         except FloatingPointError as error:
             raise Diverged(str(error)) from None
         spec = solved.head.spec
-        spec = spec.model_copy(update={"unread": unread_layers(self.network, spec.taps, self._example)})
+        example = example_images(1, self._info.image_size).to(device)
+        spec = spec.model_copy(update={"unread": unread_layers(self.network, spec.taps, example)})
         head = StoredKernelHead(spec, solved.head.tensors)
         self._head = head.module().to(device)
         return solved._replace(head=head)
@@ -194,40 +158,13 @@ class KernelLearner:
             samples.append([values[::step].clone() for values in features])
         return join_scores(parts), [torch.cat(column) for column in zip(*samples, strict=True)]
 
-    def _speed(self) -> float:
-        """Return the whole network's images a second. The features may have come from the cache."""
-        info = self._info
-        work = sum(info.multiply_adds)
-        return 1 / image_seconds(self.network, work, info.image_size, self._context.numerics, self._batch)
-
     def _logits(self, images: torch.Tensor) -> torch.Tensor:
         assert self._head is not None
         logits: torch.Tensor = self._head(self.network, lambda: forward_of(self.network)(images))
         return logits
 
-    def checkpoint_parts(self) -> dict[Part, Any]:
-        return dict(self._parts)
-
-    def score_test(self) -> tuple[Scores, dict[str, float]]:
-        feed = self._context.images("test", InputSpec(self._input_spec.backbone, "none"))
-        loader = Loader(feed.reader, feed, self._batch)
-        parts = []
-        for images, _ in loader:
-            with torch.no_grad(), self._context.numerics.autocast():
-                logits = self._logits(images)
-            parts.append(feed.reader.split.score(self._problem, loader.ids, logits.cpu().numpy()))
-        scores = join_scores(parts)
-        return scores, _named("test", scores)
-
     def restore(self, epochs: int, weights: StateDict, saved: dict[str, Any] | None) -> None:
         weights, head = split_off_kernel_head(weights)
         assert head is not None
-        self.network.load_state_dict(self._context.initial_weights(self._info) | weights)
+        super().restore(epochs, weights, saved)
         self._head = head.module().to(self._context.numerics.device)
-        self.epochs_done = 1
-
-    def notes(self) -> set[str]:
-        return set()
-
-    def close(self) -> None:
-        """Do nothing: a probe holds nothing that has to be released."""

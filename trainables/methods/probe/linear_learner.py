@@ -1,123 +1,121 @@
-"""The learner that solves for a classifier on a frozen model's features. It needs no Composer."""
+"""The learner that solves a network's own classifier on its frozen features."""
 
 import math
-from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
 from thawtune.spaces.backbone import InputSpec
-from thawtune.spaces.config import TrialConfig
-from thawtune.spaces.plan import Plan, Stage
+from thawtune.spaces.config import ProbeConfig, TrialConfig
 from thawtune.trainables.data.loaders.loader import Loader
 from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
+from thawtune.trainables.messages.job import Assignment
 from thawtune.trainables.methods.context import WorkerContext
 from thawtune.trainables.methods.learner import Diverged, EpochOutcome
+from thawtune.trainables.methods.probe.feature_reader import BATCH, FeatureReader, SplitReader, split_reader
 from thawtune.trainables.methods.probe.solved_classifier import SolvedClassifier
-from thawtune.trainables.methods.probe.solver.limits import max_classifier_images
-from thawtune.trainables.methods.tune.trial_inputs import TrialInputs
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.latency import image_seconds
 from thawtune.trainables.problems.scores import Scores, join_scores
 
-_BATCH = 32
-Run = Callable[[torch.Tensor], Any]
+
+def named_metrics(prefix: str, scores: Scores) -> dict[str, float]:
+    return {f"{prefix}_{name}": value for name, value in scores.metrics().items()}
+
+
+def validation_metrics(scores: Scores) -> dict[str, float]:
+    metrics = named_metrics("val", scores)
+    if not math.isfinite(metrics["val_loss"]):
+        raise Diverged(f"the validation loss became {metrics['val_loss']}")
+    return metrics
 
 
 class LinearLearner:
     """Trains a linear probe in one epoch."""
 
     reshaped = False
+    has_reference_cycles = False
 
-    def __init__(
-        self, context: WorkerContext, plan: Plan, input_spec: InputSpec, microbatch: int | None
-    ) -> None:
-        config = TrialConfig.of(plan.config)
+    def __init__(self, context: WorkerContext, config: ProbeConfig, assignment: Assignment) -> None:
+        factory_config = TrialConfig.of(config)
         self._context = context
-        self._info = context.job.models[input_spec.backbone.sized_model]
-        self._stage = plan.stages[0]
-        self._input_spec = input_spec
-        self._batch = min(_BATCH, microbatch or _BATCH)
+        self._config = config
+        self._problem = context.job.catalog.problem
+        self._info = context.job.model_info(config)
+        self._input_spec = context.job.sweep.input_spec(config)._replace(with_val=assignment.with_val)
+        self._batch = min(BATCH, assignment.microbatch or BATCH)
         self._parts: dict[Part, Any] = {}
-        self.network = context.new_network(self._info, config).eval().requires_grad_(False)
-        classifier: Any = self.network.get_submodule(self._info.layers.classifier)
-        most = max_classifier_images(classifier.in_features)
-        self._left_out = max(0, context.job.catalog.training_count(input_spec.limit) - most)
-        if self._left_out:
-            input_spec = input_spec._replace(limit=most)
-        self.inputs = TrialInputs(context, input_spec, config, self.network)
-        self.inputs.microbatch = microbatch
-        self.keys_read = config.keys_read
+        self.network = context.new_network(self._info, factory_config).eval().requires_grad_(False)
+        self.keys_read = factory_config.keys_read
         self.epochs_done = 0
 
-    def _source(self, split: str, stage: Stage | None) -> tuple[Loader, Run]:
-        loader = self.inputs.loader(split, self._batch, shared=False)
-        shortcut = stage and self.inputs.serve(loader, split, stage)
-        return loader, shortcut.run if shortcut else forward_of(self.network)
+    def _reader(self, split: str) -> SplitReader:
+        return split_reader(self._context, self._config, self._input_spec, split, self.network, self._batch)
 
-    def _logits(self, loader: Loader, run: Run) -> Iterator[torch.Tensor]:
-        for inputs, _ in loader:
-            with torch.no_grad(), self._context.numerics.autocast():
-                logits = run(inputs)
-            yield logits.float()
+    def _solve_classifier(self, features: FeatureReader) -> SolvedClassifier:
+        """Solve the network's classifier on the features that have been read."""
+        ids, inputs = features.classifier_inputs()
+        weighting = self._config.class_weights
+        return SolvedClassifier(
+            self._context, self._info, self.network, features.split, ids, inputs, weighting
+        )
 
-    def _scores(self, loader: Loader, run: Run) -> Scores:
-        batches = self._logits(loader, run)
-        problem = self._context.job.catalog.problem
-        split = loader.reader.split
-        return join_scores([split.score(problem, loader.ids, logits.cpu().numpy()) for logits in batches])
+    def _classifier_scores(self, classifier: SolvedClassifier, val: SplitReader) -> Scores:
+        ids, inputs = val.classifier_inputs()
+        return val.reader.split.score(self._problem, ids, classifier.logits(inputs))
 
-    def _classifier_inputs(self, loader: Loader, run: Run) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ids of the readable images, and the classifier's input for each."""
-        classifier: Any = self.network.get_submodule(self._info.layers.classifier)
-        inputs = []
-        with classifier.register_forward_hook(lambda module, given, output: inputs.append(given[0].clone())):
-            ids = np.concatenate([loader.ids for _ in self._logits(loader, run)])
-        features = torch.cat(inputs).float().reshape(len(ids), -1, classifier.in_features).mean(1)
-        return ids, features.cpu().numpy()
+    def _changed_weights(self) -> StateDict:
+        return changed_tensors(self.network.state_dict(), self._context.initial_weights(self._info))
+
+    def _images_per_second(self) -> float:
+        """Time the whole network separately, because the features may have come from the cache."""
+        info = self._info
+        work = sum(info.multiply_adds)
+        return 1 / image_seconds(self.network, work, info.image_size, self._context.numerics, self._batch)
 
     def run_epoch(self, microbatch: int | None) -> EpochOutcome:
-        assert self._stage.training is not None
-        info = self._info
-        loader, run = self._source("train", self._stage)
-        ids, features = self._classifier_inputs(loader, run)
-        weighting = self._stage.training.class_weights
-        solved = SolvedClassifier(
-            self._context, info, self.network, loader.reader.split, ids, features, weighting
-        )
+        train = self._reader("train")
+        val = self._reader("val")
+        train.read_classifier_inputs()
+        val.read_classifier_inputs()
+        is_refit = self._input_spec.with_val
+        classifier = self._solve_classifier(FeatureReader(train, val if is_refit else None))
         self.epochs_done = 1
-        initial = self._context.initial_weights(info)
-        self._parts = {"weights": changed_tensors(self.network.state_dict(), initial)}
-        if self._input_spec.with_val:  # a refit has no other scores to be calibrated on
-            out_of_fold = solved.out_of_fold_scores()
-            if out_of_fold is not None:
-                self._parts["folds"] = out_of_fold
+        self._parts = {"weights": self._changed_weights()}
+        # A refit has no other scores to be calibrated on.
+        if is_refit and (out_of_fold := classifier.out_of_fold_scores()) is not None:
+            self._parts["folds"] = out_of_fold
 
-        # The model is timed separately, because the features may have come from the cache.
-        numerics = self._context.numerics
-        seconds = image_seconds(self.network, sum(info.multiply_adds), info.image_size, numerics, self._batch)
+        scores = self._classifier_scores(classifier, val)
+        left_out = len(train.reader.split) - len(train.classifier_ids)
+        metrics = validation_metrics(scores)
+        return EpochOutcome(scores, metrics, classifier.loss, self._images_per_second(), left_out=left_out)
 
-        scores = self._scores(*self._source("val", self._stage))
-        metrics = {f"val_{name}": value for name, value in scores.metrics().items()}
-        if not math.isfinite(metrics["val_loss"]):
-            raise Diverged(f"the validation loss became {metrics['val_loss']}")
-        return EpochOutcome(scores, metrics, solved.loss, 1 / seconds, left_out=self._left_out)
+    def _logits(self, images: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = forward_of(self.network)(images)
+        return logits
 
     def checkpoint_parts(self) -> dict[Part, Any]:
         return dict(self._parts)
 
     def score_test(self) -> tuple[Scores, dict[str, float]]:
-        scores = self._scores(*self._source("test", None))
-        return scores, {f"test_{name}": value for name, value in scores.metrics().items()}
+        feed = self._context.images("test", InputSpec(self._input_spec.backbone, "none"))
+        loader = Loader(feed.reader, feed, self._batch)
+        parts = []
+        for images, _ in loader:
+            with torch.no_grad(), self._context.numerics.autocast():
+                logits = self._logits(images)
+            parts.append(feed.reader.split.score(self._problem, loader.ids, logits.float().cpu().numpy()))
+        scores = join_scores(parts)
+        return scores, named_metrics("test", scores)
 
     def restore(self, epochs: int, weights: StateDict, saved: dict[str, Any] | None) -> None:
         self.network.load_state_dict(self._context.initial_weights(self._info) | weights)
         self.epochs_done = 1
 
     def notes(self) -> set[str]:
-        return set(self.inputs.notes)
+        return set()
 
     def close(self) -> None:
         """Do nothing: a probe holds nothing that has to be released."""

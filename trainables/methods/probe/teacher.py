@@ -1,4 +1,4 @@
-"""Distillation: a large model labels random crops and unlabelled images, for a small one's head to learn."""
+"""Distillation: a large model labels random crops and unlabelled images, for a small model to learn from."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from thawtune.spaces.backbone import InputSpec
-from thawtune.spaces.config import Config, TrialConfig
+from thawtune.spaces.config import ProbeConfig, TrialConfig
 from thawtune.trainables.data.unlabelled import UNLABELLED
 from thawtune.trainables.inner_layers.taps import Tap
 from thawtune.trainables.methods.context import WorkerContext
@@ -20,13 +20,16 @@ from thawtune.trainables.problems.scores import Scores
 _MAX_COMPARED = 3000  # validation images
 _COPY_COSINE = 0.97  # of the teacher's features
 
+# The student's features of some images, and the teacher's targets for those images.
 TeacherLabels = tuple[list[torch.Tensor], Rows]
 
 
 class Teacher:
     """The sweep's teacher, with a kernel head that is solved on the same images as its student's."""
 
-    def __init__(self, context: WorkerContext, config: Config, student_spec: InputSpec, batch: int) -> None:
+    def __init__(
+        self, context: WorkerContext, config: ProbeConfig, student_spec: InputSpec, batch: int
+    ) -> None:
         info = context.job.teacher
         assert info is not None
         self._context = context
@@ -53,7 +56,7 @@ class Teacher:
         logits = self._head.logits_of_joined(self._val_inputs)
         self.val_scores: Scores = val.reader.split.score(problem, ids, logits.cpu().numpy())
 
-    def _taught(
+    def _features_of_both(
         self, student: nn.Module, taps: Sequence[Tap], split: str, limit: int | None, crop: int | None
     ) -> Iterator[tuple[np.ndarray, list[torch.Tensor], torch.Tensor]]:
         """Yield ids, with the student's features and the teacher's joined ones."""
@@ -80,7 +83,7 @@ class Teacher:
         unlabelled, crops = self._context.job.teacher_labels(self._config)
         labelled = examples.rows(np.arange(len(examples.labels)))
         for ids, features, inputs in (
-            self._taught(student, taps, UNLABELLED, unlabelled, None) if unlabelled else ()
+            self._features_of_both(student, taps, UNLABELLED, unlabelled, None) if unlabelled else ()
         ):
             # From a near-copy of a validation image, the student would learn the teacher's answer for it.
             is_new = (inputs @ self._val_inputs.T).amax(1) < _COPY_COSINE
@@ -88,5 +91,7 @@ class Teacher:
             rows = Rows(self._targets(inputs), labelled.weights.mean().expand(len(ids)), groups)
             yield [values[is_new] for values in features], Rows(*(values[is_new] for values in rows))
         for crop in range(crops):
-            for ids, features, inputs in self._taught(student, taps, "train", self._spec.limit, crop):
+            for ids, features, inputs in self._features_of_both(
+                student, taps, "train", self._spec.limit, crop
+            ):
                 yield features, examples.rows(ids)._replace(targets=self._targets(inputs))

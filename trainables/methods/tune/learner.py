@@ -7,8 +7,7 @@ import torch
 from composer import DataSpec, Evaluator, Event, State, Timestamp
 from composer.utils import reproducibility
 
-from thawtune.spaces.backbone import InputSpec
-from thawtune.spaces.config import TrialConfig
+from thawtune.spaces.config import TrialConfig, TunedConfig
 from thawtune.spaces.plan import Plan, Stage, digest
 from thawtune.trainables.algorithms.head_surgery import HeadSurgery
 from thawtune.trainables.algorithms.layer_freezer import LayerFreezer
@@ -17,6 +16,7 @@ from thawtune.trainables.internals.composer_internals import NonBlockingTrainer
 from thawtune.trainables.io import state_dicts
 from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.state_dicts import StateDict, changed_tensors
+from thawtune.trainables.messages.job import Assignment
 from thawtune.trainables.methods.context import WorkerContext
 from thawtune.trainables.methods.learner import Diverged, EpochOutcome
 from thawtune.trainables.methods.probe.feature_reader import FeatureReader, SplitReader, split_reader
@@ -49,15 +49,19 @@ class TuneLearner:
     user's factories, and the keys that they read are added to the epoch's key.
     """
 
+    has_reference_cycles = True  # within the Trainer
+
     def __init__(
-        self, context: WorkerContext, plan: Plan, input_spec: InputSpec, microbatch: int | None
+        self, context: WorkerContext, plan: Plan, tuned: TunedConfig, assignment: Assignment
     ) -> None:
         job = context.job
+        input_spec = job.sweep.input_spec(tuned)._replace(with_val=assignment.with_val)
         numerics = context.numerics
         self._context = context
         self._info = job.models[input_spec.backbone.sized_model]
         self._plan = plan
-        self._microbatch_limit = microbatch
+        self._tuned = tuned
+        self._microbatch_limit = assignment.microbatch
         first = plan.stages[0]
         self._epochs = len(plan.stages)
         self._stage = first
@@ -69,7 +73,7 @@ class TuneLearner:
         if input_spec.with_val:
             run_name += "-refit"
         self.network = context.new_network(self._info, config)
-        reproducibility.seed_all(job.sweep.seed)
+        reproducibility.seed_all(plan.seed)
         extensions = UserExtensions.make(context.factories, config)
         self._extensions = extensions
         self._loggers = LoggerWatch(extensions.loggers)
@@ -105,7 +109,7 @@ class TuneLearner:
             max_duration=f"{self._epochs}ep",
             device=composer_device(numerics),
             precision=f"amp_{numerics.precision}" if is_mixed else "fp32",
-            seed=job.sweep.seed,
+            seed=plan.seed,
             run_name=run_name,
             spin_dataloaders=False,
             progress_bar=False,
@@ -142,7 +146,7 @@ class TuneLearner:
                 context.numerics.device,
             )
             self.train_loader.batch_size = settings.batch_size
-            self.train_loader.shuffle(context.job.sweep.seed, stage.epoch, settings.sampling)
+            self.train_loader.shuffle(self._plan.seed, stage.epoch, settings.sampling)
             state.dataloader_len = len(self.train_loader)
             state.device_train_microbatch_size = microbatch
         self._stage = stage
@@ -177,7 +181,7 @@ class TuneLearner:
     def _solve_classifier(self) -> None:
         """Give the classifier the weights of a linear probe, whose features are often in the node cache."""
         context = self._context
-        config = self._plan.config
+        config = self._tuned
         frozen = context.new_network(self._info, self._config).eval()
 
         def reader(split: str) -> SplitReader:
@@ -202,20 +206,18 @@ class TuneLearner:
         summary = self._plan.summary(stage.epoch)
         self.trainer.logger.log_metrics({key: summary[key] for key in ("trainable_layers", "batch_size")})
         self._microbatch_limit = microbatch
-        if stage.epoch == 0 and self._plan.config.start_solved:  # which `Plan.start` hashes
+        if stage.epoch == 0 and self._tuned.start_solved:  # which `Plan.start` hashes
             self._start_solved()
         self._apply_stage(stage)
         state = self.trainer.state
-        sweep = self._context.job.sweep
         self._model.shortcuts["eval"] = self.inputs.serve(self._val, "val", stage)
         if stage.training is not None:
             self._model.shortcuts["train"] = self.inputs.serve(self.train_loader, "train", stage)
-            reproducibility.seed_all(epoch_seed(sweep.seed, stage.epoch, self._context.rank))
+            reproducibility.seed_all(epoch_seed(self._plan.seed, stage.epoch, self._context.rank))
             self.epoch_runner.fit_epoch()
         else:
-            reproducibility.seed_all(
-                epoch_seed(sweep.seed, stage.epoch)
-            )  # the same on all ranks: no DDP here
+            # All ranks get the same seed, because without DDP nothing would bring their new heads into line.
+            reproducibility.seed_all(epoch_seed(self._plan.seed, stage.epoch))
             if self._surgery is not None:
                 self._surgery.operate(state)
             state.timestamp = state.timestamp.to_next_epoch()

@@ -8,7 +8,8 @@ from torch import nn
 from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.config import TrialConfig
 from thawtune.spaces.plan import Stage
-from thawtune.trainables.cache.cache_budget import frozen_depth, stored_rows, training_views
+from thawtune.spaces.scope import training_views
+from thawtune.trainables.cache.cache_budget import frozen_depth, stored_rows
 from thawtune.trainables.cache.front_guard import FrozenFront, GuardedShortcut
 from thawtune.trainables.cache.frozen_output import (
     Column,

@@ -20,7 +20,7 @@ function testFigure({ sweep, status, model }) {
 
 function latencyFigure({ sweep, model }) {
   if (model.latency === null) return ["Latency", NONE, "measured by an export"];
-  const where = sweep.is_fit ? `in ${model.runtime}` : "on the CPU";
+  const where = STRATEGIES[sweep.strategy].latencyPlace(model);
   return ["Latency", latencyText(model.latency), `its backbone, for one image ${where}`];
 }
 

@@ -26,10 +26,7 @@ function overview(data, choices) {
     winner && modelSection(data),
     topSection(data),
     isUnderWay(status) && runningSection(data),
-    sweep.is_fit && phasesSection(data),
-    sweep.is_fit &&
-      trials.length > 0 &&
-      pair("backbones", scoutingSection(data), winner && latencySection(data)),
+    ...STRATEGIES[sweep.strategy].sections(data),
     winner && curvesSection(data, shown, choices),
     trials.length > 0 && leaderboardSection(data, shown, choices),
     winner &&

@@ -62,7 +62,7 @@ function unjudgedSentence({ sweep, ranked, winner }) {
 
 function topSection(data) {
   const { sweep, status, verdict, trials } = data;
-  const isOpen = (trial) => trial.status === "running" || trial.status === "interrupted";
+  const isOpen = (trial) => ["running", "interrupted", "paused"].includes(trial.status);
   const ended = trials.filter((trial) => !isOpen(trial)).length;
   const planned = status.state === "finished" ? null : status.planned;
   const epochs = trials.flatMap((trial) => trial.history);
@@ -161,7 +161,7 @@ function contendersSection({ sweep, verdict, byNumber, winner }) {
       isTested ? [scoreText(test)] : [],
     );
   };
-  const rivalry = sweep.is_fit ? "What each step gained" : "Against the recipes";
+  const rivalry = STRATEGIES[sweep.strategy].verdictTitle;
   const heads = ["", sweep.metric, "95% sampling error", ...(isTested ? ["test"] : [])];
   return section(
     "contenders",

@@ -1,0 +1,1 @@
+"""The phases of a fit. `policy.py` lists them in order."""

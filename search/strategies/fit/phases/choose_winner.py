@@ -1,0 +1,27 @@
+"""The phase that keeps the winner and the runner-up marked in the records."""
+
+from thawtune.search.engine.phase import Phase, TrialRecords
+from thawtune.search.engine.state import SweepState
+from thawtune.search.strategies.fit.time_budget import TimeBudget
+from thawtune.search.strategies.fit.winner import WinnerChooser
+from thawtune.trainables.io.storage import shell_path
+
+
+class ChooseWinner(Phase):
+    def __init__(self, state: SweepState, time_budget: TimeBudget) -> None:
+        self._state = state
+        self._chooser = WinnerChooser(state.job, state.goal, time_budget.refit_images)
+
+    def update(self, records: TrialRecords) -> None:
+        finalists = self._chooser.finalists(records.trials)
+        trials = {trial.trial: trial for trial in records.trials}
+        # The new winner is written first, so that a reader never finds the records without a winner.
+        places: dict[int, int | None] = {trial.trial: place for place, trial in enumerate(finalists)}
+        for number, trial in trials.items():
+            if trial.place is not None:
+                places.setdefault(number, None)
+        for number, place in places.items():
+            if trials[number].place != place:
+                self._state.recorder.commit(trials[number].changed(place=place))
+        if finalists:
+            self._state.progress.show_leader(finalists[0], shell_path(self._state.job.folder.location))

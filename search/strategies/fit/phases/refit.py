@@ -1,0 +1,100 @@
+"""The phase that trains the winner again, on all the images that the time allows."""
+
+import dataclasses
+import math
+import time
+
+from thawtune.search.engine.tasks import FinalTask, RefitTask
+from thawtune.search.store.records import Refit, Trial
+from thawtune.search.strategies.fit.phases.winner_phase import WinnerPhase
+from thawtune.search.strategies.fit.time_budget import refit_epochs
+from thawtune.spaces.plan import Plan
+from thawtune.spaces.units import duration_text
+from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.methods.cost import COLD_SECONDS
+from thawtune.trainables.methods.probe.solver.limits import MAX_LANDMARKS
+
+# A larger refit must leave this much time unused. A trial that overran has lost its worker, and a new worker
+# has to start first.
+_MARGIN_SECONDS = 3 * COLD_SECONDS
+
+
+class RefitWinner(WinnerPhase):
+    """Trains the winner's plan again, on the training and the validation images."""
+
+    def _is_due_for(self, winner: Trial) -> bool:
+        return self._job.sweep.search.refit and self._finished_refit(winner) is None
+
+    def _task_for(self, winner: Trial, plan: Plan) -> FinalTask | None:
+        refit = self._recorder.refit
+        if refit is None or not refit.is_of(winner) or refit.is_done or not refit.checkpoints:
+            refit = self._new_refit(winner, plan)
+        plan = self._plan_of(refit, plan)
+        seconds = self._expected_seconds(refit, plan)
+        if not self._has_time(min(seconds, self._least_seconds(plan)), "refit the winner"):
+            return None
+        self._recorder.commit_refit(refit)
+        self._progress.say(
+            f"Refitting {winner.name} on {refit.images:,} images, in about {duration_text(seconds)}."
+        )
+        terms = self._terms(refit)._replace(allocation=self._allocation(refit), until=self._until(plan))
+        return RefitTask(winner, plan, refit, terms)
+
+    def _plan_of(self, refit: Refit, plan: Plan) -> Plan:
+        return self._job.plan(plan.config.changed(train_limit=refit.train_limit))
+
+    def _expected_seconds(self, refit: Refit, plan: Plan) -> float:
+        remaining = 1 - len(refit.checkpoints) / refit.epochs
+        return remaining * self._time.refit_seconds(plan, refit.epochs)
+
+    def _seconds_for(self, winner: Trial, plan: Plan) -> float:
+        refit = self._recorder.refit
+        if refit is None or not refit.is_of(winner):
+            return self._time.refit_seconds(plan, refit_epochs(winner))
+        if done := len(refit.checkpoints):
+            return refit.seconds / done * (refit.epochs - done)
+        return self._expected_seconds(refit, self._plan_of(refit, plan))
+
+    def _least_seconds(self, plan: Plan) -> float:
+        """Past its landmarks, a kernel head leaves out the images that it has no time for."""
+        config = plan.config
+        if (
+            not config.has_kernel_head
+            or self._time.timings.count("train", config.train_limit) <= MAX_LANDMARKS
+        ):
+            return math.inf
+        return self._time.refit_seconds(self._job.plan(config.changed(train_limit=MAX_LANDMARKS)))
+
+    def _allocation(self, refit: Refit) -> Allocation | None:
+        compute = self._time.compute
+        ddp_scale = min(refit.ddp_scale, compute.ddp_scale)
+        if ddp_scale == 1 or compute.ddp_allocation is None:
+            return None
+        return dataclasses.replace(compute.ddp_allocation, workers=ddp_scale * compute.ddp_allocation.workers)
+
+    def _until(self, plan: Plan) -> float | None:
+        """Return when a kernel head has to stop reading images, to be solved and scored in time."""
+        if not self._is_timed or not plan.config.has_kernel_head:
+            return None
+        return time.time() + self._time.left - self._time.seconds_after_reading(plan)
+
+    def _new_refit(self, winner: Trial, plan: Plan) -> Refit:
+        epochs = refit_epochs(winner)
+        seconds = self._time.left - self._time.test_seconds(plan.config) - _MARGIN_SECONDS
+        wanted = self._time.refit_plan(plan, epochs, seconds).config.train_limit
+        train_limit = self._state.reserve.provide(wanted)
+        self._time.checked_images = self._state.reserve.catalog.checked_images
+        ddp_scale = self._time.refit_ddp_scale(plan.config.changed(train_limit=train_limit))
+        microbatch = winner.microbatch
+        if ddp_scale > 1:  # a rank then needs no more memory than the trial did, even if fewer ranks are free
+            microbatch = microbatch or math.ceil(plan.config.first_batch_size / self._job.allocation.workers)
+        timings = self._time.timings
+        return Refit(
+            trial=winner.trial,
+            source=winner.best.checkpoint,
+            ddp_scale=ddp_scale,
+            microbatch=microbatch,
+            epochs=epochs,
+            train_limit=train_limit,
+            images=timings.count("train", train_limit) + timings.count("val"),
+        )

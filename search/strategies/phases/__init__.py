@@ -1,0 +1,1 @@
+"""The phases that both strategies have."""
