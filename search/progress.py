@@ -15,7 +15,8 @@ from thawtune.search.store.results_table import settings_text
 from thawtune.spaces.units import duration_text
 
 _SHOWN_TRIALS = 12
-_QUIET_SECONDS = 30  # piped, a line is printed at least this often while epochs finish
+# Without a terminal, a line is printed at least this often while epochs finish.
+_QUIET_SECONDS = 30
 
 
 def printable(text: str) -> str:

@@ -12,13 +12,14 @@ from thawtune.spaces.unfreeze_schedule import trainable_layers
 RECIPES = ("classifier only", "full fine-tuning", "classifier, then all")
 # Settings that describe the task and not the schedule: a recipe takes them over from the space.
 _INHERITED = ("model", "batch_size", "class_weights", "sampling", "label_smoothing")
-_AFTER_THE_CLASSIFIER = 1.5  # times the rate that the layers bear beside a classifier that is still random
+# If the classifier first trains alone, the other layers can take this many times the base rate.
+_AFTER_THE_CLASSIFIER = 1.5
 
 
 class Rates(NamedTuple):
     """The learning rates that suit a backbone under AdamW. The defaults are for timm's ResNets."""
 
-    full: float = 2e-3  # with every layer training; fewer layers bear up to five times as much
+    full: float = 2e-3  # with every layer training; with fewer layers, up to five times this works
     classifier: float = 1e-2
 
     def times(self, factor: float) -> float:

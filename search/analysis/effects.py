@@ -18,8 +18,10 @@ from thawtune.spaces.config import Value
 from thawtune.trainables.problems.registry import HIGHER_IS_BETTER
 
 MIN_TRIALS = 8
-_MAX_NUMBERS = 5  # different ones that each are a level. More are cut into ranges.
-_TRIALS_A_RANGE = 12  # from which there are more than three ranges
+# A key with more different numbers than this is cut into ranges.
+_MAX_NUMBERS = 5
+# A key gets one range for every so many trials, but at least three ranges.
+_TRIALS_A_RANGE = 12
 _MAX_LEVELS = 20
 _DOUBT = 0.05  # the chance that noise alone gives any key an effect beyond its margin
 _IDLE = -1  # the level of a trial in which the key has no effect
@@ -46,7 +48,7 @@ class _Levels(NamedTuple):
     of_trials: np.ndarray  # an index into `names`, or `_IDLE`
 
     def among(self, is_chosen: np.ndarray) -> "_Levels":
-        """Return the levels of some trials. One that a single trial has would show only that trial's luck."""
+        """Return the levels of some trials. A level with a single trial would show only its luck."""
         levels = self.of_trials[is_chosen]
         counts = Counter(levels.tolist())
         kept = sorted(
@@ -139,7 +141,7 @@ class _Model:
 
 
 def scored_trials(trials: Sequence[Trial]) -> list[Trial]:
-    """Return the searched trials that have ended. Those that were pruned within shared epochs count once."""
+    """Return the searched trials that have ended. Trials pruned within shared epochs count once."""
     ended = (t for t in trials if t.status in ("completed", "pruned") and t.role == "searched" and t.history)
     by_curve: dict[str | int, Trial] = {}
     for trial in ended:

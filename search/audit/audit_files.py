@@ -14,7 +14,8 @@ from thawtune.trainables.problems.registry import PROBLEMS
 
 _CSV = "audit.csv"
 _PAGE = "audit.html"
-_PRINTED = 5  # of each kind
+# This many findings of each kind are printed.
+_PRINTED = 5
 _COLUMNS = ("path", "exclude", "problem", "split", "label", "suggested", "probability", "label_probability")
 _OF_COPIES = ("original_path", "original_split", "original_label", "similarity")
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thawtune.search.audit.audit_files import write_audit
-from thawtune.search.audit.findings import Findings
+from thawtune.search.audit.findings import AuditFindings
 from thawtune.search.audit.review_page import review_page
 from thawtune.search.store.outputs import new_folder
 from thawtune.spaces.errors import InputError
@@ -32,7 +32,8 @@ from thawtune.trainables.problems.problem import Problem
 
 _MODEL = "facebook/dinov2-small"
 _IMAGE_SIZE = 168
-_MAX_IMAGES = 500_000  # with some 12 kB of memory each
+# Each image takes about 12 kB of memory.
+_MAX_IMAGES = 500_000
 _KEPT_FIRST = {"test": 0, "val": 1, "train": 2}  # so that leaving out copies keeps scores comparable
 _FEW = 10  # images a class
 
@@ -79,14 +80,14 @@ def _notes(listing: Listing, problem: Problem, targets: np.ndarray) -> list[str]
     return notes
 
 
-def _find(problem: Problem, entries: list[Entry], described: ImageFeatures) -> Findings:
+def _find(problem: Problem, entries: list[Entry], described: ImageFeatures) -> AuditFindings:
     targets = problem.encode([entry.label for entry in entries])
     doubts = doubted_labels(problem, described.features, targets)
     misfits = functools.partial(label_misfits, problem, described.features, targets)
     ranks = functools.partial(_ranks_for_keeping, entries, misfits)
     copies = find_duplicates(described.features, described.outlines, ranks)
     copies.sort(key=lambda copy: entries[copy.image].split == entries[copy.original].split)
-    return Findings(problem, entries, targets, described.features, doubts, copies)
+    return AuditFindings(problem, entries, targets, described.features, doubts, copies)
 
 
 def audit_data(

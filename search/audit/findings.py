@@ -12,7 +12,7 @@ from thawtune.trainables.problems.problem import Problem
 
 
 @dataclass(frozen=True)
-class Findings:
+class AuditFindings:
     problem: Problem
     entries: list[Entry]
     targets: np.ndarray

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from thawtune.search.audit.findings import Findings
+from thawtune.search.audit.findings import AuditFindings
 from thawtune.search.audit.typical_images import TypicalImages
 from thawtune.search.reports.page.held_pictures import picture_addresses, side_within
 from thawtune.search.reports.page.html_file import content_policy, joined, render, static
@@ -27,7 +27,8 @@ _OUT = "runs/reviewed"
 _PACKAGE = "thawtune.search.audit"
 _REVIEW = "review.csv"
 _ON_THE_PAGE = 5000  # findings of each kind
-_FEW_CLASSES = 100  # up to which all have typical images, even those that no suspect is about
+# With at most this many classes, each class gets typical images, even if no suspect involves it.
+_FEW_CLASSES = 100
 # In all pictures together, which decides the size of the file.
 _PIXELS_OF_FINDINGS = 300_000_000
 _PIXELS_OF_TYPICAL_IMAGES = 20_000_000
@@ -67,7 +68,7 @@ def _value(problem: Problem, target: np.ndarray) -> Any:
     return int(target)
 
 
-def _suspects(findings: Findings, typical: TypicalImages) -> list[dict[str, Any]]:
+def _suspects(findings: AuditFindings, typical: TypicalImages) -> list[dict[str, Any]]:
     return [
         {
             "image": doubt.image,
@@ -81,7 +82,7 @@ def _suspects(findings: Findings, typical: TypicalImages) -> list[dict[str, Any]
     ]
 
 
-def _groups(findings: Findings) -> list[dict[str, Any]]:
+def _groups(findings: AuditFindings) -> list[dict[str, Any]]:
     """Return each group of copies, with the original first."""
     by_original = defaultdict(list)
     for copy in findings.copies[:_ON_THE_PAGE]:
@@ -95,7 +96,7 @@ def _groups(findings: Findings) -> list[dict[str, Any]]:
     ]
 
 
-def _images(findings: Findings, places: list[int]) -> dict[int, dict[str, Any]]:
+def _images(findings: AuditFindings, places: list[int]) -> dict[int, dict[str, Any]]:
     images = {}
     for place in places:
         image: dict[str, Any] = findings.image(place)
@@ -106,19 +107,19 @@ def _images(findings: Findings, places: list[int]) -> dict[int, dict[str, Any]]:
 
 
 def _pictures(
-    findings: Findings, places: list[int], pixels: int, reader: str, decoding: DecodeSpec
+    findings: AuditFindings, places: list[int], pixels: int, reader: str, decoding: DecodeSpec
 ) -> dict[int, str]:
     entries = [findings.entries[place] for place in places]
     addresses = picture_addresses(reader, entries, decoding, side_within(pixels, len(places)))
     return {place: address for place, address in zip(places, addresses, strict=True) if address}
 
 
-def _common_folder(findings: Findings) -> str:
+def _common_folder(findings: AuditFindings) -> str:
     folders = {os.path.dirname(entry.shown) for entry in findings.entries}
     return os.path.commonpath(list(folders)) if all(map(os.path.isabs, folders)) else ""
 
 
-def _notes_on_limits(findings: Findings) -> list[str]:
+def _notes_on_limits(findings: AuditFindings) -> list[str]:
     counts = {"suspect labels": len(findings.doubts), "copies": len(findings.copies)}
     return [
         f"This page has the first {_ON_THE_PAGE:,} of {count:,} {kind}. audit.csv lists them all."
@@ -127,7 +128,7 @@ def _notes_on_limits(findings: Findings) -> list[str]:
     ]
 
 
-def _storage_id(findings: Findings, judged: list[int], listing: Listing) -> str:
+def _storage_id(findings: AuditFindings, judged: list[int], listing: Listing) -> str:
     """A browser keeps decisions by this id, so they never reach other images or labels."""
     images = {place: findings.image(place) for place in judged}
     suspects = sorted(doubt.image for doubt in findings.doubts)
@@ -138,7 +139,7 @@ def _storage_id(findings: Findings, judged: list[int], listing: Listing) -> str:
 
 
 def review_page(
-    findings: Findings,
+    findings: AuditFindings,
     values: dict[str, Any],
     listing: Listing,
     decoding: DecodeSpec,

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thawtune.search.audit.findings import Findings
+from thawtune.search.audit.findings import AuditFindings
 from thawtune.trainables.audit.label_doubts import Doubt
 from thawtune.trainables.problems.number_scores import exact_text
 from thawtune.trainables.problems.regression import Regression
 
 _IN_A_PANEL = 4
 _MAX_COMPARED = 2000  # images of one panel
-_RANGES = 12  # of a numeric target, each with as many images
+# A numeric target is cut into this many ranges, with equally many images in each.
+_RANGES = 12
 
 
 class Panel(NamedTuple):
@@ -23,7 +24,7 @@ class Panel(NamedTuple):
 class TypicalImages:
     """`panels` has those that were asked for, by key. A class's key is its index."""
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: AuditFindings) -> None:
         self._findings = findings
         self._problem = findings.problem
         self._is_trusted = np.ones(len(findings.entries), bool)

@@ -20,7 +20,8 @@ from thawtune.trainables.problems.regression import Regression
 
 _MARK = b'<meta name="generator" content="thawtune inspect">'
 _MAX_SECTIONS = 200
-_PICTURES = 600  # on the page, though each class gets at least one from each split
+# The page has about this many pictures, but at least one of each class in each split.
+_PICTURES = 600
 _MOST_OF_A_SPLIT = {"train": 6, "val": 2, "test": 2}
 _MAX_SIDE = 336
 

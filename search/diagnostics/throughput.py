@@ -25,7 +25,8 @@ from thawtune.trainables.methods.tune.learner import TuneLearner
 
 SECONDS = 3.0
 _WARM_UP_BATCHES = 2
-_DATA_SHARE = 0.3  # of a step, from which the data is worth working on
+# The loader is worth speeding up if it takes at least this share of a step.
+_DATA_SHARE = 0.3
 _DATA_ADVICE = {
     "shards": "Shards this large are decoded every epoch. Raise resources.cpus, or pack for FFCV.",
     "beton": "Raise resources.cpus, or train from a folder, which is decoded only once.",

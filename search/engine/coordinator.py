@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from thawtune.search.engine.phase import Pause, Phase, Resume, Start, Stop
 from thawtune.search.engine.policy import SPENT, Policy
-from thawtune.search.engine.retries import Decision, RetryPolicy
+from thawtune.search.engine.retries import RetryDecision, RetryPolicy
 from thawtune.search.engine.state import SweepState
 from thawtune.search.engine.tasks import FinalTask, Task, TrainingTask
 from thawtune.search.engine.timeouts import Step, StepTimeouts
@@ -325,9 +325,9 @@ class Coordinator:
             self.end(task, "pruned", ASKED)
             return False
         decision = self.retries.decide(task, failure)
-        if decision is Decision.RETRY:
+        if decision is RetryDecision.RETRY:
             return not self.why_ending if is_trial else not self.stops.for_sweep
-        if decision is Decision.STOP_SWEEP:
+        if decision is RetryDecision.STOP_SWEEP:
             self.error = OutOfMemoryError("The machine ran out of memory, even with one trial at a time.")
         else:
             self._give_up(task, failure)

@@ -11,7 +11,8 @@ from thawtune.trainables.messages.job import Failure, Job
 
 GRACE_SECONDS = 45.0  # enough for a worker to load its libraries
 _GRACE_SHARE = 0.25  # of the budget
-_SLOWER = 3  # than the longest epoch so far
+# An epoch may take this many times as long as the longest epoch so far.
+_SLOWER = 3
 _QUIET_SECONDS = 300.0
 
 

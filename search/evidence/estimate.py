@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
     high: float
 
 
-class Candidate(NamedTuple):
+class ScoredEpoch(NamedTuple):
     """A model that the fit could have chosen."""
 
     val: Scores
@@ -41,17 +41,17 @@ class Candidate(NamedTuple):
     train_loss: float | None = None  # the sum over training images left out in turn, where there were such
 
 
-def _chosen(candidates: Sequence[Candidate], places: np.ndarray, goal: Goal, margin: float) -> Candidate:
+def _chosen(candidates: Sequence[ScoredEpoch], places: np.ndarray, goal: Goal, margin: float) -> ScoredEpoch:
     """Choose as a fit would on these validation images. A tuned model has to lead by `margin`."""
     metric = goal.metric.removeprefix("val_")
     probes = [candidate for candidate in candidates if candidate.is_probe]
     tuned = [candidate for candidate in candidates if not candidate.is_probe]
     counts_train = all(probe.train_loss is not None for probe in probes)
 
-    def loss(probe: Candidate) -> float:
+    def loss(probe: ScoredEpoch) -> float:
         return float(probe.val.loss[places].sum()) + (probe.train_loss or 0.0) * counts_train
 
-    def merit(candidate: Candidate) -> float:
+    def merit(candidate: ScoredEpoch) -> float:
         return goal.merit(candidate.val.take(places).metric(metric))
 
     if not tuned:
@@ -63,7 +63,7 @@ def _chosen(candidates: Sequence[Candidate], places: np.ndarray, goal: Goal, mar
     return best_tuned if merit(best_tuned) - merit(best_probe) > margin else best_probe
 
 
-def luck(winner: Scores, candidates: Sequence[Candidate], goal: Goal) -> float:
+def luck(winner: Scores, candidates: Sequence[ScoredEpoch], goal: Goal) -> float:
     """Return how much of the winner's merit is owed to its having been chosen among these candidates."""
     metric = goal.metric.removeprefix("val_")
     everything = np.arange(len(winner.ids))
@@ -84,7 +84,7 @@ def luck(winner: Scores, candidates: Sequence[Candidate], goal: Goal) -> float:
     return max(0.0, float(np.mean(shortfalls))) if shortfalls else 0.0
 
 
-def _candidates(trials: Sequence[Trial], folder: Folder, winner: Scores) -> list[Candidate]:
+def _candidates(trials: Sequence[Trial], folder: Folder, winner: Scores) -> list[ScoredEpoch]:
     candidates = []
     limit = ranked(trials)[0].full_config.train_limit
     # In the order in which they ended. By score, every tie in a resample would go to the luckiest.
@@ -96,7 +96,7 @@ def _candidates(trials: Sequence[Trial], folder: Folder, winner: Scores) -> list
         train_loss = None
         if folds is not None and trial.full_config.train_limit == limit:
             train_loss = float(folds.loss.sum() - val.loss.sum())
-        candidates.append(Candidate(val.for_metrics(), trial.role == "probe", train_loss))
+        candidates.append(ScoredEpoch(val.for_metrics(), trial.role == "probe", train_loss))
     return candidates
 
 

@@ -19,8 +19,10 @@ from thawtune.trainables.problems.number_scores import NumberScores
 from thawtune.trainables.problems.scores import Scores
 
 # A tuned refit is its trial's plan on more images, and so has much the same temperature.
-_MAX_MORE_IMAGES = 1.6  # times the trial's, up to which that is relied on
-_REFIT_DRIFT = 0.15  # by which the logarithms of the two may differ
+# The trial's temperature is used only if the refit has at most this many times its images.
+_MAX_MORE_IMAGES = 1.6
+# The logarithms of the two temperatures may differ by this share.
+_REFIT_DRIFT = 0.15
 _IN_TURN = "images, each held out in turn"
 _BEFORE_THE_REFIT = "validation images before the refit"
 _ENOUGH_FOR_INTERVALS = 100  # unrelated images. With fewer, their errors would often be larger by chance.

@@ -19,11 +19,15 @@ from thawtune.trainables.problems.scores import Scores, join_scores
 
 _CALIBRATION_IMAGES = 128
 _MAX_CHECKED = 2000
-_MAX_LOSS = 0.03  # that the images must rule out, at 95%
-_ONE_SIDED = 0.84  # times a two-sided margin at 95%
-# Of the score's own margin. Two versions of one model differ so evenly that any loss would be significant.
+# The validation images must rule out a loss of this size, with 95% confidence.
+_MAX_LOSS = 0.03
+# A one-sided 95% margin is this many times the two-sided margin.
+_ONE_SIDED = 0.84
+# A loss below this share of the score's own margin is ignored. Two versions of one model differ so evenly
+# that any loss would be significant.
 _NEGLIGIBLE = 0.25
-_FAR_QUANTILE = 0.9  # of the distances, near the threshold but with enough images beyond it
+# Distances are compared at this quantile. It is near the threshold, but has enough images beyond it.
+_FAR_QUANTILE = 0.9
 
 
 class _Scored(NamedTuple):

@@ -41,7 +41,9 @@ from thawtune.trainables.models.info import INPUTS, ModelInfo
 from thawtune.trainables.problems.names import matched_names
 from thawtune.trainables.problems.problem import Problem
 
-_NEARLY_ALL = 0.9  # of its training images. With those, a new head has nothing to forget.
+# If the data has this share of the export's training images, the old classes are learnt again from those
+# images.
+_NEARLY_ALL = 0.9
 
 
 def _stored_settings(folder: Folder) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from thawtune.trainables.inference.export_folder import read_export
 from thawtune.trainables.problems.scores import Scores, join_scores
 from thawtune.trainables.user_code import Factories
 
-_NEVER = -1e4  # the logit of a class or a tag that it does not have
+# The logit of a class or a tag that the earlier model does not have.
+_NEVER = -1e4
 
 
 def earlier_scores(

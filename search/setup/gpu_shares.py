@@ -6,8 +6,11 @@ from thawtune.trainables.backend.hardware import GPU_CACHE_SHARE, Allocation, No
 from thawtune.trainables.models.info import ModelInfo, Models
 
 _MOST = 4
-_CPUS = 2  # for a trial to launch kernels on one, while it loads and writes on the other
-_ROUNDS = 4  # of trials at least, so that later ones can learn from earlier ones and share their epochs
+# A trial launches kernels on one CPU, and loads and writes on the other.
+_CPUS = 2
+# There are at least this many rounds of trials, so that later trials can learn from earlier ones and share
+# their epochs.
+_ROUNDS = 4
 _CONTEXT_BYTES = 1.2e9  # CUDA's own, with its libraries' kernels and workspaces
 # Weights, gradients, Adam's moments, the starting weights, autocast's copies and a frozen network.
 _BYTES_PER_PARAMETER = 28

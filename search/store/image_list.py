@@ -26,7 +26,8 @@ from thawtune.trainables.models.info import INPUTS
 
 _FILE = "inputs/images.json"
 _ADDED_FILE = "inputs/added_images.json"  # from a sample's reserve, in the order in which they are used
-_GROUPS_FILE = "inputs/groups.json"  # a small part of it, since every view of a score needs that
+# The groups are also stored alone, since every view of a score needs them.
+_GROUPS_FILE = "inputs/groups.json"
 
 
 class ListedImage(NamedTuple):

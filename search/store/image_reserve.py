@@ -10,7 +10,8 @@ from thawtune.trainables.data.catalog import Catalog, describe_skipped
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.io.storage import Folder
 
-_NEARLY_ENOUGH = 0.9  # of the wanted images. The rest are not worth checking all for relatives again.
+# With this share of the wanted images, adding the rest is not worth another search for relatives.
+_NEARLY_ENOUGH = 0.9
 
 
 class ImageReserve:

@@ -17,7 +17,8 @@ from thawtune.trainables.io.checkpoint_names import owner_name
 from thawtune.trainables.io.storage import Folder, is_remote
 from thawtune.trainables.messages.job import Job
 
-WRITING_SECONDS = 120.0  # after which a file that has not arrived is taken for lost
+# A file that has not arrived after this time counts as lost.
+WRITING_SECONDS = 120.0
 _MAX_REMOTE_PAUSE = 5.0
 
 

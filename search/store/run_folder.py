@@ -77,7 +77,7 @@ class RunFolder:
         self.files.write(name, json.dumps(record.model_dump()).encode())
 
     def resolve_moved_path(self, path: Any, record: SweepRecord) -> Any:
-        """Return where a path is now. One that is gone may have moved together with the run folder."""
+        """Return where a path is now. A missing path may have moved together with the run folder."""
         if (
             not isinstance(path, str)
             or not os.path.isabs(path)

@@ -15,7 +15,7 @@ ASKED = "`thawtune stop` was called"
 
 
 def _for_driver(lease_name: str) -> str:
-    """Return the name of a request to one driver. One that it never saw must not stop the next resume."""
+    """Return the name of a request to one driver. An unseen request must not stop the next resume."""
     return f"sweep-{os.path.basename(lease_name)}"
 
 

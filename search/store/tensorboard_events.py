@@ -29,7 +29,7 @@ def write_events(folder: Folder, trial: Trial, first: int) -> None:
         summary = hparams_pb(settings | {"recipe": trial.recipe or "none"}, trial_id=run_name(trial))
         writer.write(Event(wall_time=time.time(), summary=summary).SerializeToString())
     for step, epoch in enumerate(trial.history[first:], first):
-        # The HParams tab shows each tag's last value, which for this one is the trial's score.
+        # The HParams tab shows each tag's last value, which for this tag is the trial's score.
         best = {f"best_{trial.goal.metric}": max(trial.values[: step + 1], key=trial.goal.merit)}
         scalars = best | epoch.scalars
         values = [Summary.Value(tag=k, simple_value=v) for k, v in scalars.items() if v is not None]

@@ -91,7 +91,7 @@ class _Bracket:
 
 
 class Rungs:
-    """The default rungs have two brackets. Those that a user sets are plain ASHA."""
+    """The default rungs have two brackets. Rungs that a user sets are plain ASHA."""
 
     def __init__(self, search: Search, epochs: int, metric: str = "", same_loss: bool = False) -> None:
         rungs = search.rungs if search.pruner == "asha" else ()

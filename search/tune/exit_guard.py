@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.5
 
 
 def own_workers() -> list[psutil.Process]:
-    """Return the processes that this one's raylet has started."""
+    """Return the processes that this process's raylet has started."""
     workers = []
     for process in head_processes():
         with contextlib.suppress(psutil.Error):

@@ -20,8 +20,10 @@ from thawtune.trainables.messages.job import Failure
 
 NOTE_SECONDS = 45.0
 GIVE_UP_SECONDS = 300.0  # without any running trial
-_SETTLED_SECONDS = 2.0  # that a worker has to have lived. One that is broken dies sooner.
-_REST_SECONDS = 10.0  # for which no worker may have been seen working
+# A worker counts as started once it has lived this long. A broken worker dies sooner.
+_SETTLED_SECONDS = 2.0
+# The workers count as idle once none has been seen working for this long.
+_REST_SECONDS = 10.0
 
 
 class _StartingWorkers:

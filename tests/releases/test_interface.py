@@ -35,6 +35,8 @@ DOCUMENTED = set(Path(__file__).with_name("documented_names.txt").read_text().sp
 # Defaults that gave wrong results: a Pruner maximised a loss, and a crop cut off the evidence.
 # For classes, `search.metric: auto` is val_accuracy as before.
 CORRECTED_KEYS = {"data.fit": {"default": "'auto'"}, "search.metric": {"default": "'auto'"}}
+# Distillation is now decided by the data unless it is set, as the changelog says.
+CORRECTED_KEYS |= {"search.distil": {"default": "None"}, "fit --no-distil": {"default": None}}
 CORRECTED = {("Pruner.__init__", "mode"): {"default": "'auto'"}}
 
 

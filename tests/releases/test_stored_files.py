@@ -31,6 +31,8 @@ def test_a_finished_sweep_reads_as_it_did(command, capsys):
     printed = json.loads(capsys.readouterr().out)
     if command == "best":  # which has gained the swept keys that had no effect
         printed["config"] = {key: printed["config"][key] for key in EXPECTED["best"]["config"]}
+    else:  # whose trials have gained their role
+        assert {trial.pop("role") for trial in printed["trials"]} == {"recipe", "searched"}
     assert {key: printed[key] for key in EXPECTED[command]} == EXPECTED[command]
 
 

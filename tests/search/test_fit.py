@@ -112,7 +112,7 @@ def test_its_page_has_the_phases_the_scouting_and_the_latencies(fitted, browser)
     assert f"test_accuracy {fitted.refit.test['test_accuracy']:.4f}" in browser.one("#phases").text
     assert browser.texts("#model dd")[0] == f"{fitted.refit.test['test_accuracy']:.4f}"
     assert f"refitted on {fitted.refit.images} training and validation images" in browser.one("#model").text
-    assert f"Its head is {fitted.refit.kernel_head}." in browser.one("#training").text
+    assert f"Its kernel head is {fitted.refit.kernel_head}." in browser.one("#training").text
     rows = zip(*(browser.texts(f"#scouting td:nth-child({place})") for place in (1, 2, 3)), strict=True)
     probes = [trial for trial in fitted.trials if trial.role == "probe"]
     assert set(rows) == {

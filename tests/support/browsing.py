@@ -170,4 +170,5 @@ def dashboard(folder, *flags):
         yield addresses
     finally:
         process.send_signal(signal.SIGINT)
-        assert finished(process) == ""
+        output = finished(process)
+        assert output == "", output

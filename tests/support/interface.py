@@ -4,12 +4,13 @@ import argparse
 import dataclasses
 import inspect
 import typing
+from types import SimpleNamespace
 
 import pydantic
 
 import thawtune
 from thawtune.arguments import build_parser
-from thawtune.spaces.config import DEFAULTS
+from thawtune.spaces.config import DEFAULTS, annotation_of
 
 
 def arguments(function):
@@ -66,8 +67,10 @@ def _words(annotation):
 
 def sweep_keys():
     """Each key with its default, and the words that it takes."""
-    config = type(thawtune.default_space(9).typical(9))
-    found = {f"space.{key}": config.model_fields[key] for key in DEFAULTS}
+    found = {
+        f"space.{key}": SimpleNamespace(default=default, annotation=annotation_of(key))
+        for key, default in DEFAULTS.items()
+    }
     for key, field in thawtune.Sweep.model_fields.items():
         if inspect.isclass(field.annotation) and issubclass(field.annotation, pydantic.BaseModel):
             found |= {f"{key}.{name}": inner for name, inner in field.annotation.model_fields.items()}

@@ -94,7 +94,8 @@ class RecordsInMemory:
 def with_images(job, train_images, budget, folder):
     def split(name, count):
         entries = [SimpleNamespace(group="")] * count
-        return Split(entries, range(count), range(count), range(count), job.catalog.splits[name].view)
+        zeros = np.zeros(count, dtype=int)
+        return Split(entries, np.arange(count), zeros, zeros, job.catalog.splits[name].view)
 
     splits = {"train": split("train", train_images), "val": split("val", VAL_IMAGES)}
     search = job.sweep.search.model_copy(update={"time_budget": budget})
@@ -106,13 +107,21 @@ def with_images(job, train_images, budget, folder):
     )
 
 
-def write_scores(job, checkpoint, accuracy):
-    """Store validation logits with this accuracy. Every model finds the same images hard."""
-    ids = np.arange(VAL_IMAGES)
-    labels = np.zeros(VAL_IMAGES, dtype=int)
-    logits = np.zeros((VAL_IMAGES, len(job.catalog.classes)))
-    logits[:, 0] = 10 * (accuracy - (ids + 0.5) / VAL_IMAGES)
-    ClassScores.of(ids, labels, logits).write(job.folder, checkpoint_file(checkpoint, "val"))
+def made_up_scores(job, images, accuracy, seed):
+    """Return logits with this accuracy. Models mostly agree on which images are hard."""
+    difficulty = np.linspace(0, 1, images) + np.random.default_rng(seed).normal(0, 0.1, images)
+    ranks = difficulty.argsort().argsort()
+    logits = np.zeros((images, len(job.catalog.classes)))
+    logits[:, 0] = 10 * (accuracy - (ranks + 0.5) / images)
+    return ClassScores.of(np.arange(images), np.zeros(images, dtype=int), logits)
+
+
+def write_scores(job, trial, accuracy):
+    """Store what the choice of a winner reads. A probe has also scored training images, each held out."""
+    parts = {"val": VAL_IMAGES, "folds": 2 * VAL_IMAGES} if trial.role == "probe" else {"val": VAL_IMAGES}
+    for part, images in parts.items():
+        scores = made_up_scores(job, images, accuracy, seed=trial.trial)
+        scores.write(job.folder, checkpoint_file(trial.best.checkpoint, part))
 
 
 def trained(machine, trial, plan, accuracy, mirror_lost):
@@ -124,8 +133,9 @@ def trained(machine, trial, plan, accuracy, mirror_lost):
     for epoch, epoch_seconds in zip(epochs, seconds, strict=True):
         timed = {"seconds": epoch_seconds, "images_per_second": 1 / machine.image_seconds(plan.config)}
         history.append(epoch.model_copy(update=timed | {"metrics": epoch.metrics | metrics}))
-    write_scores(machine.job, history[0].checkpoint, accuracy)
-    return trial.changed(status="completed", history=tuple(history))
+    trial = trial.changed(status="completed", history=tuple(history))
+    write_scores(machine.job, trial, accuracy)
+    return trial
 
 
 class Outcome(NamedTuple):

@@ -55,7 +55,10 @@ def test_the_gpu_benchmark_runs(tmp_path, options):
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, text=True)
     lines = list(map(json.loads, output.splitlines()[1:]))
     assert len(lines) == (2 if "--work" in options else 6)
-    assert lines[-2]["epochs_trained"] >= 3 and all(rival["speedup"] > 0 for rival in lines[1::2])
+    assert lines[-2]["epochs_trained"] >= 3
+    for ours, rival in zip(lines[::2], lines[1::2], strict=True):
+        assert ours["contestant"] == "thawtune" != rival["contestant"] and ours["work"] == rival["work"]
+        assert rival["speedup"] == pytest.approx(rival["seconds"] / ours["seconds"], abs=0.005)
 
 
 @pytest.mark.slow

@@ -14,11 +14,15 @@ from thawtune.trainables.data.splits.neighbours import neighbourhoods
 
 _SIDE = 32
 _BLUR = 5
-_NEIGHBOURS = 10  # the last of which sets an image's scale of distance
-_RATIO = 0.2  # of that scale
+# An image's distances are measured against its distance to this nearest neighbour.
+_NEIGHBOURS = 10
+# Two images are copies if their distance is below this share of the distance to that neighbour.
+_RATIO = 0.2
 _MIN_SIMILARITY = 0.7
-_ALIKE = (0.98, 0.9)  # in outline and in features: copies too many to stand out among their neighbours
-_SAME_FEATURES = 0.9995  # which finds pictures that have no outline
+# Images this alike in outline and in features are copies, even where all their neighbours are copies too.
+_ALIKE = (0.98, 0.9)
+# Images whose features are this alike are copies, even if they have no outline.
+_SAME_FEATURES = 0.9995
 _LEAF = 4096
 _TREES = 8
 

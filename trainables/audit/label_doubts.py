@@ -10,8 +10,9 @@ from thawtune.trainables.problems.scaling import RIDGE_SLOPE, platt_scaling
 
 _FOLDS = 10
 _PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # for features of about length 1
-_DOUBTFUL_ODDS = 4  # against a tag. Among many tags, most images have one at even odds.
-# Standard deviations of the errors. Those have heavy tails where a target is a count.
+# A tag is doubted from these odds against it. Among many tags, most images have a tag at even odds.
+_DOUBTFUL_ODDS = 4
+# Standard deviations of the errors. The errors have heavy tails where a target is a count.
 _DOUBTFUL_MISS = 3.0
 _LIKELY_MISS = 5.0
 _FEWEST = 2 * _FOLDS  # images

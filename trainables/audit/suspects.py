@@ -8,8 +8,10 @@ from thawtune.trainables.problems.class_scores import ClassScores
 from thawtune.trainables.problems.scores import join_scores
 
 _FOLDS = 10
-_SHRINKAGE = 0.5  # of the covariance, towards a sphere
-MAX_LEARNT = 20_000  # images, from which the covariance and the temperature are taken
+# The covariance is shrunk by this share towards a multiple of the identity.
+_SHRINKAGE = 0.5
+# The covariance and the temperature are estimated on at most this many images.
+MAX_LEARNT = 20_000
 _NOISE = 0.05  # the share of wrong labels that the temperature allows for
 LIKELY_ODDS = 100
 _ROWS = 4096

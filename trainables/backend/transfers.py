@@ -11,7 +11,8 @@ import torch
 
 T = TypeVar("T")
 _AHEAD = 2  # batches
-_CHUNK_BYTES = 2**26  # that are read into the host's memory at a time
+# This many bytes are read into the host's memory at a time.
+_CHUNK_BYTES = 2**26
 
 
 def to_device(tensor: torch.Tensor, device: str) -> torch.Tensor:

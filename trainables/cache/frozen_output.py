@@ -21,7 +21,8 @@ from thawtune.trainables.io.tensor_files import tensors_digest
 from thawtune.trainables.models.cut_points import capture
 from thawtune.trainables.models.forward_trace import evaluating, example_images
 
-_CHUNK = 32  # unless memory ran out; so that an image is always computed in the same company
+# The batch size, unless memory ran out. It is fixed so that an image is always computed in the same batch.
+_CHUNK = 32
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,10 @@ R = TypeVar("R")
 
 WORTH_SPREADING = 60.0  # seconds of work that are left
 START_SECONDS = 20.0  # for Ray Data and its workers
-_PATIENCE = 120.0  # seconds for which the cluster may give nothing, beside the time of some chunks
-_LOSSES = 3  # of workers in a row, with no result in between
+# The cluster may return nothing for this many seconds, plus the time of a few chunks.
+_PATIENCE = 120.0
+# The cluster is given up after it has lost this many workers in a row, with no result in between.
+_LOSSES = 3
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.data.splits.groups import group_numbers_without_pixels
 from thawtune.trainables.data.splits.similarity import can_compare, look_like_scored, thumbnails
 
-_SPARE = 1.02  # times the wanted images are checked, as some will be turned down
+# This many times the wanted images are checked, because some will be left out.
+_SPARE = 1.02
 
 
 def hashed(entries: list[Entry], listing: Listing, data: Data) -> Listing:

@@ -28,8 +28,10 @@ from thawtune.trainables.data.splits.weights import weights_of
 from thawtune.trainables.io.node_cache import fits_cache
 from thawtune.trainables.problems.problem import Problem
 
-_DARK = 32  # of 255
-CHECKED_SIDE = 16  # at which images are decoded only to see that they can be
+# The images count as almost black if no pixel is this bright, on a scale to 255.
+_DARK = 32
+# Images are decoded at this size if the only aim is to check that they are readable.
+CHECKED_SIDE = 16
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,16 @@ from thawtune.trainables.data.loaders.split import group_numbers
 from thawtune.trainables.data.sources.listing import Entry
 
 _BITS = 64
-_UNCERTAIN = 4.0  # the size of a frequency, in grey levels, up to which compression may flip its sign
-_MAX_UNCERTAIN = 9  # signs that are tried both ways
-_LEAST_CERTAIN = 24  # signs. A picture with fewer is too plain to be told from others.
+# Compression may flip the sign of a frequency whose amplitude is at most this many grey levels.
+_UNCERTAIN = 4.0
+# At most this many uncertain signs are tried both ways.
+_MAX_UNCERTAIN = 9
+# A picture with fewer certain signs than this is too plain to be told from others.
+_LEAST_CERTAIN = 24
 _CHUNK = 4096
 _COMPARED = 2000
-_ALIKE = 4  # differing signs, up to which a search would often take one picture for the other
+# A search would often confuse two pictures that differ in at most this many signs.
+_ALIKE = 4
 _MOSTLY_ALIKE = 0.25
 _PLACES = np.uint64(1) << np.arange(_BITS, dtype=np.uint64)
 

@@ -27,7 +27,8 @@ from thawtune.trainables.problems.calibration import wanted_precision
 from thawtune.trainables.problems.independence import ENOUGH_GROUPS, independent_count, proportional_places
 from thawtune.trainables.problems.problem import Labels
 
-_DRIFT_CHANCE = 0.001  # below which the unknown images are too many to be chance
+# The unknown images are reported as drift if chance would give so many with a lower probability than this.
+_DRIFT_CHANCE = 0.001
 
 
 def _chosen(

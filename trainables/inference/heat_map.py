@@ -13,9 +13,11 @@ from thawtune.trainables.inference.pictures import Picture, with_image
 from thawtune.trainables.inference.predictor import Predictor
 from thawtune.trainables.problems.names import matched_names
 
-_CELLS = 8  # a side. A window covers two by two, and moves by one.
+# The picture is cut into this many cells on each side. A window covers two by two cells, and moves by one.
+_CELLS = 8
 _WINDOWS_A_CELL = 4
-_CLEAR_DROP = 0.1  # of the output, from which a place gets the full heat
+# A place gets the full heat if hiding it lowers the output by this share.
+_CLEAR_DROP = 0.1
 _BATCH_PIXELS = 16 * 168**2
 _MAX_SIDE = 1024
 _COLD_BRIGHTNESS = 0.6

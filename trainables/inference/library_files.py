@@ -80,7 +80,7 @@ def _processor(transformers: Any, card: ModelCard) -> Any:
         return transformers.BitImageProcessor(
             **settings, image_mean=list(card.mean), image_std=list(card.std)
         )
-    # This one normalises first and then puts blue first.
+    # This processor normalises first and then puts blue first.
     colours = {"image_mean": list(card.mean[::-1]), "image_std": list(card.std[::-1])}
     return transformers.PPLCNetImageProcessor(**settings, **colours, resize_short=None)
 

@@ -13,7 +13,8 @@ from thawtune.trainables.inner_layers.unknown_check import UnknownCheck, unit_fe
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.problems.independence import conformal_rank, independent_count
 
-UNKNOWN_SHARE = 0.05  # of the model's own kind of images, that are flagged by default
+# By default, this share of the images that are like the training images are flagged as unknown.
+UNKNOWN_SHARE = 0.05
 MAX_REFERENCES = 1000  # training images
 _MAX_DIRECTIONS = 128
 MAX_CLUSTERS = 128

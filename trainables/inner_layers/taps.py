@@ -17,7 +17,8 @@ from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.forward_trace import trace
 
 _MAX_BLOCKS = 8
-_SKIPPED_SHARE = 0.2  # of the blocks, at the input, where features are little more than edges and colours
+# This share of the first blocks has no taps, because their features are little more than edges and colours.
+_SKIPPED_SHARE = 0.2
 _MAX_GRID_FEATURES = 4608
 _GRIDS = (3, 2)  # cells a side; the first whose features are few enough is used
 _MAX_PREFIX_TOKENS = 8  # a class token and registers

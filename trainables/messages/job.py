@@ -28,7 +28,8 @@ from thawtune.trainables.user_code import ShippedCode
 Purpose = Literal["train", "restore", "score"]
 # What a kernel probe may also do: score flipped validation images, and look for wrong labels and copies.
 Check = Literal["flips", "labels"]
-FLIP_CHECK_IMAGES = 300  # at most, of the validation images
+# The flip check scores at most this many validation images.
+FLIP_CHECK_IMAGES = 300
 
 
 def plan_for(config: Config, sweep: Sweep, info: ModelInfo) -> Plan:

@@ -29,7 +29,8 @@ from thawtune.trainables.models import initial_weights
 from thawtune.trainables.models.info import INPUTS, ModelInfo
 from thawtune.trainables.models.stored_weights import read_initial_weights
 
-_TABLES_PER_BACKBONE = 5  # those of a refit with flips
+# A refit with flips needs this many tables, which is the most that any trial needs.
+_TABLES_PER_BACKBONE = 5
 
 
 class WorkerContext:

@@ -37,5 +37,5 @@ class EarlierModel(BaseModel, frozen=True):
         return self.is_tuned or keeps_head or uses_classifier
 
     def gives_classifier(self, model: str) -> bool:
-        """Return whether a model's starting classifier has the rows of this one."""
+        """Return whether a model's starting classifier has the earlier model's rows."""
         return model == self.model and not self.has_kernel_head

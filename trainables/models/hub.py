@@ -16,8 +16,10 @@ from thawtune.trainables.patches import patched
 T = TypeVar("T")
 _PREFIXES = ("hf-hub:", "hf_hub:")
 _INPUT_KEYS = ("mean", "std", "input_size", "fixed_input_size", "interpolation", "crop_pct", "crop_mode")
-_ANSWER_SECONDS = 5.0  # that the hub has for its first answer
-_VERDICT_SECONDS = 60.0  # for which that answer, or the lack of one, stands
+# The hub has this long to answer the first request.
+_ANSWER_SECONDS = 5.0
+# The hub is asked again only after this long.
+_VERDICT_SECONDS = 60.0
 _downloads: list[float] = []
 _verdicts: dict[str, tuple[float, str | None]] = {}  # by endpoint: when it was asked, and why it failed
 

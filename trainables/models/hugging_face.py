@@ -19,7 +19,9 @@ from thawtune.trainables.models.weights_file import (
 )
 from thawtune.trainables.patches import environment
 
-_MAX_MISSING = 0.02  # of the parameters: a pooling norm may be new, a backbone may not
+# This share of the parameters may be missing from the weights: enough for a new pooling norm, but not for a
+# backbone.
+_MAX_MISSING = 0.02
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 # These would name code to fetch, or belong to the old classifier.
 _DROPPED_KEYS = {

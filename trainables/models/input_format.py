@@ -12,7 +12,8 @@ from thawtune.trainables.data.decode.image import View, resize_to_view
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _CONVNEXT_STRETCHES_FROM = 384
-_MIN_SHARE = 0.75  # of the resized picture's side, that any processor's crop keeps
+# Every known processor's crop keeps at least this share of the resized picture's side.
+_MIN_SHARE = 0.75
 _ROUNDING = 0.3  # of 255
 
 

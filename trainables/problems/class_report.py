@@ -44,7 +44,7 @@ def class_report(
     precision: float,
     groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """Return the figures. One that these labels leave undefined is None.
+    """Return the figures. A figure that these labels leave undefined is None.
 
     `classes` goes on beyond the columns of `logits` with those that the model lacks. Their images are wrong.
     """

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-ENOUGH_GROUPS = 10  # from which their spread says anything about other groups
+# With fewer groups than this, their spread says nothing about other groups.
+ENOUGH_GROUPS = 10
 _FULL_WEIGHT = (
     0.95  # the quantile from which all are kept, so that a few heavy images do not cost most others
 )

@@ -83,7 +83,7 @@ class Multilabel(Problem, frozen=True):
         return ", ".join(sorted(self._names(target == 1))) or "no tag"
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
-        """Each image goes by its rarest tag. Those without a tag come last."""
+        """Each image goes by its rarest tag. Images without a tag come last."""
         present = targets[:, self.rarest_first] == 1
         return np.where(present.any(1), present.argmax(1), len(self.classes))
 

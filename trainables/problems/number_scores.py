@@ -8,7 +8,8 @@ import numpy as np
 
 from thawtune.trainables.problems.scores import Scores
 
-EXACT_DIGITS = 14  # that a true value keeps, through standardising and back
+# A true value keeps this many digits when it is standardised and converted back.
+EXACT_DIGITS = 14
 
 
 def target_metric(name: str, true: np.ndarray, predicted: np.ndarray) -> float | None:

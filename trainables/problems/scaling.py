@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 RIDGE_SLOPE = 8.0  # the usual one from a ridge regression's outputs, which lie near 0 and 1, to logits
-_FAR_OFFSET = 1000  # times its factor, from which float32 keeps only four digits of an output
+# If an offset is over this many times its factor, float32 keeps only four digits of the output.
+_FAR_OFFSET = 1000
 _NEWTON_STEPS = 25
 _SETTLED = 1e-3  # the largest change of a logit in a step
-_LEAST_SLOPE = 0.05  # times the usual one. A slope below 0 would turn a tag's ranking around.
+# A slope is at least this many times the usual slope. A negative slope would reverse a tag's ranking.
+_LEAST_SLOPE = 0.05
 
 
 class Scaling(NamedTuple):

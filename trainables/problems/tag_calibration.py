@@ -10,7 +10,8 @@ from thawtune.trainables.problems.scaling import Scaling, platt_scaling
 from thawtune.trainables.problems.tag_scores import tag_losses
 
 _CLEAR_GAIN = 3.0  # in log likelihood, which two free parameters gain by chance one time in twenty
-_FEW = 5  # unrelated images with a tag, below which its best F1 says nothing
+# With fewer unrelated images that have a tag, the tag's best F1 says nothing.
+_FEW = 5
 
 
 def safe_scaling(

@@ -15,7 +15,8 @@ from thawtune.spaces.errors import ThawtuneError
 from thawtune.trainables.data.decode.image import UnreadableError
 
 _REST_SECONDS = 0.5
-_ANSWER_SECONDS = 3.0  # after which a reader gets what there is
+# After this wait, a request gets the latest results that have been read.
+_ANSWER_SECONDS = 3.0
 _SILENT_SECONDS = 10.0
 
 

@@ -14,7 +14,8 @@ from thawtune.trainables.data.loaders.beton import file_reader
 from thawtune.trainables.data.sources.listing import Entry
 
 _MAX_HELD = 2000  # pictures in a report
-_HELD_PIXELS = 40_000_000  # in all of them together
+# All the pictures of a report together have at most this many pixels.
+_HELD_PIXELS = 40_000_000
 SERVED_SIDES = {"small": 240, "large": 1280}
 
 
@@ -55,7 +56,7 @@ class MistakePictures:
         return [{"src": address} if address else {} for address in addresses]
 
     def part(self, samples: list[int]) -> dict[str, Any]:
-        """Return the name of each sample, with its picture. Those that matter most are given first."""
+        """Return the name of each sample, with its picture. The most important samples come first."""
         if not samples:
             return {"by_id": {}, "note": ""}
         try:

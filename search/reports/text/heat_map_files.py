@@ -16,7 +16,8 @@ from thawtune.trainables.inference.pictures import each_picture
 from thawtune.trainables.inference.predictor import Predictor
 from thawtune.trainables.io.storage import Folder
 
-_MAX_STEM_BYTES = 200  # which leaves room for a number and the suffix
+# A longer file name would leave no room for a number and the suffix.
+_MAX_STEM_BYTES = 200
 
 
 class _FileNames:

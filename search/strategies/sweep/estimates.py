@@ -28,7 +28,7 @@ Expected = list[tuple[Plan, Stage, float]]  # with how often each is likely to b
 
 
 @dataclass(frozen=True)
-class Estimate:
+class SweepEstimate:
     seconds: float
     run_folder: int  # bytes
     node_cache: int
@@ -130,7 +130,7 @@ def _cache_bytes(job: Job, plans: list[Plan], costs: CostModel) -> int:
 
 def estimate(
     job: Job, grid: Grid | None, networks: "dict[SizedModel, nn.Module]", compute: Compute
-) -> Estimate:
+) -> SweepEstimate:
     from thawtune.trainables.backend.numerics import gains_by_bf16
 
     sweep = job.sweep
@@ -150,6 +150,6 @@ def estimate(
     longest = max(costs.of(plan).total() for plan in plans[:3])
     wall = max(longest, (work + compute.nodes * sum(setups.values())) / compute.workers)
     wall = _START_SECONDS + min(wall, sweep.search.time_budget or wall)
-    return Estimate(
+    return SweepEstimate(
         wall, _run_folder_bytes(job, stages, compute.workers), _cache_bytes(job, plans, costs), is_cpu
     )

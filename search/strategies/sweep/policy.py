@@ -14,7 +14,7 @@ from thawtune.search.strategies.strategy import Scheduler
 from thawtune.search.strategies.sweep.pruning import Pruning
 from thawtune.search.strategies.sweep.recipes import Recipes
 from thawtune.search.strategies.sweep.score_finalists import ScoreFinalists
-from thawtune.search.strategies.sweep.search import Search
+from thawtune.search.strategies.sweep.search import ProposedTrials
 from thawtune.spaces.grid import Grid
 
 
@@ -27,7 +27,7 @@ class SweepPolicy(Policy):
         budget = state.job.sweep.search.time_budget
         limit = TimeLimit(math.inf if budget is None else time.monotonic() + budget)
         self._recipes = Recipes(state.job, records)
-        self._search = Search(state.job, records, proposer, grid)
+        self._search = ProposedTrials(state.job, records, proposer, grid)
         state.recorder.forks = self._search.forks.wanted
         phases = [
             ResumeInterrupted(records),

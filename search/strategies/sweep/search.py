@@ -11,7 +11,7 @@ from thawtune.spaces.plan import Plan
 from thawtune.trainables.messages.job import Job
 
 
-class Search(Phase):
+class ProposedTrials(Phase):
     def __init__(self, job: Job, records: TrialRecords, proposer: Proposer, grid: Grid | None) -> None:
         sweep = job.sweep
         self._space = sweep.full_space

@@ -46,7 +46,7 @@ def test_the_verdict_does_not_call_the_validation_images_choice_the_best_on_test
     ]
     _, on_test, other = compare_with_recipes(trials, GOAL, Folder(tmp_path)).sentences
     assert "beats the recipe that was best on validation (plain) by 0.1000" in on_test
-    assert other.startswith("Another recipe (full) is ahead of that one there by 0.1500")
+    assert other.startswith("On the test images, full scores 0.1500 higher than plain")
 
 
 def test_the_verdict_names_a_recipe_that_failed_before_it_claims_anything(tmp_path):

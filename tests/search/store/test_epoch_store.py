@@ -43,6 +43,7 @@ OTHER_VALUES = {
     "label_smoothing": 0.2,
     "class_weights": "balanced",
     "sampling": "balanced",
+    "trial_seed": 1,
     "lr_schedule": "constant",
     "warmup_epochs": 1.0,
 }
@@ -103,7 +104,7 @@ def test_a_key_of_a_kernel_head_makes_another_trial_of_just_that(images, tmp_pat
     value = True if key == "keep_head" else 100
     for probe, differs in (("kernel", True), (True, False), (False, False)):
         config = Config.from_flat({"model": "tiny:network", "probe": probe})
-        assert (job.plan(config).start != job.plan(config.model_copy(update={key: value})).start) == differs
+        assert (job.plan(config).start != job.plan(config.changed(**{key: value})).start) == differs
 
 
 @pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in KERNEL_HEAD_KEYS])

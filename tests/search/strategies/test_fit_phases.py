@@ -59,15 +59,18 @@ def machines_and_jobs():
 def test_it_leaves_enough_for_the_refit_and_searches_only_where_tuning_gains(
     job, score, budget, count, speed
 ):
-    trials, left, gains_nothing = simulate(job, score, budget, count, speed=speed)
+    outcome = simulate(job, score, budget, count, speed=speed)
+    trials, left, gains_nothing = outcome
     assert left > -1 - 0.002 * budget
     assert len({str(trial.config) for trial in trials}) == len(trials)
     assert {trial.config.get("train_limit") for trial in trials} == {None if count == 600 else 1000}
     roles = {trial.role for trial in trials}
-    winner = next(trial for trial in trials if trial.place == 0)
-    print(score.__name__, budget, count, speed, roles, round(left), gains_nothing, winner.role, len(trials))
+    winner = outcome.winner
     if score is photos:
         assert "searched" not in roles and winner.role == "probe"
+        assert gains_nothing == ("recipe" in roles)
+    elif (budget, speed) == (120, 20e9):  # the shortest recipe and its refit would take longer
+        assert roles == {"probe"}
     else:
         assert winner.role != "probe" and not gains_nothing
         assert left < 0.15 * budget + 10
@@ -84,6 +87,12 @@ def test_where_tuning_gains_nothing_it_tries_every_size_that_gains_and_ends_earl
 def test_more_time_never_gives_a_worse_model(job, score):
     values = [simulate(job, score, budget).winner.best_value for budget in (10, 40, 100, 300, 900, 2700)]
     assert values == sorted(values) and values[0] < values[-1]
+
+
+def test_a_tuned_trial_that_leads_the_best_probe_by_less_than_noise_does_not_win(job):
+    outcome = simulate(job, lambda config: 0.8 if config.has_kernel_head else 0.802, 600)
+    assert max(trial.best_value for trial in outcome.trials) == 0.802
+    assert outcome.winner.role == "probe"
 
 
 def test_without_time_it_still_gives_the_cheapest_probe(job):

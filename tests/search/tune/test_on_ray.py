@@ -2,6 +2,7 @@
 
 import pytest
 import ray
+from extra_phases import Promotion, add_phase
 from ray import tune
 from samples import curves, settings
 from trials import Rig
@@ -28,6 +29,15 @@ def test_actors_are_reused_a_killed_one_loses_no_epoch_and_ray_is_left_running(i
     assert len(list(tmp_path.glob("process *"))) == 3  # the driver, the actor that died, and its successor
     unbroken = Rig(images, tmp_path, {"lr": 0.02}).train()
     assert curves(results)['{"lr": 0.02}'] == [(report.metrics, report.train_loss) for report, _ in unbroken]
+
+
+def test_a_phase_pauses_trials_and_resumes_the_best(images, tmp_path, monkeypatch):
+    add_phase(monkeypatch, Promotion)
+    results = thawtune.run(settings(images, {"lr": [0.001, 0.01, 0.03]}), tmp_path / "run", quiet=True)
+    (promoted,) = [trial for trial in results if trial.status != "paused"]
+    assert (results.state, results.epochs_trained, promoted.status) == ("finished", 5, "completed")
+    unbroken = Rig(images, tmp_path, promoted.tuned_config).train()
+    assert [epoch.metrics for epoch in promoted.history] == [report.metrics for report, _ in unbroken]
 
 
 def test_the_parts_work_in_a_users_tuner_with_a_scheduler_that_pauses(images, tmp_path):

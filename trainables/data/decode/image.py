@@ -24,9 +24,11 @@ SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS)
 UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".dng", ".cr2", ".nef", ".arw")
 PAD_COLOUR = (124, 116, 104)  # ImageNet's mean
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-_PANORAMA = 4  # times the shorter side
+# A picture is a panorama if its longer side is over this many times its shorter side.
+_PANORAMA = 4
 _CROP_MARGIN = 1.25  # random crops are cut from a picture this much larger than the result
-_LARGE = 50_000_000  # pixels, from which a process holds one decoded image at a time
+# A process holds only one decoded image of more pixels than this at a time.
+_LARGE = 50_000_000
 _one_large_image = threading.Lock()
 
 # MAX_PIXELS is the limit, and an image past it is refused by name.
@@ -47,7 +49,7 @@ class View(NamedTuple):
     decoding: DecodeSpec = DEFAULT_DECODING
 
     def for_training(self, augment: str) -> "View":
-        """Return the view from which this augmentation makes pictures like those of this one."""
+        """Return the view from which this augmentation makes pictures of this view's size."""
         if augment != "standard":
             return self
         fit = self.fit if self.fit in ("pad", "stretch") else "squash"

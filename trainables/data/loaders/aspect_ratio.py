@@ -13,7 +13,8 @@ from thawtune.trainables.data.sources.listing import Entry
 _SAMPLE = 200
 _FAR_FROM_SQUARE = 1.6  # the longer side over the shorter. Photos of 4:3 and 3:2 are below it, 16:9 above.
 _SQUARE = 1.01
-_MANY = 0.1  # of the images
+# Images are kept whole if at least this share of them are far from square.
+_MANY = 0.1
 _ALIKE = 1.5  # the widest shape over the narrowest
 
 

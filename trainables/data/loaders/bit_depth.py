@@ -14,7 +14,8 @@ from thawtune.trainables.data.sources.listing import Entry, Listing
 _SAMPLE_SIZES = {"decoded": 256, "shards": 4}  # by reader: the images in which a deep one is looked for
 _MEASURED = 1000
 _USUAL_WHITES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
-_OUTLIERS = 0.001  # of an image's pixels at either end, such as a sensor's hot ones
+# This share of an image's pixels is ignored at either end, such as a sensor's hot pixels.
+_OUTLIERS = 0.001
 _UNREADABLE = (UnreadableError, OSError, ValueError, SyntaxError, RuntimeError, EOFError)
 
 

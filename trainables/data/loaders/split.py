@@ -79,7 +79,7 @@ class Split:
         return self.take(limited_ids(self.strata, limit))
 
     def followed_by(self, other: "Split") -> "Split":
-        """Return both as one, in which the other's ids follow this one's."""
+        """Join two splits. The other split's ids follow the ids of this split."""
         weights = None
         if self.weights is not None or other.weights is not None:
             parts = (np.ones(len(part)) if part.weights is None else part.weights for part in (self, other))

@@ -12,7 +12,8 @@ _WHOLE = re.compile(r"-?\d{1,18}")
 _SCIENTIFIC = re.compile(r"-?\d(\.\d+)?e\+0\d", re.IGNORECASE)
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _ALL_QUOTED = re.compile(rf"(?:(?:{_QUOTED.pattern})[, ]*)+")
-_LARGEST = 1e18  # whose square float32 still holds
+# The square of a larger number would overflow float32.
+_LARGEST = 1e18
 TICKS = {"1": True, "true": True, "0": False, "false": False}
 _ANSWERS = TICKS | {"yes": True, "y": True, "no": False, "n": False}
 

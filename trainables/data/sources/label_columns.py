@@ -17,7 +17,8 @@ _NO_LABELS = {
     *("fold", "folds", "kfold", "cv", "split", "partition", "train", "valid", "test", "index", "unnamed"),
     *("width", "height", "size", "date", "time", "timestamp", "url", "caption", "text", "mask", *ORIGINS),
 }
-_STRAYS = 0.1  # the share of a column's cells, below which they are mistakes among its 0 and 1
+# In a column of 0 and 1, other values count as mistakes if they are under this share of the cells.
+_STRAYS = 0.1
 _MANY = 20  # different whole numbers
 
 

@@ -13,8 +13,10 @@ from thawtune.trainables.data.sources.label_files import LabelFile
 
 KEEP_FOLDERS = "To take the classes from the folders, set data.class_level: 1."
 _STRAYS = 0.05  # the share of the rows that may differ from their folders, in a file that agrees with them
-_FOLLOWS_FOLDERS = 0.8  # the share that have their folder's commonest label, from which the two are related
-_NAMESAKES = 20  # of an image, up to which they are looked through
+# A file's labels are related to the folders if this share of its rows have their folder's commonest label.
+_FOLLOWS_FOLDERS = 0.8
+# At most this many files with the same name are compared.
+_NAMESAKES = 20
 
 
 class _Comparison:

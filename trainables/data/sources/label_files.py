@@ -19,14 +19,17 @@ from thawtune.trainables.data.sources.table import Table
 from thawtune.trainables.data.sources.table_files import LABEL_SUFFIXES, UNREAD_SUFFIXES, read_table
 from thawtune.trainables.data.sources.table_formats.text import open_text
 
-_MAX_OTHER_FILES = 20  # that are opened although their names do not say labels
-_FIRST_ROWS = 200  # which show whether a file is worth reading whole
+# At most this many files are opened although their names do not suggest labels.
+_MAX_OTHER_FILES = 20
+# This many rows are enough to show whether a file is worth reading whole.
+_FIRST_ROWS = 200
 _FIRST_CHARACTERS = 10**6
 _BETWEEN_NAMES = re.compile(r"[\s\"'<>,;|/\\]+")
 _ALWAYS_READ_BYTES = 20_000_000
 _ALWAYS_READ_CELLS = 1_000_000
 _ROWS_AN_IMAGE = 20
-_CHARACTERS_A_NAME = 1000  # at most, in a larger file that is read without being named as labels
+# A large file that is not named as labels is read only if it names an image within every so many characters.
+_CHARACTERS_A_NAME = 1000
 _COCO_KEY = re.compile(r'"(annotations|categories)"\s*:')
 _TEXTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")

@@ -18,7 +18,8 @@ _NO_LABELS = {
     *("photo", "picture", "pic", "frame", "scan", "screenshot", "capture", "file", "sample", "tile", "copy"),
     *vocabulary.ORIGINS,
 }
-_MOST = 0.9  # of the files
+# At least this share of the files must have a class in their name.
+_MOST = 0.9
 
 
 def _label(path: str) -> str | None:

@@ -8,8 +8,10 @@ from thawtune.spaces.errors import InputError
 from thawtune.trainables.data.sources import cells
 from thawtune.trainables.data.sources.vocabulary import words
 
-_FEW = 20  # different whole numbers, up to which they are usually classes
-_RARE_SHARE = 0.1  # of the different numbers. A class seldom has a single image, and a count often has.
+# Up to this many different whole numbers are usually classes.
+_FEW = 20
+# Numbers are counts if this share of them occur only once. A class seldom has a single image.
+_RARE_SHARE = 0.1
 _CLASS_WORDS = {
     *("class", "classes", "category", "species", "breed", "diagnosis", "type", "kind", "digit", "identity"),
     *("id", "idx", "index", "code", "classid", "labelid", "classname"),

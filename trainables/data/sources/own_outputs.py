@@ -13,7 +13,8 @@ HEAT_MAP_SOFTWARE = "thawtune explain"
 _RECORDS = ("sweep.json", "model.json", "thawtune-pack.json")  # of a run folder, an export and a pack
 _RECORD_START = re.compile(rb'\{\s*"format":\s*\d+,')
 _LEASE = re.compile(r"[0-9a-f]{32}\.json")
-_NAMES = 16  # of a folder, that are looked at
+# Only this many names in a folder are looked at.
+_NAMES = 16
 _START = 128  # bytes
 _MAX_ANSWER = 2000  # characters
 # The columns of `predict`, `errors` and `audit`, as CSV or JSON, in this release and in earlier ones.

@@ -10,7 +10,7 @@ import xxhash
 from thawtune.trainables.data.sources.listing import Entry, Listing
 from thawtune.trainables.problems.named_values import label_values
 
-# Of each class or tag, however small its share.
+# A sample has at least this many images of each class or tag, however small its share.
 _LEAST = {"train": 25, "val": 5, "test": 5}
 _WORDS = {"train": "training", "val": "validation", "test": "test"}
 

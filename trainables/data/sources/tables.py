@@ -27,7 +27,8 @@ from thawtune.trainables.problems.named_values import NamedValues, values_label
 
 _NUMBERS = re.compile(r"[\d\s,'\[\]]*")  # one, or a list
 _TRIED_ROWS = 200_003  # an odd number, since a table of just this length is read twice
-_MAX_NUMBERED_CLASSES = 5  # that are counted on, before it is known whether they are classes
+# Until it is known whether numbers are classes, they are assumed to be at most this many classes.
+_MAX_NUMBERED_CLASSES = 5
 
 
 def _split_named(path: str) -> str:

@@ -5,7 +5,9 @@ from collections import defaultdict
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.problems.named_values import values_label
 
-_MANY = 0.05  # of the images. Fewer are taken for mistakes, which an audit finds.
+# Folders are tags if this share of the images are in several. Fewer are taken for mistakes, which an audit
+# finds.
+_MANY = 0.05
 
 
 def _folders_by_image(listing: Listing) -> dict[tuple[str, str], set[str]]:

@@ -25,11 +25,13 @@ _LEAF = 2048
 _TREES = 3
 _CHUNK = 512  # pictures or pairs at a time
 _MAX_THREADS = 16
-_POSE_POINTS = 8  # a side, at which a pose is tried
+# A pose is tried on a grid with this many points on each side.
+_POSE_POINTS = 8
 _WORTH_REFINING = 0.7  # the correlation in the best pose
 _STEPS = 5
 _MIN_OVERLAP = 0.5
-_MIN_DETAIL = 0.5  # of 255. A flat picture matches nothing.
+# A picture with a lower standard deviation, on a scale to 255, is flat and matches nothing.
+_MIN_DETAIL = 0.5
 
 
 class Descriptors(NamedTuple):

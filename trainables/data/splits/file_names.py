@@ -22,7 +22,8 @@ _CHANGES = (
 _ENDING_OF_A_COPY = re.compile(rf"([ _.-]+({_CHANGES})([ _-]*\(?\d{{1,3}}\)?)?){{1,6}}$")
 _START_OF_A_COPY = re.compile(r"^(aug(mented)?([_-]?\d{1,2}(?=[_-]))?|flipped|rotated|copy of)[ _-]+")
 _FRAME = re.compile(r"(?:(?<![a-z])(?:frame|frm)s?|[._](?:mp4|avi|mov|mkv|webm))[ _.#-]*(\d+)$")
-_SEGMENTS = 5  # into which a class's only recording is cut
+# A class's only recording is cut into this many segments.
+_SEGMENTS = 5
 _NEARLY_ALL = 0.9
 
 

@@ -211,7 +211,7 @@ def _join_by_names(groups: _Groups) -> list[str]:
 
 
 def _join_by_ids(groups: _Groups, listing: Listing) -> list[str]:
-    """Group by id columns. Those with the most values go first, as they leave the most room for a split."""
+    """Group by id columns. Columns with more values go first, as they leave more room for a split."""
     notes = []
     class_count = len({entry.label for entry in groups.entries})
     counts = {column: len(set(values.values())) for column, values in listing.ids.items()}

@@ -15,19 +15,25 @@ from thawtune.trainables.data.splits import alignment
 from thawtune.trainables.data.splits.alignment import Descriptors
 
 _NEIGHBOURS = 10
-_FEWEST = 6  # images of a class, below which its usual distance is not known
+# In a class with fewer images, the usual distance between two images is not known.
+_FEWEST = 6
 # Times the usual number of candidates for aligning: to see whether look-alikes are common, and to find all.
 _CANDIDATES_TO_TRY = 3
 _CANDIDATES_TO_FIND = 8
 # Distances below these count as equal, in place and aligned. Plain pictures differ by little more.
 _NOISE = (0.12, 0.005)
 _COMMON = 0.1  # the share of the images that have a clear look-alike. Handwritten digits reach 0.07.
-_BY_CHANCE = 12  # images with a clear look-alike, below which a small set of plain pictures may have them
+# Fewer images than this may have a clear look-alike by chance, in a small set of plain pictures.
+_BY_CHANCE = 12
 _RANDOM_PAIRS = 100
-_FIXED_CAMERA = 0.4  # the aligned distance of two random images, below which all show much the same
-_TRIED = 150  # images, to see whether the search is worth its time
-_SEARCHED_FIRST = 2000  # images, among which those lie
-_RARE = 0.06  # the share of them that may have a clear look-alike, below which it is not
+# If two random images are closer than this after alignment, all images show much the same.
+_FIXED_CAMERA = 0.4
+# This many images are tried first, to see whether the search is worth its time.
+_TRIED = 150
+# The images that are tried first, and their neighbours, come from this many images.
+_SEARCHED_FIRST = 2000
+# The search is skipped unless over this share of the tried images have a clear look-alike.
+_RARE = 0.06
 _MAX_GROUP = 12
 _USUAL_GROUPS = 0.9  # a quantile of their sizes
 

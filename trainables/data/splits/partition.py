@@ -18,7 +18,8 @@ from thawtune.trainables.problems.independence import ENOUGH_GROUPS
 from thawtune.trainables.problems.problem import Problem
 
 TOO_FEW = "data.path: too few images to hold any out. A class needs two images or groups."
-_MAX_UNSEEN_SHARE = 0.4  # of the images that are new to an earlier model, that are held out
+# At most this share of the images that are new to an earlier model are held out.
+_MAX_UNSEEN_SHARE = 0.4
 
 
 class Partition(NamedTuple):
@@ -85,7 +86,7 @@ def _on_learnt(learnt: set[Entry], val: list[Entry], test: list[Entry]) -> list[
 def _with_unseen_validation(
     entries: list[Entry], learnt: set[Entry], problem: Problem, data: Data, seed: int
 ) -> tuple[list[Entry], list[Entry]]:
-    """Return training and validation entries. Where too few of the latter are unseen, others are held out."""
+    """Return training and validation entries. If too few validation images are unseen, hold out more."""
     unseen = [entry for entry in entries if entry not in learnt]
     val = [entry for entry in unseen if entry.split == "val"]
     spare = [entry for entry in unseen if entry.split != "val"]

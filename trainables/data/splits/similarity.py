@@ -21,17 +21,23 @@ from thawtune.trainables.data.sources.listing import Entry, reading_threads
 from thawtune.trainables.io.node_cache import load_memo, save_memo
 
 THUMBNAIL_SIDE = 32  # as `alignment` takes them
-_FARTHEST = 0.1  # between two images that follow each other in a group
-_GAP = 4.0  # times that, to the nearest image outside it
+# The largest distance between two linked images of a group.
+_FARTHEST = 0.1
+# The nearest image outside a group must be this many times as far away as the linked images.
+_GAP = 4.0
 _NOISE = 0.012  # distances below this count as equal
 _APART = 0.1  # the least distance to any other image, for a group that might be one by chance
-_RESAVED = 0.005  # between a picture and its resized or compressed copy
-_NEARLY_ALL = 0.9  # of the pairs that were compared
+# The largest distance between a picture and its resized or compressed copy.
+_RESAVED = 0.005
+# If this share of the compared pairs are near, all images count as alike.
+_NEARLY_ALL = 0.9
 _MOST_OF_A_CLASS = 0.6
 _FEW = 10  # a larger group of mixed classes is a camera's view, not a recording of one thing
 _PURITY = 0.9
-_MOST_TIMES = 16  # the usual number of candidates, for a scored image with many copies
-_MAX_SHARD_BYTES = 2 * 10**9  # that the driver reads for this. It reads other images anyway.
+# A scored image with many copies gets up to this many times the usual number of candidates.
+_MOST_TIMES = 16
+# The driver reads shards of at most this size to find copies. Other images it reads anyway.
+_MAX_SHARD_BYTES = 2 * 10**9
 _METHOD = 1  # to be raised when the groups come out otherwise, since the node cache remembers them
 
 

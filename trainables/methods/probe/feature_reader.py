@@ -26,7 +26,8 @@ from thawtune.trainables.methods.probe.tap_pass import FrozenNetwork, PassSpec, 
 from thawtune.trainables.models.forward_trace import example_images
 
 BATCH = 32  # unless memory ran out
-_CHUNK_MULTIPLY_ADDS = 2e11  # that a CPU takes on at a time
+# A CPU worker takes on this much work at a time.
+_CHUNK_MULTIPLY_ADDS = 2e11
 _CALIBRATION_IMAGES = 32
 
 _Found = tuple[np.ndarray, list[np.ndarray]]

@@ -28,7 +28,7 @@ from thawtune.trainables.methods.probe.solver.examples import Examples, examples
 from thawtune.trainables.methods.probe.solver.head_search import SolvedKernelHead, solve_kernel_head
 from thawtune.trainables.methods.probe.solver.kept_head import solve_on_top
 from thawtune.trainables.methods.probe.solver.limits import SCORED_AT_ONCE
-from thawtune.trainables.methods.probe.teacher import Teacher
+from thawtune.trainables.methods.probe.teacher import TeacherModel
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.earlier_model import EARLIER_HEAD
 from thawtune.trainables.models.forward_trace import example_images
@@ -122,7 +122,7 @@ class KernelLearner(LinearLearner):
             return solve_on_top(head, features.read, examples, stored["typical"])
         teach = None
         if config.is_distilled:
-            teacher = Teacher(context, config, self._input_spec, self._batch)
+            teacher = TeacherModel(context, config, self._input_spec, self._batch)
             self._teacher_scores = teacher.val_scores
             teach = functools.partial(teacher.teacher_labels, self.network, examples)
         settings = (self._kernels, config.max_head_params, teach, features.stream)

@@ -94,7 +94,7 @@ class SolvedClassifier:
         self._solver = _solver(problem, inputs, labels, weighting, groups, has_bias, prior)
         self._weight, self._bias, self.loss = self._solver.solve()
 
-        # Some models average several classifiers. The others become zero, and this one makes up for them.
+        # Some models average several classifiers. The others become zero, and the solved one is scaled up.
         with torch.no_grad():
             for name in layers.twins:
                 for parameter in network.get_submodule(name).parameters():

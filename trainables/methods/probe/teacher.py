@@ -18,13 +18,14 @@ from thawtune.trainables.methods.probe.solver.ridge import Rows
 from thawtune.trainables.problems.scores import Scores
 
 _MAX_COMPARED = 3000  # validation images
-_COPY_COSINE = 0.97  # of the teacher's features
+# An unlabelled image counts as a copy of a validation image from this cosine of the teacher's features.
+_COPY_COSINE = 0.97
 
 # The student's features of some images, and the teacher's targets for those images.
 TeacherLabels = tuple[list[torch.Tensor], Rows]
 
 
-class Teacher:
+class TeacherModel:
     """The sweep's teacher, with a kernel head that is solved on the same images as its student's."""
 
     def __init__(

@@ -15,7 +15,8 @@ _EPOCH_SECONDS = 0.1
 _STEP_SECONDS = 0.01
 _SECONDS_PER_TRAINED_PARAMETER = 3e-8  # to write it and its optimizer state in each epoch
 _RAND_AUGMENT_SECONDS = 5e-4  # for one image
-_RECENT_EPOCHS = 20  # whose timings correct an estimate
+# The timings of this many recent epochs correct an estimate.
+_RECENT_EPOCHS = 20
 
 
 def _deepest(cuts: Iterable[int], frozen: int) -> int:

@@ -16,7 +16,8 @@ from thawtune.trainables.methods.learner import Diverged
 from thawtune.trainables.problems.problem import Problem
 from thawtune.trainables.problems.scores import Scores, join_scores
 
-_HELD_LOGITS = 2**20  # that wait on the device, so that it is not asked for each batch's
+# This many logits are collected on the device before they are read, so that no single batch waits for it.
+_HELD_LOGITS = 2**20
 
 
 class StepMonitor(Callback):

@@ -10,7 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
 from trials import Rig
 
-from thawtune.search.strategies.fit.standings import flips_harm
+from thawtune.search.store.stored_scores import checkpoint_scores
+from thawtune.search.strategies.fit.flips import flips_harm
 from thawtune.trainables.methods.probe import linear_model
 
 
@@ -103,13 +104,14 @@ def write_sides(root):
     ("write", "harm"), [(write_sides, True), (lambda root: write_folder(root, 40), False)]
 )
 def test_a_probe_finds_out_whether_mirroring_changes_the_class(tmp_path, write, harm):
-    report = Rig(write(tmp_path / "images"), tmp_path, {"probe": "kernel"}).begin(checks_flips=True).step()
+    rig = Rig(write(tmp_path / "images"), tmp_path, {"probe": "kernel"})
+    report = rig.begin(checks={"flips"}).step()
     trial = trial_with(0, [0.5])
     trial = trial.changed(history=(trial.best.model_copy(update={"metrics": report.metrics}),))
-    assert flips_harm([trial], 24) is harm
+    assert flips_harm([trial], rig.job.catalog) is harm
 
 
-@pytest.mark.parametrize("space", [{"probe": True}, {"augment": "flip"}, {"augment": "standard"}])
+@pytest.mark.parametrize("space", [{"augment": "flip"}, {"augment": "standard"}])
 def test_a_refit_sees_each_image_once_with_its_own_label_and_has_no_score(images, tmp_path, space):
     rig = Rig(images, tmp_path, space)
     report = (worker := rig.begin(with_val=True)).step()
@@ -124,6 +126,15 @@ def test_a_refit_sees_each_image_once_with_its_own_label_and_has_no_score(images
         assert torch.equal(batch, expected[loader.ids]) and given.tolist() == labels[loader.ids].tolist()
         seen += loader.ids.tolist()
     assert sorted(seen) == list(range(51)) != seen
+
+
+def test_a_linear_probes_refit_is_solved_on_each_image_once_and_has_no_score(images, tmp_path):
+    rig = Rig(images, tmp_path, {"probe": True})
+    report = rig.begin(with_val=True).step()
+    assert report.metrics == {} and not [name for name in report.files if ".val." in name]
+    folds = checkpoint_scores(rig.folder, report.checkpoint, "folds")
+    labels = np.concatenate([rig.job.catalog.splits[split].labels for split in ("train", "val")])
+    assert sorted(folds.ids) == list(range(51)) and folds.labels.tolist() == labels[folds.ids].tolist()
 
 
 def test_a_refit_trains_on_cached_output_as_on_images_and_resumes_exactly(images, tmp_path):

@@ -18,8 +18,11 @@ from thawtune.trainables.problems.problem import Problem, for_training
 from thawtune.trainables.problems.scaling import RIDGE_SLOPE, platt_scaling, platt_targets
 from thawtune.trainables.problems.tag_scores import tag_losses
 
-_BACKGROUND = 10  # the neighbour whose distance is the usual one between different scenes
-_RATIO = 0.7  # of that, below which two images show the same one, as in Lowe's ratio test
+# The distance to this nearest neighbour is taken as the usual distance between different scenes.
+_BACKGROUND = 10
+# Two images show the same scene if they are closer than this share of the usual distance, as in Lowe's ratio
+# test.
+_RATIO = 0.7
 _MAX_GROUP = 8  # so that a smooth series of images is not chained into one
 _SCALES = (1.0, 100.0)  # from a regression's outputs, which lie near 0 and 1, to logits
 _MIN_JUDGED_SHARE = 0.2

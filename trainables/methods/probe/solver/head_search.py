@@ -33,9 +33,11 @@ from thawtune.trainables.methods.probe.solver.ridge import ExactRidge, Rows
 
 _MAX_TAPS = 4
 _SHORTLIST = 10  # the taps that are tried together, the best when alone
-_MIN_GAIN = 0.005  # of the loss, for which one more tap is worth reading
+# A further tap is added only if it lowers the loss by this share.
+_MIN_GAIN = 0.005
 _FIRST_PENALTY: dict[Kernel, float] = {"linear": 0.3, "quadratic": 0.1}
-_FEWEST_DIRECTIONS = 16  # under a limit. With fewer, a quadratic head is no better than a linear one.
+# With fewer directions than this, a quadratic kernel is no better than a linear kernel.
+_FEWEST_DIRECTIONS = 16
 STREAMED_ROWS = 1024
 
 Batch = tuple[np.ndarray, list[torch.Tensor]]  # the ids that are readable, and each tap's features of them

@@ -89,7 +89,7 @@ def without_images(head: StoredKernelHead) -> StoredKernelHead:
     images, features = landmarks.shape
     kernel = QuadraticKernel.of(landmarks, max(1, direction_count(images, features, outputs.shape[1])))
     among = kernel.between(landmarks, landmarks).double()
-    # An RBF kernel is 1 between an image and itself. What this one lacks of that acts as a penalty.
+    # An RBF kernel is 1 between an image and itself. This kernel's shortfall acts as a penalty.
     among.diagonal().fill_(1.0)
     coefficients = torch.linalg.solve(among, outputs.double()).float()
     solved = kernel.tensors(landmarks, coefficients)

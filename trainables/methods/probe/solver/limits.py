@@ -1,9 +1,11 @@
 """How many images a kernel head is solved on at once, and what that costs. It needs no torch."""
 
-CHOSEN_ON = 1500  # images at most, on which taps and kernels are compared
+# Taps and kernels are compared on at most this many images.
+CHOSEN_ON = 1500
 MAX_LANDMARKS = 3000  # past this many images, the solution is approximate
 SCORED_AT_ONCE = 256  # images, for each of which a quadratic head holds a vector for every output
-_CLASSIFIER_VALUES = 2**26  # of the features on which a linear classifier is solved
+# A linear classifier is solved on at most this many feature values.
+_CLASSIFIER_VALUES = 2**26
 _COMPARED_HEADS = 80
 _FINAL_SOLUTIONS = 6
 CANDIDATE_FEATURES = 35_000

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 
 _FOLDS = 5
-_JITTER = 1e-3  # on the diagonal of the landmarks' kernel, which is singular if two of them are alike
+# This is added to the diagonal of the landmarks' kernel, which is singular if two landmarks are alike.
+_JITTER = 1e-3
 
 
 class Rows(NamedTuple):
