@@ -11,10 +11,28 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _environment(tmp_path_factory):
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leave all but the first case of each matrix to `make test-slow`."""
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("matrix") and not item.get_closest_marker("gpu"):
+            if (item.path, item.originalname) in seen:
+                item.add_marker(pytest.mark.thorough)
+            seen.add((item.path, item.originalname))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _node_cache(tmp_path_factory):
+    """A cache of each module's own stays small, and so is quick to search."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("THAWTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment():
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("ORT_DISABLE_TELEMETRY", "1")
@@ -57,9 +75,9 @@ def inline():
         yield steps
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def _started_browser():
-    """Returns a browser by its name. Each is started once for a module, and only if a test needs it."""
+    """Returns a browser by its name. Each is started once, and only if a test needs it."""
     from browsing import BROWSERS
 
     with contextlib.ExitStack() as stack:
@@ -74,7 +92,7 @@ def _started_browser():
         yield started
 
 
-@pytest.fixture(params=["chromium", "firefox"])
+@pytest.fixture(params=["chromium", pytest.param("firefox", marks=pytest.mark.thorough)])
 def browser(request, _started_browser):
     yield (started := _started_browser(request.param))
     started.get("about:blank")  # or a live page would go on asking its server

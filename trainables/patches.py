@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+_has_frozen = threading.Event()  # counting the frozen objects instead would take 70 ms
+
 
 @contextlib.contextmanager
 def patched(holder: object, **attributes: Any) -> Iterator[None]:
@@ -54,7 +56,8 @@ def paused_collector() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # this makes them old at once, without three collections
+        # This makes the new objects old at once, without three collections. It would also thaw frozen ones.
+        if not _has_frozen.is_set() and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()
         if was_enabled:
@@ -73,4 +76,5 @@ def importing_libraries() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        _has_frozen.set()
         gc.enable()

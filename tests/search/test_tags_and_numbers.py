@@ -255,7 +255,8 @@ def test_the_commands_answer_for_the_task(task, data, fitted, tmp_path, capsys):
     assert main(["predict", str(model), str(data / "test"), "--csv", str(data / "test/metadata.csv")]) == 2
 
 
-def test_plan_profile_and_inspect_show_the_task(task, data, tmp_path, capsys):
+def test_plan_profile_and_inspect_show_the_task(task, data, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("thawtune.search.diagnostics.throughput.SECONDS", 0.1)
     file = sweep_file(tmp_path, settings(data))
     outputs = "3 tags" if task == "multilabel" else "2 targets"
     assert f"Data: {outputs}; images: 90 train, 40 val, 40 test" in said(capsys, "plan", file)

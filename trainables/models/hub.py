@@ -62,7 +62,11 @@ def _why_unreachable(endpoint: str) -> str | None:
 
 
 def check_reachable() -> None:
-    """Check with one quick request that the hub answers. Its client would retry each file for minutes."""
+    """Check with one quick request that the hub answers.
+
+    The hub's own client takes 24 s for each file to give up on a refused connection, and over ten minutes
+    on a server that accepts the connection and never answers.
+    """
     from huggingface_hub import constants
 
     endpoint = constants.ENDPOINT

@@ -50,7 +50,7 @@ def machines_and_jobs():
     """Yield each budget and number of images on a slow, an assumed and a fast machine."""
     for budget, count in [(120, 600), (600, 600), (2400, 600), (600, 60_000)]:
         for speed in (20e9, 45e9, 150e9):
-            marks = [pytest.mark.slow] if budget > 600 or (budget > 120 and speed != 45e9) else []
+            marks = [pytest.mark.thorough] if budget > 600 or (budget > 120 and speed != 45e9) else []
             yield pytest.param(budget, count, speed, marks=marks)
 
 

@@ -29,7 +29,8 @@ def bare(name: str) -> str:
 
 def called(header: list[str], *names: str) -> list[int]:
     """Return the positions of the columns that have one of these bare names."""
-    return [place for place, name in enumerate(header) if bare(name) in names]
+    matches = {name for name in set(header) if bare(name) in names}  # a wide sheet has many empty names
+    return [place for place, name in enumerate(header) if name in matches] if matches else []
 
 
 def _given(role: str, data: Data) -> list[str]:
