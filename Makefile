@@ -31,11 +31,12 @@ demo: install
 	$(BIN)/python examples/digits.py
 
 # One thread each, or the processes would take the cores from one another.
+IN_PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(IN_PARALLEL) -m "not slow and not thorough"
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(IN_PARALLEL) -m "slow or thorough"
 
 # These two fail where there is no GPU. The second installs nothing, and runs on $(PYTHON) as it is.
 GPU_TESTS := THAWTUNE_NEEDS_GPU=1 PYTHONPATH=$(CURDIR)

@@ -34,6 +34,7 @@ def more_images(tmp_path_factory):
     return root
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("space", "augment", "on_gpu"),
     [
@@ -76,6 +77,7 @@ def curve(rig, on_gpu=True):
     return [loss for report in reports for loss in (report.train_loss, report.metrics["val_loss"])]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "space",
     [

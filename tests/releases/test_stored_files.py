@@ -113,6 +113,7 @@ def test_a_saved_checkpoint_loads():
     assert {"fc.bias": model.fc.bias.tolist(), "momentum": momentum.tolist()} == EXPECTED["checkpoint"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "state"), [("finished", "finished"), ("interrupted", "dead"), ("from_dataset", "finished")]
 )

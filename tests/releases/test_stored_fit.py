@@ -48,6 +48,7 @@ def test_a_plain_resume_deletes_nothing():
     assert files and files <= set(Path("fitted").glob("[ci]*/*"))
 
 
+@pytest.mark.thorough
 def test_a_fit_goes_on_from_its_export(tmp_path, inline):
     for seed, split in enumerate(("train", "val"), start=8):
         write_folder(tmp_path / "new" / split, 8, seed, classes=(*CLASSES, "more blue"))

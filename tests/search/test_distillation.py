@@ -80,6 +80,7 @@ def test_copies_of_labelled_images_and_broken_files_teach_nothing(data, tmp_path
     assert 90 < len(solved_heads[-1].fit.solution.coefficients) - 18 - crops <= 100
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("limit", [1, 2_000, 20_000])
 def test_a_head_keeps_within_its_parameters(data, tmp_path, limit):
     results = thawtune.run(sweep(data, {"distil": 336, "max_head_params": limit}), tmp_path, quiet=True)
@@ -90,6 +91,7 @@ def test_a_head_keeps_within_its_parameters(data, tmp_path, limit):
     )
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("task", ["multilabel", "regression"])
 def test_tags_and_numbers_are_taught_too(tmp_path, task):
     values = settings(
@@ -99,6 +101,7 @@ def test_tags_and_numbers_are_taught_too(tmp_path, task):
     assert thawtune.run(values, tmp_path / "run", quiet=True).best_trial.best_value > 0.7
 
 
+@pytest.mark.thorough
 def test_a_fit_distils_a_model_that_was_too_large_if_asked_or_given_unlabelled_images(
     data, tmp_path, monkeypatch
 ):

@@ -85,6 +85,7 @@ def test_a_grid_is_done_with_an_early_fork_before_it_reaches_a_later_one(images)
     assert [plan.config.head_epoch for plan in grid] == [1, 1, None, 2, 2]
 
 
+@pytest.mark.thorough
 def test_with_no_room_only_the_best_are_kept_and_the_rest_is_recomputed(images, tmp_path):
     space = FORKING | {"lr": [0.01, 0.02]}
     roomy = run(settings(images, space), tmp_path / "roomy")
@@ -101,6 +102,7 @@ def test_with_no_room_only_the_best_are_kept_and_the_rest_is_recomputed(images, 
     assert accuracy(mended.best_model(), images / "val") == roomy.best_trial.best_value
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("algorithm", ["optuna", "random"])
 def test_a_small_space_ends_when_it_is_exhausted(images, tmp_path, algorithm):
     space = {"unfreeze_layer_step": [1, 4, 5, -1], "head_mode": ["stack", "replace"], "head_epoch": [None, 1]}

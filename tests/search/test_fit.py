@@ -200,6 +200,7 @@ def test_set_pins_keys_and_without_a_budget_it_says_what_it_took(data, tmp_path,
     assert {config.batch_size for config in tuned} <= {5, 7}
 
 
+@pytest.mark.thorough
 def test_limits_rule_out_models_and_a_size_that_does_not_run_is_left_out(data, tmp_path):
     results = fit(data, tmp_path / "a", max_params="8k", space={"image_size": 16, "probe": True})
     assert [info.sized_model for info in results.record.models] == [("tiny:network", 16)]
@@ -270,6 +271,7 @@ def test_a_refitted_probe_is_calibrated_on_its_own_held_out_scores(data, tmp_pat
     assert "on 51 images, each held out in turn" in thawtune.export(results, tmp_path / "model")
 
 
+@pytest.mark.thorough
 def test_a_tuned_refit_on_far_more_images_than_its_trial_takes_no_temperature_from_it(data, tmp_path):
     space = {"image_size": 16, "train_epochs": 16, "lr": 0.05, "batch_size": 8, "train_limit": 24}
     results = fit(data, tmp_path / "run", model="tiny:blind", space=space, search={"trials": 1})

@@ -93,6 +93,7 @@ def test_a_finished_fit_keeps_the_weights_of_its_best_trials_only(finished):
     assert finished.verdict().estimate is not None
 
 
+@pytest.mark.thorough
 def test_a_fit_that_has_no_time_for_its_refit_keeps_no_more_than_a_finished_one(easy, finished, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(WinnerPhase, "_has_time", lambda *arguments: False)
@@ -115,6 +116,7 @@ def test_a_resume_brings_back_the_starting_weights_only_if_it_searches(finished,
     assert counts == [5]
 
 
+@pytest.mark.thorough
 def test_a_resume_finishes_a_clean_up_that_a_kill_has_cut_short(easy, finished, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("thawtune.search.strategies.fit.strategy.keep_winners_only", lambda *arguments: None)

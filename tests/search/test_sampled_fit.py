@@ -62,6 +62,7 @@ def test_the_search_reads_its_sample_and_the_refit_the_rest(many, tmp_path, monk
     assert "The model has trained on these images, so its scores are too high." in notes
 
 
+@pytest.mark.thorough
 def test_an_unreadable_file_beyond_the_sample_is_named(many, tmp_path, capsys):
     sampled = {entry.name for entry in list_data(thawtune.Data(path=many, sample=200)).entries}
     broken = next(path for path in sorted(many.glob("*/*")) if str(path) not in sampled)
@@ -131,6 +132,7 @@ def test_a_refit_may_take_every_worker(images, nodes, is_dedicated, ddp_scale):
     assert compute.ddp_scale == ddp_scale and (ddp_scale == 1 or compute.ddp_allocation.gpus in (0, 1))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("source", ["zip", "shards", "multilabel", "regression"])
 def test_every_source_and_task_is_sampled_refitted_and_reopened(many, tmp_path, source):
     if source == "zip":

@@ -83,6 +83,7 @@ def accuracy_on_old_classes(model, folder):
     return np.mean(shares.argmax(1) == [path.parent.name == "red" for path in paths])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", SPACES)
 def test_with_few_new_images_the_old_classes_keep_what_they_learnt(exports, tmp_path, kind):
     data = write_folder(tmp_path / "new", (30, 5, 5), seed=5, tint=20)
@@ -100,6 +101,7 @@ def test_with_few_new_images_the_old_classes_keep_what_they_learnt(exports, tmp_
     assert share_of_blue(model, fresh / "blue") > 0.45
 
 
+@pytest.mark.thorough
 def test_a_tuned_model_starts_with_its_weights_and_its_schedule(exports, old_data, tmp_path):
     data = merged(tmp_path / "data", old_data, write_folder(tmp_path / "new/train", 30, seed=5).parent)
     results = fit(data, tmp_path / "run", exports("tuned"), epochs=4)  # which keeps the other recipes short
@@ -116,6 +118,7 @@ def test_a_tuned_model_starts_with_its_weights_and_its_schedule(exports, old_dat
     )
 
 
+@pytest.mark.thorough
 def test_no_image_that_the_old_model_trained_on_scores_the_new_one(exports, old_data, tmp_path, capsys):
     new = tmp_path / "new"
     for seed, split in enumerate(("train", "test"), start=5):
@@ -148,6 +151,7 @@ def test_no_image_that_the_old_model_trained_on_scores_the_new_one(exports, old_
     assert rerun.record.images == results.record.images
 
 
+@pytest.mark.thorough
 def test_the_next_export_remembers_the_images_of_the_one_before(exports, old_data, tmp_path):
     data = write_folder(tmp_path / "new", 10, seed=5)
     thawtune.export(
@@ -158,6 +162,7 @@ def test_the_next_export_remembers_the_images_of_the_one_before(exports, old_dat
     assert "goes on from an earlier export" in (tmp_path / "m/README.md").read_text()
 
 
+@pytest.mark.thorough
 def test_with_only_a_new_class_unseen_nothing_is_tuned_and_no_switch_is_advised(exports, old_data, tmp_path):
     data = shutil.copytree(old_data / "train", tmp_path / "data")
     write_folder(data, 20, seed=5, classes=["blue"])
@@ -200,6 +205,7 @@ def test_a_factory_has_to_be_named(old_data, tmp_path):
     assert torch.equal(new.best_model().network.stem[0].weight, results.best_model().network.stem[0].weight)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("task", ["multilabel", "regression"])
 @pytest.mark.parametrize("probe", [True, "kernel"])
 def test_tags_and_numbers_keep_what_they_learnt(tmp_path, task, probe):
@@ -229,6 +235,7 @@ def test_the_advice_weighs_the_gain_against_its_margin(gain, added, words):
     assert comparison.advice.startswith(words) and comparison.should_switch == words.startswith("Switch")
 
 
+@pytest.mark.thorough
 def test_old_images_that_were_saved_again_neither_validate_nor_pass_for_new(tmp_path):
     for number in range(90):
         image = scene(number, (120, 120))

@@ -32,7 +32,7 @@ NAMES = {"multilabel": TAGS, "regression": TARGETS}
 needs_ffcv = pytest.mark.skipif(importlib.util.find_spec("ffcv") is None, reason="needs thawtune[ffcv]")
 
 
-@pytest.fixture(scope="module", params=METRICS)
+@pytest.fixture(scope="module", params=["multilabel", pytest.param("regression", marks=pytest.mark.thorough)])
 def task(request):
     return request.param
 
@@ -132,6 +132,7 @@ def test_a_resume_notices_a_changed_label(data, tmp_path):
         thawtune.resume(tmp_path / "run", trials=3, quiet=True)
 
 
+@pytest.mark.matrix
 def test_a_dataset_is_stored_with_its_task(task, data, tmp_path):
     paths, labels = table(data / "train")
     items = [(Image.open(path), row) for path, row in zip(paths, labels.to_numpy(), strict=True)]
@@ -142,6 +143,7 @@ def test_a_dataset_is_stored_with_its_task(task, data, tmp_path):
     assert (len(resumed), resumed.record.problem.task, resumed.classes) == (2, task, NAMES[task])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", ["webdataset", pytest.param("ffcv", marks=needs_ffcv)])
 def test_a_pack_has_the_same_targets_and_trains(task, data, swept, kind, tmp_path, capsys):
     said(capsys, "pack", sweep_file(tmp_path, settings(data)), "--to", tmp_path / "pack", "--format", kind)
@@ -158,6 +160,7 @@ def test_a_pack_has_the_same_targets_and_trains(task, data, swept, kind, tmp_pat
         catalog_of(tmp_path / "pack", task="multiclass")
 
 
+@pytest.mark.matrix
 def test_the_cache_of_frozen_output_changes_no_score(data, tmp_path):
     space = {"unfreeze_layers_initial": 3, "unfreeze_layers_max": 3}
     cached, uncached = (
@@ -181,6 +184,7 @@ def printed_by_scripts(folder, paths, monkeypatch, capsys):
         yield [dict(zip(cells[::2], map(float, cells[1::2]), strict=True)) for cells in lines]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", ["kernel head", "plain", "factory", "soup"])
 def test_the_cards_scripts_and_onnx_answer_as_predict_does(
     task, data, swept, fitted, kind, tmp_path, monkeypatch, capsys
@@ -255,6 +259,7 @@ def test_the_commands_answer_for_the_task(task, data, fitted, tmp_path, capsys):
     assert main(["predict", str(model), str(data / "test"), "--csv", str(data / "test/metadata.csv")]) == 2
 
 
+@pytest.mark.matrix
 def test_plan_profile_and_inspect_show_the_task(task, data, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("thawtune.search.diagnostics.throughput.SECONDS", 0.1)
     file = sweep_file(tmp_path, settings(data))
@@ -285,6 +290,7 @@ def test_the_audit_finds_planted_labels(task, tmp_path):
     assert all(one["suggested"] != one["label"] for one in found)
 
 
+@pytest.mark.matrix
 def test_the_page_shows_what_suits_the_task(task, swept, browser, tmp_path):
     weak = min(swept.top(9), key=lambda trial: trial.best_value)
     space = {key: weak.config[key] for key in ("lr", "unfreeze_from_epoch")}
@@ -321,6 +327,7 @@ def with_grams(root, change):
     return root
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("probe", [True, "kernel"])
 @pytest.mark.parametrize("offset", [5.4e6, 1.7e9])
 def test_targets_far_from_zero_keep_their_detail_in_an_export(tmp_path, capsys, monkeypatch, offset, probe):

@@ -79,6 +79,7 @@ def test_an_error_in_the_users_module_shows_their_own_traceback(images, tmp_path
     assert caught.traceback[-1].path == tmp_path / "faulty.py"
 
 
+@pytest.mark.thorough
 def test_profile_finds_a_slow_transform(images, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("thawtune.search.diagnostics.throughput.SECONDS", 0.3)
     (tmp_path / "slow.py").write_text(

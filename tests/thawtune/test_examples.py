@@ -22,6 +22,7 @@ def test_a_script_runs(images, tmp_path, script, last_words):
     assert last_words in output.splitlines()[-1]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("file", ["sweep.yaml", "own_code/sweep.yaml"])
 def test_a_sweep_file_runs(images, tmp_path, inline, file):
     own = ["model=factories:model", "space.custom.backbone=test_resnet", "space.custom.pretrained=false"]

@@ -108,6 +108,7 @@ def local_model(kind, folder):
     return "tiny:network" if kind == "factory" else str(folder)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("probe", [True, "kernel"])
 @pytest.mark.parametrize("kind", ["factory", "timm", "transformers"])
 def test_an_export_holds_no_path_yet_finds_them_on_its_own_machine(tmp_path, monkeypatch, kind, probe):

@@ -35,7 +35,7 @@ def serve(
     is_awaited = _is_awaited(folder)
     feed = Feed(folder, explains)
     # Optuna's warnings are meant for programmers, and some name this package as their source.
-    warnings.filterwarnings("ignore", module=r"optuna|thawtune\.search\.dashboard")
+    warnings.filterwarnings("ignore", module=r"optuna|thawtune\.search\.reports\.dashboard")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))

@@ -70,6 +70,7 @@ def test_a_rate_that_is_best_in_the_middle_of_its_range_is_found():
     assert list(found) == ["lr"] and 0.0015 < float(found["lr"].best.split()[0]) < 0.005
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("prunes", [False, True])
 @pytest.mark.parametrize("count", [12, 60])
 def test_noise_alone_seldom_gives_any_key_an_effect(count, prunes):

@@ -47,6 +47,7 @@ def python(code, *arguments):
     )
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", ["test_resnet", "torchvision/shufflenet_v2_x0_5"])
 def test_plain_libraries_load_an_export_with_its_head_folded_in(images, tmp_path, name):
     space = {"head_epoch": 0, "head_init": "random", "unfreeze_from_epoch": -1}
@@ -142,6 +143,7 @@ def test_without_the_extra_onnx_is_refused_with_the_command_that_installs_it(res
         thawtune.export(results, tmp_path, onnx=True)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("refit", [True, False])
 @pytest.mark.parametrize(("per_group", "is_found"), [(1, True), (30, False)])
 def test_an_exports_threshold_counts_groups(tmp_path, inline, per_group, is_found, refit):

@@ -55,6 +55,7 @@ def test_the_command_finds_both_faults_and_its_csv_leaves_them_out(root, tmp_pat
     assert "data.exclude=audit-2/audit.csv" in capsys.readouterr().out
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", ["zip", "dataset", "webdataset", "ffcv"])
 def test_what_it_names_in_any_source_can_be_excluded(root, tmp_path, kind):
     if kind == "zip":

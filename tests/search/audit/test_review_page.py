@@ -223,6 +223,7 @@ def test_tags_are_relabelled_as_suggested_or_ticked(browser, tmp_path):
     assert browser.problems() == []
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "typed",
     [["5012.5"], ["5012,5"], ["5,012", Keys.ENTER, *[Keys.BACKSPACE] * 4, "012.5"]],

@@ -51,6 +51,7 @@ def test_it_accounts_for_every_file_and_has_a_sweeps_split(photos):
     assert sum(values["images"].values()) + 4 == sum(path.is_file() for path in photos.rglob("*"))
 
 
+@pytest.mark.thorough
 def test_the_command_needs_neither_ray_nor_a_model(photos, tmp_path):
     code = (
         "import sys; from thawtune import cli; status = cli.main(sys.argv[1:]); "

@@ -147,6 +147,7 @@ def baseline_for(folder, problem, metric, labels, logits):
     return baseline_of(trial, problem, folder)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("signal", "is_beaten"), [(0, False), (1, True)])
 def test_random_answers_on_rare_tags_do_not_beat_the_baseline(tmp_path, signal, is_beaten):
     rng = np.random.default_rng(0)

@@ -29,6 +29,7 @@ def run(values, out):
     return thawtune.run(values, out, quiet=True)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("model", ["test_vit", "test_resnet"])
 def test_a_searched_size_and_augment_train_as_they_do_under_data(images, tmp_path, model):
     named = {"model": model, "weights": "none", "epochs": 2}
@@ -125,6 +126,7 @@ def test_a_probe_of_a_distilled_model_scores_as_its_exported_model_does(images, 
     assert results.best_trial.best.metrics["val_loss"] == pytest.approx(loss.item(), rel=0.02)
 
 
+@pytest.mark.thorough
 def test_with_a_gpu_a_fits_driver_times_its_models_in_a_child(images, monkeypatch):
     monkeypatch.setattr(cuda_build, "best_device", lambda: "cuda")
     monkeypatch.setattr(runtime_latency, "pytorch_latency", None)  # in this process alone

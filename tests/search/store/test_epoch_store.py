@@ -107,6 +107,7 @@ def test_a_key_of_a_kernel_head_makes_another_trial_of_just_that(images, tmp_pat
         assert (job.plan(config).start != job.plan(config.changed(**{key: value})).start) == differs
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in KERNEL_HEAD_KEYS])
 def test_a_config_key_that_changes_an_epoch_changes_its_key(key, train, bases):
     has_effect = False

@@ -70,6 +70,7 @@ def test_the_next_epoch_trains_while_a_checkpoint_is_written(images, tmp_path, m
     assert results.epochs_reused
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("failing", [2, 5], ids=["within a trial", "at its end"])
 def test_a_write_that_fails_loses_its_epoch_and_no_other(images, tmp_path, monkeypatch, unbroken, failing):
     names = []

@@ -83,6 +83,7 @@ def test_where_tuning_gains_nothing_it_tries_every_size_that_gains_and_ends_earl
     assert {trial.config["model"] for trial in trials if trial.role == "recipe"} == {STRONG}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("score", [photos, letters])
 def test_more_time_never_gives_a_worse_model(job, score):
     values = [simulate(job, score, budget).winner.best_value for budget in (10, 40, 100, 300, 900, 2700)]

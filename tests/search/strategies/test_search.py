@@ -9,6 +9,7 @@ pytestmark = pytest.mark.usefixtures("inline")
 SPACE = {"lr": [0.01, 0.02, 0.03], "head_epoch": [None, 1], "batch_multiplier": [1, 2]}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("algorithm", ["optuna", "random", "grid"])
 def test_the_configs_to_start_with_run_first_and_once(images, tmp_path, algorithm):
     first = [{"lr": 0.03, "head_epoch": None}, {"batch_multiplier": 2}, {"head_epoch": None, "lr": 0.03}]

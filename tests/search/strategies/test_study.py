@@ -8,6 +8,7 @@ import thawtune
 from thawtune.search.strategies.sweep.study import whole_study
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("inline")
 def test_a_study_has_every_trial_and_optuna_plots_it(images, tmp_path):
     space = {

@@ -31,6 +31,7 @@ def test_actors_are_reused_a_killed_one_loses_no_epoch_and_ray_is_left_running(i
     assert curves(results)['{"lr": 0.02}'] == [(report.metrics, report.train_loss) for report, _ in unbroken]
 
 
+@pytest.mark.thorough
 def test_a_phase_pauses_trials_and_resumes_the_best(images, tmp_path, monkeypatch):
     add_phase(monkeypatch, Promotion)
     results = thawtune.run(settings(images, {"lr": [0.001, 0.01, 0.03]}), tmp_path / "run", quiet=True)
@@ -40,6 +41,7 @@ def test_a_phase_pauses_trials_and_resumes_the_best(images, tmp_path, monkeypatc
     assert [epoch.metrics for epoch in promoted.history] == [report.metrics for report, _ in unbroken]
 
 
+@pytest.mark.thorough
 def test_the_parts_work_in_a_users_tuner_with_a_scheduler_that_pauses(images, tmp_path):
     class Pausing(tune.schedulers.FIFOScheduler):
         def on_trial_result(self, tune_controller, trial, result):

@@ -46,6 +46,7 @@ def beton(images, tmp_path_factory):
     return pack(images, tmp_path_factory.mktemp("beton"), "ffcv")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", FORMATS)
 @pytest.mark.parametrize("fit", ["crop", "pad", "stretch"])
 def test_a_pack_gives_the_same_classes_split_and_ids(tmp_path, kind, fit):
@@ -64,6 +65,7 @@ def test_webdataset_itself_reads_our_shards(images, tmp_path):
     assert sorted(label for _, label in samples) == [0] * 6 + [1] * 6 + [2] * 6
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", FORMATS)
 def test_training_from_a_pack_repeats_restores_and_scores_like_the_folder(images, tmp_path, kind):
     space, data = {"head_epoch": 1, "batch_multiplier": 2, "sampling": "balanced"}, {"augment": "standard"}
@@ -157,6 +159,7 @@ def test_a_file_from_ffcvs_own_writer_works(tmp_path):
     )
 
 
+@pytest.mark.thorough
 @needs_ffcv
 def test_30_pruned_trials_and_abandoned_epochs_leak_no_threads(beton, tmp_path):
     import psutil
@@ -204,6 +207,7 @@ def test_without_ffcv_the_error_gives_the_install_commands(tmp_path, monkeypatch
         catalog_of(tmp_path / "x.beton")
 
 
+@pytest.mark.thorough
 @needs_ffcv
 def test_a_pack_for_random_crops_serves_the_folders_pixels_and_any_other_augment(images, tmp_path):
     pack(images, tmp_path, "ffcv", augment="standard")

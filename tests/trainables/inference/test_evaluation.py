@@ -153,6 +153,7 @@ def test_bad_input_is_one_line(exported, images, capsys, flags, words):
     assert words in line
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", ["clip{clip}_frame_{frame}.png", "{hashed}.png"])
 @pytest.mark.parametrize("clips", [3, 9])
 def test_frames_of_a_few_clips_promise_nothing(model, tmp_path, clips, name):

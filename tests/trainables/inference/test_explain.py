@@ -63,6 +63,7 @@ CORNERS = [(2, 3), (33, 5), (18, 20), (4, 32), (30, 34)]
 TUNED = {"unfreeze_layers_initial": -1, "lr": 0.003, "batch_size": 16}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
 @pytest.mark.parametrize(
     ("task", "space"), [("multiclass", None), ("multilabel", TUNED), ("regression", None)]
@@ -84,6 +85,7 @@ def test_each_tag_has_its_own_evidence(tmp_path):
         model.explain(both, "rde")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("fit", ["crop", "pad", "stretch"])
 def test_the_heat_lies_on_the_whole_picture_however_it_was_resized(tmp_path, fit):
     model = trained(tmp_path, "multiclass", fit=fit, size=(72, 48)).best_model()

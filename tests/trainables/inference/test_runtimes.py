@@ -27,7 +27,7 @@ def data(tmp_path_factory):
     return root
 
 
-@pytest.fixture(scope="module", params=["test_resnet", "test_vit"])
+@pytest.fixture(scope="module", params=["test_resnet", pytest.param("test_vit", marks=pytest.mark.thorough)])
 def fitted(data, tmp_path_factory, request):
     named = {"model": request.param, "weights": "none", "space": {"probe": True, "image_size": 32}}
     return thawtune.fit(data, tmp_path_factory.mktemp("run"), "1m", quiet=True, precision="fp32", **named)
@@ -44,6 +44,7 @@ def onnx_images(monkeypatch):
     return counts
 
 
+@pytest.mark.matrix
 def test_the_onnx_file_answers_until_the_weights_or_the_file_change(fitted, data, tmp_path, onnx_images):
     thawtune.export(fitted, tmp_path, onnx=True)
     onnx_images.clear()
@@ -65,6 +66,7 @@ def test_the_onnx_file_answers_until_the_weights_or_the_file_change(fitted, data
     assert not onnx_images
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("is_installed", [True, False])
 def test_a_long_call_goes_over_to_onnxruntime(fitted, data, tmp_path, onnx_images, monkeypatch, is_installed):
     thawtune.export(fitted, tmp_path)
@@ -79,6 +81,7 @@ def test_a_long_call_goes_over_to_onnxruntime(fitted, data, tmp_path, onnx_image
     assert (sum(onnx_images) >= 390) == is_installed
 
 
+@pytest.mark.matrix
 def test_int8_is_checked_before_the_refit_and_is_what_predict_runs(fitted, data, tmp_path):
     said = thawtune.export(fitted, tmp_path, int8=True)
     assert "on 300 validation images before the refit" in said and "onnxruntime with int8" in said
@@ -97,6 +100,7 @@ def test_int8_is_checked_before_the_refit_and_is_what_predict_runs(fitted, data,
     assert np.abs(exact - together).max() > 1e-5 and (exact.argmax(1) == together.argmax(1)).mean() > 0.9
 
 
+@pytest.mark.matrix
 def test_int8_that_loses_accuracy_is_refused_and_nothing_is_written(fitted, tmp_path, monkeypatch):
     onnx, _ = onnx_runner.import_onnx()
 
@@ -113,6 +117,7 @@ def test_int8_that_loses_accuracy_is_refused_and_nothing_is_written(fitted, tmp_
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("runtime", ["onnx", "ONNX int8"])
 def test_a_limit_is_timed_in_its_runtime_and_the_card_says_so(data, tmp_path, runtime, onnx_images, capsys):
     named = {"model": "test_resnet", "weights": "none", "space": {"probe": True, "image_size": 32}}

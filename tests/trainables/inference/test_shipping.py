@@ -106,6 +106,7 @@ def source(name, folder):
     return {"model": str(folder)}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "fit"),
     [
@@ -132,6 +133,7 @@ def test_the_cards_scripts_give_what_predict_gives(images, awkward, tmp_path, ch
     assert name == "tiny:composer_model" or b"thawtune" not in pickle.dumps(model.network)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "kernel"),
     [
@@ -197,6 +199,7 @@ def test_the_licence_survives_a_sweep_that_starts_from_an_export(images, tmp_pat
     assert (header.license, header.library_name) == ("cc-by-nc-4.0", "transformers")
 
 
+@pytest.mark.thorough
 def test_the_scripts_run_without_thawtune_and_the_onnx_one_without_torch_or_the_factory(
     images, awkward, tmp_path
 ):

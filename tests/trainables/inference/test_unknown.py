@@ -43,6 +43,7 @@ def share(model, pictures):
     return np.mean([row["unknown"] for row in model.predict(pictures)])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("space", [{"probe": "kernel"}, {"probe": True}, {"unfreeze_layers_initial": -1}])
 def test_strange_pictures_are_unknown_and_still_get_a_label(data, fresh, strange, tmp_path, space):
     results = thawtune.run(settings(data, space, **NAMED), tmp_path / "run", quiet=True)

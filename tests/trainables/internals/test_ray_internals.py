@@ -87,6 +87,7 @@ def test_a_schedulers_time_and_a_searchers_space_are_read():
     assert not ray_internals.has_space(OptunaSearch())
 
 
+@pytest.mark.thorough
 def test_a_trial_waits_for_resources_only_until_it_has_a_place(shared_ray, tmp_path):
     seen = set()
 

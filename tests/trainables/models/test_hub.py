@@ -61,6 +61,7 @@ def plain_probabilities(folder, picture):
     return list(model.config.id2label.values()), model(**inputs).logits.softmax(1)[0]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", [*CONFIGS, "test_resnet", "test_vit"])
 def test_a_folders_model_trains_at_another_size_and_its_own_library_loads_the_export(images, tmp_path, kind):
     source = saved(kind, tmp_path / "source")
@@ -82,6 +83,7 @@ def test_a_folders_model_trains_at_another_size_and_its_own_library_loads_the_ex
     assert torch.allclose(theirs, ours(ours.preprocess(picture)[None]).softmax(1)[0], atol=rounding)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", ["dinov2", "vit", "resnet"])
 def test_cached_output_trains_as_images_do(images, tmp_path, kind):
     source = saved(kind, tmp_path / "source")
@@ -148,6 +150,7 @@ def test_a_folder_that_cannot_serve_is_refused_and_none_of_its_code_runs(images,
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "hf-hub:timm/resnet18.a1_in1k"])
 def test_a_downloaded_model_serves_by_its_name(tmp_path, name):
     skip_unless_downloaded(name)

@@ -21,6 +21,7 @@ def test_resnet18_has_10_blocks_and_41_layers(name):
     assert len(info.layers.layers) == 41
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "blocks"),
     [

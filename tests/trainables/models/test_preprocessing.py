@@ -77,7 +77,8 @@ def settled(model, size):
     return model
 
 
-@pytest.mark.parametrize("name", ["googlenet", "inception_v3", "efficientnet_v2_l", "resnet18"])
+@pytest.mark.matrix
+@pytest.mark.parametrize("name", ["resnet18", "googlenet", "inception_v3", "efficientnet_v2_l"])
 def test_torchvision(name, photos, tmp_path, monkeypatch):
     weights = torchvision.models.get_model_weights(name).DEFAULT
     extra = {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
@@ -152,6 +153,7 @@ def with_processor(family, folder, **changes):
     return processor
 
 
+@pytest.mark.matrix
 @pytest.mark.usefixtures("inline")
 @pytest.mark.parametrize("family", PROCESSORS)
 def test_each_familys_input_is_that_of_its_own_processor_in_a_worker_and_in_an_export(

@@ -114,6 +114,7 @@ def test_all_three_answer_only_with_the_token(addresses):
         )
 
 
+@pytest.mark.thorough
 def test_the_printed_address_of_the_page_also_opens_the_tools_that_it_links_to(addresses, browser):
     browser.visit(bare(addresses[0]))
     browser.delete_all_cookies()
@@ -126,6 +127,7 @@ def test_the_printed_address_of_the_page_also_opens_the_tools_that_it_links_to(a
     browser.problems()  # the refusal
 
 
+@pytest.mark.thorough
 def test_optuna_has_our_numbers_scores_and_winner_and_offers_no_change(results, addresses, browser):
     optuna = addresses[2]
     for path, method in (("rename", "POST"), ("note", "PUT"), ("0/note", "PUT"), ("", "DELETE")):
@@ -144,6 +146,7 @@ def test_optuna_has_our_numbers_scores_and_winner_and_offers_no_change(results, 
         assert not [icon for icon in icons if browser.one(f"[data-testid={icon}Icon]").is_displayed()]
 
 
+@pytest.mark.thorough
 def test_tensorboard_has_each_trials_best_score_under_its_number(results, addresses, browser):
     board = addresses[1]
     assert any(trial.best_value != trial.last_value for trial in results.trials)

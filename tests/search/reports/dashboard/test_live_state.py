@@ -71,6 +71,7 @@ def scoring(trial, value):
     return trial.changed(history=(epoch,))
 
 
+@pytest.mark.thorough
 def test_before_the_first_record_it_says_what_the_run_is_doing(folder, finished, browser):
     with Lease(folder.files, "listing the images") as lease:
         browser.shows("#waiting", "The run is startingIt is listing the images.")
@@ -82,6 +83,7 @@ def test_before_the_first_record_it_says_what_the_run_is_doing(folder, finished,
         browser.shows("#state", "running")
 
 
+@pytest.mark.thorough
 def test_a_zoom_outlasts_new_epochs_and_a_filter_ends_with_its_value(folder, finished, browser):
     first, second = finished.trials
     with Lease(folder.files):
@@ -120,6 +122,7 @@ def test_a_running_trial_that_is_ahead_of_a_fits_winner_is_named(folder, finishe
         browser.shows("#verdict", "But trial 1 has reached 0.7500, and is judged when it ends.")
 
 
+@pytest.mark.thorough
 def test_the_bar_stays_where_it_was_on_a_stop(folder, finished, browser):
     def share():
         return float(browser.each("#top .bar span", "node.style.width")[0].removesuffix("%"))
@@ -171,6 +174,7 @@ def unrefitted(images, tmp_path_factory, inline):
     return thawtune.load(out)
 
 
+@pytest.mark.thorough
 def test_a_resumed_refit_has_its_own_time_left_and_each_new_one_is_seen(folder, unrefitted, browser):
     def once_it_is_shown(*arguments):
         browser.shows("#running", "refit of trial")

@@ -58,6 +58,7 @@ def every_path(page):
         turns[1].click()
 
 
+@pytest.mark.matrix
 def test_every_mistake_is_reached_and_the_matrix_chooses_among_them(results, page):
     errors = results.errors()
     assert len(errors) > 48 and sorted(every_path(page)) == sorted(error["path"] for error in errors)

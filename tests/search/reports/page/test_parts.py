@@ -67,6 +67,7 @@ def test_thumbnails_are_the_images_that_the_model_gets_wrong_though_one_was_skip
             assert np.abs(thumbnail(part) - pixels(Image.open(part["name"]))).mean() < 6
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", ["zip", "webdataset", "ffcv"])
 def test_thumbnails_come_from_archives_and_packs(images, tmp_path, kind):
     if kind == "zip":

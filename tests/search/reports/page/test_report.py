@@ -91,6 +91,7 @@ def test_the_leaderboard_sorts_and_filters_and_the_curves_follow(results, page):
     assert page.texts(NUMBERS) == numbers(t for t in results.trials if t.config["head_epoch"] == 1)
 
 
+@pytest.mark.thorough
 def test_a_curve_names_its_trial_between_its_points_too_and_opens_it(results, show):
     trial = results.trials[1]
     page = show([trial])
@@ -157,6 +158,7 @@ def test_it_works_before_the_first_epoch(show):
     assert "No trial has finished an epoch yet." in show([]).one("#verdict").text
 
 
+@pytest.mark.thorough
 def test_many_trials_come_a_page_at_a_time(results, show, tmp_path):
     page = show(many_like(results.trials[3], 500))
     page.one("[data-page='1']").click()
@@ -185,6 +187,7 @@ def test_the_top_has_the_model_and_a_command_that_exports_it(results, show, tmp_
     assert main(shlex.split(command)[1:]) == 0 and (tmp_path / "model/model.json").exists()
 
 
+@pytest.mark.thorough
 def test_find_takes_what_the_page_and_the_terminal_show(results, show):
     slow, fast = results.trials[3:5]
     slow = slow.changed(status="pruned", config=slow.config | {"lr": 4.0004e-05, "head_epoch": None})
@@ -223,6 +226,7 @@ def test_a_laptop_shows_a_trials_rate_and_reason_without_scrolling_or_backticks(
     page.shows("#reason code", "thawtune stop")
 
 
+@pytest.mark.thorough
 def test_a_loss_that_blows_up_leaves_the_axis_to_the_others_until_a_double_click(results, show):
     def with_losses(trial, *losses):
         history = [trial.best.model_copy(update={"metrics": {"val_loss": loss}}) for loss in losses]

@@ -28,6 +28,7 @@ def png(seed):
     return content.getvalue()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("write", WRITERS)
 @settings(max_examples=15)
 @given(

@@ -71,6 +71,7 @@ def test_a_test_folder_with_predictions_has_no_labels(images, model, tmp_path):
     assert "test" not in thawtune.inspect(data)["images"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("place", ["out", "runs/a", "red/out"])
 def test_outputs_within_the_data_change_nothing_and_their_run_resumes(tmp_path, place):
     data = write_folder(tmp_path, 10)

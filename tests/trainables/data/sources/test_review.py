@@ -189,6 +189,7 @@ def test_a_mark_that_may_stand_for_thousands_is_refused(tmp_path):
         reviewed_values(tmp_path, ["grams"], [[0.5], [1.5], [2.25]], "1,500")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", ["folder", "dataset", "webdataset"])
 def test_a_sweep_trains_as_if_the_files_had_been_moved_and_resumes(images, tmp_path, inline, kind):
     moved = shutil.copytree(images, tmp_path / "moved")

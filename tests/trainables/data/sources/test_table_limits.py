@@ -39,6 +39,7 @@ def test_a_stray_cell_in_a_workbooks_last_column_widens_no_row(tmp_path, rows):
     assert len(listed_within(8, tmp_path / "labels.xlsx").entries) == 150
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("header", [[("path", "label")], []])
 def test_empty_columns_take_no_room(tmp_path, rows, header):
     (tmp_path / "labels.csv").write_text(

@@ -164,6 +164,7 @@ def test_shards_have_tags_or_numbers_in_their_fields(photos, tmp_path):
     assert values_of(numbers)[:2] == [{"json.x": 0, "json.y": 0}, {"json.x": 0.5, "json.y": -1}]
 
 
+@pytest.mark.thorough
 def test_a_beton_file_has_tags_or_numbers_in_its_fields(tmp_path):
     ffcv = pytest.importorskip("ffcv")
     fields = {

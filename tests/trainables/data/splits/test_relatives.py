@@ -110,6 +110,7 @@ def test_copies_meet_where_not_every_pair_is_compared(monkeypatch):
     assert len(close) >= 110 and (close[:, 1] - close[:, 0] == 128).all()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("split", [lambda n: "", lambda n: "val" if n % 10 < 2 else "train"])
 def test_parts_on_a_belt_are_not_grouped(tmp_path, split):
     rng = np.random.default_rng(0)
@@ -149,6 +150,7 @@ def test_look_alikes_cost_a_given_split_no_image(tmp_path):
     assert counts(catalog_of(tmp_path)) == {"train": 90, "val": 30}
 
 
+@pytest.mark.thorough
 def test_handwritten_digits_are_not_grouped():
     digits = load_digits()
     dataset = list(

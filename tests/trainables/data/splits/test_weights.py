@@ -22,6 +22,7 @@ def long_tail(tmp_path_factory):
     return root
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("keys", [{"sample": 40}, {"val_limit": 20}], ids=["sample", "val_limit"])
 def test_always_answering_the_common_class_scores_its_share_of_the_whole(long_tail, keys):
     catalog = catalog_of(long_tail, **keys)
@@ -36,6 +37,7 @@ def test_a_split_that_is_in_proportion_has_no_weights(long_tail):
     assert [split.weights for split in catalog_of(long_tail).splits.values()] == [None] * 3
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "space", [{"probe": "kernel"}, {"probe": True}, {}], ids=["kernel", "probe", "tuned"]
 )

@@ -32,6 +32,7 @@ def test_one_image_of_each_class_is_enough():
     assert (weight.T + bias).argmax(1).tolist() == [0, 1, 2]
 
 
+@pytest.mark.thorough
 def test_a_classifier_without_a_bias_is_solved_without_one():
     generator = torch.Generator().manual_seed(0)
     labels = torch.arange(90) // 30
@@ -100,6 +101,7 @@ def write_sides(root):
     return root
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("write", "harm"), [(write_sides, True), (lambda root: write_folder(root, 40), False)]
 )

@@ -60,6 +60,7 @@ def one_long_fit(rig, made):
     return scored[-1], snapshot(model.module)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", STOCK)
 def test_a_stock_algorithm_acts_as_in_one_long_fit_and_survives_a_restore(images, tmp_path, name):
     space = {"unfreeze_from_epoch": -1, "lr_schedule": "constant", "weight_decay": 0}

@@ -72,6 +72,7 @@ def test_a_truncated_or_missing_checkpoint_is_recomputed(images, tmp_path):
     assert not differing(rig.train(names)[-1][1], whole[-1][1])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "model",
     ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "torchvision/mobilenet_v3_small"],
