@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 import thawtune
+from thawtune.search.store.migrations import parse_record
+from thawtune.search.store.records import SweepRecord, Trial
 
 pytestmark = pytest.mark.usefixtures("inline", "in_a_copy")
 RELEASE = Path(__file__).with_name("0.1.2")
-NOW_BUILT_IN = {"augment": "heavy", "image_size": 5, "probe": 3}
+NOW_BUILT_IN = {"augment": "heavy", "image_size": 5, "probe": 3, "trial_seed": "mine"}
 
 
 def change_record(path, change):
@@ -38,6 +40,16 @@ def test_a_custom_key_that_is_now_built_in_gets_another_name_but_not_for_factori
     card = results.best_model().card
     assert card.image_size == 16
     assert card.config.items() >= NOW_BUILT_IN.items()
+
+
+def test_a_custom_trial_seed_of_release_0_6_does_not_become_the_trials_seed():
+    run = min(RELEASE.with_name("0.6.0").glob("*/trials")).parent
+    sweep, trial = (json.loads((run / name).read_text()) for name in ("sweep.json", "trials/0.json"))
+    sweep["sweep"]["space"]["custom"] = {"trial_seed": 7}
+    trial["drawn"]["trial_seed"] = 7
+    assert parse_record(SweepRecord, sweep).sweep["space"]["custom"] == {"legacy_trial_seed": 7}
+    config = parse_record(Trial, trial).full_config
+    assert "trial_seed" not in config.flat() and config.factory_values()["trial_seed"] == 7
 
 
 def test_a_new_sweep_cannot_have_such_a_key():

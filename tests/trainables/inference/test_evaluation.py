@@ -53,6 +53,7 @@ def test_every_layout_gives_the_same_figures(model, images, tmp_path, write):
     assert values["loss"] == pytest.approx(expected["loss"], abs=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_dataset_and_an_ffcv_pack_give_them_too(model, images, tmp_path):
     expected = pytest.approx(model.evaluate(images)["loss"], abs=1e-5)
     dataset = [(Image.open(path), path.parent.name) for path in images.glob("val/*/*")]

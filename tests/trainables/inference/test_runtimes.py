@@ -117,7 +117,7 @@ def test_int8_that_loses_accuracy_is_refused_and_nothing_is_written(fitted, tmp_
     assert not (tmp_path / "model").exists()
 
 
-@pytest.mark.matrix
+@pytest.mark.thorough
 @pytest.mark.parametrize("runtime", ["onnx", "ONNX int8"])
 def test_a_limit_is_timed_in_its_runtime_and_the_card_says_so(data, tmp_path, runtime, onnx_images, capsys):
     named = {"model": "test_resnet", "weights": "none", "space": {"probe": True, "image_size": 32}}

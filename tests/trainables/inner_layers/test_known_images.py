@@ -18,6 +18,7 @@ def flagged(check, features):
     return float((check.module().distances(features) > check.spec.threshold).float().mean())
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("share", [0.02, 0.05, 0.2])
 def test_the_share_that_was_asked_for_is_flagged_among_new_images_of_the_same_kind(share):
     check = KnownImages.of([TAP], drawn(400, 1), drawn(1000, 2)).check(share)
