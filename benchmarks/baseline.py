@@ -100,13 +100,15 @@ class Steps:
         self.reset_config(config)
 
     def loader(self, split, batch_size):
+        from composer import DataSpec
         from torch.utils.data import DataLoader
 
         settings = (self.images[split == "val"], batch_size, split == "train")
         if self.device == "cpu":
             return DataLoader(*settings)
         lasting = DataLoader(*settings, num_workers=LOADERS, pin_memory=True, persistent_workers=True)
-        return self.loaders.setdefault((split, batch_size), lasting)
+        # Composer refuses a loader whose workers are running, unless it was wrapped before they started.
+        return self.loaders.setdefault((split, batch_size), DataSpec(lasting))
 
     def reset_config(self, config):
         import torch

@@ -43,8 +43,8 @@ def test_a_custom_key_that_is_now_built_in_gets_another_name_but_not_for_factori
 
 
 def test_a_custom_trial_seed_of_release_0_6_does_not_become_the_trials_seed():
-    run = min(RELEASE.with_name("0.6.0").glob("*/trials")).parent
-    sweep, trial = (json.loads((run / name).read_text()) for name in ("sweep.json", "trials/0.json"))
+    run = RELEASE.with_name("0.6.0") / "classes_fit"
+    sweep, trial = (json.loads((run / name).read_text()) for name in ("sweep.json", "trials/00000.json"))
     sweep["sweep"]["space"]["custom"] = {"trial_seed": 7}
     trial["drawn"]["trial_seed"] = 7
     assert parse_record(SweepRecord, sweep).sweep["space"]["custom"] == {"legacy_trial_seed": 7}

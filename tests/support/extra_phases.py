@@ -27,7 +27,7 @@ class SecondSeed(Phase):
 
     def next(self, records):
         leaders = ranked(records.trials)[:1]
-        if not leaders or any("trial_seed" in trial.config for trial in records.trials):
+        if not leaders or any(trial.recipe == "second seed" for trial in records.trials):
             return None
         config = leaders[0].full_config.changed(trial_seed=1)
         return Start(self._job.plan(config), "recipe", "second seed")
