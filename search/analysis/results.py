@@ -13,6 +13,7 @@ from thawtune.search.store.checkpoint_store import KEPT_TRIALS
 from thawtune.search.store.records import (
     Epoch,
     Refit,
+    Summary,
     SweepRecord,
     Trial,
     ranked,
@@ -55,7 +56,6 @@ class Results:
         self.folder = RunFolder(location)
         self.record = self.folder.sweep()
         summary = self.folder.summary()
-        self._summary = summary
         self.pace = self.folder.pace()
         self.state = summary.state
         self.message = summary.message
@@ -210,7 +210,8 @@ class Results:
         """Return how the search compares with the recipes, or what each step of a fit gained."""
         from thawtune.search.strategies.registry import strategy_of
 
-        return strategy_of(self.record).verdict(self.record, self._summary, self.refit, self.folder.files)
+        summary = Summary(state=self.state, message=self.message, trials=self.trials)
+        return strategy_of(self.record).verdict(self.record, summary, self.refit, self.folder.files)
 
     def effects(self) -> "pandas.DataFrame":
         """Return by how many `points` each searched key moved the score, with a 95% `margin`.

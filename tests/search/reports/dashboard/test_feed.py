@@ -45,6 +45,14 @@ def test_a_reader_gets_only_what_changed_and_need_not_wait_for_the_summary(resul
     assert (dead["trial/1"]["status"], dead["status"]["spent"]) == ("interrupted", results.seconds)
 
 
+def test_the_verdict_follows_records_that_are_newer_than_the_summary(results):
+    folder = results.folder
+    with Lease(folder.files):
+        folder.write_views(Summary(state="running", trials=[]))
+        verdict = Follower(folder).look().results.verdict()
+    assert [contender.trial for contender in verdict.contenders] == [results.best_trial]
+
+
 def test_a_resume_that_has_written_no_summary_yet_is_starting(results):
     results.folder.write_pace(results.pace.model_copy(update={"at": 1.0}))
     results.folder.write_views(Summary(state="running", trials=results.trials))
