@@ -149,10 +149,15 @@ class Driver:
         self._prepared.networks = {}  # they take much memory, and the driver is done with them
         recorder, store = self._open_records(job, hardware.numerics)
         stack.callback(recorder.wait_for_writes)  # before the lease is given up
-        link = self._scheduler_link(recorder)
-        stack.callback(self._progress.end)
         state = SweepState(job, self._prepared.goal, recorder, reserve, self._progress)
-        parts = TuneParts(link, self._searcher_link(job, recorder))
+        searched = state.records().searched
+        if len(searched) > self._sweep.search.trial_limit:
+            self._progress.note(
+                f"The sweep has {len(searched)} trials already. --trials is the total number."
+            )
+        link = self._scheduler_link(searched)
+        stack.callback(self._progress.end)
+        parts = TuneParts(link, self._searcher_link(job, searched))
         policy = self._strategy.policy(state, self._prepared, hardware.compute, parts)
         return Coordinator(state, policy, store), recorder, link
 
@@ -233,29 +238,26 @@ class Driver:
                 "Missing or damaged records were rebuilt from the summary: "
                 f"trial {first_few(recorder.rebuilt)}."
             )
-        searched = len(_searched_trials(recorder))
-        if searched > self._sweep.search.trial_limit:
-            self._progress.note(f"The sweep has {searched} trials already. --trials is the total number.")
         store = EpochStore(job, numerics)
         store.learn(recorder.trials.values())
         for folder in reused:
             store.learn(folder.summary().trials)
         return recorder, store
 
-    def _scheduler_link(self, recorder: Recorder) -> "SchedulerLink":
+    def _scheduler_link(self, searched: list[Trial]) -> "SchedulerLink":
         from thawtune.search.tune.pruner import pruner_for
         from thawtune.search.tune.scheduler_link import SchedulerLink
 
         sweep = self._sweep
         scheduler = self._launch.scheduler or pruner_for(sweep, self._prepared.goal, sweep.search.pruner)
-        return SchedulerLink(scheduler, self._record.id, _searched_trials(recorder))
+        return SchedulerLink(scheduler, self._record.id, searched)
 
-    def _searcher_link(self, job: Job, recorder: Recorder) -> Proposer | None:
+    def _searcher_link(self, job: Job, searched: list[Trial]) -> Proposer | None:
         if self._launch.searcher is None:
             return None
         from thawtune.search.tune.searcher_link import SearcherLink
 
-        return SearcherLink(job, _searched_trials(recorder), self._launch.searcher, self._progress)
+        return SearcherLink(job, searched, self._launch.searcher, self._progress)
 
     def _keep_pace(self, coordinator: Coordinator, recorder: Recorder) -> None:
         if self._seconds_before is None:
@@ -286,10 +288,6 @@ class Driver:
             coordinator.close()
         except StorageError as error:
             coordinator.error = coordinator.error or error
-
-
-def _searched_trials(recorder: Recorder) -> list[Trial]:
-    return [trial for trial in recorder.trials.values() if trial.role == "searched"]
 
 
 def _pace(coordinator: Coordinator, began: float) -> Pace:

@@ -74,9 +74,8 @@ class Space:
     def with_domains(self, **domains: Domain) -> "Space":
         """Return a copy with these built-in keys added or replaced."""
         merged = self.domains | domains
-        built_in = {
-            key: merged[key] for key in DEFAULTS if key in merged
-        }  # in the order in which they are drawn
+        # `DEFAULTS` has the order in which the keys are drawn.
+        built_in = {key: merged[key] for key in DEFAULTS if key in merged}
         space = Space()
         space.domains = built_in | merged
         return space

@@ -21,7 +21,7 @@ from thawtune.trainables.problems.scores import Scores
 # A tuned refit is its trial's plan on more images, and so has much the same temperature.
 # The trial's temperature is used only if the refit has at most this many times its images.
 _MAX_MORE_IMAGES = 1.6
-# The logarithms of the two temperatures may differ by this share.
+# The logarithms of the two temperatures may differ by this much.
 _REFIT_DRIFT = 0.15
 _IN_TURN = "images, each held out in turn"
 _BEFORE_THE_REFIT = "validation images before the refit"

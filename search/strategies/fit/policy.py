@@ -3,7 +3,7 @@
 import functools
 import math
 
-from thawtune.search.engine.phase import Phase, TrialRecords
+from thawtune.search.engine.phase import Action, Phase, TrialRecords
 from thawtune.search.engine.policy import Ending, Policy, TimeLimit
 from thawtune.search.engine.state import SweepState
 from thawtune.search.store.records import ENDED_EARLY, Trial, ranked
@@ -101,6 +101,10 @@ class FitPolicy(Policy):
             ScoreWinner(state, time_budget, is_timed=searches),
         ]
         super().__init__(phases, limit, total=None)
+
+    def next(self, records: TrialRecords) -> Action | None:
+        self._time.costs.learn(records.trials)  # reused epochs may have been added since the last update
+        return super().next(records)
 
     def ending(self) -> Ending:
         records = self._state.records()

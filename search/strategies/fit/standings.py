@@ -48,7 +48,6 @@ class Standings:
         self.pins = self.job.sweep.full_space
         self.trials = records.trials
         self.running = [trial for trial in self.trials if trial.status == "running"]
-        self.costs.learn(self.trials)
 
     @functools.cached_property
     def sizes(self) -> dict[str, list[SizedModel]]:
