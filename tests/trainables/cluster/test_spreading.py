@@ -6,9 +6,10 @@ import threading
 import time
 
 import pytest
+import ray
 import servers
 from inline import without_ray
-from samples import settings, skip_unless_downloaded
+from samples import settings, skip_unless_downloaded, wait_for
 
 import thawtune
 from thawtune.trainables.backend.hardware import Allocation
@@ -80,9 +81,16 @@ def test_predict_evaluate_and_audit_answer_as_in_one_process(images, tmp_path, a
     monkeypatch.setattr(batch_prediction, "CHUNK", 8)
     monkeypatch.setattr(single_pass, "CHUNK", 8)
 
+    def wait_until_idle(address):
+        """Ray frees the last pass's CPUs a moment after its end. Until then the next pass works alone."""
+        if address is not None:
+            wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"])
+
     def answers(address):
         rows = model.predict("data", address=address)
+        wait_until_idle(address)
         scores = model.evaluate("data", "all", address=address)
+        wait_until_idle(address)
         audit = thawtune.audit("data", model="resnet18.a1_in1k", image_size=32, address=address)
         labels = [(row["path"], row["label"], row["unknown"], row.get("error")) for row in rows]
         counts = (scores["images"], scores["accuracy"], scores["skipped"], audit["images"], audit["skipped"])
