@@ -21,8 +21,8 @@ from torch import nn
 from torch.nn import functional
 
 from thawtune.spaces.config import TunedConfig
-from thawtune.spaces.fit_space import depth
 from thawtune.spaces.plan import LrCurve
+from thawtune.spaces.portfolio import depth
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.data.loaders.augmentation import normalise, rand_augment
 from thawtune.trainables.inner_layers.taps import Tap, find_taps, tap_features

@@ -25,10 +25,11 @@ from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seco
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.store.validation_list import ValidationList
 from thawtune.search.strategies.proposer import Proposer
-from thawtune.search.strategies.registry import strategy_of
+from thawtune.search.strategies.registry import strategy_of, strategy_of_run
 from thawtune.search.strategies.strategy import Expectation, Strategy, TuneParts
 from thawtune.search.tune.exit_guard import exit_guard
 from thawtune.spaces.errors import InputError, StorageError, SweepError, first_few
+from thawtune.spaces.portfolio_space import with_default_search
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import size_text
 from thawtune.trainables.backend.compute import Compute
@@ -60,6 +61,13 @@ def run_sweep(sweep: Sweep, code_folder: str | None, folder: RunFolder, strategy
         strategy.run_before_ray(driver.without_ray)
         driver.add_models(stack)
         driver.run()
+
+
+def run_search(sweep: Sweep, code_folder: str | None, folder: RunFolder, launch: Launch) -> None:
+    """Run a sweep as `run` does. The user's scheduler or searcher takes the place of the default search."""
+    if not launch.tune_parts:
+        sweep = with_default_search(sweep)
+    run_sweep(sweep, code_folder, folder, strategy_of_run(sweep.search.algorithm)(launch))
 
 
 def _take(lease: Lease, stack: contextlib.ExitStack) -> None:
@@ -151,7 +159,7 @@ class Driver:
         stack.callback(recorder.wait_for_writes)  # before the lease is given up
         state = SweepState(job, self._prepared.goal, recorder, reserve, self._progress)
         searched = state.records().searched
-        if len(searched) > self._sweep.search.trial_limit:
+        if sum(trial.branch is None for trial in searched) > self._sweep.search.trial_limit:
             self._progress.note(
                 f"The sweep has {len(searched)} trials already. --trials is the total number."
             )

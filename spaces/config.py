@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, ValidationError, WrapValidator
 
+from thawtune.spaces.augmentation import NO_AUGMENTATION, Augment, Augmentation, Flips
 from thawtune.spaces.resize import ResizeMode
 from thawtune.spaces.section import Nullable, Real, Section, Text, Whole, Word
 
@@ -15,12 +16,12 @@ CountOrAll = Annotated[Whole, Field(ge=-1)]
 Positive = Annotated[Whole, Field(ge=1)]
 CountOrNone = Annotated[Positive | None, Nullable]
 ImageSize = Annotated[Whole, Field(ge=8, le=2048)]
-Augment = Literal["none", "flip", "standard", "strong", "strong_no_flip"]
 HeadMode = Literal["stack", "detached", "replace"]
 KernelProbe = Literal["inner", "kernel"]  # on inner layers: linear, or with the better of two kernels
 Unit = Literal["block", "layer"]
 HeadInit = Literal["identity", "random"]
 ClassWeights = Annotated[Literal["none", "sqrt", "balanced"], Word]
+MAX_STRENGTH = 3
 Seed = Annotated[Whole, Field(ge=0, lt=2**31)]
 
 
@@ -48,6 +49,7 @@ class Config(Section):
     model: Text = ""
     image_size: ImageSize | None = None  # None is data.image_size
     fit: Annotated[ResizeMode, Word] | None = None  # None is data.fit
+    kept_depth: Annotated[Real, Field(gt=0, le=1)] = 1.0
     train_limit: CountOrNone = None
     custom: dict[str, Value] = Field(default_factory=dict)
     # The keys of the other type that the flat form had. They have no effect, but a factory may read them.
@@ -70,7 +72,7 @@ class Config(Section):
 
     def _built_in(self) -> dict[str, Value]:
         values = DEFAULTS | self.inactive | {key: getattr(self, key) for key in _KEYS[type(self)]}
-        unset = [key for key in OPTIONAL_KEYS if values[key] is DEFAULTS[key]]
+        unset = [key for key in OPTIONAL_KEYS if values[key] == DEFAULTS[key]]
         return {key: value for key, value in values.items() if key not in unset}
 
     def flat(self) -> dict[str, Value]:
@@ -88,20 +90,22 @@ class Config(Section):
                 values[key] = self.custom[LEGACY_PREFIX + key]
         return values
 
+    def effective(self, epochs: int) -> dict[str, Value]:
+        """Return every key that has an effect in this config, with the optional keys that are not set."""
+        values = DEFAULTS | self._built_in()
+        return {key: value for key, value in values.items() if has_effect(key, values, epochs)} | self.custom
+
     def active(self, epochs: int) -> dict[str, Value]:
         """Return the flat form without the keys that have no effect in this config."""
-        built_in = self._built_in()
-        values = DEFAULTS | built_in
-        return {
-            key: value for key, value in built_in.items() if has_effect(key, values, epochs)
-        } | self.custom
+        flat = self.flat()
+        return {key: value for key, value in self.effective(epochs).items() if key in flat}
 
     @abstractmethod
     def length(self, epochs: int) -> int:
         """Return the number of epochs of this trial, given the sweep's `epochs`."""
 
     @abstractmethod
-    def augmentation(self, default: Augment) -> Augment:
+    def augmentation(self, default: Augment) -> Augmentation:
         """Return how the training images are augmented, given the sweep's `data.augment`."""
 
     @property
@@ -137,8 +141,8 @@ class ProbeConfig(Config):
     def length(self, epochs: int) -> int:
         return 1
 
-    def augmentation(self, default: Augment) -> Augment:
-        return "none"
+    def augmentation(self, default: Augment) -> Augmentation:
+        return NO_AUGMENTATION
 
     @property
     def first_batch_size(self) -> int:
@@ -159,6 +163,9 @@ class TunedConfig(Config):
     uses_all_ranks = True
 
     augment: Annotated[Augment, Word] | None = None  # None is data.augment
+    augment_strength: Annotated[Real, Field(gt=0, le=MAX_STRENGTH)] = 1.0
+    flips: Annotated[Flips, Word] | None = None  # None is what `augment` has
+    colour_jitter: Annotated[Real, Field(ge=0, le=MAX_STRENGTH)] = 0.0
     train_epochs: CountOrNone = None
     start_solved: bool = False
     unfreeze_from_epoch: CountOrAll = 0
@@ -186,21 +193,25 @@ class TunedConfig(Config):
     sampling: Annotated[Literal["natural", "balanced"], Word] = "natural"
     lr_schedule: Annotated[Literal["cosine", "step", "constant"], Word] = "cosine"
     warmup_epochs: Annotated[Real, Field(ge=0)] = 0.0
+    cooldown_epochs: Annotated[Whole, Field(ge=0)] = 0
+    average_weights: bool = False
     trial_seed: Annotated[Seed | None, Nullable] = None  # None is the sweep's `seed`
 
-    def active(self, epochs: int) -> dict[str, Value]:
-        active = super().active(epochs)
+    def effective(self, epochs: int) -> dict[str, Value]:
+        effective = super().effective(epochs)
         if self.batch_multiplier == 1:
-            active.pop("batch_multiplier_epoch", None)
+            effective.pop("batch_multiplier_epoch", None)
         if self.unfreeze_from_epoch != -1 and not _has_layers_to_unfreeze(vars(self)):
-            active.pop("unfreeze_from_epoch", None)
-        return active
+            effective.pop("unfreeze_from_epoch", None)
+        return effective
 
     def length(self, epochs: int) -> int:
         return self.train_epochs or epochs
 
-    def augmentation(self, default: Augment) -> Augment:
-        return self.augment or default
+    def augmentation(self, default: Augment) -> Augmentation:
+        named = Augmentation.named(self.augment or default)
+        strength = 1.0 if named.distortion == "none" else self.augment_strength
+        return Augmentation(named.distortion, self.flips or named.flips, strength, self.colour_jitter)
 
     @property
     def first_batch_size(self) -> int:
@@ -231,6 +242,7 @@ DEFAULTS: dict[str, Value] = {
 OPTIONAL_KEYS = (
     *("image_size", "fit", "train_limit", "probe", "augment", "train_epochs", "start_solved", "trial_seed"),
     *KERNEL_HEAD_KEYS,
+    *("kept_depth", "augment_strength", "flips", "colour_jitter", "cooldown_epochs", "average_weights"),
 )
 LEGACY_PREFIX = "legacy_"  # the migration of a run folder puts it before a custom key that is now built in
 
@@ -278,6 +290,8 @@ _CONDITIONS: dict[str, Callable[[Values, int], bool]] = {
         values["head_epoch"] is not None or values["batch_multiplier_epoch"] is not None
     ),
     "momentum": lambda values, epochs: values["optimizer"] == "sgd",
+    "augment_strength": lambda values, epochs: values["augment"] not in ("none", "flip"),
+    "cooldown_epochs": lambda values, epochs: values["lr_schedule"] == "constant",
 }
 
 

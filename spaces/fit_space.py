@@ -1,14 +1,14 @@
 """The candidates of `fit`, and the sweep that it builds from the user's settings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pydantic import ByteSize
 
 from thawtune.spaces.config import KERNEL_HEAD_KEYS
-from thawtune.spaces.domain import SUITED_RATES, Choice, Domain, Range
+from thawtune.spaces.domain import Choice
 from thawtune.spaces.errors import InputError
-from thawtune.spaces.layers import LayerMap
+from thawtune.spaces.portfolio_space import EPOCHS_UNDER_A_BUDGET, IMAGE_SIZES, check_no_rungs, pinned_space
 from thawtune.spaces.section import normalize_keys, normalize_word
 from thawtune.spaces.space import Space
 from thawtune.spaces.sweep import Search, Sweep
@@ -29,46 +29,29 @@ class Candidate(NamedTuple):
 # Cheapest first. All have the Apache 2.0 licence.
 CANDIDATES = {
     "mobilenetv3_large_100.ra_in1k": Candidate((96, 160, 224), 0.04e9, 4.2e6),
-    "resnet18.a1_in1k": Candidate((64, 112, 160, 224), 0.15e9, 11.1e6),
+    "resnet18.a1_in1k": Candidate(IMAGE_SIZES, 0.15e9, 11.1e6),
     "facebook/dinov2-small": Candidate((112, 168, 224, 336), 1.4e9, 22e6),
     "facebook/dinov2-base": Candidate((112, 168, 224, 336), 5.6e9, 86e6),
     "facebook/dinov2-large": Candidate((224, 336), 78e9, 304e6),
 }
 TEACHERS = ("facebook/dinov2-small", "facebook/dinov2-base", "facebook/dinov2-large")
 _ONLY_UNDER_LIMITS = "mobilenetv3_large_100.ra_in1k"
-_DEFAULT_SIZES = (64, 112, 160, 224)  # for a model that is not a candidate
-MAX_FIT_EPOCHS = 60
 _FROZEN_OUTPUT = ByteSize(12 * 10**9)  # for all backbones, of which a fit uses a few
-_COUNT_KEYS = (
-    "unfreeze_layers_initial",
-    "unfreeze_layers_max",
-    "unfreeze_layer_step",
-    "batch_size",
-    "batch_multiplier",
-)
 
 
 def sizes_for(model: str, pins: Space) -> list[int]:
     if pins.has("image_size"):
         return sorted(pins.extremes("image_size"))
-    return list(CANDIDATES[model].sizes if model in CANDIDATES else _DEFAULT_SIZES)
-
-
-def depth(layers: LayerMap, share: float) -> int:
-    """Return this fraction of a model as a number of blocks: the classifier and at least one more."""
-    return min(len(layers.blocks), max(2, round(share * len(layers.blocks))))
-
-
-def tuning_depths(layers: LayerMap) -> set[int]:
-    """Return the numbers of trainable blocks for which a fit caches the frozen output."""
-    return {1, *(depth(layers, share) for share in (0.2, 0.3, 0.5))}
+    return list(CANDIDATES[model].sizes if model in CANDIDATES else IMAGE_SIZES)
 
 
 def fit_sweep(values: Mapping[str, Any], search_keys: Mapping[str, Any]) -> Sweep:
     """Build the sweep of a fit. Every key that the user has set is pinned to its value."""
     values = normalize_keys(values, "")
     search = _search_settings(values.get("search") or {}, search_keys)
-    settings = {"epochs": MAX_FIT_EPOCHS} | values | {"search": search, "space": values.get("space") or {}}
+    settings = (
+        {"epochs": EPOCHS_UNDER_A_BUDGET} | values | {"search": search, "space": values.get("space") or {}}
+    )
     given = Sweep(**settings)
     _check_fit_settings(given)
     changes: dict[str, Any] = {"space": _pinned_space(given, pins_epochs="epochs" in values)}
@@ -91,11 +74,7 @@ def _search_settings(given: Any, search_keys: Mapping[str, Any]) -> Any:
 
 
 def _check_fit_settings(given: Sweep) -> None:
-    for key in ("start_with", "rungs", "keep"):
-        if getattr(given.search, key):
-            raise InputError(
-                f"search.{key}: `fit` plans its own trials. Pin keys under `space`, or use `run`."
-            )
+    check_no_rungs(given, "`fit`", "use `run`")
     pins = given.space or Space()
     if pins.has("probe") and pins.extremes("probe") not in ([True], ["inner"], ["kernel"]):
         raise InputError("space.probe: `fit` always begins with probes. Set it to true to run only probes.")
@@ -108,16 +87,9 @@ def _check_fit_settings(given: Sweep) -> None:
 
 def _pinned_space(given: Sweep, pins_epochs: bool) -> Space:
     """Return the user's space, plus the settings outside it that also pin a key."""
-    pins = given.space or Space()
-    implied: dict[str, Domain] = {}
-    for key in ("image_size", "augment"):
-        if key in given.data.model_fields_set:
-            implied[key] = Choice(getattr(given.data, key))
-    if pins_epochs:
-        implied["train_epochs"] = Choice(given.epochs)
-    pins = pins.with_domains(**{key: domain for key, domain in implied.items() if not pins.has(key)})
-    if pins.domains.get("lr") == SUITED_RATES:  # a fit chooses suited rates anyway
-        del pins.domains["lr"]
+    pins = pinned_space(given, ("image_size", "augment"))
+    if pins_epochs and not pins.has("train_epochs"):
+        return pins.with_domains(train_epochs=Choice(given.epochs))
     return pins
 
 
@@ -128,19 +100,3 @@ def _default_models(given: Sweep) -> tuple[str, ...]:
         raise InputError("model: with `weights` or `layers`, `fit` has to be told which model they are for.")
     has_limits = given.search.max_latency or given.search.max_params
     return tuple(name for name in CANDIDATES if has_limits or name != _ONLY_UNDER_LIMITS)
-
-
-def searched_space(sweep: Sweep, image_sizes: Iterable[int]) -> Space:
-    """Return a space that holds every config of a fit. The views use it."""
-    domains: Mapping[str, Domain] = {
-        "model": Choice(*sweep.model_names),
-        "image_size": Choice(*sorted(set(image_sizes))),
-        "augment": Choice("none", "flip", "strong", "strong_no_flip"),
-        "train_epochs": Range(1, sweep.epochs),
-        "head_epoch": Choice(None, *range(sweep.epochs)),
-        "lr": Range(1e-6, 0.1, log=True),
-        "layer_lr_decay": Range(0.5, 1.0),
-        **dict.fromkeys(_COUNT_KEYS, Range(-1, 256)),
-    }
-    pins = sweep.full_space
-    return pins.with_domains(**{key: domain for key, domain in domains.items() if not pins.has(key)})

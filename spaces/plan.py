@@ -24,22 +24,25 @@ class LrCurve(NamedTuple):
     peak: float
     schedule: str
     warmup: float
-    epochs: int
+    epochs: int  # 0 where the rate does not depend on the trial's length
+    cooldown: int = 0  # the last epochs of a constant rate, in which it falls to 0
 
     def at(self, epoch: float) -> float:
         """Return the learning rate at a fractional epoch.
 
         A change of batch size does not affect the curve.
         """
+        if self.schedule == "constant":
+            rising = epoch / self.warmup if epoch < self.warmup else 1.0
+            falling = (self.epochs - epoch) / self.cooldown if self.cooldown else 1.0
+            return self.peak * min(rising, falling)
         if epoch < self.warmup:
             return self.peak * epoch / self.warmup
         done = (epoch - self.warmup) / (self.epochs - self.warmup)
         if self.schedule == "cosine":
             return self.peak * (1 + math.cos(math.pi * done)) / 2
-        if self.schedule == "step":
-            drops = sum(done >= milestone for milestone in _STEP_MILESTONES)
-            return self.peak * 0.1**drops
-        return self.peak
+        drops = sum(done >= milestone for milestone in _STEP_MILESTONES)
+        return self.peak * 0.1**drops
 
 
 class NewHead(NamedTuple):
@@ -99,6 +102,11 @@ class Plan:
         """The keys of the config that have an effect, with their values."""
         return self.config.active(len(self.stages))
 
+    @property
+    def effective_config(self) -> dict[str, Value]:
+        """The same, with the optional keys that have their defaults. A search may have chosen a default."""
+        return self.config.effective(len(self.stages))
+
     def summary(self, epoch: int) -> dict[str, Any]:
         """Return the facts about an epoch's stage that its record holds."""
         stage = self.stages[epoch]
@@ -112,7 +120,8 @@ class Plan:
 
 def _start_key(config: Config, **more: Value) -> str:
     optional = {key: value for key, value in config.active(1).items() if key in OPTIONAL_KEYS}
-    optional.pop("trial_seed", None)
+    for key in ("trial_seed", "train_epochs", "cooldown_epochs"):  # the seed and the stages tell these apart
+        optional.pop(key, None)
     return digest(config.model, config.custom, optional | more)
 
 
@@ -157,6 +166,16 @@ def _batch_size_at(config: TunedConfig, epoch: int) -> int:
     return config.batch_size * config.batch_multiplier
 
 
+def _lr_curve(config: TunedConfig, epoch: int, epochs: int) -> LrCurve:
+    """Before its cool-down, a constant rate does not depend on the length, so all lengths share it."""
+    curve = LrCurve(config.lr, config.lr_schedule, config.warmup_epochs, epochs)
+    if config.lr_schedule != "constant":
+        return curve
+    if epoch < epochs - config.cooldown_epochs:
+        return curve._replace(epochs=0)
+    return curve._replace(cooldown=config.cooldown_epochs)
+
+
 def _tuned_start_key(config: TunedConfig, seed: int, sweep_seed: int) -> str:
     more: dict[str, Value] = {}
     if config.start_solved:  # a first stage in which nothing trains does not hold the class weights
@@ -187,7 +206,7 @@ def _tuned_plan(config: TunedConfig, epochs: int, layers: LayerMap, sweep_seed: 
             update_frozen_bn=update_frozen_bn,
             batch_size=batch_size,
             microbatch=config.batch_size,
-            lr=LrCurve(config.lr, config.lr_schedule, config.warmup_epochs, epochs),
+            lr=_lr_curve(config, epoch, epochs),
             optimizer=config.optimizer,
             momentum=config.momentum if config.optimizer == "sgd" else None,
             weight_decay=config.weight_decay,

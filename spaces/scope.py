@@ -1,17 +1,24 @@
 """The bounds of what a sweep may try, for the parts that have to provide for all of its trials.
 
-The space of `run` states them. A fit's space has only the keys that the user has pinned.
+The user's own space states them. The space of a fit or a portfolio search has only pinned keys.
 """
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from thawtune.spaces.config import Augment
-from thawtune.spaces.fit_space import searched_space, sizes_for, tuning_depths
+from thawtune.spaces.augmentation import Augment, Augmentation
+from thawtune.spaces.backbone import SizedModel
+from thawtune.spaces.config import TunedConfig
+from thawtune.spaces.fit_space import sizes_for
 from thawtune.spaces.layers import LayerMap
+from thawtune.spaces.portfolio import tuning_depths
+from thawtune.spaces.portfolio_space import searched_space
 from thawtune.spaces.space import Space
-from thawtune.spaces.sweep import StrategyName, Sweep
+from thawtune.spaces.sweep import Sweep
+
+_KEYS_OF_VIEWS = ("augment", "flips", "colour_jitter")
 
 
 class Scope(ABC):
@@ -20,8 +27,8 @@ class Scope(ABC):
         self._space = sweep.full_space
 
     @abstractmethod
-    def space(self, image_sizes: Iterable[int]) -> Space:
-        """Return a space that holds every trial's config. `image_sizes` are those of the sweep's models."""
+    def space(self, models: Iterable[SizedModel]) -> Space:
+        """Return a space that holds every trial's config. `models` are those that were examined."""
 
     @abstractmethod
     def config_count(self) -> float:
@@ -59,13 +66,13 @@ class Scope(ABC):
         return int(max(size or self._sweep.data.image_size for size in self._space.extremes("image_size")))
 
 
-def training_views(augment: str, has_transform: bool) -> int:
+def training_views(augmentation: Augmentation, has_transform: bool) -> int:
     """Return how many versions of a training image there are, or 0 if their number is unlimited."""
-    return 0 if has_transform else {"none": 1, "flip": 2}.get(augment, 0)
+    return 0 if has_transform else augmentation.views
 
 
 class SweepScope(Scope):
-    def space(self, image_sizes: Iterable[int]) -> Space:
+    def space(self, models: Iterable[SizedModel]) -> Space:
         return self._space
 
     def config_count(self) -> float:
@@ -85,24 +92,38 @@ class SweepScope(Scope):
 
     def cached_views(self) -> int:
         sweep = self._sweep
-        augments = [augment or sweep.data.augment for augment in self._space.extremes("augment")]
-        views = max(training_views(augment, sweep.transform is not None) for augment in augments)
+        views = 0
+        for values in itertools.product(*map(self._space.extremes, _KEYS_OF_VIEWS)):
+            config = TunedConfig(**dict(zip(_KEYS_OF_VIEWS, values, strict=True)))
+            augmentation = config.augmentation(sweep.data.augment)
+            views = max(views, training_views(augmentation, sweep.transform is not None))
         return max(views, int(self.has_probes()))
 
     def cached_resize_modes(self) -> int:
         return len(self._space.extremes("fit"))
 
-    def cached_blocks(self, layers: LayerMap) -> None:
+    def cached_blocks(self, layers: LayerMap) -> set[str] | None:
         return None
 
 
-class FitScope(Scope):
-    def space(self, image_sizes: Iterable[int]) -> Space:
-        return searched_space(self._sweep, image_sizes)
+class PortfolioScope(SweepScope):
+    def space(self, models: Iterable[SizedModel]) -> Space:
+        return searched_space(self._sweep, models)
 
     def config_count(self) -> float:
         return math.inf
 
+    def cached_views(self) -> int:
+        return Augmentation.named("flip").views
+
+    def first_augment(self) -> Augment:
+        return "none"
+
+    def cached_blocks(self, layers: LayerMap) -> set[str] | None:
+        return {layers.blocks[-depth] for depth in tuning_depths(layers)}
+
+
+class FitScope(PortfolioScope):
     def largest_size(self) -> int:
         return max(size for model in self._sweep.model_names for size in sizes_for(model, self._space))
 
@@ -112,21 +133,12 @@ class FitScope(Scope):
     def has_probes(self) -> bool:
         return True
 
-    def first_augment(self) -> Augment:
-        return "none"  # a fit begins with probes
-
-    def cached_views(self) -> int:
-        return training_views("flip", has_transform=False)
-
     def cached_resize_modes(self) -> int:
         return 1  # the first probes choose one for all tuned trials
 
-    def cached_blocks(self, layers: LayerMap) -> set[str]:
-        return {layers.blocks[-depth] for depth in tuning_depths(layers)}
 
-
-_SCOPES: dict[StrategyName, type[Scope]] = {"sweep": SweepScope, "fit": FitScope}
+_SCOPES: dict[str, type[Scope]] = {"portfolio": PortfolioScope, "fit": FitScope}
 
 
 def scope_of(sweep: Sweep) -> Scope:
-    return _SCOPES[sweep.search.strategy](sweep)
+    return _SCOPES.get(sweep.search.algorithm, SweepScope)(sweep)

@@ -18,6 +18,7 @@ MAX_CHOICES = 1000
 MAX_CUSTOM_KEYS = 100
 MAX_WHOLE = 10**9
 MAX_SIZES = 16
+MAX_DEPTHS = 8
 # The columns that stand before the config in results.csv. A user's own key may not take their names.
 RESULT_COLUMNS = (
     *("trial", "status", "reason", "epochs", "best_epoch", "best_value", "last_value"),
@@ -177,7 +178,7 @@ class Space:
             self.build(lambda key, domain: given[key] if key in given else domain.draw(rng), epochs)
             for _ in range(50 if self.tuned.keys() - given.keys() else 1)
         )
-        config = max(draws, key=lambda config: len(config.active(epochs).keys() & given))
+        config = max(draws, key=lambda config: len(config.effective(epochs).keys() & given))
         return config.changed(lr=given["lr"]) if "lr" in given else config
 
     def grid(self, epochs: int) -> Iterator[Config]:
@@ -208,6 +209,9 @@ def _built_in_domains(keys: Mapping[str, Any]) -> dict[str, Domain]:
     sizes = domains.get("image_size", Choice())
     if not isinstance(sizes, Choice) or len(sizes.values) > MAX_SIZES:
         raise InputError(f"space.image_size: give a list of up to {MAX_SIZES} sizes, as in [112, 224].")
+    depths = domains.get("kept_depth", Choice())
+    if not isinstance(depths, Choice) or len(depths.values) > MAX_DEPTHS:
+        raise InputError(f"space.kept_depth: give a list of up to {MAX_DEPTHS} shares, as in [0.75, 1].")
     return domains
 
 
@@ -219,7 +223,7 @@ def _adapter(key: str) -> TypeAdapter[Any]:
 def _builtin_value(prefix: str, key: str, value: Any) -> Any:
     if key == "unfreeze_layers_must_include" and value is None:
         return ""
-    if key == "augment" and value is None:
+    if key in ("augment", "flips") and value is None:
         return "none"
     try:
         return _adapter(key).validate_python(value)

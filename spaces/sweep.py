@@ -7,8 +7,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, ByteSize, Field, PlainSerializer, PlainValidator, model_validator
 
+from thawtune.spaces.augmentation import Augment
 from thawtune.spaces.backbone import Backbone, InputSpec
-from thawtune.spaces.config import DEFAULTS, Augment, Config, CountOrNone, ImageSize, Positive, Seed, Value
+from thawtune.spaces.config import DEFAULTS, Config, CountOrNone, ImageSize, Positive, Seed, Value
 from thawtune.spaces.domain import RangeByModel
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, name_of
@@ -22,7 +23,7 @@ EPOCH_KEYS = ("head_epoch", "batch_multiplier_epoch", "warmup_epochs")  # which 
 MAX_EPOCHS = 1000
 MAX_TRIALS = 100_000
 DEFAULT_TRIALS = 32
-FIT_TRIALS = 1000
+TRIALS_UNDER_A_BUDGET = 1000
 _MAX_CLASS_LEVEL = 32
 _FIT_KEYS = ("max_latency", "max_params", "refit")
 STORED_DATASET = "<dataset>"  # what the record says in place of a Dataset object
@@ -250,7 +251,7 @@ class Search(Section):
 
     prefix: ClassVar[str] = "search."
 
-    algorithm: Annotated[Literal["optuna", "random", "grid", "fit"], Word] = "optuna"
+    algorithm: Annotated[Literal["optuna", "random", "grid", "portfolio", "fit"], Word] = "optuna"
     pruner: Annotated[Literal["asha", "none"], Word] = "asha"
     rungs: Annotated[tuple[Positive, ...] | None, Several] = None
     keep: Annotated[tuple[Portion, ...] | None, Several] = None
@@ -270,7 +271,11 @@ class Search(Section):
 
     @property
     def trial_limit(self) -> int:
-        return self.trials or {"grid": MAX_TRIALS, "fit": FIT_TRIALS}.get(self.algorithm, DEFAULT_TRIALS)
+        if self.trials is not None:
+            return self.trials
+        if self.algorithm == "fit" or (self.algorithm == "portfolio" and self.time_budget is not None):
+            return TRIALS_UNDER_A_BUDGET
+        return MAX_TRIALS if self.algorithm == "grid" else DEFAULT_TRIALS
 
     @property
     def strategy(self) -> StrategyName:
@@ -389,7 +394,7 @@ class Sweep(Section):
 
     @property
     def full_space(self) -> Space:
-        """The searched space, with the model as one of its keys. A fit's space has only its pinned keys."""
+        """The searched space, with the model as one of its keys. It may hold only pinned keys."""
         return (self.space or default_space(self.epochs)).with_models(self.model_names)
 
     def backbone(self, config: Config) -> Backbone:
@@ -409,6 +414,11 @@ class Sweep(Section):
     def runs_user_code(self) -> bool:
         """Whether a factory can affect what an epoch computes."""
         return bool(self.hooks.keys() - {"loggers"}) or any(map(is_factory, self.model_names))
+
+    @property
+    def depends_on_length(self) -> bool:
+        """Whether an epoch may depend on the trial's length, as with an algorithm timed in fractions."""
+        return self.algorithms is not None or self.callbacks is not None
 
     def plain(self) -> dict[str, Any]:
         """Return the sweep as JSON values, with callables by name and the default space written out."""
@@ -480,6 +490,13 @@ class Sweep(Section):
                         f"space.{key}: {epoch:g} is past the end, since the {end} epochs count "
                         f"from 0. Use a value below {end}, or raise `epochs`."
                     )
+        if (cooldown := max(space.extremes("cooldown_epochs"))) > end:
+            raise InputError(f"space.cooldown_epochs: {cooldown} is more than a trial's {end} epochs.")
+        is_pinned_only = self.search.algorithm in ("portfolio", "fit") and not space.has("lr_schedule")
+        if cooldown and "constant" not in space.extremes("lr_schedule") and not is_pinned_only:
+            raise InputError(
+                "space.cooldown_epochs: a cool-down ends a constant rate. Set lr_schedule: constant."
+            )
 
     def _check_batch_keys(self, space: Space) -> None:
         workers = self.resources.workers

@@ -14,6 +14,7 @@ from ruamel.yaml.constructor import DuplicateKeyError
 
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import name_of
+from thawtune.spaces.portfolio_space import suits_portfolio
 from thawtune.spaces.private_paths import is_hidden, with_recalled_paths
 from thawtune.spaces.section import normalize_keys, normalize_word
 from thawtune.spaces.sweep import STORED_DATASET, Sweep
@@ -84,10 +85,31 @@ def read_settings(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Path]:
 
 
 def apply_overrides(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
-    # The default space depends on `epochs`, so changes to the space come last.
-    for override in sorted(overrides, key=lambda text: normalize_word(text).startswith("space.")):
+    of_space = {}  # the default space depends on the other settings, so its changes come last
+    for override in overrides:
+        section, *keys = override.partition("=")[0].strip().split(".")
+        if normalize_word(section) == "space" and keys:
+            of_space[override] = normalize_word(keys[0])
+        else:
+            values = _override(values, override)
+    values = normalize_keys(values, "")
+    if of_space and values.get("space") is None:
+        values = _with_default_space(values, of_space.values())
+    for override in of_space:
         values = _override(values, override)
-    return normalize_keys(values, "")
+    return values
+
+
+def _with_default_space(values: dict[str, Any], changed_keys: Iterable[str]) -> dict[str, Any]:
+    """Prepare for a change to some keys of the default space. The other keys are still searched."""
+    search = values.get("search") or {}
+    if not isinstance(search, Mapping):  # `Sweep` reports this
+        return values
+    search = normalize_keys(search, "search.")
+    if suits_portfolio(search, changed_keys) or normalize_word(search.get("algorithm")) == "portfolio":
+        return values | {"search": search | {"algorithm": "portfolio"}}
+    sweep = Sweep(data=".", epochs=values.get("epochs", Sweep.model_fields["epochs"].default))
+    return values | {"space": sweep.full_space.plain()}
 
 
 def parse_yaml(content: bytes | str, name: str) -> Any:
@@ -142,15 +164,6 @@ def _override(values: dict[str, Any], override: str) -> dict[str, Any]:
             child = {"path": child}
         return node | {name: put(child, rest[1:])}
 
-    if (
-        normalize_word(parts[0]) == "space"
-        and len(parts) > 1
-        and normalize_keys(values, "").get("space") is None
-    ):
-        # One key of the default space is changed; the others are still searched.
-        values = normalize_keys(values, "")
-        sweep = Sweep(data=".", epochs=values.get("epochs", Sweep.model_fields["epochs"].default))
-        values |= {"space": sweep.full_space.plain()}
     return dict(put(values, parts))
 
 

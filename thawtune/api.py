@@ -83,12 +83,11 @@ def run(
     Ray Tune's `scheduler` and `searcher` replace `search.pruner` and `search.algorithm`.
     An interrupt raises KeyboardInterrupt and leaves a sweep that `resume` continues.
     """
-    from thawtune.search.driver import Launch, run_sweep
-    from thawtune.search.strategies.sweep.strategy import SweepStrategy
+    from thawtune.search.driver import Launch, run_search
 
     launch = Launch(address, reuse, ray_dashboard, quiet, scheduler, searcher, tune_callbacks)
     sweep, code_folder = resolve(sweep)
-    run_sweep(sweep, code_folder, RunFolder(out), SweepStrategy(launch))
+    run_search(sweep, code_folder, RunFolder(out), launch)
     return closing(out, {"model": sweep.model} | sweep.hooks, quiet)
 
 

@@ -69,16 +69,14 @@ def fit(arguments: Namespace) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from thawtune.search.driver import Launch, run_sweep
-    from thawtune.search.strategies.sweep.strategy import SweepStrategy
+    from thawtune.search.driver import Launch, run_search
 
     overrides = list(arguments.set)
     if arguments.no_cache:
         overrides.append("cache=false")
     sweep, code_folder = api.resolve(arguments.sweep, overrides)
     with _offering_resume(arguments.out):
-        launch = Launch(**_launch(arguments))
-        run_sweep(sweep, code_folder, RunFolder(arguments.out), SweepStrategy(launch))
+        run_search(sweep, code_folder, RunFolder(arguments.out), Launch(**_launch(arguments)))
     api.closing(arguments.out, {}, arguments.quiet)
 
 

@@ -141,8 +141,12 @@ class _Model:
 
 
 def scored_trials(trials: Sequence[Trial]) -> list[Trial]:
-    """Return the searched trials that have ended. Trials pruned within shared epochs count once."""
-    ended = (t for t in trials if t.status in ("completed", "pruned") and t.role == "searched" and t.history)
+    """Return the searched trials that have ended. Trials pruned within shared epochs count once.
+
+    A branch is left out, because its score is mostly that of its trunk. A paused trunk counts as pruned.
+    """
+    own = (t.changed(status="pruned") if t.status == "paused" else t for t in trials if t.branch is None)
+    ended = (t for t in own if t.status in ("completed", "pruned") and t.role == "searched" and t.history)
     by_curve: dict[str | int, Trial] = {}
     for trial in ended:
         by_curve.setdefault(trial.history[-1].key if trial.status == "pruned" else trial.trial, trial)

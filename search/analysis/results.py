@@ -102,7 +102,7 @@ class Results:
     @property
     def space(self) -> Space:
         """The space that the trials came from."""
-        return scope_of(self.sweep).space(info.image_size for info in self.record.models)
+        return scope_of(self.sweep).space(info.sized_model for info in self.record.models)
 
     def top(self, k: int = 5) -> list[Trial]:
         """Return the best trials, best first. A diverged or failed trial is never among them."""
@@ -120,8 +120,12 @@ class Results:
 
     @property
     def best_config(self) -> dict[str, Value]:
-        """The winner's value for every key of the space, and for each other key that has an effect."""
-        return self.best_trial.config | self.swept_config(self.best_trial)
+        """The winner's value for every key of the space, and for each other key that has an effect.
+
+        A fit's probe has only the keys that have an effect.
+        """
+        winner = self.best_trial
+        return dict(winner.config) if winner.role == "probe" else winner.config | self.swept_config(winner)
 
     def swept_config(self, trial: Trial) -> dict[str, Value]:
         """Return the trial's value for every key of the space.
@@ -134,7 +138,8 @@ class Results:
         inherited: dict[str, Value] = {
             "image_size": input_spec.backbone.image_size,
             "fit": input_spec.backbone.resize_mode,
-            "augment": input_spec.augment,
+            "augment": sweep.data.augment if isinstance(config, TunedConfig) else "none",
+            "flips": input_spec.augmentation.flips,
         }
         values = DEFAULTS | inherited | {"train_epochs": config.length(sweep.epochs)} | trial.drawn
         return {key: values[key] for key in self.space.domains}
@@ -202,7 +207,7 @@ class Results:
 
     def study(self) -> "optuna.Study":
         """Return an Optuna study in memory, for `optuna.visualization`. Each trial keeps its number."""
-        from thawtune.search.strategies.sweep.study import whole_study
+        from thawtune.search.strategies.study import whole_study
 
         return whole_study(self.trials, self.space, self.record.goal)
 
@@ -371,7 +376,7 @@ def model_card(
     inputs = {"image_size": view.side, "fit": view.fit, "resize": view.resize}
     inputs |= {"mean": info.mean, "std": info.std, "bgr": info.bgr}
     inputs |= {"levels": record.levels, "pages": record.pages, "rules": record.decoding_rules}
-    network |= {"architecture": info.architecture, "epsilon": info.epsilon}
+    network |= {"architecture": info.architecture, "truncated_to": info.truncated_to, "epsilon": info.epsilon}
     code = {"code_folder": code_folder, "algorithms": record.sweep["algorithms"] if reshaped else None}
     seen = TrainingData(
         path=data["path"],

@@ -6,10 +6,10 @@ from thawtune.search.reports.text.summary_text import format_table
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.store.results_table import value_text
-from thawtune.search.strategies.rungs import Rungs
-from thawtune.search.strategies.sweep.estimates import estimate
+from thawtune.search.strategies.registry import strategy_of_run
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.plan import Plan
+from thawtune.spaces.portfolio_space import with_default_search
 from thawtune.spaces.scope import training_views
 from thawtune.spaces.sweep import Sweep
 from thawtune.spaces.units import size_text
@@ -24,10 +24,11 @@ _SHOWN_CLASSES = 30
 
 
 def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
-    prepared = prepare(sweep, code_folder)
+    sweep = with_default_search(sweep)
+    strategy = strategy_of_run(sweep.search.algorithm)
+    prepared = prepare(sweep, code_folder, steps=strategy.preparation)
     sweep = prepared.sweep
     catalog = prepared.catalog
-    space = sweep.full_space
     machine = [this_machine()]
     job = prepared.job("", Folder("."), prepared.allocation(machine, free_gpu_bytes()))
     try:
@@ -35,12 +36,10 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
     except InputError as error:  # the plan may be for a cluster
         prepared.warnings.append(str(error))
     compute = Compute.of(sweep, machine, is_dedicated=True, given=job.allocation)
-    expected = estimate(job, prepared.grid, prepared.networks, compute)
-    plan = prepared.grid.first[0] if prepared.grid else prepared.compile(space.typical(sweep.epochs))
+    plan, space, trials, rungs, expected = strategy.preview(prepared, job, compute)
     layers = prepared.models[sweep.backbone(plan.config).sized_model].layers
     units = layers.units(plan.config.unit)
     sizes = {layer.name: layer.size for layer in layers.layers}
-    limit = sweep.search.trial_limit
     return {
         "task": catalog.problem.task,
         "classes": catalog.classes,
@@ -52,10 +51,10 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         "layers": list(units),
         "parameters": [sum(sizes[name] for name in members) for members in units.values()],
         "algorithm": sweep.search.algorithm,
-        "trials": min(limit, len(prepared.grid)) if prepared.grid else int(min(limit, space.size)),
+        "trials": trials,
         "recipes": sweep.search.runs_recipes,
         "metric": prepared.goal.metric,
-        "rungs": Rungs(sweep.search, sweep.epochs).shares(len(plan.trainable[0])),
+        "rungs": rungs,
         "space": {key: domain.plain() for key, domain in space.tuned.items()},
         "config": plan.config.active(sweep.epochs),
         "estimate": {"seconds": round(expected.seconds), "text": str(expected)}
@@ -87,7 +86,7 @@ def _stages_and_cache(prepared: PreparedSweep, job: Job, plan: Plan) -> dict[str
         shown = {"epoch": stage.epoch, "trainable": plan.trainable[stage.epoch]} | plan.summary(stage.epoch)
         shown |= {"head": stage.head and stage.head.mode, "lr": stage.training and shown["lr"]}
         stages.append(shown | {"starts_at": column and column.cut.block})
-    views = training_views(input_spec.augment, sweep.transform is not None)
+    views = training_views(input_spec.augmentation, sweep.transform is not None)
     return {
         "stages": stages,
         "cached": {column.cut.block: column.size * rows for column in columns},
@@ -113,7 +112,7 @@ def overview_text(values: dict[str, Any]) -> str:
         for s in values["stages"]
     ]
     rungs = ", ".join(f"{keep:.0%} go on after {rung} epochs" for rung, keep in values["rungs"].items())
-    recipes = " and 3 recipes" if values["recipes"] else ""
+    recipes = " and the recipes" if values["recipes"] else ""
     shown = " ".join(f"{k}={value_text(v)}" for k, v in values["config"].items() if k in values["space"])
     sections = {
         f"Data: {len(values['classes'])} {several}; images: {images}; {len(values['skipped'])} skipped": [

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from thawtune.search.engine.tasks import FinalTask
-from thawtune.search.store.records import Goal, Role, Trial
+from thawtune.search.store.records import Branch, Goal, Role, Trial
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.messages.job import Check
 
@@ -36,16 +36,22 @@ class Start(NamedTuple):
     role: Role
     recipe: str | None = None
     tuned: tuple[str, ...] = ()  # the keys that were searched
+    is_trunk: bool = False
+    branch: Branch | None = None
 
     def trial(self, number: int, goal: Goal) -> Trial:
+        active = self.plan.active_config
+        effective = self.plan.effective_config
         return Trial(
             trial=number,
             goal=goal,
             role=self.role,
             recipe=self.recipe,
-            config=self.plan.active_config,
+            config={key: value for key, value in effective.items() if key in active or key in self.tuned},
             tuned=self.tuned,
             drawn=self.plan.config.flat(),
+            is_trunk=self.is_trunk,
+            branch=self.branch,
         )
 
 

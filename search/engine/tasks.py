@@ -169,12 +169,14 @@ class RefitTask(FinalTask):
         if recorder.refit != refit:
             recorder.commit_refit(refit)
         self.step = Step(self._terms.epoch_size * (1 + self.epochs_done), refit.is_done)
-        config = self.plan.config.changed(train_limit=refit.train_limit)
+        config = refit.config(self.plan.config)
         if refit.ddp_scale > 1:
             config = config.changed(batch_size=refit.ddp_scale * config.first_batch_size)
+        inherited = tuple(epoch.checkpoint for epoch in self.trial.history[: refit.inherited])
         return Assignment(
             config=config.flat(),
-            checkpoints=refit.checkpoints,
+            checkpoints=inherited + refit.checkpoints,
+            inherited=refit.inherited,
             microbatch=refit.microbatch,
             purpose="score" if refit.is_done else "train",
             with_val=True,

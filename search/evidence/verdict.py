@@ -8,7 +8,10 @@ from thawtune.search.evidence.sampling_error import sampling_error
 from thawtune.search.store.checkpoint_store import finalists
 from thawtune.search.store.records import Goal, Trial
 from thawtune.search.store.stored_scores import read_scores
+from thawtune.spaces.units import duration_text
 from thawtune.trainables.io.storage import Folder
+
+_FAR_LONGER = 1.5
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,23 @@ def note_cut_short(trials: Sequence[Trial]) -> list[str]:
     return [
         f"{trial.name.capitalize()} has not run to its end, so its score may be too low."
         for trial in trials
-        if trial.recipe and trial.history and (trial.is_open or trial.status == "pruned")
+        if trial.recipe
+        and trial.history
+        and (trial.is_open or trial.status == "pruned")
+        and not trial.is_trunk
+    ]
+
+
+def note_longer_training(searched: Trial, recipe: Trial) -> list[str]:
+    """Return a sentence if the search has promoted its best trial far beyond the recipe."""
+    ours, theirs = (sum(epoch.seconds for epoch in trial.history) for trial in (searched, recipe))
+    was_promoted = searched.is_trunk or searched.branch is not None
+    had_as_many_epochs = recipe.status == "completed" and recipe.epochs >= searched.epochs
+    if not was_promoted or had_as_many_epochs or ours < _FAR_LONGER * theirs:
+        return []
+    return [
+        f"The searched trial trained for {duration_text(ours)} and the recipe for {duration_text(theirs)}, "
+        "so a lead may come from the longer training."
     ]
 
 

@@ -91,7 +91,9 @@ def _held_out_for_refit(results: Results, trial: Trial, refit: Refit, is_strippe
     if refit.images > _MAX_MORE_IMAGES * trained_on:
         return HeldOut(None, why_none="it has trained on far more images than the trial that was validated")
     scores = checkpoint_scores(
-        files, trial.history[refit.epochs - 1].checkpoint, "plain" if is_stripped else "val"
+        files,
+        trial.history[(refit.inherited or refit.epochs) - 1].checkpoint,
+        "plain" if is_stripped else "val",
     )
     return HeldOut(_of_validation(results, scores), _BEFORE_THE_REFIT, _REFIT_DRIFT)
 

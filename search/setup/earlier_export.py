@@ -43,6 +43,13 @@ from thawtune.trainables.problems.problem import Problem
 
 # If the data has this share of the export's training images, the old classes are learnt again from those
 # images.
+_OPTIONAL_KEYS_OF_A_SCHEDULE = (
+    "augment_strength",
+    "flips",
+    "colour_jitter",
+    "cooldown_epochs",
+    "average_weights",
+)
 _NEARLY_ALL = 0.9
 
 
@@ -112,6 +119,11 @@ class EarlierExport:
     @property
     def is_from_pretrained(self) -> bool:
         return bool(self.settings.get("weights", "pretrained") == "pretrained")
+
+    @property
+    def truncated_to(self) -> int | None:
+        """The depth to which its model has to be truncated. Its own folder has the truncated model."""
+        return None if self.card.model == self.folder.location else self.card.truncated_to
 
     @property
     def decoding(self) -> DecodeSpec | None:
@@ -226,9 +238,8 @@ class EarlierExport:
         config = self.card.config
         if config.get("probe"):
             return None
-        schedule = {
-            key: config[key] for key in DEFAULTS if key in config and key not in (*OPTIONAL_KEYS, "model")
-        }
+        left_out = {*OPTIONAL_KEYS, "model"}.difference(_OPTIONAL_KEYS_OF_A_SCHEDULE)
+        schedule = {key: config[key] for key in DEFAULTS if key in config and key not in left_out}
         schedule["train_epochs"] = self.settings.get("epochs", Sweep.model_fields["epochs"].default)
         schedule["augment"] = config.get("augment") or self.settings["data"].get("augment", "flip")
         if schedule.get("head_mode") == "replace":  # which would throw the classifier away

@@ -51,12 +51,15 @@ SampleSize = Callable[[int], int | None]  # `data.sample`, given the number of t
 
 
 def prepare(
-    sweep: Sweep, code_folder: str | None, announce: Announce = lambda activity: None
+    sweep: Sweep,
+    code_folder: str | None,
+    announce: Announce = lambda activity: None,
+    steps: "type[Preparation] | None" = None,
 ) -> PreparedSweep:
     """Prepare a sweep for `run`."""
     if sweep.search.strategy != "sweep":
         raise InputError("search.algorithm: for `fit`, use the command `thawtune fit` on this sweep.")
-    return Preparation(sweep, code_folder, announce).run()
+    return (steps or Preparation)(sweep, code_folder, announce).run()
 
 
 class Preparation:
@@ -293,7 +296,7 @@ def _keys_without_effect(sweep: Sweep) -> list[str]:
     rng = random.Random(0)
     idle = set(space.tuned)
     for _ in range(500):
-        idle -= space.build(lambda key, domain: domain.draw(rng), sweep.epochs).active(sweep.epochs).keys()
+        idle -= space.build(lambda key, domain: domain.draw(rng), sweep.epochs).effective(sweep.epochs).keys()
         if not idle:
             return []
     return [f"space.{k} has no effect beside the other keys, so it is not searched." for k in sorted(idle)]

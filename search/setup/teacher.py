@@ -30,6 +30,8 @@ def examine_teacher(sweep: Sweep, sized: SizedModel, catalog: Catalog) -> "tuple
     weights = "none" if sweep.weights == "none" else "pretrained"
     plain = sweep.model_copy(update={"weights": weights, "layers": None, "cache": False})
     try:
-        return inspect_model(plain, ProbeConfig(**sized._asdict()), None, len(catalog.classes))
+        return inspect_model(
+            plain, ProbeConfig(model=sized.model, image_size=sized.image_size), None, len(catalog.classes)
+        )
     except InputError as error:
         raise InputError(f"teacher: {str(error).removeprefix('model: ')}") from None

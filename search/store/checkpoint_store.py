@@ -22,7 +22,8 @@ def finalists(trials: Iterable[Trial]) -> list[Trial]:
     """Return the trials that the verdict compares, best first: each role's best, and a run's recipes."""
     order = ranked(trials)
     best = {trial.role: trial for trial in reversed(order)}
-    return [t for t in order if t is best[t.role] or (t.role == "recipe" and "probe" not in best)]
+    recipes = {} if "probe" in best else {trial.recipe: trial for trial in reversed(order)}
+    return [trial for trial in order if trial is best[trial.role] or trial is recipes.get(trial.recipe or "")]
 
 
 def leading_epochs(trials: Iterable[Trial]) -> list[tuple[Trial, Epoch]]:
@@ -115,6 +116,9 @@ class CheckpointStore:
     def has_weights(self, checkpoint: str) -> bool:
         return checkpoint_file(checkpoint, "weights") in self._sizes
 
+    def is_resumable(self, checkpoint: str) -> bool:
+        return all(name in self._sizes for name in _files(checkpoint, _RESUMABLE))
+
     def is_whole(self, checkpoint: str) -> bool:
         """Return whether a checkpoint's weights can be read."""
         from thawtune.trainables.io.tensor_files import read_tree
@@ -154,12 +158,14 @@ class CheckpointStore:
         if any(trial.role == "probe" for trial in order):  # a fit chooses and estimates by these
             for _, epoch in leading_epochs(order):
                 yield from _files(epoch.checkpoint, ("val", "folds"))
+            if self.refit is None or not self.refit.checkpoints or not self.refit.is_of(order[0]):
+                yield from _files(order[0].history[-1].checkpoint, _RESUMABLE)  # a refit may continue it
         for checkpoint in self._refitted:
             yield from _files(checkpoint, (*_SCORED, "state"))
         for trial in order[:1]:
             yield from (checkpoint_file(epoch.checkpoint, "weights") for epoch in trial.history[-SWA_EPOCHS:])
             yield checkpoint_file(trial.history[-1].checkpoint, "val")  # which a refit is calibrated on
-        for trial in (trial for trial in trials if trial.is_open and trial.history):
+        for trial in (trial for trial in trials if trial.is_cut_short and trial.history):
             yield from _files(trial.best.checkpoint, _SCORED)
             yield from _files(trial.history[-1].checkpoint, _RESUMABLE)
             length = trial.full_config.length(self._epochs)
@@ -197,6 +203,9 @@ class CheckpointStore:
         known = self._known(trials).union(self.refit.checkpoints if self.refit else ())
         ended = [trial.changed(status="pruned") if trial.is_open else trial for trial in trials]
         needed = set(self._needed(ended, ranked(ended)))
+        for trial in trials:
+            if trial.status == "paused":  # a resume with more time continues it
+                needed.update(_files(trial.history[-1].checkpoint, _RESUMABLE))
         for name in self._sizes.keys() - needed:
             if checkpoint_of(name) in known:
                 self._drop(name)

@@ -27,7 +27,7 @@ class EpochStore:
         sweep = job.sweep
         info = job.model_info(plan.config)
         input_spec = sweep.input_spec(plan.config)
-        data = (job.catalog.key, info.view(input_spec.backbone.resize_mode), input_spec.augment)
+        data = (job.catalog.key, info.view(input_spec.backbone.resize_mode), input_spec.augmentation)
         architecture = info.architecture and info.architecture.config
         model = (plan.start, info.digest, info.mean, info.std, info.bgr, info.epsilon, architecture)
         cache = None
@@ -38,12 +38,14 @@ class EpochStore:
         return digest(data, model, sweep.seed, sweep.resources.workers, cache, sweep_id, *self._sources(plan))
 
     def _sources(self, plan: Plan) -> Iterator[object]:
-        """Yield what identifies the added images and the other models that the trial learns from."""
+        """Yield what else the trial depends on: added images, its length, and other models."""
         job = self._job
         if job.catalog.added is not None and (plan.config.train_limit or 0) > len(
             job.catalog.splits["train"]
         ):
             yield job.catalog.added.key
+        if job.sweep.depends_on_length:
+            yield len(plan.stages)
         if job.earlier is not None:
             yield job.earlier.digest
         if plan.config.is_distilled and job.teacher is not None:

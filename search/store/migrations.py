@@ -15,7 +15,10 @@ from thawtune.trainables.io.formats import VERSIONS
 Values = dict[str, Any]
 _WITH_PROBLEMS = 3  # the first format whose sweeps have a problem and a list of models
 _WITH_SEEDS = 4  # the first format in which a trial may have its own seed
-_KEYS_OF_FORMAT_4 = ("trial_seed",)
+_KEYS_OF_FORMAT_4 = (
+    *("trial_seed", "kept_depth", "augment_strength", "flips", "colour_jitter"),
+    *("cooldown_epochs", "average_weights"),
+)
 _KEYS_OF_FORMAT_3 = ("fit", "start_solved", *KERNEL_HEAD_KEYS)
 _FORMER_CANDIDATE = "convnext_small.fb_in22k"
 

@@ -20,6 +20,7 @@ from thawtune.trainables.problems.registry import StoredProblem
 
 Status = Literal["running", "completed", "pruned", "diverged", "failed", "interrupted", "paused"]
 Role = Literal["probe", "recipe", "searched"]  # only a fit has probes in that role
+Decision = Literal["cool down", "unfreeze", "grow the batch", "add a head"]
 Activity = Literal["searching", "scoring"]
 ENDED_EARLY = "early: tuning gains nothing, and no larger model or size is worth the time left"
 
@@ -55,12 +56,21 @@ class Epoch(EpochResult, frozen=True):
     finished_at: float  # since 1970
 
 
+class Branch(BaseModel, frozen=True):
+    """Where a trial parts from the trial whose first epochs it shares."""
+
+    trunk: int  # that trial's number
+    epoch: int  # the first epoch that differs
+    decision: Decision
+
+
 class Trial(Record):
     """The record of one trial.
 
     `trial` is its number, and `config` has the keys that have an effect. `status` and `reason` say how it
     ended. `role` is searched, recipe or probe, and `recipe` is a recipe's name. `test` has its test metrics,
-    if it was scored on a test split.
+    if it was scored on a test split. A trial that continues another has a `branch`, with the number of that
+    `trunk`, the `epoch` at which the two part, and the `decision` that is taken there.
     """
 
     trial: int
@@ -78,6 +88,8 @@ class Trial(Record):
     finished_at: str | None = None
     role: Role = "searched"
     place: int | None = None  # in a fit: 0 for the winner, 1 for the best probe or tuned trial that it beat
+    is_trunk: bool = False  # it is paused at rungs and promoted, and other trials may branch from it
+    branch: Branch | None = None
 
     @property
     def name(self) -> str:
@@ -160,12 +172,19 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """Return the trials that can win, best first.
 
     Those that a fit has placed lead. The others go by the metric, then by validation loss, then by number.
+    A trunk comes after a branch that shares its best epoch, because the branch has a whole plan.
     """
 
-    def rank(trial: Trial) -> tuple[float, float, float, int]:
+    def rank(trial: Trial) -> tuple[float, float, float, bool, int]:
         best = trial.best.metrics
         place = math.inf if trial.place is None else trial.place
-        return place, -trial.goal.merit(best[trial.goal.metric]), best["val_loss"], trial.trial
+        return (
+            place,
+            -trial.goal.merit(best[trial.goal.metric]),
+            best["val_loss"],
+            trial.is_trunk,
+            trial.trial,
+        )
 
     return sorted((t for t in trials if t.history and t.status not in ("diverged", "failed")), key=rank)
 
@@ -193,11 +212,15 @@ def best_plain(trials: Iterable[Trial]) -> Trial | None:
 
 
 class Refit(Record):
-    """The winner's plan, trained on the training and the validation images. It has no validation score."""
+    """The winner's plan, trained on the training and the validation images. It has no validation score.
+
+    It starts afresh, or continues the winner after `inherited` epochs. `epochs` counts only its own.
+    """
 
     trial: int  # the winner
     source: str  # the checkpoint of that trial's best epoch, when it was chosen
     epochs: int
+    inherited: int = 0
     train_limit: int | None
     images: int
     ddp_scale: int = 1  # the factor by which its ranks and its batch exceed those of the trial
@@ -215,6 +238,14 @@ class Refit(Record):
     @property
     def checkpoint(self) -> str:
         return self.checkpoints[-1]
+
+    def config(self, winner: Config) -> Config:
+        """Return what it trains, on one trial's ranks. If it continues, it cools down in its second half."""
+        config = winner.changed(train_limit=self.train_limit)
+        if not self.inherited:
+            return config
+        length = self.inherited + self.epochs
+        return config.changed(train_epochs=length, cooldown_epochs=math.ceil(self.epochs / 2))
 
     def is_of(self, trial: Trial) -> bool:
         return (self.trial, self.source) == (trial.trial, trial.best.checkpoint)
@@ -253,7 +284,7 @@ class SweepRecord(Record):
 
     @property
     def strategy(self) -> StrategyName:
-        return strategy_name(self.sweep["search"]["algorithm"])
+        return strategy_name(self.algorithm)
 
     @property
     def distinct_models(self) -> list[str]:
@@ -262,6 +293,10 @@ class SweepRecord(Record):
     @property
     def model_names(self) -> str:
         return " or ".join(self.distinct_models)
+
+    @property
+    def algorithm(self) -> str:
+        return str(self.sweep["search"]["algorithm"])
 
     def backbone(self, config: Config) -> Backbone:
         data = self.sweep["data"]

@@ -56,10 +56,12 @@ def value_text(value: Any) -> str:
 def settings_text(trial: Trial) -> str:
     """Return what sets a trial apart from the others."""
     tuned = " ".join(f"{key}={value_text(value)}" for key, value in trial.tuned_config.items())
+    if (branch := trial.branch) is not None:
+        return f"from trial {branch.trunk}: {branch.decision} at epoch {branch.epoch}"
     if trial.role == "searched":
         return tuned
     if trial.role == "probe":
         return f"probe: {tuned}"
-    # Only a fit's recipes have tuned keys.
+    # The standard recipes have no tuned keys.
     varied = [key for key in ("model", "image_size", "fit", "augment", "train_epochs") if key in trial.tuned]
     return " ".join([f"recipe: {trial.recipe}", *(f"{key}={trial.config[key]}" for key in varied)])

@@ -1,13 +1,15 @@
-"""Finds the strategy that a run folder was made with."""
+"""Finds the strategy of a new sweep, or that with which a run folder was made."""
 
 from thawtune.search.store.records import SweepRecord
 from thawtune.search.strategies.fit.strategy import FitStrategy
+from thawtune.search.strategies.portfolio.strategy import PortfolioStrategy
 from thawtune.search.strategies.strategy import Strategy
 from thawtune.search.strategies.sweep.strategy import SweepStrategy
-from thawtune.spaces.sweep import StrategyName
 
-_STRATEGIES: dict[StrategyName, type[Strategy]] = {"sweep": SweepStrategy, "fit": FitStrategy}
+
+def strategy_of_run(algorithm: str) -> type[SweepStrategy]:
+    return PortfolioStrategy if algorithm == "portfolio" else SweepStrategy
 
 
 def strategy_of(record: SweepRecord) -> type[Strategy]:
-    return _STRATEGIES[record.strategy]
+    return FitStrategy if record.strategy == "fit" else strategy_of_run(record.algorithm)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from thawtune.spaces.augmentation import Augment, Augmentation
 from thawtune.spaces.data_version import DecodeSpec
 from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.plan import digest
@@ -188,7 +189,7 @@ def catalog_of_partition(
     for name, entries in (("train", parts.train), ("val", parts.val), ("test", parts.test)):
         if entries:
             labels = problem.encode([entry.label for entry in entries])
-            own_view = view.for_training(data.augment) if name == "train" else view
+            own_view = view.for_training(Augmentation.named(data.augment)) if name == "train" else view
             split = Split(entries, np.arange(len(entries)), labels, problem.strata(labels), own_view)
             catalog.splits[name] = replace(split, weights=weights_of(split, listing, problem))
     if any(split.weights is not None for name, split in catalog.splits.items() if name != "train"):
@@ -201,7 +202,7 @@ def catalog_of_partition(
 
 
 def checked_catalog(
-    draft: Catalog, listing: Listing, data: Data, first_view: View | None, augment: str
+    draft: Catalog, listing: Listing, data: Data, first_view: View | None, augment: Augment
 ) -> Catalog:
     """Decode every image, and leave out those that cannot be read.
 
@@ -218,14 +219,14 @@ def checked_catalog(
     return replace(catalog, warnings=catalog.warnings + _concerns(catalog))
 
 
-def _without_undecodable(draft: Catalog, first_view: View | None, augment: str) -> Catalog:
+def _without_undecodable(draft: Catalog, first_view: View | None, augment: Augment) -> Catalog:
     skipped = dict(draft.skipped)
     splits = dict(draft.splits)
     warnings = list(draft.warnings)
     for name, split in draft.splits.items():
         view = split.view
         if first_view is not None:
-            view = first_view.for_training(augment if name == "train" else "none")
+            view = first_view.for_training(Augmentation.named(augment if name == "train" else "none"))
         if not can_cache(split.entries, view):
             view = View(CHECKED_SIDE, "stretch", decoding=view.decoding)
         table = decoded_table(split.entries, view, reading_threads())

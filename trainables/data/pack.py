@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from thawtune.spaces.augmentation import Augmentation
 from thawtune.spaces.errors import InputError, StorageError
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.catalog import Catalog
@@ -49,7 +50,7 @@ class _Samples:
             self.ids = np.concatenate([part.ids for part in catalog.open(name, 1).read(batches)]).astype(int)
         self.view = View(data.image_size, catalog.shape, decoding=catalog.decoding)
         if name == "train":
-            self.view = self.view.for_training("standard")
+            self.view = self.view.for_training(Augmentation.named("standard"))
         # For random crops it is stored as it is served, which spares FFCV a resize in every epoch.
         self._keeps_shape = self.view.fit == "squash" and data.augment != "standard"
 

@@ -48,7 +48,8 @@ class ModelCard(BaseModel, frozen=True):
     config: dict[str, Value]
     code_folder: str | None = None
     algorithms: str | None = None  # the factory whose algorithms changed the architecture, if any did
-    architecture: Architecture | None = None  # of a model from the hub or a folder
+    architecture: Architecture | None = None  # of a model that is truncated, or from the hub or a folder
+    truncated_to: int | None = None  # the stages or blocks that it has left, if it is truncated
     resize: ResizeSpec = CENTRE_SQUARE
     bgr: bool = False
     levels: Levels | None = None

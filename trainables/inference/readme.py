@@ -52,7 +52,7 @@ def _decoder(card: ModelCard) -> dict[str, str]:
 
 
 def _base(card: ModelCard, weights: str) -> dict[str, Any]:
-    place = hub.repository(card.model) if card.architecture else ""
+    place = hub.repository(card.model) if hub.is_hub_model(card.model) else ""
     is_folder = place.startswith("/")
     is_pretrained = weights == "pretrained"
     return {

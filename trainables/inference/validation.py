@@ -32,15 +32,19 @@ class Validator:
         view = info.view(input_spec.backbone.resize_mode)
         threads = torch.get_num_threads()
         self._readers = {
-            "train": catalog.open("train", threads, view.for_training(input_spec.augment), input_spec.limit),
+            "train": catalog.open(
+                "train", threads, view.for_training(input_spec.augmentation), input_spec.limit
+            ),
             "val": catalog.open("val", threads, view),
         }
 
     def _loader(self, split: str, model: ImageModel) -> Loader:
         reader = self._readers[split]
         card = model.card
-        augment = self._input_spec.augment
-        feed = ImageFeed(reader, card.image_size, augment, card.mean, card.std, self._device, bgr=card.bgr)
+        augmentation = self._input_spec.augmentation
+        feed = ImageFeed(
+            reader, card.image_size, augmentation, card.mean, card.std, self._device, bgr=card.bgr
+        )
         return Loader(reader, feed, _BATCH)
 
     @torch.no_grad()

@@ -59,3 +59,8 @@ class ChannelsLastAdamW(torch.optim.AdamW):
                 for tensors in lists[:4]:
                     tensors[index] = tensors[index].permute(0, 2, 3, 1)
         return result
+
+
+def move_towards(tensors: list[torch.Tensor], targets: list[torch.Tensor], share: float) -> None:
+    """Move each tensor this share of the way to its target, in place. On a GPU that takes few kernels."""
+    torch._foreach_lerp_(tensors, targets, share)

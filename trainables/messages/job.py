@@ -26,10 +26,11 @@ from thawtune.trainables.user_code import ShippedCode
 
 # "restore" recomputes the last checkpoint's weights if they are lost. "score" also scores the test split.
 Purpose = Literal["train", "restore", "score"]
-# What a kernel probe may also do: score flipped validation images, and look for wrong labels and copies.
-Check = Literal["flips", "labels"]
-# The flip check scores at most this many validation images.
-FLIP_CHECK_IMAGES = 300
+# What a trial may also do: score flipped and turned validation images after its last epoch. A kernel probe
+# may also look for wrong labels and copies.
+Check = Literal["symmetries", "labels"]
+# The symmetry check scores at most this many validation images.
+SYMMETRY_CHECK_IMAGES = 300
 
 
 def plan_for(config: Config, sweep: Sweep, info: ModelInfo) -> Plan:
@@ -103,6 +104,7 @@ class Assignment:
     microbatch: int | None = None  # a limit, after running out of memory
     purpose: Purpose = "train"
     with_val: bool = False  # a refit, which trains on the validation images too
+    inherited: int = 0  # so many of a refit's `checkpoints` are the winner's, and must not be written
     threads: int | None = None  # in place of the allocation's, for a task that has the machine to itself
     checks: frozenset[Check] = frozenset()
     owner: str = ""  # the prefix of the names of new checkpoints

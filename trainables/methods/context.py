@@ -109,15 +109,23 @@ class WorkerContext:
         streams: bool = False,
     ) -> ImageFeed:
         info = self.job.info(input_spec.backbone.sized_model)
-        augment = input_spec.augment
+        augmentation = input_spec.augmentation
         device = self.numerics.device
-        view = info.view(input_spec.backbone.resize_mode).for_training(augment)
+        view = info.view(input_spec.backbone.resize_mode).for_training(augmentation)
         key = (split, view, input_spec.limit, streams)
         if key not in self.readers:
             self.readers[key] = self.job.open(split, self.threads, view, input_spec.limit, streams)
         reader = self.readers[key]
         return ImageFeed(
-            reader, info.image_size, augment, info.mean, info.std, device, transform, self.gpu_cache, info.bgr
+            reader,
+            info.image_size,
+            augmentation,
+            info.mean,
+            info.std,
+            device,
+            transform,
+            self.gpu_cache,
+            info.bgr,
         )
 
     def frozen_output(

@@ -139,6 +139,14 @@ def read_architecture(name: str) -> Architecture:
     return Architecture(library="timm" if "architecture" in config else "transformers", config=config)
 
 
+def timm_architecture(model: Any) -> Architecture:
+    """Return the architecture of a timm model that was built from its name."""
+    settings = model.pretrained_cfg
+    kept = {key: settings[key] for key in (*_INPUT_KEYS, "first_conv", "classifier") if key in settings}
+    config = {"architecture": settings["architecture"], "pretrained_cfg": kept}
+    return Architecture(library="timm", config=json.loads(json.dumps(config)))  # as it will be stored
+
+
 def timm_model(source: str | None, config: dict[str, Any], classes: int, size: int) -> Any:
     """Build a timm model, with the weights of `source` if there is one."""
     import timm

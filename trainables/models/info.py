@@ -22,10 +22,12 @@ class Architecture(BaseModel, frozen=True):
 
 
 class ModelInfo(BaseModel, frozen=True):
-    """One model at one image size."""
+    """One model at one image size and depth."""
 
     name: str
     image_size: int
+    kept_depth: float = 1.0  # the value of that key
+    truncated_to: int | None = None  # the stages or blocks that it has left, if it is truncated
     layers: LayerMap
     cuts: tuple[Cut, ...]
     mean: tuple[float, ...]
@@ -38,7 +40,7 @@ class ModelInfo(BaseModel, frozen=True):
     epsilon: float | None = None  # of a named model's BatchNorm layers
     own_loss: bool = False  # it is a ComposerModel
     own_metrics: dict[str, bool | None] = {}  # whether higher is better, where the metric says
-    architecture: Architecture | None = None  # of a model from the hub or a folder
+    architecture: Architecture | None = None  # of a model that is truncated, or from the hub or a folder
     any_size: bool = False  # the same network serves other image sizes
     rates: Rates = Rates()
     multiply_adds: tuple[int, ...] = ()  # of each layer, for one image
@@ -57,7 +59,7 @@ class ModelInfo(BaseModel, frozen=True):
 
     @property
     def sized_model(self) -> SizedModel:
-        return SizedModel(self.name, self.image_size)
+        return SizedModel(self.name, self.image_size, self.kept_depth)
 
     def view(self, resize_mode: str, decoding: DecodeSpec = DEFAULT_DECODING) -> View:
         """Return how an image is prepared for this model, given the value of the key `fit`."""

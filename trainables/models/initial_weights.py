@@ -3,23 +3,24 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from thawtune.spaces.config import Config, TrialConfig
 from thawtune.spaces.errors import InputError, SizeError
+from thawtune.spaces.factories import is_factory
 from thawtune.spaces.layers import Cut, LayerMap
 from thawtune.spaces.presets import Rates
 from thawtune.spaces.scope import scope_of
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.tensor_files import tensors_digest
-from thawtune.trainables.models import builder, hugging_face
+from thawtune.trainables.models import builder, hugging_face, truncation
 from thawtune.trainables.models.cut_points import capture, find_cuts
 from thawtune.trainables.models.forward_trace import Trace, evaluating, example_images, trace
-from thawtune.trainables.models.info import ModelInfo
+from thawtune.trainables.models.info import Architecture, ModelInfo
 from thawtune.trainables.models.input_format import wanted_input
 from thawtune.trainables.models.latency import multiply_adds, suited_rates
 from thawtune.trainables.models.layer_discovery import discover_layers, regroup_layers
@@ -107,44 +108,107 @@ def inspect_model(
     factory: Factory,
     classes: int,
     amend: Callable[[nn.Module, LayerMap], None] | None = None,
+    truncated_to: int | None = None,
 ) -> tuple[ModelInfo, nn.Module]:
     """Build the model that `config` names, with its starting weights, and find its layers and cuts.
 
-    `amend` may put other weights into it.
+    `amend` may put other weights into it. `truncated_to` is the depth that those weights are for.
     """
+    name = config.model
     size = sweep.backbone(config).image_size
     pretrained = sweep.weights == "pretrained"
     with builder.seeded(sweep.seed):
-        model = builder.build(factory or config.model, TrialConfig.of(config), classes, size, pretrained)
-    forward = builder.forward_of(model)
-    images = example_images(2, size)
-    seen = _traced(model, config.model, images, is_named=factory is None)
+        model = builder.build(factory or name, TrialConfig.of(config), classes, size, pretrained)
+    seen = _traced(model, name, example_images(2, size), is_named=factory is None)
     layers = discover_layers(model, seen)
     if sweep.weights not in ("pretrained", "none"):
         load_weights_file(model, sweep.weights, layers)
+    layers = _with_new_classifier(sweep, name, model, seen, classes, size)
+    built = _Built(name, size, model, None if factory else builder.architecture_of(name, model), seen, layers)
+    if truncated_to is not None:
+        built = _truncated(sweep, built, truncated_to, classes)
+    if amend is not None:
+        amend(built.model, built.layers)
+    info = _described(sweep, built, is_named=factory is None)
+    return info.model_copy(update={"truncated_to": truncated_to}), built.model
+
+
+def can_be_truncated(info: ModelInfo, model: nn.Module) -> bool:
+    return not is_factory(info.name) and truncation.family_of(model, info.architecture) is not None
+
+
+def at_depth(
+    sweep: Sweep, info: ModelInfo, model: nn.Module, kept_depth: float, classes: int
+) -> tuple[ModelInfo, nn.Module]:
+    """Return an examined model with this share of its stages or blocks."""
+    family = None if is_factory(info.name) else truncation.family_of(model, info.architecture)
+    if family is None:
+        raise truncation.refusal(info.name)
+    depth = truncation.depth_for(kept_depth, family.depth)
+    if depth == family.depth:
+        return info.model_copy(update={"kept_depth": kept_depth}), model
+    whole = _Built(info.name, info.image_size, model, info.architecture, Trace(), info.layers)
+    built = _truncated(sweep, whole, depth, classes)
+    changes = {"kept_depth": kept_depth, "truncated_to": depth, "resize": info.resize, "rates": info.rates}
+    return _described(sweep, built, is_named=True).model_copy(update=changes), built.model
+
+
+class _Built(NamedTuple):
+    """A network with a classifier for the sweep's classes."""
+
+    name: str
+    size: int
+    model: nn.Module
+    architecture: Architecture | None
+    seen: Trace  # of two images
+    layers: LayerMap
+
+
+def _with_new_classifier(
+    sweep: Sweep, name: str, model: nn.Module, seen: Trace, classes: int, size: int
+) -> LayerMap:
+    classifier = discover_layers(model, seen).classifier
     with builder.seeded(sweep.seed), evaluating(model):
-        builder.fit_classifier(model, layers.classifier, classes)
-        logits = forward(images)
+        builder.fit_classifier(model, classifier, classes)
+        logits = builder.forward_of(model)(example_images(2, size))
     if not isinstance(logits, torch.Tensor) or logits.shape != (2, classes):
         raise InputError(
-            f"model: {config.model} must return the logits of its last nn.Linear ({layers.classifier}), "
+            f"model: {name} must return the logits of its last nn.Linear ({classifier}), "
             f"one tensor of batch x {classes}."
         )
-    layers = discover_layers(model, seen)  # again, for the size of the new classifier
-    if amend is not None:
-        amend(model, layers)
+    return discover_layers(model, seen)  # again, for the size of the new classifier
+
+
+def _truncated(sweep: Sweep, whole: _Built, depth: int, classes: int) -> _Built:
+    name = whole.name
+    size = whole.size
+    family = truncation.family_of(whole.model, whole.architecture)
+    if family is None:
+        raise truncation.refusal(name)
+    with builder.seeded(sweep.seed):
+        model, architecture = truncation.truncated(
+            name, whole.model, family, depth, whole.layers, classes, size
+        )
+    seen = _traced(model, name, example_images(2, size), is_named=True)
+    layers = _with_new_classifier(sweep, name, model, seen, classes, size)
+    return _Built(name, size, model, architecture, seen, layers)
+
+
+def _described(sweep: Sweep, built: _Built, is_named: bool) -> ModelInfo:
+    name, size, model, architecture, seen, layers = built
+    images = example_images(2, size)
     own_loss = builder.is_composer_model(model)
     metrics = model.get_metrics(False) if own_loss else {}  # type: ignore[operator]
     blocks = scope_of(sweep).cached_blocks(layers)
-    any_size = factory is None and not builder.is_bound_to_size(config.model, model)
-    has_positions = factory is None and bool(getattr(model, "native_positions", None))
+    any_size = is_named and not builder.is_bound_to_size(name, model)
+    has_positions = is_named and bool(getattr(model, "native_positions", None))
     cuts: tuple[Cut, ...] = ()
     # A ComposerModel's loss and metrics are handed the inputs too, so they must be the images.
     if sweep.cache and not own_loss:
-        sample = _smaller(model, config.model, images) if any_size else images
+        sample = _smaller(model, name, images) if any_size else images
         cuts = find_cuts(model, layers, sample, blocks)
-    info = ModelInfo(
-        name=config.model,
+    return ModelInfo(
+        name=name,
         image_size=size,
         layers=layers if sweep.layers is None else regroup_layers(layers, sweep.layers),
         cuts=cuts,
@@ -152,14 +216,13 @@ def inspect_model(
         shared_digest=tensors_digest(_shared_weights(model)) if has_positions else None,
         own_loss=own_loss,
         own_metrics={name: metric.higher_is_better for name, metric in metrics.items()},
-        architecture=None if factory else builder.architecture_of(config.model, model),
+        architecture=architecture,
         any_size=any_size,
         rates=Rates() if sweep.weights == "none" else suited_rates(model, layers),
         **_costs(model, layers, cuts, images, seen),
-        epsilon=None if factory else builder.batch_norm_epsilon(model),
+        epsilon=builder.batch_norm_epsilon(model) if is_named else None,
         **wanted_input(model),
     )
-    return info, model
 
 
 def rebuild(sweep: Sweep, info: ModelInfo, config: TrialConfig, factory: Factory, classes: int) -> nn.Module:

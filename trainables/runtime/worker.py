@@ -247,6 +247,8 @@ class Worker:
         name = assignment.checkpoints[epoch]
         recorded = assignment.recorded[epoch] if assignment.recorded else None
         outcome = learner.run_epoch((recorded or assignment).microbatch)
+        if epoch < assignment.inherited:
+            return
         metrics = _valid_metrics(outcome, assignment)
         if recorded is not None and not _metrics_agree(recorded.rescored or recorded.metrics, metrics):
             if name in with_weights:  # the weights that earned the recorded metrics are still there

@@ -96,7 +96,7 @@ class OptunaMirror(_Mirror):
     def _follow(self, results: Results) -> None:
         import optuna_dashboard
 
-        from thawtune.search.strategies.sweep.study import WinnerStorage, whole_study
+        from thawtune.search.strategies.study import WinnerStorage, whole_study
 
         storage = WinnerStorage()
         name = os.path.basename(results.folder.location)

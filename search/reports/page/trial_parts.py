@@ -10,7 +10,7 @@ from thawtune.trainables.models.info import ModelInfo
 
 
 def backbone_id(info: ModelInfo) -> str:
-    return f"{info.name}@{info.image_size}"
+    return f"{info.name}@{info.image_size}x{info.kept_depth:g}"
 
 
 def score(value: float | None) -> float | None:

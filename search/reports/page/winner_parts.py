@@ -53,7 +53,8 @@ def _trained_units(results: Results, winner: Trial, epochs: int) -> str:
 
 
 def _schedule(results: Results, winner: Trial, config: TunedConfig) -> str:
-    epochs = results.refit.epochs if results.refit else (winner.best_epoch or 0) + 1
+    refit = results.refit
+    epochs = (winner.best_epoch or 0) + 1 if refit is None else refit.inherited + refit.epochs
     length = "1 epoch" if epochs == 1 else f"{epochs} epochs"
     clauses = [_trained_units(results, winner, epochs)]
     has_head = [epoch.head for epoch in winner.history[:epochs]]

@@ -20,7 +20,6 @@ from thawtune.search.reports.text.summary_text import (
 )
 from thawtune.search.store.results_table import settings_text, value_text
 from thawtune.spaces.config import Value
-from thawtune.spaces.sweep import StrategyName
 from thawtune.spaces.units import latency_text
 from thawtune.trainables.io.storage import shell_path
 
@@ -80,6 +79,17 @@ class _SweepWording(_Wording):
         return None
 
 
+class _PortfolioWording(_SweepWording):
+    def config(self) -> dict[str, Value]:
+        return self._results.best_trial.config  # the other keys of its space would say nothing
+
+    def searched_keys(self) -> Collection[str]:
+        return self._results.best_trial.tuned or self._results.space.tuned
+
+    def runner_up_lines(self) -> list[str]:
+        return []
+
+
 class _FitWording(_Wording):
     def config(self) -> dict[str, Value]:
         return self._results.best_trial.config  # the other keys of a fit's space would say nothing
@@ -130,11 +140,11 @@ class _FitWording(_Wording):
         return " --time-budget TIME"
 
 
-_WORDINGS: dict[StrategyName, type[_Wording]] = {"sweep": _SweepWording, "fit": _FitWording}
+_WORDINGS: dict[str, type[_Wording]] = {"portfolio": _PortfolioWording, "fit": _FitWording}
 
 
 def _wording(results: Results) -> _Wording:
-    return _WORDINGS[results.record.strategy](results)
+    return _WORDINGS.get(results.record.algorithm, _SweepWording)(results)
 
 
 def best_text(results: Results, whole: bool) -> str:

@@ -54,8 +54,9 @@ def refit_lines(results: Results) -> list[str]:
         return []
     test = refit.test.get(name := results.record.goal.test_metric)
     scored = "" if test is None else f" Its {name} is {test:.4f}."
+    how = f" for {refit.epochs} more epochs" if refit.inherited else ""
     return [
-        f"Trial {refit.trial} was refitted on {refit.images:,} training and validation images, and that "
+        f"Trial {refit.trial} was refitted{how} on {refit.images:,} training and validation images, and that "
         f"is the model to export. It has no validation score.{scored}"
     ]
 

@@ -104,6 +104,9 @@ class Candidates:
                 too_slow.append(f"{latency_text(latency)} at {size} pixels")
                 continue
             inspector.add(info.model_copy(update={"latency": latency}), network)
+            for form, short_network in inspector.truncated_forms(info, network):
+                latency = self._latency(form, short_network, run)
+                inspector.add(form.model_copy(update={"latency": latency}), short_network)
         if too_slow:
             runtime = RUNTIME_NAMES[search.runtime]
             self._notes.append(f"In {runtime}, {model} takes {' and '.join(too_slow)}, above max_latency.")

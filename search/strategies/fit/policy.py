@@ -8,21 +8,22 @@ from thawtune.search.engine.policy import Ending, Policy, TimeLimit
 from thawtune.search.engine.state import SweepState
 from thawtune.search.store.records import ENDED_EARLY, Trial, ranked
 from thawtune.search.store.stop_requests import ASKED
-from thawtune.search.strategies.fit.flips import FlipCheck
 from thawtune.search.strategies.fit.phases.choose_winner import ChooseWinner
 from thawtune.search.strategies.fit.phases.distillation import Distillation
 from thawtune.search.strategies.fit.phases.earlier_model import ContinueEarlierModel
 from thawtune.search.strategies.fit.phases.leading_models import LeadingModels
 from thawtune.search.strategies.fit.phases.probes import FirstProbes, FirstResult, LabelCheck, ResizeModes
-from thawtune.search.strategies.fit.phases.pruning import StopAtRungs, StopHopeless
+from thawtune.search.strategies.fit.phases.pruning import StopHopeless
 from thawtune.search.strategies.fit.phases.recipes import FirstRecipe
 from thawtune.search.strategies.fit.phases.refit import RefitWinner
-from thawtune.search.strategies.fit.phases.schedule_search import ScheduleSearch, tuning_gains_nothing
 from thawtune.search.strategies.fit.phases.score_winner import ScoreWinner
 from thawtune.search.strategies.fit.standings import Standings
 from thawtune.search.strategies.fit.time_budget import TimeBudget
+from thawtune.search.strategies.fit.tuning_terms import rounds_of_fit, tuning_gains_nothing
 from thawtune.search.strategies.phases.restore_weights import RestoreWeights
 from thawtune.search.strategies.phases.resume_interrupted import ResumeInterrupted
+from thawtune.search.strategies.symmetries import SymmetryCheck
+from thawtune.search.strategies.tuning.phases import tuning_phases
 from thawtune.spaces.plan import Plan
 
 LAST_STEPS = "the refit or the test score is still to come"
@@ -80,6 +81,7 @@ class FitPolicy(Policy):
         # The phases are asked in turn with the same records, and share what is computed from those.
         standings = functools.lru_cache(maxsize=1)(functools.partial(Standings, state.goal, time_budget))
         self._standings_of = standings
+        rounds = functools.lru_cache(maxsize=1)(lambda records: rounds_of_fit(standings(records)))
         limit = FitLimit(state, time_budget, searches)
         phases = [
             ResumeInterrupted(state.records()),
@@ -88,14 +90,13 @@ class FitPolicy(Policy):
             ResizeModes(standings),
             FirstProbes(standings),
             Distillation(standings),
-            FirstRecipe(standings),
-            LeadingModels(standings),
-            ScheduleSearch(standings),
-            FlipCheck(state),
+            FirstRecipe(standings, rounds),
+            LeadingModels(standings, rounds),
+            SymmetryCheck(state),
             LabelCheck(),
             StopHopeless(standings),
-            StopAtRungs(standings),
             ChooseWinner(state, time_budget) if searches else Phase(),
+            *tuning_phases(state, rounds),
             RefitWinner(state, time_budget, is_timed=searches),
             RestoreWeights(state, limit, best_trials=1),
             ScoreWinner(state, time_budget, is_timed=searches),

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from thawtune.search.engine.phase import Action, Phase, Start, TrialRecords
 from thawtune.search.store.records import Goal, Trial, ranked
 from thawtune.search.strategies.fit.configs import FitConfigs
-from thawtune.search.strategies.fit.flips import flips_harm
 from thawtune.search.strategies.fit.time_budget import TimeBudget
+from thawtune.search.strategies.tuning.trunks import loss_settings
 from thawtune.spaces.backbone import SizedModel
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import Config, Value
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.scope import scope_of
 
@@ -46,15 +46,17 @@ class Standings:
         self.time_budget = time_budget
         self.costs = time_budget.costs
         self.pins = self.job.sweep.full_space
+        self.records = records
         self.trials = records.trials
         self.running = [trial for trial in self.trials if trial.status == "running"]
 
     @functools.cached_property
     def sizes(self) -> dict[str, list[SizedModel]]:
-        """Each model's sizes. The models and their sizes are in order of cost."""
+        """Each whole model's sizes. The models and their sizes are in order of cost."""
         sizes: dict[str, list[SizedModel]] = {}
         for info in sorted(self.job.models.values(), key=lambda info: sum(info.multiply_adds)):
-            sizes.setdefault(info.name, []).append(info.sized_model)
+            if info.kept_depth == 1:
+                sizes.setdefault(info.name, []).append(info.sized_model)
         return sizes
 
     @property
@@ -66,7 +68,7 @@ class Standings:
         return self.costs.plan_of(trial).config
 
     def model_of(self, trial: Trial) -> SizedModel:
-        return self.job.sized_model(self.config_of(trial))
+        return self.job.sized_model(self.config_of(trial)).whole
 
     def is_plain_probe(self, trial: Trial) -> bool:
         return trial.role == "probe" and not self.config_of(trial).is_distilled
@@ -89,13 +91,14 @@ class Standings:
         return self.pins.extremes("fit")[0] if best is None else self.config_of(best).fit
 
     @functools.cached_property
-    def flips_harm(self) -> bool | None:
-        return flips_harm(self.trials, self.job.catalog)
+    def shared_keys(self) -> dict[str, Value]:
+        """The keys that all new trials have alike."""
+        keys = loss_settings(self.job, self.goal.metric) | {"train_limit": self.time_budget.train_limit}
+        return keys if self.resize_mode is None else keys | {"fit": self.resize_mode}
 
     @functools.cached_property
     def configs(self) -> FitConfigs:
-        limit = self.time_budget.train_limit
-        return FitConfigs(self.job, self.goal.metric, limit, not self.flips_harm, self.resize_mode)
+        return FitConfigs(self.job, self.shared_keys)
 
     @functools.cached_property
     def comparable(self) -> list[Trial]:
@@ -132,7 +135,9 @@ class Standings:
         return any(self.is_within(trial, self.ranking[0], NEAR_THE_LEAD) for trial in trials)
 
     def is_competitive(self, model: str) -> bool:
-        return self.is_any_near_the_lead(t for t in self.ranking if self.config_of(t).model == model)
+        """Return whether one of the model's probes is near the lead."""
+        probes = (trial for trial in self.ranking if trial.role == "probe")
+        return self.is_any_near_the_lead(trial for trial in probes if self.config_of(trial).model == model)
 
     @functools.cached_property
     def _tried(self) -> set[str]:
@@ -143,7 +148,8 @@ class Standings:
 
     @functools.cached_property
     def _search_seconds(self) -> float:
-        possible_winners = [*ranked(self.trials)[:1], *self.running]
+        running = [trial for trial in self.running if not trial.is_trunk]  # a trunk is paused if it is behind
+        possible_winners = [*ranked(self.trials)[:1], *running]
         return self.time_budget.left - self.time_budget.reserve_for(possible_winners)
 
     def can_start(self, plan: Plan, budget_share: float = 1.0) -> bool:
@@ -159,7 +165,7 @@ class Standings:
 
     def searched_keys(self, plan: Plan) -> tuple[str, ...]:
         """Return the keys that the views show for a trial of this plan."""
-        space = scope_of(self.job.sweep).space(sized.image_size for sized in self.job.models)
+        space = scope_of(self.job.sweep).space(self.job.models)
         config = plan.active_config
         sources = [key for key in ("distil", "keep_head") if key in config]
         return tuple(dict.fromkeys(("model", "image_size", *space.searched_keys(config), *sources)))
@@ -181,6 +187,6 @@ class FitPhase(Phase):
     def next(self, records: TrialRecords) -> Action | None:
         standings = self.standings_of(records)
         action = self.choose(standings)
-        if isinstance(action, Start):
+        if isinstance(action, Start) and not action.tuned:
             return action._replace(tuned=standings.searched_keys(action.plan))
         return action

@@ -24,9 +24,8 @@ def _affordable_teachers(prepared: PreparedSweep, compute: Compute) -> list[Size
     catalog = prepared.catalog
     images = 3 * searched_images(sweep, catalog, compute) + len(catalog.splits["val"])
     most = _TEACHER_SHARE * (sweep.search.time_budget or 0) * compute.speed / images
-    least = max(
-        (CANDIDATES[name].work(size) for name, size in prepared.models if name in TEACHERS), default=0
-    )
+    students = [sized for sized in prepared.models if sized.model in TEACHERS]
+    least = max((CANDIDATES[sized.model].work(sized.image_size) for sized in students), default=0)
     work = {
         SizedModel(name, size): CANDIDATES[name].work(size)
         for name in TEACHERS

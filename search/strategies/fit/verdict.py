@@ -12,6 +12,7 @@ from thawtune.search.evidence.verdict import (
     note_absent,
     note_constant_metric,
     note_cut_short,
+    note_longer_training,
     note_unfinished,
 )
 from thawtune.search.store.records import Goal, Trial, ranked
@@ -108,6 +109,8 @@ def compare_steps(
         if noise is not None:
             judged = f", {'more than' if lead > noise else 'within'} noise (95% margin {noise:.4f})"
         sentences.append(f"The {step.name} gains {lead:.4f} over the {best.name}{judged}.")
+        if best.trial.role == "recipe":
+            sentences += note_longer_training(step.trial, best.trial)
     sentences += _why_the_winner(contenders, goal)
     if not has_all_steps:
         sentences += _unscored_steps(trials, by_step.keys(), is_running)

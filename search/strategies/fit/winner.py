@@ -73,6 +73,14 @@ def _with_groups(scores: Scores, splits: Sequence[Split]) -> Scores:
     return dataclasses.replace(scores, groups=group_numbers(names[sample] for sample in scores.ids))
 
 
+def _without_repeats(order: list[Trial]) -> list[Trial]:
+    """Of ranked trials that share their best epoch, keep the first."""
+    by_checkpoint: dict[str, Trial] = {}
+    for trial in order:
+        by_checkpoint.setdefault(trial.best.checkpoint, trial)
+    return list(by_checkpoint.values())
+
+
 class _Evidence(NamedTuple):
     """A trial's scores at its best temperature, so that the loss does not punish label smoothing."""
 
@@ -84,11 +92,19 @@ class WinnerChooser:
     """Finds the best probe and the best tuned trial, and decides between the two.
 
     A probe is cross-validated on the training images too, and a tuned trial is scored on the validation
-    images only. So a tuned trial has to lead the probe by more than noise.
+    images only. So a tuned trial has to lead the probe by more than noise, unless its refit will train it for
+    much longer.
     """
 
-    def __init__(self, job: Job, goal: Goal, refit_images: Callable[[Trial], int] = lambda _: 1) -> None:
+    def __init__(
+        self,
+        job: Job,
+        goal: Goal,
+        refit_images: Callable[[Trial], int] = lambda _: 1,
+        refit_trains_longer: Callable[[Trial], bool] = lambda _: False,
+    ) -> None:
         """`refit_images` says on how many images a trial would be refitted."""
+        self._refit_trains_longer = refit_trains_longer
         self._refit_images = refit_images
         self._images: dict[int, int] = {}  # the present answers of `refit_images`, by trial
         self._job = job
@@ -155,9 +171,11 @@ class WinnerChooser:
         self._images = {}
         ended = ranked(trial.changed(place=None) for trial in trials if trial.status != "running")
         probe = self._best(trial for trial in ended if trial.role == "probe")
-        tuned = self._best([trial for trial in ended if trial.role != "probe"][:_RIVALS])
+        tuned = self._best(_without_repeats([trial for trial in ended if trial.role != "probe"])[:_RIVALS])
         if probe is None or tuned is None:
             return [trial for trial in (probe, tuned) if trial is not None]
         is_judged_on_more = self._evidence[probe.best.checkpoint].held_out is not None
-        wins = self._beats(tuned, probe, needs_clear_lead=is_judged_on_more)
+        wins = self._beats(
+            tuned, probe, needs_clear_lead=is_judged_on_more and not self._refit_trains_longer(tuned)
+        )
         return [tuned, probe] if wins else [probe, tuned]

@@ -2,15 +2,16 @@
 
 import random
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from thawtune.search.store.checkpoint_store import always_kept, checkpoint_budget
 from thawtune.search.strategies.cost_model import CostModel, decoding_seconds
-from thawtune.search.strategies.rungs import Rungs
+from thawtune.search.strategies.rungs import Rungs, Shares
 from thawtune.search.strategies.sweep.recipes import recipes_of
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.grid import Grid
 from thawtune.spaces.plan import Plan, Stage
+from thawtune.spaces.space import Space
 from thawtune.spaces.units import duration_text, size_text
 from thawtune.trainables.backend.compute import Compute
 from thawtune.trainables.backend.hardware import CPU_PRECISION
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _START_SECONDS = 12  # Ray, and a worker's imports
 _PLANS = 24  # the number of random plans from which a whole search is estimated
 Expected = list[tuple[Plan, Stage, float]]  # with how often each is likely to be trained
+Work = tuple[list[Plan], Expected]  # some of the plans, and their stages
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,16 @@ class SweepEstimate:
         )
 
 
+class Preview(NamedTuple):
+    """What a sweep will do, as far as that is known before it starts."""
+
+    plan: Plan  # of one trial
+    space: Space
+    trials: int
+    rungs: Shares
+    estimate: SweepEstimate
+
+
 def _time_networks(
     job: Job, networks: "dict[SizedModel, nn.Module]", timings: Timings, compute: Compute
 ) -> None:
@@ -56,20 +68,19 @@ def _time_networks(
     precision = CPU_PRECISION.get(job.sweep.precision, job.sweep.precision)
     numerics = Numerics.choose(precision, job.allocation, job.sweep.own_convolutions)
     threads = torch.get_num_threads()
-    smallest = min(model.image_size for model in job.models)
     torch.set_num_threads(min(threads, compute.threads))
     try:
         for name in job.sweep.model_names:
-            model = SizedModel(name, smallest)
+            model = min(sized for sized in job.models if sized.model == name)
             network = copy.deepcopy(networks[model])
             make_channels_last(network)
             work = sum(job.models[model].multiply_adds)
-            timings.forward_times[model] = image_seconds(network, work, smallest, numerics)
+            timings.forward_times[model] = image_seconds(network, work, model.image_size, numerics)
     finally:
         torch.set_num_threads(threads)
 
 
-def _expected(job: Job, grid: Grid | None) -> tuple[list[Plan], Expected]:
+def expected_of_space(job: Job, grid: Grid | None) -> Work:
     """Return a sample of the plans, and their stages with how often each is likely to be trained."""
     sweep = job.sweep
     space = job.sweep.full_space
@@ -80,7 +91,7 @@ def _expected(job: Job, grid: Grid | None) -> tuple[list[Plan], Expected]:
     else:
         configs = (space.build(lambda key, domain: domain.draw(rng), sweep.epochs) for _ in range(_PLANS))
         plans = [job.plan(config) for config in configs]
-    recipes = [job.plan(config) for config in recipes_of(job).values()] if sweep.search.runs_recipes else []
+    recipes = [job.plan(config) for config in recipes_of(job).values()]
     stages = [(plan, stage, 1.0) for plan in recipes for stage in plan.stages]
     rungs = Rungs(sweep.search, sweep.epochs)
     shared: set[int] = set()
@@ -128,9 +139,7 @@ def _cache_bytes(job: Job, plans: list[Plan], costs: CostModel) -> int:
     return frozen + thumbnails + images * sum(3 * size**2 for size in sizes if catalog.decodes_once(size))
 
 
-def estimate(
-    job: Job, grid: Grid | None, networks: "dict[SizedModel, nn.Module]", compute: Compute
-) -> SweepEstimate:
+def timed_costs(job: Job, networks: "dict[SizedModel, nn.Module]", compute: Compute) -> CostModel:
     from thawtune.trainables.backend.numerics import gains_by_bf16
 
     sweep = job.sweep
@@ -140,8 +149,12 @@ def estimate(
     timings = Timings(job, compute, decoding_seconds(job.catalog), 4 if is_full else 2)
     if is_cpu:
         _time_networks(job, networks, timings, compute)
-    costs = CostModel(timings)
-    plans, stages = _expected(job, grid)
+    return CostModel(timings)
+
+
+def estimate(costs: CostModel, plans: list[Plan], stages: Expected) -> SweepEstimate:
+    job = costs.timings.job
+    compute = costs.timings.compute
     work = sum(costs.of(plan).epoch(stage) * times for plan, stage, times in stages)
     setups: dict[SizedModel, float] = {}  # the longest of each model
     for plan in plans:
@@ -149,7 +162,6 @@ def estimate(
         setups[model] = max(setups.get(model, 0.0), costs.of(plan).setup())
     longest = max(costs.of(plan).total() for plan in plans[:3])
     wall = max(longest, (work + compute.nodes * sum(setups.values())) / compute.workers)
-    wall = _START_SECONDS + min(wall, sweep.search.time_budget or wall)
-    return SweepEstimate(
-        wall, _run_folder_bytes(job, stages, compute.workers), _cache_bytes(job, plans, costs), is_cpu
-    )
+    wall = _START_SECONDS + min(wall, job.sweep.search.time_budget or wall)
+    run_folder = _run_folder_bytes(job, stages, compute.workers)
+    return SweepEstimate(wall, run_folder, _cache_bytes(job, plans, costs), compute.device == "cpu")

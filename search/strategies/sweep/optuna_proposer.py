@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import optuna
 
 from thawtune.search.store.records import Goal, Trial
+from thawtune.search.strategies import study
 from thawtune.search.strategies.proposer import GUIDED_TRIES, Proposer
-from thawtune.search.strategies.sweep import study
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.messages.job import Job
 

@@ -12,7 +12,7 @@ from thawtune.search.strategies.phases.resume_interrupted import ResumeInterrupt
 from thawtune.search.strategies.proposer import Proposer
 from thawtune.search.strategies.strategy import Scheduler
 from thawtune.search.strategies.sweep.pruning import Pruning
-from thawtune.search.strategies.sweep.recipes import Recipes
+from thawtune.search.strategies.sweep.recipes import Recipes, recipes_of
 from thawtune.search.strategies.sweep.score_finalists import ScoreFinalists
 from thawtune.search.strategies.sweep.search import ProposedTrials
 from thawtune.spaces.grid import Grid
@@ -26,7 +26,7 @@ class SweepPolicy(Policy):
         records = state.records()
         budget = state.job.sweep.search.time_budget
         limit = TimeLimit(math.inf if budget is None else time.monotonic() + budget)
-        self._recipes = Recipes(state.job, records)
+        self._recipes = Recipes(state.job, records, recipes_of(state.job))
         self._search = ProposedTrials(state.job, records, proposer, grid)
         state.recorder.forks = self._search.forks.wanted
         phases = [

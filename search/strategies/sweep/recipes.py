@@ -1,22 +1,24 @@
 """The phase that runs the standard recipes, with which the search is compared."""
 
 from collections import deque
+from collections.abc import Mapping
 
 from thawtune.search.engine.phase import Phase, Start, TrialRecords
-from thawtune.spaces.config import Config
+from thawtune.spaces.config import Config, Value
 from thawtune.spaces.presets import recipes
 from thawtune.trainables.messages.job import Job
 
 
-def recipes_of(job: Job) -> dict[str, Config]:
-    typical = job.sweep.full_space.typical(job.sweep.epochs)
+def recipes_of(job: Job, **changes: Value) -> dict[str, Config]:
+    if not job.sweep.search.runs_recipes:
+        return {}
+    typical = job.sweep.full_space.typical(job.sweep.epochs).changed(**changes)
     return recipes(typical, job.sweep.epochs, job.model_info(typical).rates)
 
 
 class Recipes(Phase):
-    def __init__(self, job: Job, records: TrialRecords) -> None:
+    def __init__(self, job: Job, records: TrialRecords, wanted: Mapping[str, Config]) -> None:
         self._job = job
-        wanted = recipes_of(job) if job.sweep.search.runs_recipes else {}
         begun = {trial.recipe for trial in records.trials}
         self._waiting = deque((name, config) for name, config in wanted.items() if name not in begun)
 

@@ -40,7 +40,7 @@ class ProposedTrials(Phase):
         if plan is not None:
             self.left -= 1
             self.forks.started(plan)
-            return Start(plan, "searched", tuned=self._space.searched_keys(plan.active_config))
+            return Start(plan, "searched", tuned=self._space.searched_keys(plan.effective_config))
         awaits_results = self._proposer.is_waiting and bool(records.active)
         if not awaits_results:
             self.why_exhausted = self._proposer.why_none

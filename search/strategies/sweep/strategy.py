@@ -1,16 +1,18 @@
-"""The strategy of `run`."""
+"""The strategy of `run`, for a space that the sweep states."""
 
 import contextlib
+from typing import ClassVar
 
 from thawtune.search.engine.policy import Policy
 from thawtune.search.engine.state import SweepState
 from thawtune.search.evidence.verdict import Verdict
-from thawtune.search.setup.preparation import Announce, prepare
+from thawtune.search.setup.preparation import Announce, Preparation, prepare
 from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.store.records import Refit, Summary, SweepRecord
 from thawtune.search.strategies.proposer import Proposer
+from thawtune.search.strategies.rungs import Rungs
 from thawtune.search.strategies.strategy import Expectation, Strategy, TuneParts
-from thawtune.search.strategies.sweep.estimates import estimate
+from thawtune.search.strategies.sweep.estimates import Preview, estimate, expected_of_space, timed_costs
 from thawtune.search.strategies.sweep.policy import SweepPolicy
 from thawtune.search.strategies.sweep.verdict import compare_with_recipes
 from thawtune.spaces.presets import RECIPES
@@ -30,10 +32,23 @@ def _own_proposer(state: SweepState) -> Proposer:
 
 
 class SweepStrategy(Strategy):
+    preparation: ClassVar[type[Preparation]] = Preparation
+
     def prepare(
         self, sweep: Sweep, code_folder: str | None, stack: contextlib.ExitStack, announce: Announce
     ) -> PreparedSweep:
-        return prepare(sweep, code_folder, announce)
+        return prepare(sweep, code_folder, announce, self.preparation)
+
+    @staticmethod
+    def preview(prepared: PreparedSweep, job: Job, compute: Compute) -> Preview:
+        sweep = job.sweep
+        space = sweep.full_space
+        grid = prepared.grid
+        plan = grid.first[0] if grid else job.plan(space.typical(sweep.epochs))
+        trials = int(min(sweep.search.trial_limit, len(grid) if grid else space.size))
+        rungs = Rungs(sweep.search, sweep.epochs).shares(len(plan.trainable[0]))
+        costs = timed_costs(job, prepared.networks, compute)
+        return Preview(plan, space, trials, rungs, estimate(costs, *expected_of_space(job, grid)))
 
     def training_images_needed(self, prepared: PreparedSweep, compute: Compute) -> int | None:
         if prepared.is_reopened:  # it has the images that it began with
@@ -43,7 +58,7 @@ class SweepStrategy(Strategy):
     def expectation(self, prepared: PreparedSweep, job: Job, compute: Compute) -> Expectation | None:
         if self.launch.quiet:  # the estimate has to time the models
             return None
-        expected = estimate(job, prepared.grid, prepared.networks, compute)
+        expected = self.preview(prepared, job, compute).estimate
         return Expectation(f"Expect {expected}.", expected.node_cache)
 
     def policy(

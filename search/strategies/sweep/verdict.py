@@ -10,6 +10,7 @@ from thawtune.search.evidence.verdict import (
     note_absent,
     note_constant_metric,
     note_cut_short,
+    note_longer_training,
     note_unfinished,
 )
 from thawtune.search.store.records import Goal, Trial
@@ -70,4 +71,4 @@ def compare_with_recipes(
             "This lead is optimistic, because the same images selected the winner. A test split would give "
             "an unbiased one."
         )
-    return Verdict(contenders, sentences + cautions)
+    return Verdict(contenders, sentences + note_longer_training(searched.trial, recipe.trial) + cautions)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from thawtune.spaces.augmentation import Augmentation
 from thawtune.spaces.data_version import DEFAULT_DECODING, DataVersion, DecodeSpec
 from thawtune.spaces.resize import CENTRE_SQUARE, ResizeSpec
 from thawtune.trainables.data.decode import rgb, rgb_v1
@@ -48,9 +49,9 @@ class View(NamedTuple):
     resize: ResizeSpec = CENTRE_SQUARE
     decoding: DecodeSpec = DEFAULT_DECODING
 
-    def for_training(self, augment: str) -> "View":
+    def for_training(self, augmentation: Augmentation) -> "View":
         """Return the view from which this augmentation makes pictures of this view's size."""
-        if augment != "standard":
+        if augmentation.distortion != "crop":
             return self
         fit = self.fit if self.fit in ("pad", "stretch") else "squash"
         return View(math.ceil(self.side * _CROP_MARGIN), fit, CENTRE_SQUARE, self.decoding)

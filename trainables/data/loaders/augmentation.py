@@ -1,20 +1,57 @@
 """Augments and normalises whole batches, on the device that trains."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from thawtune.spaces.augmentation import Augmentation
 from thawtune.trainables.backend.transfers import to_device
+from thawtune.trainables.data.loaders.rand_augment import rand_augment
 
 CROP_AREA = (0.35, 1.0)
 CROP_ASPECT = (3 / 4, 4 / 3)
+# The limits of a warp of strength 1.
+_TURN = math.radians(10)
+_LOG_ZOOM = 0.12
+_SHEAR = 0.1
+_SHIFT = 0.08  # of the side
+_LOG_COLOUR_CHANGE = 0.4  # of brightness and of contrast, at a `colour_jitter` of 1
+# The columns of a sample's draws. Its horizontal flip and its crop have the first five.
+_TURNS = slice(5, 7)
+_WARP = slice(7, 12)
+_COLOURS = slice(12, 14)
 
 
 def draws(seed: int, epoch: int, samples: int) -> np.ndarray:
-    """Return five uniform numbers for each sample id. They decide its flip and its crop in this epoch."""
-    return np.random.default_rng([seed, epoch, 1]).random((samples, 5), dtype=np.float32)
+    """Return uniform numbers for each sample id. They decide how it is changed in this epoch."""
+    flip_and_crop = np.random.default_rng([seed, epoch, 1]).random((samples, _TURNS.start), dtype=np.float32)
+    columns = _COLOURS.stop - _TURNS.start
+    others = np.random.default_rng([seed, epoch, 2]).random((samples, columns), dtype=np.float32)
+    return np.hstack([flip_and_crop, others])
+
+
+def augmented(
+    images: torch.Tensor, augmentation: Augmentation, drawn: np.ndarray, aspects: np.ndarray, size: int
+) -> torch.Tensor:
+    """Change a uint8 batch (sample, row, column, RGB). The result has values from 0 to 255."""
+    distortion, flips, strength, colour_jitter = augmentation
+    flipped = is_flipped(drawn) & (flips != "none")
+    if distortion == "crop":
+        images = crop(images, crop_boxes(drawn, aspects, strength), flipped, size)
+    elif flips != "none":
+        images = flip(images, flipped)
+    if flips == "all":
+        images = turn(images, drawn[:, _TURNS] < 0.5)
+    if distortion == "rand_augment":
+        images = rand_augment(images, strength)
+    if distortion == "warp":
+        images = warp(images, strength * (2 * drawn[:, _WARP] - 1))
+    if colour_jitter:
+        images = jitter_colours(images, colour_jitter * (2 * drawn[:, _COLOURS] - 1))
+    return images
 
 
 def is_flipped(drawn: np.ndarray) -> np.ndarray:
@@ -28,9 +65,45 @@ def flip(images: torch.Tensor, which: np.ndarray) -> torch.Tensor:
     return images
 
 
-def crop_boxes(drawn: np.ndarray, aspects: np.ndarray) -> np.ndarray:
+def turn(images: torch.Tensor, which: np.ndarray) -> torch.Tensor:
+    """Flip some images vertically and transpose some, in place. `which` has a column for each of the two.
+
+    Together with a horizontal flip, that gives all eight symmetries of a square.
+    """
+    upside_down, transposed = (
+        to_device(torch.from_numpy(np.flatnonzero(column)), str(images.device)) for column in which.T
+    )
+    images[upside_down] = images[upside_down].flip(1)
+    images[transposed] = images[transposed].transpose(1, 2)
+    return images
+
+
+def warp(images: torch.Tensor, amounts: np.ndarray) -> torch.Tensor:
+    """Turn, zoom, shear and shift each image. `amounts` has those five as multiples of their limits."""
+    angle, log_zoom, shear, across, down = (amounts * (_TURN, _LOG_ZOOM, _SHEAR, 2 * _SHIFT, 2 * _SHIFT)).T
+    cos = np.exp(log_zoom) * np.cos(angle)
+    sin = np.exp(log_zoom) * np.sin(angle)
+    maps = np.stack([cos, shear - sin, across, sin, cos, down], axis=1).astype(np.float32).reshape(-1, 2, 3)
+    source = images.permute(0, 3, 1, 2).float()
+    on_device = to_device(torch.from_numpy(maps), str(images.device))
+    grid = functional.affine_grid(on_device, list(source.shape), align_corners=False)
+    pixels = functional.grid_sample(source, grid, padding_mode="border", align_corners=False)
+    return pixels.permute(0, 2, 3, 1)
+
+
+def jitter_colours(images: torch.Tensor, amounts: np.ndarray) -> torch.Tensor:
+    """Change each image's contrast and brightness. `amounts` has the two as multiples of their limit."""
+    factors = torch.from_numpy(np.exp(_LOG_COLOUR_CHANGE * amounts).astype(np.float32))
+    contrast, brightness = to_device(factors, str(images.device)).T[..., None, None, None]
+    pixels = images.float()
+    mean = pixels.mean((1, 2, 3), keepdim=True)
+    return (pixels * (contrast * brightness)).add_(mean * (1 - contrast) * brightness).clamp_(0, 255)
+
+
+def crop_boxes(drawn: np.ndarray, aspects: np.ndarray, strength: float = 1.0) -> np.ndarray:
     """Left, top, width and height of each random crop, as shares of the picture."""
-    area = CROP_AREA[0] + drawn[:, 1] * (CROP_AREA[1] - CROP_AREA[0])
+    smallest = CROP_AREA[0] ** strength
+    area = smallest + drawn[:, 1] * (CROP_AREA[1] - smallest)
     shape = CROP_ASPECT[0] * (CROP_ASPECT[1] / CROP_ASPECT[0]) ** drawn[:, 2] / aspects
     width = np.sqrt(area * shape)
     height = np.sqrt(area / shape)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from thawtune.spaces.augmentation import Augmentation
 from thawtune.spaces.errors import InputError
 from thawtune.trainables.backend.transfers import GpuCache, prefetched, read_ahead, to_device
 from thawtune.trainables.data.loaders import augmentation
-from thawtune.trainables.data.loaders.rand_augment import rand_augment
 from thawtune.trainables.data.loaders.split import Reader
 from thawtune.trainables.problems.problem import for_training
 
@@ -24,7 +24,7 @@ _Pictures = tuple[tuple[np.ndarray, np.ndarray], torch.Tensor]  # ids and aspect
 class ImageFeed:
     reader: Reader
     image_size: int
-    augment: str
+    augmentation: Augmentation
     mean: Sequence[float]
     std: Sequence[float]
     device: str
@@ -53,13 +53,7 @@ class ImageFeed:
         return read_ahead(read) if on_host and self.device != "cpu" else prefetched(read, self.device)
 
     def _augmented(self, images: torch.Tensor, drawn: np.ndarray, aspects: np.ndarray) -> torch.Tensor:
-        if self.augment == "standard":
-            boxes = augmentation.crop_boxes(drawn, aspects)
-            images = augmentation.crop(images, boxes, augmentation.is_flipped(drawn), self.image_size)
-        elif self.augment in ("flip", "strong"):
-            images = augmentation.flip(images, augmentation.is_flipped(drawn))
-        if self.augment.startswith("strong"):
-            images = rand_augment(images)
+        images = augmentation.augmented(images, self.augmentation, drawn, aspects, self.image_size)
         if self.transform is not None:
             images = torch.stack([_transformed(self.transform, image) for image in images])
         return images

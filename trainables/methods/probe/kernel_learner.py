@@ -22,13 +22,13 @@ from thawtune.trainables.messages.job import Assignment
 from thawtune.trainables.methods.context import WorkerContext
 from thawtune.trainables.methods.learner import Diverged, EpochOutcome
 from thawtune.trainables.methods.probe.feature_reader import FeatureReader, SplitReader
-from thawtune.trainables.methods.probe.flip_check import flip_metrics
 from thawtune.trainables.methods.probe.linear_learner import LinearLearner, named_metrics, validation_metrics
 from thawtune.trainables.methods.probe.solver.examples import Examples, examples_of
 from thawtune.trainables.methods.probe.solver.head_search import SolvedKernelHead, solve_kernel_head
 from thawtune.trainables.methods.probe.solver.kept_head import solve_on_top
 from thawtune.trainables.methods.probe.solver.limits import SCORED_AT_ONCE
 from thawtune.trainables.methods.probe.teacher import TeacherModel
+from thawtune.trainables.methods.symmetry_check import symmetry_metrics
 from thawtune.trainables.models.builder import forward_of
 from thawtune.trainables.models.earlier_model import EARLIER_HEAD
 from thawtune.trainables.models.forward_trace import example_images
@@ -91,8 +91,8 @@ class KernelLearner(LinearLearner):
             metrics |= named_metrics("held_out", self._parts["folds"])
         if self._teacher_scores is not None:
             metrics |= named_metrics("teacher", self._teacher_scores)
-        if "flips" in self._checks:
-            metrics |= flip_metrics(self._context, self._input_spec, self._logits, self._batch)
+        if "symmetries" in self._checks:
+            metrics |= symmetry_metrics(self._context, self._input_spec.backbone, self._logits, self._batch)
         findings = None
         if "labels" in self._checks:
             splits = [SplitFeatures(part.reader, *part.classifier_inputs()) for part in (train, val)]

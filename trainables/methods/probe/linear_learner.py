@@ -100,7 +100,7 @@ class LinearLearner:
         return dict(self._parts)
 
     def score_test(self) -> tuple[Scores, dict[str, float]]:
-        feed = self._context.images("test", InputSpec(self._input_spec.backbone, "none"))
+        feed = self._context.images("test", InputSpec(self._input_spec.backbone))
         loader = Loader(feed.reader, feed, self._batch)
         parts = []
         for images, _ in loader:

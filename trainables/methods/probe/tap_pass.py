@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from thawtune.spaces.augmentation import Augment, Augmentation
 from thawtune.spaces.backbone import InputSpec
 from thawtune.spaces.config import Config, TrialConfig
 from thawtune.trainables.data.loaders import augmentation
@@ -49,7 +50,8 @@ class FrozenNetwork:
     def feed(self) -> ImageFeed:
         spec = self.spec
         limit = None if spec.split == "val" else spec.input_spec.limit
-        input_spec = InputSpec(spec.input_spec.backbone, "none" if spec.crop is None else "standard", limit)
+        augment: Augment = "none" if spec.crop is None else "standard"
+        input_spec = InputSpec(spec.input_spec.backbone, Augmentation.named(augment), limit)
         # Many images are each read once, and a helper reads only some, so decoding them first gains nothing.
         is_large = spec.split == "train" and self.context.job.catalog.training_count(limit) > MAX_LANDMARKS
         return self.context.images(spec.split, input_spec, streams=self._is_helper or is_large)

@@ -1,5 +1,6 @@
 """How long a tuned trial takes, from its multiply-adds and from timed epochs. It needs no torch."""
 
+import functools
 import statistics
 from collections.abc import Iterable, Sequence
 
@@ -28,8 +29,8 @@ class TuneCost(ClassifierCost):
         super().__init__(timings, plan)
         self._config = config
         sweep = self._job.sweep
-        self._augment = sweep.input_spec(config).augment
-        self._views = training_views(self._augment, sweep.transform is not None)
+        self._augmentation = sweep.input_spec(config).augmentation
+        self._views = training_views(self._augmentation, sweep.transform is not None)
         self._kind_of_work = (self._views > 0, config.unfreeze_layers_max)  # from cached output, and how deep
         key = (self._info.sized_model, config.train_limit)
         if key not in timings.cached_cuts:
@@ -99,14 +100,15 @@ class TuneCost(ClassifierCost):
         forward = timings.pass_seconds(info, cut if self._views else 0)
         backward = 2 * timings.seconds_per_multiply_add(info) * sum(info.multiply_adds[first:])
         per_image = forward + backward + _STEP_SECONDS / stage.training.batch_size
-        if self._augment.startswith("strong"):
+        if self._augmentation.distortion == "rand_augment":
             per_image += _RAND_AUGMENT_SECONDS
         seconds += self._training_count(with_val) * per_image
         parameters = sum(layer.size for layer in layers if layer.name in trained)
         return seconds / self._job.allocation.workers + parameters * _SECONDS_PER_TRAINED_PARAMETER
 
+    @functools.cached_property
     def _correction(self) -> float:
-        """Return the ratio of measured to estimated time, in the timed epochs most like this plan's."""
+        """The ratio of measured to estimated time, in the timed epochs most like this plan's."""
         sized = self._info.sized_model
         timed = [(key, list(ratios.values())) for key, ratios in self._timings.ratios.items()]
         alike = [ratios for key, ratios in timed if key == (sized, self._kind_of_work)]
@@ -118,7 +120,7 @@ class TuneCost(ClassifierCost):
         return 1.0
 
     def epoch(self, stage: Stage, with_val: bool = False) -> float:
-        return self._correction() * self._uncorrected(stage, with_val)
+        return self._correction * self._uncorrected(stage, with_val)
 
     def setup(self, with_val: bool = False) -> float:
         seconds = super().setup(with_val)

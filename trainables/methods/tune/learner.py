@@ -9,6 +9,7 @@ from composer.utils import reproducibility
 
 from thawtune.spaces.config import TrialConfig, TunedConfig
 from thawtune.spaces.plan import Plan, Stage, digest
+from thawtune.spaces.section import as_list
 from thawtune.trainables.algorithms.head_surgery import HeadSurgery
 from thawtune.trainables.algorithms.layer_freezer import LayerFreezer
 from thawtune.trainables.data.loaders.loader import Loader, microbatches
@@ -21,12 +22,16 @@ from thawtune.trainables.methods.context import WorkerContext
 from thawtune.trainables.methods.learner import Diverged, EpochOutcome
 from thawtune.trainables.methods.probe.feature_reader import FeatureReader, SplitReader, split_reader
 from thawtune.trainables.methods.probe.solved_classifier import SolvedClassifier
+from thawtune.trainables.methods.symmetry_check import symmetry_metrics
 from thawtune.trainables.methods.tune.epoch_callbacks import ScoreCollector, StepMonitor
 from thawtune.trainables.methods.tune.epoch_runner import EpochRunner, composer_device
 from thawtune.trainables.methods.tune.extensions import LoggerWatch, UserExtensions
 from thawtune.trainables.methods.tune.optimizers import new_optimizer, regroup
+from thawtune.trainables.methods.tune.running_average import RunningAverage
 from thawtune.trainables.methods.tune.trial_inputs import TrialInputs
 from thawtune.trainables.methods.tune.trial_model import TrialModel
+from thawtune.trainables.models.builder import forward_of
+from thawtune.trainables.models.forward_trace import evaluating
 from thawtune.trainables.problems.scores import Scores
 
 _EVAL_BATCH = 64
@@ -61,6 +66,7 @@ class TuneLearner:
         self._info = job.models[input_spec.backbone.sized_model]
         self._plan = plan
         self._tuned = tuned
+        self._checks = assignment.checks
         self._microbatch_limit = assignment.microbatch
         first = plan.stages[0]
         self._epochs = len(plan.stages)
@@ -94,6 +100,8 @@ class TuneLearner:
         self.monitor = StepMonitor(self._at_epoch_start)
         self._scorer = ScoreCollector(job.catalog.problem, self._keep_scored_weights)
         self.scored_weights: StateDict = {}
+        self._average = RunningAverage(self.network) if tuned.average_weights else None  # as `Plan.start` has
+        self._swaps_weights = extensions.may_swap_weights or self._average is not None
         architecture = repr(self.network)
         is_mixed = numerics.device != "cpu" and numerics.precision in ("bf16", "fp16")
         self.trainer = NonBlockingTrainer(
@@ -102,7 +110,7 @@ class TuneLearner:
             model=self._model,
             optimizers=new_optimizer(first.training, self.network),  # one group, as Composer's surgery needs
             algorithms=[self._freezer, *self._extensions.algorithms],
-            callbacks=[self.monitor, self._scorer, *self._extensions.callbacks],
+            callbacks=[self.monitor, *as_list(self._average), self._scorer, *self._extensions.callbacks],
             loggers=self._extensions.loggers,
             train_dataloader=DataSpec(self.train_loader, split_batch=microbatches),
             eval_dataloader=_evaluator("val", self._val),
@@ -139,6 +147,8 @@ class TuneLearner:
             self.monitor.curve = settings.lr
             self._freezer.trainable = dict(settings.layers)
             self._freezer.update_bn = settings.update_frozen_bn
+            if self._average is not None:
+                self._average.includes_frozen_statistics = settings.update_frozen_bn
             self._model.loss_function = context.job.catalog.problem.loss_function(
                 self.train_loader.reader.split.labels,
                 settings.class_weights,
@@ -170,12 +180,14 @@ class TuneLearner:
         replaced = head is not None and (head.mode, head.epoch) == ("replace", self._stage.epoch)
         classifier = self.network.get_submodule(self._info.layers.classifier)
         self._extensions.follow_plan(state, list(classifier.parameters()) if replaced else [])
+        if replaced and self._average is not None:
+            self._average.forget(self._info.layers.classifier)
 
     def _keep_scored_weights(self) -> None:
         changed = changed_tensors(
             self.network.state_dict(), self._context.initial_weights_on_device(self._info)
         )
-        copy = self._extensions.may_swap_weights
+        copy = self._swaps_weights
         self.scored_weights = {name: tensor.clone() if copy else tensor for name, tensor in changed.items()}
 
     def _solve_classifier(self) -> None:
@@ -227,10 +239,17 @@ class TuneLearner:
         scores, metrics = self._scored("val")
         if not math.isfinite(metrics["val_loss"]):
             raise Diverged(f"the validation loss became {metrics['val_loss']} in epoch {stage.epoch}")
+        if "symmetries" in self._checks and self.epochs_done == self._epochs:
+            metrics |= self._symmetry_metrics()
         if stage.training is None:
             return EpochOutcome(scores, metrics)
         monitor = self.monitor
         return EpochOutcome(scores, metrics, monitor.loss, monitor.samples / monitor.seconds)
+
+    def _symmetry_metrics(self) -> dict[str, float]:
+        with evaluating(self.network):
+            forward = forward_of(self.network)
+            return symmetry_metrics(self._context, self._input_spec.backbone, forward, self._val.batch_size)
 
     def score_test(self) -> tuple[Scores, dict[str, float]]:
         self._model.shortcuts["eval"] = None
@@ -250,7 +269,8 @@ class TuneLearner:
 
     def checkpoint_parts(self) -> dict[Part, Any]:
         parts: dict[Part, Any] = {"weights": self.scored_weights}
-        if self.epochs_done < self._epochs:
+        may_be_continued = self._tuned.lr_schedule == "constant"  # by a longer trial, or by a refit
+        if self.epochs_done < self._epochs or may_be_continued:
             parts["state"] = self.resumable_state()
         return parts
 
@@ -260,7 +280,7 @@ class TuneLearner:
         current = self.network.state_dict()
         scored = self._context.initial_weights_on_device(self._info) | self.scored_weights
         return {
-            "weights": changed_tensors(current, scored) if self._extensions.may_swap_weights else {},
+            "weights": changed_tensors(current, scored) if self._swaps_weights else {},
             "optimizer": state_dicts.optimizer_state(self.network, self.optimizer),
             "progress": {"batch": int(state.timestamp.batch), "sample": int(state.timestamp.sample)},
             "scaler": state.scaler.state_dict() if state.scaler is not None else {},
@@ -272,8 +292,11 @@ class TuneLearner:
         state = self.trainer.state
         if self._surgery is not None:
             self._surgery.operate(state)
-        tensors = self._context.initial_weights(self._info) | weights | (saved["weights"] if saved else {})
+        scored = self._context.initial_weights(self._info) | weights
+        tensors = scored | (saved["weights"] if saved else {})
         self.network.load_state_dict({name: tensors[name] for name in self.network.state_dict()})
+        if self._average is not None:
+            self._average.restore(scored)
         progress = saved["progress"] if saved else {}
         state.timestamp = Timestamp(epoch=epochs, epoch_in_iteration=epochs, **progress)
         if saved is not None:

@@ -104,7 +104,7 @@ class TrialInputs:
         context = self._context
         if split != "train":
             limit = _REFIT_VAL_IMAGES * context.ranks if split == "val" and input_spec.with_val else None
-            return [context.images(split, InputSpec(input_spec.backbone, "none", limit))]
+            return [context.images(split, InputSpec(input_spec.backbone, limit=limit))]
         feeds = [context.images("train", input_spec, self._transform)]
         if input_spec.with_val:
             feeds.append(context.images("val", input_spec._replace(limit=None), self._transform))
@@ -136,9 +136,9 @@ class TrialInputs:
         column = column_for(frozen_depth(stage, self._info.layers), self._columns)
         if column is None:
             self._explain(stage)
-        views = (
-            training_views(self._input_spec.augment, self._transform is not None) if split == "train" else 1
-        )
+        views = 1
+        if split == "train":
+            views = training_views(self._input_spec.augmentation, self._transform is not None)
         column = column if views else None
         loader.feed = self._feed(self.images(split), column, views)
         if column is None:

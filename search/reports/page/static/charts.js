@@ -37,7 +37,7 @@ function scorePoint(trial, x) {
 
 function metricNames(trials) {
   const names = new Set(trials.flatMap((trial) => Object.keys(trial.history.at(-1)?.metrics ?? {})));
-  return [...names, "train_loss"].filter((metric) => !metric.startsWith("mirror_"));
+  return [...names, "train_loss"].filter((metric) => !/^(mirror|turn)_/.test(metric));
 }
 
 function metricMenu(trials, name, chosen) {

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from thawtune.search.engine.phase import Start
 from thawtune.search.strategies.fit.phases.probes import further_probes
-from thawtune.search.strategies.fit.phases.recipes import due_recipes
-from thawtune.search.strategies.fit.standings import FitPhase, Standings
+from thawtune.search.strategies.fit.phases.recipes import RecipePhase
+from thawtune.search.strategies.fit.standings import Standings
 
 
 def first_for_leaders(standings: Standings, *kinds: Sequence[Start]) -> Start | None:
@@ -26,8 +26,13 @@ def first_for_leaders(standings: Standings, *kinds: Sequence[Start]) -> Start | 
     return None
 
 
-class LeadingModels(FitPhase):
-    """Probes a model at larger sizes while those gain, and then tunes it by the recipes."""
+class LeadingModels(RecipePhase):
+    """Probes a model at larger sizes while those gain, and then tunes it, if it is near the lead."""
 
     def choose(self, standings: Standings) -> Start | None:
-        return first_for_leaders(standings, further_probes(standings), due_recipes(standings))
+        probing = {standings.config_of(trial).model for trial in standings.running if trial.role == "probe"}
+        models = [
+            model for model in standings.sizes if model not in probing and standings.is_competitive(model)
+        ]
+        recipes = [start for model in models if (start := self.recipe(standings, model)) is not None]
+        return first_for_leaders(standings, further_probes(standings), recipes)

@@ -2,8 +2,8 @@
 
 from thawtune.search.engine.phase import Phase, Start, TrialRecords, Wait
 from thawtune.search.store.records import Trial
-from thawtune.search.strategies.fit.standings import FitPhase, Standings
-from thawtune.spaces.backbone import SizedModel
+from thawtune.search.strategies.fit.sample_probes import next_of_first_probe
+from thawtune.search.strategies.fit.standings import FitPhase, Standings, error_of
 from thawtune.trainables.messages.job import Check
 
 PROBE_SHARE = 0.6  # the largest share of the budget that a probe may take, after those of `FirstProbes`
@@ -40,29 +40,44 @@ class FirstProbes(FitPhase):
 
     def choose(self, standings: Standings) -> Start | None:
         models = standings.smallest_sizes[:_ALWAYS_PROBED]
-        probes = [standings.probe(sized) for sized in models if not standings.probed_sizes(sized.model)]
-        return standings.cheapest([start for start in probes if standings.can_start(start.plan)])
+        probes = [
+            next_of_first_probe(standings, sized)
+            for sized in models
+            if not standings.probed_sizes(sized.model)
+        ]
+        return standings.cheapest([start for start in probes if start is not None])
 
 
-def _next_size(standings: Standings, model: str) -> SizedModel | None:
-    """Return the size at which to probe a model next. It grows while the largest size is the best."""
+def _first_probe(standings: Standings, model: str) -> Start | None:
+    """Return the next step of a larger model's first probe, if the next smaller model is near the lead."""
+    place = list(standings.sizes).index(model)
+    if place < _ALWAYS_PROBED or not any(map(standings.is_competitive, list(standings.sizes)[place - 1 :])):
+        return None
+    return next_of_first_probe(standings, standings.sizes[model][0], PROBE_SHARE)
+
+
+def _larger_probe(standings: Standings, model: str) -> Start | None:
+    """Return a model's probe at its next size, as long as its largest probe is its best trial."""
     sizes = standings.sizes[model]
     probed = standings.probed_sizes(model)
-    if not probed:
-        is_first_probe = sizes[0] in standings.smallest_sizes[:_ALWAYS_PROBED]
-        probes = (trial for trial in standings.ranking if trial.role == "probe")
-        return sizes[0] if not is_first_probe and standings.is_any_near_the_lead(probes) else None
     largest = max(map(sizes.index, probed))
-    gains = probed[0] == sizes[largest] and standings.is_competitive(model)
+    own = [trial for trial in standings.ranking if standings.config_of(trial).model == model]
+    leads_frozen = min(own, key=error_of).role == "probe"
+    gains = probed[0] == sizes[largest] and leads_frozen and standings.is_competitive(model)
     is_wanted = gains or standings.pins.has("image_size")  # the user's sizes are all tried
-    return sizes[largest + 1] if is_wanted and largest + 1 < len(sizes) else None
+    if not is_wanted or largest + 1 == len(sizes):
+        return None
+    start = standings.probe(sizes[largest + 1])
+    return start if standings.can_start(start.plan, PROBE_SHARE) else None
 
 
 def further_probes(standings: Standings) -> list[Start]:
     """Return the probes of larger sizes and larger models that are worth starting now."""
-    sizes = [_next_size(standings, model) for model in standings.sizes]
-    probes = [standings.probe(sized) for sized in sizes if sized is not None]
-    return [start for start in probes if standings.can_start(start.plan, PROBE_SHARE)]
+    starts = [
+        _larger_probe(standings, model) if standings.probed_sizes(model) else _first_probe(standings, model)
+        for model in standings.sizes
+    ]
+    return [start for start in starts if start is not None]
 
 
 class LabelCheck(Phase):

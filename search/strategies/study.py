@@ -2,7 +2,8 @@
 
 import datetime
 import math
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import optuna
@@ -16,6 +17,7 @@ from thawtune.spaces.space import Space
 
 # A diverged trial counts as pruned at NaN, the worst there is. Failed, it would not warn the sampler off.
 _STATES = {"completed": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "diverged": TrialState.PRUNED}
+_STARTUP_TRIALS = 4
 
 
 def new_study(goal: Goal, **settings: Any) -> optuna.Study:
@@ -39,9 +41,13 @@ def ask_value(asked: optuna.Trial, key: str, domain: Domain) -> Value:
     return asked.suggest_float(key, domain.min, domain.max, log=domain.log)
 
 
+def _inside(config: Mapping[str, Value], domains: Mapping[str, Domain]) -> dict[str, Value]:
+    return {key: value for key, value in config.items() if key in domains and domains[key].holds(value)}
+
+
 def frozen_trial(trial: Trial, domains: Mapping[str, Domain]) -> FrozenTrial:
     """Translate a trial that has ended for Optuna, with those of its keys that lie in `domains`."""
-    params = {k: value for k, value in trial.config.items() if k in domains and domains[k].holds(value)}
+    params = _inside(trial.config, domains)
     state = _STATES.get(trial.status, TrialState.FAIL)
     told = optuna.trial.create_trial(
         state=state,
@@ -56,6 +62,22 @@ def frozen_trial(trial: Trial, domains: Mapping[str, Domain]) -> FrozenTrial:
         told.datetime_start = datetime.datetime.fromtimestamp(end - trial.seconds)
         told.datetime_complete = datetime.datetime.fromtimestamp(end)
     return told
+
+
+def proposals(
+    ranking: Sequence[Mapping[str, Value]], space: Space, rng: random.Random
+) -> Iterator[dict[str, Value]]:
+    """Yield what TPE proposes for each key of the space, given some configs with the best first."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    sampler = optuna.samplers.TPESampler(seed=rng.getrandbits(31), n_startup_trials=_STARTUP_TRIALS)
+    study = optuna.create_study(direction="minimize", sampler=sampler)
+    for place, config in enumerate(ranking):
+        params = _inside(config, space.tuned)
+        distributions = {key: distribution(space.domains[key]) for key in params}
+        study.add_trial(optuna.trial.create_trial(value=place, params=params, distributions=distributions))
+    while True:
+        asked = study.ask()
+        yield {key: ask_value(asked, key, domain) for key, domain in space.domains.items()}
 
 
 class WinnerStorage(optuna.storages.InMemoryStorage):

@@ -1,0 +1,73 @@
+"""What a fit grants the search among tuned trials: its time, and the models on which tuning may gain."""
+
+from thawtune.search.store.records import Trial, ranked
+from thawtune.search.strategies.fit.standings import Standings, error_of
+from thawtune.search.strategies.symmetries import harmless_flips
+from thawtune.search.strategies.tuning.rounds import WINNER_SHARE, Rounds, Terms
+from thawtune.search.strategies.tuning.trunks import TrunkConfigs
+
+# A model is tuned further if its error at the second rung is at most this many times that of the best trial.
+_MAY_CATCH_UP = 1.25
+
+
+def asks_for_a_search(standings: Standings) -> bool:
+    """Return whether the user has asked for a search, by a number of trials or by a key to vary."""
+    varied = standings.pins.tuned.keys() - {"model", "image_size", "fit"}
+    return standings.job.sweep.search.trials is not None or bool(varied)
+
+
+def tuning_gains_nothing(standings: Standings) -> bool:
+    """Return whether a model has been tuned, and a probe is still the winner."""
+    order = ranked(standings.trials)
+    has_tuned = any(trial.role != "probe" for trial in order)
+    return has_tuned and order[0].role == "probe" and not asks_for_a_search(standings)
+
+
+def _starts_solved(standings: Standings, model: str) -> bool:
+    return not standings.job.models[standings.sizes[model][0]].layers.has_batch_norm
+
+
+def _may_gain(standings: Standings, model: str, tuned: list[Trial]) -> bool:
+    """`tuned` has the model's tuned trials, of which the first is its best recipe."""
+    if asks_for_a_search(standings):
+        return True
+    if all(trial.is_cut_short for trial in tuned if trial.role == "recipe"):  # it has yet to show
+        return model == standings.smallest_sizes[0].model
+    if not (scored := ranked(tuned)):
+        return False
+    best = min(scored, key=error_of)
+    leader = min(standings.ranking, key=error_of)
+    if _starts_solved(standings, model):  # and so it has most of its accuracy from the start
+        return best.trial == leader.trial
+    return standings.is_within(best, leader, _MAY_CATCH_UP)
+
+
+def _models_to_tune(standings: Standings) -> list[str]:
+    by_model: dict[str, list[Trial]] = {}
+    for trial in standings.comparable:
+        if trial.is_trunk or trial.branch is not None:
+            by_model.setdefault(standings.config_of(trial).model, []).append(trial)
+    return [model for model, tuned in by_model.items() if _may_gain(standings, model, tuned)]
+
+
+def rounds_of_fit(standings: Standings) -> Rounds:
+    time_budget = standings.time_budget
+    winner_seconds = WINNER_SHARE * time_budget.tuning_seconds
+    flips = harmless_flips(standings.trials, len(standings.job.catalog.splits["val"])) or "none"
+    # A model that starts from its probe can beat that probe only at the same size.
+    least_sizes = {
+        model: sized.image_size
+        for model in standings.sizes
+        for sized in standings.probed_sizes(model)[:1]
+        if _starts_solved(standings, model)
+    }
+    trunks = [standings.costs.plan_of(trial) for trial in standings.ranking if trial.is_trunk]
+    terms = Terms(
+        costs=standings.costs,
+        configs=TrunkConfigs(standings.costs, winner_seconds, flips, standings.shared_keys, least_sizes),
+        models=_models_to_tune(standings),
+        trials=standings.comparable,
+        winner_seconds=winner_seconds,
+        seconds_left=time_budget.tuning_seconds_left(trunks[0] if trunks else None),
+    )
+    return Rounds(terms, standings.records)

@@ -1,0 +1,178 @@
+"""Makes the configs of trunks: from a recipe, or from values that Optuna has drawn."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from thawtune.search.strategies.cost_model import CostModel
+from thawtune.search.strategies.tuning.pins import fewest_epochs, with_pins
+from thawtune.spaces.augmentation import Flips
+from thawtune.spaces.config import Config, Value
+from thawtune.spaces.domain import Choice, Domain, Range
+from thawtune.spaces.portfolio import Recipe, depth, family_of, portfolio, warmup_epochs
+from thawtune.spaces.space import Space
+from thawtune.trainables.messages.job import Job
+from thawtune.trainables.models.info import ModelInfo
+
+# The smallest size of a search is the largest at which the winner would train on this many images.
+_IMAGES_OF_A_WINNER = 40_000
+_PASSES_IN_A_STEP = 2.2  # a step of a usual recipe does the work of this many forward passes
+# Without a distortion, a model has learnt all that it can after this many epochs.
+_MAX_EPOCHS_UNDISTORTED = 12
+
+
+def cooldown_for(length: int) -> int:
+    return math.ceil(length / 3)
+
+
+def can_branch(job: Job) -> bool:
+    """Return whether a trial of another length may share a trunk's epochs."""
+    sweep = job.sweep
+    pins = sweep.full_space
+    if not sweep.cache or sweep.depends_on_length or pins.has("train_epochs") or pins.has("cooldown_epochs"):
+        return False
+    return not pins.has("lr_schedule") or pins.extremes("lr_schedule") == ["constant"]
+
+
+def longest_length(job: Job, config: Config) -> int:
+    """Return the most epochs that are worth giving to a config."""
+    sweep = job.sweep
+    is_distorted = not sweep.input_spec(config).augmentation.views or sweep.transform is not None
+    wanted = sweep.epochs if is_distorted else _MAX_EPOCHS_UNDISTORTED
+    return min(sweep.epochs, max(wanted, 2 * fewest_epochs(sweep.full_space)))
+
+
+def loss_settings(job: Job, metric: str) -> dict[str, Value]:
+    """Return the keys of the loss that suit the metric."""
+    has_classes = job.catalog.problem.task == "multiclass"
+    if not has_classes or any(info.own_loss for info in job.models.values()):
+        return {"class_weights": "none", "label_smoothing": 0.0}
+    is_balanced = metric in ("val_balanced_accuracy", "val_macro_f1")
+    # Smoothing buys accuracy at the price of the loss.
+    smoothing = 0.0 if metric == "val_loss" else 0.1
+    return {"class_weights": "balanced" if is_balanced else "none", "label_smoothing": smoothing}
+
+
+class TrunkConfigs:
+    def __init__(
+        self,
+        costs: CostModel,
+        winner_seconds: float,
+        flips: Flips,
+        shared: Mapping[str, Value],
+        least_sizes: Mapping[str, int] | None = None,
+    ) -> None:
+        """`flips` are those that keep an image's label. `shared` has the keys that all trunks have alike.
+
+        `least_sizes` may give a model's first image size a lower bound.
+        """
+        self._least_sizes = least_sizes or {}
+        self._costs = costs
+        self._job = costs.timings.job
+        self._pins = self._job.sweep.full_space
+        self._winner_seconds = winner_seconds
+        self._flips = flips
+        self._shared = shared
+
+    def _forms(self, model: str) -> list[ModelInfo]:
+        """Return the model at each size and depth that may be tuned."""
+        forms = [info for info in self._job.models.values() if info.name == model]
+        if self._pins.has("kept_depth"):
+            return [info for info in forms if info.kept_depth in self._pins.extremes("kept_depth")]
+        return forms
+
+    def _nearest(self, model: str, size: int, kept_depth: float) -> ModelInfo:
+        forms = [info for info in self._forms(model) if info.image_size == size]
+        return min(forms, key=lambda info: abs(info.kept_depth - kept_depth))
+
+    def recipes(self, model: str) -> list[Recipe]:
+        return portfolio()[family_of(self._forms(model)[0].layers)]
+
+    def _sizes(self, model: str) -> list[int]:
+        return sorted({info.image_size for info in self._forms(model)})
+
+    def _first_size(self, model: str) -> int:
+        """Return the place among the model's sizes of the size at which the search begins."""
+        speed = self._costs.timings.compute.speed  # a guess, so that a resume finds the same size
+        kept_depth = self.recipes(model)[0].kept_depth
+        first = 0
+        for place, size in enumerate(self._sizes(model)):
+            work = _PASSES_IN_A_STEP * sum(self._nearest(model, size, kept_depth).multiply_adds)
+            is_affordable = work * _IMAGES_OF_A_WINNER <= speed * self._winner_seconds
+            if is_affordable or size <= self._least_sizes.get(model, 0):
+                first = place
+        return first
+
+    def of_recipe(self, model: str, recipe: Recipe) -> Config:
+        sizes = self._sizes(model)
+        size = sizes[min(self._first_size(model) + recipe.size_step, len(sizes) - 1)]
+        info = self._nearest(model, size, recipe.kept_depth)
+        return self._completed(info, self._values(info, recipe))
+
+    def _values(self, info: ModelInfo, recipe: Recipe) -> dict[str, Any]:
+        job = self._job
+        values = recipe.values(info.layers, info.rates, self._flips, job.allocation.workers)
+        if not job.catalog.problem.allows_augmentation:
+            values |= {"augment": "none", "flips": "none", "colour_jitter": 0.0}
+        if job.sweep.weights == "none" and job.earlier is None:  # random layers are not worth keeping
+            values |= {"unfreeze_layers_initial": -1, "unfreeze_layers_max": -1, "start_solved": False}
+        return values
+
+    def space(self, model: str) -> Space:
+        """Return what Optuna searches once the portfolio has been tried."""
+        recipes = self.recipes(model)
+        forms = self._forms(model)
+        first = self._first_size(model)
+        sizes = self._sizes(model)
+        if not self._pins.has("image_size"):
+            sizes = sizes[max(0, first - 1) : first + 2]
+        info = self._nearest(model, sizes[0], recipes[0].kept_depth)
+        rates = [info.rates.times(recipe.rate) for recipe in recipes]
+        ranks = self._job.allocation.workers
+        domains: dict[str, Domain] = {
+            "model": Choice(model),
+            "image_size": Choice(*sizes),
+            "kept_depth": Choice(*sorted({form.kept_depth for form in forms})),
+            "unfreeze_layers_initial": Choice(*range(depth(info.layers, 0.3), len(info.layers.blocks) + 1)),
+            "batch_size": Choice(16 * ranks, 32 * ranks),
+            "lr": Range(min(rates) / 2, max(rates) * 1.5, log=True),
+        }
+        if self._job.catalog.problem.allows_augmentation and not self._pins.has("augment"):
+            domains["augment"] = Choice("warp", "standard", "strong")
+            domains["augment_strength"] = Range(0.4, 2.0, log=True)
+            domains["colour_jitter"] = Range(0.0, 1.5)
+        for key, domain in self._pins.domains.items():
+            is_chosen = key == "fit" and key in self._shared  # by a fit's first probes
+            if key not in ("model", "image_size") and not is_chosen:
+                domains[key] = dict(getattr(domain, "ranges", ())).get(model, domain)
+        return Space().with_domains(**domains)
+
+    def of_draw(self, drawn: Mapping[str, Value]) -> Config:
+        """Return the best recipe of the drawn model, with the drawn values in place of its own."""
+        info = self._job.model_info(Config.from_flat(drawn))
+        values = self._values(info, self.recipes(info.name)[0]) | dict(drawn)
+        if "unfreeze_layers_max" not in drawn:
+            values["unfreeze_layers_max"] = values["unfreeze_layers_initial"]
+        return self._completed(info, values)
+
+    def _completed(self, info: ModelInfo, values: dict[str, Any]) -> Config:
+        """Add the model, the shared keys, the pins and the length."""
+        values = with_pins(self._pins, dict(self._shared) | values | info.sized_model._asdict())
+        config = Config.from_flat(values)
+        length = config.length(self._job.sweep.epochs)
+        if not self._pins.has("train_epochs"):
+            length = self._length(config)
+        images = self._job.catalog.training_count(config.train_limit)
+        timed: dict[str, Value] = {"train_epochs": length, "warmup_epochs": warmup_epochs(images, length)}
+        if values["lr_schedule"] == "constant":
+            timed["cooldown_epochs"] = cooldown_for(length)
+        return config.changed(**{key: value for key, value in timed.items() if not self._pins.has(key)})
+
+    def _length(self, config: Config) -> int:
+        """A trunk is long, because a branch can end it at any time. Any other trial has to fit the time."""
+        longest = longest_length(self._job, config)
+        if can_branch(self._job) or math.isinf(self._winner_seconds):
+            return longest
+        plan = self._job.plan(config.changed(train_epochs=1))
+        affordable = int(self._winner_seconds / self._costs.of(plan).epoch(plan.stages[0]))
+        return min(longest, max(2, affordable, 2 * fewest_epochs(self._pins)))
