@@ -16,7 +16,7 @@ from thawtune import api
 from thawtune.search.reports.text.summary_text import status_text
 from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.lease import Lease
-from thawtune.search.strategies.sweep import study
+from thawtune.search.strategies import study
 from thawtune.trainables.io.storage import Folder
 
 pytestmark = pytest.mark.usefixtures("inline")

@@ -336,7 +336,7 @@ def test_on_a_beton_pack_it_tries_no_size_above_the_packed_one(data, tmp_path):
     prepared = prepare_fit(
         *api.resolve_fit(tmp_path / "pack", values, {"time_budget": 60}), Compute("cpu", 1, 1)
     )
-    assert list(prepared.models) == [("tiny:colours", 64), ("tiny:colours", 80)]
+    assert list(prepared.models) == [("tiny:colours", 64, 1), ("tiny:colours", 80, 1)]
 
 
 def test_the_plain_export_is_the_best_model_without_a_kernel_head(fitted, data, tmp_path):

@@ -26,7 +26,7 @@ SPACES = {"linear head": {"probe": "inner"}, "kernel head": {"probe": "kernel"},
 
 @pytest.fixture(autouse=True)
 def _no_larger_sizes(monkeypatch):
-    monkeypatch.setattr(fit_space, "_DEFAULT_SIZES", (16,))
+    monkeypatch.setattr(fit_space, "IMAGE_SIZES", (16,))
 
 
 @pytest.fixture(scope="module")

@@ -106,11 +106,11 @@ def test_a_fit_has_a_verdict_and_a_refit_that_its_export_reproduces(task, data, 
 
 
 def test_nothing_is_cropped_and_numbers_are_not_augmented_unless_that_is_asked_for(task, data, swept, fitted):
-    augments = {run.sweep.input_spec(trial.full_config).augment for run in (swept, fitted) for trial in run}
-    assert (augments == {"none"}) == (task == "regression")
+    views = {run.sweep.input_spec(t.full_config).augmentation.views for run in (swept, fitted) for t in run}
+    assert (views == {1}) == (task == "regression")
     assert (swept.sweep.data.fit, fitted.sweep.data.fit) == ("square", "square")
     asked = Rig(data, data.parent, data={"augment": "flip"})
-    assert asked.job.sweep.input_spec(asked.config).augment == "flip"
+    assert asked.job.sweep.input_spec(asked.config).augmentation.flips == "horizontal"
 
 
 def test_a_resumed_trial_equals_an_unbroken_one(data, tmp_path):

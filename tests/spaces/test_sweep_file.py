@@ -39,7 +39,10 @@ def test_a_file_as_typed_reads_like_a_clean_one(tmp_path):
 def test_set_changes_one_key_and_keeps_the_default_space(tmp_path):
     sweep = read(tmp_path, "data: x", "space.lr=1e-2", "epochs=30", "Search.Trials=8", "data.image_size=64")
     assert (sweep.search.trials, sweep.data.image_size, sweep.space.extremes("lr")) == (8, 64, [0.01])
-    assert 20 in sweep.space.extremes("head_epoch")
+    assert sweep.search.algorithm == "portfolio" and list(sweep.space.domains) == ["lr"]
+    for other in ("search.algorithm=random", "search.rungs=[2]", "space.probe=[true, false]"):
+        sweep = read(tmp_path, "data: x", "space.lr=1e-2", "epochs=30", other)
+        assert 20 in sweep.space.extremes("head_epoch") and sweep.search.algorithm != "portfolio"
 
 
 @pytest.mark.parametrize(
@@ -49,7 +52,7 @@ def test_set_changes_one_key_and_keeps_the_default_space(tmp_path):
         ("data: x\nepochs: 3\nEpochs: 4", "epochs: this key is given twice"),
         ("data: x\nserch: {}", "Did you mean 'search'"),
         ("data: x\nlr: 0.1", "as space.lr"),
-        ("data: {path: x, augment: flips}", "data.augment: must be 'none', 'flip', 'standard', 'strong' or"),
+        ("data: {path: x, augment: flips}", "data.augment: must be 'none', 'flip', 'standard', 'strong', "),
         ("data: {path: 2024}", "data.path: reads as a number"),
         ("epochs: 3", "data: this key is required"),
         ("data: x\nepochs: 3\nspace: {head_epoch: [1, 3]}", "space.head_epoch: 3 is past the end"),

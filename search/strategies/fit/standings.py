@@ -110,7 +110,9 @@ class Standings:
     @functools.cached_property
     def ranking(self) -> list[Trial]:
         """The comparable trials that have a score, best first."""
-        return ranked(self.comparable)
+        if any(trial.place == 0 for trial in self.comparable):
+            return ranked(self.comparable)
+        return ranked(trial.changed(place=None) for trial in self.comparable)  # a runner-up must not lead
 
     @functools.cached_property
     def leading_models(self) -> list[str]:

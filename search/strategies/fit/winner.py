@@ -81,6 +81,18 @@ def _without_repeats(order: list[Trial]) -> list[Trial]:
     return list(by_checkpoint.values())
 
 
+def _on_most_images(probes: list[Trial]) -> list[Trial]:
+    """Leave out each probe that has been repeated on more images."""
+
+    def is_repeated(trial: Trial) -> bool:
+        limit = trial.full_config.train_limit or math.inf
+        unlimited = {"train_limit": None}
+        alike = (other for other in probes if other.drawn | unlimited == trial.drawn | unlimited)
+        return any((other.full_config.train_limit or math.inf) > limit for other in alike)
+
+    return [trial for trial in probes if not is_repeated(trial)]
+
+
 class _Evidence(NamedTuple):
     """A trial's scores at its best temperature, so that the loss does not punish label smoothing."""
 
@@ -170,7 +182,7 @@ class WinnerChooser:
         """Return the best probe and the best tuned trial, the winner first. Running trials do not count."""
         self._images = {}
         ended = ranked(trial.changed(place=None) for trial in trials if trial.status != "running")
-        probe = self._best(trial for trial in ended if trial.role == "probe")
+        probe = self._best(_on_most_images([trial for trial in ended if trial.role == "probe"]))
         tuned = self._best(_without_repeats([trial for trial in ended if trial.role != "probe"])[:_RIVALS])
         if probe is None or tuned is None:
             return [trial for trial in (probe, tuned) if trial is not None]

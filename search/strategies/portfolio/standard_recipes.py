@@ -8,7 +8,7 @@ from thawtune.spaces.config import Config, Value
 from thawtune.spaces.presets import RECIPES
 from thawtune.spaces.sweep import Sweep
 
-_SHARE = 0.1  # of the workers' time, for all but the first recipe
+_SHARE = 0.05  # of the workers' time, for all but the first recipe
 
 
 def standard_recipes(costs: CostModel, configs: TrunkConfigs) -> dict[str, Config]:

@@ -66,14 +66,14 @@ def test_two_ranks_cannot_share_a_gpu_and_one_cannot_use_four(images):
     ids=["a CPU", "a GPU", "a GPU that can hold them"],
 )
 def test_output_is_cached_only_where_reading_beats_computing(resnet50, rows, has_gpu, first):
-    info = resnet50.models["resnet50", 224]
+    info = resnet50.models["resnet50", 224, 1]
     blocks = [cut.block for cut in cuts_worth_caching(info, rows, has_gpu)]
     assert blocks[-1] == "fc" and blocks[0] == first
 
 
 def test_the_default_budget_for_checkpoints_grows_and_a_given_one_does_not(resnet50):
     job = resnet50.job("", Folder("."), Allocation(1, 0, None, 1))
-    weights = 4 * job.models["resnet50", 224].parameters
+    weights = 4 * job.models["resnet50", 224, 1].parameters
     assert [checkpoint_budget(job, workers) / weights for workers in (1, 8)] == [21, 70]
     fixed = dataclasses.replace(job, sweep=changed(job.sweep, budgets={"checkpoints": "800MB"}))
     assert checkpoint_budget(fixed, 8) == 800 * 10**6

@@ -74,7 +74,7 @@ def test_the_default_space_and_the_recipes_follow_each_backbone(images):
     prepared = prepare(*api.resolve(settings(images, model=models) | {"space": None, "search": {}}))
     space, rng = Sweep(**prepared.sweep.plain()).full_space, random.Random(0)
     configs = [space.build(lambda key, domain: domain.draw(rng), 3) for _ in range(300)]
-    for (name, _), low in zip(prepared.models, (4e-5, 2e-3, 2.5e-4), strict=True):
+    for (name, *_), low in zip(prepared.models, (4e-5, 2e-3, 2.5e-4), strict=True):
         rates = [config.lr for config in configs if config.model == name]
         assert low <= min(rates) < 1.2 * low and 4 * low < max(rates) <= 5 * low
     recipes = recipes_of(prepared.job("", Folder("."), Allocation(1, 0, None, 1)))
@@ -85,7 +85,7 @@ def test_changing_one_key_of_the_default_space_keeps_the_suited_rates_and_a_star
     changes = ["model=tiny:network", f"modules={tiny.__file__.rpartition('/')[0]}", "data.image_size=16"]
     changes += ["space.batch_size=8", "search.start_with=[{lr: 0.009}]"]
     prepared = prepare(*api.resolve(images, changes))
-    lr, suited = prepared.sweep.full_space.domains["lr"], prepared.models["tiny:network", 16].rates.range
+    lr, suited = prepared.sweep.full_space.domains["lr"], prepared.models["tiny:network", 16, 1].rates.range
     assert (lr.min, lr.max) == (suited.min, 0.009) and suited.max < 0.009
 
 

@@ -10,7 +10,7 @@ from thawtune.spaces.config import DEFAULTS, KERNEL_HEAD_KEYS, Config
 from thawtune.trainables.messages.job import Assignment
 from thawtune.trainables.runtime.worker import Worker
 
-# A new config key needs an entry here.
+# A new config key needs an entry here. These models cannot be truncated, so `kept_depth` is tested elsewhere.
 OTHER_VALUES = {
     "model": "tiny:wide",
     "image_size": 24,
@@ -46,6 +46,11 @@ OTHER_VALUES = {
     "trial_seed": 1,
     "lr_schedule": "constant",
     "warmup_epochs": 1.0,
+    "augment_strength": 2.0,
+    "flips": "all",
+    "colour_jitter": 1.0,
+    "cooldown_epochs": 2,
+    "average_weights": True,
 }
 BASES = {
     "plain": {},
@@ -53,6 +58,7 @@ BASES = {
     "nothing trains at first": {"unfreeze_layers_initial": 0, "unfreeze_from_epoch": 1},
     "the head alone": {"unfreeze_layers_max": 0, "head_epoch": 1, "layer_lr_decay": 0.5},
     "everything": {"unfreeze_from_epoch": -1},
+    "a trunk": {"augment": "warp", "lr_schedule": "constant", "cooldown_epochs": 1, "average_weights": True},
 }
 
 
@@ -108,7 +114,7 @@ def test_a_key_of_a_kernel_head_makes_another_trial_of_just_that(images, tmp_pat
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in KERNEL_HEAD_KEYS])
+@pytest.mark.parametrize("key", [key for key in DEFAULTS if key not in (*KERNEL_HEAD_KEYS, "kept_depth")])
 def test_a_config_key_that_changes_an_epoch_changes_its_key(key, train, bases):
     has_effect = False
     for name, base in bases.items():

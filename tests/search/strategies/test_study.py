@@ -5,7 +5,7 @@ from records import GOAL, trial_with
 from samples import settings
 
 import thawtune
-from thawtune.search.strategies.sweep.study import whole_study
+from thawtune.search.strategies.study import whole_study
 
 
 @pytest.mark.thorough

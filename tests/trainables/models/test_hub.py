@@ -96,7 +96,9 @@ def test_cached_output_trains_as_images_do(images, tmp_path, kind):
 
 def test_the_starting_network_has_the_folders_weights(images, tmp_path):
     source = saved("dinov2", tmp_path / "source")
-    ours = prepare(*api.resolve(settings(images, model=source, data={"image_size": 32}))).networks[source, 32]
+    ours = prepare(*api.resolve(settings(images, model=source, data={"image_size": 32}))).networks[
+        source, 32, 1
+    ]
     theirs, pixels = transformers.AutoModel.from_pretrained(source), torch.randn(1, 3, 32, 32)
     assert torch.equal(ours.eval().dinov2(pixels).last_hidden_state, theirs(pixels).last_hidden_state)
 

@@ -16,6 +16,7 @@ from trials import Rig
 
 import thawtune
 from thawtune.search.analysis.results import model_card
+from thawtune.spaces.augmentation import NO_AUGMENTATION
 from thawtune.spaces.config import TrialConfig
 from thawtune.trainables.inference.image_model import ImageModel
 from thawtune.trainables.methods.context import WorkerContext
@@ -53,7 +54,9 @@ def assert_same_features(rig, theirs, their_pixels, photos):
     context, (info,) = WorkerContext(rig.job), rig.job.models.values()
     input_spec, name = rig.job.sweep.input_spec(rig.config), info.layers.classifier
     network = context.new_network(info, TrialConfig.of(rig.config)).eval()
-    ((_, pixels),) = context.images("val", input_spec._replace(augment="none"))([np.array([0])], None)
+    ((_, pixels),) = context.images("val", input_spec._replace(augmentation=NO_AUGMENTATION))(
+        [np.array([0])], None
+    )
     card = model_card(rig.prepared.record(""), rig.config, "fp32", False, None)
     shipped = ImageModel(card, network.state_dict())
     assert torch.equal(shipped.preprocess(photos / "val/a/0.png"), pixels[0])

@@ -18,6 +18,7 @@ from thawtune.trainables.methods.probe.solver.limits import MAX_LANDMARKS
 # A larger refit must leave this much time unused. A trial that overran has lost its worker, and a new worker
 # has to start first.
 _MARGIN_SECONDS = 3 * COLD_SECONDS
+_USED_SHARE = 0.97  # of the time left, by a refit that continues the winner
 
 
 class RefitWinner(WinnerPhase):
@@ -91,7 +92,7 @@ class RefitWinner(WinnerPhase):
         is_stored = self._recorder.checkpoints.is_resumable(winner.history[-1].checkpoint)
         if not is_stored or not self._time.may_continue(plan.config):
             return None
-        continuation = self._time.continuation(plan, self._seconds_left(plan) - COLD_SECONDS)
+        continuation = self._time.continuation(plan, _USED_SHARE * self._seconds_left(plan) - COLD_SECONDS)
         is_shortened = winner.branch is not None and winner.epochs < longest_length(self._job, plan.config)
         is_whole = winner.status == "completed" and not is_shortened
         if not continuation.epochs or (is_whole and continuation.epochs >= winner.epochs):

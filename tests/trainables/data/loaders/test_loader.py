@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from thawtune.spaces.augmentation import Augmentation
 from thawtune.trainables.data.loaders import augmentation
 from thawtune.trainables.data.loaders.loader import ImageFeed, Loader, balanced_ids, batch_edges
 
@@ -13,7 +14,11 @@ from thawtune.trainables.data.loaders.loader import ImageFeed, Loader, balanced_
 def epoch(images, augment, number, batch_size=8, rank=0, ranks=1):
     reader = catalog_of(images, augment=augment).open("train", 1)
     loader = Loader(
-        reader, ImageFeed(reader, 16, augment, (0,) * 3, (1 / 255,) * 3, "cpu"), batch_size, rank, ranks
+        reader,
+        ImageFeed(reader, 16, Augmentation.named(augment), (0,) * 3, (1 / 255,) * 3, "cpu"),
+        batch_size,
+        rank,
+        ranks,
     )
     loader.shuffle(0, number)
     return {

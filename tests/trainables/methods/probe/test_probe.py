@@ -11,7 +11,7 @@ from torch.nn import functional
 from trials import Rig
 
 from thawtune.search.store.stored_scores import checkpoint_scores
-from thawtune.search.strategies.fit.flips import flips_harm
+from thawtune.search.strategies.symmetries import harmless_flips
 from thawtune.trainables.methods.probe import linear_model
 
 
@@ -107,10 +107,10 @@ def write_sides(root):
 )
 def test_a_probe_finds_out_whether_mirroring_changes_the_class(tmp_path, write, harm):
     rig = Rig(write(tmp_path / "images"), tmp_path, {"probe": "kernel"})
-    report = rig.begin(checks={"flips"}).step()
+    report = rig.begin(checks={"symmetries"}).step()
     trial = trial_with(0, [0.5])
     trial = trial.changed(history=(trial.best.model_copy(update={"metrics": report.metrics}),))
-    assert flips_harm([trial], rig.job.catalog) is harm
+    assert (harmless_flips([trial], len(rig.job.catalog.splits["val"])) == "none") is harm
 
 
 @pytest.mark.parametrize("space", [{"augment": "flip"}, {"augment": "standard"}])

@@ -1,0 +1,149 @@
+"""The portfolio, promotion and branches, as the default `run` has them, on a simulated machine."""
+
+import dataclasses
+import random
+
+import pytest
+from samples import settings
+from simulation import simulate_run, with_work
+
+from thawtune import api
+from thawtune.search.engine.policy import SPENT
+from thawtune.search.setup.preparation import prepare
+from thawtune.search.strategies.portfolio.preparation import PortfolioPreparation
+from thawtune.search.strategies.tuning.branches import decisions_at, ended_at
+from thawtune.spaces.portfolio import portfolio
+from thawtune.spaces.portfolio_space import with_default_search
+from thawtune.spaces.presets import RECIPES
+from thawtune.spaces.space import Space
+from thawtune.trainables.backend.hardware import Allocation
+from thawtune.trainables.io.storage import Folder
+
+MODEL = "test_resnet"
+FIRST_RECIPE = portfolio()["batch_norm"][0]
+
+
+@pytest.fixture(scope="module")
+def job(images):
+    """It has the sizes and the epochs of a sweep with a time budget."""
+    values = {"data": images, "model": MODEL, "weights": "none", "search": {"time_budget": 600}}
+    sweep, folder = api.resolve(values | {"resources": settings(images)["resources"]})
+    prepared = prepare(with_default_search(sweep), folder, steps=PortfolioPreparation)
+    return with_work(prepared, {MODEL: 0.15e9}).job("", Folder("."), Allocation(1, 0, None, 1))
+
+
+def changed(job, pins=None, **keys):
+    return dataclasses.replace(job, sweep=job.sweep.model_copy(update=keys | {"space": Space(**pins or {})}))
+
+
+def whole_is_best(config):
+    """Each config has its own score, and a whole network that is warped has the best."""
+    is_best = config.kept_depth == 1 and config.augment == "warp" and config.lr_schedule == "constant"
+    own = random.Random(f"{config.lr} {config.image_size} {config.unfreeze_layers_initial}").random()
+    return 0.7 + 0.1 * own + 0.15 * is_best
+
+
+def own_epochs(trial):
+    return sum(not epoch.reused for epoch in trial.history)
+
+
+@pytest.mark.parametrize(("workers", "speed"), [(1, 45e9), (2, 20e9), (2, 150e9), (8, 45e9)])
+def test_the_winner_has_cooled_down_as_the_time_ends_and_has_had_most_of_it(job, workers, speed):
+    outcome = simulate_run(job, whole_is_best, 600, workers=workers, speed=speed)
+    winner = outcome.winner
+    assert outcome.ending == ("finished", "") and -10 < outcome.seconds_left < 60
+    assert winner.status == "completed" and winner.history[-1].lr < winner.config["lr"] / 4
+    assert sum(epoch.seconds for epoch in winner.history) > 0.45 * 600
+    assert outcome.busy > 0.85
+    best = max(whole_is_best(trunk.full_config) for trunk in outcome.trunks)
+    assert whole_is_best(winner.full_config) == best
+
+
+def test_the_portfolio_comes_first_and_optuna_goes_on_from_there(job):
+    outcome = simulate_run(job, whole_is_best, 600, workers=8)
+    recipes = portfolio()["batch_norm"]
+    found = [(trunk.config["augment"], trunk.full_config.kept_depth) for trunk in outcome.trunks]
+    assert found[: len(recipes)] == [(recipe.augment, recipe.kept_depth) for recipe in recipes]
+    assert [trunk.recipe for trunk in outcome.trunks[:2]] == [FIRST_RECIPE.name, None]
+    proposed = outcome.trunks[len(recipes) :]
+    assert len({trunk.config["lr"] for trunk in proposed}) == len(proposed) > 4
+
+
+def test_trunks_get_equal_seconds_at_a_rung_and_about_a_third_go_on(job):
+    outcome = simulate_run(job, whole_is_best, 900, speed=60e9)
+    first = [trunk for trunk in outcome.trunks if "at rung 1" in trunk.reason]
+    assert 0.5 <= len(first) / len(outcome.trunks) <= 0.75
+    assert len({trunk.epochs for trunk in first}) > 1
+    assert all(trunk.seconds < 1.25 * 540 / 9 and trunk.status == "pruned" for trunk in first)
+    (paused,) = [trial for trial in outcome.trials if trial.is_open]
+    assert (paused.status, paused.trial) == ("paused", outcome.winner.branch.trunk)
+
+
+def test_a_branch_trains_only_the_epochs_after_its_trunk(job):
+    outcome = simulate_run(job, whole_is_best, 600, workers=4)
+    assert [trial.branch.decision for trial in outcome.branches] == list(decisions_at(1))
+    for trial in outcome.branches:
+        trunk = outcome.trials[trial.branch.trunk]
+        shared = [epoch.checkpoint for epoch in trial.history if epoch.reused]
+        assert shared == [epoch.checkpoint for epoch in trunk.history] and own_epochs(trial) > 0
+
+
+def test_a_decision_that_gains_wins(job):
+    def score(config):
+        return whole_is_best(config) + 0.03 * (config.batch_multiplier > 1)
+
+    assert simulate_run(job, score, 600, workers=4).winner.branch.decision == "grow the batch"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_decision_leaves_the_epochs_before_it_as_they_were(job, seed):
+    rng = random.Random(seed)
+    epoch = rng.randint(1, 20)
+    blocks = rng.randint(1, 4)
+    keys = {"unfreeze_layers_initial": blocks, "unfreeze_layers_max": blocks, "lr_schedule": "constant"}
+    keys |= {"warmup_epochs": rng.uniform(0, 3), "train_epochs": 30, "cooldown_epochs": 10}
+    trunk = job.plan(job.sweep.full_space.typical(30).changed(image_size=64, **keys))
+    for changes in decisions_at(epoch).values():
+        branch = job.plan(ended_at(trunk.config.changed(**changes), epoch, epoch + rng.randint(1, 30)))
+        assert branch.start == trunk.start and branch.stages[:epoch] == trunk.stages[:epoch]
+        assert branch.stages[-1].training.lr.at(len(branch.stages)) == 0
+
+
+@pytest.mark.parametrize(("trials", "branches"), [(1, 0), (3, 0), (8, 2), (32, 3)])
+def test_without_a_time_budget_it_runs_the_recipes_to_their_end_and_so_many_trials(job, trials, branches):
+    outcome = simulate_run(changed(job, epochs=9), whole_is_best, None, trials=trials)
+    recipes = [(trial.recipe, trial.status) for trial in outcome.trials if trial.role == "recipe"]
+    assert recipes == [(name, "completed") for name in (*RECIPES, FIRST_RECIPE.name)]
+    assert (len(outcome.trials), len(outcome.branches)) == (4 + trials, branches)
+    assert outcome.ending == ("finished", "") and not any(trial.is_open for trial in outcome.trials)
+    assert outcome.winner.epochs == 9 and all(own_epochs(trial) == 3 for trial in outcome.branches)
+
+
+def test_more_time_continues_the_winners_trunk(job):
+    first = simulate_run(job, lambda config: 0.9, 300)
+    second = simulate_run(job, lambda config: 0.9, 300, earlier=first.trials)
+    trunk = first.winner.branch.trunk
+    assert second.trials[trunk].epochs > first.trials[trunk].epochs
+    assert second.winner.best_value > first.winner.best_value and second.seconds_left >= 0
+
+
+@pytest.mark.parametrize(
+    "keys", [{"pins": {"lr_schedule": "cosine"}}, {"cache": False}, {"pins": {"train_epochs": 20}}], ids=str
+)
+def test_where_no_branch_can_share_epochs_the_trials_have_a_length_that_fits(job, keys):
+    outcome = simulate_run(changed(job, **keys), whole_is_best, 600)
+    assert not outcome.branches and outcome.winner.status == "completed" and len(outcome.trunks) > 2
+
+
+def test_pins_hold_in_every_trial_of_the_search(job):
+    pins = {"augment": "flip", "batch_size": 20, "head_epoch": [2, 3], "custom": {"width": [1, 2, 3]}}
+    outcome = simulate_run(changed(job, pins), whole_is_best, 600, workers=4)
+    for trial in outcome.trunks + outcome.branches:
+        config = trial.full_config
+        assert job.sweep.input_spec(config).augmentation == ("none", "horizontal", 1.0, 0.0)
+        assert config.batch_size == 20 and config.head_epoch in (2, 3)
+    assert {trunk.config["width"] for trunk in outcome.trunks} == {1, 2, 3}
+
+
+def test_a_budget_that_ends_before_the_search_begins_leaves_a_sweep_to_resume(job):
+    assert simulate_run(job, whole_is_best, 1).ending == ("stopped", SPENT)
