@@ -492,11 +492,6 @@ class Sweep(Section):
                     )
         if (cooldown := max(space.extremes("cooldown_epochs"))) > end:
             raise InputError(f"space.cooldown_epochs: {cooldown} is more than a trial's {end} epochs.")
-        is_pinned_only = self.search.algorithm in ("portfolio", "fit") and not space.has("lr_schedule")
-        if cooldown and "constant" not in space.extremes("lr_schedule") and not is_pinned_only:
-            raise InputError(
-                "space.cooldown_epochs: a cool-down ends a constant rate. Set lr_schedule: constant."
-            )
 
     def _check_batch_keys(self, space: Space) -> None:
         workers = self.resources.workers

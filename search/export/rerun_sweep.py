@@ -26,7 +26,7 @@ def rerun_settings(results: Results, trial: Trial) -> dict[str, Any]:
     drawn = trial.drawn
     config = trial.full_config
     # A factory may read any key; without one, only those that have an effect are written.
-    keys = drawn if results.sweep.runs_user_code else trial.config
+    keys = [key for key in drawn if results.sweep.runs_user_code or key in trial.config]
     space: dict[str, Any] = {key: drawn[key] for key in keys if key not in ("model", *config.custom)}
     defaults = Sweep(data=Data(path=".")).plain()
     data = Data.without_defaults(recorded["data"])

@@ -9,6 +9,7 @@ from thawtune.search.setup.model_inspector import ModelInspector
 from thawtune.search.setup.prepared_sweep import PreparedSweep, decode_for_first_trials, first_draft
 from thawtune.search.setup.teacher import named_teacher
 from thawtune.search.store.records import Goal
+from thawtune.spaces.augmentation import Augmentation
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import DEFAULTS, TrialConfig, TunedConfig
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion
@@ -185,7 +186,7 @@ class Preparation:
     def complete_space(self, models: Models) -> None:
         """Give the space learning rates that suit the models, and warn of its keys that have no effect."""
         sweep = self.sweep
-        self.warnings += _keys_without_effect(sweep)
+        self.warnings += _keys_without_effect(sweep) + _keys_without_their_condition(sweep)
         space = sweep.space or default_space(sweep.epochs)
         rates = {info.name: info.rates for info in models.values()}
         asked = [float(str(config["lr"])) for config in sweep.start_with if "lr" in config]
@@ -286,6 +287,18 @@ def _unread_keys(sweep: Sweep) -> list[str]:
         return []
     keys = sorted(sweep.full_space.custom_keys)
     return [f"Nothing reads space.custom.{key}, as the sweep has no factory." for key in keys]
+
+
+def _keys_without_their_condition(sweep: Sweep) -> list[str]:
+    """Return warnings about keys that need another key's value, which no trial has."""
+    space = sweep.full_space
+    warnings = []
+    if any(space.extremes("cooldown_epochs")) and "constant" not in space.extremes("lr_schedule"):
+        warnings.append("space.cooldown_epochs has no effect without lr_schedule: constant.")
+    augments = [Augmentation.named(augment or sweep.data.augment) for augment in space.extremes("augment")]
+    if space.has("augment_strength") and all(augment.distortion == "none" for augment in augments):
+        warnings.append("space.augment_strength has no effect without augment: warp, standard or strong.")
+    return warnings
 
 
 def _keys_without_effect(sweep: Sweep) -> list[str]:

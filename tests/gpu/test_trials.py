@@ -13,6 +13,9 @@ from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.tensor_files import read_tree, tensors_digest
 from thawtune.trainables.methods.probe.solver import head_search
 
+TRUNK = {"kept_depth": 0.75, "flips": "all", "colour_jitter": 1, "average_weights": True}
+TRUNK |= {"unfreeze_layers_initial": 3, "lr_schedule": "constant", "cooldown_epochs": 1}
+
 
 def waits_in_an_epoch(rig, waits, on_gpu=True, **factories):
     worker = rig.begin()
@@ -45,6 +48,7 @@ def more_images(tmp_path_factory):
         pytest.param(
             {"head_epoch": 0, "head_mode": "detached", "batch_multiplier": 2}, "strong", True, id="more"
         ),
+        pytest.param(TRUNK, "warp", True, id="a trunk"),
     ],
 )
 def test_no_step_waits_for_the_gpu(images, more_images, tmp_path, gpu, space, augment, on_gpu):
@@ -85,8 +89,9 @@ def curve(rig, on_gpu=True):
         {"unfreeze_from_epoch": -1},
         {"probe": True},
         {"probe": "kernel"},
+        TRUNK | {"augment": "warp"},
     ],
-    ids=["frozen output", "images", "probe", "kernel head"],
+    ids=["frozen output", "images", "probe", "kernel head", "a trunk"],
 )
 def test_a_gpu_gives_the_cpus_losses_wherever_the_data_lies(images, tmp_path, gpu, space):
     rig = functools.partial(named_rig, images, tmp_path, space | {"optimizer": "sgd"})

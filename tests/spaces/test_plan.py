@@ -98,3 +98,8 @@ def test_a_stage_does_not_depend_on_later_ones(head_epoch, multiplier):
 @pytest.mark.parametrize("epochs", [1, 2, 4, 9, 100])
 def test_the_default_space_fits_any_number_of_epochs(epochs):
     assert all(epoch is None or 0 < epoch < epochs for epoch in default_space(epochs).extremes("head_epoch"))
+
+
+def test_a_constant_rate_warms_up_stays_and_cools_down():
+    curve = LrCurve(1.0, "constant", warmup=2, epochs=10, cooldown=4)
+    assert [curve.at(epoch) for epoch in (0, 1, 2, 6, 7, 9.5, 10)] == [0, 0.5, 1, 1, 0.75, 0.125, 0]

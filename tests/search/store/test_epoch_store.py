@@ -58,6 +58,7 @@ BASES = {
     "nothing trains at first": {"unfreeze_layers_initial": 0, "unfreeze_from_epoch": 1},
     "the head alone": {"unfreeze_layers_max": 0, "head_epoch": 1, "layer_lr_decay": 0.5},
     "everything": {"unfreeze_from_epoch": -1},
+    "many steps": {"batch_size": 2},
     "a trunk": {"augment": "warp", "lr_schedule": "constant", "cooldown_epochs": 1, "average_weights": True},
 }
 

@@ -95,3 +95,9 @@ def test_channels_last_adamw_takes_the_same_steps_as_adamw():
             optimizer.step()
     torch.testing.assert_close(ours.weight, theirs.weight)
     assert "_init_group" in vars(torch.optim.Adam), "the override is no longer called"
+
+
+def test_tensors_are_moved_towards_others_in_place():
+    tensors = [torch.zeros(2), torch.ones(3)]
+    torch_internals.move_towards(tensors, [torch.full((2,), 4.0), torch.full((3,), 5.0)], 0.25)
+    assert [tensor.tolist() for tensor in tensors] == [[1, 1], [2, 2, 2]]

@@ -45,8 +45,10 @@ def spied(images, tmp_path, space, **changes):
             "unfreeze_from_epoch": 2,
             "sampling": "balanced",
         },
+        {"average_weights": True, "head_mode": "replace", "frozen_bn": "update", "flips": "all"},
+        {"average_weights": True, "lr_schedule": "constant", "cooldown_epochs": 2, "colour_jitter": 1},
     ],
-    ids=["stack", "detached", "replace"],
+    ids=["stack", "detached", "replace", "an average and a new classifier", "a trunk"],
 )
 @pytest.mark.parametrize(("augment", "precision"), [("flip", "bf16"), ("standard", "fp32")])
 def test_a_trial_restored_at_any_epoch_equals_an_unbroken_one(images, tmp_path, space, augment, precision):
