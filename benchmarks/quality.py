@@ -6,7 +6,9 @@ SUITE has a folder for each task, with train/, val/ and test/. Each holds class 
 with a column of 0 and 1 for each tag, or with one column of numbers. The score is accuracy, mean average
 precision or R2, computed here from the predictions. A contestant runs with empty caches on a copy without
 test/, and its exported model is scored afterwards. The weights must be downloaded already.
-The contestant `head` is a fit that tunes nothing. Each line of output is JSON.
+The contestant `head` is a fit that tunes nothing. `recipe` is the portfolio's first recipe, with all the time
+and all the cores. `tune` is tune_script.py. Both are told which flips suit the task, from benchmarks/recipes.
+Each line of output is JSON.
 With --keep DIR, each contestant's images, run folder and model stay in a folder under DIR. With --steps, the
 best probe, recipe and searched trial of each fit are scored too, which takes some minutes more.
 """
@@ -27,6 +29,7 @@ from typing import Any
 
 import numpy as np
 import pandas
+from portfolio import RECORDS
 from sklearn import metrics
 
 import thawtune
@@ -133,17 +136,35 @@ def copy_without_test(task: Path, to: Path) -> None:
         shutil.copytree(task / split, to / split)
 
 
+def command_of(contestant: str, task: Path, budget: str) -> list[str]:
+    """Return the arguments for Python that come before the images."""
+    fit = ["-m", "thawtune", "fit", "--time-budget", budget]
+    run = ["-m", "thawtune", "run", f"--set=search.time_budget={budget}"]
+    if contestant in ("fit", "head"):
+        return fit if contestant == "fit" else [*fit, "--set=space.probe=true"]
+    if contestant == "run":
+        return run
+    flips = json.loads((RECORDS / "batch_norm" / f"{task.name}.json").read_text())["flips"]
+    if contestant == "tune":
+        script = str(Path(__file__).absolute().with_name("tune_script.py"))
+        return [script, f"--set=search.time_budget={budget}", f"--set=space.flips={flips}"]
+    alone = ["search.trials=1", "search.baselines=false", f"resources.cpus={len(os.sched_getaffinity(0))}"]
+    return [*run, *(f"--set={setting}" for setting in (*alone, f"space.flips={flips}"))]
+
+
 def with_thawtune(
     contestant: str, task: Path, scratch: Path, seed: int, options: argparse.Namespace
 ) -> dict[str, Any]:
     budget = options.time_budget
     copy_without_test(task, scratch / "images")
-    command = {
-        "fit": ["fit", "--time-budget", budget],
-        "head": ["fit", "--time-budget", budget, "--set", "space.probe=true"],
-        "run": ["run", "--set", f"search.time_budget={budget}"],
-    }[contestant]
-    arguments = [sys.executable, "-m", "thawtune", *command, "images", "--out", "run", f"--set=seed={seed}"]
+    arguments = [
+        sys.executable,
+        *command_of(contestant, task, budget),
+        "images",
+        "--out",
+        "run",
+        f"--set=seed={seed}",
+    ]
     arguments += [f"--set={setting}" for setting in options.set]
     environment = os.environ | {"THAWTUNE_CACHE": str(scratch / "cache")}
     began = time.monotonic()
@@ -155,11 +176,13 @@ def with_thawtune(
     results = thawtune.load(scratch / "run")
     thawtune.export(results, scratch / "model")
     winner = results.best_trial
-    backbone = "{model}@{image_size}".format(**winner.config)
+    backbone = "{} at {} px, depth {}".format(*results.record.backbone(winner.full_config).sized_model)
     figures = on_test_images(scratch / "model", task / "test") | {
         "seconds": round(seconds),
         "trials": len(results.trials),
         "winner": f"{winner.name}: {backbone}, {winner.epochs} epochs",
+        "decision": winner.branch and winner.branch.decision,
+        "validation": round(winner.best_value, 4),
         "megabytes": round(sum(path.stat().st_size for path in (scratch / "run").rglob("*")) / 1e6),
     }
     if results.record.strategy != "fit":
@@ -221,7 +244,10 @@ def main() -> None:
     parser.add_argument("suite", type=Path)
     parser.add_argument("--tasks", nargs="+")
     parser.add_argument(
-        "--contestants", nargs="+", choices=("fit", "head", "run", "probe"), default=["fit", "probe"]
+        "--contestants",
+        nargs="+",
+        choices=("fit", "head", "run", "recipe", "tune", "probe"),
+        default=["fit", "probe"],
     )
     parser.add_argument("--time-budget", default="6m")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])

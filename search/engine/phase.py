@@ -66,7 +66,7 @@ class Wait:
 
 
 class Pause(NamedTuple):
-    """Take the worker from a trial, and keep its checkpoint so that a phase can resume it."""
+    """Take the worker from a trial, so that a phase can resume it later."""
 
     reason: str
 

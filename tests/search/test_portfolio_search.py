@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -53,11 +52,17 @@ def test_a_branch_is_one_plan_that_trains_again_exactly(searched, tmp_path):
     assert [epoch.metrics for epoch in again.history] == [epoch.metrics for epoch in branch.history]
 
 
-def test_the_views_read_it(searched, tmp_path):
+def test_the_views_read_it(searched):
     assert searched.study().best_trial.number == searched.best_trial.trial
     assert searched.best_config.keys() >= {"lr", "head_epoch", "batch_multiplier", "unfreeze_layer_step"}
     assert len(searched.verdict().contenders) == 5 and "best recipe" in closing_text(searched)
-    assert Path(thawtune.report(searched, tmp_path / "report.html")).exists()
+
+
+def test_a_branchs_page_names_its_trunk(searched, browser, tmp_path):
+    trial = searched.trials[-1]
+    browser.visit(f"file://{thawtune.report(searched, tmp_path / 'report.html')}#trial/{trial.trial}")
+    assert f"It continues trial {trial.branch.trunk}" in browser.one("#branch").text
+    assert browser.problems() == []
 
 
 def test_a_plain_resume_changes_nothing_and_more_trials_go_on(searched, tmp_path, inline):

@@ -33,7 +33,12 @@ def _sweep_part(results: Results, names_paths: bool) -> dict[str, Any]:
         "max_latency": search.max_latency,
         "models": record.model_names,
         "backbones": {
-            backbone_id(info): {"model": info.name, "latency": info.latency, "parameters": info.parameters}
+            backbone_id(info): {
+                "model": info.name,
+                "latency": info.latency,
+                "parameters": info.parameters,
+                "kept_depth": info.kept_depth,
+            }
             for info in record.models
         },
         "task": record.problem.task,

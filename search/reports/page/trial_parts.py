@@ -48,7 +48,8 @@ def trial_parts(trial: Trial, record: SweepRecord, epochs: int) -> dict[str, Any
     units = list(layers.units(config.unit))
     units_name = f"units/{backbone_id(info)}/{config.unit}"
     ran = zip(trial.history, plan.trainable, strict=False)  # the plan may go on where the trial did not
-    own = trial.model_dump(include={"trial", "role", "recipe", "status", "reason", "traceback", "config"})
+    shown = {"trial", "role", "recipe", "status", "reason", "traceback", "config", "branch"}
+    own = trial.model_dump(include=shown)
     own |= {
         "name": trial.name,
         "tuned": trial.tuned,

@@ -60,10 +60,10 @@ function scouted({ sweep, trials, ranked }) {
 function scoutingSection(data) {
   const outcome = (trial) =>
     trial ? trialLink(trial, trial.rank ? scoreText(trial.best) : trial.status) : NONE;
-  const rows = scouted(data).map(({ model, size, latency, parameters, probe, tuned }) =>
+  const rows = scouted(data).map(({ model, kept_depth, size, latency, parameters, probe, tuned }) =>
     row(
       { class: data.winner !== undefined && [probe, tuned].includes(data.winner) && "winner" },
-      wrapping(model),
+      wrapping(kept_depth < 1 ? `${model}, truncated to ${kept_depth}` : model),
       size,
       outcome(probe),
       outcome(tuned),

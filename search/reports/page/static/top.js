@@ -62,7 +62,8 @@ function unjudgedSentence({ sweep, ranked, winner }) {
 
 function topSection(data) {
   const { sweep, status, verdict, trials } = data;
-  const isOpen = (trial) => ["running", "interrupted", "paused"].includes(trial.status);
+  const open = ["running", "interrupted", status.state !== "finished" && "paused"];
+  const isOpen = (trial) => open.includes(trial.status);
   const ended = trials.filter((trial) => !isOpen(trial)).length;
   const planned = status.state === "finished" ? null : status.planned;
   const epochs = trials.flatMap((trial) => trial.history);

@@ -127,6 +127,12 @@ function epochsSection({ sweep }, trial) {
   return section("epochs", "Epochs", table("Epochs", heads, rows, true));
 }
 
+function branchRemark({ trunk, epoch, decision }, byNumber) {
+  const link = byNumber.has(trunk) ? trialLink(byNumber.get(trunk)) : `trial ${trunk}`;
+  const words = ["It continues ", link, ` from epoch ${epoch}, with the decision to ${decision}.`];
+  return h("p", { id: "branch", class: "verdict", style: "margin: 0 0 12px" }, words);
+}
+
 function trialView(data, number, choices) {
   const { sweep, ranked, byNumber } = data;
   const trial = byNumber.get(number);
@@ -143,6 +149,7 @@ function trialView(data, number, choices) {
       title(`T${trial.name.slice(1)} `, stateWord(trial.status)),
       trial.reason &&
         h("p", { id: "reason", class: "verdict", style: "margin: 0 0 12px" }, withCode(trial.reason)),
+      trial.branch && branchRemark(trial.branch, byNumber),
       figures([
         [`Best ${sweep.metric}`, scoreText(trial.best), hasRun && `at epoch ${trial.best_epoch}`],
         test in trial.test && [test, scoreText(trial.test[test])],
