@@ -2,9 +2,9 @@
 
     python benchmarks/decisions.py SUITE --tasks signs kanji [--seconds 60] [--seeds 0 1]
 
-SUITE is as for record_recipes.py, and no test image is read. The portfolio's first recipe trains a trunk for the
-given CPU time. Each branch then adds half as many epochs. `cool down` is compared with going on at the constant
-rate, and each other decision with `cool down`. Each line of output is JSON.
+SUITE is as for record_recipes.py, and no test image is read. The portfolio's first recipe trains a trunk
+for the given CPU time. Each branch then adds half as many epochs. `cool down` is compared with going on at
+the constant rate, and each other decision with `cool down`. Each line of output is JSON.
 """
 
 import argparse

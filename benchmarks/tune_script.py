@@ -2,8 +2,8 @@
 
     python benchmarks/tune_script.py IMAGES --out DIR --set search.time_budget=30m [--set KEY=VALUE ...]
 
-It has the model and the space of thawtune's default search. Its trials are thawtune's too, with the caches and
-the running average, so that only the search differs.
+It has the model and the space of thawtune's default search. Its trials are thawtune's too, with the caches
+and the running average, so that only the search differs.
 """
 
 import argparse

@@ -203,7 +203,7 @@ def test_set_pins_keys_and_without_a_budget_it_says_what_it_took(data, tmp_path,
 @pytest.mark.thorough
 def test_limits_rule_out_models_and_a_size_that_does_not_run_is_left_out(data, tmp_path):
     results = fit(data, tmp_path / "a", max_params="8k", space={"image_size": 16, "probe": True})
-    assert [info.sized_model for info in results.record.models] == [("tiny:network", 16)]
+    assert [info.sized_model for info in results.record.models] == [("tiny:network", 16, 1)]
     space = {"image_size": [8, 64], "probe": True}
     results = fit(data, tmp_path / "b", model="torchvision/googlenet", weights="none", space=space)
     assert [info.sized_model for info in results.record.models] == [("torchvision/googlenet", 64)]
