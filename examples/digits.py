@@ -1,4 +1,4 @@
-"""A small real fit, on scikit-learn's handwritten digits.
+"""A small real search, on scikit-learn's handwritten digits.
 
 The digits are the UCI "Optical Recognition of Handwritten Digits" set, by Alpaydin and Kaynak.
 """
@@ -13,7 +13,10 @@ import thawtune
 
 digits = load_digits()
 images = np.rint(digits.images * 255 / 16).astype(np.uint8)
+labelled = list(zip(images, digits.target, strict=True))
 out = sys.argv[1] if sys.argv[1:] else time.strftime("runs/digits-%Y%m%d-%H%M%S")
 
-results = thawtune.fit(list(zip(images, digits.target, strict=True)), out, time_budget="90s")
+# With so few training images, the epochs are short and the recipe matters.
+data = {"dataset": labelled[:200], "val": labelled[200:500], "test": labelled[500:], "image_size": 48}
+results = thawtune.run(thawtune.Sweep(data=data, search={"time_budget": "90s"}), out)
 print(f"\nbest_config: {results.best_config}")

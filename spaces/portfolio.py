@@ -33,7 +33,7 @@ class Recipe(BaseModel, frozen=True):
     """A way to fine-tune, in terms that suit any model of a family and any data."""
 
     name: str
-    size_step: int = 0  # how many image sizes it lies above the search's smallest
+    size_step: int = 0  # a recipe with one step more than another takes the next larger image size
     kept_depth: float = 1.0
     trained_share: float  # of the blocks that are kept
     rate: float  # as a multiple of the rate that suits full fine-tuning

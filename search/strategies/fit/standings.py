@@ -115,6 +115,11 @@ class Standings:
         return ranked(trial.changed(place=None) for trial in self.comparable)  # a runner-up must not lead
 
     @functools.cached_property
+    def by_error(self) -> list[Trial]:
+        """The same trials, the lowest error first. `ranking` puts a running trial behind the winner."""
+        return sorted(self.ranking, key=error_of)
+
+    @functools.cached_property
     def leading_models(self) -> list[str]:
         """The names of the models that have a score, best first."""
         return list(dict.fromkeys(self.config_of(trial).model for trial in self.ranking))
@@ -133,13 +138,11 @@ class Standings:
             return error_of(trial) <= factor * error + error / math.sqrt(images)
         return error_of(trial) <= factor * error + math.sqrt(max(error, 1 / images) / images)
 
-    def is_any_near_the_lead(self, trials: Iterable[Trial]) -> bool:
-        return any(self.is_within(trial, self.ranking[0], NEAR_THE_LEAD) for trial in trials)
-
     def is_competitive(self, model: str) -> bool:
         """Return whether one of the model's probes is near the lead."""
         probes = (trial for trial in self.ranking if trial.role == "probe")
-        return self.is_any_near_the_lead(trial for trial in probes if self.config_of(trial).model == model)
+        own = (trial for trial in probes if self.config_of(trial).model == model)
+        return any(self.is_within(trial, self.by_error[0], NEAR_THE_LEAD) for trial in own)
 
     @functools.cached_property
     def _tried(self) -> set[str]:

@@ -1,5 +1,6 @@
 """A fit's time: what is left for the search once the refit and the test split have theirs."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -121,14 +122,10 @@ class TimeBudget:
         return is_constant and self.job.sweep.search.refit and can_branch(self.job)
 
     def continued_seconds(self, plan: Plan, continuation: Continuation) -> float:
-        train_limit, epochs = continuation
-        count = self.timings.count
-        before = count("train", plan.config.train_limit)
-        growth = (count("train", train_limit) + count("val")) / (before + count("val"))
-        cost = self.costs.of(plan)
-        setup = cost.setup(with_val=True) + (count("train", train_limit) - before) * self._decoding
-        training = epochs * growth * cost.epoch(plan.stages[-1], with_val=True)
-        return self._refit_seconds(plan.config.changed(train_limit=train_limit), setup, training)
+        config = plan.config.changed(train_limit=continuation.train_limit)
+        cost = self.costs.of(dataclasses.replace(plan, config=config))  # the stages' work is the same
+        training = continuation.epochs * cost.epoch(plan.stages[-1], with_val=True)
+        return self._refit_seconds(config, cost.setup(with_val=True), training)
 
     def continuation(self, plan: Plan, seconds: float) -> Continuation:
         """Return the most images, and then the most epochs, that these seconds allow. It may be none."""

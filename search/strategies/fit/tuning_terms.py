@@ -4,7 +4,7 @@ from thawtune.search.store.records import Trial, ranked
 from thawtune.search.strategies.fit.standings import Standings, error_of
 from thawtune.search.strategies.symmetries import harmless_flips
 from thawtune.search.strategies.tuning.rounds import WINNER_SHARE, Rounds, Terms
-from thawtune.search.strategies.tuning.trunks import TrunkConfigs
+from thawtune.search.strategies.tuning.trunks import Sizing, TrunkConfigs, first_sizes
 
 # A model is tuned further if its error at the second rung is at most this many times that of the best trial.
 _MAY_CATCH_UP = 1.25
@@ -36,7 +36,7 @@ def _may_gain(standings: Standings, model: str, tuned: list[Trial]) -> bool:
     if not (scored := ranked(tuned)):
         return False
     best = min(scored, key=error_of)
-    leader = min(standings.ranking, key=error_of)
+    leader = standings.by_error[0]
     if _starts_solved(standings, model):  # and so it has most of its accuracy from the start
         return best.trial == leader.trial
     return standings.is_within(best, leader, _MAY_CATCH_UP)
@@ -61,10 +61,12 @@ def rounds_of_fit(standings: Standings) -> Rounds:
         for sized in standings.probed_sizes(model)[:1]
         if _starts_solved(standings, model)
     }
-    trunks = [standings.costs.plan_of(trial) for trial in standings.ranking if trial.is_trunk]
+    refit_seconds = (time_budget.budget - time_budget.tuning_seconds) * time_budget.compute.last_speed_up
+    sizing = Sizing(winner_seconds, refit_seconds, least_sizes, first_sizes(standings.trials))
+    trunks = [standings.costs.plan_of(trial) for trial in standings.by_error if trial.is_trunk]
     terms = Terms(
         costs=standings.costs,
-        configs=TrunkConfigs(standings.costs, winner_seconds, flips, standings.shared_keys, least_sizes),
+        configs=TrunkConfigs(standings.costs, sizing, flips, standings.shared_keys),
         models=_models_to_tune(standings),
         trials=standings.comparable,
         winner_seconds=winner_seconds,

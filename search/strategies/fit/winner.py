@@ -183,7 +183,9 @@ class WinnerChooser:
         self._images = {}
         ended = ranked(trial.changed(place=None) for trial in trials if trial.status != "running")
         probe = self._best(_on_most_images([trial for trial in ended if trial.role == "probe"]))
-        tuned = self._best(_without_repeats([trial for trial in ended if trial.role != "probe"])[:_RIVALS])
+        all_tuned = [trial for trial in ended if trial.role != "probe"]
+        unpruned = [trial for trial in all_tuned if trial.status != "pruned"]
+        tuned = self._best(_without_repeats(unpruned or all_tuned)[:_RIVALS])
         if probe is None or tuned is None:
             return [trial for trial in (probe, tuned) if trial is not None]
         is_judged_on_more = self._evidence[probe.best.checkpoint].held_out is not None

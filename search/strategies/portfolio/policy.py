@@ -3,11 +3,13 @@
 import functools
 import math
 import time
+from collections.abc import Sequence
 
 from thawtune.search.engine.phase import Phase, Start, TrialRecords
 from thawtune.search.engine.policy import SPENT, Ending, Policy, TimeLimit
 from thawtune.search.engine.state import SweepState
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS
+from thawtune.search.store.records import Trial
 from thawtune.search.store.stop_requests import ASKED
 from thawtune.search.strategies.cost_model import CostModel
 from thawtune.search.strategies.phases.restore_weights import RestoreWeights
@@ -19,7 +21,7 @@ from thawtune.search.strategies.symmetries import SymmetryCheck, harmless_flips,
 from thawtune.search.strategies.tuning.new_trunks import first_recipe
 from thawtune.search.strategies.tuning.phases import tuning_phases
 from thawtune.search.strategies.tuning.rounds import WINNER_SHARE, Rounds, RoundsOf, Terms
-from thawtune.search.strategies.tuning.trunks import TrunkConfigs, loss_settings
+from thawtune.search.strategies.tuning.trunks import Sizing, TrunkConfigs, first_sizes, loss_settings
 from thawtune.spaces.augmentation import Flips
 from thawtune.spaces.sweep import Sweep
 
@@ -28,9 +30,12 @@ def winner_seconds(sweep: Sweep) -> float:
     return WINNER_SHARE * (sweep.search.time_budget or math.inf)
 
 
-def trunk_configs(costs: CostModel, metric: str, flips: Flips = "none") -> TrunkConfigs:
+def trunk_configs(
+    costs: CostModel, metric: str, flips: Flips = "none", trials: Sequence[Trial] = ()
+) -> TrunkConfigs:
     job = costs.timings.job
-    return TrunkConfigs(costs, winner_seconds(job.sweep), flips, loss_settings(job, metric))
+    sizing = Sizing(winner_seconds(job.sweep), chosen=first_sizes(trials))
+    return TrunkConfigs(costs, sizing, flips, loss_settings(job, metric))
 
 
 class FirstRecipe(Phase):
@@ -77,7 +82,7 @@ class PortfolioPolicy(Policy):
         is_open = self._searches and not is_check_awaited(job, records.trials)
         terms = Terms(
             costs=self._costs,
-            configs=trunk_configs(self._costs, self._state.goal.metric, flips),
+            configs=trunk_configs(self._costs, self._state.goal.metric, flips, records.trials),
             models=job.sweep.model_names if is_open else [],
             trials=records.trials,
             winner_seconds=winner_seconds(job.sweep),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from thawtune.search.engine.phase import Start, TrialRecords
 from thawtune.search.store.records import Trial
 from thawtune.search.strategies.cost_model import CostModel
-from thawtune.search.strategies.tuning.trunks import TrunkConfigs, can_branch
+from thawtune.search.strategies.tuning.trunks import FEWEST_EPOCHS, TrunkConfigs, can_branch
 from thawtune.spaces.config import Config
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.portfolio_space import searched_keys
@@ -21,7 +21,6 @@ WINNER_SHARE = 0.6
 RUNGS = (1 / 9, 1 / 3)
 _LAST_ROUND = 2 / 3
 PROMOTED_SHARE = 1 / 3
-_FEWEST_EPOCHS = 4  # a trunk starts only if the winner's time would give it this many epochs
 _MAX_BRANCHES = 3  # the most trials that are held back for branches, if the trials are limited
 _LENGTH_KEYS = ("train_epochs", "cooldown_epochs", "warmup_epochs")
 
@@ -185,7 +184,7 @@ class Rounds:
         cost = self.costs.of(plan)
         if not self.can_branch:
             return cost.total() <= self.terms.seconds_left
-        return cost.total(epochs=_FEWEST_EPOCHS) <= min(self.terms.winner_seconds, self.terms.seconds_left)
+        return cost.total(epochs=FEWEST_EPOCHS) <= min(self.terms.winner_seconds, self.terms.seconds_left)
 
 
 RoundsOf = Callable[[TrialRecords], Rounds]

@@ -1,9 +1,10 @@
 """Makes the configs of trunks: from a recipe, or from values that Optuna has drawn."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from thawtune.search.store.records import Trial
 from thawtune.search.strategies.cost_model import CostModel
 from thawtune.search.strategies.tuning.pins import fewest_epochs, with_pins
 from thawtune.spaces.augmentation import Flips
@@ -14,8 +15,11 @@ from thawtune.spaces.space import Space
 from thawtune.trainables.messages.job import Job
 from thawtune.trainables.models.info import ModelInfo
 
-# The smallest size of a search is the largest at which the winner would train on this many images.
-_IMAGES_OF_A_WINNER = 40_000
+# In the recorded trials, a size of 96 pixels gained on 64 once it had the time for 15,000 images.
+# A larger size gains less, so the images that it needs grow with its area.
+_IMAGES_FOR_A_PIXEL = 15_000 / 96**2
+FEWEST_EPOCHS = 4  # a trunk starts only if the winner's time would give it this many epochs
+_SETUP_EPOCHS = 2  # the set-up and the scoring of so short a trunk take about as long as this many epochs
 _PASSES_IN_A_STEP = 2.2  # a step of a usual recipe does the work of this many forward passes
 # Without a distortion, a model has learnt all that it can after this many epochs.
 _MAX_EPOCHS_UNDISTORTED = 12
@@ -53,24 +57,28 @@ def loss_settings(job: Job, metric: str) -> dict[str, Value]:
     return {"class_weights": "balanced" if is_balanced else "none", "label_smoothing": smoothing}
 
 
-class TrunkConfigs:
-    def __init__(
-        self,
-        costs: CostModel,
-        winner_seconds: float,
-        flips: Flips,
-        shared: Mapping[str, Value],
-        least_sizes: Mapping[str, int] | None = None,
-    ) -> None:
-        """`flips` are those that keep an image's label. `shared` has the keys that all trunks have alike.
+def first_sizes(trials: Sequence[Trial]) -> dict[str, int]:
+    """Return the image size of each model's first trunk."""
+    configs = [trial.full_config for trial in reversed(trials) if trial.is_trunk]
+    return {config.model: config.image_size for config in configs}
 
-        `least_sizes` may give a model's first image size a lower bound.
-        """
-        self._least_sizes = least_sizes or {}
+
+class Sizing(NamedTuple):
+    """What decides the image size of a model's first recipe. The other recipes' sizes follow from that."""
+
+    winner_seconds: float
+    refit_seconds: float = 0.0  # for which the winner goes on after the search, at a trial's speed
+    least: Mapping[str, int] = {}  # lower bounds, by model
+    chosen: Mapping[str, int] = {}  # the sizes with which the search has begun, by model
+
+
+class TrunkConfigs:
+    def __init__(self, costs: CostModel, sizing: Sizing, flips: Flips, shared: Mapping[str, Value]) -> None:
+        """`flips` are those that keep an image's label. `shared` has the keys that all trunks have alike."""
         self._costs = costs
         self._job = costs.timings.job
         self._pins = self._job.sweep.full_space
-        self._winner_seconds = winner_seconds
+        self._sizing = sizing
         self._flips = flips
         self._shared = shared
 
@@ -91,21 +99,34 @@ class TrunkConfigs:
     def _sizes(self, model: str) -> list[int]:
         return sorted({info.image_size for info in self._forms(model)})
 
+    def _is_worth_its_time(self, info: ModelInfo) -> bool:
+        timings = self._costs.timings
+        sizing = self._sizing
+        image_seconds = _PASSES_IN_A_STEP * timings.forward(info.sized_model)
+        epochs = max(FEWEST_EPOCHS, *(length or 0 for length in self._pins.extremes("train_epochs")))
+        shortest = (epochs + _SETUP_EPOCHS) * timings.count("train", timings.train_limit)
+        if shortest * image_seconds > sizing.winner_seconds:
+            return False
+        images = (sizing.winner_seconds + sizing.refit_seconds) / image_seconds
+        return images >= _IMAGES_FOR_A_PIXEL * info.image_size**2
+
     def _first_size(self, model: str) -> int:
-        """Return the place among the model's sizes of the size at which the search begins."""
-        speed = self._costs.timings.compute.speed  # a guess, so that a resume finds the same size
+        """Return the place of the first recipe's size among the model's sizes."""
+        sizes = self._sizes(model)
+        if (chosen := self._sizing.chosen.get(model)) in sizes:
+            return sizes.index(chosen)
         kept_depth = self.recipes(model)[0].kept_depth
         first = 0
-        for place, size in enumerate(self._sizes(model)):
-            work = _PASSES_IN_A_STEP * sum(self._nearest(model, size, kept_depth).multiply_adds)
-            is_affordable = work * _IMAGES_OF_A_WINNER <= speed * self._winner_seconds
-            if is_affordable or size <= self._least_sizes.get(model, 0):
+        for place, size in enumerate(sizes):
+            is_required = size <= self._sizing.least.get(model, 0)
+            if is_required or self._is_worth_its_time(self._nearest(model, size, kept_depth)):
                 first = place
         return first
 
     def of_recipe(self, model: str, recipe: Recipe) -> Config:
         sizes = self._sizes(model)
-        size = sizes[min(self._first_size(model) + recipe.size_step, len(sizes) - 1)]
+        place = self._first_size(model) + recipe.size_step - self.recipes(model)[0].size_step
+        size = sizes[min(max(place, 0), len(sizes) - 1)]
         info = self._nearest(model, size, recipe.kept_depth)
         return self._completed(info, self._values(info, recipe))
 
@@ -171,8 +192,8 @@ class TrunkConfigs:
     def _length(self, config: Config) -> int:
         """A trunk is long, because a branch can end it at any time. Any other trial has to fit the time."""
         longest = longest_length(self._job, config)
-        if can_branch(self._job) or math.isinf(self._winner_seconds):
+        if can_branch(self._job) or math.isinf(self._sizing.winner_seconds):
             return longest
         plan = self._job.plan(config.changed(train_epochs=1))
-        affordable = int(self._winner_seconds / self._costs.of(plan).epoch(plan.stages[0]))
+        affordable = int(self._sizing.winner_seconds / self._costs.of(plan).epoch(plan.stages[0]))
         return min(longest, max(2, affordable, 2 * fewest_epochs(self._pins)))

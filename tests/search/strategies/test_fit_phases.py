@@ -40,7 +40,10 @@ def letters(config):
 
 def signs(config):
     """The strong model is the worse in every way."""
-    return (0.8 if config.has_kernel_head else 0.9) - 0.2 * (config.model == STRONG)
+    score = 0.8
+    if not config.has_kernel_head:
+        score = 0.85 if config.augment == "none" else 0.9
+    return score - 0.2 * (config.model == STRONG)
 
 
 def machines_and_jobs():
@@ -127,8 +130,16 @@ def test_the_refit_continues_a_winner_that_the_time_has_cut_short(job):
     assert rates[refit.inherited] == winner.config["lr"] > rates[-1]
 
 
+def test_a_model_is_probed_no_further_while_a_running_trunk_is_far_ahead(job):
+    outcome = simulate_fit(job, letters, 600, workers=2)
+    ahead_since = outcome.trunks[0].history[0].finished_at
+    probes = [trial.history[0] for trial in outcome.trials if trial.role == "probe"]
+    assert max(probe.finished_at - probe.seconds for probe in probes) < ahead_since
+    assert outcome.winner.branch
+
+
 def test_the_refit_starts_afresh_where_the_winners_whole_plan_fits(job):
-    outcome = simulate_fit(job, signs, 600, speed=3000e9, trials=2)
+    outcome = simulate_fit(job, signs, 600, speed=10_000e9, trials=2)
     assert (outcome.refit.inherited, outcome.refit.epochs) == (0, job.sweep.epochs)
 
 

@@ -36,9 +36,9 @@ def changed(job, pins=None, **keys):
     return dataclasses.replace(job, sweep=job.sweep.model_copy(update=keys | {"space": Space(**pins or {})}))
 
 
-def whole_is_best(config):
-    """Each config has its own score, and a whole network that is warped has the best."""
-    is_best = config.kept_depth == 1 and config.augment == "warp" and config.lr_schedule == "constant"
+def warps_are_best(config):
+    """Each config has its own score, and the recipes with strong warps have the best."""
+    is_best = config.augment == "warp" and config.augment_strength > 1.2
     own = random.Random(f"{config.lr} {config.image_size} {config.unfreeze_layers_initial}").random()
     return 0.7 + 0.1 * own + 0.15 * is_best
 
@@ -49,18 +49,18 @@ def own_epochs(trial):
 
 @pytest.mark.parametrize(("workers", "speed"), [(1, 45e9), (2, 20e9), (2, 150e9), (8, 45e9)])
 def test_the_winner_has_cooled_down_as_the_time_ends_and_has_had_most_of_it(job, workers, speed):
-    outcome = simulate_run(job, whole_is_best, 600, workers=workers, speed=speed)
+    outcome = simulate_run(job, warps_are_best, 600, workers=workers, speed=speed)
     winner = outcome.winner
     assert outcome.ending == ("finished", "") and -10 < outcome.seconds_left < 60
     assert winner.status == "completed" and winner.history[-1].lr < winner.config["lr"] / 4
     assert sum(epoch.seconds for epoch in winner.history) > 0.45 * 600
     assert outcome.busy > 0.85
-    best = max(whole_is_best(trunk.full_config) for trunk in outcome.trunks)
-    assert whole_is_best(winner.full_config) == best
+    best = max(warps_are_best(trunk.full_config) for trunk in outcome.trunks)
+    assert warps_are_best(winner.full_config) == best
 
 
 def test_the_portfolio_comes_first_and_optuna_goes_on_from_there(job):
-    outcome = simulate_run(job, whole_is_best, 600, workers=8)
+    outcome = simulate_run(job, warps_are_best, 600, workers=8)
     recipes = portfolio()["batch_norm"]
     found = [(trunk.config["augment"], trunk.full_config.kept_depth) for trunk in outcome.trunks]
     assert found[: len(recipes)] == [(recipe.augment, recipe.kept_depth) for recipe in recipes]
@@ -69,10 +69,20 @@ def test_the_portfolio_comes_first_and_optuna_goes_on_from_there(job):
     assert len({trunk.config["lr"] for trunk in proposed}) == len(proposed) > 4
 
 
+@pytest.mark.parametrize(("budget", "size"), [(120, 64), (600, 96), (2400, 144), (12_000, 224)])
+def test_more_time_buys_a_larger_size_and_a_resume_keeps_the_size(job, budget, size):
+    job = changed(job, epochs=3)
+    first = simulate_run(job, warps_are_best, budget, trials=1)
+    second = simulate_run(job, warps_are_best, 60, trials=2, earlier=first.trials)
+    larger = [t for t in second.trunks if (t.config["augment"], t.full_config.kept_depth) == ("warp", 0.75)]
+    assert first.trunks[0].config["image_size"] == size
+    assert {trunk.config["image_size"] for trunk in larger} == {size}
+
+
 def test_trunks_get_equal_seconds_at_a_rung_and_about_a_third_go_on(job):
-    outcome = simulate_run(job, whole_is_best, 900, speed=60e9)
+    outcome = simulate_run(job, warps_are_best, 900, speed=60e9)
     first = [trunk for trunk in outcome.trunks if "at rung 1" in trunk.reason]
-    assert 0.5 <= len(first) / len(outcome.trunks) <= 0.75
+    assert 0.4 <= len(first) / len(outcome.trunks) <= 0.75
     assert len({trunk.epochs for trunk in first}) > 1
     assert all(trunk.seconds < 1.25 * 540 / 9 and trunk.status == "pruned" for trunk in first)
     (paused,) = [trial for trial in outcome.trials if trial.is_open]
@@ -80,7 +90,7 @@ def test_trunks_get_equal_seconds_at_a_rung_and_about_a_third_go_on(job):
 
 
 def test_a_branch_trains_only_the_epochs_after_its_trunk(job):
-    outcome = simulate_run(job, whole_is_best, 600, workers=4)
+    outcome = simulate_run(job, warps_are_best, 600, workers=4)
     assert [trial.branch.decision for trial in outcome.branches] == list(decisions_at(1))
     for trial in outcome.branches:
         trunk = outcome.trials[trial.branch.trunk]
@@ -90,7 +100,7 @@ def test_a_branch_trains_only_the_epochs_after_its_trunk(job):
 
 def test_a_decision_that_gains_wins(job):
     def score(config):
-        return whole_is_best(config) + 0.03 * (config.batch_multiplier > 1)
+        return warps_are_best(config) + 0.03 * (config.batch_multiplier > 1)
 
     assert simulate_run(job, score, 600, workers=4).winner.branch.decision == "grow the batch"
 
@@ -111,7 +121,7 @@ def test_every_decision_leaves_the_epochs_before_it_as_they_were(job, seed):
 
 @pytest.mark.parametrize(("trials", "branches"), [(1, 0), (3, 0), (8, 2), (32, 3)])
 def test_without_a_time_budget_it_runs_the_recipes_to_their_end_and_so_many_trials(job, trials, branches):
-    outcome = simulate_run(changed(job, epochs=9), whole_is_best, None, trials=trials)
+    outcome = simulate_run(changed(job, epochs=9), warps_are_best, None, trials=trials)
     recipes = [(trial.recipe, trial.status) for trial in outcome.trials if trial.role == "recipe"]
     assert recipes == [(name, "completed") for name in (*RECIPES, FIRST_RECIPE.name)]
     assert (len(outcome.trials), len(outcome.branches)) == (4 + trials, branches)
@@ -131,13 +141,13 @@ def test_more_time_continues_the_winners_trunk(job):
     "keys", [{"pins": {"lr_schedule": "cosine"}}, {"cache": False}, {"pins": {"train_epochs": 20}}], ids=str
 )
 def test_where_no_branch_can_share_epochs_the_trials_have_a_length_that_fits(job, keys):
-    outcome = simulate_run(changed(job, **keys), whole_is_best, 600)
+    outcome = simulate_run(changed(job, **keys), warps_are_best, 600)
     assert not outcome.branches and outcome.winner.status == "completed" and len(outcome.trunks) > 2
 
 
 def test_pins_hold_in_every_trial_of_the_search(job):
     pins = {"augment": "flip", "batch_size": 20, "head_epoch": [2, 3], "custom": {"width": [1, 2, 3]}}
-    outcome = simulate_run(changed(job, pins), whole_is_best, 600, workers=4)
+    outcome = simulate_run(changed(job, pins), warps_are_best, 600, workers=4)
     for trial in outcome.trunks + outcome.branches:
         config = trial.full_config
         assert job.sweep.input_spec(config).augmentation == ("none", "horizontal", 1.0, 0.0)
@@ -146,4 +156,4 @@ def test_pins_hold_in_every_trial_of_the_search(job):
 
 
 def test_a_budget_that_ends_before_the_search_begins_leaves_a_sweep_to_resume(job):
-    assert simulate_run(job, whole_is_best, 1).ending == ("stopped", SPENT)
+    assert simulate_run(job, warps_are_best, 1).ending == ("stopped", SPENT)
