@@ -16,7 +16,6 @@ images = np.rint(digits.images * 255 / 16).astype(np.uint8)
 labelled = list(zip(images, digits.target, strict=True))
 out = sys.argv[1] if sys.argv[1:] else time.strftime("runs/digits-%Y%m%d-%H%M%S")
 
-# With so few training images, the epochs are short and the recipe matters.
-data = {"dataset": labelled[:200], "val": labelled[200:500], "test": labelled[500:], "image_size": 48}
+data = {"dataset": labelled[:700], "val": labelled[700:1300], "test": labelled[1300:], "image_size": 48}
 results = thawtune.run(thawtune.Sweep(data=data, search={"time_budget": "90s"}), out)
 print(f"\nbest_config: {results.best_config}")

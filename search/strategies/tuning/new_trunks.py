@@ -32,6 +32,8 @@ class _NewTrunks(Phase, ABC):
         rounds = self._rounds_of(records)
         if not rounds.terms.models or len(rounds.trunks) >= rounds.planned_trunks:
             return None
+        if rounds.trunks and rounds.is_last_round:
+            return None
         for config in self._configs(rounds, records.next_number):
             if (start := rounds.trunk_start(config, is_needed=not rounds.trunks)) is not None:
                 return start

@@ -21,6 +21,7 @@ WINNER_SHARE = 0.6
 RUNGS = (1 / 9, 1 / 3)
 _LAST_ROUND = 2 / 3
 PROMOTED_SHARE = 1 / 3
+_TIME_TO_SPARE = 1.1  # a leader's remaining epochs are given this many times their expected seconds
 _MAX_BRANCHES = 3  # the most trials that are held back for branches, if the trials are limited
 _LENGTH_KEYS = ("train_epochs", "cooldown_epochs", "warmup_epochs")
 
@@ -159,8 +160,15 @@ class Rounds:
 
     @property
     def is_last_round(self) -> bool:
-        """Whether only the time for the branches is left."""
-        return self.can_branch and self.terms.seconds_left <= (1 - _LAST_ROUND) * self._whole_seconds
+        """Whether only the time for the branches is left, or without branches that for the leader's rest."""
+        if self.can_branch:
+            return self.terms.seconds_left <= (1 - _LAST_ROUND) * self._whole_seconds
+        if not self.leaders:
+            return False
+        leader = self.leaders[0]
+        epoch_seconds = _trained_seconds(leader)[-1] / leader.epochs
+        rest = (self.length_of(leader) - leader.epochs) * epoch_seconds
+        return self.terms.seconds_left <= _TIME_TO_SPARE * rest + self._first_round_seconds
 
     @functools.cached_property
     def _tried(self) -> set[str]:

@@ -140,9 +140,11 @@ def test_more_time_continues_the_winners_trunk(job):
 @pytest.mark.parametrize(
     "keys", [{"pins": {"lr_schedule": "cosine"}}, {"cache": False}, {"pins": {"train_epochs": 20}}], ids=str
 )
-def test_where_no_branch_can_share_epochs_the_trials_have_a_length_that_fits(job, keys):
-    outcome = simulate_run(changed(job, **keys), warps_are_best, 600)
-    assert not outcome.branches and outcome.winner.status == "completed" and len(outcome.trunks) > 2
+@pytest.mark.parametrize(("workers", "speed"), [(1, 45e9), (2, 45e9), (2, 150e9), (4, 45e9)])
+def test_where_no_branch_can_share_epochs_the_winner_still_runs_to_its_end(job, keys, workers, speed):
+    outcome = simulate_run(changed(job, **keys), warps_are_best, 600, workers=workers, speed=speed)
+    assert outcome.ending == ("finished", "") and outcome.seconds_left > -10
+    assert not outcome.branches and outcome.winner.status == "completed" and len(outcome.trunks) >= workers
 
 
 def test_pins_hold_in_every_trial_of_the_search(job):
