@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 
-from thawtune.search.store.records import Epoch, Refit, Trial, best_plain, ranked
+from thawtune.search.store.records import Epoch, Refit, Trial, best_ended, best_plain, ranked
 from thawtune.spaces.errors import DamagedFileError
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, Part, checkpoint_file, checkpoint_of
@@ -153,8 +153,9 @@ class CheckpointStore:
     def _needed(self, trials: Sequence[Trial], order: list[Trial]) -> Iterator[str]:
         for trial in (*order[:KEPT_TRIALS], *finalists(order)):
             yield from _files(trial.best.checkpoint, _SCORED)
-        if (plain := best_plain(order)) is not None:
-            yield from _files(plain.best.checkpoint, _SCORED)
+        for candidate in (best_plain(order), best_ended(order)):
+            if candidate is not None:
+                yield from _files(candidate.best.checkpoint, _SCORED)
         if any(trial.role == "probe" for trial in order):  # a fit chooses and estimates by these
             for _, epoch in leading_epochs(order):
                 yield from _files(epoch.checkpoint, ("val", "folds"))

@@ -87,7 +87,7 @@ class Trial(Record):
     test: dict[str, float] = {}  # of the best epoch
     finished_at: str | None = None
     role: Role = "searched"
-    place: int | None = None  # in a fit: 0 for the winner, 1 for the best probe or tuned trial that it beat
+    place: int | None = None  # 0 for a winner that was chosen on evidence, 1 for a fit's runner-up
     is_trunk: bool = False  # it is paused at rungs and promoted, and other trials may branch from it
     branch: Branch | None = None
 
@@ -115,9 +115,19 @@ class Trial(Record):
 
     @property
     def best_epoch(self) -> int | None:
-        """The epoch with the best score, counted from 0. Among equals it is the earliest."""
+        """The epoch with the best score, counted from 0. Among equals it is the earliest.
+
+        In the portfolio search it is the one with the lowest loss among equals, and a branch's is its own.
+        """
         merits = [self.goal.merit(value) for value in self.values]
-        return merits.index(max(merits)) if merits else None
+        if not merits:
+            return None
+        first = self.branch.epoch if self.branch and self.epochs > self.branch.epoch else 0
+        highest = max(merits[first:])
+        equals = [epoch for epoch in range(first, self.epochs) if merits[epoch] == highest]
+        if self.is_trunk or self.branch is not None:
+            return min(equals, key=lambda epoch: self.history[epoch].metrics["val_loss"])
+        return equals[0]
 
     @property
     def best(self) -> Epoch:
@@ -171,7 +181,7 @@ class Trial(Record):
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """Return the trials that can win, best first.
 
-    Those that a fit has placed lead. The others go by the metric, then by validation loss, then by number.
+    Those that have a place lead. The others go by the metric, then by validation loss, then by number.
     A trunk comes after a branch that shares its best epoch, because the branch has a whole plan.
     """
 
@@ -187,6 +197,12 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
         )
 
     return sorted((t for t in trials if t.history and t.status not in ("diverged", "failed")), key=rank)
+
+
+def best_ended(order: Iterable[Trial]) -> Trial | None:
+    """Return the first of ranked trials that the portfolio search has trained to its end."""
+    of_the_search = (trial for trial in order if trial.is_trunk or trial.branch is not None)
+    return next((trial for trial in of_the_search if trial.status == "completed"), None)
 
 
 def plain_metrics(trial: Trial) -> dict[str, float]:

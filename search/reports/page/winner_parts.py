@@ -8,6 +8,7 @@ from thawtune.search.reports.text.summary_text import (
     EXPORT_FLAGS,
     baseline_lines,
     findings_lines,
+    passed_over_lines,
     rescored_lines,
 )
 from thawtune.search.store.records import Trial, why_no_result
@@ -33,7 +34,8 @@ def verdict_part(results: Results, winner: Trial | None) -> dict[str, Any]:
     return {
         "headline": f"{best} is {winner.name}, with {results.metric} {winner.best_value:.4f} "
         f"at epoch {winner.best_epoch}.",
-        "sentences": verdict.sentences
+        "sentences": passed_over_lines(results)
+        + verdict.sentences
         + baseline_lines(results)
         + rescored_lines(results)
         + findings_lines(results, names_files=False),

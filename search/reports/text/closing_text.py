@@ -12,6 +12,7 @@ from thawtune.search.reports.text.summary_text import (
     findings_lines,
     format_table,
     kernel_head_lines,
+    passed_over_lines,
     refit_lines,
     rescored_lines,
     score_text,
@@ -57,12 +58,12 @@ class _SweepWording(_Wording):
         return self._results.space.tuned
 
     def runner_up_lines(self) -> list[str]:
+        lines = passed_over_lines(self._results)
         own = self._results.best_searched
         if own is None or own is self._results.best_trial:
-            return []
-        return [
-            f"The best trial from your space is {own.name}, at {own.best_value:.4f}: {settings_text(own)}"
-        ]
+            return lines
+        score = f"{own.best_value:.4f}"
+        return [*lines, f"The best trial from your space is {own.name}, at {score}: {settings_text(own)}"]
 
     def verdict_lines(self) -> list[str]:
         verdict = self._results.verdict()

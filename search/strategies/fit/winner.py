@@ -178,14 +178,23 @@ class WinnerChooser:
             return None
         return functools.reduce(lambda best, trial: trial if self._beats(trial, best) else best, readable)
 
+    def _best_tuned(self, order: list[Trial]) -> Trial | None:
+        """A trunk that was cut off needs a clear lead over the branches, which have trained for longer."""
+        unpruned = [trial for trial in order if trial.status != "pruned"]
+        best = self._best(_without_repeats(unpruned or order)[:_RIVALS])
+        if best is None or not best.is_trunk or best.status == "completed":
+            return best
+        branch = self._best(
+            [trial for trial in order if trial.branch and trial.status == "completed"][:_RIVALS]
+        )
+        return best if branch is None or self._beats(best, branch, needs_clear_lead=True) else branch
+
     def finalists(self, trials: Iterable[Trial]) -> list[Trial]:
         """Return the best probe and the best tuned trial, the winner first. Running trials do not count."""
         self._images = {}
         ended = ranked(trial.changed(place=None) for trial in trials if trial.status != "running")
         probe = self._best(_on_most_images([trial for trial in ended if trial.role == "probe"]))
-        all_tuned = [trial for trial in ended if trial.role != "probe"]
-        unpruned = [trial for trial in all_tuned if trial.status != "pruned"]
-        tuned = self._best(_without_repeats(unpruned or all_tuned)[:_RIVALS])
+        tuned = self._best_tuned([trial for trial in ended if trial.role != "probe"])
         if probe is None or tuned is None:
             return [trial for trial in (probe, tuned) if trial is not None]
         is_judged_on_more = self._evidence[probe.best.checkpoint].held_out is not None

@@ -14,6 +14,7 @@ from thawtune.search.store.stop_requests import ASKED
 from thawtune.search.strategies.cost_model import CostModel
 from thawtune.search.strategies.phases.restore_weights import RestoreWeights
 from thawtune.search.strategies.phases.resume_interrupted import ResumeInterrupted
+from thawtune.search.strategies.portfolio.choose_winner import ChooseWinner
 from thawtune.search.strategies.portfolio.standard_recipes import standard_recipes
 from thawtune.search.strategies.sweep.recipes import Recipes
 from thawtune.search.strategies.sweep.score_finalists import ScoreFinalists
@@ -64,6 +65,7 @@ class PortfolioPolicy(Policy):
         rounds_of = functools.lru_cache(maxsize=1)(self._rounds)
         recipes = standard_recipes(costs, trunk_configs(costs, state.goal.metric)) if searches else {}
         phases = [
+            ChooseWinner(state),
             ResumeInterrupted(records),
             Recipes(state.job, records, recipes),
             FirstRecipe(rounds_of),

@@ -60,7 +60,7 @@ def loss_settings(job: Job, metric: str) -> dict[str, Value]:
 def first_sizes(trials: Sequence[Trial]) -> dict[str, int]:
     """Return the image size of each model's first trunk."""
     configs = [trial.full_config for trial in reversed(trials) if trial.is_trunk]
-    return {config.model: config.image_size for config in configs}
+    return {config.model: config.image_size for config in configs if config.image_size is not None}
 
 
 class Sizing(NamedTuple):

@@ -10,6 +10,7 @@ from simulation import simulate_run, with_work
 from thawtune import api
 from thawtune.search.engine.policy import SPENT
 from thawtune.search.setup.preparation import prepare
+from thawtune.search.store.records import best_ended
 from thawtune.search.strategies.portfolio.preparation import PortfolioPreparation
 from thawtune.search.strategies.tuning.branches import decisions_at, ended_at
 from thawtune.spaces.portfolio import portfolio
@@ -141,10 +142,11 @@ def test_more_time_continues_the_winners_trunk(job):
     "keys", [{"pins": {"lr_schedule": "cosine"}}, {"cache": False}, {"pins": {"train_epochs": 20}}], ids=str
 )
 @pytest.mark.parametrize(("workers", "speed"), [(1, 45e9), (2, 45e9), (2, 150e9), (4, 45e9)])
-def test_where_no_branch_can_share_epochs_the_winner_still_runs_to_its_end(job, keys, workers, speed):
+def test_where_no_branch_can_share_epochs_a_trunk_still_runs_to_its_end(job, keys, workers, speed):
     outcome = simulate_run(changed(job, **keys), warps_are_best, 600, workers=workers, speed=speed)
     assert outcome.ending == ("finished", "") and outcome.seconds_left > -10
-    assert not outcome.branches and outcome.winner.status == "completed" and len(outcome.trunks) >= workers
+    assert best_ended(outcome.trials) is not None
+    assert not outcome.branches and len(outcome.trunks) >= workers
 
 
 def test_pins_hold_in_every_trial_of_the_search(job):

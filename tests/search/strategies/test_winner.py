@@ -7,8 +7,10 @@ import pytest
 from records import GOAL, trial_with
 
 from thawtune.search.evidence.estimate import estimate_for_new_images
+from thawtune.search.store.records import Branch, ranked
 from thawtune.search.store.stored_scores import read_scores
 from thawtune.search.strategies.fit.winner import WinnerChooser
+from thawtune.search.strategies.portfolio.choose_winner import ChooseWinner
 from thawtune.trainables.data.loaders.split import Split
 from thawtune.trainables.io.checkpoint_names import checkpoint_file
 from thawtune.trainables.io.storage import Folder
@@ -48,9 +50,9 @@ class Fit:
         self.job = SimpleNamespace(folder=self.folder, catalog=catalog)
         self.trials = []
 
-    def add(self, role, outputs, status="completed"):
+    def add(self, role, outputs, status="completed", **fields):
         val = ClassScores.of(np.arange(VAL), LABELS[TRAIN:], outputs[TRAIN:])
-        trial = trial_with(len(self.trials), [val.metric("accuracy")], status, role=role)
+        trial = trial_with(len(self.trials), [val.metric("accuracy")], status, role=role, **fields)
         val.write(self.folder, checkpoint_file(trial.best.checkpoint, "val"))
         if role == "probe":
             folds = ClassScores.of(np.arange(TRAIN + VAL), LABELS, outputs)
@@ -60,6 +62,13 @@ class Fit:
 
     def finalists(self):
         return [trial.trial for trial in WinnerChooser(self.job, GOAL).finalists(self.trials)]
+
+    def winner_of_a_run(self):
+        trials = {trial.trial: trial for trial in self.trials}
+        recorder = SimpleNamespace(trials=trials, commit=lambda trial: trials.update({trial.trial: trial}))
+        state = SimpleNamespace(job=self.job, goal=GOAL, recorder=recorder, activity="scoring")
+        ChooseWinner(state).update(SimpleNamespace(trials=self.trials))
+        return ranked(trials.values())[0].trial
 
     def estimate(self):
         places = {number: place for place, number in enumerate(self.finalists())}
@@ -80,6 +89,29 @@ def test_a_lead_within_noise_does_not_unseat_a_probe(fit):
     probe = fit.add("probe", equals[1])
     assert fit.add("recipe", equals[-1]).best_value > probe.best_value + 0.01
     assert fit.finalists() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("more_right", "status", "winner"), [(1, "paused", 1), (12, "paused", 0), (1, "completed", 0)]
+)
+def test_a_trunk_that_was_cut_off_needs_a_clear_lead_over_a_branch(fit, more_right, status, winner):
+    fit.add("searched", with_more_right(logits(1.0, 0), more_right), status, is_trunk=True)
+    fit.add("searched", logits(1.0, 0), branch=Branch(trunk=0, epoch=0, decision="cool down"))
+    assert fit.finalists() == [winner] and fit.winner_of_a_run() == winner
+
+
+def test_a_branchs_best_epoch_is_its_own_and_the_loss_decides_among_equals():
+    def best_epoch(**fields):
+        trial = trial_with(0, [0.9, 0.8, 0.8, 0.9, 0.8, 0.8], **fields)
+        for epoch, loss in zip(trial.history, [0.5, 0.5, 0.5, 0.4, 0.3, 0.2], strict=True):
+            epoch.metrics["val_loss"] = loss
+        return trial.best_epoch
+
+    assert (best_epoch(), best_epoch(is_trunk=True)) == (0, 3)
+    assert best_epoch(branch=Branch(trunk=1, epoch=4, decision="cool down")) == 5
+    assert (
+        best_epoch(branch=Branch(trunk=1, epoch=6, decision="cool down")) == 3
+    )  # it has none of its own yet
 
 
 def test_a_clear_lead_does_though_not_while_its_trial_is_running(fit):
