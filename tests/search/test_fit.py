@@ -206,7 +206,7 @@ def test_limits_rule_out_models_and_a_size_that_does_not_run_is_left_out(data, t
     assert [info.sized_model for info in results.record.models] == [("tiny:network", 16, 1)]
     space = {"image_size": [8, 64], "probe": True}
     results = fit(data, tmp_path / "b", model="torchvision/googlenet", weights="none", space=space)
-    assert [info.sized_model for info in results.record.models] == [("torchvision/googlenet", 64)]
+    assert [info.sized_model for info in results.record.models] == [("torchvision/googlenet", 64, 1)]
     with pytest.raises(thawtune.InputError, match=r"No model is within the limits.*above max_latency"):
         fit(data, tmp_path / "c", max_latency="0.001ms")
     assert not (tmp_path / "c").exists()

@@ -157,7 +157,7 @@ class Outcome(NamedTuple):
 
 
 class Simulation:
-    """`score` gives the accuracy that a config approaches. A tuned trial gains with each epoch."""
+    """`score` gives the accuracy that a config approaches. `score.gap` may give a tuned trial's gap to it."""
 
     def __init__(self, job, score, speed, workers, lost):
         self.job = job
@@ -174,7 +174,7 @@ class Simulation:
     def _metrics(self, plan, epoch, assignment):
         accuracy = self._score(plan.config)
         if not plan.config.has_kernel_head:
-            accuracy -= 0.02 / (epoch + 1)
+            accuracy -= getattr(self._score, "gap", lambda epochs: 0.02 / epochs)(epoch + 1)
         metrics = {"val_accuracy": accuracy, "val_loss": 1 - accuracy}
         if "symmetries" in assignment.checks and epoch == len(plan.stages) - 1:
             for change in ("mirror", "turn"):

@@ -131,12 +131,15 @@ class Standings:
         return [self.model_of(t) for t in sorted(probes, key=probe_loss)]
 
     def is_within(self, trial: Trial, leader: Trial, factor: float) -> bool:
-        """Return whether the trial's error is at most `factor` times the leader's, plus sampling error."""
+        return error_of(trial) <= self.allowed_error(leader, factor)
+
+    def allowed_error(self, leader: Trial, factor: float) -> float:
+        """Return `factor` times the leader's error, plus its sampling error."""
         images = len(self.job.catalog.splits["val"])
         error = error_of(leader)
         if self.goal.metric in ("val_mae", "val_rmse"):  # which are in the user's units
-            return error_of(trial) <= factor * error + error / math.sqrt(images)
-        return error_of(trial) <= factor * error + math.sqrt(max(error, 1 / images) / images)
+            return factor * error + error / math.sqrt(images)
+        return factor * error + math.sqrt(max(error, 1 / images) / images)
 
     def is_competitive(self, model: str) -> bool:
         """Return whether one of the model's probes is near the lead."""

@@ -1,13 +1,18 @@
 """What a fit grants the search among tuned trials: its time, and the models on which tuning may gain."""
 
+import math
+
 from thawtune.search.store.records import Trial, ranked
 from thawtune.search.strategies.fit.standings import Standings, error_of
 from thawtune.search.strategies.symmetries import harmless_flips
-from thawtune.search.strategies.tuning.rounds import WINNER_SHARE, Rounds, Terms
+from thawtune.search.strategies.tuning.rounds import RUNGS, WINNER_SHARE, Rounds, Terms
 from thawtune.search.strategies.tuning.trunks import Sizing, TrunkConfigs, first_sizes
 
-# A model is tuned further if its error at the second rung is at most this many times that of the best trial.
+# A model is tuned further if its expected error is at most this many times that of the best trial.
 _MAY_CATCH_UP = 1.25
+# The cheapest model's recipe is not judged before it has had this many images or epochs, whichever is less.
+_IMAGES_TO_SHOW = 6000
+_EPOCHS_TO_SHOW = 10
 
 
 def asks_for_a_search(standings: Standings) -> bool:
@@ -27,19 +32,42 @@ def _starts_solved(standings: Standings, model: str) -> bool:
     return not standings.job.models[standings.sizes[model][0]].layers.has_batch_norm
 
 
+def _winner_seconds(standings: Standings) -> float:
+    return WINNER_SHARE * standings.time_budget.tuning_seconds
+
+
+def _expected_error(trial: Trial) -> float:
+    """Return the error after twice the epochs, if it falls by the same factor as in the last doubling."""
+    error = error_of(trial)
+    if not trial.is_open:
+        return error
+    earlier = error_of(trial.changed(history=trial.history[: math.ceil(trial.epochs / 2)]))
+    return error * error / earlier if earlier > error else error
+
+
+def _has_yet_to_show(standings: Standings, recipe: Trial, is_cheapest: bool) -> bool:
+    """A recipe is judged from its second rung on. The first epochs say little, however long they take."""
+    if recipe.is_cut_short and recipe.seconds < RUNGS[-1] * _winner_seconds(standings):
+        return True
+    images = standings.job.catalog.training_count(recipe.full_config.train_limit)
+    fewest_epochs = min(_EPOCHS_TO_SHOW, _IMAGES_TO_SHOW / images) if is_cheapest else 1
+    return recipe.is_open and recipe.epochs < fewest_epochs
+
+
 def _may_gain(standings: Standings, model: str, tuned: list[Trial]) -> bool:
     """`tuned` has the model's tuned trials, of which the first is its best recipe."""
     if asks_for_a_search(standings):
         return True
-    if all(trial.is_cut_short for trial in tuned if trial.role == "recipe"):  # it has yet to show
-        return model == standings.smallest_sizes[0].model
+    is_cheapest = model == standings.smallest_sizes[0].model
+    if _has_yet_to_show(standings, tuned[0], is_cheapest):
+        return is_cheapest
     if not (scored := ranked(tuned)):
         return False
     best = min(scored, key=error_of)
     leader = standings.by_error[0]
     if _starts_solved(standings, model):  # and so it has most of its accuracy from the start
         return best.trial == leader.trial
-    return standings.is_within(best, leader, _MAY_CATCH_UP)
+    return min(map(_expected_error, scored)) <= standings.allowed_error(leader, _MAY_CATCH_UP)
 
 
 def _models_to_tune(standings: Standings) -> list[str]:
@@ -52,7 +80,7 @@ def _models_to_tune(standings: Standings) -> list[str]:
 
 def rounds_of_fit(standings: Standings) -> Rounds:
     time_budget = standings.time_budget
-    winner_seconds = WINNER_SHARE * time_budget.tuning_seconds
+    winner_seconds = _winner_seconds(standings)
     flips = harmless_flips(standings.trials, len(standings.job.catalog.splits["val"])) or "none"
     # A model that starts from its probe can beat that probe only at the same size.
     least_sizes = {

@@ -32,8 +32,8 @@ def decisions_at(epoch: int) -> dict[Decision, dict[str, Value]]:
     return {
         "cool down": {},
         "unfreeze": unfreezing,
-        "grow the batch": {"batch_multiplier": 2, "batch_multiplier_epoch": epoch},
         "add a head": {"head_epoch": epoch},
+        "grow the batch": {"batch_multiplier": 2, "batch_multiplier_epoch": epoch},
     }
 
 

@@ -72,6 +72,16 @@ def test_it_leaves_enough_for_the_refit_and_a_tuned_trial_wins_only_where_tuning
         assert outcome.seconds_left < 0.15 * budget + 10
 
 
+@pytest.mark.parametrize("speed", [45e9, 100e9])
+def test_a_recipe_that_is_behind_the_probe_goes_on_while_it_learns_fast(job, speed):
+    def score(config):
+        return (0.93 if config.has_kernel_head else 0.965) - 0.2 * (config.model == STRONG)
+
+    score.gap = lambda epochs: 0.7 / epochs**1.8  # after three epochs, it has twice the probe's error
+    outcome = simulate_fit(job, score, 360, images=2000, speed=speed, workers=2)
+    assert outcome.winner.role != "probe" and outcome.ending == ("finished", "")
+
+
 def test_where_tuning_gains_nothing_it_tries_every_size_that_gains_and_ends_early(job):
     outcome = simulate_fit(job, photos, 2400)
     assert outcome.ending == ("finished", ENDED_EARLY) and outcome.seconds_left > 600
