@@ -111,7 +111,9 @@ function curvesSection({ sweep, ranked, winner, revision }, shown, choices) {
   const order = ranked.filter((trial) => isShown.has(trial));
   const others = order
     .slice(3)
-    .filter((trial) => trial.status === "running" || (trial.recipe && STRATEGIES[sweep.strategy].namesRecipeCurves));
+    .filter(
+      (trial) => trial.status === "running" || (trial.recipe && STRATEGIES[sweep.strategy].namesRecipeCurves),
+    );
   const named = [...order.slice(0, 3), ...others].slice(0, 6);
   const tint = (trial) => (trial === winner ? colour("accent") : seriesColour(named.indexOf(trial)));
   const make = () => {
