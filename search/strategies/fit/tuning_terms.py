@@ -50,7 +50,8 @@ def _has_yet_to_show(standings: Standings, recipe: Trial, is_cheapest: bool) -> 
     if recipe.is_cut_short and recipe.seconds < RUNGS[-1] * _winner_seconds(standings):
         return True
     images = standings.job.catalog.training_count(recipe.full_config.train_limit)
-    fewest_epochs = min(_EPOCHS_TO_SHOW, _IMAGES_TO_SHOW / images) if is_cheapest else 1
+    second_rung = round(RUNGS[-1] * len(standings.costs.plan_of(recipe).stages))  # of a short plan
+    fewest_epochs = min(_EPOCHS_TO_SHOW, _IMAGES_TO_SHOW / images, second_rung) if is_cheapest else 1
     return recipe.is_open and recipe.epochs < fewest_epochs
 
 

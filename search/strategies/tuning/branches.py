@@ -18,6 +18,7 @@ from thawtune.spaces.portfolio_space import searched_keys
 _TIMED_EPOCHS = 7  # a trunk's speed is that of its latest epochs
 _USED_SHARE = 0.96  # of the time left, since an epoch's time varies
 _RESTART_SECONDS = 1.5  # for a worker to take up another trial
+_MARGIN_OF_A_CHANGE = 1.15  # the trunk has not timed the epochs of a branch that changes their work
 _BRANCHED_TRUNKS = 3
 _LENGTH_KEYS = ("train_epochs", "cooldown_epochs")
 
@@ -78,6 +79,8 @@ def _branch_plan(rounds: Rounds, trunk: Trial, epoch: int, changes: dict[str, Va
         return None
     cost = rounds.costs.of(own)
     seconds = _epoch_seconds(trunk) * cost.epoch(step.stages[epoch]) / cost.epoch(own.stages[epoch - 1])
+    if changes:
+        seconds *= _MARGIN_OF_A_CHANGE
     length = math.floor(min(len(own.stages), epoch + _affordable_epochs(rounds, seconds)))
     if length <= epoch or length < fewest_epochs(job.sweep.full_space):
         return None
