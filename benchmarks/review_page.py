@@ -57,6 +57,7 @@ def audited(photos: list[Path], folder: Path) -> dict[str, Any]:
 def opening_seconds(browser: Any, page: str) -> float:
     began = time.monotonic()
     browser.visit(f"file://{page}")
+    browser.shows("h1", "Audit of")
     browser.execute_async_script(SHOWN, "")
     return time.monotonic() - began
 

@@ -15,6 +15,14 @@ let view = { tab: audit.suspects.length || !audit.groups.length ? "labels" : "co
 let canStore = true;
 const undoable = [];
 
+/**
+ * If a file's page touches localStorage too early, Chromium gives it an empty one and never saves it.
+ * The answer to any request shows that the browser knows the page.
+ */
+async function storageReady() {
+  await navigator.storage?.persisted();
+}
+
 function withStorage(work) {
   try {
     work();

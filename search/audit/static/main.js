@@ -193,7 +193,7 @@ function render() {
   if (number) number.value = current().place + 1;
 }
 
-addEventListener("keydown", (event) => {
+function followKey(event) {
   const isForBrowser = event.ctrlKey || event.metaKey || event.altKey;
   const isNumber = event.target.id === "number";
   if (isNumber && event.key === "Enter") event.target.blur(); // so that the keys decide again
@@ -210,7 +210,7 @@ addEventListener("keydown", (event) => {
   if (choice) return choose(choice);
   command.act();
   render();
-});
+}
 
 addEventListener("click", ({ target, detail: clicks }) => {
   const { choice, command, tab, go } = target.closest("#page button")?.dataset ?? {};
@@ -230,14 +230,18 @@ addEventListener("change", ({ target }) => {
 
 addEventListener("focusin", ({ target }) => target.id === "number" && target.select());
 
-// The same page is open in another tab.
-addEventListener("storage", ({ key }) => {
+/** The same page is open in another tab. */
+function followOtherTab({ key }) {
   if (key !== STORAGE_KEY) return;
   restoreDecisions();
   undoable.length = 0;
   render();
-});
+}
 
-restoreDecisions();
-restoreView();
-render();
+storageReady().finally(() => {
+  restoreDecisions();
+  restoreView();
+  render();
+  addEventListener("keydown", followKey);
+  addEventListener("storage", followOtherTab);
+});

@@ -44,10 +44,16 @@ def audited(root, tmp_path_factory):
     return thawtune.audit(root, tmp_path_factory.mktemp("audit #1"), **QUICK)
 
 
+def reload(browser):
+    browser.refresh()
+    browser.shows("h1", "Audit of")
+
+
 def open_review(browser, values):
     browser.visit(f"file://{Path(values['page']).as_posix().replace('#', '%23')}")
+    browser.shows("h1", "Audit of")
     browser.execute_script("localStorage.clear()")
-    browser.refresh()
+    reload(browser)
 
 
 @pytest.fixture
@@ -102,7 +108,7 @@ def test_decisions_by_keyboard_survive_a_reload_and_reach_the_pages_command(root
     page.press("r", "k", "x", "o", "g", Keys.ENTER)
     page.press("t", "2", "x", "u")
     copy = audited["near_duplicates"][0]
-    page.refresh()
+    reload(page)
     assert page.one("#number").get_property("value") == "2" and page.texts("#strip button") == [
         "one stays",
         "2",
@@ -122,6 +128,15 @@ def test_decisions_by_keyboard_survive_a_reload_and_reach_the_pages_command(root
     del expected[third], expected[copy["original_path"]]
     assert labels_by_command(page) == expected
     assert {path: path.read_bytes() for path in root.glob("*/*/*")} == before
+
+
+def test_no_reload_loses_a_decision(page):
+    for _ in range(12):
+        page.press("k")
+        reload(page)
+        assert "1 of" in page.texts("[data-tab=labels]")[0]
+        page.execute_script("localStorage.clear()")
+        reload(page)
 
 
 def test_the_mouse_goes_to_any_finding_and_accepts_all_suggested_copies(audited, page, tmp_path):
