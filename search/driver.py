@@ -20,8 +20,9 @@ from thawtune.search.store.image_reserve import ImageReserve
 from thawtune.search.store.integrity import check_whole
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.outputs import check_is_lasting
+from thawtune.search.store.ranking import ranked
 from thawtune.search.store.recorder import Recorder
-from thawtune.search.store.records import Pace, SweepRecord, Trial, ranked, seconds_spent, why_no_result
+from thawtune.search.store.records import Pace, SweepRecord, Trial, seconds_spent, why_no_result
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.store.validation_list import ValidationList
 from thawtune.search.strategies.proposer import Proposer

@@ -10,7 +10,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from thawtune.search.store.records import Goal, Trial, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Goal, Trial
 from thawtune.search.store.results_table import settings_text
 from thawtune.spaces.units import duration_text
 

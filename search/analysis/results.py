@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from thawtune.search.store import results_table
 from thawtune.search.store.checkpoint_store import KEPT_TRIALS
+from thawtune.search.store.ranking import ranked
 from thawtune.search.store.records import (
     Epoch,
     Refit,
     Summary,
     SweepRecord,
     Trial,
-    ranked,
     seconds_spent,
     why_no_result,
 )

@@ -6,7 +6,7 @@ import math
 
 from thawtune.search.engine.state import SweepState
 from thawtune.search.engine.tasks import Task, TrainingTask
-from thawtune.search.store.records import ranked
+from thawtune.search.store.ranking import ranked
 from thawtune.spaces.sweep import MAX_TRIALS
 from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.messages.job import Failure

@@ -11,7 +11,8 @@ import numpy as np
 
 from thawtune.search.evidence.sampling_error import CLEAR_LEAD, Z_95, sampling_error
 from thawtune.search.store.checkpoint_store import leading_epochs
-from thawtune.search.store.records import Goal, Trial, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Goal, Trial
 from thawtune.search.store.stored_scores import checkpoint_scores
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.problems.independence import (

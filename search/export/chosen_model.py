@@ -7,7 +7,8 @@ from thawtune.search.analysis.results import Results
 from thawtune.search.export import weight_average
 from thawtune.search.export.weight_average import Average
 from thawtune.search.store.image_list import stored_groups, stored_joint_groups
-from thawtune.search.store.records import Refit, Trial, best_plain, plain_metrics
+from thawtune.search.store.ranking import best_plain, plain_metrics
+from thawtune.search.store.records import Refit, Trial
 from thawtune.search.store.stored_scores import checkpoint_scores, read_scores, with_groups
 from thawtune.spaces.config import ProbeConfig
 from thawtune.trainables.inference.model_card import ModelCard

@@ -16,7 +16,8 @@ from thawtune.search.export.unknown_option import unknown_check, wanted_share
 from thawtune.search.reports.text.summary_text import cautions
 from thawtune.search.store.image_list import stored_groups, stored_seen_images
 from thawtune.search.store.outputs import new_folder
-from thawtune.search.store.records import Trial, plain_metrics
+from thawtune.search.store.ranking import plain_metrics
+from thawtune.search.store.records import Trial
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import is_placeholder
 from thawtune.spaces.layers import LayerMap

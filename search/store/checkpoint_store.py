@@ -4,7 +4,8 @@ import itertools
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 
-from thawtune.search.store.records import Epoch, Refit, Trial, best_ended, best_plain, ranked
+from thawtune.search.store.ranking import best_ended, best_plain, ranked
+from thawtune.search.store.records import Epoch, Refit, Trial
 from thawtune.spaces.errors import DamagedFileError
 from thawtune.spaces.plan import Plan
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS, Part, checkpoint_file, checkpoint_of

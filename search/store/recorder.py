@@ -8,7 +8,8 @@ from typing import Literal
 from thawtune.search.store.checkpoint_store import CheckpointStore, checkpoint_budget
 from thawtune.search.store.lease import Lease
 from thawtune.search.store.pending_writes import OverlappedWrites, PendingCheckpoints
-from thawtune.search.store.records import Pace, Refit, Summary, Trial, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Pace, Refit, Summary, Trial
 from thawtune.search.store.run_folder import EVENTS, RunFolder
 from thawtune.search.store.stop_requests import StopRequests
 from thawtune.search.store.tensorboard_events import write_events

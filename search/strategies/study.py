@@ -10,7 +10,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from thawtune.search.store.records import Goal, Trial, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Goal, Trial
 from thawtune.spaces.config import Value
 from thawtune.spaces.domain import Choice, Domain, Range
 from thawtune.spaces.space import Space

@@ -1,7 +1,7 @@
 """Phases that neither strategy has, added to `run` as a new phase would be."""
 
 from thawtune.search.engine.phase import Pause, Phase, Resume, Start
-from thawtune.search.store.records import ranked
+from thawtune.search.store.ranking import ranked
 from thawtune.search.strategies.sweep.policy import SweepPolicy
 
 

@@ -15,7 +15,8 @@ from thawtune.search.engine.coordinator import Coordinator
 from thawtune.search.engine.state import SweepState
 from thawtune.search.progress import Progress
 from thawtune.search.store.epoch_store import EpochStore
-from thawtune.search.store.records import Refit, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Refit
 from thawtune.search.strategies.cost_model import CostModel
 from thawtune.search.strategies.fit.policy import FitPolicy
 from thawtune.search.strategies.fit.time_budget import TimeBudget

@@ -14,7 +14,7 @@ from thawtune.search.reports.page.status_part import Snapshot, seconds_by_role, 
 from thawtune.search.reports.page.trial_parts import backbone_id, trial_parts
 from thawtune.search.reports.page.winner_parts import model_part, verdict_part
 from thawtune.search.store.checkpoint_store import finalists
-from thawtune.search.store.records import ranked
+from thawtune.search.store.ranking import ranked
 from thawtune.trainables.io.storage import shell_path
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from thawtune.search.analysis.results import Results
-from thawtune.search.store.records import Trial, ranked
+from thawtune.search.store.ranking import ranked_by_score
+from thawtune.search.store.records import Trial
 from thawtune.search.store.results_table import settings_text
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.io.storage import shell_path
@@ -51,8 +52,10 @@ def rescored_lines(results: Results, of: Trial | None = None) -> list[str]:
 
 def passed_over_lines(results: Results) -> list[str]:
     """Say why a run's highest score has not won. A fit's verdict explains its own choice."""
-    highest = ranked(trial.changed(place=None) for trial in results.trials)[0]
-    if results.record.strategy == "fit" or highest.best_value == results.best_trial.best_value:
+    if results.record.strategy == "fit":
+        return []
+    highest = ranked_by_score(results.trials)[0]
+    if highest.best_value == results.best_trial.best_value:
         return []
     return [
         f"{highest.name.capitalize()} scored {highest.best_value:.4f} at epoch {highest.best_epoch}. That "

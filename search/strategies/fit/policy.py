@@ -6,7 +6,8 @@ import math
 from thawtune.search.engine.phase import Action, Phase, TrialRecords
 from thawtune.search.engine.policy import Ending, Policy, TimeLimit
 from thawtune.search.engine.state import SweepState
-from thawtune.search.store.records import ENDED_EARLY, Trial, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import ENDED_EARLY, Trial
 from thawtune.search.store.stop_requests import ASKED
 from thawtune.search.strategies.fit.phases.choose_winner import ChooseWinner
 from thawtune.search.strategies.fit.phases.distillation import Distillation

@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from thawtune.search.engine.phase import Action, Phase, Start, TrialRecords
-from thawtune.search.store.records import Goal, Trial, ranked
+from thawtune.search.store.ranking import ranked, ranked_by_score
+from thawtune.search.store.records import Goal, Trial
 from thawtune.search.strategies.fit.configs import FitConfigs
 from thawtune.search.strategies.fit.time_budget import TimeBudget
 from thawtune.search.strategies.tuning.trunks import loss_settings
@@ -112,7 +113,7 @@ class Standings:
         """The comparable trials that have a score, best first."""
         if any(trial.place == 0 for trial in self.comparable):
             return ranked(self.comparable)
-        return ranked(trial.changed(place=None) for trial in self.comparable)  # a runner-up must not lead
+        return ranked_by_score(self.comparable)  # a runner-up must not lead
 
     @functools.cached_property
     def by_error(self) -> list[Trial]:

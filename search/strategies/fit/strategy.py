@@ -12,8 +12,9 @@ from thawtune.search.launch import Launch
 from thawtune.search.setup.preparation import Announce
 from thawtune.search.setup.prepared_sweep import PreparedSweep
 from thawtune.search.store.cleanup import keep_winners_only
+from thawtune.search.store.ranking import ranked
 from thawtune.search.store.recorder import Recorder
-from thawtune.search.store.records import ENDED_EARLY, Refit, Summary, SweepRecord, ranked
+from thawtune.search.store.records import ENDED_EARLY, Refit, Summary, SweepRecord
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.strategies.cost_model import decoding_seconds
 from thawtune.search.strategies.fit.first_probe import run_first_probe

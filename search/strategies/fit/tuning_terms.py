@@ -2,7 +2,8 @@
 
 import math
 
-from thawtune.search.store.records import Trial, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Trial
 from thawtune.search.strategies.fit.standings import Standings, error_of
 from thawtune.search.strategies.symmetries import harmless_flips
 from thawtune.search.strategies.tuning.rounds import RUNGS, WINNER_SHARE, Rounds, Terms

@@ -15,7 +15,8 @@ from thawtune.search.evidence.verdict import (
     note_longer_training,
     note_unfinished,
 )
-from thawtune.search.store.records import Goal, Trial, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Goal, Trial
 from thawtune.search.store.stored_scores import read_scores
 from thawtune.trainables.io.storage import Folder
 from thawtune.trainables.problems.independence import ENOUGH_GROUPS, independent_count

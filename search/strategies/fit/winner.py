@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from thawtune.search.evidence.sampling_error import CLEAR_LEAD, Z_95, sampling_error
-from thawtune.search.store.records import Goal, Trial, ranked
+from thawtune.search.store.ranking import ranked_by_score
+from thawtune.search.store.records import Goal, Trial
 from thawtune.search.store.stored_scores import checkpoint_scores
 from thawtune.trainables.data.loaders.split import Split, group_numbers
 from thawtune.trainables.messages.job import Job
@@ -182,7 +183,7 @@ class WinnerChooser:
         """A trunk that was cut off needs a clear lead over the branches, which have trained for longer."""
         unpruned = [trial for trial in order if trial.status != "pruned"]
         best = self._best(_without_repeats(unpruned or order)[:_RIVALS])
-        if best is None or not best.is_trunk or best.status == "completed":
+        if best is None or not best.is_unfinished_trunk:
             return best
         branch = self._best(
             [trial for trial in order if trial.branch and trial.status == "completed"][:_RIVALS]
@@ -192,7 +193,7 @@ class WinnerChooser:
     def finalists(self, trials: Iterable[Trial]) -> list[Trial]:
         """Return the best probe and the best tuned trial, the winner first. Running trials do not count."""
         self._images = {}
-        ended = ranked(trial.changed(place=None) for trial in trials if trial.status != "running")
+        ended = ranked_by_score(trial for trial in trials if trial.status != "running")
         probe = self._best(_on_most_images([trial for trial in ended if trial.role == "probe"]))
         tuned = self._best_tuned([trial for trial in ended if trial.role != "probe"])
         if probe is None or tuned is None:

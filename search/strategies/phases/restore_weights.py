@@ -4,7 +4,8 @@ from thawtune.search.engine.phase import Phase
 from thawtune.search.engine.policy import TimeLimit
 from thawtune.search.engine.state import SweepState
 from thawtune.search.engine.tasks import BestEpochTask
-from thawtune.search.store.records import Trial, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Trial
 
 
 class RestoreWeights(Phase):

@@ -3,7 +3,8 @@
 from thawtune.search.engine.phase import Phase, TrialRecords
 from thawtune.search.engine.state import SweepState
 from thawtune.search.evidence.sampling_error import CLEAR_LEAD, Z_95, sampling_error
-from thawtune.search.store.records import Trial, best_ended, ranked
+from thawtune.search.store.ranking import best_ended, ranked_by_score
+from thawtune.search.store.records import Trial
 from thawtune.search.store.stored_scores import read_scores
 
 
@@ -23,9 +24,9 @@ class ChooseWinner(Phase):
 
     def _preferred(self, trials: list[Trial]) -> int | None:
         """Return the number of a trial that wins although it does not have the best score."""
-        order = ranked(trial.changed(place=None) for trial in trials)
+        order = ranked_by_score(trials)
         ended = best_ended(order)
-        if ended is None or not order[0].is_trunk or order[0].status == "completed":
+        if ended is None or not order[0].is_unfinished_trunk:
             return None
         return None if self._leads_clearly(order[0], ended) else ended.trial
 

@@ -4,8 +4,10 @@ import math
 
 from thawtune.search.engine.phase import Pause, Phase, Resume, TrialRecords
 from thawtune.search.engine.state import SweepState
-from thawtune.search.store.records import Trial, now, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Trial, now
 from thawtune.search.strategies.tuning.branches import can_finish
+from thawtune.search.strategies.tuning.finalists import is_round_of_finalists
 from thawtune.search.strategies.tuning.rounds import RUNGS, Rounds, RoundsOf
 from thawtune.spaces.plan import Plan
 
@@ -31,12 +33,6 @@ def _passes_anyway(rounds: Rounds, trunk: Trial, rung: int) -> bool:
     return trunk.role == "recipe" and (not is_last_rung or math.isinf(rounds.terms.seconds_left))
 
 
-def _finalists(rounds: Rounds) -> list[Trial]:
-    """Return the trunks that run to their own ends in the last round, because no branch can end them."""
-    unfinished = [] if rounds.can_branch else [trunk for trunk in rounds.leaders if trunk.is_open]
-    return [trunk for trunk in unfinished if can_finish(rounds, trunk)][: rounds.workers]
-
-
 def _continued_trunks(trials: list[Trial]) -> set[int]:
     """Return the numbers of the trunks from which a trial has branched."""
     return {trial.branch.trunk for trial in trials if trial.branch is not None}
@@ -58,11 +54,8 @@ class Promotion(Phase):
 
     def next(self, records: TrialRecords) -> Resume | None:
         rounds = self._rounds_of(records)
-        if not rounds.terms.models:
+        if not rounds.terms.models or rounds.is_last_round:
             return None
-        if rounds.is_last_round:
-            waiting = (trunk for trunk in _finalists(rounds) if trunk.status == "paused")
-            return next((Resume(trunk.trial) for trunk in waiting), None)
         has_branched = _continued_trunks(records.trials) - self._earlier_leaders
         paused = [t for t in rounds.leaders if t.status == "paused" and t.trial not in has_branched]
         for trunk in sorted(paused, key=lambda trunk: len(rounds.rung_epochs(trunk))):
@@ -74,11 +67,8 @@ class Promotion(Phase):
         if not trial.is_trunk:
             return None
         rounds = self._rounds_of(records)
-        if rounds.is_last_round and not rounds.can_branch:
-            finalists = {trunk.trial for trunk in _finalists(rounds)}
-            can_any_finish = bool(finalists) or any(trunk.status == "completed" for trunk in rounds.trunks)
-            gives_way = can_any_finish and trial.trial not in finalists
-            return Pause("the time left is for the leaders") if gives_way else None
+        if is_round_of_finalists(rounds):
+            return None
         reached = rounds.rungs_reached(trial, len(plan.stages))
         before = rounds.rungs_reached(trial.changed(history=trial.history[:-1]), len(plan.stages))
         is_at_a_rung = len(reached) > len(before)

@@ -11,7 +11,8 @@ from records import trial_with
 from thawtune import InputError, StorageError
 from thawtune.search.store import lease
 from thawtune.search.store.checkpoint_store import CheckpointStore, Forks
-from thawtune.search.store.records import Summary, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Summary
 from thawtune.search.store.results_table import results_csv
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.spaces.config import TunedConfig

@@ -5,7 +5,8 @@ from samples import settings
 from simulation import COMPUTE, simulate_fit, with_work
 
 from thawtune import api
-from thawtune.search.store.records import ENDED_EARLY, Refit, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import ENDED_EARLY, Refit
 from thawtune.search.strategies.fit.preparation import prepare_fit
 from thawtune.search.strategies.fit.time_budget import TimeBudget
 from thawtune.spaces.backbone import SizedModel

@@ -10,7 +10,7 @@ from simulation import simulate_run, with_work
 from thawtune import api
 from thawtune.search.engine.policy import SPENT
 from thawtune.search.setup.preparation import prepare
-from thawtune.search.store.records import best_ended
+from thawtune.search.store.ranking import best_ended
 from thawtune.search.strategies.portfolio.preparation import PortfolioPreparation
 from thawtune.search.strategies.tuning.branches import decisions_at, ended_at
 from thawtune.spaces.portfolio import portfolio

@@ -7,7 +7,8 @@ import pytest
 from records import GOAL, trial_with
 
 from thawtune.search.evidence.estimate import estimate_for_new_images
-from thawtune.search.store.records import Branch, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Branch
 from thawtune.search.store.stored_scores import read_scores
 from thawtune.search.strategies.fit.winner import WinnerChooser
 from thawtune.search.strategies.portfolio.choose_winner import ChooseWinner

@@ -11,7 +11,7 @@ from inline import without_ray
 from samples import settings, wait_for, write_folder
 
 import thawtune
-from thawtune.search.store.records import ranked
+from thawtune.search.store.ranking import ranked
 from thawtune.search.store.run_folder import RunFolder
 from thawtune.search.strategies.fit import sizes as fit_sizes
 from thawtune.search.strategies.fit.winner import WinnerChooser

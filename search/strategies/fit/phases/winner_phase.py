@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from thawtune.search.engine.phase import Phase
 from thawtune.search.engine.state import SweepState
 from thawtune.search.engine.tasks import FinalTask, RefitTerms
-from thawtune.search.store.records import Refit, Trial, ranked
+from thawtune.search.store.ranking import ranked
+from thawtune.search.store.records import Refit, Trial
 from thawtune.search.strategies.fit.time_budget import TimeBudget
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.units import duration_text

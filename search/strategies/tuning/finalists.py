@@ -1,0 +1,40 @@
+"""The phase that takes the last round if no branch can end a trunk: the leaders run to their own ends."""
+
+from thawtune.search.engine.phase import Pause, Phase, Resume, TrialRecords
+from thawtune.search.store.records import Trial
+from thawtune.search.strategies.tuning.branches import can_finish
+from thawtune.search.strategies.tuning.rounds import Rounds, RoundsOf
+from thawtune.spaces.plan import Plan
+
+
+def is_round_of_finalists(rounds: Rounds) -> bool:
+    return rounds.is_last_round and not rounds.can_branch
+
+
+def _finalists(rounds: Rounds) -> list[Trial]:
+    """Return the best trunks that can still end in time, one for each worker."""
+    unfinished = [trunk for trunk in rounds.leaders if trunk.is_open]
+    return [trunk for trunk in unfinished if can_finish(rounds, trunk)][: rounds.workers]
+
+
+class Finalists(Phase):
+    def __init__(self, rounds_of: RoundsOf) -> None:
+        self._rounds_of = rounds_of
+
+    def next(self, records: TrialRecords) -> Resume | None:
+        rounds = self._rounds_of(records)
+        if not rounds.terms.models or not is_round_of_finalists(rounds):
+            return None
+        waiting = (trunk for trunk in _finalists(rounds) if trunk.status == "paused")
+        return next((Resume(trunk.trial) for trunk in waiting), None)
+
+    def after_epoch(self, trial: Trial, plan: Plan, records: TrialRecords) -> Pause | None:
+        if not trial.is_trunk:
+            return None
+        rounds = self._rounds_of(records)
+        if not is_round_of_finalists(rounds):
+            return None
+        finalists = {trunk.trial for trunk in _finalists(rounds)}
+        can_any_finish = bool(finalists) or any(trunk.status == "completed" for trunk in rounds.trunks)
+        gives_way = can_any_finish and trial.trial not in finalists
+        return Pause("the time left is for the leaders") if gives_way else None
