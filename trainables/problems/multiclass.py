@@ -1,5 +1,6 @@
 """The problem in which each image has exactly one class."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -45,6 +46,20 @@ def weights_of_classes(weighting: str, labels: np.ndarray, classes: int, device:
     return torch.ones(classes, device=device) if weights is None else weights
 
 
+def weighted_loss(
+    logits: "torch.Tensor", labels: "torch.Tensor", weights: "torch.Tensor | None", label_smoothing: float
+) -> "torch.Tensor":
+    """Return the mean cross-entropy, with each image weighed by its own class.
+
+    PyTorch's weights would also multiply the smoothing's share of a rare class, until every image is taught
+    that class. And its mean divides by the batch's weights, which would undo them in a small batch.
+    """
+    from torch.nn import functional
+
+    losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)
+    return (losses if weights is None else losses * weights[labels]).mean()
+
+
 class Multiclass(Problem, frozen=True):
     """A target is the index of a class."""
 
@@ -84,18 +99,8 @@ class Multiclass(Problem, frozen=True):
     def loss_function(
         self, targets: np.ndarray, weighting: str, label_smoothing: float, device: str
     ) -> LossFunction:
-        from torch.nn import functional
-
         weights = class_weights(weighting, self.counts(targets), device)
-
-        def loss(logits: "torch.Tensor", labels: "torch.Tensor") -> "torch.Tensor":
-            # PyTorch's own mean divides by the batch's weights, which would undo them in a small batch.
-            losses = functional.cross_entropy(
-                logits, labels, weights, reduction="none", label_smoothing=label_smoothing
-            )
-            return losses.mean()
-
-        return loss
+        return functools.partial(weighted_loss, weights=weights, label_smoothing=label_smoothing)
 
     def score(self, ids: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> ClassScores:
         return ClassScores.of(ids, targets, outputs)

@@ -108,11 +108,11 @@ class Multilabel(Problem, frozen=True):
         known_share = float(np.mean(~np.isnan(targets)))
 
         def loss(logits: "torch.Tensor", labels: "torch.Tensor") -> "torch.Tensor":
-            smoothed = labels.nan_to_num() * (1 - label_smoothing) + label_smoothing / 2
-            is_known = (~labels.isnan()).float()
-            mean = functional.binary_cross_entropy_with_logits(
-                logits.float(), smoothed, is_known, pos_weight=weights
-            )
+            is_present = labels.nan_to_num()
+            smoothed = is_present * (1 - label_smoothing) + label_smoothing / 2
+            # PyTorch's `pos_weight` would also multiply the smoothing's share of a tag that is absent.
+            own_weights = torch.where(is_present > 0, weights, 1.0) * ~labels.isnan()
+            mean = functional.binary_cross_entropy_with_logits(logits.float(), smoothed, own_weights)
             return mean / known_share
 
         return loss

@@ -12,7 +12,7 @@ from torch.nn import functional
 from thawtune.trainables.data.loaders.split import Split, group_numbers
 from thawtune.trainables.inner_layers.kernel_head import join
 from thawtune.trainables.methods.probe.solver.ridge import Rows
-from thawtune.trainables.problems.multiclass import weights_of_classes
+from thawtune.trainables.problems.multiclass import weighted_loss, weights_of_classes
 from thawtune.trainables.problems.multilabel import presence_weights
 from thawtune.trainables.problems.problem import Problem, for_training
 from thawtune.trainables.problems.scaling import RIDGE_SLOPE, platt_scaling, platt_targets
@@ -133,11 +133,11 @@ class ClassExamples(Examples):
         labels = self._tensor(self.labels[ids[places]])
         outputs = held_out[self._tensor(places)] + self.mean_target
         smoothing = 1 / (len(places) + 1)  # or a head without mistakes would be driven to certainty
+        mean_weight = self._class_weights[labels].mean()
 
         def loss(log_scale: float) -> float:
             logits = outputs * math.exp(log_scale)
-            value = functional.cross_entropy(logits, labels, self._class_weights, label_smoothing=smoothing)
-            return float(value)
+            return float(weighted_loss(logits, labels, self._class_weights, smoothing) / mean_weight)
 
         best = minimize_scalar(loss, bounds=np.log(_SCALES), method="bounded", options={"xatol": 0.02})
         return self._scaled(float(best.fun), math.exp(best.x))
