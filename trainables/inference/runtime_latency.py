@@ -34,8 +34,10 @@ class _Backbone(nn.Module):
 def pytorch_latency(network: nn.Module, size: int) -> float:
     """Return the seconds in fp32, on a GPU if there is one."""
     device = best_device()
+    if device != "cpu":
+        network = copy.deepcopy(network).to(device)
     with tf32(False):
-        return forward_seconds(copy.deepcopy(network).to(device), example_images(1, size).to(device), None)
+        return forward_seconds(network, example_images(1, size).to(device), None)
 
 
 def onnx_latency(content: bytes, size: int) -> float:
