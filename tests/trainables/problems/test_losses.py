@@ -20,7 +20,9 @@ def test_with_any_class_weights_smoothing_teaches_each_image_its_own_class(weigh
 @pytest.mark.parametrize("weighting", ["none", "sqrt", "balanced"])
 def test_with_any_class_weights_smoothing_teaches_each_image_its_own_tags(weighting):
     labels = np.stack([IS_RARE, ~IS_RARE], axis=1).astype(np.float32)
-    loss = Multilabel(classes=("rare", "common")).loss_function(labels, weighting, 0.2, "cpu")
+    loss = Multilabel(classes=("rare", "common"), rarest_first=(0, 1)).loss_function(
+        labels, weighting, 0.2, "cpu"
+    )
     logits = torch.from_numpy(0.1 + 0.8 * labels).logit().requires_grad_()
     loss(logits, torch.from_numpy(labels)).backward()
     assert logits.grad.abs().max() < 1e-6
