@@ -62,6 +62,11 @@ def can_finish(rounds: Rounds, trunk: Trial) -> bool:
     return rounds.length_of(trunk) - trunk.epochs <= _affordable_epochs(rounds, _epoch_seconds(trunk))
 
 
+def can_go_on(rounds: Rounds, trunk: Trial) -> bool:
+    """Return whether the time left allows another epoch of the trunk."""
+    return _affordable_epochs(rounds, _epoch_seconds(trunk)) >= 1
+
+
 def _fork_epoch(rounds: Rounds, trunk: Trial) -> int:
     """Return the first epoch in which a branch may differ. The trunk's own cool-down cannot be shared."""
     length = rounds.length_of(trunk)

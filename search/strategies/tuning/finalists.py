@@ -2,7 +2,7 @@
 
 from thawtune.search.engine.phase import Pause, Phase, Resume, TrialRecords
 from thawtune.search.store.records import Trial
-from thawtune.search.strategies.tuning.branches import can_finish
+from thawtune.search.strategies.tuning.branches import can_finish, can_go_on
 from thawtune.search.strategies.tuning.rounds import Rounds, RoundsOf
 from thawtune.spaces.plan import Plan
 
@@ -12,9 +12,9 @@ def is_round_of_finalists(rounds: Rounds) -> bool:
 
 
 def _finalists(rounds: Rounds) -> list[Trial]:
-    """Return the best trunks that can still end in time, one for each worker."""
-    unfinished = [trunk for trunk in rounds.leaders if trunk.is_open]
-    return [trunk for trunk in unfinished if can_finish(rounds, trunk)][: rounds.workers]
+    """Return the best trunks, one for each worker. Those that can still end in time come first."""
+    unfinished = [trunk for trunk in rounds.leaders if trunk.is_open and can_go_on(rounds, trunk)]
+    return sorted(unfinished, key=lambda trunk: not can_finish(rounds, trunk))[: rounds.workers]
 
 
 class Finalists(Phase):
@@ -35,6 +35,7 @@ class Finalists(Phase):
         if not is_round_of_finalists(rounds):
             return None
         finalists = {trunk.trial for trunk in _finalists(rounds)}
-        can_any_finish = bool(finalists) or any(trunk.status == "completed" for trunk in rounds.trunks)
-        gives_way = can_any_finish and trial.trial not in finalists
+        has_one_ended = any(trunk.status == "completed" for trunk in rounds.trunks)
+        # If no trunk has ended when the time does, the sweep stops, and a resume continues it.
+        gives_way = trial.trial not in finalists and (bool(finalists) or has_one_ended)
         return Pause("the time left is for the leaders") if gives_way else None

@@ -17,7 +17,7 @@ _NOT_CONTINUED = "the search ended before it was continued"
 def _promoted(rounds: Rounds, rung: int) -> list[Trial]:
     """Return the trunks that go on from a rung. While others have yet to arrive, fewer do."""
     ranking = rounds.ranked_at(rung)
-    behind = [trunk for trunk in rounds.trunks if len(rounds.rung_epochs(trunk)) <= rung]
+    behind = [trunk for trunk in rounds.trunks if trunk.is_open and len(rounds.rung_epochs(trunk)) <= rung]
     awaited = [trunk for trunk in behind if trunk.is_cut_short]
     if rung:
         awaited += [

@@ -149,6 +149,15 @@ def test_where_no_branch_can_share_epochs_a_trunk_still_runs_to_its_end(job, key
     assert not outcome.branches and len(outcome.trunks) >= workers
 
 
+@pytest.mark.parametrize(("epochs", "state"), [(20, "finished"), (30, "stopped")])
+def test_a_leader_that_cannot_reach_its_end_trains_for_as_long_as_the_time_allows(job, epochs, state):
+    """With the fewer epochs, a cheap trunk reaches its end."""
+    outcome = simulate_run(changed(job, {"train_epochs": epochs}), warps_are_best, 600, workers=4, speed=20e9)
+    winner = outcome.winner
+    assert outcome.ending[0] == state and abs(outcome.seconds_left) < 1.2 * winner.history[-1].seconds
+    assert winner.is_open and winner.seconds > 450
+
+
 def test_pins_hold_in_every_trial_of_the_search(job):
     pins = {"augment": "flip", "batch_size": 20, "head_epoch": [2, 3], "custom": {"width": [1, 2, 3]}}
     outcome = simulate_run(changed(job, pins), warps_are_best, 600, workers=4)
