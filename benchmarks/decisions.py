@@ -51,7 +51,7 @@ def measure(task: Path, seeds: list[int], seconds: float, scratch: Path) -> None
     worker = Worker(job)
     _, flips = probe(worker, job, sized.whole)
     info = job.models[sized]
-    values = sized._asdict() | recipe.values(info.layers, info.rates, flips) | {"label_smoothing": 0.1}
+    values = sized._asdict() | recipe.values(info.layers, info.rates, flips)
     values["warmup_epochs"] = warmup_epochs(len(job.catalog.splits["train"]), MAX_EPOCHS)
     for seed in seeds:
         config = Config.from_flat(values | {"trial_seed": seed})

@@ -40,7 +40,7 @@ def job_for(task: Path, model: str, recipes: list[Recipe], scratch: Path) -> Job
         shutil.copytree(task / split, scratch / "images" / split)
     sizes = CANDIDATES[model].sizes
     space = {
-        "image_size": sorted({sizes[recipe.size_step] for recipe in recipes}),
+        "image_size": sorted({sizes[0], *(sizes[recipe.size_step] for recipe in recipes)}),
         "kept_depth": sorted({1.0, *(recipe.kept_depth for recipe in recipes)}),
     }
     data = {"path": str(scratch / "images"), "keep_split": True}
@@ -90,8 +90,7 @@ def record_task(task: Path, family: str, seconds: float, scratch: Path) -> None:
     job = job_for(task, model, recipes, scratch)
     worker = Worker(job)
     record["probe"], record["flips"] = probe(worker, job, SizedModel(model, sizes[0]))
-    shared = {"label_smoothing": 0.1}
-    shared["warmup_epochs"] = warmup_epochs(len(job.catalog.splits["train"]), MAX_EPOCHS)
+    shared = {"warmup_epochs": warmup_epochs(len(job.catalog.splits["train"]), MAX_EPOCHS)}
     for recipe in missing:
         sized = SizedModel(model, sizes[recipe.size_step], recipe.kept_depth)
         info = job.models[sized]

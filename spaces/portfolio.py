@@ -40,6 +40,7 @@ class Recipe(BaseModel, frozen=True):
     augment: Augment = "none"
     augment_strength: float = 1.0
     colour_jitter: float = 0.0
+    label_smoothing: float = 0.1
     batch_size: int = 32  # for each rank
 
     def values(self, layers: LayerMap, rates: Rates, flips: Flips, ranks: int = 1) -> dict[str, Value]:
@@ -61,6 +62,7 @@ class Recipe(BaseModel, frozen=True):
             "unfreeze_layers_max": blocks,
             "batch_size": self.batch_size * ranks,
             "lr": rates.times(self.rate),
+            "label_smoothing": self.label_smoothing,
             "lr_schedule": "constant",
             "average_weights": True,
         }

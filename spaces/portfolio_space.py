@@ -19,7 +19,7 @@ _KEYS_OF_OTHER_SEARCHES = ("algorithm", "pruner", "rungs", "keep", "start_with")
 _KEYS_OF_PROBES = ("probe", *KERNEL_HEAD_KEYS)
 _KEYS_OF_TRUNKS = (
     *("model", "image_size", "kept_depth", "augment", "augment_strength", "colour_jitter"),
-    *("unfreeze_layers_initial", "batch_size", "lr"),
+    *("unfreeze_layers_initial", "batch_size", "lr", "label_smoothing"),
 )
 _COUNT_KEYS = (
     *("unfreeze_layers_initial", "unfreeze_layers_max", "unfreeze_layer_step"),
@@ -85,6 +85,7 @@ def searched_space(sweep: Sweep, models: Iterable[SizedModel]) -> Space:
         "batch_multiplier_epoch": Choice(None, *range(sweep.epochs)),
         "lr": Range(1e-6, 0.1, log=True),
         "layer_lr_decay": Range(0.5, 1.0),
+        "label_smoothing": Range(0.0, 0.9),
         **dict.fromkeys(_COUNT_KEYS, Range(-1, 256)),
     }
     pins = sweep.full_space

@@ -52,9 +52,10 @@ def loss_settings(job: Job, metric: str) -> dict[str, Value]:
     if not has_classes or any(info.own_loss for info in job.models.values()):
         return {"class_weights": "none", "label_smoothing": 0.0}
     is_balanced = metric in ("val_balanced_accuracy", "val_macro_f1")
-    # Smoothing buys accuracy at the price of the loss.
-    smoothing = 0.0 if metric == "val_loss" else 0.1
-    return {"class_weights": "balanced" if is_balanced else "none", "label_smoothing": smoothing}
+    settings: dict[str, Value] = {"class_weights": "balanced" if is_balanced else "none"}
+    if metric == "val_loss":  # a recipe's smoothing buys accuracy at the price of the loss
+        settings["label_smoothing"] = 0.0
+    return settings
 
 
 def first_sizes(trials: Sequence[Trial]) -> dict[str, int]:
@@ -133,6 +134,7 @@ class TrunkConfigs:
     def _values(self, info: ModelInfo, recipe: Recipe) -> dict[str, Any]:
         job = self._job
         values = recipe.values(info.layers, info.rates, self._flips, job.allocation.workers)
+        values |= self._shared
         if not job.catalog.problem.allows_augmentation:
             values |= {"augment": "none", "flips": "none", "colour_jitter": 0.0}
         if job.sweep.weights == "none" and job.earlier is None:  # random layers are not worth keeping
@@ -162,6 +164,8 @@ class TrunkConfigs:
             domains["augment"] = Choice("warp", "standard", "strong")
             domains["augment_strength"] = Range(0.4, 2.0, log=True)
             domains["colour_jitter"] = Range(0.0, 1.5)
+        if "label_smoothing" not in self._shared:
+            domains["label_smoothing"] = Range(0.0, 0.4)
         for key, domain in self._pins.domains.items():
             is_chosen = key == "fit" and key in self._shared  # by a fit's first probes
             if key not in ("model", "image_size") and not is_chosen:
@@ -177,8 +181,8 @@ class TrunkConfigs:
         return self._completed(info, values)
 
     def _completed(self, info: ModelInfo, values: dict[str, Any]) -> Config:
-        """Add the model, the shared keys, the pins and the length."""
-        values = with_pins(self._pins, dict(self._shared) | values | info.sized_model._asdict())
+        """Add the model, the pins and the length."""
+        values = with_pins(self._pins, values | info.sized_model._asdict())
         config = Config.from_flat(values)
         length = config.length(self._job.sweep.epochs)
         if not self._pins.has("train_epochs"):

@@ -131,7 +131,7 @@ def test_a_costly_model_that_loses_on_a_sample_is_not_probed_on_all_images(job):
     assert limits(photos)[:2] == [128, None]
 
 
-@pytest.mark.parametrize(("speed", "status"), [(45e9, "paused"), (100e9, "completed")])
+@pytest.mark.parametrize(("speed", "status"), [(40e9, "paused"), (100e9, "completed")])
 def test_the_refit_continues_a_winner_that_the_time_has_cut_short(job, speed, status):
     """The slower machine has no time for an epoch of a branch, and so only its refit cools down."""
     outcome = simulate_fit(job, signs, 360, images=5000, workers=2, speed=speed)
