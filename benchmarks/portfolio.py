@@ -12,7 +12,7 @@ import itertools
 import json
 import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,13 +34,8 @@ class Point(NamedTuple):
 
 
 Task = dict[str, list[Point]]  # by recipe
-Standing = Callable[[list[Point]], object]
-STANDINGS: dict[str, Standing] = {
-    "accuracy": lambda curve: (curve[-1].accuracy, -curve[-1].loss),
-    "loss": lambda curve: -curve[-1].loss,
-    "both": lambda curve: -(1 - curve[-1].accuracy + ERROR_FLOOR) * curve[-1].loss,
-}
 RUNGS = ((1 / 18, 1 / 6), (1 / 9, 1 / 3), (1 / 6, 1 / 2), (1 / 3, 1 / 2))
+TRUNKS = (2, 3, 4, 6, 8)
 
 
 def read_tasks(family: str, names: Sequence[str]) -> dict[str, Task]:
@@ -88,7 +83,11 @@ def worth_keeping(tasks: Sequence[Task], order: list[str]) -> list[str]:
     return order[: 1 + sum(gain >= LEAST_GAIN for gain in gains)]
 
 
-def replay(task: Task, names: list[str], rungs: Sequence[float], standing: Standing) -> tuple[str, float]:
+def standing(curve: list[Point]) -> tuple[float, float]:
+    return curve[-1].accuracy, -curve[-1].loss
+
+
+def replay(task: Task, names: list[str], rungs: Sequence[float]) -> tuple[str, float]:
     """Return the winner of a search on two workers, and its cost as a multiple of the winner's training."""
     cost = 0.0
     reached = 0.0
@@ -122,12 +121,12 @@ def judge(family: str, tasks: dict[str, Task]) -> None:
             for task in tasks.values()
         )
         print(json.dumps({"family": family, "recipes": length, "portfolio": ours, "at random": at_random}))
-    for rungs, (by, standing) in itertools.product(RUNGS, STANDINGS.items()):
-        outcomes = {name: replay(task, orders[name], rungs, standing) for name, task in tasks.items()}
+    for rungs, trunks in itertools.product(RUNGS, TRUNKS):
+        outcomes = {name: replay(task, orders[name][:trunks], rungs) for name, task in tasks.items()}
         error = ratio(final_error(tasks[name], winner) for name, (winner, _) in outcomes.items())
         cost = round(statistics.mean(cost for _, cost in outcomes.values()), 2)
         shares = [round(share, 2) for share in rungs]
-        print(json.dumps({"family": family, "rungs": shares, "ranked by": by, "error": error, "cost": cost}))
+        print(json.dumps({"family": family, "rungs": shares, "trunks": trunks, "error": error, "cost": cost}))
 
 
 def learnt_portfolio() -> str:

@@ -34,8 +34,9 @@ class Finalists(Phase):
         rounds = self._rounds_of(records)
         if not is_round_of_finalists(rounds):
             return None
-        finalists = {trunk.trial for trunk in _finalists(rounds)}
+        finalists = _finalists(rounds)
         has_one_ended = any(trunk.status == "completed" for trunk in rounds.trunks)
-        # If no trunk has ended when the time does, the sweep stops, and a resume continues it.
-        gives_way = trial.trial not in finalists and (bool(finalists) or has_one_ended)
-        return Pause("the time left is for the leaders") if gives_way else None
+        if not has_one_ended and not any(can_finish(rounds, trunk) for trunk in finalists):
+            return None  # the time will stop the sweep, and a resume continues it
+        is_finalist = any(trunk.trial == trial.trial for trunk in finalists)
+        return None if is_finalist else Pause("the time left is for the leaders")

@@ -16,7 +16,7 @@ from thawtune.spaces.plan import Plan
 from thawtune.spaces.portfolio_space import searched_keys
 
 # The share of the search's time for which its winner trains. The rest of the workers' time finds the winner.
-WINNER_SHARE = 0.6
+WINNER_SHARE = 0.75
 # The rungs, and the start of the last round, as shares of the winner's training.
 RUNGS = (1 / 9, 1 / 3)
 _LAST_ROUND = 2 / 3

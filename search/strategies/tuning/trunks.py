@@ -21,6 +21,7 @@ _IMAGES_FOR_A_PIXEL = 15_000 / 96**2
 FEWEST_EPOCHS = 4  # a trunk starts only if the winner's time would give it this many epochs
 _SETUP_EPOCHS = 2  # the set-up and the scoring of so short a trunk take about as long as this many epochs
 _PASSES_IN_A_STEP = 2.2  # a step of a usual recipe does the work of this many forward passes
+_SHARE_FOR_A_FIXED_LENGTH = 0.8  # of the winner's time, because such a trial cannot end early if it is slow
 # Without a distortion, a model has learnt all that it can after this many epochs.
 _MAX_EPOCHS_UNDISTORTED = 12
 
@@ -124,10 +125,14 @@ class TrunkConfigs:
                 first = place
         return first
 
+    def _sizes_from_the_first(self, model: str) -> list[int]:
+        """A smaller trunk would lead at the rungs, where it has had more epochs, and lose in the end."""
+        return self._sizes(model)[self._first_size(model) :]
+
     def of_recipe(self, model: str, recipe: Recipe) -> Config:
-        sizes = self._sizes(model)
-        place = self._first_size(model) + recipe.size_step - self.recipes(model)[0].size_step
-        size = sizes[min(max(place, 0), len(sizes) - 1)]
+        sizes = self._sizes_from_the_first(model)
+        steps = max(0, recipe.size_step - self.recipes(model)[0].size_step)
+        size = sizes[min(steps, len(sizes) - 1)]
         info = self._nearest(model, size, recipe.kept_depth)
         return self._completed(info, self._values(info, recipe))
 
@@ -145,10 +150,9 @@ class TrunkConfigs:
         """Return what Optuna searches once the portfolio has been tried."""
         recipes = self.recipes(model)
         forms = self._forms(model)
-        first = self._first_size(model)
         sizes = self._sizes(model)
         if not self._pins.has("image_size"):
-            sizes = sizes[max(0, first - 1) : first + 2]
+            sizes = self._sizes_from_the_first(model)[:2]
         info = self._nearest(model, sizes[0], recipes[0].kept_depth)
         rates = [info.rates.times(recipe.rate) for recipe in recipes]
         ranks = self._job.allocation.workers
@@ -199,5 +203,6 @@ class TrunkConfigs:
         if can_branch(self._job) or math.isinf(self._sizing.winner_seconds):
             return longest
         plan = self._job.plan(config.changed(train_epochs=1))
-        affordable = int(self._sizing.winner_seconds / self._costs.of(plan).epoch(plan.stages[0]))
+        seconds = _SHARE_FOR_A_FIXED_LENGTH * self._sizing.winner_seconds
+        affordable = int(seconds / self._costs.of(plan).epoch(plan.stages[0]))
         return min(longest, max(2, affordable, 2 * fewest_epochs(self._pins)))

@@ -13,6 +13,7 @@ from thawtune.search.setup.preparation import prepare
 from thawtune.search.store.ranking import best_ended
 from thawtune.search.strategies.portfolio.preparation import PortfolioPreparation
 from thawtune.search.strategies.tuning.branches import decisions_at, ended_at
+from thawtune.search.strategies.tuning.rounds import WINNER_SHARE
 from thawtune.spaces.portfolio import portfolio
 from thawtune.spaces.portfolio_space import with_default_search
 from thawtune.spaces.presets import RECIPES
@@ -54,7 +55,7 @@ def test_the_winner_has_cooled_down_as_the_time_ends_and_has_had_most_of_it(job,
     winner = outcome.winner
     assert outcome.ending == ("finished", "") and -10 < outcome.seconds_left < 60
     assert winner.status == "completed" and winner.history[-1].lr < winner.config["lr"] / 4
-    assert sum(epoch.seconds for epoch in winner.history) > 0.45 * 600
+    assert sum(epoch.seconds for epoch in winner.history) > 0.6 * 600
     assert outcome.busy > 0.85
     best = max(warps_are_best(trunk.full_config) for trunk in outcome.trunks)
     assert warps_are_best(winner.full_config) == best
@@ -80,12 +81,17 @@ def test_more_time_buys_a_larger_size_and_a_resume_keeps_the_size(job, budget, s
     assert {trunk.config["image_size"] for trunk in larger} == {size}
 
 
+def test_no_trunk_is_smaller_than_the_first(job):
+    outcome = simulate_run(job, warps_are_best, 600, workers=8)
+    assert {trunk.config["image_size"] for trunk in outcome.trunks} == {96, 144}
+
+
 def test_trunks_get_equal_seconds_at_a_rung_and_about_a_third_go_on(job):
     outcome = simulate_run(job, warps_are_best, 900, speed=60e9)
     first = [trunk for trunk in outcome.trunks if "at rung 1" in trunk.reason]
     assert 0.4 <= len(first) / len(outcome.trunks) <= 0.75
     assert len({trunk.epochs for trunk in first}) > 1
-    assert all(trunk.seconds < 1.25 * 540 / 9 and trunk.status == "pruned" for trunk in first)
+    assert all(trunk.seconds < 1.25 * WINNER_SHARE * 900 / 9 and trunk.status == "pruned" for trunk in first)
     (paused,) = [trial for trial in outcome.trials if trial.is_open]
     assert (paused.status, paused.trial) == ("paused", outcome.winner.branch.trunk)
 
@@ -149,10 +155,14 @@ def test_where_no_branch_can_share_epochs_a_trunk_still_runs_to_its_end(job, key
     assert not outcome.branches and len(outcome.trunks) >= workers
 
 
-@pytest.mark.parametrize(("epochs", "state"), [(20, "finished"), (30, "stopped")])
-def test_a_leader_that_cannot_reach_its_end_trains_for_as_long_as_the_time_allows(job, epochs, state):
-    """With the fewer epochs, a cheap trunk reaches its end."""
-    outcome = simulate_run(changed(job, {"train_epochs": epochs}), warps_are_best, 600, workers=4, speed=20e9)
+@pytest.mark.parametrize(
+    ("pins", "state"),
+    [({"train_epochs": 20}, "finished"), ({"train_epochs": 80, "augment": "warp"}, "stopped")],
+    ids=str,
+)
+def test_a_leader_that_cannot_reach_its_end_trains_for_as_long_as_the_time_allows(job, pins, state):
+    """The sweep has finished if any trunk has reached its end. One without warps is cheap enough for that."""
+    outcome = simulate_run(changed(job, pins), warps_are_best, 600, workers=4, speed=20e9)
     winner = outcome.winner
     assert outcome.ending[0] == state and abs(outcome.seconds_left) < 1.2 * winner.history[-1].seconds
     assert winner.is_open and winner.seconds > 450
