@@ -55,7 +55,7 @@ def probe(worker: Worker, job: Job, sized: SizedModel) -> tuple[float, Flips]:
     config = Config.from_flat(sized._asdict() | {"probe": "kernel"})
     worker.begin(Assignment(config.flat(), checks=frozenset({"symmetries"})))
     epoch = Epoch(key="", finished_at=0, **vars(worker.step()))
-    trial = Trial.model_construct(history=(epoch,))
+    trial = Trial.model_construct(history=(epoch,), role="probe")
     return epoch.metrics["val_accuracy"], harmless_flips([trial], len(job.catalog.splits["val"])) or "none"
 
 

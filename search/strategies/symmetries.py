@@ -15,6 +15,16 @@ _ANNOUNCEMENTS: dict[Flips, str] = {
     "horizontal": "Horizontal flips are on: they do not hurt accuracy on this data. Turns do, and are off.",
     "all": "Horizontal flips are on, and so are vertical flips and quarter turns: none hurts accuracy here.",
 }
+_TOO_WEAK = "Horizontal flips are off: the classifier alone is wrong too often to show whether they hurt."
+# A network's last layer has been trained to ignore flips. So a classifier on it shows their harm only by a
+# score below this one. A kernel head also reads the layers that do see flips.
+_LEAST_TRUSTED_SCORE = 2 / 3
+
+
+def _is_too_weak(trial: Trial) -> bool:
+    metrics = trial.history[-1].metrics
+    score = metrics["val_accuracy" if "val_accuracy" in metrics else "val_map"]
+    return trial.role != "probe" and score < _LEAST_TRUSTED_SCORE
 
 
 def _harms(change: str, metrics: Mapping[str, float], images: int) -> bool:
@@ -30,7 +40,7 @@ def harmless_flips(trials: Iterable[Trial], validation_images: int) -> Flips | N
     for trial in trials:
         if not trial.history or "mirror_lost" not in (metrics := trial.history[-1].metrics):
             continue
-        if _harms("mirror", metrics, images):
+        if _is_too_weak(trial) or _harms("mirror", metrics, images):
             return "none"
         is_turn_harmless = "turn_lost" in metrics and not _harms("turn", metrics, images)  # 0.6 has none
         return "all" if is_turn_harmless else "horizontal"
@@ -76,4 +86,4 @@ class SymmetryCheck(Phase):
         flips = harmless_flips([trial], self._images)
         if flips is not None and not self._is_known:
             self._is_known = True
-            self._progress.say(_ANNOUNCEMENTS[flips])
+            self._progress.say(_TOO_WEAK if _is_too_weak(trial) else _ANNOUNCEMENTS[flips])

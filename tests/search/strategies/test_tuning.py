@@ -168,6 +168,12 @@ def test_a_leader_that_cannot_reach_its_end_trains_for_as_long_as_the_time_allow
     assert winner.is_open and winner.seconds > 450
 
 
+@pytest.mark.parametrize(("accuracy", "flips"), [(0.55, "none"), (0.8, "all")])
+def test_a_classifier_that_is_often_wrong_cannot_show_that_flips_are_harmless(job, accuracy, flips):
+    outcome = simulate_run(job, lambda config: accuracy, 300)
+    assert outcome.trunks[0].config["flips"] == flips
+
+
 def test_pins_hold_in_every_trial_of_the_search(job):
     pins = {"augment": "flip", "batch_size": 20, "head_epoch": [2, 3], "custom": {"width": [1, 2, 3]}}
     outcome = simulate_run(changed(job, pins), warps_are_best, 600, workers=4)
