@@ -33,6 +33,7 @@ from portfolio import RECORDS
 from sklearn import metrics
 
 import thawtune
+from thawtune.spaces.sweep import MAX_EPOCHS
 from thawtune.trainables.problems.calibration import calibration_error
 
 
@@ -149,7 +150,8 @@ def command_of(contestant: str, task: Path, budget: str) -> list[str]:
         script = str(Path(__file__).absolute().with_name("tune_script.py"))
         return [script, f"--set=search.time_budget={budget}", f"--set=space.flips={flips}"]
     alone = ["search.trials=1", "search.baselines=false", f"resources.cpus={len(os.sched_getaffinity(0))}"]
-    return [*run, *(f"--set={setting}" for setting in (*alone, f"space.flips={flips}"))]
+    alone += [f"epochs={MAX_EPOCHS}", f"space.flips={flips}"]  # so that only the time ends it
+    return [*run, *(f"--set={setting}" for setting in alone)]
 
 
 def with_thawtune(

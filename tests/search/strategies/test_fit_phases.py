@@ -131,13 +131,15 @@ def test_a_costly_model_that_loses_on_a_sample_is_not_probed_on_all_images(job):
     assert limits(photos)[:2] == [128, None]
 
 
-@pytest.mark.parametrize(("speed", "status", "images"), [(30e9, "paused", 1300), (100e9, "completed", 2001)])
-def test_the_refit_continues_a_winner_that_the_time_has_cut_short(job, speed, status, images):
+@pytest.mark.parametrize(
+    ("speed", "status", "refit_images"), [(30e9, "paused", 1300), (100e9, "completed", 2001)]
+)
+def test_the_refit_continues_a_winner_that_the_time_has_cut_short(job, speed, status, refit_images):
     """The slower machine has no time for an epoch of a branch, and so only its refit cools down."""
     outcome = simulate_fit(job, signs, 360, images=5000, workers=2, speed=speed)
     winner, refit = outcome.winner, outcome.refit
     assert winner.status == status and winner.config["train_limit"] <= 2000
-    assert refit.inherited == winner.epochs and refit.images >= images > winner.config["train_limit"]
+    assert refit.inherited == winner.epochs and refit.images >= refit_images > winner.config["train_limit"]
     rates = [stage.training.lr.at(stage.epoch) for stage in job.plan(refit.config(winner.full_config)).stages]
     assert len(rates) == refit.inherited + refit.epochs
     assert rates[refit.inherited] == winner.config["lr"] > rates[-1]
