@@ -106,6 +106,7 @@ def test_predict_evaluate_and_audit_answer_as_in_one_process(images, tmp_path, a
         missing = pytest.raises(
             thawtune.InputError, match=r"On the node .*nowhere is missing. Mount the data"
         )
+        wait_until_idle(nodes.address)
         with missing, helpers_at(nodes.address) as helpers:
             list(spread(single_pass.check_is_visible, ["/", "/nowhere"], helpers))
 
