@@ -1,6 +1,7 @@
 """The phase that takes the last round if no branch can end a trunk: the leaders run to their own ends."""
 
 from thawtune.search.engine.phase import Pause, Phase, Resume, TrialRecords
+from thawtune.search.store.ranking import best_ended
 from thawtune.search.store.records import Trial
 from thawtune.search.strategies.tuning.branches import can_finish, can_go_on
 from thawtune.search.strategies.tuning.rounds import Rounds, RoundsOf
@@ -35,7 +36,7 @@ class Finalists(Phase):
         if not is_round_of_finalists(rounds):
             return None
         finalists = _finalists(rounds)
-        has_one_ended = any(trunk.status == "completed" for trunk in rounds.trunks)
+        has_one_ended = best_ended(rounds.trunks) is not None
         if not has_one_ended and not any(can_finish(rounds, trunk) for trunk in finalists):
             return None  # the time will stop the sweep, and a resume continues it
         is_finalist = any(trunk.trial == trial.trial for trunk in finalists)
