@@ -1,6 +1,7 @@
 """Watches one forward pass: the order of modules and of the first use of each parameter."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ class Call:
     end: int = -1
     parent: "Call | None" = None
     output: torch.Tensor | None = None  # only its shape and type, where it is a single tensor
+    input_values: int = 0  # the size of its first argument, where that is a tensor
 
 
 @dataclass
@@ -73,6 +75,8 @@ def trace(model: nn.Module, forward: Callable[[], Any]) -> Trace:
     def enter(module: nn.Module, inputs: Any) -> None:
         stack.append(Call(names[module], next(clock), parent=stack[-1] if stack else None))
         seen.calls.append(stack[-1])
+        if inputs and isinstance(inputs[0], torch.Tensor):
+            stack[-1].input_values = math.prod(inputs[0].shape)
 
     def leave(module: nn.Module, inputs: Any, output: Any) -> None:
         call = stack.pop()

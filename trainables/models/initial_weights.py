@@ -18,7 +18,7 @@ from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.io.state_dicts import StateDict
 from thawtune.trainables.io.tensor_files import tensors_digest
 from thawtune.trainables.models import builder, hugging_face, truncation
-from thawtune.trainables.models.cut_points import capture, find_cuts
+from thawtune.trainables.models.cut_points import find_cuts
 from thawtune.trainables.models.forward_trace import Trace, evaluating, example_images, trace
 from thawtune.trainables.models.info import Architecture, ModelInfo
 from thawtune.trainables.models.input_format import wanted_input
@@ -41,8 +41,8 @@ def _traced(model: nn.Module, name: str, images: torch.Tensor, is_named: bool) -
 
 
 def _costs(model: nn.Module, layers: LayerMap, cuts: Sequence[Cut], images: torch.Tensor, seen: Trace) -> Any:
-    with evaluating(model):
-        values = tuple(value.numel() for value in capture(model, images[:1], cuts)) if cuts else ()
+    input_values = {call.module: call.input_values // len(images) for call in seen.calls}
+    values = tuple(input_values[cut.module] for cut in cuts)
     parents = {id(call.parent) for call in seen.calls}
     outputs = sum(c.output.numel() for c in seen.calls if c.output is not None and id(c) not in parents)
     work = multiply_adds(model, layers, seen, len(images))
