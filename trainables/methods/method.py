@@ -42,9 +42,13 @@ class Probe:
 
 
 @functools.cache
-def _tune_learner_class() -> Any:
+def _tune_learner_class(runs_user_code: bool) -> Any:
     """Import Composer on first use. That takes seconds, and a worker that only probes never needs it."""
     with importing_libraries():
+        from thawtune.trainables.methods.tune.lean_import import import_composer_for_images
+
+        if not runs_user_code:  # which may want any part of Composer
+            import_composer_for_images()
         from thawtune.trainables.methods.tune.learner import TuneLearner
 
     return TuneLearner
@@ -59,7 +63,8 @@ class Tune:
         return TuneCost(timings, self._plan, self._config)
 
     def learner(self, context: "WorkerContext", assignment: Assignment) -> "Learner":
-        return _tune_learner_class()(context, self._plan, self._config, assignment)
+        learner_class = _tune_learner_class(context.job.sweep.runs_user_code)
+        return learner_class(context, self._plan, self._config, assignment)
 
 
 _METHODS: dict[type[Config], Any] = {ProbeConfig: Probe, TunedConfig: Tune}
