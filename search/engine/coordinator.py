@@ -198,12 +198,13 @@ class Coordinator:
             task.checks = frozenset().union(
                 *(phase.checks(task.trial, records) for phase in self._policy.phases)
             )
+        task.has_new_plan = False
         return task.assignment(self.job, self._recorder)
 
     def received(self, task: Task, outcome: Report | Epoch | Failure) -> bool:
         """Record the outcome of a step, and return whether the task goes on.
 
-        After a failure, a task that goes on has to be assigned again.
+        After a failure, or with a new plan, a task that goes on has to be assigned again.
         """
         self.stops.listen_before_an_epoch()
         if isinstance(outcome, Report):

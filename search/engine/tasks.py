@@ -25,6 +25,7 @@ class Task(ABC):
         self.step = Step()  # the next one
         self.failures: Counter[str] = Counter()  # by kind, since the last step that succeeded
         self.allocation: Allocation | None = None  # in place of the job's
+        self.has_new_plan = False  # which its worker has yet to be assigned
         self._lacks_memory = False
 
     @property

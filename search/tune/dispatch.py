@@ -169,7 +169,7 @@ class TaskScheduler(_Part, FIFOScheduler):
         if not self.dispatch.suits(task):
             self.dispatch.ready.append(task)
             return TrialScheduler.STOP
-        if isinstance(outcome, Failure):  # it tries again on the same actor
+        if isinstance(outcome, Failure) or task.has_new_plan:  # it goes on with the same actor
             self.dispatch.assign(trial)
         if link.decision == TrialScheduler.PAUSE:
             tune_controller.pause_trial(trial, should_checkpoint=False)  # the run folder has the checkpoint

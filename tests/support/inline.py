@@ -22,7 +22,7 @@ def without_ray():
                 steps.append(outcome := worker.attempt())
                 if not coordinator.received(task, outcome):
                     break
-                if isinstance(outcome, Failure):
+                if isinstance(outcome, Failure) or task.has_new_plan:
                     worker.begin(coordinator.assign(task))
             coordinator.tick()
             task = coordinator.next_task()

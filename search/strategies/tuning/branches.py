@@ -1,8 +1,6 @@
 """The phase that ends the best trunks, each in several ways. A branch trains only the epochs that differ."""
 
-import itertools
 import math
-import statistics
 from collections.abc import Iterator
 
 from thawtune.search.engine.phase import Action, Phase, Resume, Start, TrialRecords, Wait
@@ -10,14 +8,12 @@ from thawtune.search.engine.state import SweepState
 from thawtune.search.store.records import Branch, Decision, Trial
 from thawtune.search.strategies.tuning.pins import fewest_epochs
 from thawtune.search.strategies.tuning.rounds import Rounds, RoundsOf
+from thawtune.search.strategies.tuning.time_left import affordable_epochs, can_finish, epoch_seconds
 from thawtune.search.strategies.tuning.trunks import cooldown_for
 from thawtune.spaces.config import Config, Value
 from thawtune.spaces.plan import Plan
 from thawtune.spaces.portfolio_space import searched_keys
 
-_TIMED_EPOCHS = 7  # a trunk's speed is that of its latest epochs
-_USED_SHARE = 0.96  # of the time left, since an epoch's time varies
-_RESTART_SECONDS = 1.5  # for a worker to take up another trial
 _MARGIN_OF_A_CHANGE = 1.15  # the trunk has not timed the epochs of a branch that changes their work
 _BRANCHED_TRUNKS = 3
 _LENGTH_KEYS = ("train_epochs", "cooldown_epochs")
@@ -44,29 +40,6 @@ def ended_at(config: Config, first_own_epoch: int, length: int) -> Config:
     return config.changed(train_epochs=length, cooldown_epochs=cooldown)
 
 
-def _epoch_seconds(trunk: Trial) -> float:
-    """Return the time from one of the trunk's epochs to the next, with what Ray and the driver add."""
-    recent = trunk.history[-_TIMED_EPOCHS:]
-    pairs = [(a, b) for a, b in itertools.pairwise(recent) if not b.reused]
-    # A longer gap was a pause.
-    gaps = [min(max(b.finished_at - a.finished_at, b.seconds), 1.1 * b.seconds + 0.5) for a, b in pairs]
-    return statistics.median(gaps or [epoch.seconds for epoch in recent])
-
-
-def _affordable_epochs(rounds: Rounds, epoch_seconds: float) -> float:
-    return (_USED_SHARE * rounds.terms.seconds_left - _RESTART_SECONDS) / max(epoch_seconds, 1e-3)
-
-
-def can_finish(rounds: Rounds, trunk: Trial) -> bool:
-    """Return whether the time left allows the rest of the trunk's own plan."""
-    return rounds.length_of(trunk) - trunk.epochs <= _affordable_epochs(rounds, _epoch_seconds(trunk))
-
-
-def can_go_on(rounds: Rounds, trunk: Trial) -> bool:
-    """Return whether the time left allows another epoch of the trunk."""
-    return _affordable_epochs(rounds, _epoch_seconds(trunk)) >= 1
-
-
 def _fork_epoch(rounds: Rounds, trunk: Trial) -> int:
     """Return the first epoch in which a branch may differ. The trunk's own cool-down cannot be shared."""
     length = rounds.length_of(trunk)
@@ -83,10 +56,10 @@ def _branch_plan(rounds: Rounds, trunk: Trial, epoch: int, changes: dict[str, Va
     if not shares_the_trunk or any(map(job.sweep.full_space.has, changes)):
         return None
     cost = rounds.costs.of(own)
-    seconds = _epoch_seconds(trunk) * cost.epoch(step.stages[epoch]) / cost.epoch(own.stages[epoch - 1])
+    seconds = epoch_seconds(trunk) * cost.epoch(step.stages[epoch]) / cost.epoch(own.stages[epoch - 1])
     if changes:
         seconds *= _MARGIN_OF_A_CHANGE
-    length = math.floor(min(len(own.stages), epoch + _affordable_epochs(rounds, seconds)))
+    length = math.floor(min(len(own.stages), epoch + affordable_epochs(rounds.terms.seconds_left, seconds)))
     if length <= epoch or length < fewest_epochs(job.sweep.full_space):
         return None
     return job.plan(ended_at(config, epoch, length))

@@ -3,8 +3,8 @@
 from thawtune.search.engine.phase import Pause, Phase, Resume, TrialRecords
 from thawtune.search.store.ranking import best_ended
 from thawtune.search.store.records import Trial
-from thawtune.search.strategies.tuning.branches import can_finish, can_go_on
 from thawtune.search.strategies.tuning.rounds import Rounds, RoundsOf
+from thawtune.search.strategies.tuning.time_left import can_finish, can_go_on
 from thawtune.spaces.plan import Plan
 
 

@@ -6,9 +6,9 @@ from thawtune.search.engine.phase import Pause, Phase, Resume, TrialRecords
 from thawtune.search.engine.state import SweepState
 from thawtune.search.store.ranking import ranked
 from thawtune.search.store.records import Trial, now
-from thawtune.search.strategies.tuning.branches import can_finish
 from thawtune.search.strategies.tuning.finalists import is_round_of_finalists
 from thawtune.search.strategies.tuning.rounds import RUNGS, Rounds, RoundsOf
+from thawtune.search.strategies.tuning.time_left import can_finish
 from thawtune.spaces.plan import Plan
 
 _NOT_CONTINUED = "the search ended before it was continued"
@@ -61,6 +61,10 @@ class Promotion(Phase):
         for trunk in sorted(paused, key=lambda trunk: len(rounds.rung_epochs(trunk))):
             if self._may_go_on(rounds, trunk):
                 return Resume(trunk.trial)
+        # The others wait for a running trunk to reach their rung. Under a time budget, waiting saves nothing.
+        is_waiting = any(trunk.status == "running" for trunk in rounds.trunks)
+        if paused and is_waiting and not math.isinf(rounds.terms.seconds_left):
+            return Resume(paused[0].trial)
         return None
 
     def after_epoch(self, trial: Trial, plan: Plan, records: TrialRecords) -> Pause | None:

@@ -75,6 +75,10 @@ class Rounds:
     def length_of(self, trunk: Trial) -> int:
         return len(self.costs.plan_of(trunk).stages)
 
+    @functools.cached_property
+    def _longest_length(self) -> int:
+        return max(map(self.length_of, self.trunks), default=0)
+
     def rung_epochs(self, trunk: Trial) -> list[int]:
         """Return the number of epochs after which the trunk reached each rung, as far as it has."""
         if trunk.trial not in self._rung_epochs:
@@ -84,12 +88,17 @@ class Rounds:
     def rungs_reached(self, trunk: Trial, length: int) -> list[int]:
         """A trunk reaches a rung by its epochs or by its seconds. So a cheap trunk gets more epochs."""
         seconds = _trained_seconds(trunk)
-        allowed = self.terms.winner_seconds if self.can_branch else math.inf
+        allowed = math.inf
+        full_length = length
+        if self.can_branch:  # so a short plan is not judged earlier than its rivals
+            allowed = self.terms.winner_seconds
+            full_length = max(length, self._longest_length)
         reached = []
         for share in RUNGS:
+            last_epoch = min(length, max(1, round(share * full_length)))
             for epochs, spent in enumerate(seconds, start=1):
                 rounded_up = spent * (1 + 0.5 / epochs)
-                if epochs >= max(1, round(share * length)) or rounded_up >= share * allowed:
+                if epochs >= last_epoch or rounded_up >= share * allowed:
                     reached.append(epochs)
                     break
         return reached
@@ -141,16 +150,22 @@ class Rounds:
         counted = [t for t in searched if t.branch is None or t.branch.decision != "cool down"]
         return max(0, self.job.sweep.search.trial_limit - len(counted))
 
+    @property
+    def _spare_workers(self) -> int:
+        """The workers that no trial has, and that no paused trunk could take."""
+        paused = sum(trunk.status == "paused" for trunk in self.trunks)
+        return max(0, self.workers - len(self._records.active) - paused)
+
     @functools.cached_property
     def planned_trunks(self) -> int:
-        """The number of trunks, with those that are still to start."""
+        """The number of trunks, with those that are still to start. No worker is left without one."""
         search = self.job.sweep.search
         held_back = min(_MAX_BRANCHES, search.trial_limit // 4) if self.can_branch else 0
         started = len(self.trunks)
         most = started + max(0, self.trials_left - held_back)
         if math.isinf(self.terms.seconds_left):
             return most
-        count = min(max(1, started), most)
+        count = min(max(1, started + self._spare_workers), most)
         while count < most:
             first_round = math.ceil((count + 1 - started) / self.workers) * self._first_round_seconds
             if first_round + self._later_seconds(count + 1) > self.terms.seconds_left:

@@ -26,10 +26,18 @@ def first_for_leaders(standings: Standings, *kinds: Sequence[Start]) -> Start | 
     return None
 
 
+def _is_leader_without_a_worker(standings: Standings) -> bool:
+    """Return whether a paused trunk has the best score, while probes have all the other workers."""
+    roles = {trial.role for trial in standings.running}
+    return roles == {"probe"} and any(leader.status == "paused" for leader in standings.by_error[:1])
+
+
 class LeadingModels(RecipePhase):
     """Probes a model at larger sizes while those gain, and then tunes it, if it is near the lead."""
 
     def choose(self, standings: Standings) -> Start | None:
+        if _is_leader_without_a_worker(standings):
+            return None
         probing = {standings.config_of(trial).model for trial in standings.running if trial.role == "probe"}
         models = [
             model for model in standings.sizes if model not in probing and standings.is_competitive(model)

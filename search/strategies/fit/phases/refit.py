@@ -6,6 +6,7 @@ import time
 
 from thawtune.search.engine.tasks import FinalTask, RefitTask
 from thawtune.search.store.records import Refit, Trial
+from thawtune.search.strategies.fit.paced_refit import PacedRefitTask
 from thawtune.search.strategies.fit.phases.winner_phase import WinnerPhase
 from thawtune.search.strategies.fit.time_budget import Continuation, refit_epochs
 from thawtune.search.strategies.tuning.trunks import longest_length
@@ -36,11 +37,13 @@ class RefitWinner(WinnerPhase):
         if not self._has_time(min(seconds, self._least_seconds(plan)), "refit the winner"):
             return None
         self._recorder.commit_refit(refit)
-        how = f", for {refit.epochs} more epochs" if refit.inherited else ""
+        how = ", from its last epoch on" if refit.inherited else ""
         self._progress.say(
             f"Refitting {winner.name} on {refit.images:,} images{how}, in about {duration_text(seconds)}."
         )
         terms = self._terms(refit)._replace(allocation=self._allocation(refit), until=self._until(plan))
+        if refit.inherited and self._is_timed:
+            return PacedRefitTask(winner, plan, refit, terms, self._time)
         return RefitTask(winner, plan, refit, terms)
 
     def _expected_seconds(self, refit: Refit, winner: Plan) -> float:
