@@ -11,12 +11,14 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
 
     Those that have a place lead. The others go by the metric, then by validation loss, then by number.
     A trunk comes after a branch that shares its best epoch, because the branch has a whole plan.
+    A trial that is only for comparison comes last.
     """
 
-    def rank(trial: Trial) -> tuple[float, float, float, bool, int]:
+    def rank(trial: Trial) -> tuple[bool, float, float, float, bool, int]:
         best = trial.best.metrics
         place = math.inf if trial.place is None else trial.place
         return (
+            trial.is_for_comparison,
             place,
             -trial.goal.merit(best[trial.goal.metric]),
             best["val_loss"],

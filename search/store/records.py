@@ -162,6 +162,11 @@ class Trial(Record):
         return self.status in ("running", "interrupted")
 
     @property
+    def is_for_comparison(self) -> bool:
+        """Whether it is the kernel probe among the recipes, which wins only if no other trial has a score."""
+        return self.role == "recipe" and bool(self.drawn.get("probe"))
+
+    @property
     def is_unfinished_trunk(self) -> bool:
         """Whether its best epoch is only one of many on the way. Then it needs a clear lead to win."""
         return self.is_trunk and self.status != "completed"

@@ -125,6 +125,8 @@ def whole_study(
             told.state = TrialState.COMPLETE
             told.value = trial.best_value
             storage.winner = number
+        elif trial.is_for_comparison and trial.status == "completed":
+            told.state = TrialState.PRUNED  # so that it is not the study's best trial
         elif trial.is_open:
             told.state = TrialState.RUNNING
             told.datetime_complete = None

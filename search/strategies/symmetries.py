@@ -1,4 +1,7 @@
-"""Which flips and turns keep an image's label. A sweep's first trial checks that on validation images."""
+"""Which flips and turns keep an image's label. A sweep's first kernel probe checks that on validation images.
+
+A classifier on the last layer could not: that layer has been trained to ignore flips.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -15,16 +18,6 @@ _ANNOUNCEMENTS: dict[Flips, str] = {
     "horizontal": "Horizontal flips are on: they do not hurt accuracy on this data. Turns do, and are off.",
     "all": "Horizontal flips are on, and so are vertical flips and quarter turns: none hurts accuracy here.",
 }
-_TOO_WEAK = "Horizontal flips are off: the classifier alone is wrong too often to show whether they hurt."
-# A network's last layer has been trained to ignore flips. So a classifier on it shows their harm only by a
-# score below this one. A kernel head also reads the layers that do see flips.
-_LEAST_TRUSTED_SCORE = 2 / 3
-
-
-def _is_too_weak(trial: Trial) -> bool:
-    metrics = trial.history[-1].metrics
-    score = metrics["val_accuracy" if "val_accuracy" in metrics else "val_map"]
-    return trial.role != "probe" and score < _LEAST_TRUSTED_SCORE
 
 
 def _harms(change: str, metrics: Mapping[str, float], images: int) -> bool:
@@ -40,28 +33,24 @@ def harmless_flips(trials: Iterable[Trial], validation_images: int) -> Flips | N
     for trial in trials:
         if not trial.history or "mirror_lost" not in (metrics := trial.history[-1].metrics):
             continue
-        if _is_too_weak(trial) or _harms("mirror", metrics, images):
+        if _harms("mirror", metrics, images):
             return "none"
         is_turn_harmless = "turn_lost" in metrics and not _harms("turn", metrics, images)  # 0.6 has none
         return "all" if is_turn_harmless else "horizontal"
     return None
 
 
-def is_check_wanted(job: Job) -> bool:
+def _is_check_wanted(job: Job) -> bool:
     pins = job.sweep.full_space
     return job.catalog.problem.allows_augmentation and not pins.has("augment") and not pins.has("flips")
 
 
 def _checking_trial(job: Job, trials: Iterable[Trial]) -> Trial | None:
-    """Return the first trial that has not failed, if the check is wanted and its images are not changed."""
-    first = next((trial for trial in trials if trial.status not in ("failed", "diverged")), None)
-    if first is None or not is_check_wanted(job):
-        return None
-    return (
-        first
-        if job.sweep.input_spec(first.full_config).augmentation.views == 1 and not first.is_trunk
-        else None
-    )
+    """Return the first trial that has not failed, if it is a kernel probe and the check is wanted."""
+    alive = (trial for trial in trials if trial.status not in ("failed", "diverged"))
+    first = next(alive, None)
+    is_suited = first is not None and first.full_config.has_kernel_head and _is_check_wanted(job)
+    return first if is_suited else None
 
 
 def is_check_awaited(job: Job, trials: Iterable[Trial]) -> bool:
@@ -70,7 +59,7 @@ def is_check_awaited(job: Job, trials: Iterable[Trial]) -> bool:
 
 
 class SymmetryCheck(Phase):
-    """Asks the first trial for the check if it trains without flips, and tells the user the result."""
+    """Asks the first kernel probe for the check, and tells the user the result."""
 
     def __init__(self, state: SweepState) -> None:
         self._job = state.job
@@ -86,4 +75,4 @@ class SymmetryCheck(Phase):
         flips = harmless_flips([trial], self._images)
         if flips is not None and not self._is_known:
             self._is_known = True
-            self._progress.say(_TOO_WEAK if _is_too_weak(trial) else _ANNOUNCEMENTS[flips])
+            self._progress.say(_ANNOUNCEMENTS[flips])

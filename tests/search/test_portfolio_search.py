@@ -40,7 +40,7 @@ def test_it_runs_the_recipes_then_trunks_and_then_branches(searched):
     assert (searched.state, searched.sweep.search.algorithm) == ("finished", "portfolio")
     kinds = [(trial.role, trial.is_trunk, trial.branch is not None) for trial in searched]
     trunks, branches = [("searched", True, False)] * 6, [("searched", False, True)] * 2
-    assert kinds == [("recipe", False, False)] * 3 + [("recipe", True, False)] + trunks + branches
+    assert kinds == [("recipe", False, False)] * 4 + [("recipe", True, False)] + trunks + branches
     assert {trial.status for trial in searched} == {"completed", "pruned"}
     assert "mirror_lost" in searched[0].history[-1].metrics
     assert searched.epochs_reused == 2 * 4 and not searched.epochs_recomputed
@@ -55,7 +55,19 @@ def test_a_branch_is_one_plan_that_trains_again_exactly(searched, tmp_path):
 def test_the_views_read_it(searched):
     assert searched.study().best_trial.number == searched.best_trial.trial
     assert searched.best_config.keys() >= {"lr", "head_epoch", "batch_multiplier", "unfreeze_layer_step"}
-    assert len(searched.verdict().contenders) == 5 and "best recipe" in closing_text(searched)
+    assert len(searched.verdict().contenders) == 6 and "best recipe" in closing_text(searched)
+
+
+def test_a_kernel_probe_that_scores_higher_than_the_winner_is_named_and_not_chosen(images, tmp_path):
+    settings = sweep_of(images, trials=1) | {"epochs": 1, "space": {"lr": 1e-6}}
+    settings["search"] |= {"algorithm": "portfolio", "metric": "val_loss"}
+    results = thawtune.run(settings, tmp_path, quiet=True)
+    probe, winner = results[0], results.best_trial
+    assert probe.recipe == "kernel probe" and probe.best_value < winner.best_value
+    assert results.study().best_trial.number == winner.trial and "lr" in results.best_config
+    assert f"scores {winner.best_value - probe.best_value:.4f} higher than the winner" in closing_text(
+        results
+    )
 
 
 def test_a_branchs_page_names_its_trunk(searched, browser, tmp_path):
@@ -118,6 +130,19 @@ def test_a_refit_continues_the_winner_and_leaves_its_checkpoint_as_it_was(contin
     assert "was refitted for 3 more epochs" in closing_text(continued)
     thawtune.export(continued, tmp_path)
     assert json.loads((tmp_path / "model.json").read_text())["origin"]["calibration"] is not None
+
+
+def test_a_refit_that_has_time_to_spare_grows_and_cools_down_at_its_new_end(images, tmp_path, monkeypatch):
+    """It is planned for 4 epochs. Its worker takes up the longer plan after the second."""
+    monkeypatch.setattr("thawtune.spaces.fit_space.EPOCHS_UNDER_A_BUDGET", 7)
+    monkeypatch.setattr(WinnerChooser, "_beats", lambda self, trial, rival, **_: trial.role != "probe")
+    monkeypatch.setattr(RefitWinner, "_continuation", lambda *_: time_budget.Continuation(None, 4))
+    settings = SMALL | {"space": {"image_size": 32}, "search": {"trials": 1}}
+    results = thawtune.fit(images, tmp_path, "1h", quiet=True, **settings)
+    refit = results.refit
+    assert (refit.epochs, len(refit.checkpoints)) == (7, 7)
+    state = read_tree(results.folder.files, checkpoint_file(refit.checkpoint, "state"))
+    assert state["progress"]["sample"] == refit.inherited * results.record.images["train"] + 7 * refit.images
 
 
 def test_the_page_of_a_fit_with_truncated_models_has_no_fault(continued, browser):

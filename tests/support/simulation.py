@@ -163,6 +163,7 @@ class Simulation:
     def __init__(self, job, score, speed, workers, lost):
         self.job = job
         self.now = 0.0
+        self.serial = 0.25  # the share of a step that more threads do not speed up
         self.compute = dataclasses.replace(
             COMPUTE, workers=workers, spare_threads=workers if workers > 1 else None
         )
@@ -193,7 +194,7 @@ class Simulation:
         """Return when the epoch ends, and its report."""
         seconds = self._machine.epoch_seconds(plan.config, plan.stages[epoch], assignment.with_val)
         if assignment.threads:
-            seconds *= 0.25 + 0.75 / assignment.threads
+            seconds *= self.serial + (1 - self.serial) / assignment.threads
         seconds += 1.0 * (epoch == len(assignment.checkpoints))
         checkpoint = f"{self.now}-{next(self._names)}"
         metrics = self._metrics(plan, epoch, assignment)
@@ -209,19 +210,26 @@ class Simulation:
         )
         return self.now + seconds, report
 
+    def _first_step(self, coordinator, task):
+        assignment = coordinator.assign(task)
+        plan = self.job.plan(Config.from_flat(assignment.config))
+        epoch = len(assignment.checkpoints)
+        return (*self._step(plan, assignment, epoch), plan, assignment, epoch)
+
     def _run_tasks(self, coordinator):
         steps = {}  # by task: when its epoch ends, the report, and how it goes on
         while True:
             while len(steps) < self.compute.workers and (task := coordinator.next_task()):
-                assignment = coordinator.assign(task)
-                plan = self.job.plan(Config.from_flat(assignment.config))
-                epoch = len(assignment.checkpoints)
-                steps[task] = (*self._step(plan, assignment, epoch), plan, assignment, epoch)
+                steps[task] = self._first_step(coordinator, task)
             if not steps:
                 return
             task = min(steps, key=lambda task: steps[task][0])
             self.now, report, plan, assignment, epoch = steps.pop(task)
-            if coordinator.received(task, report):
+            if not coordinator.received(task, report):
+                continue
+            if task.has_new_plan:
+                steps[task] = self._first_step(coordinator, task)
+            else:
                 steps[task] = (*self._step(plan, assignment, epoch + 1), plan, assignment, epoch + 1)
 
     def run(self, make_policy, earlier=()):
@@ -243,17 +251,23 @@ class Simulation:
         return Outcome(state.records().trials, budget - self.now, recorder.ending, recorder.refit, busy)
 
 
-def simulate_fit(job, score, budget, images=600, lost=None, speed=45e9, workers=1, **search):
+def simulate_fit(job, score, budget, images=600, lost=None, speed=45e9, workers=1, serial=0.25, **search):
     """`lost` has the share of the validation images that a `mirror` or a `turn` costs."""
     with tempfile.TemporaryDirectory() as folder:
         job = with_images(job, images, folder, time_budget=budget, **search)
         simulation = Simulation(job, score, speed, workers, lost or {})
+        simulation.serial = serial
         time_budget = TimeBudget(job, simulation.compute, budget, clock=lambda: simulation.now)
         return simulation.run(lambda state: FitPolicy(state, time_budget, searches=True))
 
 
 def simulate_run(job, score, budget, images=600, lost=None, speed=45e9, workers=2, earlier=(), **search):
+    """`score` is for the tuned trials. `score.probe` may give the kernel probe's accuracy."""
+
+    def any_score(config):
+        return getattr(score, "probe", 0.6) if config.has_kernel_head else score(config)
+
     job = with_images(job, images, ".", time_budget=budget, **search)
-    simulation = Simulation(job, score, speed, workers, lost or {})
+    simulation = Simulation(job, any_score, speed, workers, lost or {})
     costs = CostModel(Timings(job, simulation.compute))
     return simulation.run(lambda state: PortfolioPolicy(state, costs, searches=True), earlier)

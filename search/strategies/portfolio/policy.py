@@ -63,7 +63,8 @@ class PortfolioPolicy(Policy):
         records = state.records()
         limit = TimeLimit(time.monotonic() + (search.time_budget or math.inf))
         rounds_of = functools.lru_cache(maxsize=1)(self._rounds)
-        recipes = standard_recipes(costs, trunk_configs(costs, state.goal.metric)) if searches else {}
+        metric = state.goal.metric
+        recipes = standard_recipes(costs, trunk_configs(costs, metric), metric) if searches else {}
         phases = [
             ChooseWinner(state),
             ResumeInterrupted(records),

@@ -33,7 +33,7 @@ def preview(costs: CostModel, metric: str) -> Preview:
     trunks = [
         _as_winner(costs, job.plan(configs.of_recipe(model, recipe))) for recipe in configs.recipes(model)
     ]
-    recipes = [job.plan(config) for config in standard_recipes(costs, configs).values()]
+    recipes = [job.plan(config) for config in standard_recipes(costs, configs, metric).values()]
     if recipes:
         recipes.append(trunks[0])
     stages: Expected = [(plan, stage, 1.0) for plan in recipes for stage in plan.stages]

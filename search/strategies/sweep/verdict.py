@@ -15,15 +15,15 @@ from thawtune.search.evidence.verdict import (
 )
 from thawtune.search.store.records import Goal, Trial
 from thawtune.search.store.stored_scores import read_scores
+from thawtune.spaces.units import duration_text
 from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.storage import Folder
 
 
 def _better_on_test(contenders: Sequence[Contender], chosen: Contender, goal: Goal) -> list[str]:
     """Return a sentence on the recipe with the best test score, if that is not the `chosen` one."""
-    merits = {
-        c.name: goal.merit(c.test_value) for c in contenders if c.trial.recipe and c.test_value is not None
-    }
+    recipes = [c for c in contenders if c.trial.recipe and not c.trial.is_for_comparison]
+    merits = {c.name: goal.merit(c.test_value) for c in recipes if c.test_value is not None}
     best = max(merits, key=merits.__getitem__)
     lead = merits[best] - merits[chosen.name]
     if lead <= 0:
@@ -34,6 +34,20 @@ def _better_on_test(contenders: Sequence[Contender], chosen: Contender, goal: Go
     ]
 
 
+def _against_the_probe(contenders: Sequence[Contender], goal: Goal, folder: Folder) -> list[str]:
+    """Return a sentence on the kernel probe if it scores higher than the winner."""
+    probe = next((c for c in contenders if c.trial.is_for_comparison), None)
+    if probe is None or (lead := goal.merit(probe.value - contenders[0].value)) <= 0:
+        return []
+    ours, theirs = (read_scores(folder, contender.trial, "val") for contender in (probe, contenders[0]))
+    noise = None if theirs is None else sampling_error(goal.metric.removeprefix("val_"), ours, theirs)
+    margin = "" if noise is None else f" (95% margin {noise:.4f})"
+    return [
+        f"The kernel probe tunes no layer, took {duration_text(probe.trial.seconds)}, and scores {lead:.4f} "
+        f"higher than the winner{margin}. Only `thawtune fit` chooses such a model."
+    ]
+
+
 def compare_with_recipes(
     trials: Sequence[Trial], goal: Goal, folder: Folder, recipes: Sequence[str] = ()
 ) -> Verdict:
@@ -41,9 +55,10 @@ def compare_with_recipes(
     metric = goal.metric.removeprefix("val_")
     contenders = contenders_of(trials, goal, folder)
     searched = next((c for c in contenders if c.trial.role == "searched"), None)
-    recipe = next((c for c in contenders if c.trial.role == "recipe"), None)
+    recipe = next((c for c in contenders if c.trial.role == "recipe" and not c.trial.is_for_comparison), None)
     absent = note_absent(trials) + note_unfinished(trials, recipes)
-    cautions = note_cut_short(trials) + note_constant_metric(trials, goal)
+    cautions = _against_the_probe(contenders, goal, folder)
+    cautions += note_cut_short(trials) + note_constant_metric(trials, goal)
     if searched is None or recipe is None:
         return Verdict(contenders, absent + cautions if contenders else [])
     best = f"the best remaining recipe ({recipe.name})" if absent else f"the best recipe ({recipe.name})"

@@ -1,5 +1,7 @@
 """A fit's phases and its cost model, on made-up scores and a simulated machine."""
 
+import itertools
+
 import pytest
 from samples import settings
 from simulation import COMPUTE, simulate_fit, with_work
@@ -143,6 +145,29 @@ def test_the_refit_continues_a_winner_that_the_time_has_cut_short(job, speed, st
     rates = [stage.training.lr.at(stage.epoch) for stage in job.plan(refit.config(winner.full_config)).stages]
     assert len(rates) == refit.inherited + refit.epochs
     assert rates[refit.inherited] == winner.config["lr"] > rates[-1]
+
+
+@pytest.mark.parametrize("serial", [0.0, 0.25, 1.0])
+def test_a_continued_refit_ends_with_the_time_however_much_its_threads_gain(job, serial):
+    outcome = simulate_fit(job, letters, 360, workers=2, speed=60e9, serial=serial)
+    assert outcome.refit.inherited and outcome.refit.is_done
+    assert 0 < outcome.seconds_left < 2 * outcome.refit.seconds / outcome.refit.epochs
+
+
+@pytest.mark.parametrize("workers", [2, 4])
+def test_a_search_that_the_probes_have_delayed_still_has_a_trunk_for_each_worker(job, workers):
+    outcome = simulate_fit(job, letters, 360, workers=workers, speed=30e9)
+    assert len(outcome.trunks) >= workers
+
+
+def test_probes_leave_one_worker_to_a_trunk_that_leads(job):
+    def score(config):
+        return 0.84 + config.image_size / 10_000 if config.has_kernel_head else 0.88
+
+    outcome = simulate_fit(job, score, 360, workers=2, speed=30e9)
+    epochs = outcome.trunks[0].history
+    pauses = [b.finished_at - b.seconds - a.finished_at for a, b in itertools.pairwise(epochs)]
+    assert max(pauses) < 1 and sum(epoch.seconds for epoch in epochs) > 90
 
 
 def test_a_model_is_probed_no_further_while_a_running_trunk_is_far_ahead(job):

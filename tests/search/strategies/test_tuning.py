@@ -90,10 +90,30 @@ def test_trunks_get_equal_seconds_at_a_rung_and_about_a_third_go_on(job):
     outcome = simulate_run(job, warps_are_best, 900, speed=60e9)
     first = [trunk for trunk in outcome.trunks if "at rung 1" in trunk.reason]
     assert 0.4 <= len(first) / len(outcome.trunks) <= 0.75
-    assert len({trunk.epochs for trunk in first}) > 1
     assert all(trunk.seconds < 1.25 * WINNER_SHARE * 900 / 9 and trunk.status == "pruned" for trunk in first)
     (paused,) = [trial for trial in outcome.trials if trial.is_open]
     assert (paused.status, paused.trial) == ("paused", outcome.winner.branch.trunk)
+
+
+def test_a_cheap_trunk_has_more_epochs_at_a_rung(job):
+    outcome = simulate_run(job, warps_are_best, 600, workers=8)
+    first = [t for t in outcome.trunks if "at rung 1" in t.reason and t.config["augment"] != "none"]
+    small, large = ([t.epochs for t in first if t.config["image_size"] == size] for size in (96, 144))
+    assert min(small) > max(large)
+
+
+def test_a_short_recipe_has_as_long_as_its_rivals_to_reach_a_rung(job):
+    outcome = simulate_run(job, warps_are_best, 900, speed=60e9)
+    (short,) = [trunk for trunk in outcome.trunks if trunk.config["augment"] == "none"]
+    assert (short.status, short.epochs) == ("completed", 12) and short.seconds < WINNER_SHARE * 900 / 9
+    assert short.best_value < outcome.trunks[0].values[0]
+
+
+def test_a_short_recipe_that_leads_and_has_ended_leaves_its_worker_to_other_trunks(job):
+    outcome = simulate_run(job, lambda config: 0.9 if config.augment == "none" else 0.8, 900, speed=100e9)
+    assert outcome.winner.config["augment"] == "none" and outcome.winner.status == "completed"
+    before_the_last_round = [e for t in outcome.trials for e in t.history if e.finished_at < 680]
+    assert sum(epoch.seconds for epoch in before_the_last_round if not epoch.reused) > 0.95 * 2 * 680
 
 
 def test_a_branch_trains_only_the_epochs_after_its_trunk(job):
@@ -130,8 +150,8 @@ def test_every_decision_leaves_the_epochs_before_it_as_they_were(job, seed):
 def test_without_a_time_budget_it_runs_the_recipes_to_their_end_and_so_many_trials(job, trials, branches):
     outcome = simulate_run(changed(job, epochs=9), warps_are_best, None, trials=trials)
     recipes = [(trial.recipe, trial.status) for trial in outcome.trials if trial.role == "recipe"]
-    assert recipes == [(name, "completed") for name in (*RECIPES, FIRST_RECIPE.name)]
-    assert (len(outcome.trials), len(outcome.branches)) == (4 + trials, branches)
+    assert recipes == [(name, "completed") for name in ("kernel probe", *RECIPES, FIRST_RECIPE.name)]
+    assert (len(outcome.trials), len(outcome.branches)) == (5 + trials, branches)
     assert outcome.ending == ("finished", "") and not any(trial.is_open for trial in outcome.trials)
     assert outcome.winner.epochs == 9 and all(own_epochs(trial) == 3 for trial in outcome.branches)
 
@@ -157,21 +177,37 @@ def test_where_no_branch_can_share_epochs_a_trunk_still_runs_to_its_end(job, key
 
 @pytest.mark.parametrize(
     ("pins", "state"),
-    [({"train_epochs": 20}, "finished"), ({"train_epochs": 80, "augment": "warp"}, "stopped")],
+    [({"train_epochs": 50}, "finished"), ({"train_epochs": 80, "augment": "warp"}, "stopped")],
     ids=str,
 )
 def test_a_leader_that_cannot_reach_its_end_trains_for_as_long_as_the_time_allows(job, pins, state):
     """The sweep has finished if any trunk has reached its end. One without warps is cheap enough for that."""
-    outcome = simulate_run(changed(job, pins), warps_are_best, 600, workers=4, speed=20e9)
+    job = changed(job, pins | {"image_size": 96, "unfreeze_layers_initial": 4})
+    outcome = simulate_run(job, warps_are_best, 600, workers=4, speed=20e9)
     winner = outcome.winner
     assert outcome.ending[0] == state and abs(outcome.seconds_left) < 1.2 * winner.history[-1].seconds
     assert winner.is_open and winner.seconds > 450
 
 
-@pytest.mark.parametrize(("accuracy", "flips"), [(0.55, "none"), (0.8, "all")])
-def test_a_classifier_that_is_often_wrong_cannot_show_that_flips_are_harmless(job, accuracy, flips):
-    outcome = simulate_run(job, lambda config: accuracy, 300)
-    assert outcome.trunks[0].config["flips"] == flips
+@pytest.mark.parametrize(("lost", "flips"), [({"mirror": 0.2}, "none"), ({}, "all")])
+def test_the_kernel_probe_decides_the_flips_also_where_all_scores_are_low(job, lost, flips):
+    outcome = simulate_run(job, lambda config: 0.55, 300, lost=lost)
+    assert outcome.trials[0].recipe == "kernel probe" and outcome.trunks[0].config["flips"] == flips
+
+
+def test_the_kernel_probe_does_not_win_however_high_it_scores(job):
+    def score(config):
+        return 0.8
+
+    score.probe = 0.95
+    outcome = simulate_run(job, score, 300)
+    assert outcome.trials[0].best_value == 0.95 and outcome.winner.branch
+
+
+@pytest.mark.parametrize(("budget", "limit"), [(300, 1000), (3600, None)])
+def test_the_kernel_probe_gets_a_sample_where_the_trunks_would_wait_too_long(job, budget, limit):
+    outcome = simulate_run(changed(job, epochs=3), warps_are_best, budget, images=4000, trials=1)
+    assert outcome.trials[0].full_config.train_limit == limit
 
 
 def test_pins_hold_in_every_trial_of_the_search(job):

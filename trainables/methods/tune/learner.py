@@ -22,7 +22,6 @@ from thawtune.trainables.methods.context import WorkerContext
 from thawtune.trainables.methods.learner import Diverged, EpochOutcome
 from thawtune.trainables.methods.probe.feature_reader import FeatureReader, SplitReader, split_reader
 from thawtune.trainables.methods.probe.solved_classifier import SolvedClassifier
-from thawtune.trainables.methods.symmetry_check import symmetry_metrics
 from thawtune.trainables.methods.tune.epoch_callbacks import ScoreCollector, StepMonitor
 from thawtune.trainables.methods.tune.epoch_runner import EpochRunner, composer_device
 from thawtune.trainables.methods.tune.extensions import LoggerWatch, UserExtensions
@@ -30,8 +29,6 @@ from thawtune.trainables.methods.tune.optimizers import new_optimizer, regroup
 from thawtune.trainables.methods.tune.running_average import RunningAverage
 from thawtune.trainables.methods.tune.trial_inputs import TrialInputs
 from thawtune.trainables.methods.tune.trial_model import TrialModel
-from thawtune.trainables.models.builder import forward_of
-from thawtune.trainables.models.forward_trace import evaluating
 from thawtune.trainables.problems.scores import Scores
 
 _EVAL_BATCH = 64
@@ -66,7 +63,6 @@ class TuneLearner:
         self._info = job.models[input_spec.backbone.sized_model]
         self._plan = plan
         self._tuned = tuned
-        self._checks = assignment.checks
         self._microbatch_limit = assignment.microbatch
         first = plan.stages[0]
         self._epochs = len(plan.stages)
@@ -239,17 +235,10 @@ class TuneLearner:
         scores, metrics = self._scored("val")
         if not math.isfinite(metrics["val_loss"]):
             raise Diverged(f"the validation loss became {metrics['val_loss']} in epoch {stage.epoch}")
-        if "symmetries" in self._checks and self.epochs_done == self._epochs:
-            metrics |= self._symmetry_metrics()
         if stage.training is None:
             return EpochOutcome(scores, metrics)
         monitor = self.monitor
         return EpochOutcome(scores, metrics, monitor.loss, monitor.samples / monitor.seconds)
-
-    def _symmetry_metrics(self) -> dict[str, float]:
-        with evaluating(self.network):
-            forward = forward_of(self.network)
-            return symmetry_metrics(self._context, self._input_spec.backbone, forward, self._val.batch_size)
 
     def score_test(self) -> tuple[Scores, dict[str, float]]:
         self._model.shortcuts["eval"] = None

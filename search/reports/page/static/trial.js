@@ -9,7 +9,8 @@ function settingsTable(trial, keys, isExact = false) {
 }
 
 function scheduleRemark(trial) {
-  if (trial.role === "probe") return "A probe: its kernel head is solved in one step, on frozen features.";
+  const isProbe = trial.role === "probe" || trial.recipe === "kernel probe";
+  if (isProbe) return "A probe: its kernel head is solved in one step, on frozen features.";
   const changes = trial.history.flatMap((epoch, place) => {
     const before = trial.history[place - 1];
     const head = trial.head_mode === "replace" ? "a fresh classifier" : "a new head";
