@@ -113,7 +113,7 @@ class RecordsInMemory:
         self.ending = (state, message)
 
 
-def with_images(job, train_images, folder, **search):
+def with_images(job, train_images, folder, side=300, **search):
     def split(name, count):
         entries = [SimpleNamespace(group="", digest="")] * count
         zeros = np.zeros(count, dtype=int)
@@ -123,7 +123,7 @@ def with_images(job, train_images, folder, **search):
     return dataclasses.replace(
         job,
         sweep=job.sweep.model_copy(update={"search": job.sweep.search.model_copy(update=search)}),
-        catalog=dataclasses.replace(job.catalog, splits=splits),
+        catalog=dataclasses.replace(job.catalog, splits=splits, usual_side=side),
         folder=Folder(folder),
     )
 

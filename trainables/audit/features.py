@@ -14,8 +14,8 @@ from thawtune.trainables.backend.hardware import Allocation
 from thawtune.trainables.backend.numerics import Numerics, make_channels_last
 from thawtune.trainables.backend.transfers import to_device
 from thawtune.trainables.cluster.spreading import Helpers
-from thawtune.trainables.data.loaders.aspect_ratio import suited_fit
 from thawtune.trainables.data.loaders.augmentation import normalise
+from thawtune.trainables.data.loaders.image_shapes import suited_fit
 from thawtune.trainables.data.loaders.single_pass import map_images
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.inner_layers.layer_reader import read_layers

@@ -1,6 +1,7 @@
 """The data of a sweep, checked and split: the same for every kind of source."""
 
 import functools
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,10 +15,10 @@ from thawtune.spaces.section import normalize_unicode
 from thawtune.spaces.sweep import Data
 from thawtune.trainables.data.decode.image import View
 from thawtune.trainables.data.fingerprints import fingerprints_of
-from thawtune.trainables.data.loaders.aspect_ratio import suited_fit
 from thawtune.trainables.data.loaders.beton import BetonReader
 from thawtune.trainables.data.loaders.bit_depth import measure_decoding
 from thawtune.trainables.data.loaders.decoded import DecodedReader, can_cache, decoded_table, undecodable
+from thawtune.trainables.data.loaders.image_shapes import suited_fit, usual_side
 from thawtune.trainables.data.loaders.shards import ShardReader
 from thawtune.trainables.data.loaders.split import Reader, Split
 from thawtune.trainables.data.problem_choice import problem_of
@@ -51,6 +52,7 @@ class Catalog:
     # of all that could be.
     added: Split | None = None
     in_reserve: int = 0
+    usual_side: float = math.inf  # of the images as they are stored. That of a pack is not known.
 
     @property
     def classes(self) -> list[str]:
@@ -180,6 +182,7 @@ def catalog_of_partition(
         notes,
         decoding,
         fit,
+        usual_side=math.inf if listing.packed_as else usual_side(parts.train, listing.reader),
         unscored=parts.unscored,
         unused=parts.unused,
         split_notes=parts.notes,

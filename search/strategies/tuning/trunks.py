@@ -18,6 +18,9 @@ from thawtune.trainables.models.info import ModelInfo
 # In the recorded trials, a size of 96 pixels gained on 64 once it had the time for 15,000 images.
 # A larger size gains less, so the images that it needs grow with its area.
 _IMAGES_FOR_A_PIXEL = 15_000 / 96**2
+# Above 96 pixels, a size that only enlarges the images gains much less. It needs this many times the images.
+_ENLARGING_FROM = 96
+_COST_OF_ENLARGING = 4
 FEWEST_EPOCHS = 4  # a trunk starts only if the winner's time would give it this many epochs
 _SETUP_EPOCHS = 2  # the set-up and the scoring of so short a trunk take about as long as this many epochs
 _PASSES_IN_A_STEP = 2.2  # a step of a usual recipe does the work of this many forward passes
@@ -110,7 +113,10 @@ class TrunkConfigs:
         if shortest * image_seconds > sizing.winner_seconds:
             return False
         images = (sizing.winner_seconds + sizing.refit_seconds) / image_seconds
-        return images >= _IMAGES_FOR_A_PIXEL * info.image_size**2
+        needed = _IMAGES_FOR_A_PIXEL * info.image_size**2
+        if info.image_size > max(_ENLARGING_FROM, self._job.catalog.usual_side):
+            needed *= _COST_OF_ENLARGING
+        return images >= needed
 
     def _first_size(self, model: str) -> int:
         """Return the place of the first recipe's size among the model's sizes."""

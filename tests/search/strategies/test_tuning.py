@@ -81,6 +81,15 @@ def test_more_time_buys_a_larger_size_and_a_resume_keeps_the_size(job, budget, s
     assert {trunk.config["image_size"] for trunk in larger} == {size}
 
 
+@pytest.mark.parametrize(("budget", "size"), [(600, 96), (2400, 96), (12_000, 144)])
+def test_small_images_are_enlarged_beyond_96_pixels_only_with_much_time(job, budget, size):
+    assert job.catalog.usual_side < 64
+    outcome = simulate_run(
+        changed(job, epochs=3), warps_are_best, budget, trials=1, side=job.catalog.usual_side
+    )
+    assert outcome.trunks[0].config["image_size"] == size
+
+
 def test_no_trunk_is_smaller_than_the_first(job):
     outcome = simulate_run(job, warps_are_best, 600, workers=8)
     assert {trunk.config["image_size"] for trunk in outcome.trunks} == {96, 144}
