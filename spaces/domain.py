@@ -9,6 +9,8 @@ from typing import Any
 
 from thawtune.spaces.config import Value
 
+MAX_CHOICES = 1000
+
 
 @dataclass(frozen=True, init=False)
 class Choice:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import numbers
 import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -9,16 +10,17 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from thawtune.spaces.config import DEFAULTS, Config, Value, annotation_of, has_effect
-from thawtune.spaces.domain import SUITED_RATES, Choice, Domain, Range, RangeByModel
+from thawtune.spaces.domain import MAX_CHOICES, SUITED_RATES, Choice, Domain, Range, RangeByModel
 from thawtune.spaces.errors import InputError, suggest
 from thawtune.spaces.factories import name_of
+from thawtune.spaces.foreign_domains import as_written_in_a_file
 from thawtune.spaces.section import as_input_error, normalize_keys, normalize_word
 
-MAX_CHOICES = 1000
 MAX_CUSTOM_KEYS = 100
 MAX_WHOLE = 10**9
 MAX_SIZES = 16
 MAX_DEPTHS = 8
+_KEYS_WITHOUT_RANGES = ("image_size", "kept_depth")
 # The columns that stand before the config in results.csv. A user's own key may not take their names.
 RESULT_COLUMNS = (
     *("trial", "status", "reason", "epochs", "best_epoch", "best_value", "last_value"),
@@ -33,7 +35,7 @@ class Space:
 
     A value is fixed, a list or `Choice` is a choice, and a `Range` or `{"min": , "max": }` is a range.
     The user's own keys go in `custom`. A key that is left out is fixed at its default, except that `lr`
-    then suits the model.
+    then suits the model. NumPy's arrays, and the distributions of Ray Tune and Optuna, are taken too.
     """
 
     def __init__(self, /, **keys: Any) -> None:
@@ -249,7 +251,21 @@ def _custom_domain(key: Any, values: Any) -> Domain:
     return domain
 
 
+def _check_is_no_pair(field: str, given: Any) -> None:
+    """In scikit-optimize and others a pair of numbers is a range, and elsewhere it is two values."""
+    is_pair = isinstance(given, tuple) and len(given) == 2
+    if is_pair and all(isinstance(end, numbers.Real) and not isinstance(end, bool) for end in given):
+        low, high = given
+        raise InputError(
+            f"{field}: ({low}, {high}) may mean a range or two values. Write Range({low}, {high}) or "
+            f"[{low}, {high}]."
+        )
+
+
 def _domain(field: str, given: Any, check: Callable[[Any], Any]) -> Domain:
+    if field.removeprefix("space.") not in _KEYS_WITHOUT_RANGES:
+        _check_is_no_pair(field, given)
+    given = as_written_in_a_file(field, given)
     if isinstance(given, Range):
         given = given.plain()
     if field == "space.lr" and normalize_word(given) == "auto":

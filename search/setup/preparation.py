@@ -1,20 +1,19 @@
 """Checks a sweep against its data and models. Bad input shows here, before Ray starts."""
 
 import itertools
-import random
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from thawtune.search.setup import space_warnings
 from thawtune.search.setup.model_inspector import ModelInspector
 from thawtune.search.setup.prepared_sweep import PreparedSweep, decode_for_first_trials, first_draft
 from thawtune.search.setup.teacher import named_teacher
 from thawtune.search.store.records import Goal
-from thawtune.spaces.augmentation import Augmentation
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.config import DEFAULTS, TrialConfig, TunedConfig
 from thawtune.spaces.data_version import DATA_VERSION, DataVersion
 from thawtune.spaces.errors import InputError, suggest
-from thawtune.spaces.factories import FACTORY_KEYS, is_factory
+from thawtune.spaces.factories import FACTORY_KEYS
 from thawtune.spaces.presets import default_space, with_suited_rates
 from thawtune.spaces.scope import scope_of
 from thawtune.spaces.section import normalize_word
@@ -113,7 +112,7 @@ class Preparation:
         self.warnings += catalog.problem.warnings(
             catalog.splits["train"].labels, catalog.splits["val"].labels, goal.metric
         )
-        self.warnings += _unread_keys(self.sweep)
+        self.warnings += space_warnings.unread_keys(self.sweep) + space_warnings.lopsided_ranges(self.sweep)
         self.complete_space(inspector.models)
         prepared = PreparedSweep(
             sweep=self.sweep,
@@ -186,7 +185,8 @@ class Preparation:
     def complete_space(self, models: Models) -> None:
         """Give the space learning rates that suit the models, and warn of its keys that have no effect."""
         sweep = self.sweep
-        self.warnings += _keys_without_effect(sweep) + _keys_without_their_condition(sweep)
+        self.warnings += space_warnings.keys_without_effect(sweep)
+        self.warnings += space_warnings.keys_without_their_condition(sweep)
         space = sweep.space or default_space(sweep.epochs)
         rates = {info.name: info.rates for info in models.values()}
         asked = [float(str(config["lr"])) for config in sweep.start_with if "lr" in config]
@@ -279,37 +279,3 @@ def _goal(sweep: Sweep, problem: Problem, models: list[ModelInfo]) -> Goal:
     if maximise is None:
         raise InputError(f"search.mode: {name} does not say whether higher is better. Set it to max or min.")
     return Goal(metric=f"val_{name}", maximise=maximise)
-
-
-def _unread_keys(sweep: Sweep) -> list[str]:
-    """Return warnings about custom keys that no factory can read."""
-    if sweep.hooks or any(map(is_factory, sweep.model_names)):
-        return []
-    keys = sorted(sweep.full_space.custom_keys)
-    return [f"Nothing reads space.custom.{key}, as the sweep has no factory." for key in keys]
-
-
-def _keys_without_their_condition(sweep: Sweep) -> list[str]:
-    """Return warnings about keys that need another key's value, which no trial has."""
-    space = sweep.full_space
-    warnings = []
-    if any(space.extremes("cooldown_epochs")) and "constant" not in space.extremes("lr_schedule"):
-        warnings.append("space.cooldown_epochs has no effect without lr_schedule: constant.")
-    augments = [Augmentation.named(augment or sweep.data.augment) for augment in space.extremes("augment")]
-    if space.has("augment_strength") and all(augment.distortion == "none" for augment in augments):
-        warnings.append("space.augment_strength has no effect without augment: warp, standard or strong.")
-    return warnings
-
-
-def _keys_without_effect(sweep: Sweep) -> list[str]:
-    """Return warnings about searched keys that have no effect in any of many draws."""
-    if sweep.space is None:
-        return []
-    space = sweep.full_space
-    rng = random.Random(0)
-    idle = set(space.tuned)
-    for _ in range(500):
-        idle -= space.build(lambda key, domain: domain.draw(rng), sweep.epochs).effective(sweep.epochs).keys()
-        if not idle:
-            return []
-    return [f"space.{k} has no effect beside the other keys, so it is not searched." for k in sorted(idle)]

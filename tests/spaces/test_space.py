@@ -1,8 +1,12 @@
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from ray import tune
+from ray.tune.search.sample import Domain
 
 from thawtune import Choice, InputError, Range, Space
 from thawtune.spaces.config import DEFAULTS
@@ -29,6 +33,65 @@ def test_typed_objects_and_plain_values_give_the_same_space():
         lr={"min": "1e-4", "max": 0.01, "log": True}, head_epoch=["none", 3], batch_size=[16]
     )
     assert list(typed.tuned) == ["head_epoch", "lr"]
+
+
+@pytest.mark.parametrize(
+    ("key", "foreign", "own"),
+    [
+        ("lr", np.array([0.001, 0.01, 0.1]), [0.001, 0.01, 0.1]),
+        ("lr", np.float64(0.01), 0.01),
+        ("batch_size", np.array([16, 32]), [16, 32]),
+        ("batch_size", {"values": [16, 32]}, [16, 32]),
+        ("batch_size", {"Value": 16}, 16),
+        ("image_size", (112, 224), [112, 224]),
+        ("head_epoch", (None, 3), [None, 3]),
+        ("lr", tune.loguniform(1e-4, 1e-2), Range(1e-4, 1e-2, log=True)),
+        ("label_smoothing", tune.uniform(0, 0.5), Range(0.0, 0.5)),
+        ("label_smoothing", tune.quniform(0.1, 0.4, 0.1), [0.1, 0.2, 0.3, 0.4]),
+        ("head_epoch", tune.randint(1, 4), Range(1, 3)),
+        ("head_epoch", tune.qrandint(1, 4, 1), Range(1, 3)),
+        ("batch_size", tune.lograndint(8, 65), Range(8, 64, log=True)),
+        ("batch_size", tune.qrandint(10, 48, 16), [16, 32, 48]),
+        ("optimizer", tune.choice(["sgd", "adamw"]), ["sgd", "adamw"]),
+        ("lr", FloatDistribution(1e-4, 1e-2, log=True), Range(1e-4, 1e-2, log=True)),
+        ("label_smoothing", FloatDistribution(0.0, 0.3, step=0.1), [0.0, 0.1, 0.2, 0.3]),
+        ("head_epoch", IntDistribution(1, 4), Range(1, 4)),
+        ("batch_size", IntDistribution(8, 40, step=16), [8, 24, 40]),
+        ("head_epoch", CategoricalDistribution([None, 3]), [None, 3]),
+    ],
+)
+def test_the_spellings_of_other_tools_mean_what_they_do_there(key, foreign, own):
+    assert Space(**{key: foreign}) == Space(**{key: own})
+    if isinstance(foreign, Domain):
+        domain = Space(**{key: foreign}).domains[key]
+        drawn = foreign.sample(size=50, random_state=0)
+        assert all(domain.holds(round(value, 12) if key != "optimizer" else value) for value in drawn)
+
+
+def test_numpys_numbers_become_plain_ones_that_a_file_can_hold():
+    space = Space(custom={"width": list(np.arange(2)), "drop": np.linspace(0, 1, 3), "x": tune.uniform(0, 1)})
+    assert parse_yaml(yaml_text(space.plain()), "space")["custom"] == {
+        "width": [0, 1],
+        "drop": [0.0, 0.5, 1.0],
+        "x": {"min": 0.0, "max": 1.0, "log": False},
+    }
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ((1e-5, 0.1), r"may mean a range or two values. Write Range\(1e-05, 0.1\) or \[1e-05, 0.1\]"),
+        (tune.grid_search([0.1, 0.2]), "set search.algorithm: grid"),
+        (tune.randn(0.1, 0.01), "of Tune's distributions"),
+        (tune.qloguniform(1e-4, 1e-1, 5e-5), "of Tune's distributions"),
+        (tune.sample_from(lambda config: 0.1), "of Tune's distributions"),
+        (FloatDistribution(0.1, 1.0, step=1e-9), "gives over 1000 values"),
+        (np.ones((2, 2)), "must be a valid number"),
+    ],
+)
+def test_a_spelling_that_is_unclear_or_cannot_be_searched_is_refused(given, message):
+    with pytest.raises(InputError, match=f"space.lr.*{message}"):
+        Space(lr=given)
 
 
 def test_a_range_of_counts_includes_both_ends():
