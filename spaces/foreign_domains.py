@@ -1,11 +1,14 @@
 """Reads the values of a key as other tools write them: NumPy, Ray Tune, Optuna, and Weights & Biases."""
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 from thawtune.spaces.domain import MAX_CHOICES
 from thawtune.spaces.errors import InputError
+
+_TUNE_MODULE = "ray.tune.search.sample"
 
 
 def _steps(field: str, low: float, high: float, step: float) -> list[float]:
@@ -31,8 +34,7 @@ def _of_optuna(field: str, given: Any) -> Any:
 
 
 def _of_tune(field: str, given: Any) -> Any:
-    from ray.tune.search import sample
-
+    sample = sys.modules[_TUNE_MODULE]  # which the user has imported
     if isinstance(given, sample.Categorical):
         return list(given.categories)
     sampler = given.get_sampler() if isinstance(given, sample.Integer | sample.Float) else None
@@ -70,10 +72,10 @@ def _without_numpy(given: Any) -> Any:
 
 def as_written_in_a_file(field: str, given: Any) -> Any:
     """Return a value, a list or a range's mapping. Whatever no other tool has made is left as it is."""
-    library = type(given).__module__.partition(".")[0]
-    if library == "optuna":
+    module = type(given).__module__
+    if module == "optuna.distributions":
         given = _of_optuna(field, given)
-    elif library == "ray":
+    elif module == _TUNE_MODULE:
         given = _of_tune(field, given)
     elif isinstance(given, Mapping):
         given = _of_mapping(field, given)

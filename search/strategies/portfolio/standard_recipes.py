@@ -16,8 +16,12 @@ _PROBED_PER_CLASS = 10
 def _kernel_probe(costs: CostModel, first_trunk: Config, metric: str) -> Config:
     """The trunks wait for its check of flips. So under a time budget, it may get only a sample."""
     job = costs.timings.job
-    values = {"probe": "kernel", "model": first_trunk.model, "image_size": first_trunk.image_size}
-    values["class_weights"] = loss_settings(job, metric)["class_weights"]
+    values: dict[str, Value] = {
+        "probe": "kernel",
+        "model": first_trunk.model,
+        "image_size": first_trunk.image_size,
+        "class_weights": loss_settings(job, metric)["class_weights"],
+    }
     config = Config.from_flat(with_pins(job.sweep.full_space, values))
     budget = job.sweep.search.time_budget
     fewest = max(_FEWEST_PROBED, _PROBED_PER_CLASS * len(job.catalog.classes))
