@@ -52,8 +52,7 @@ def test_a_trial_that_hangs_is_given_up_and_the_probe_wins(images, tmp_path):
     assert "Traceback" not in finished(process)
     results = thawtune.load(tmp_path / "run")
     # The hang lasts twice the budget, after which the trial would have finished its epochs.
-    assert [(t.role, t.status, t.epochs) for t in results.trials] == [
-        ("probe", "completed", 1),
-        ("recipe", "interrupted", 0),
-    ]
+    outcomes = [(trial.role, trial.status, trial.epochs) for trial in results.trials]
+    assert outcomes[:2] == [("probe", "completed", 1), ("recipe", "interrupted", 0)]
+    assert set(outcomes[2:]) <= {("searched", "interrupted", 0)}  # the trunks of the other workers hang too
     assert not psutil.wait_procs(children, timeout=60)[1]
