@@ -7,6 +7,7 @@ from typing import Any
 
 from thawtune.spaces.domain import MAX_CHOICES
 from thawtune.spaces.errors import InputError
+from thawtune.spaces.section import normalize_word
 
 _TUNE_MODULE = "ray.tune.search.sample"
 
@@ -57,12 +58,12 @@ def _of_tune(field: str, given: Any) -> Any:
 
 
 def _of_mapping(field: str, given: Mapping[Any, Any]) -> Any:
-    keys = [str(key).strip().lower() for key in given]
+    keys = [normalize_word(key) for key in given]
     if keys == ["grid_search"]:
         raise InputError(f"{field}: to try every value, give them as a list and set search.algorithm: grid.")
     if keys in (["value"], ["values"]):
         (values,) = given.values()
-        return _without_numpy(values)
+        return values
     return given
 
 

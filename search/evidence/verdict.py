@@ -9,6 +9,7 @@ from thawtune.search.store.checkpoint_store import finalists
 from thawtune.search.store.records import Goal, Trial
 from thawtune.search.store.stored_scores import read_scores
 from thawtune.spaces.units import duration_text
+from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.storage import Folder
 
 _FAR_LONGER = 1.5
@@ -60,6 +61,12 @@ def contenders_of(trials: Sequence[Trial], goal: Goal, folder: Folder) -> list[C
         test = trial.test.get(f"test_{metric}")
         contenders.append(Contender(trial, trial.best.metrics[goal.metric], error, test))
     return contenders
+
+
+def margin_between(trial: Trial, rival: Trial, folder: Folder, part: Part = "val") -> float | None:
+    """Return the 95% margin of the difference between two trials' scores, or None if it is not known."""
+    ours, theirs = (read_scores(folder, each, part) for each in (trial, rival))
+    return None if theirs is None else sampling_error(trial.goal.metric.removeprefix("val_"), ours, theirs)
 
 
 def note_absent(trials: Sequence[Trial]) -> list[str]:

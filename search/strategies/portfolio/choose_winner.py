@@ -2,10 +2,10 @@
 
 from thawtune.search.engine.phase import Phase, TrialRecords
 from thawtune.search.engine.state import SweepState
-from thawtune.search.evidence.sampling_error import CLEAR_LEAD, Z_95, sampling_error
+from thawtune.search.evidence.sampling_error import CLEAR_LEAD, Z_95
+from thawtune.search.evidence.verdict import margin_between
 from thawtune.search.store.ranking import best_ended, ranked_by_score
 from thawtune.search.store.records import Trial
-from thawtune.search.store.stored_scores import read_scores
 
 
 class ChooseWinner(Phase):
@@ -17,8 +17,7 @@ class ChooseWinner(Phase):
     def _leads_clearly(self, trial: Trial, rival: Trial) -> bool:
         """A metric without a known sampling error is taken at its word."""
         goal = self._state.goal
-        ours, theirs = (read_scores(self._state.job.folder, each, "val") for each in (trial, rival))
-        margin = None if theirs is None else sampling_error(goal.metric.removeprefix("val_"), ours, theirs)
+        margin = margin_between(trial, rival, self._state.job.folder)
         lead = goal.merit(trial.best.metrics[goal.metric] - rival.best.metrics[goal.metric])
         return margin is None or lead > margin * CLEAR_LEAD / Z_95
 

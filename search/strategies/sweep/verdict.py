@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from thawtune.search.evidence.sampling_error import sampling_error
 from thawtune.search.evidence.verdict import (
     Contender,
     Verdict,
     contenders_of,
+    margin_between,
     note_absent,
     note_constant_metric,
     note_cut_short,
@@ -14,7 +14,6 @@ from thawtune.search.evidence.verdict import (
     note_unfinished,
 )
 from thawtune.search.store.records import Goal, Trial
-from thawtune.search.store.stored_scores import read_scores
 from thawtune.spaces.units import duration_text
 from thawtune.trainables.io.checkpoint_names import Part
 from thawtune.trainables.io.storage import Folder
@@ -39,8 +38,7 @@ def _against_the_probe(contenders: Sequence[Contender], goal: Goal, folder: Fold
     probe = next((c for c in contenders if c.trial.is_for_comparison), None)
     if probe is None or (lead := goal.merit(probe.value - contenders[0].value)) <= 0:
         return []
-    ours, theirs = (read_scores(folder, contender.trial, "val") for contender in (probe, contenders[0]))
-    noise = None if theirs is None else sampling_error(goal.metric.removeprefix("val_"), ours, theirs)
+    noise = margin_between(probe.trial, contenders[0].trial, folder)
     margin = "" if noise is None else f" (95% margin {noise:.4f})"
     return [
         f"The kernel probe tunes no layer, took {duration_text(probe.trial.seconds)}, and scores {lead:.4f} "
@@ -52,7 +50,6 @@ def compare_with_recipes(
     trials: Sequence[Trial], goal: Goal, folder: Folder, recipes: Sequence[str] = ()
 ) -> Verdict:
     """`recipes` names those that the sweep was to run."""
-    metric = goal.metric.removeprefix("val_")
     contenders = contenders_of(trials, goal, folder)
     searched = next((c for c in contenders if c.trial.role == "searched"), None)
     recipe = next((c for c in contenders if c.trial.role == "recipe" and not c.trial.is_for_comparison), None)
@@ -64,8 +61,7 @@ def compare_with_recipes(
     best = f"the best remaining recipe ({recipe.name})" if absent else f"the best recipe ({recipe.name})"
 
     def compared(part: Part, ours: float, theirs: float) -> str:
-        scores, rival = (read_scores(folder, contender.trial, part) for contender in (searched, recipe))
-        noise = None if rival is None else sampling_error(metric, scores, rival)
+        noise = margin_between(searched.trial, recipe.trial, folder, part)
         lead = goal.merit(ours) - goal.merit(theirs)
         where = "On the validation images" if part == "val" else "On the test images"
         rival_name = best if part == "val" else f"the recipe that was best on validation ({recipe.name})"
