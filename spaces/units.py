@@ -81,3 +81,7 @@ def latency_text(seconds: float) -> str:
 
 def size_text(size: float) -> str:
     return ByteSize(size).human_readable(decimal=True, separator=" ")
+
+
+def epochs_text(epochs: int) -> str:
+    return "1 epoch" if epochs == 1 else f"{epochs} epochs"

@@ -1,11 +1,14 @@
 """Asynchronous successive halving (ASHA), with rungs that suit fine-tuning."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from thawtune.search.store.records import Goal
 from thawtune.spaces.config import DEFAULTS, OPTIONAL_KEYS
 from thawtune.spaces.sweep import Search, Sweep
+from thawtune.spaces.units import epochs_text
 
 # Between two trials that differ in another key, or in one of the user's own, the loss may tell nothing.
 _KEYS_THAT_LEAVE_THE_LOSS = DEFAULTS.keys() - {
@@ -25,23 +28,62 @@ class Point(NamedTuple):
     trainable_layers: int | None = None
 
 
+class Mark(NamedTuple):
+    """One of the values by which a rung ranks a trial."""
+
+    merit: float  # higher being better
+    kind: Literal["latest score", "best score", "best loss"]
+
+    def name(self, goal: Goal) -> str:
+        when, _, what = self.kind.partition(" ")
+        return f"{when} {'val_loss' if what == 'loss' else goal.metric}"
+
+    def value_text(self, goal: Goal) -> str:
+        value = -self.merit if self.kind == "best loss" else goal.merit(self.merit)
+        return f"{value:.4f}"
+
+
+Marks = tuple[Mark, ...]
+MarksOf = Callable[[Sequence[Point]], Marks]
 Shares = dict[int, float]  # the share that each rung keeps, by the finished epochs at which it judges
-Marks = Callable[[Sequence[Point]], tuple[float, ...]]
 
 
-def _latest_score(curve: Sequence[Point]) -> tuple[float, ...]:
-    return (curve[-1].merit,)
+class Shortfall(NamedTuple):
+    """Why a rung has stopped a trial."""
+
+    epochs: int
+    place: int
+    entered: int
+    kept: int
+    marks: Marks
+    needed: Marks  # to reach any one of them would have been enough
+
+    def text(self, goal: Goal) -> str:
+        had = " and ".join(f"its {mark.name(goal)} was {mark.value_text(goal)}" for mark in self.marks)
+        needed = " or ".join(mark.value_text(goal) for mark in self.needed)
+        return (
+            f"ranked {self.place} of {self.entered} at a rung that keeps {self.kept}: "
+            f"after {epochs_text(self.epochs)} {had}, and it needed {needed}"
+        )
 
 
-def _best_score_and_loss(curve: Sequence[Point]) -> tuple[float, ...]:
+def _latest_score(curve: Sequence[Point]) -> Marks:
+    return (Mark(curve[-1].merit, "latest score"),)
+
+
+def _best_score_and_loss(curve: Sequence[Point]) -> Marks:
     """Return the best score and loss so far. Both dip after an unfreezing, and an early score is noisy."""
-    score = max(point.merit for point in curve)
+    score = Mark(max(point.merit for point in curve), "best score")
     losses = [point.loss for point in curve if point.loss is not None]
-    return (score, -min(losses)) if losses else (score,)
+    return (score, Mark(-min(losses), "best loss")) if losses else (score,)
 
 
-def _best_loss(curve: Sequence[Point]) -> tuple[float, ...]:
+def _best_loss(curve: Sequence[Point]) -> Marks:
     return _best_score_and_loss(curve)[-1:]
+
+
+def _is_ahead(one: Marks, other: Marks) -> bool:
+    return all(ours.merit > theirs.merit for ours, theirs in zip(one, other, strict=False))
 
 
 def losses_compare(sweep: Sweep) -> bool:
@@ -64,14 +106,14 @@ def _late_rungs(epochs: int) -> Shares:
 
 
 class _Bracket:
-    def __init__(self, shares: Shares, keep: Sequence[float] | None, first: Marks, later: Marks) -> None:
+    def __init__(self, shares: Shares, keep: Sequence[float] | None, first: MarksOf, later: MarksOf) -> None:
         if keep is not None and shares:
             shares = dict(zip(shares, list(keep) * len(shares) if len(keep) == 1 else keep, strict=True))
         self.shares = shares
         self._marks = {rung: later if index else first for index, rung in enumerate(shares)}
-        self._entered: dict[int, list[tuple[float, ...]]] = {rung: [] for rung in shares}
+        self._entered: dict[int, list[Marks]] = {rung: [] for rung in shares}
 
-    def why_stop(self, curve: Sequence[Point]) -> str | None:
+    def why_stop(self, curve: Sequence[Point]) -> Shortfall | None:
         """Return why a trial stops, if it does.
 
         It ranks behind those that are higher in every one of its marks.
@@ -82,12 +124,13 @@ class _Bracket:
         entered = self._entered[rung]
         marks = self._marks[rung](curve)
         entered.append(marks)
-        ahead = sum(all(a > b for a, b in zip(other, marks, strict=False)) for other in entered)
+        ahead = [other for other in entered if _is_ahead(other, marks)]
         kept = math.ceil(self.shares[rung] * len(entered) - 1e-9)
-        if ahead < kept:
+        if len(ahead) < kept:
             return None
-        by = " by loss" if self._marks[rung] is _best_loss and curve[-1].loss is not None else ""
-        return f"ranked {ahead + 1} of {len(entered)}{by} at rung {rung}, which keeps the best {kept}"
+        by_kind = itertools.islice(zip(*ahead, strict=False), len(marks))
+        needed = tuple(sorted(rivals, reverse=True)[kept - 1] for rivals in by_kind)
+        return Shortfall(rung, len(ahead) + 1, len(entered), kept, marks, needed)
 
 
 class Rungs:
@@ -113,6 +156,6 @@ class Rungs:
         """Return the rungs for a trial that trains so many layers in its first epoch."""
         return self._bracket(first_layers).shares
 
-    def why_stop(self, curve: Sequence[Point]) -> str | None:
+    def why_stop(self, curve: Sequence[Point]) -> Shortfall | None:
         """Record a trial that has just finished these epochs, and return why it stops, if it does."""
         return self._bracket(curve[0].trainable_layers).why_stop(curve)

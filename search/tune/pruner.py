@@ -62,10 +62,11 @@ class Pruner(FIFOScheduler):
         epochs = result["training_iteration"]
         is_new = epochs > len(curve)  # a trial that goes on elsewhere may report an epoch again
         curve[epochs - 1 : epochs] = [Point(merit, loss, result.get("trainable_layers"))]
-        reason: str | None = f"{self.goal.metric} is not finite"
-        if math.isfinite(merit):
-            reason = self._rungs.why_stop(curve) if is_new else None
-        if reason is None:
+        if not math.isfinite(merit):
+            reason = f"{self.goal.metric} is not finite"
+        elif is_new and (shortfall := self._rungs.why_stop(curve)) is not None:
+            reason = shortfall.text(self.goal)
+        else:
             return TrialScheduler.CONTINUE
         self.reasons[trial.trial_id] = reason
         return TrialScheduler.STOP

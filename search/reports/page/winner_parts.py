@@ -15,6 +15,7 @@ from thawtune.search.store.records import Trial, why_no_result
 from thawtune.search.store.results_table import value_text
 from thawtune.spaces.config import TunedConfig
 from thawtune.spaces.sweep import RUNTIME_NAMES
+from thawtune.spaces.units import epochs_text
 
 
 def verdict_part(results: Results, winner: Trial | None) -> dict[str, Any]:
@@ -57,13 +58,12 @@ def _trained_units(results: Results, winner: Trial, epochs: int) -> str:
 def _schedule(results: Results, winner: Trial, config: TunedConfig) -> str:
     refit = results.refit
     epochs = (winner.best_epoch or 0) + 1 if refit is None else refit.inherited + refit.epochs
-    length = "1 epoch" if epochs == 1 else f"{epochs} epochs"
     clauses = [_trained_units(results, winner, epochs)]
     has_head = [epoch.head for epoch in winner.history[:epochs]]
     if any(has_head):
         head = "a fresh classifier" if config.head_mode == "replace" else "a new head"
         clauses.append(f"{head} from epoch {has_head.index(True)} on")
-    return f"Tuned for {length} at a rate of {value_text(config.lr)}: {'; '.join(clauses)}."
+    return f"Tuned for {epochs_text(epochs)} at a rate of {value_text(config.lr)}: {'; '.join(clauses)}."
 
 
 def _training(results: Results, winner: Trial) -> str:

@@ -10,6 +10,7 @@ from thawtune.search.strategies.tuning.finalists import is_round_of_finalists
 from thawtune.search.strategies.tuning.rounds import RUNGS, Rounds, RoundsOf
 from thawtune.search.strategies.tuning.time_left import can_finish
 from thawtune.spaces.plan import Plan
+from thawtune.spaces.units import epochs_text
 
 _NOT_CONTINUED = "the search ended before it was continued"
 
@@ -31,6 +32,25 @@ def _passes_anyway(rounds: Rounds, trunk: Trial, rung: int) -> bool:
     """A recipe is what the search is compared with. Without a time budget it runs to its end."""
     is_last_rung = rung == len(RUNGS) - 1
     return trunk.role == "recipe" and (not is_last_rung or math.isinf(rounds.terms.seconds_left))
+
+
+def _why_outranked(rounds: Rounds, rung: int, place: int, places: int) -> str:
+    """Say which score was judged, and which was needed. `place` counts from 1."""
+    ranking = rounds.ranked_at(rung)
+    trunk = ranking[place - 1]
+    last_promoted = ranking[places - 1]
+    epochs = rounds.rung_epochs(trunk)[rung]
+    own = trunk.history[epochs - 1].metrics
+    needed = last_promoted.history[rounds.rung_epochs(last_promoted)[rung] - 1].metrics
+    metric = trunk.goal.metric
+    judged = f"its {metric} was {own[metric]:.4f}, and it needed {needed[metric]:.4f}"
+    if own[metric] == needed[metric]:
+        judged = (
+            f"its {metric} of {own[metric]:.4f} was a tie, its val_loss was {own['val_loss']:.4f}, "
+            f"and it needed {needed['val_loss']:.4f}"
+        )
+    where = f"at rung {rung + 1}, which keeps {places}"
+    return f"ranked {place} of {len(ranking)} {where}: after {epochs_text(epochs)} {judged}"
 
 
 def _continued_trunks(trials: list[Trial]) -> set[int]:
@@ -105,10 +125,7 @@ class Promotion(Phase):
             for place, trunk in enumerate(ranking[places:], start=places + 1):
                 waits_here = trunk.status == "paused" and len(rounds.rung_epochs(trunk)) == rung + 1
                 if waits_here and trunk.trial not in spared:
-                    reason = (
-                        f"ranked {place} of {len(ranking)} at rung {rung + 1}, which keeps the best {places}"
-                    )
-                    self._prune(trunk, reason)
+                    self._prune(trunk, _why_outranked(rounds, rung, place, places))
 
     def _prune(self, trunk: Trial, reason: str) -> None:
         stored = self._state.recorder.trials[trunk.trial]

@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import pytest
+from records import GOAL
 
 from thawtune import InputError, Pruner, Search, Sweep
 from thawtune.search.strategies.rungs import Point, Rungs, losses_compare
@@ -20,14 +21,21 @@ def stops(rungs, *curves):
     return [bool(rungs.why_stop(points)) for points in curves]
 
 
+def reasons(rungs, *curves):
+    shortfalls = [rungs.why_stop(points) for points in curves]
+    return [shortfall and shortfall.text(GOAL) for shortfall in shortfalls]
+
+
 def test_a_rung_keeps_its_share_and_lets_ties_go_on():
     rungs = rungs_of(9, rungs=[2], keep=0.5)
     entries = ([0, 0.9], [0, 0.6], [0, 0.7], [0, 0.6], [0.0], [0, 0.9])
-    assert [rungs.why_stop(curve(scores)) for scores in entries] == [
+    assert reasons(rungs, *map(curve, entries)) == [
         None,
-        "ranked 2 of 2 at rung 2, which keeps the best 1",
+        "ranked 2 of 2 at a rung that keeps 1: after 2 epochs its latest val_accuracy was 0.6000, "
+        "and it needed 0.9000",
         None,
-        "ranked 3 of 4 at rung 2, which keeps the best 2",
+        "ranked 3 of 4 at a rung that keeps 2: after 2 epochs its latest val_accuracy was 0.6000, "
+        "and it needed 0.7000",
         None,
         None,
     ]
@@ -72,6 +80,7 @@ def test_the_tune_scheduler_minimises_and_stops_nan():
     ]
     assert decisions == ["CONTINUE", "STOP", "CONTINUE", "STOP"]
     assert list(pruner.reasons) == ["1", "3"]
+    assert pruner.reasons["1"].endswith("its latest val_loss was 2.0000, and it needed 1.0000")
 
 
 def test_a_trial_that_began_with_its_classifier_alone_is_judged_late_and_among_its_like():
@@ -95,9 +104,24 @@ def test_what_the_first_rung_ranks_on(settings, stopped):
 
 
 def test_a_trial_that_is_stopped_for_its_loss_is_told_so():
-    rungs = rungs_of(9)
-    rungs.why_stop(curve([0.8], [0.5]))
-    assert rungs.why_stop(curve([0.9], [0.6])) == "ranked 2 of 2 by loss at rung 1, which keeps the best 1"
+    _, reason = reasons(rungs_of(9), curve([0.8], [0.5]), curve([0.9], [0.6]))
+    assert reason.endswith("after 1 epoch its best val_loss was 0.6000, and it needed 0.5000")
+
+
+def test_either_of_the_values_that_a_trial_needed_would_have_let_it_go_on():
+    rivals = [curve([score], [loss]) for score, loss in ((0.9, 0.3), (0.7, 0.2), (0.8, 0.4), (0.4, 0.1))]
+
+    def reason(score, loss):
+        return reasons(rungs_of(9, same_loss=False), *rivals, curve([score], [loss]))[-1]
+
+    assert reason(0.5, 0.6) == (
+        "ranked 4 of 5 at a rung that keeps 2: after 1 epoch its best val_accuracy was 0.5000 and "
+        "its best val_loss was 0.6000, and it needed 0.8000 or 0.3000"
+    )
+    assert reason(0.8, 0.6) is None
+    assert reason(0.5, 0.3) is None
+    assert reason(0.79, 0.6) is not None
+    assert reason(0.5, 0.31) is not None
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,10 @@ def test_trunks_get_equal_seconds_at_a_rung_and_about_a_third_go_on(job):
     assert all(trunk.seconds < 1.25 * WINNER_SHARE * 900 / 9 and trunk.status == "pruned" for trunk in first)
     (paused,) = [trial for trial in outcome.trials if trial.is_open]
     assert (paused.status, paused.trial) == ("paused", outcome.winner.branch.trunk)
+    last = min(first, key=lambda trunk: trunk.last_value)
+    judged, _, needed = last.reason.partition(", and it needed ")
+    assert judged.endswith(f"after {last.epochs} epochs its val_accuracy was {last.last_value:.4f}")
+    assert float(needed) > last.last_value
 
 
 def test_a_cheap_trunk_has_more_epochs_at_a_rung(job):
