@@ -72,7 +72,11 @@ def quiet_head() -> Iterator[None]:
                 with environment(HOME=home, PYTHONUSERBASE=user_base):
                     start()
 
-        with ray_internals.api_server_started_by(start_api_server), ray_internals.listening_on_loopback():
+        with (
+            ray_internals.api_server_started_by(start_api_server),
+            ray_internals.listening_on_loopback(),
+            ray_internals.agent_on_a_free_port(),
+        ):
             yield
 
 

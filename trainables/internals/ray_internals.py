@@ -4,6 +4,7 @@ Each function imports Ray itself, so that code below Ray can import this module 
 """
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -64,6 +65,18 @@ def listening_on_loopback() -> contextlib.AbstractContextManager[None]:
     from ray._private import ray_constants
 
     return patched(ray_constants, ENABLE_RAY_CLUSTER=False)
+
+
+def agent_on_a_free_port() -> contextlib.AbstractContextManager[None]:
+    """Let a new head's agent listen on any free port. `ray.init` has no setting for that.
+
+    Of two heads that ask for Ray's fixed port, the second starts all the same, and then takes no jobs.
+    """
+    from ray._private.parameter import RayParams
+
+    return patched(
+        RayParams, __init__=functools.partialmethod(RayParams.__init__, dashboard_agent_listen_port=0)
+    )
 
 
 def without_uv_upload() -> contextlib.AbstractContextManager[None]:

@@ -47,6 +47,12 @@ def test_the_embedded_head_has_no_api_server(shared_ray):
     assert not [command for command in commands if "dashboard/dashboard.py" in command]
 
 
+def test_the_embedded_head_leaves_the_agents_fixed_port_to_other_heads(shared_ray):
+    port = worker._global_node.dashboard_agent_listen_port  # -1 if the agent could not listen
+    assert port > 0
+    assert port != ray_constants.DEFAULT_DASHBOARD_AGENT_LISTEN_PORT
+
+
 def test_ray_does_not_look_for_uv(monkeypatch):
     monkeypatch.setattr(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
     with mock.patch.object(uv_runtime_env_hook, "_get_uv_run_cmdline", return_value=None) as looked:
