@@ -2,6 +2,7 @@
 
 import math
 import sys
+import textwrap
 import time
 from collections.abc import Iterable
 
@@ -16,8 +17,9 @@ from thawtune.search.store.results_table import settings_text
 from thawtune.spaces.units import duration_text
 
 _SHOWN_TRIALS = 12
-# Without a terminal, a line is printed at least this often while epochs finish.
-_QUIET_SECONDS = 30
+_STATE_SECONDS = 30  # without a terminal, the sweep's state is printed this often while epochs finish
+_WIDTH = 120
+_INDENT = " " * len("trial 123 ")
 
 
 def printable(text: str) -> str:
@@ -40,9 +42,9 @@ class Progress:
         self._notes: set[str] = set()
         self.total: int | None = 0
         self._deadline = math.inf
-        self._printed = time.monotonic()
-        self._drawn = self._printed
-        self._began = began or self._printed
+        self._stated = time.monotonic()
+        self._drawn = self._stated
+        self._began = began or self._stated
         self._first: tuple[float, float] | None = None  # the time, and the trials done, as training began
 
     def begin(self, trials: Iterable[Trial], total: int | None, deadline: float) -> None:
@@ -65,7 +67,13 @@ class Progress:
     def say(self, text: str) -> None:
         if not self._quiet:
             print(printable(text), flush=True)  # a live table redirects this above itself
-            self._printed = time.monotonic()
+
+    def _say_wrapped(self, line: str) -> None:
+        width = _WIDTH if self._live is None else min(_WIDTH, self._live.console.width)
+        wrapper = textwrap.TextWrapper(
+            width, subsequent_indent=_INDENT, break_long_words=False, break_on_hyphens=False
+        )
+        self.say(wrapper.fill(printable(line)))
 
     def note(self, text: str) -> None:
         """Print a note once, even in a quiet sweep."""
@@ -99,16 +107,26 @@ class Progress:
         self._count(trial)
         self._first = self._first or (time.monotonic(), self._done())
         if not trial.is_open:
-            self.say(self._line(trial) if self._live else f"{self._line(trial)}  [{self._overall()}]")
-        elif self._live is None and time.monotonic() - self._printed > _QUIET_SECONDS:
-            self.say(f"{self._line(trial)}  [{self._overall()}]")
+            self._say_wrapped(self._line(trial))
+        if self._live is None and time.monotonic() - self._stated > _STATE_SECONDS:
+            self._stated = time.monotonic()
+            self._say_wrapped(self._state_line())
+
+    def _running(self) -> list[Trial]:
+        return [trial for trial in self._open.values() if trial.status == "running"][:_SHOWN_TRIALS]
+
+    def _epochs_done(self, trial: Trial) -> str:
+        return f"{trial.epochs}/{trial.full_config.length(self._epochs)}"
+
+    def _state_line(self) -> str:
+        running = ", ".join(f"trial {t.trial} at {self._epochs_done(t)}" for t in self._running())
+        return f"So far: {self._overall()}" + (f"; {running}" if running else "")
 
     def tick(self) -> None:
         if self._live is None or self._quiet or time.monotonic() - self._drawn < 0.5:
             return
         self._drawn = time.monotonic()
-        running = [trial for trial in self._open.values() if trial.status == "running"][:_SHOWN_TRIALS]
-        lines = [Text(printable(self._line(t)), no_wrap=True, overflow="ellipsis") for t in running]
+        lines = [Text(printable(self._line(t)), no_wrap=True, overflow="ellipsis") for t in self._running()]
         by_time = (self._deadline - self._began, self._drawn - self._began)
         total, done = by_time if self.total is None else (self.total, self._done())
         bar = ProgressBar(total, done, width=40)
@@ -117,7 +135,7 @@ class Progress:
     def _line(self, trial: Trial) -> str:
         value = "     -" if trial.best_value is None else f"{trial.best_value:.4f}"
         why = f"  {trial.reason}" if trial.status in ("failed", "diverged") else ""
-        where = f"{trial.epochs}/{trial.full_config.length(self._epochs)} epochs"
+        where = f"{self._epochs_done(trial)} epochs"
         return f"trial {trial.trial:<3} {trial.status:<9} {where}  {value}  {settings_text(trial)}{why}"
 
     def _done(self) -> float:

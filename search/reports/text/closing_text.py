@@ -52,7 +52,10 @@ class _Wording(ABC):
 
 class _SweepWording(_Wording):
     def config(self) -> dict[str, Value]:
-        return self._results.best_config
+        winner = self._results.best_trial
+        config = winner.full_config
+        effective = config.effective(config.length(self._results.sweep.epochs))
+        return {key: value for key, value in self._results.best_config.items() if key in effective}
 
     def searched_keys(self) -> Collection[str]:
         return self._results.space.tuned
@@ -155,7 +158,13 @@ def best_text(results: Results, whole: bool) -> str:
     if not whole:
         searched = wording.searched_keys()
         shown = {key: value for key, value in shown.items() if key in searched}
-    settings = format_table([(f"  {key}:", value_text(value)) for key, value in shown.items() if value != ""])
+    marked = best.tuned if whole else ()  # the short form has no other keys
+    rows = [
+        (f"  {key}:", value_text(value), "searched" if key in marked else "")
+        for key, value in shown.items()
+        if value != ""
+    ]
+    settings = format_table(rows)
     title = f"Best: {best.name}, {results.metric} {best.best_value:.4f} at epoch {best.best_epoch}"
     lines = [title, *settings, *wording.runner_up_lines()]
     return "\n".join([*lines, *rescored_lines(results), *baseline_lines(results), *unfinished_lines(results)])
@@ -167,7 +176,7 @@ def closing_text(results: Results) -> str:
     lines += wording.verdict_lines()
     lines += earlier_lines(results)
     if results.record.split_notes:
-        lines += ["", *results.record.split_notes]
+        lines += ["", "The notes above on the split apply to these scores."]
     failed = [trial for trial in results.trials if trial.status == "failed"]
     if failed:
         lines += ["", failed[0].cause]
