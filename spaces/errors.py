@@ -16,6 +16,10 @@ class SizeError(InputError):
     """A model cannot take an image size, though it may take another."""
 
 
+class StartingError(InputError):
+    """A run folder has no records yet, because its sweep is still starting. Try again later."""
+
+
 class DamagedFileError(ThawtuneError):
     """A stored file is cut short or altered."""
 

@@ -5,6 +5,7 @@ from .api import compare as compare
 from .api import export as export
 from .api import fit as fit
 from .api import inspect as inspect
+from .api import list_runs as list_runs
 from .api import load as load
 from .api import load_model as load_model
 from .api import report as report
@@ -19,6 +20,7 @@ from .spaces.config import TrialConfig as TrialConfig
 from .spaces.domain import Choice as Choice
 from .spaces.domain import Range as Range
 from .spaces.errors import InputError as InputError
+from .spaces.errors import StartingError as StartingError
 from .spaces.errors import StorageError as StorageError
 from .spaces.errors import SweepError as SweepError
 from .spaces.errors import ThawtuneError as ThawtuneError

@@ -209,8 +209,22 @@ def stop(folder: Location, trial: int | None = None) -> str:
 
 
 def load(folder: Location, **factories: Any) -> Results:
-    """Read a run folder, also while its sweep runs. `factories` are as for `resume`, for `best_model()`."""
+    """Read a run folder, also while its sweep runs. `factories` are as for `resume`, for `best_model()`.
+
+    It raises a StartingError while a new sweep has yet to write its first record.
+    """
     return Results(folder, factories)
+
+
+def list_runs(folder: Location) -> list[dict[str, Any]]:
+    """Return an entry for each run folder at any depth under a folder or an s3:// address, sorted by path.
+
+    Each has `folder`, `state` and `message`. The state is starting, running, finished, stopped or unreadable.
+    `strategy`, `created_at`, `seconds`, `trials`, `metric` and `best_value` are None until they are known.
+    """
+    from thawtune.search.analysis.run_list import find_runs
+
+    return find_runs(folder)
 
 
 def _results(folder: Location | Results) -> Results:

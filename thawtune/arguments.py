@@ -98,6 +98,14 @@ def _add_training_commands(commands: Any) -> None:
 
 
 def _add_result_commands(commands: Any) -> None:
+    listing = _command(
+        commands, "list", "list the runs under a folder, with their states and scores", json=True
+    )
+    _flag(
+        listing, "folder FOLDER", "a path or an s3:// address; default: this folder", nargs="?", default="."
+    )
+    listing.set_defaults(command="list_runs")
+
     _folder_command(commands, "status", "list a sweep's trials", json=True)
     _folder_command(commands, "best", "show the best trial and its config", json=True)
 

@@ -97,6 +97,13 @@ def plan(arguments: Namespace) -> None:
     _show(arguments, values, overview_text(values))
 
 
+def list_runs(arguments: Namespace) -> None:
+    from thawtune.search.reports.text.run_list_text import run_list_text
+
+    entries = api.list_runs(arguments.folder)
+    _show(arguments, entries, run_list_text(entries, arguments.folder))
+
+
 def _refit(results: Results) -> dict[str, Any]:
     shown = {"trial", "epochs", "images", "seconds", "test"}
     return {"refit": results.refit and results.refit.model_dump(include=shown)}

@@ -17,6 +17,7 @@ from thawtune.trainables.io.storage import Folder
 LEASES = "leases"
 LEASE_SECONDS = 45.0
 RENEWAL_SECONDS = 3.0  # far more often than the hold needs, so that the page soon sees a driver fall silent
+_STARTING = "starting"
 
 
 class Holder(Record):
@@ -26,6 +27,14 @@ class Holder(Record):
     started: float
     expires: float
     activity: str = ""  # what it does before its trials begin
+
+    @property
+    def doing(self) -> str:
+        return f"its driver is {self.activity or _STARTING}"
+
+    @property
+    def last_doing(self) -> str:
+        return f"its driver died while {self.activity or _STARTING}"
 
     @property
     def is_alive(self) -> bool:

@@ -13,7 +13,7 @@ from thawtune.search.store import lease
 from thawtune.search.store.migrations import parse_record
 from thawtune.search.store.records import Pace, Record, Refit, Summary, SweepRecord, Trial
 from thawtune.search.store.results_table import results_csv
-from thawtune.spaces.errors import InputError
+from thawtune.spaces.errors import InputError, StartingError
 from thawtune.trainables.io.checkpoint_names import CHECKPOINTS
 from thawtune.trainables.io.formats import if_damaged, read_json
 from thawtune.trainables.io.storage import PARTIAL, Folder, Location, is_remote
@@ -29,6 +29,7 @@ STOPS = "stop"
 _PACE = "pace.json"
 _OWN = {_SWEEP, _SUMMARY, _TRIALS, _REFIT, EVENTS, RESULTS, STOPS, _PACE}
 _OWN |= {CHECKPOINTS, lease.LEASES, "inputs", "sweep.yaml"}
+_BEFORE_THE_FIRST_RECORD = {lease.LEASES, "inputs", STOPS}
 DIED = "its driver has died"
 
 
@@ -56,6 +57,11 @@ def path_exists(path: str) -> bool:
     while set(whole) & set("*{?[") and not os.path.exists(whole):
         whole = os.path.dirname(whole)
     return os.path.exists(whole) or os.path.isfile(path.partition("#")[0])
+
+
+def _lasting(names: Iterable[str]) -> set[str]:
+    """Leave out the files that are being written, and those that a file browser leaves."""
+    return {name for name in names if not name.endswith(PARTIAL) and name != ".DS_Store"}
 
 
 class RunFolder:
@@ -91,12 +97,11 @@ class RunFolder:
     def check_is_new(self) -> None:
         if os.path.isfile(self.location):
             raise InputError(f"--out: {self.location} is a file. Give a new folder.")
-        names = {name for name in self.files.sizes() if not name.endswith(PARTIAL) and name != ".DS_Store"}
+        names = _lasting(self.files.sizes())
         if _SWEEP in names:
             raise InputError(f"--out: {self.location} already holds a sweep. Use `thawtune resume` on it.")
-        # A run that was killed before its first record leaves just these.
         is_foreign = bool(names) and lease.LEASES not in names and os.path.isdir(self.location)
-        if is_foreign or names - {lease.LEASES, "inputs"}:
+        if is_foreign or names - _BEFORE_THE_FIRST_RECORD:  # a run that was killed early leaves only those
             raise InputError(f"--out: {self.location} is not empty. Give a new folder.")
 
     @contextlib.contextmanager
@@ -119,11 +124,37 @@ class RunFolder:
         """Return whether a folder with these file names holds a sweep."""
         return _SWEEP in names
 
+    @staticmethod
+    def has_only_begun(names: Iterable[str]) -> bool:
+        """Return whether a folder with these file names has been taken by a driver, and has no record."""
+        lasting = _lasting(names)
+        return lease.LEASES in lasting and lasting <= _BEFORE_THE_FIRST_RECORD
+
+    def first_driver(self) -> lease.Holder | None:
+        """Return the driver of a folder that has no record yet. It may have died."""
+        try:
+            drivers = lease.holders(self.files).values()
+        except FileNotFoundError:  # the location is a file
+            return None
+        return max(drivers, key=lambda driver: driver.is_alive, default=None)
+
     def sweep(self) -> SweepRecord:
         try:
             return self._read(_SWEEP, SweepRecord)
         except FileNotFoundError:
-            raise InputError(f"{self.location} is not a run folder: it has no {_SWEEP}.") from None
+            raise self._why_no_sweep() from None
+
+    def _why_no_sweep(self) -> InputError:
+        if not is_remote(self.location) and not os.path.exists(self.location):
+            return InputError(f"{self.location} is not a run folder: it does not exist.")
+        driver = self.first_driver()
+        if driver is None:
+            return InputError(f"{self.location} is not a run folder: it has no {_SWEEP}.")
+        if driver.is_alive:
+            return StartingError(f"{self.location} is starting, and has no results yet: {driver.doing}.")
+        return InputError(
+            f"{self.location} has no results: {driver.last_doing}. Start the sweep there again."
+        )
 
     def commit_sweep(self, record: SweepRecord) -> None:
         self._write(_SWEEP, record)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from thawtune.search.store import lease
 from thawtune.search.store.records import Record, Trial
 from thawtune.search.store.run_folder import STOPS, RunFolder
-from thawtune.spaces.errors import InputError
+from thawtune.spaces.errors import InputError, StartingError
 from thawtune.trainables.io.storage import Folder, is_remote
 
 ASKED = "`thawtune stop` was called"
@@ -32,20 +32,33 @@ def requested(names: Iterable[str], leases: Iterable[str]) -> tuple[bool, set[in
 
 def request_stop(folder: RunFolder, number: int | None) -> str:
     """Ask a sweep or one trial to stop. Return a sentence that says what will happen."""
-    folder.sweep()
-    drivers = lease.live_holders(folder.files)
+    return _stop_sweep(folder) if number is None else _stop_trial(folder, number)
 
-    content = Record().model_dump_json().encode()
-    if number is None:
-        for name in drivers:
-            folder.files.write(f"{STOPS}/{_for_driver(name)}", content)
-        return "The sweep stops after its current epochs." if drivers else "The sweep is not running."
+
+def _write_request(folder: RunFolder, name: str) -> None:
+    folder.files.write(f"{STOPS}/{name}", Record().model_dump_json().encode())
+
+
+def _stop_sweep(folder: RunFolder) -> str:
+    answer = "The sweep stops after its current epochs."
+    try:
+        folder.sweep()
+    except StartingError:
+        answer = "The sweep is starting. It stops before its first epoch, and can be resumed."
+    drivers = lease.live_holders(folder.files)
+    for name in drivers:
+        _write_request(folder, _for_driver(name))
+    return answer if drivers else "The sweep is not running."
+
+
+def _stop_trial(folder: RunFolder, number: int) -> str:
+    folder.sweep()
     if (trial := folder.trial(number)) is None:
         raise InputError(f"--trial: the sweep has no trial {number}. `thawtune status` lists its trials.")
     if not trial.is_open:
         return f"{trial.name.capitalize()} has already ended: {trial.status}."
-    folder.files.write(f"{STOPS}/trial-{number}.json", content)
-    if drivers and trial.status == "running":
+    _write_request(folder, f"trial-{number}.json")
+    if lease.is_held(folder.files) and trial.status == "running":
         return f"{trial.name.capitalize()} stops after its current epoch."
     return f"{trial.name.capitalize()} is not running, and will not go on."
 

@@ -222,6 +222,17 @@ class Folder:
         """Return the size of each entry of a subfolder, by name. A missing folder has no entries."""
         return {info.base_name: info.size or 0 for info in self._entries(name)}
 
+    def entries(self) -> dict[str, bool]:
+        """Return whether each entry is a folder, by name."""
+        if is_remote(self.location):
+            return {info.base_name: not info.is_file for info in self._entries("")}
+
+        def scan() -> dict[str, bool]:  # pyarrow would ask for each file's size, and needs names in UTF-8
+            with os.scandir(self.location) as found:
+                return {entry.name: entry.is_dir() for entry in found}
+
+        return with_retries(scan, self.location, 0)
+
     def stamps(self, name: str = "") -> dict[str, tuple[int, int]]:
         """Return the size of each file of a subfolder and the time of its last change, by name."""
         return {info.base_name: (info.size, info.mtime_ns) for info in self._entries(name) if info.is_file}

@@ -104,6 +104,38 @@ def fit(images, out):
     return thawtune.fit(images, out, "1h", quiet=True, search={"trials": 1}, resources={"cpus": 1}, **values)
 
 
+def run_a_grid(images, out):
+    return thawtune.run(settings(images, RATES), out, quiet=True)
+
+
+def run_the_default_search(images, out):
+    values = settings(images) | {"space": None, "search": {"trials": 1, "baselines": False}}
+    return thawtune.run(values, out, quiet=True)
+
+
+@pytest.mark.parametrize("start", [run_a_grid, run_the_default_search, fit])
+def test_a_sweep_that_is_stopped_while_it_starts_trains_nothing_and_resumes(
+    images, tmp_path, monkeypatch, start
+):
+    run = tmp_path / "run"
+    answers = []
+    announce = Lease.announce
+
+    def stop_once(lease, activity):
+        if not answers:
+            answers.append(thawtune.stop(run))
+        announce(lease, activity)
+
+    monkeypatch.setattr(Lease, "announce", stop_once)
+    with pytest.raises(thawtune.SweepError, match="`thawtune stop` was called; `thawtune resume` goes on"):
+        start(images, run)
+    assert answers == ["The sweep is starting. It stops before its first epoch, and can be resumed."]
+    stopped = thawtune.load(run)
+    assert (stopped.state, stopped.message, stopped.trials) == ("stopped", ASKED, [])
+    resumed = thawtune.resume(run, quiet=True)
+    assert resumed.state == "finished" and resumed.best_trial.epochs
+
+
 def test_a_fit_stopped_in_its_search_is_not_refitted_and_searches_on(images, tmp_path, stop_during):
     stop_during(at(1, 1), Coordinator)
     stopped = fit(images, tmp_path / "run")
