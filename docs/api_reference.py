@@ -17,7 +17,7 @@ Import every name from `thawtune`. Only what this page and the other docs show i
 
 SECTIONS = {
     "Running": "fit run resume stop embedded_ray",
-    "Results": "load Results Trial Verdict Comparison compare report",
+    "Results": "load list_runs Results Trial Verdict Comparison compare report",
     "Models": "export load_model ImageModel",
     "Looking at data": "inspect audit",
     "Defining a sweep": "Sweep Data Search Resources Budgets Space Choice Range default_space",
@@ -27,7 +27,7 @@ SECTIONS = {
     "Your own Trainer": "GradualUnfreezing HeadSurgery BatchGrowth NoOpModel no_op",
     "State dicts": "state_dict_to_vector vector_to_state_dict average_state_dicts save_checkpoint "
     "load_checkpoint",
-    "Errors": "ThawtuneError InputError StorageError SweepError",
+    "Errors": "ThawtuneError InputError StartingError StorageError SweepError",
 }
 
 # Users get objects of these classes and do not construct them. Each is listed with its public members.

@@ -20,6 +20,7 @@ MAX_CUSTOM_KEYS = 100
 MAX_WHOLE = 10**9
 MAX_SIZES = 16
 MAX_DEPTHS = 8
+_KEYS_OF_EVERY_CONFIG = {"model", "class_weights"}
 _KEYS_WITHOUT_RANGES = ("image_size", "kept_depth")
 # The columns that stand before the config in results.csv. A user's own key may not take their names.
 RESULT_COLUMNS = (
@@ -36,21 +37,21 @@ class Space:
     A value is fixed, a list or `Choice` is a choice, and a `Range` or `{"min": , "max": }` is a range.
     The user's own keys go in `custom`. A key that is left out is fixed at its default, except that `lr`
     then suits the model. NumPy's arrays, and the distributions of Ray Tune and Optuna, are taken too.
+    `Space(**results.best_config)` is the space of that one config, with its `model` and the user's own keys.
     """
 
     def __init__(self, /, **keys: Any) -> None:
-        keys = normalize_keys(keys, "space.")
+        flat = _own_keys_of_a_config(keys)
+        keys = normalize_keys({key: values for key, values in keys.items() if key not in flat}, "space.")
         custom = keys.pop("custom", None) or {}
         for key in keys:
-            if key == "model":
-                raise InputError("space.model: give the list of backbones as the top-level `model`.")
             if key not in DEFAULTS:
-                hint = suggest(key, list(DEFAULTS)[1:])
-                raise InputError(f"space.{key}: unknown key. {hint} Your own keys go under space.custom.")
-        if not isinstance(custom, Mapping) or len(custom) > MAX_CUSTOM_KEYS:
+                raise unknown_key(key)
+        if not isinstance(custom, Mapping) or len(custom) + len(flat) > MAX_CUSTOM_KEYS:
             raise InputError(f"space.custom: must hold at most {MAX_CUSTOM_KEYS} `name: values` settings.")
+        self.flat_keys = [key for key in flat if key not in custom]  # they may also be misspelt built-in keys
         self.domains = _built_in_domains(keys)
-        for key, values in custom.items():
+        for key, values in {**flat, **custom}.items():
             self.domains[key] = _custom_domain(key, values)
 
     def __eq__(self, other: object) -> bool:
@@ -65,7 +66,7 @@ class Space:
 
     def plain(self) -> dict[str, Any]:
         """Return the space as a sweep file writes it."""
-        values = {key: domain.plain() for key, domain in self.domains.items() if key != "model"}
+        values = {key: domain.plain() for key, domain in self.domains.items()}
         custom = {key: values.pop(key) for key in self.custom_keys}
         if custom:
             values["custom"] = custom
@@ -74,6 +75,11 @@ class Space:
     def with_models(self, names: list[str]) -> "Space":
         return self.with_domains(model=Choice(*names))
 
+    def without_models(self) -> "Space":
+        space = self.with_domains()
+        space.domains.pop("model", None)
+        return space
+
     def with_domains(self, **domains: Domain) -> "Space":
         """Return a copy with these built-in keys added or replaced."""
         merged = self.domains | domains
@@ -81,6 +87,7 @@ class Space:
         built_in = {key: merged[key] for key in DEFAULTS if key in merged}
         space = Space()
         space.domains = built_in | merged
+        space.flat_keys = self.flat_keys
         return space
 
     def renamed(self, models: Mapping[str, str]) -> "Space":
@@ -160,8 +167,6 @@ class Space:
         if key not in DEFAULTS and key not in self.domains:
             hint = "Put a space after the colon." if ":" in key else suggest(key, self.domains | DEFAULTS)
             raise InputError(f"{prefix}{key}: unknown key. {hint}")
-        if key == "model" and callable(value):
-            value = name_of(value)
         if key in DEFAULTS:
             value = _builtin_value(prefix, key, value)
         domain = self.domains.get(key)
@@ -202,6 +207,19 @@ class Space:
         return walk(0, dict(_DEFAULTS_BUT_RATE))
 
 
+def unknown_key(key: str) -> InputError:
+    return InputError(
+        f"space.{key}: unknown key. {suggest(key, DEFAULTS)} Your own keys go under space.custom."
+    )
+
+
+def _own_keys_of_a_config(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the user's own keys, if this is a trial's config. There they stand among the built-in ones."""
+    if not keys.keys() >= _KEYS_OF_EVERY_CONFIG:
+        return {}
+    return {key: values for key, values in keys.items() if normalize_word(key) not in (*DEFAULTS, "custom")}
+
+
 def _built_in_domains(keys: Mapping[str, Any]) -> dict[str, Domain]:
     domains = {}
     for key in DEFAULTS:
@@ -223,6 +241,8 @@ def _adapter(key: str) -> TypeAdapter[Any]:
 
 
 def _builtin_value(prefix: str, key: str, value: Any) -> Any:
+    if key == "model" and callable(value):
+        return name_of(value)
     if key == "unfreeze_layers_must_include" and value is None:
         return ""
     if key in ("augment", "flips") and value is None:

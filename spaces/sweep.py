@@ -13,13 +13,15 @@ from thawtune.spaces.config import DEFAULTS, Config, CountOrNone, ImageSize, Pos
 from thawtune.spaces.domain import RangeByModel
 from thawtune.spaces.errors import InputError
 from thawtune.spaces.factories import FACTORY_KEYS, is_factory, name_of
+from thawtune.spaces.implied_settings import as_space, with_epochs_of_the_space, with_models_of_the_space
 from thawtune.spaces.presets import default_space
 from thawtune.spaces.resize import ResizeMode
 from thawtune.spaces.section import Nullable, Real, Section, Text, Word, as_list, normalize_word
-from thawtune.spaces.space import MAX_CHOICES, Space
+from thawtune.spaces.space import MAX_CHOICES, Space, unknown_key
 from thawtune.spaces.units import Bytes, Count, Latency, Seconds
 
 EPOCH_KEYS = ("head_epoch", "batch_multiplier_epoch", "warmup_epochs")  # which must lie within a trial
+DEFAULT_EPOCHS = 9
 MAX_EPOCHS = 1000
 MAX_TRIALS = 100_000
 DEFAULT_TRIALS = 32
@@ -89,6 +91,18 @@ def _label_columns(value: Any) -> Any:
     return names if len(names) > 1 else names[0]
 
 
+def _per_colour(value: Any) -> Any:
+    """Return one number three times. A tensor or an array is taken as a list."""
+    if value is None:
+        return None
+    values = as_list(value.tolist() if hasattr(value, "tolist") else value)
+    if len(values) not in (1, 3):
+        raise ValueError("must be one number, or three for red, green and blue")
+    if any(isinstance(number, int | float) and number > 1 for number in values):
+        raise ValueError("is for pixels from 0 to 1. Divide by 255")
+    return values * 3 if len(values) == 1 else values
+
+
 def _task(value: Any) -> Any:
     return normalize_word(value).replace("_", "") if isinstance(value, str) else value
 
@@ -129,14 +143,6 @@ def _single(value: Any) -> Any:
     return value
 
 
-def _space(value: Any) -> Space | None:
-    if value is None or isinstance(value, Space):
-        return value
-    if not isinstance(value, Mapping):
-        raise ValueError("must hold `key: values` settings")
-    return Space(**{str(key): values for key, values in value.items()})
-
-
 def _weights(value: Any) -> Any:
     word = "none" if value is None else normalize_word(value)
     return word if word in ("pretrained", "none") else value
@@ -166,6 +172,8 @@ ClassLevel = int | Literal["leaf"] | None
 Column = Annotated[Text, BeforeValidator(_column)]
 Portion = Annotated[Real, Field(gt=0, le=1)]
 PageNumbers = Annotated[tuple[Positive, ...], Field(min_length=1, max_length=3)]
+Means = Annotated[tuple[Annotated[Real, Field(ge=0, le=1)], ...] | None, BeforeValidator(_per_colour)]
+Deviations = Annotated[tuple[Portion, ...] | None, BeforeValidator(_per_colour)]
 Several = BeforeValidator(lambda value: None if value is None else as_list(value))
 OrDefaults = BeforeValidator(lambda value: {} if value is None else value)
 
@@ -183,6 +191,8 @@ class Data(Section):
     image_size: Annotated[ImageSize, BeforeValidator(_single)] = 224
     augment: Annotated[Augment, Word, BeforeValidator(_single)] = "flip"
     fit: Annotated[Literal["auto", ResizeMode], Word, BeforeValidator(_single)] = "auto"
+    mean: Means = None
+    std: Deviations = None
     pages: Annotated[PageNumbers | None, Several] = None
     val_fraction: Annotated[Real, Field(gt=0, lt=1)] = 0.2
     val_limit: CountOrNone = None
@@ -355,8 +365,8 @@ class Sweep(Section):
     start_from: Text | None = None
     teacher: Annotated[Teacher | None, BeforeValidator(_teacher)] = None
     layers: tuple[Text, ...] | None = None
-    epochs: Annotated[Positive, Field(le=MAX_EPOCHS)] = 9
-    space: Annotated[Space | None, PlainValidator(_space)] = None
+    epochs: Annotated[Positive, Field(le=MAX_EPOCHS)] = DEFAULT_EPOCHS
+    space: Annotated[Space | None, PlainValidator(as_space)] = None
     search: Annotated[Search, OrDefaults] = Search()
     resources: Annotated[Resources, OrDefaults] = Resources()
     budgets: Annotated[Budgets, OrDefaults] = Budgets()
@@ -411,6 +421,10 @@ class Sweep(Section):
         return [space.checked(config, f"search.start_with[{place}].") for place, config in configs]
 
     @property
+    def has_factory(self) -> bool:
+        return bool(self.hooks) or any(map(is_factory, self.model_names))
+
+    @property
     def runs_user_code(self) -> bool:
         """Whether a factory can affect what an epoch computes."""
         return bool(self.hooks.keys() - {"loggers"}) or any(map(is_factory, self.model_names))
@@ -422,7 +436,8 @@ class Sweep(Section):
 
     def plain(self) -> dict[str, Any]:
         """Return the sweep as JSON values, with callables by name and the default space written out."""
-        values = {"data": self.data.plain(), "model": self.model_names, "space": self.full_space.plain()}
+        space = self.full_space.without_models().plain()
+        values = {"data": self.data.plain(), "model": self.model_names, "space": space}
         others = self.model_dump(mode="json", exclude={*values, *FACTORY_KEYS})
         others["search"]["start_with"] = self.start_with
         if self.budgets.may_grow:
@@ -430,9 +445,18 @@ class Sweep(Section):
         factories = {key: name_of(hook) for key, hook in self.hooks.items()}
         return values | others | factories
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_from_the_space(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return with_epochs_of_the_space(with_models_of_the_space(values), DEFAULT_EPOCHS, MAX_EPOCHS)
+
     @model_validator(mode="after")
     def _is_consistent(self) -> "Sweep":
         space = self.full_space
+        if space.flat_keys and not self.has_factory:
+            raise unknown_key(space.flat_keys[0])
         self._check_epoch_keys(space)
         self._check_batch_keys(space)
         self._check_ranges_by_model(space)

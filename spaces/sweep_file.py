@@ -17,7 +17,7 @@ from thawtune.spaces.factories import name_of
 from thawtune.spaces.portfolio_space import suits_portfolio
 from thawtune.spaces.private_paths import is_hidden, with_recalled_paths
 from thawtune.spaces.section import normalize_keys, normalize_word
-from thawtune.spaces.sweep import STORED_DATASET, Sweep
+from thawtune.spaces.sweep import DEFAULT_EPOCHS, STORED_DATASET, Sweep
 
 MAX_BYTES = 256_000
 MAX_NESTING = 12
@@ -108,8 +108,8 @@ def _with_default_space(values: dict[str, Any], changed_keys: Iterable[str]) -> 
     search = normalize_keys(search, "search.")
     if suits_portfolio(search, changed_keys) or normalize_word(search.get("algorithm")) == "portfolio":
         return values | {"search": search | {"algorithm": "portfolio"}}
-    sweep = Sweep(data=".", epochs=values.get("epochs", Sweep.model_fields["epochs"].default))
-    return values | {"space": sweep.full_space.plain()}
+    sweep = Sweep(data=".", epochs=values.get("epochs", DEFAULT_EPOCHS))
+    return values | {"space": sweep.full_space.without_models().plain()}
 
 
 def parse_yaml(content: bytes | str, name: str) -> Any:

@@ -100,6 +100,7 @@ def resolve_fit(
     """
     from thawtune.spaces.data_source import DataArgument
     from thawtune.spaces.fit_space import fit_sweep
+    from thawtune.spaces.implied_settings import with_models_of_the_space
     from thawtune.spaces.sweep_file import apply_overrides, with_absolute_paths
 
     if isinstance(data, Sweep):
@@ -113,6 +114,7 @@ def resolve_fit(
         settings["start_from"] = Folder(settings["start_from"]).location
     values = argument.settings | settings
     values = apply_overrides(values | {"space": values.get("space") or {}}, overrides)
+    values = with_models_of_the_space(values)
     sweep = with_absolute_paths(
         fit_sweep(values, {key: value for key, value in search.items() if value is not None}), base
     )

@@ -4,7 +4,6 @@ import random
 
 from thawtune.spaces.augmentation import Augmentation
 from thawtune.spaces.domain import Range
-from thawtune.spaces.factories import is_factory
 from thawtune.spaces.sweep import Sweep
 
 _WIDE = 100  # a range's upper end over its lower end
@@ -25,9 +24,14 @@ def lopsided_ranges(sweep: Sweep) -> list[str]:
 
 
 def unread_keys(sweep: Sweep) -> list[str]:
-    """Return warnings about custom keys that no factory can read."""
-    if sweep.hooks or any(map(is_factory, sweep.model_names)):
-        return []
+    """Return warnings about custom keys that no factory can read, or that may be misspelt built-in keys."""
+    if sweep.has_factory:
+        flat = sweep.full_space.flat_keys
+        return (
+            [f"These keys are not built in, and are left to your factories: {', '.join(flat)}."]
+            if flat
+            else []
+        )
     keys = sorted(sweep.full_space.custom_keys)
     return [f"Nothing reads space.custom.{key}, as the sweep has no factory." for key in keys]
 

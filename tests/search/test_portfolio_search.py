@@ -52,6 +52,17 @@ def test_a_branch_is_one_plan_that_trains_again_exactly(searched, tmp_path):
     assert [epoch.metrics for epoch in again.history] == [epoch.metrics for epoch in branch.history]
 
 
+def test_the_best_config_goes_back_in_as_a_space_and_trains_the_winner_again(searched, images, tmp_path):
+    settings = {key: value for key, value in SMALL.items() if key != "model"}
+    space = thawtune.Space(**searched.best_config)
+    sweep = thawtune.Sweep(data=images, space=space, search={"algorithm": "grid"}, **settings)
+    (again,) = thawtune.run(sweep, tmp_path, quiet=True)
+    winner = searched.best_trial
+    assert [epoch.metrics for epoch in again.history[: winner.epochs]] == [
+        epoch.metrics for epoch in winner.history
+    ]
+
+
 def test_the_views_read_it(searched):
     assert searched.study().best_trial.number == searched.best_trial.trial
     assert searched.best_config.keys() >= {"lr", "head_epoch", "batch_multiplier", "unfreeze_layer_step"}

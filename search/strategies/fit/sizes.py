@@ -3,6 +3,7 @@
 from thawtune.spaces.fit_space import CANDIDATES, sizes_for
 from thawtune.spaces.sweep import Sweep
 from thawtune.trainables.backend.compute import MULTIPLY_ADDS_A_SECOND, Compute
+from thawtune.trainables.cache.cache_budget import stored_rows
 from thawtune.trainables.data.catalog import Catalog
 from thawtune.trainables.data.sources.listing import Listing
 from thawtune.trainables.messages.job import Job
@@ -96,3 +97,10 @@ def probe_cache_bytes(job: Job, compute: Compute) -> int:
             if model not in CANDIDATES or CANDIDATES[model].work(size) <= affordable:
                 total += 3 * size**2 * sum(counts) + 4 * CANDIDATE_FEATURES * with_taps
     return total
+
+
+def tuning_cache_bytes(job: Job, compute: Compute) -> int:
+    """Return about the frozen output that tuning one model puts into the node cache, at its largest size."""
+    rows = stored_rows(job.sweep, job.catalog, search_limit(job.sweep, job.catalog, compute))
+    values = max(sum(info.cut_values) for info in job.models.values())
+    return min(4 * values * rows, int(job.sweep.budgets.frozen_output))

@@ -20,7 +20,7 @@ from thawtune.search.strategies.cost_model import decoding_seconds
 from thawtune.search.strategies.fit.first_probe import run_first_probe
 from thawtune.search.strategies.fit.policy import LAST_STEPS, FitPolicy
 from thawtune.search.strategies.fit.preparation import add_candidates, prepare_fit
-from thawtune.search.strategies.fit.sizes import probe_cache_bytes, search_limit
+from thawtune.search.strategies.fit.sizes import probe_cache_bytes, search_limit, tuning_cache_bytes
 from thawtune.search.strategies.fit.time_budget import TimeBudget
 from thawtune.search.strategies.fit.verdict import compare_steps
 from thawtune.search.strategies.strategy import Expectation, Strategy, TuneParts
@@ -103,7 +103,7 @@ class FitStrategy(Strategy):
 
     def expectation(self, prepared: PreparedSweep, job: Job, compute: Compute) -> Expectation:
         cache_bytes = probe_cache_bytes(job, compute)
-        more = f"up to {size_text(job.sweep.budgets.frozen_output)} more if a model is tuned"
+        more = f"about {size_text(tuning_cache_bytes(job, compute))} more for each model that is tuned"
         return Expectation(f"Expect up to {size_text(cache_bytes)} in the cache, and {more}.", cache_bytes)
 
     def policy(

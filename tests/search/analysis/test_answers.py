@@ -39,6 +39,24 @@ def test_the_best_config_has_every_swept_key_when_a_recipe_wins(images, tmp_path
     assert printed["best_searched"]["config"]["lr"] in RECIPES_WIN["lr"]
 
 
+def test_the_best_config_with_a_key_of_the_users_goes_back_in(images, tmp_path):
+    values = settings(images, {"lr": [0.01, 0.02], "custom": {"width": [8, 12]}}, epochs=2)
+    results = thawtune.run(values, tmp_path / "first", quiet=True)
+    (again,) = thawtune.run(values | {"space": results.best_config}, tmp_path / "again", quiet=True)
+    assert again.config == results.best_trial.config
+    assert again.history[-1].metrics == results.best_trial.history[-1].metrics
+
+
+def test_best_marks_the_searched_keys_and_leaves_out_those_without_an_effect(images, tmp_path, capsys):
+    space = {"lr": [0.01, 0.02], "head_mode": ["stack", "replace"], "momentum": 0.5}
+    thawtune.run(settings(images, space, epochs=1), tmp_path, quiet=True)
+    assert main(["best", str(tmp_path)]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
+    marks = {row[0].rstrip(":"): row[2:] for row in rows}
+    assert (marks["lr"], marks["batch_size"]) == (["searched"], [])
+    assert marks.keys().isdisjoint({"head_mode", "momentum"})
+
+
 def test_a_space_without_a_rate_gets_the_recipes_rates_for_each_backbone(images, tmp_path):
     weights = tmp_path / "vit.pt"
     space = {"unfreeze_from_epoch": [-1, 0], "unfreeze_layers_max": 1}
@@ -86,7 +104,7 @@ def test_a_running_sweep_says_that_its_best_may_change(images, tmp_path, capsys)
             assert main([*command, str(tmp_path / "run")]) == 0 and "still running" in capsys.readouterr().out
 
 
-def test_arbitrary_labels_on_altered_copies_score_near_chance_and_the_summary_says_why(tmp_path):
+def test_arbitrary_labels_on_altered_copies_score_near_chance_and_one_note_says_why(tmp_path, capsys):
     rng = np.random.default_rng(0)
     for photo in range(60):
         for copy in range(3):
@@ -95,10 +113,10 @@ def test_arbitrary_labels_on_altered_copies_score_near_chance_and_the_summary_sa
                 tmp_path / "images" / "ab"[photo % 2] / f"{meaningless(photo, copy)}.jpg",
             )
     values = settings(tmp_path / "images", {"probe": True}, model="tiny:wide")
-    results = thawtune.run(values, tmp_path / "run", quiet=True)
-    assert not results.baseline().is_beaten and "180 near-identical pictures (60 groups" in closing_text(
-        results
-    )
+    results = thawtune.run(values, tmp_path / "run")
+    assert not results.baseline().is_beaten
+    assert "".join(capsys.readouterr()).count("180 near-identical pictures (60 groups") == 1
+    assert "The notes above on the split" in closing_text(results)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+import servers
 from samples import settings
 
 import thawtune
@@ -100,6 +101,22 @@ def test_the_command_prints_a_table_or_json(finished_run, copy_to, tmp_path, mon
     )
     assert main(["list", str(tmp_path), "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == thawtune.list_runs(tmp_path)
+
+
+@pytest.mark.slow
+def test_runs_in_a_bucket_are_found(finished_run):
+    with servers.s3() as bucket:
+        stored = Folder(f"{bucket.address}/runs/2027/a")
+        for name in ("sweep.json", "summary.json"):
+            stored.write(name, finished_run.folder.files.read(name))
+        Folder(bucket.address).write("images/cat/1.png", b"")
+        with Lease(Folder(f"{bucket.address}/runs/b"), "listing the images"):
+            finished, starting = thawtune.list_runs(bucket.address)
+    assert (finished["folder"], finished["best_value"]) == (
+        stored.location,
+        finished_run.best_trial.best_value,
+    )
+    assert (starting["folder"], starting["state"]) == (f"{bucket.address}/runs/b", "starting")
 
 
 @pytest.mark.parametrize("name", ["missing", "file"])
