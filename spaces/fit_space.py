@@ -94,9 +94,15 @@ def _pinned_space(given: Sweep, pins_epochs: bool) -> Space:
 
 
 def _default_models(given: Sweep) -> tuple[str, ...]:
-    if given.weights != "pretrained" or given.layers is not None:
+    is_for_one_model = {
+        "weights": given.weights != "pretrained",
+        "layers": given.layers is not None,
+        "data.mean": given.data.mean is not None,
+        "data.std": given.data.std is not None,
+    }
+    for key in filter(is_for_one_model.get, is_for_one_model):
         if given.start_from is not None:  # which names the model
             return ()
-        raise InputError("model: with `weights` or `layers`, `fit` has to be told which model they are for.")
+        raise InputError(f"model: with `{key}`, `fit` has to be told which model that is for.")
     has_limits = given.search.max_latency or given.search.max_params
     return tuple(name for name in CANDIDATES if has_limits or name != _ONLY_UNDER_LIMITS)

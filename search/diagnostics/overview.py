@@ -37,7 +37,9 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         prepared.warnings.append(str(error))
     compute = Compute.of(sweep, machine, is_dedicated=True, given=job.allocation)
     plan, space, trials, rungs, expected = strategy.preview(prepared, job, compute)
-    layers = prepared.models[sweep.backbone(plan.config).sized_model].layers
+    info = job.model_info(plan.config)
+    layers = info.layers
+    as_rgb = slice(None, None, -1 if info.bgr else 1)
     units = layers.units(plan.config.unit)
     sizes = {layer.name: layer.size for layer in layers.layers}
     return {
@@ -48,6 +50,8 @@ def overview(sweep: Sweep, code_folder: str) -> dict[str, Any]:
         "skipped": list(catalog.skipped),
         "warnings": prepared.warnings,
         "model": plan.config.model,
+        "mean": list(info.mean[as_rgb]),
+        "std": list(info.std[as_rgb]),
         "layers": list(units),
         "parameters": [sum(sizes[name] for name in members) for members in units.values()],
         "algorithm": sweep.search.algorithm,
@@ -120,6 +124,12 @@ def overview_text(values: dict[str, Any]) -> str:
             *(["..."] if len(classes) > _SHOWN_CLASSES + 1 else []),
             *(f"Note: {warning}" for warning in values["warnings"]),
         ],
+        f"Input of {values['model']}, for pixels from 0 to 1": format_table(
+            [
+                ("", "red", "green", "blue"),
+                *((key, *(f"{v:.4g}" for v in values[key])) for key in ("mean", "std")),
+            ]
+        ),
         f"Layers of {values['model']}; the last unfreezes first": format_table(
             [("layer", "parameters", f"cached input ({', '.join(values['cached_splits'])})"), *layers]
         ),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from thawtune.spaces.backbone import SizedModel
 from thawtune.spaces.errors import InputError
+from thawtune.spaces.factories import is_factory
 from thawtune.spaces.portfolio import family_of, portfolio
 from thawtune.spaces.resize import CENTRE_SQUARE
 from thawtune.spaces.sweep import Sweep
@@ -118,12 +119,36 @@ class ModelInspector:
         # FFCV resizes in its own way, and a pack's pictures are cut already.
         if self.catalog.reader == "beton":
             info = info.model_copy(update={"resize": CENTRE_SQUARE})
-        if getattr(network, "pretrained_cfg", None) == {} and model not in self.names:
-            self.model_notes.append(
-                f"{model} has no preprocessor_config.json, so its images get ImageNet's mean and deviation."
-            )
-        self._last = info, network
+        if model not in self.names:
+            self._note_assumed_normalisation(model, network)
+        self._last = self._with_given_normalisation(info), network
         return self._last
+
+    def _note_assumed_normalisation(self, model: str, network: "nn.Module") -> None:
+        from thawtune.trainables.models.input_format import hides_its_input
+
+        data = self.sweep.data
+        if (data.mean and data.std) or self._is_earlier_model(model) or not hides_its_input(network):
+            return
+        why = (
+            "does not say how its input is normalised"
+            if is_factory(model)
+            else "has no preprocessor_config.json"
+        )
+        self.model_notes.append(
+            f"{model} {why}, so its images get ImageNet's mean and deviation. "
+            "data.mean and data.std set others."
+        )
+
+    def _with_given_normalisation(self, info: ModelInfo) -> ModelInfo:
+        """The user's mean and deviation go before an earlier export's, and those before the library's."""
+        changes = {}
+        if self.earlier is not None and self._is_earlier_model(info.name):
+            changes = {"mean": self.earlier.card.mean, "std": self.earlier.card.std}
+        for key in ("mean", "std"):
+            if (given := getattr(self.sweep.data, key)) is not None:
+                changes[key] = given[::-1] if info.bgr else given
+        return info.model_copy(update=changes)
 
     def network_of(self, info: ModelInfo) -> "nn.Module":
         """Build a model that was examined before, with the same starting weights."""

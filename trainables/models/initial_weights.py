@@ -149,7 +149,8 @@ def at_depth(
         return info.model_copy(update={"kept_depth": kept_depth}), model
     whole = _Built(info.name, info.image_size, model, info.architecture, Trace(), info.layers)
     built = _truncated(sweep, whole, depth, classes)
-    changes = {"kept_depth": kept_depth, "truncated_to": depth, "resize": info.resize, "rates": info.rates}
+    changes = {key: getattr(info, key) for key in ("resize", "mean", "std", "rates")}
+    changes |= {"kept_depth": kept_depth, "truncated_to": depth}
     return _described(sweep, built, is_named=True).model_copy(update=changes), built.model
 
 

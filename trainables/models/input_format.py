@@ -22,9 +22,19 @@ def timm_settings(mean: Any, std: Any, resize: ResizeSpec) -> dict[str, Any]:
     return {"mean": tuple(mean), "std": tuple(std), "interpolation": resize.interpolation} | crop
 
 
+def _stated_input(model: nn.Module) -> Any:
+    return next(filter(None, (vars(module).get("pretrained_cfg") for module in model.modules())), {})
+
+
+def hides_its_input(model: nn.Module) -> bool:
+    """Return whether it holds a network of transformers, whose mean and deviation only a processor knows."""
+    libraries = {type(module).__module__.partition(".")[0] for module in model.modules()}
+    return "transformers" in libraries and not _stated_input(model)
+
+
 def wanted_input(model: nn.Module) -> dict[str, Any]:
     """Return the input that a model asks for, as fields of `ModelInfo`. The default is ImageNet's."""
-    settings: Any = next(filter(None, (vars(m).get("pretrained_cfg") for m in model.modules())), {})
+    settings = _stated_input(model)
     # Above 1, timm would put a black border around the picture.
     share = min(1.0, settings.get("crop_pct") or 1.0)
     resize = ResizeSpec(
