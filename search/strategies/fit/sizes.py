@@ -100,7 +100,7 @@ def probe_cache_bytes(job: Job, compute: Compute) -> int:
 
 
 def tuning_cache_bytes(job: Job, compute: Compute) -> int:
-    """Return about the frozen output that tuning one model puts into the node cache, at its largest size."""
+    """Return the frozen output that tuning a model may put into the node cache, at its largest size."""
     rows = stored_rows(job.sweep, job.catalog, search_limit(job.sweep, job.catalog, compute))
     values = max(sum(info.cut_values) for info in job.models.values())
     return min(4 * values * rows, int(job.sweep.budgets.frozen_output))

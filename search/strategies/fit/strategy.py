@@ -103,7 +103,7 @@ class FitStrategy(Strategy):
 
     def expectation(self, prepared: PreparedSweep, job: Job, compute: Compute) -> Expectation:
         cache_bytes = probe_cache_bytes(job, compute)
-        more = f"about {size_text(tuning_cache_bytes(job, compute))} more for each model that is tuned"
+        more = f"up to {size_text(tuning_cache_bytes(job, compute))} more for each model that is tuned"
         return Expectation(f"Expect up to {size_text(cache_bytes)} in the cache, and {more}.", cache_bytes)
 
     def policy(
