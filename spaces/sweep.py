@@ -450,6 +450,8 @@ class Sweep(Section):
     def _take_from_the_space(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
+        if isinstance(values.get("space"), Mapping):  # so that it is parsed only once
+            values = values | {"space": as_space(values["space"])}
         return with_epochs_of_the_space(with_models_of_the_space(values), DEFAULT_EPOCHS, MAX_EPOCHS)
 
     @model_validator(mode="after")

@@ -16,7 +16,7 @@ from thawtune.spaces.errors import InputError, first_few
 from thawtune.spaces.layers import LayerMap
 from thawtune.spaces.plan import digest
 from thawtune.spaces.resize import CENTRE_SQUARE
-from thawtune.spaces.sweep import Data, Sweep
+from thawtune.spaces.sweep import DEFAULT_EPOCHS, Data, Sweep
 from thawtune.spaces.sweep_file import parse_yaml
 from thawtune.trainables.data.catalog import Catalog, ordered_entries
 from thawtune.trainables.data.loaders.bit_depth import measure_decoding
@@ -240,7 +240,7 @@ class EarlierExport:
             return None
         left_out = {*OPTIONAL_KEYS, "model"}.difference(_OPTIONAL_KEYS_OF_A_SCHEDULE)
         schedule = {key: config[key] for key in DEFAULTS if key in config and key not in left_out}
-        schedule["train_epochs"] = self.settings.get("epochs", Sweep.model_fields["epochs"].default)
+        schedule["train_epochs"] = self.settings.get("epochs", DEFAULT_EPOCHS)
         schedule["augment"] = config.get("augment") or self.settings["data"].get("augment", "flip")
         if schedule.get("head_mode") == "replace":  # which would throw the classifier away
             schedule["head_epoch"] = None

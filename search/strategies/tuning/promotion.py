@@ -34,9 +34,8 @@ def _passes_anyway(rounds: Rounds, trunk: Trial, rung: int) -> bool:
     return trunk.role == "recipe" and (not is_last_rung or math.isinf(rounds.terms.seconds_left))
 
 
-def _why_outranked(rounds: Rounds, rung: int, place: int, places: int) -> str:
+def _why_outranked(rounds: Rounds, rung: int, ranking: list[Trial], place: int, places: int) -> str:
     """Say which score was judged, and which was needed. `place` counts from 1."""
-    ranking = rounds.ranked_at(rung)
     trunk = ranking[place - 1]
     last_promoted = ranking[places - 1]
     epochs = rounds.rung_epochs(trunk)[rung]
@@ -125,7 +124,7 @@ class Promotion(Phase):
             for place, trunk in enumerate(ranking[places:], start=places + 1):
                 waits_here = trunk.status == "paused" and len(rounds.rung_epochs(trunk)) == rung + 1
                 if waits_here and trunk.trial not in spared:
-                    self._prune(trunk, _why_outranked(rounds, rung, place, places))
+                    self._prune(trunk, _why_outranked(rounds, rung, ranking, place, places))
 
     def _prune(self, trunk: Trial, reason: str) -> None:
         stored = self._state.recorder.trials[trunk.trial]
